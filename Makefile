@@ -1,0 +1,38 @@
+# Every target sets up what it needs, in .venv, from a bare Python 3.11 or later.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+
+.PHONY: lab test lint format benchmark lock
+
+lab: $(READY)  ## JupyterLab, on the quick start
+	$(BIN)/jupyter lab $(LAB_ARGS) notebooks/01_quick_start.ipynb
+
+test: $(READY)  ## The tests and the notebooks; ends with what it skipped, and why
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+lint: $(READY)  ## Style, types and layers
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(READY)
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+benchmark: $(READY)  ## Our speed beside PyTorch, JAX and ONNX Runtime
+	$(BIN)/python -m benchmarks
+
+lock:  ## Writes the locked versions anew; needs uv
+	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--group dev --group build pyproject.toml --output-file requirements.lock
+
+$(READY): requirements.lock pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed. Name it, as in: make lab PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	@echo "Installing the locked packages; this takes a minute or two."
+	$(BIN)/pip install --quiet --no-deps --no-compile --requirement requirements.lock
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	@touch $@

@@ -1,0 +1,46 @@
+"""A model, node by node."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from workbench.analysis.tables import Table
+from workbench.graph.edits import with_inferred_types
+from workbench.graph.graph import Graph
+from workbench.graph.types import Dimension, format_shape, shape_of
+
+
+class NodeSummary(NamedTuple):
+    node: str
+    operator: str
+    output_shape: tuple[Dimension, ...] | None
+    parameters: int
+
+
+class Summary(Table[NodeSummary]):
+    headings = ("Node", "Operator", "Output", "Parameters")
+    numeric_columns = 1
+
+    def __init__(self, rows: Sequence[NodeSummary], total_parameters: int) -> None:
+        super().__init__(rows)
+        self.total_parameters = total_parameters
+
+    def _cells(self, row: NodeSummary) -> tuple[str, ...]:
+        count = f"{row.parameters:,}" if row.parameters else ""
+        return row.node, row.operator, format_shape(row.output_shape), count
+
+    def _footer(self) -> str:
+        return f"{len(self.rows):,} nodes, {self.total_parameters:,} parameters."
+
+
+def summarize(graph: Graph) -> Summary:
+    sizes = {name: value.size for name, value in graph.parameters.items()}
+    rows = [
+        NodeSummary(
+            graph.node_ids[node],
+            node.op_type,
+            shape_of(typed.outputs[0]) if typed.outputs else None,
+            sum(sizes.get(value.name or "", 0) for value in set(node.inputs) if value),
+        )
+        for node, typed in zip(graph.nodes, with_inferred_types(graph.ir).graph, strict=True)
+    ]
+    return Summary(rows, sum(sizes.values()))

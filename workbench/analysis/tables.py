@@ -1,0 +1,71 @@
+"""Rows that show as aligned text in a terminal, and as a table in a notebook."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from html import escape
+from typing import ClassVar, Generic, TypeVar
+
+Row = TypeVar("Row")
+
+_MAX_SHOWN = 200
+
+
+class Table(ABC, Generic[Row]):
+    headings: ClassVar[tuple[str, ...]]
+    numeric_columns: ClassVar[int]
+    """How many of the last columns are aligned to the right."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self.rows = list(rows)
+
+    @abstractmethod
+    def _cells(self, row: Row) -> tuple[str, ...]: ...
+
+    @abstractmethod
+    def _footer(self) -> str: ...
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def _shown(self) -> tuple[list[tuple[str, ...]], str]:
+        hidden = len(self.rows) - _MAX_SHOWN
+        note = f" {hidden:,} more rows are in .rows." if hidden > 0 else ""
+        return [self.headings, *map(self._cells, self.rows[:_MAX_SHOWN])], self._footer() + note
+
+    def _is_numeric(self, column: int) -> bool:
+        return column >= len(self.headings) - self.numeric_columns
+
+    def __repr__(self) -> str:
+        lines, footer = self._shown()
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        aligned = (
+            "  ".join(
+                cell.rjust(widths[i]) if self._is_numeric(i) else cell.ljust(widths[i])
+                for i, cell in enumerate(line)
+            ).rstrip()
+            for line in lines
+        )
+        return "\n".join([*aligned, footer])
+
+    def _repr_html_(self) -> str:
+        (headings, *lines), footer = self._shown()
+
+        def html_row(cells: Sequence[str], tag: str) -> str:
+            sides = ("right" if self._is_numeric(i) else "left" for i in range(len(cells)))
+            return "<tr>{}</tr>".format(
+                "".join(
+                    f'<{tag} style="text-align:{side}">{escape(cell)}</{tag}>'
+                    for cell, side in zip(cells, sides, strict=True)
+                )
+            )
+
+        body = "".join(html_row(line, "td") for line in lines)
+        # The classes keep MathJax from reading a name with two dollar signs as a formula.
+        return (
+            '<div class="tex2jax_ignore mathjax_ignore"><table style="margin-left:0">'
+            f"<thead>{html_row(headings, 'th')}</thead><tbody>{body}</tbody></table>"
+            f"<p>{escape(footer)}</p></div>"
+        )

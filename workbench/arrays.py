@@ -1,0 +1,94 @@
+"""NumPy arrays as every layer needs them: their types, alignment and safe conversion."""
+
+from math import prod
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from workbench.errors import FeedError, WorkbenchError
+
+Array: TypeAlias = npt.NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+
+BOOL: DType = np.dtype(np.bool_)
+FLOAT32: DType = np.dtype(np.float32)
+INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
+
+CACHE_LINE = 64
+
+
+def is_float(dtype: DType) -> bool:
+    """True also for bfloat16 and the 8-bit floats, which NumPy does not count as floats."""
+    return dtype.kind == "f" or "float" in dtype.name
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
+
+
+def aligned_zeros(shape: Shape, dtype: npt.DTypeLike) -> Array:
+    """Zeros that start on a cache line, so that no vector load straddles two."""
+    size = prod(shape) * np.dtype(dtype).itemsize
+    try:
+        memory = np.zeros(size + CACHE_LINE, np.uint8)
+    except (MemoryError, ValueError):
+        raise WorkbenchError(
+            f"There is not enough memory for {size / 2**30:,.1f} GiB. Use a smaller batch or model."
+        ) from None
+    start = -memory.ctypes.data % CACHE_LINE
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def frozen_copy(array: Array) -> Array:
+    """An aligned, read-only copy."""
+    copy = array.copy() if array.dtype.hasobject else aligned_zeros(array.shape, array.dtype)
+    copy[...] = array
+    copy.flags.writeable = False
+    return copy
+
+
+def as_array(data: object, what: str) -> Array:
+    """A user's data as an array. `what` names it in an error, as in "Input 'image'"."""
+    if isinstance(data, np.ma.MaskedArray) and data.mask.any():
+        raise FeedError(f"{what} has masked values. Choose a value for them with .filled().")
+    try:
+        return np.asarray(data)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise FeedError(f"{what} is not a rectangular array of numbers: {error}") from None
+
+
+def convert(data: object, dtype: DType, what: str) -> Array:
+    """`data` as an array of `dtype`. Floats may round; any other change of value is refused."""
+    array = as_array(data, what)
+    if array.dtype == dtype:
+        return array
+    if dtype.hasobject:
+        return array.astype(object)
+    if array.dtype.hasobject:
+        array = as_array(array.tolist(), what)
+    if array.dtype.kind not in "biu" and not is_float(array.dtype):
+        found = "text" if array.dtype.kind in "SUT" else f"values of type {array.dtype}"
+        raise FeedError(f"{what} holds {found}, but must be {dtype}. Convert it to numbers first.")
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+        changed = np.isinf(converted) & ~np.isinf(array) if is_float(dtype) else converted != array
+    if changed.any():
+        position = first_position(changed)
+        raise FeedError(
+            f"{what} must be {dtype}, which cannot hold the {array[position]} at position "
+            f"{list(position)}. Correct the data, or convert it yourself with .astype()."
+        )
+    return converted
+
+
+def first_position(mask: Array) -> tuple[int, ...]:
+    """The index of the first true element."""
+    return tuple(int(i) for i in np.unravel_index(np.argmax(mask), mask.shape))
+
+
+def widened(array: Array) -> Array:
+    """Floats narrower than float32 as float32, so that long sums of them stay accurate."""
+    return array.astype(FLOAT32) if is_float(array.dtype) and array.itemsize < 4 else array

@@ -1,0 +1,1 @@
+"""The state of a training run, and the files that hold it."""

@@ -1,0 +1,39 @@
+"""Everything needed to continue a run exactly, as plain data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from workbench.arrays import Array
+
+
+class Position(NamedTuple):
+    """How far training has come through its data."""
+
+    epoch: int = 0
+    samples_done: int = 0
+    samples: int = 0
+    """In the data that this epoch began on. Other data starts the epoch anew."""
+    loss_sum: float = 0.0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Snapshot:
+    """A copy of a session's state, for `TrainingSession.restore`. Its fields are internal."""
+
+    parameters: Mapping[str, Array]
+    gradients: Mapping[str, Array]
+    """Of the trainable parameters, and so also the list of them."""
+    optimizer: str
+    optimizer_settings: Mapping[str, Any]
+    optimizer_state: Mapping[str, Array]
+    """By "slot/parameter"."""
+    seed: int
+    position: Position
+    losses: Array
+    """One per step taken."""
+    last_loss: float
+    metrics: tuple[Mapping[str, float], ...]
+
+    def __repr__(self) -> str:
+        return f"Snapshot(step {len(self.losses):,})"

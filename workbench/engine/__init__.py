@@ -1,0 +1,1 @@
+"""From a graph to results: walk, trace, fuse, plan memory, and run a tape or evaluate eagerly."""

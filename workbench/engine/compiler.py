@@ -1,0 +1,127 @@
+"""Lowers a traced program to a list of steps, in its three phases."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from workbench.engine.fusion import Group, fuse
+from workbench.engine.lowering.elementwise import fusable, lower_group
+from workbench.engine.lowering.rules import lower
+from workbench.engine.plan import Plan
+from workbench.engine.program import Program
+from workbench.kernels.views import View
+from workbench.primitives.checks import Check
+from workbench.primitives.movement import Reshape, Transpose
+from workbench.primitives.tensor import Tensor, ancestry
+
+
+def compile_program(program: Program, placeholders: Mapping[Tensor, View]) -> Plan:
+    """The plan of `program`, whose feeds and bank entries lie at `placeholders`."""
+    return _Compiler(program, placeholders).run()
+
+
+def _pending(roots: Iterable[Tensor]) -> list[Tensor]:
+    """What has to be computed for `roots`, oldest first."""
+    trace = ancestry(roots, stop=lambda tensor: tensor.value is not None)
+    return [tensor for tensor in trace if tensor.origin and tensor.value is None]
+
+
+class _Compiler:
+    def __init__(self, program: Program, placeholders: Mapping[Tensor, View]) -> None:
+        self.program = program
+        self.plan = Plan()
+        self.plan.views.update(placeholders)
+        self.roots = set(program.roots)
+        self.tensors = _pending(self.roots)
+        self.users: dict[Tensor, list[Tensor]] = defaultdict(list)
+        for tensor in self.tensors:
+            for operand in tensor.origin.inputs if tensor.origin else ():
+                self.users[operand].append(tensor)
+        self.lowered: set[Tensor] = set()
+        self.updated_entry = {value: entry for entry, value in program.updates.items()}
+        self.overwritten = {placeholders[entry].buffer for entry in program.updates}
+
+    def run(self) -> Plan:
+        plan, program = self.plan, self.program
+        for entry, value in program.stores.items():
+            self._send(value, plan.view(entry))
+        # Every check comes early, also one that only an update depends on.
+        checks = [t for t in self.tensors if t.origin and isinstance(t.origin.primitive, Check)]
+        early = _pending([*program.results.values(), *program.stores.values(), *checks])
+        self._lower(early, committing=False)
+        plan.node = "results"
+        plan.results = {name: self._detached(x) for name, x in program.results.items()}
+        for entry, value in self._misplaced(program.stores):
+            plan.copy(plan.view(value), plan.view(entry))
+
+        self._lower([x for x in self.tensors if x not in self.lowered], committing=True)
+        plan.node = "commit"
+        sources = {entry: self._detached(x) for entry, x in self._misplaced(program.updates)}
+        for entry, source in sources.items():
+            plan.copy(source, plan.view(entry))
+        return plan
+
+    def _lower(self, tensors: list[Tensor], *, committing: bool) -> None:
+        for item in fuse(tensors, fusable):
+            if isinstance(item, Group):
+                self._lower_group(item, committing)
+                self.lowered.update(item.members)
+            else:
+                self.plan.node = item.node
+                lower(self.plan, item)
+                self.lowered.add(item)
+
+    def _lower_group(self, group: Group, committing: bool) -> None:
+        members = set(group.members)
+        outputs = [
+            x for x in group.members if x in self.roots or not members.issuperset(self.users[x])
+        ]
+        for output in outputs:
+            entry = self.updated_entry.get(output)
+            if committing and entry is not None and self._is_last_reader(members, entry):
+                self.plan.destinations[output] = self.plan.view(entry)
+        self.plan.node = group.members[-1].node
+        lower_group(self.plan, group, outputs)
+
+    def _is_last_reader(self, members: set[Tensor], entry: Tensor) -> bool:
+        """Whether this loop may overwrite `entry`: nothing later reads it, through any view."""
+        home = self.plan.view(entry)
+        aliases = [entry]
+        while aliases:
+            alias = aliases.pop()
+            if alias in self.updated_entry:
+                return False
+            for user in self.users[alias]:
+                if user in members:
+                    if not self.plan.view(alias).coincides_with(home):
+                        return False
+                elif user not in self.lowered:
+                    return False
+                elif (view := self.plan.views.get(user)) and view.buffer is home.buffer:
+                    aliases.append(user)
+        return True
+
+    def _send(self, tensor: Tensor, destination: View | None) -> None:
+        """Asks for `tensor`, and whatever it is a view of, to be computed at `destination`."""
+        while destination and tensor.origin:
+            self.plan.destinations[tensor] = destination
+            primitive, (tensor, *_) = tensor.origin
+            if isinstance(primitive, Transpose):
+                destination = destination.transposed(primitive.inverse)
+            elif isinstance(primitive, Reshape):
+                destination = destination.reshaped(tensor.shape)
+            else:
+                return
+
+    def _misplaced(self, writes: Mapping[Tensor, Tensor]) -> list[tuple[Tensor, Tensor]]:
+        """The writes whose value was not computed in its entry."""
+        view = self.plan.view
+        return [(e, x) for e, x in writes.items() if not view(x).coincides_with(view(e))]
+
+    def _detached(self, tensor: Tensor) -> View:
+        """The tensor's view, or a copy if the commit overwrites that memory."""
+        view = self.plan.view(tensor)
+        if view.buffer not in self.overwritten:
+            return view
+        copy = View.fresh(view.shape, view.dtype)
+        self.plan.copy(view, copy)
+        return copy

@@ -1,0 +1,120 @@
+"""The list of steps that lowering builds, and the views in which their tensors lie."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from workbench.arrays import Array, Shape, frozen_copy
+from workbench.kernels.expressions import COPY
+from workbench.kernels.fused import map_elements
+from workbench.kernels.kernel import Instruction
+from workbench.kernels.views import Buffer, Order, View
+from workbench.primitives.tensor import Primitive, Tensor
+
+
+class NumpyCall(NamedTuple):
+    """A primitive evaluated by NumPy on the tape's own memory."""
+
+    primitive: Primitive
+    inputs: tuple[View, ...]
+    output: View | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    node: str
+    name: str
+    action: Instruction | NumpyCall
+    explanation: NumpyCall | None = None
+    """For a kernel that can stop the tape: the call that raises the error."""
+
+    def views(self) -> Iterator[View]:
+        return _views_in(self.action.args if isinstance(self.action, Instruction) else self.action)
+
+
+def _views_in(values: Iterable[object]) -> Iterator[View]:
+    for value in values:
+        if isinstance(value, View):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from _views_in(value)
+
+
+@dataclass(eq=False)
+class _Derived(Buffer):
+    source: Buffer | None = None  # alive, so that its address keeps identifying it
+
+
+# Rearranged weights, shared by the tapes that use them for as long as one does.
+_derived: WeakValueDictionary[object, Buffer] = WeakValueDictionary()
+
+
+class Plan:
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.views: dict[Tensor, View] = {}
+        self.destinations: dict[Tensor, View] = {}
+        """Where a tensor has to end up. Computing it there saves a copy."""
+        self.results: dict[str, View] = {}
+        self.node = ""
+
+    def view(self, tensor: Tensor) -> View:
+        if tensor not in self.views:
+            self.views[tensor] = View.of(tensor.numpy())
+        return self.views[tensor]
+
+    def allocate(self, tensor: Tensor, order: Order | None = None) -> View:
+        """Gives `tensor` dense memory, row-major unless `order` says otherwise."""
+        view = self.destinations.get(tensor)
+        if view is None or not view.is_dense(order):
+            view = View.fresh(tensor.shape, tensor.dtype, order)
+        self.views[tensor] = view
+        return view
+
+    def emit(
+        self, instruction: Instruction, name: str = "", explanation: NumpyCall | None = None
+    ) -> None:
+        self.steps.append(
+            Step(self.node, name or instruction.kernel.name, instruction, explanation)
+        )
+
+    def emit_numpy(self, call: NumpyCall) -> None:
+        self.steps.append(Step(self.node, call.primitive.name, call))
+
+    def copy(self, source: View, destination: View) -> None:
+        if destination.size:
+            self.emit(map_elements(COPY, [source], [destination]), "copy")
+
+    def zero(self, destination: View) -> None:
+        self.copy(View.of(np.zeros((), destination.dtype)), destination)
+
+    def dense(self, view: View, order: Order | None = None) -> View:
+        """`view`, copied if it is not dense in `order`."""
+        if view.is_dense(order):
+            return view
+        if view.buffer.constant is not None and order is None:
+            return self.derive(view, frozen_copy)
+        copy = View.fresh(view.shape, view.dtype, order)
+        self.copy(view, copy)
+        return copy
+
+    def reshaped(self, view: View, shape: Shape) -> View:
+        """`view` in another shape, copied if its strides do not allow that."""
+        reshaped = view.reshaped(shape) or self.dense(view).reshaped(shape)
+        assert reshaped
+        return reshaped
+
+    def derive(self, view: View, rearrange: Callable[[Array], Array]) -> View:
+        """A constant rearranged now, rather than at every run."""
+        assert view.buffer.constant is not None
+        address = view.buffer.constant.ctypes.data
+        key = (rearrange, address + view.offset, view.dtype, view.shape, view.strides)
+        buffer = _derived.get(key)
+        if buffer is None:
+            array = rearrange(view.array_at(address))
+            buffer = _derived[key] = _Derived(array.nbytes, array, view.buffer)
+        assert buffer.constant is not None
+        return replace(View.of(buffer.constant), buffer=buffer)

@@ -1,0 +1,170 @@
+"""A program compiled for one set of shapes, and the memory in which it runs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+from statistics import median
+from time import perf_counter
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.arrays import Array, aligned_zeros
+from workbench.engine.memory import plan_memory
+from workbench.engine.plan import NumpyCall, Plan
+from workbench.engine.program import Bank
+from workbench.engine.table import Table
+from workbench.kernels import pool
+from workbench.kernels.executor import ENTRY_BYTES
+from workbench.kernels.kernel import SCRATCH_BYTES, Instruction
+from workbench.kernels.views import Buffer, View
+from workbench.primitives.tensor import evaluate_in_numpy
+
+# A session alternates between two gradient banks; more links than this are stale.
+_MAX_LINKS = 4
+_BYTES_PER_STEP = 2_000  # of Python objects, roughly
+
+
+class BankEntry(NamedTuple):
+    bank: int
+    offset: int
+
+
+class Timing(NamedTuple):
+    node: str
+    step: str
+    native: bool
+    seconds: float
+
+
+class _Stretch(NamedTuple):
+    """Steps that one native call runs, or a single NumPy step."""
+
+    start: int
+    steps: int
+    native: bool
+    shared: bool
+
+
+class Tape:
+    def __init__(self, plan: Plan, feeds: Sequence[View], entries: Mapping[Buffer, BankEntry]):
+        self.steps, self.feeds, self.results, self.entries = (
+            plan.steps,
+            feeds,
+            plan.results,
+            entries,
+        )
+        instructions = [s.action if isinstance(s.action, Instruction) else None for s in self.steps]
+        self.table = Table(instructions)
+        self.stretches = list(_stretches(instructions))
+
+        uses = [feeds, *(list(step.views()) for step in self.steps), self.results.values()]
+        buffers = [[view.buffer for view in views if view.buffer not in entries] for views in uses]
+        self.offsets, self.arena_bytes = plan_memory(
+            [[buffer for buffer in step if buffer.constant is None] for step in buffers]
+        )
+        self.nbytes = self.arena_bytes + SCRATCH_BYTES + _BYTES_PER_STEP * len(self.steps)
+        self._idle_frames: list[_Frame] = []
+
+    def run(self, feeds: Iterable[Array], banks: tuple[Bank, ...]) -> dict[str, Array]:
+        """Runs in an arena that no other caller is using. The results are copies."""
+        try:
+            frame = self._idle_frames.pop()
+        except IndexError:
+            frame = _Frame(self)
+        link = frame.links.get(banks) or frame.link(self, banks)
+        link.feed(feeds)
+        for stretch in self.stretches:
+            link.run(stretch)
+        results = {name: array.copy() for name, array in link.results}
+        self._idle_frames.append(frame)
+        return results
+
+    def time(self, feeds: Sequence[Array], banks: tuple[Bank, ...], runs: int) -> list[Timing]:
+        """Each step's median time, which includes about a microsecond for calling it alone."""
+        link = _Frame(self).link(self, banks)
+        alone = [
+            _Stretch(index, 1, stretch.native, stretch.shared)
+            for stretch in self.stretches
+            for index in range(stretch.start, stretch.start + stretch.steps)
+        ]
+        seconds: list[list[float]] = [[] for _ in alone]
+        for _ in range(runs):
+            link.feed(feeds)
+            for stretch in alone:
+                started = perf_counter()
+                link.run(stretch)
+                seconds[stretch.start].append(perf_counter() - started)
+        return [
+            Timing(step.node, step.name, stretch.native, median(times))
+            for step, stretch, times in zip(self.steps, alone, seconds, strict=True)
+        ]
+
+
+def _stretches(instructions: Sequence[Instruction | None]) -> Iterable[_Stretch]:
+    for native, run in groupby(enumerate(instructions), key=lambda item: item[1] is not None):
+        items = list(run)
+        if native:
+            shared = any(call and call.chunks > 1 for _, call in items)
+            yield _Stretch(items[0][0], len(items), native=True, shared=shared)
+        else:
+            yield from (_Stretch(index, 1, native=False, shared=False) for index, _ in items)
+
+
+class _Frame:
+    """One caller's arena."""
+
+    def __init__(self, tape: Tape) -> None:
+        self.memory = aligned_zeros((SCRATCH_BYTES + tape.arena_bytes,), np.uint8)
+        self.links: dict[tuple[Bank, ...], _Link] = {}
+
+    def link(self, tape: Tape, banks: tuple[Bank, ...]) -> "_Link":
+        if len(self.links) == _MAX_LINKS:
+            self.links.clear()
+        self.links[banks] = _Link(tape, self.memory, banks)
+        return self.links[banks]
+
+
+class _Link:
+    """A tape with all its addresses known: those of one arena and one set of banks."""
+
+    def __init__(self, tape: Tape, memory: Array, banks: tuple[Bank, ...]) -> None:
+        self._alive = memory, banks
+        self._steps, self._offsets, self._entries = tape.steps, tape.offsets, tape.entries
+        self._scratch = memory.ctypes.data
+        self._bank_addresses = [bank.memory.ctypes.data for bank in banks]
+        self._table = tape.table.link(self._address_of)
+        self._table_address = self._table.ctypes.data
+        self._feeds = [self._array(view) for view in tape.feeds]
+        self.results = [(name, self._array(view)) for name, view in tape.results.items()]
+
+    def feed(self, feeds: Iterable[Array]) -> None:
+        # The copy also settles the layout, and keeps other threads from changing checked data.
+        for place, feed in zip(self._feeds, feeds, strict=True):
+            place[...] = feed
+
+    def run(self, stretch: _Stretch) -> None:
+        start, count, native, shared = stretch
+        if not native:
+            self._call_numpy(self._steps[start].action)
+            return
+        passed = pool.run(self._table_address + start * ENTRY_BYTES, count, self._scratch, shared)
+        if passed < count:
+            self._call_numpy(self._steps[start + passed].explanation)
+            raise AssertionError("a kernel stopped the tape, but its check passes in NumPy")
+
+    def _call_numpy(self, call: object) -> None:
+        assert isinstance(call, NumpyCall)
+        value = evaluate_in_numpy(call.primitive, [self._array(view) for view in call.inputs])
+        if call.output:
+            with np.errstate(all="ignore"):
+                self._array(call.output)[...] = value
+
+    def _array(self, view: View) -> Array:
+        return view.array_at(self._address_of(view.buffer))
+
+    def _address_of(self, buffer: Buffer) -> int:
+        if buffer.constant is not None:
+            return buffer.constant.ctypes.data
+        if entry := self._entries.get(buffer):
+            return self._bank_addresses[entry.bank] + entry.offset
+        return self._scratch + SCRATCH_BYTES + self._offsets[buffer]

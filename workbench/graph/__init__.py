@@ -1,0 +1,1 @@
+"""ONNX files to `onnx_ir` graphs and back, and edits of those graphs."""

@@ -1,0 +1,64 @@
+"""Finds the bytes of a tensor that is stored outside its model's file."""
+
+import os
+from pathlib import Path, PurePosixPath, PureWindowsPath
+
+import onnx_ir as ir
+
+from workbench.errors import FileError, ModelError
+
+
+def read_external(tensor: ir.ExternalTensor, folder: Path | None) -> bytes:
+    path = _locate(tensor, folder)
+    offset, length = tensor.offset or 0, tensor.nbytes
+    if tensor.length not in (None, length):
+        raise ModelError(
+            f"Tensor {tensor.name!r} declares a length of {tensor.length} bytes in '{path.name}', "
+            f"but its type and shape {tensor.shape} need {length}. Export the model again."
+        )
+    try:
+        size = path.stat().st_size
+        if not 0 <= offset <= size - length:
+            raise ModelError(
+                f"Tensor {tensor.name!r} has offset {offset} and length {length} in '{path}', "
+                f"which has only {size} bytes. The file is cut short, or belongs to another model."
+            )
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read(length)
+    except OSError as error:
+        raise FileError(f"Cannot read '{path}': {error.strerror}.") from error
+
+
+def _locate(tensor: ir.ExternalTensor, folder: Path | None) -> Path:
+    location = str(tensor.location)
+    lies = f"Tensor {tensor.name!r} lies in the external file {location!r}"
+    if folder is None:
+        raise FileError(
+            f"{lies}, but the model did not come from a folder. Pass its folder as data_dir."
+        )
+    if not folder.is_dir():
+        raise FileError(f"{lies}, but there is no folder '{folder}'. Check data_dir.")
+    relative = PurePosixPath(location.replace("\\", "/"))
+    if "\0" in location or PureWindowsPath(location).anchor or ".." in relative.parts:
+        raise ModelError(
+            f"{lies}, outside the model's folder. Export the model with its data beside it."
+        )
+    path = Path(os.path.realpath(folder / relative))
+    if not any(path.is_relative_to(root) for root in _allowed_roots(folder.resolve())):
+        raise ModelError(
+            f"{lies}, a link that leaves the model's folder. Copy the file there, or pass the "
+            "folder that really holds it as data_dir."
+        )
+    if not path.is_file():
+        raise FileError(
+            f"{lies}, which is missing from '{folder}'. Copy it there, or pass its folder as "
+            "data_dir."
+        )
+    return path
+
+
+def _allowed_roots(folder: Path) -> list[Path]:
+    """In the Hugging Face cache, `<repository>/snapshots/...` links into `<repository>/blobs`."""
+    snapshots = (parent for parent in folder.parents if parent.name == "snapshots")
+    return [folder, *(parent.with_name("blobs") for parent in snapshots)]

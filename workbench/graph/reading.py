@@ -1,0 +1,69 @@
+"""Reads a model from a path, bytes or a proto, and refuses one that is malformed."""
+
+from pathlib import Path
+from typing import TypeAlias
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+
+from workbench.errors import ArgumentError, ModelError, quoted
+from workbench.files import PathLike, as_path, read_bytes
+from workbench.graph import impostors
+from workbench.graph.graph import Graph
+from workbench.graph.parameters import lift_weights
+from workbench.graph.tensors import decode_tensors
+
+Source: TypeAlias = PathLike | bytes | bytearray | memoryview | onnx.ModelProto
+
+
+def read_graph(source: Source, data_dir: PathLike | None = None) -> Graph:
+    folder: Path | None = None
+    if isinstance(source, onnx.ModelProto):
+        label, proto = "The model", source
+    elif isinstance(source, bytes | bytearray | memoryview):
+        label = "The data"
+        proto = _parse(bytes(source), label)
+    elif isinstance(source, str) or hasattr(source, "__fspath__"):
+        label, folder = f"'{source}'", as_path(source).absolute().parent
+        proto = _parse(read_bytes(source), label)
+    else:
+        raise ArgumentError(
+            f"A model is loaded from a path, bytes or an onnx.ModelProto, not from a "
+            f"{type(source).__name__}."
+        )
+    model = _deserialize(proto, label)
+    decode_tensors(model, folder if data_dir is None else as_path(data_dir))
+    lift_weights(model)
+    return Graph(model)
+
+
+def _parse(content: bytes, label: str) -> onnx.ModelProto:
+    try:
+        proto = onnx.ModelProto.FromString(content)
+    except DecodeError:
+        proto = onnx.ModelProto()
+    # The opsets come after the graph, so a file that is cut just there still parses.
+    if not proto.HasField("graph") or (proto.ir_version >= 3 and not proto.opset_import):
+        raise ModelError(f"{label} {impostors.describe(content)}")
+    return proto
+
+
+def _deserialize(proto: onnx.ModelProto, label: str) -> ir.Model:
+    graph = proto.graph
+    if not graph.output:
+        raise ModelError(f"{label} has no outputs. Export it again.")
+    defined = {"", *(x.name for x in graph.input), *(x.name for x in graph.initializer)}
+    defined.update(name for node in graph.node for name in node.output)
+    used = [*(name for node in graph.node for name in node.input), *(x.name for x in graph.output)]
+    if undefined := dict.fromkeys(name for name in used if name not in defined):
+        raise ModelError(f"{label} uses {quoted(undefined)}, which nothing in it produces.")
+    try:
+        model = ir.serde.deserialize_model(proto)
+        model.graph.sort()
+    except (ir.serde.SerdeError, ValueError) as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise ModelError(f"{label} is not a valid ONNX graph: {cause}") from error
+    return model

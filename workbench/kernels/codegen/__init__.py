@@ -1,0 +1,1 @@
+"""What kernels are built with: the target CPU, vector code, and a cache of machine code."""

@@ -1,0 +1,62 @@
+"""The processor for which code is generated."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import llvmlite.binding as llvm
+import numba
+
+# How each instruction set names its widest registers: pattern, float32 lanes, registers.
+_REGISTER_FILES = [(r"zmm", 16, 32), (r"ymm", 8, 16), (r"v\d+\.4s", 4, 32)]
+_BASELINE = (4, 16)
+
+_PROBE = """
+define void @probe(ptr %p) {
+  %x = load <16 x float>, ptr %p
+  %y = fmul <16 x float> %x, %x
+  store <16 x float> %y, ptr %p
+  ret void
+}"""
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: str
+
+    @classmethod
+    def of_numba(cls) -> "Target":
+        """This processor, or the one that NUMBA_CPU_NAME and NUMBA_CPU_FEATURES describe."""
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        features = numba.config.CPU_FEATURES
+        if features is None:
+            features = llvm.get_host_cpu_features().flatten()
+        cpu = numba.config.CPU_NAME or llvm.get_host_cpu_name()
+        return cls(llvm.get_process_triple(), cpu, features)
+
+    @property
+    def architecture(self) -> str:
+        return self.triple.split("-")[0].replace("arm64", "aarch64")
+
+    def machine(self) -> Any:
+        return llvm.Target.from_triple(self.triple).create_target_machine(
+            cpu=self.cpu, features=self.features, opt=3, codemodel="jitdefault", jit=True
+        )
+
+    @cached_property
+    def register_file(self) -> tuple[int, int]:
+        """Lanes per vector and the number of vector registers.
+
+        A CPU's name implies features and a feature list hides others, so ask LLVM what it emits.
+        """
+        assembly = self.machine().emit_assembly(llvm.parse_assembly(_PROBE))
+        found = ((n, count) for name, n, count in _REGISTER_FILES if re.search(name, assembly))
+        return next(found, _BASELINE)
+
+
+TARGET = Target.of_numba()
+LANES, REGISTERS = TARGET.register_file

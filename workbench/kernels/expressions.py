@@ -1,0 +1,126 @@
+"""Elementwise expressions, and the vector code for each of their operations."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+
+from workbench.arrays import BOOL, FLOAT32, DType
+from workbench.kernels.codegen import functions
+from workbench.kernels.codegen.values import FLOAT, Value, apply, call, select, type_suffix
+
+
+class Operation(NamedTuple):
+    """`operands` number the expression's inputs first, and then its earlier operations."""
+
+    name: str
+    operands: tuple[int, ...]
+    dtype: DType
+
+
+class Expression(NamedTuple):
+    operations: tuple[Operation, ...]
+    outputs: tuple[int, ...]
+
+
+COPY = Expression((), (0,))
+
+
+def _divide(a: Value, b: Value) -> Value:
+    if a.is_float:
+        return a / b
+    # The processor traps on x / 0 and on the least integer / -1. NumPy gives 0, and wraps.
+    traps = b.equals(0) | b.equals(-1)
+    return select(traps, a * b, a / select(traps, 1, b))
+
+
+def _sign(x: Value) -> Value:
+    return select(x > 0, 1, select(x < 0, -1, x))
+
+
+class _Emitter(NamedTuple):
+    emit: Callable[..., Value]
+    kinds: str  # of operand, as NumPy spells them: float, signed integer, bool
+    cycles: float = 0.5  # per vector
+
+
+_EMITTERS = {
+    "add": _Emitter(operator.add, "fi"),
+    "subtract": _Emitter(operator.sub, "fi"),
+    "multiply": _Emitter(operator.mul, "fi"),
+    "divide": _Emitter(_divide, "fi", 10),
+    "maximum": _Emitter(functions.maximum, "fi"),
+    "minimum": _Emitter(functions.minimum, "fi"),
+    "power": _Emitter(lambda a, b: apply("pow", a, b), "f", 300),
+    "negative": _Emitter(operator.neg, "fi"),
+    "absolute": _Emitter(abs, "fi"),
+    "sign": _Emitter(_sign, "fi"),
+    "sqrt": _Emitter(lambda x: apply("sqrt", x), "f", 15),
+    "exp": _Emitter(functions.exp, "f", 10),
+    "expm1": _Emitter(functions.expm1, "f", 10),
+    "log": _Emitter(functions.log, "f", 15),
+    "tanh": _Emitter(functions.tanh, "f", 15),
+    "erf": _Emitter(functions.erf, "f", 20),
+    "sigmoid": _Emitter(functions.sigmoid, "f", 15),
+    "softplus": _Emitter(functions.softplus, "f", 35),
+    "relu": _Emitter(lambda x: select(x < 0, 0, x), "fi"),
+    "equal": _Emitter(Value.equals, "fib"),
+    "less": _Emitter(operator.lt, "fi"),
+    "less_equal": _Emitter(operator.le, "fi"),
+    "logical_and": _Emitter(operator.and_, "b"),
+    "logical_or": _Emitter(operator.or_, "b"),
+    "logical_not": _Emitter(operator.invert, "b"),
+    "where": _Emitter(select, "fiub"),
+}
+
+
+def supports(name: str, operands: Sequence[DType], result: DType) -> bool:
+    """Whether the operation has vector code for these types."""
+    if not all(dtype == FLOAT32 or dtype.kind in "iub" for dtype in (*operands, result)):
+        return False
+    return name == "cast" or (name in _EMITTERS and operands[-1].kind in _EMITTERS[name].kinds)
+
+
+def cycles_per_vector(expression: Expression) -> float:
+    names = (operation.name for operation in expression.operations)
+    return sum(_EMITTERS[name].cycles if name in _EMITTERS else 1 for name in names)
+
+
+def stored_type(dtype: DType) -> Any:
+    """Types that are only ever copied travel as integers of their size."""
+    return FLOAT if dtype == FLOAT32 else ir.IntType(8 * np.dtype(dtype).itemsize)
+
+
+def evaluate(
+    expression: Expression, inputs: Sequence[Value], dtypes: Sequence[DType]
+) -> list[Value]:
+    """Emits the code that computes the outputs from the inputs, all as they are stored."""
+    types = [*dtypes, *(operation.dtype for operation in expression.operations)]
+    values = [~x.equals(0) if dtype == BOOL else x for x, dtype in zip(inputs, dtypes, strict=True)]
+    for name, operands, dtype in expression.operations:
+        if name == "cast":
+            values.append(_cast(values[operands[0]], types[operands[0]], dtype))
+        else:
+            values.append(_EMITTERS[name].emit(*(values[index] for index in operands)))
+    return [
+        values[i].to(stored_type(BOOL), "zext") if types[i] == BOOL else values[i]
+        for i in expression.outputs
+    ]
+
+
+def _cast(x: Value, source: DType, target: DType) -> Value:
+    element = stored_type(target)
+    if target == BOOL:
+        return ~x.equals(0)
+    if target == FLOAT32:
+        return x.to(element, "sitofp" if source.kind == "i" else "uitofp")
+    if source == FLOAT32:
+        # Through int64, so that narrower integers wrap as they do in NumPy.
+        wide = ir.VectorType(ir.IntType(64), x.lanes)
+        sign = "u" if target == np.uint64 else "s"
+        x = call(f"llvm.fpto{sign}i.sat.{type_suffix(wide)}.{type_suffix(x.ir.type)}", wide, x.ir)
+    if element.width < x.element.width:
+        return x.to(element, "trunc")
+    return x.to(element, "sext" if source.kind == "i" else "zext")

@@ -1,0 +1,92 @@
+"""Folds the middle axis of a dense (outer, length, inner) array.
+
+An instruction folds *segments* of a fixed length, and a longer axis takes several instructions.
+So sums stay accurate, and their bits do not depend on the number of threads.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import NamedTuple
+
+from workbench.kernels.codegen import functions
+from workbench.kernels.codegen.staging import staged
+from workbench.kernels.codegen.target import LANES
+from workbench.kernels.codegen.values import Value, fma, splat
+from workbench.kernels.kernel import (
+    Floats,
+    Instruction,
+    NativeFunction,
+    ceil_div,
+    chunk_size,
+    kernel,
+)
+from workbench.kernels.simd import count_blocks, emit_fold, emit_load, least, store
+from workbench.kernels.views import View
+
+_STEP = 4 * LANES  # four independent totals hide the latency of each
+_TERMS_PER_LANE = 128
+
+Combine = Callable[[Value, Value], Value]
+
+
+class ReduceArgs(NamedTuple):
+    source: Floats
+    result: Floats  # (outer, segments, inner)
+    length: int
+    inner: int
+    segment: int
+    tasks: int  # a task is one segment, over `_STEP` of the inner elements
+    tasks_per_chunk: int
+
+
+def _reduction(name: str, identity: float, combine: Combine, take: Combine) -> NativeFunction:
+    """`take` adds elements to a total; `combine` joins two totals."""
+    start = staged(lambda: splat(identity, _STEP))
+    absorb = staged(lambda total, at, count: take(total, emit_load(at, count, _STEP, identity)))
+    fold = staged(lambda total: emit_fold(total, combine))
+
+    def reduce(args: ReduceArgs, chunk: int, scratch: Floats) -> None:
+        segments = count_blocks(args.length, args.segment)
+        strips = count_blocks(args.inner, _STEP)
+        first = chunk * args.tasks_per_chunk
+        for task in range(first, least(first + args.tasks_per_chunk, args.tasks)):
+            line, column = task // strips, task % strips * _STEP
+            begin = line % segments * args.segment
+            count = least(args.segment, args.length - begin)
+            source = args.source + (line // segments * args.length + begin) * args.inner + column
+            total = start()
+            if args.inner == 1:
+                for i in range(0, count, _STEP):
+                    total = absorb(total, source + i, count - i)
+                args.result[line] = fold(total)
+            else:
+                for i in range(count):
+                    total = absorb(total, source + i * args.inner, args.inner - column)
+                store(args.result + line * args.inner + column, args.inner - column, total)
+
+    return kernel(reduce, name)
+
+
+SUM = _reduction("sum", 0, operator.add, operator.add)
+SUM_SQUARES = _reduction("sum_squares", 0, operator.add, lambda total, x: fma(x, x, total))
+MAX = _reduction("max", -math.inf, functions.maximum, functions.maximum)
+MIN = _reduction("min", math.inf, functions.minimum, functions.minimum)
+
+
+def _segment(inner: int) -> int:
+    return _TERMS_PER_LANE * (_STEP if inner == 1 else 1)
+
+
+def count_segments(source: View) -> int:
+    """What is left of the middle axis after one instruction."""
+    _, length, inner = source.shape
+    return ceil_div(length, _segment(inner))
+
+
+def reduce_segments(reduction: NativeFunction, source: View, result: View) -> Instruction:
+    outer, length, inner = source.shape
+    tasks = outer * count_segments(source) * ceil_div(inner, _STEP)
+    per_chunk = chunk_size(tasks, 40 + source.size / tasks / 4)
+    args = ReduceArgs(source, result, length, inner, _segment(inner), tasks, per_chunk)
+    return Instruction(reduction, args, ceil_div(tasks, per_chunk))

@@ -1,0 +1,162 @@
+"""Where a tensor lies in memory, before that memory has an address."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from types import SimpleNamespace
+
+import numpy as np
+
+from workbench.arrays import Array, DType, Shape
+
+Order = tuple[int, ...]
+"""Axes from the slowest in memory to the fastest."""
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A piece of memory. One that holds a constant has its address already."""
+
+    nbytes: int
+    constant: Array | None = None
+
+
+@dataclass(frozen=True)
+class View:
+    """Elements of a buffer. The offset counts bytes; the strides count elements."""
+
+    buffer: Buffer
+    dtype: DType
+    shape: Shape
+    strides: tuple[int, ...]
+    offset: int = 0
+
+    @classmethod
+    def fresh(cls, shape: Shape, dtype: DType, order: Order | None = None) -> View:
+        """A dense view of a new buffer, row-major unless `order` says otherwise."""
+        strides = dense_strides(shape, order or range(len(shape)))
+        return cls(Buffer(prod(shape) * dtype.itemsize), dtype, shape, strides)
+
+    @classmethod
+    def of(cls, array: Array) -> View:
+        """A view of a constant, in the layout that it has."""
+        if any(stride % array.itemsize for stride in array.strides):
+            array = array.copy()
+        strides = tuple(stride // array.itemsize for stride in array.strides)
+        return cls(Buffer(array.nbytes, array), array.dtype, array.shape, strides)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def order(self) -> Order:
+        """The layout. Axes of size 1 or stride 0 say nothing about it, and keep their places."""
+        telling = [axis for axis in range(self.ndim) if self.shape[axis] > 1 and self.strides[axis]]
+        ranked = iter(sorted(telling, key=lambda axis: -abs(self.strides[axis])))
+        return tuple(next(ranked) if axis in telling else axis for axis in range(self.ndim))
+
+    @property
+    def repeats(self) -> bool:
+        """Whether broadcasting shows some element more than once."""
+        return any(n > 1 and not stride for n, stride in zip(self.shape, self.strides, strict=True))
+
+    def is_dense(self, order: Order | None = None) -> bool:
+        """Whether the elements fill one run of memory, row-major unless `order` says otherwise."""
+        return self._steps_like(dense_strides(self.shape, order or range(self.ndim)))
+
+    def coincides_with(self, other: View) -> bool:
+        """Whether both put every element at the same address."""
+        same_start = self.buffer is other.buffer and self.offset == other.offset
+        return same_start and self.shape == other.shape and self._steps_like(other.strides)
+
+    def _steps_like(self, strides: Sequence[int]) -> bool:
+        axes = zip(self.shape, self.strides, strides, strict=True)
+        return all(size == 1 or own == other for size, own, other in axes)
+
+    def is_unit(self, axis: int) -> bool:
+        """Whether neighbours along `axis` are neighbours in memory."""
+        return self.strides[axis] == 1 or self.shape[axis] == 1
+
+    def transposed(self, order: Sequence[int]) -> View:
+        shape, strides = (tuple(s[axis] for axis in order) for s in (self.shape, self.strides))
+        return replace(self, shape=shape, strides=strides)
+
+    @property
+    def T(self) -> View:
+        """The last two axes swapped."""
+        return self.transposed([*range(self.ndim - 2), self.ndim - 1, self.ndim - 2])
+
+    def broadcast(self, shape: Shape) -> View:
+        own = (0 if n == 1 else s for n, s in zip(self.shape, self.strides, strict=True))
+        return replace(self, shape=shape, strides=(*[0] * (len(shape) - self.ndim), *own))
+
+    def sliced(self, ranges: Sequence[range]) -> View:
+        axes = list(zip(ranges, self.strides, strict=True))
+        start = sum(indices.start * stride for indices, stride in axes)
+        strides = tuple(
+            indices.step * stride if len(indices) > 1 else 0 for indices, stride in axes
+        )
+        offset = self.offset + start * self.dtype.itemsize
+        return replace(self, shape=tuple(map(len, ranges)), strides=strides, offset=offset)
+
+    def reshaped(self, shape: Shape) -> View | None:
+        """The same elements in another shape, or None if that needs a copy."""
+        if not self.size:
+            return replace(self, shape=shape, strides=(0,) * len(shape))
+        runs = merged_axes(self.shape, [self.strides])
+        strides, left, stride = [], 1, 1
+        for size in reversed(shape):
+            if left == 1 and size > 1:
+                left, (stride,) = runs.pop()
+            if left % size:
+                return None
+            strides.append(stride)
+            left, stride = left // size, stride * size
+        return replace(self, shape=shape, strides=tuple(reversed(strides)))
+
+    def batch_offsets(self, inner_axes: int) -> Array:
+        """Where each sub-array of the last `inner_axes` axes starts, in elements."""
+        offsets = np.zeros((), np.int64)
+        for axis in range(self.ndim - inner_axes):
+            offsets = offsets[..., None] + np.arange(self.shape[axis]) * self.strides[axis]
+        return offsets.ravel()
+
+    def array_at(self, buffer_address: int) -> Array:
+        """These elements as an array. The caller keeps the buffer's memory alive."""
+        size = self.dtype.itemsize
+        interface = {
+            "version": 3,
+            "data": (buffer_address + self.offset, False),
+            "typestr": f"|V{size}",
+            "shape": self.shape,
+            "strides": tuple(stride * size for stride in self.strides),
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface)).view(self.dtype)
+
+
+def dense_strides(shape: Shape, order: Iterable[int]) -> tuple[int, ...]:
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(list(order)):
+        strides[axis], step = step, step * shape[axis]
+    return tuple(strides)
+
+
+def merged_axes(
+    shape: Sequence[int], strides: Sequence[Sequence[int]]
+) -> list[tuple[int, tuple[int, ...]]]:
+    """The fewest axes that walk several views alike: each one's size, and its stride per view."""
+    merged: list[tuple[int, tuple[int, ...]]] = []
+    for size, steps in zip(shape, zip(*strides, strict=True), strict=True):
+        if size == 1:
+            continue
+        if merged and merged[-1][1] == tuple(step * size for step in steps):
+            size *= merged.pop()[0]
+        merged.append((size, steps))
+    return merged

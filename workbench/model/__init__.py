@@ -1,0 +1,1 @@
+"""`Model`: an ONNX file that runs."""

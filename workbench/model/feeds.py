@@ -1,0 +1,99 @@
+"""Checks and converts what users feed to a model."""
+
+from collections.abc import Collection, Mapping
+from math import prod
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from workbench.arrays import Array, Shape, convert
+from workbench.errors import FeedError, quoted
+from workbench.graph.types import Dimension, TensorType, format_shape
+from workbench.primitives.tensor import Tensor
+
+Feeds: TypeAlias = Mapping[str, Any] | npt.ArrayLike
+
+
+class Signature:
+    """The feeds that a computation takes.
+
+    Names and types are checked at every call. Shapes are checked while tracing, which happens
+    for every new shape anyway.
+    """
+
+    def __init__(
+        self,
+        required: Mapping[str, TensorType],
+        optional: Mapping[str, TensorType],
+        ignored: Collection[str] = (),
+    ) -> None:
+        self.required = dict(required)
+        self._types = {**required, **optional}
+        self._ignored = set(ignored) - self._types.keys()
+        self._dtypes = [(name, declared.dtype) for name, declared in required.items()]
+
+    def convert(self, feeds: Feeds) -> dict[str, Array]:
+        if type(feeds) is dict and len(feeds) == len(self._dtypes):  # the usual case, kept short
+            for name, dtype in self._dtypes:
+                feed = feeds.get(name)
+                if type(feed) is not np.ndarray or feed.dtype != dtype:
+                    break
+            else:
+                return feeds
+        return {
+            name: convert(feed, self._types[name].dtype, f"Input {name!r}")
+            for name, feed in self.named(feeds).items()
+        }
+
+    def named(self, feeds: Feeds) -> dict[str, Any]:
+        """The feeds by name, with none missing and none unknown."""
+        if not isinstance(feeds, Mapping):
+            if len(self.required) != 1:
+                raise FeedError(
+                    f"Expected a dict with the inputs {quoted(self.required)}, but got a "
+                    f"{type(feeds).__name__}."
+                )
+            return dict.fromkeys(self.required, feeds)
+        unknown = [name for name in feeds if name not in self._types and name not in self._ignored]
+        missing = [name for name in self.required if name not in feeds]
+        if unknown or missing:
+            faults = [f"there is no input {quoted(unknown)}"] if unknown else []
+            faults += [f"{quoted(missing)} must be given"] if missing else []
+            expected = ", ".join(f"{name!r}: {type_}" for name, type_ in self.required.items())
+            raise FeedError(f"The feeds do not fit: {', and '.join(faults)}. Pass {{{expected}}}.")
+        return {name: feeds[name] for name in self._types if name in feeds}
+
+    def check_shapes(self, feeds: Mapping[str, Tensor]) -> None:
+        for name, feed in feeds.items():
+            declared = self._types[name].shape
+            if declared is not None and not _fits(feed.shape, declared):
+                raise FeedError(
+                    f"Input {name!r} has shape {feed.shape}, but the model takes "
+                    f"{format_shape(declared)}. {_advice(feed.shape, declared)}"
+                )
+
+
+def _fits(shape: Shape, declared: tuple[Dimension, ...]) -> bool:
+    return len(shape) == len(declared) and all(
+        size == wanted or not isinstance(wanted, int)
+        for size, wanted in zip(shape, declared, strict=True)
+    )
+
+
+def _advice(shape: Shape, declared: tuple[Dimension, ...]) -> str:
+    sample = [size for size in declared[1:] if isinstance(size, int)]
+    if _fits((1, *shape), declared):
+        return "Add the batch axis: x[None]."
+    if shape and declared and _fits(shape[1:], declared[1:]):
+        return (
+            f"Its batch size is fixed at {declared[0]}: feed that many samples, or export it "
+            "again with a dynamic batch axis."
+        )
+    if _fits((*shape[:1], 1, *shape[1:]), declared):
+        return "Add the channel axis: x[:, None]."
+    if len(shape) == 4 and _fits((shape[0], shape[3], *shape[1:3]), declared):
+        return "Move the channels forward: x.transpose(0, 3, 1, 2)."
+    if sample and len(sample) == len(declared) - 1 and prod(shape[1:]) == prod(sample):
+        return f"Reshape it: x.reshape({', '.join(map(str, [-1, *sample]))})."
+    return "Check that the data is meant for this model."

@@ -1,0 +1,69 @@
+"""Runs a graph forward, to any of its values."""
+
+from collections.abc import Collection, Iterable, Mapping
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+from workbench.arrays import Array
+from workbench.engine.function import Function
+from workbench.engine.program import Bank, Program
+from workbench.engine.tape import Timing
+from workbench.engine.walk import walk
+from workbench.graph.graph import Graph
+from workbench.model.feeds import Feeds, Signature
+from workbench.primitives.elementwise import cast
+from workbench.primitives.tensor import Tensor
+
+Outputs = str | Iterable[str] | None
+
+_CACHED_CHOICES = 8
+
+
+def signature_for(graph: Graph, outputs: Iterable[str], ignored: Collection[str] = ()) -> Signature:
+    """Demands only the inputs that `outputs` depend on."""
+    needed = graph.needed_for(outputs)[1]
+    required = {name: declared for name, declared in graph.inputs.items() if name in needed}
+    return Signature(required, {**graph.inputs, **graph.overridable}, ignored)
+
+
+def as_declared(graph: Graph, parameters: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """A session's float32 parameters, in the types that the graph computes in."""
+    return {name: cast(x, graph.parameters[name].dtype) for name, x in parameters.items()}
+
+
+class _Route(NamedTuple):
+    signature: Signature
+    function: Function
+
+
+class Forward:
+    """Uses the graph's own parameters, or those of a bank that every call passes."""
+
+    def __init__(self, graph: Graph, *, compiled: bool, ignored: Collection[str] = ()) -> None:
+        self._graph = graph
+        self._all_outputs = tuple(graph.outputs)
+        self._route = lru_cache(_CACHED_CHOICES)(partial(_make_route, graph, compiled, ignored))
+
+    def run(self, feeds: Feeds, outputs: Outputs, *parameters: Bank) -> dict[str, Array]:
+        names = self._all_outputs if outputs is None else self._graph.value_names(outputs)
+        signature, function = self._route(names)
+        return function(signature.convert(feeds), *parameters)
+
+    def profile(self, feeds: Feeds) -> list[Timing]:
+        signature, function = self._route(self._all_outputs)
+        return function.profile(signature.convert(feeds))
+
+    def clear(self) -> None:
+        self._route.cache_clear()
+
+
+def _make_route(
+    graph: Graph, compiled: bool, ignored: Collection[str], outputs: tuple[str, ...]
+) -> _Route:
+    signature = signature_for(graph, outputs, ignored)
+
+    def build(feeds: dict[str, Tensor], parameters: dict[str, Tensor] | None = None) -> Program:
+        signature.check_shapes(feeds)
+        return Program(walk(graph, {**as_declared(graph, parameters or {}), **feeds}, outputs))
+
+    return _Route(signature, Function(build, compiled=compiled))

@@ -1,0 +1,128 @@
+"""The public face of a loaded model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from workbench.arrays import Array
+from workbench.engine.walk import check_support
+from workbench.errors import ArgumentError
+from workbench.files import PathLike
+from workbench.graph.edits import with_initializers
+from workbench.graph.graph import Graph
+from workbench.graph.reading import Source, read_graph
+from workbench.graph.types import TensorType
+from workbench.graph.writing import write_model
+from workbench.model.backward import Backward
+from workbench.model.feeds import Feeds
+from workbench.model.forward import Forward, Outputs
+from workbench.model.parameters import Parameter, Parameters, checked_values
+
+if TYPE_CHECKING:
+    from workbench.analysis.profile import Profile
+    from workbench.analysis.summary import Summary
+
+
+class Model:
+    """An ONNX model. It never changes, and any number of threads may use it. Made by `load`."""
+
+    def __init__(self, graph: Graph, *, compiled: bool = True) -> None:
+        if not isinstance(graph, Graph):
+            raise ArgumentError("A Model is not made directly. Use workbench.load(path).")
+        check_support(graph)
+        self._graph = graph
+        self._compiled = compiled
+        self._forward = Forward(graph, compiled=compiled)
+        self._backward = Backward(graph, compiled=compiled)
+
+    @property
+    def inputs(self) -> dict[str, TensorType]:
+        return dict(self._graph.inputs)
+
+    @property
+    def outputs(self) -> dict[str, TensorType]:
+        return dict(self._graph.outputs)
+
+    @property
+    def parameters(self) -> Mapping[str, Parameter]:
+        """The weights and running statistics, by name."""
+        graph = self._graph
+        return Parameters(
+            {
+                name: Parameter(name, value, name not in graph.running_statistics)
+                for name, value in graph.parameters.items()
+            }
+        )
+
+    def run(self, feeds: Feeds, outputs: Outputs = None) -> dict[str, Array]:
+        """The model's outputs, or any values of its graph that `outputs` names.
+
+        `feeds` is a dict of arrays by input name, or one array if there is one input.
+        """
+        return self._forward.run(feeds, outputs)
+
+    def gradients(
+        self, feeds: Feeds, output_grads: Feeds, *, wrt: Outputs = None
+    ) -> dict[str, Array]:
+        """The gradient of sum(output * output_grad) for the inputs, parameters or inner values
+        that `wrt` names. The default is all float inputs and trainable parameters.
+        """
+        return self._backward.run(feeds, output_grads, wrt)
+
+    def with_parameters(self, values: Mapping[str, Any]) -> Model:
+        """A model in which these parameters have new values."""
+        arrays = checked_values(values, self._graph.parameters)
+        return Model(Graph(with_initializers(self._graph.ir, arrays)), compiled=self._compiled)
+
+    def summary(self) -> Summary:
+        """A table of the nodes, with their output shapes and parameter counts."""
+        from workbench.analysis.summary import summarize
+
+        return summarize(self._graph)
+
+    def profile(self, feeds: Feeds) -> Profile:
+        """A table of the steps that `run` takes for these feeds, and the time of each."""
+        from workbench.analysis.profile import Profile
+
+        return Profile(self._forward.profile(feeds))
+
+    def save(self, path: PathLike) -> None:
+        """Writes an .onnx file with the source's IR version, opsets, names and metadata."""
+        write_model(self._graph.ir, path)
+
+    def close(self) -> None:
+        """Frees the compiled tapes and their memory. A later call compiles again."""
+        self._forward.clear()
+        self._backward.clear()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        graph = self._graph
+        inputs, outputs = (
+            ", ".join(f"{name}: {declared}" for name, declared in side.items())
+            for side in (graph.inputs, graph.outputs)
+        )
+        size = sum(value.size for value in graph.parameters.values())
+        return f"Model({inputs} -> {outputs}; {len(graph.nodes)} nodes, {size:,} parameters)"
+
+
+def load(
+    source: Source,
+    *,
+    data_dir: PathLike | None = None,
+    engine: Literal["auto", "reference"] = "auto",
+) -> Model:
+    """Opens an ONNX model from a path, bytes or an `onnx.ModelProto`.
+
+    `data_dir` is the folder of its external data, if that is not beside the file.
+    `engine="reference"` computes everything in NumPy: slow, but a second opinion.
+    """
+    if engine not in ("auto", "reference"):
+        raise ArgumentError(f"engine must be 'auto' or 'reference', not {engine!r}.")
+    return Model(read_graph(source, data_dir), compiled=engine == "auto")

@@ -1,0 +1,59 @@
+"""Primitives that pass their operand through, or refuse the whole run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import numpy.typing as npt
+
+from workbench.arrays import Array, DType, Shape, first_position
+from workbench.errors import FeedError, NonFiniteError
+from workbench.primitives.tensor import Gradients, Primitive, Tensor
+
+
+class Check(Primitive):
+    """When its kernel stops a tape, the engine calls `evaluate`, which words the error."""
+
+    def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
+        return inputs[0].shape, inputs[0].dtype
+
+    def gradients(self, grad: Tensor, output: Tensor, *inputs: Tensor) -> Gradients:
+        return [grad]
+
+
+@dataclass(frozen=True)
+class CheckRange(Check):
+    """Refuses integers outside `allowed`."""
+
+    allowed: range
+    what: str
+    advice: str
+
+    def evaluate(self, *inputs: Array) -> npt.ArrayLike:
+        (x,) = inputs
+        outside = (x < self.allowed.start) | (x >= self.allowed.stop)
+        if outside.any():
+            position = first_position(outside)
+            raise FeedError(
+                f"{self.what} {x[position]} at position {list(position)} is outside the range "
+                f"{self.allowed.start} to {self.allowed.stop - 1}. {self.advice}"
+            )
+        return x
+
+
+@dataclass(frozen=True)
+class CheckFinite(Check):
+    """Refuses NaN and infinity."""
+
+    what: str
+
+    def evaluate(self, *inputs: Array) -> npt.ArrayLike:
+        (x,) = inputs
+        if not np.isfinite(x).all():
+            raise NonFiniteError(
+                f"{self.what} is {'NaN' if np.isnan(x).any() else 'infinite'}, so the step was not "
+                "taken. Look for NaN or huge values in the data, or go back to earlier parameters "
+                "and lower the learning rate."
+            )
+        return x

@@ -1,0 +1,221 @@
+"""`Tensor` and `Primitive`, and how applying one to the other evaluates or traces."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import count
+from math import prod
+from typing import NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+import numpy.typing as npt
+
+from workbench.arrays import Array, DType, Shape
+from workbench.errors import ModelError
+
+Operand: TypeAlias = "Tensor | float"
+Gradients: TypeAlias = "Sequence[Tensor | None]"
+Evaluator: TypeAlias = "Callable[[Primitive, Sequence[Array]], Array]"
+T = TypeVar("T")
+
+
+class ShapeError(ModelError):
+    """A primitive was given operands whose shapes or types do not fit."""
+
+
+class ValueNeeded(Exception):
+    """Tracing reached a shape or branch that depends on the values of the feeds."""
+
+
+class Primitive(ABC):
+    """An operation with a shape rule, a NumPy evaluation and a gradient rule.
+
+    Subclasses are frozen dataclasses whose fields are the operation's attributes.
+    """
+
+    @property
+    def name(self) -> str:
+        return "".join(f"_{c.lower()}" if c.isupper() else c for c in type(self).__name__)[1:]
+
+    @abstractmethod
+    def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
+        """The result's shape and type. Kernels trust it, so it refuses all that does not fit."""
+
+    @abstractmethod
+    def evaluate(self, *inputs: Array) -> npt.ArrayLike:
+        """The result, for every dtype. It may be a view of an input."""
+
+    def gradients(self, grad: Tensor, output: Tensor, *inputs: Tensor) -> Gradients:
+        """One gradient per input, or None. The caller undoes any broadcasting."""
+        return [None] * len(inputs)
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        shape, dtype = self.infer(*inputs)
+        values = [tensor.value for tensor in inputs if tensor.value is not None]
+        value = None
+        if len(values) == len(inputs):
+            value = evaluator.get()(self, values).astype(dtype, copy=False)
+        constant = all(tensor.is_constant for tensor in inputs)
+        return Tensor(shape, dtype, value, None if constant else Origin(self, inputs))
+
+
+class Origin(NamedTuple):
+    primitive: Primitive
+    inputs: tuple[Tensor, ...]
+
+
+def evaluate_in_numpy(primitive: Primitive, inputs: Sequence[Array]) -> Array:
+    with np.errstate(all="ignore"):  # NaN and infinity are results like any other
+        return np.asarray(primitive.evaluate(*inputs))
+
+
+evaluator: ContextVar[Evaluator] = ContextVar("evaluator", default=evaluate_in_numpy)
+"""How primitives on known values are computed."""
+
+current_node: ContextVar[str] = ContextVar("current_node", default="")
+"""The graph node, or stage of a step, to which new tensors are attributed."""
+
+_serials = count()
+
+
+@contextmanager
+def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+class Tensor:
+    """An immutable array of known shape and type, whose value may not be known yet.
+
+    A constant has a value and no origin, so work on constants folds away. A placeholder has
+    neither. Whatever is computed from one records its origin: that record is the trace.
+    """
+
+    __slots__ = ("dtype", "node", "origin", "serial", "shape", "value")
+    __array_ufunc__ = None  # so that `np.float32(2) * tensor` reaches __rmul__
+
+    def __init__(
+        self, shape: Shape, dtype: DType, value: Array | None = None, origin: Origin | None = None
+    ) -> None:
+        self.shape = shape
+        self.dtype = dtype
+        self.value = value
+        self.origin = origin
+        self.node = current_node.get()
+        self.serial = next(_serials)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.value is not None and self.origin is None
+
+    @property
+    def T(self) -> Tensor:
+        """The last two axes swapped."""
+        return movement.swap_axes(self, -1, -2)
+
+    def numpy(self) -> Array:
+        """The value. Asking for one that depends on the feeds makes the engine run eagerly."""
+        if self.value is None:
+            raise ValueNeeded
+        return self.value
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.dtype}{list(self.shape)})"
+
+    def __neg__(self) -> Tensor:
+        return elementwise.negative(self)
+
+    def __add__(self, other: Operand) -> Tensor:
+        return elementwise.add(self, other)
+
+    def __radd__(self, other: Operand) -> Tensor:
+        return elementwise.add(other, self)
+
+    def __sub__(self, other: Operand) -> Tensor:
+        return elementwise.subtract(self, other)
+
+    def __rsub__(self, other: Operand) -> Tensor:
+        return elementwise.subtract(other, self)
+
+    def __mul__(self, other: Operand) -> Tensor:
+        return elementwise.multiply(self, other)
+
+    def __rmul__(self, other: Operand) -> Tensor:
+        return elementwise.multiply(other, self)
+
+    def __truediv__(self, other: Operand) -> Tensor:
+        return elementwise.divide(self, other)
+
+    def __rtruediv__(self, other: Operand) -> Tensor:
+        return elementwise.divide(other, self)
+
+    def __lt__(self, other: Operand) -> Tensor:
+        return elementwise.less(self, other)
+
+    def __le__(self, other: Operand) -> Tensor:
+        return elementwise.less_equal(self, other)
+
+    def __gt__(self, other: Operand) -> Tensor:
+        return elementwise.less(other, self)
+
+    def __ge__(self, other: Operand) -> Tensor:
+        return elementwise.less_equal(other, self)
+
+    def __matmul__(self, other: Tensor) -> Tensor:
+        return linear.matmul(self, other)
+
+
+def constant(value: npt.ArrayLike, dtype: npt.DTypeLike | None = None) -> Tensor:
+    with np.errstate(over="ignore"):
+        array = np.asarray(value, dtype)
+    return Tensor(array.shape, array.dtype, array)
+
+
+def ancestry(
+    roots: Iterable[Tensor], *, stop: Callable[[Tensor], bool] = lambda _: False
+) -> list[Tensor]:
+    """The roots and what they were computed from, oldest first, and no further than `stop`."""
+    found = set(roots)
+    pending = list(found)
+    while pending:
+        tensor = pending.pop()
+        if tensor.origin is not None and not stop(tensor):
+            fresh = set(tensor.origin.inputs) - found
+            found |= fresh
+            pending += fresh
+    return sorted(found, key=lambda tensor: tensor.serial)
+
+
+def common_dtype(*tensors: Tensor) -> DType:
+    """The one type of `tensors`. ONNX never promotes, so neither do we."""
+    if any(tensor.dtype != tensors[0].dtype for tensor in tensors):
+        found = " and ".join(str(tensor.dtype) for tensor in tensors)
+        raise ShapeError(f"operands must have one type, but have {found}")
+    return tensors[0].dtype
+
+
+def normalize_axis(axis: int, ndim: int) -> int:
+    if not -ndim <= axis < ndim:
+        raise ShapeError(f"there is no axis {axis} in a tensor with {ndim} axes")
+    return axis % ndim
+
+
+# Tensor's operators are primitives, and primitives are defined on Tensor.
+from workbench.primitives import elementwise, linear, movement  # noqa: E402

@@ -1,0 +1,1 @@
+"""Losses, optimizers, and the session that trains a model with them."""

@@ -1,0 +1,113 @@
+"""Takes a trainer through its data a batch at a time, for `fit` and for the runner."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from workbench.arrays import Array
+from workbench.checkpoints.snapshot import Position
+from workbench.errors import FeedError, whole_number
+from workbench.model.feeds import Feeds
+from workbench.training.batches import Columns, Data, batches_of, sample_count
+from workbench.training.trainer import Trainer
+
+
+def evaluate(trainer: Trainer, batches: Iterable[Feeds]) -> dict[str, float]:
+    """The loss and metrics, as means over all samples."""
+    totals: dict[str, float] = defaultdict(float)
+    samples = 0
+    for batch in batches:
+        feeds = trainer.objective.signature.convert(batch)
+        samples += (count := sample_count(feeds))
+        for name, value in trainer.metrics(feeds).items():
+            totals[name] += float(value) * count
+    if not samples:
+        raise FeedError(_EXHAUSTED)
+    return {name: total / samples for name, total in totals.items()}
+
+
+_EXHAUSTED = "The data gave no batch. A generator can be used only once; pass a list of feeds."
+
+
+class Epochs:
+    """The position lives in the trainer's state, so a restored snapshot continues exactly."""
+
+    def __init__(self, trainer: Trainer, data: Data, batch_size: int, validation: Data | None):
+        batch_size = whole_number("batch_size", batch_size, minimum=1)
+        self._trainer = trainer
+        self._batches = batches_of(data, trainer.objective, batch_size)
+        self._validation = None if validation is None else batches_of(validation, trainer.objective)
+        if isinstance(self._validation, Iterator):
+            self._validation = list(self._validation)
+        self._shuffled: tuple[object, Array] | None = None
+        self._stream: Iterator[Feeds] | None = None
+        self._upcoming: Feeds | None = None
+
+    def steps_in(self, epochs: int) -> int | None:
+        """How many steps finish that many more epochs, if the data's length is known."""
+        data = self._batches
+        if not isinstance(data, Columns):
+            return None
+        first = len(range(self._position(data).samples_done, data.samples, data.batch_size))
+        return first + (epochs - 1) * len(range(0, data.samples, data.batch_size))
+
+    def step(self) -> float:
+        """Trains on the next batch, and closes the epoch if that was its last."""
+        data, state = self._batches, self._trainer.state
+        if isinstance(data, Columns):
+            state.position = position = self._position(data)
+            rows = self._order(data)[position.samples_done :][: data.batch_size]
+            loss = self._train_on(data.rows(rows))
+            if state.position.samples_done == data.samples:
+                self._close_epoch()
+            return loss
+
+        if self._upcoming is None:
+            self._stream, state.position = iter(data), Position(state.position.epoch)
+            self._upcoming = next(self._stream, None)
+        if self._stream is None or self._upcoming is None:
+            raise FeedError(_EXHAUSTED)
+        loss = self._train_on(self._upcoming)
+        self._upcoming = next(self._stream, None)
+        if self._upcoming is None:
+            self._close_epoch()
+        return loss
+
+    def _position(self, data: Columns) -> Position:
+        position = self._trainer.state.position
+        if position.samples != data.samples:
+            return Position(position.epoch, samples=data.samples)
+        if position.samples_done >= data.samples:  # interrupted while closing the epoch
+            self._close_epoch()
+            return self._position(data)
+        return position
+
+    def _order(self, data: Columns) -> Array:
+        state = self._trainer.state
+        key = state.seed, state.position.epoch
+        if self._shuffled is None or self._shuffled[0] != key:
+            self._shuffled = key, np.random.default_rng(key).permutation(data.samples)
+        return self._shuffled[1]
+
+    def _train_on(self, batch: Feeds) -> float:
+        state = self._trainer.state
+        feeds = self._trainer.objective.signature.convert(batch)
+        steps, count = len(state.losses), sample_count(feeds)
+        try:
+            return self._trainer.step(feeds)
+        finally:
+            if len(state.losses) > steps:  # also when Ctrl-C came just after the update
+                epoch, done, samples, loss_sum = state.position
+                loss_sum += count * state.losses[-1]
+                state.position = Position(epoch, done + count, samples, loss_sum)
+
+    def _close_epoch(self) -> None:
+        state = self._trainer.state
+        epoch, done, _, loss_sum = state.position
+        metrics = {"epoch": epoch + 1, "step": len(state.losses), "loss": loss_sum / done}
+        if self._validation is not None:
+            results = evaluate(self._trainer, self._validation)
+            metrics.update((f"val_{name}", value) for name, value in results.items())
+        state.position = Position(epoch + 1)
+        state.metrics.append(metrics)

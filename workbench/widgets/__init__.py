@@ -1,0 +1,1 @@
+"""Notebook views of models and sessions."""

@@ -1,0 +1,1 @@
+"""Our speed beside PyTorch, JAX and ONNX Runtime. Run with `python -m benchmarks`."""

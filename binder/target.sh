@@ -1,0 +1,4 @@
+# An image is built on one machine and runs on another. Naming one processor (any with AVX2) for
+# both lets the kernels compiled at build time be used at run time.
+export NUMBA_CPU_NAME=x86-64-v3
+export NUMBA_CPU_FEATURES=+avx,+avx2,+fma,-avx512f

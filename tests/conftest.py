@@ -1,0 +1,51 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import workbench as wb
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+_MAY_SKIP_LOCALLY = ("browser", "outside_data")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--no-skips",
+        action="store_true",
+        help="fail, rather than skip, a test that needs a browser or outside data",
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    needs_more = any(item.get_closest_marker(marker) for marker in _MAY_SKIP_LOCALLY)
+    if report.skipped and needs_more and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"Must not be skipped: {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture
+def outside_data():
+    """A folder of test sets that other projects made, beside the repository."""
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the outside test sets are not beside this repository")
+    return folder
+
+
+@pytest.fixture
+def threads():
+    """Sets the number of threads for one test."""
+    yield wb.set_num_threads
+    wb.set_num_threads(wb.kernels.pool.default_thread_count())

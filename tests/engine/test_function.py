@@ -1,0 +1,110 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support import floats
+from workbench.engine import function as function_module
+from workbench.engine.function import Function
+from workbench.engine.memory import plan_memory
+from workbench.engine.program import Bank, Program
+from workbench.errors import NonFiniteError
+from workbench.kernels.views import Buffer
+from workbench.primitives import elementwise as ew
+from workbench.primitives.checks import CheckFinite
+from workbench.primitives.movement import reshape
+from workbench.primitives.reductions import ArgMax, Sum
+
+both_engines = pytest.mark.parametrize("compiled", [True, False])
+
+UPDATES = {
+    "in place": lambda a, b: (a + 1, b * a),
+    "swapped": lambda a, b: (b, a),
+    "through a transposed view": lambda a, b: (a.T + 1, b),
+    "read again after its own update": lambda a, b: (a + 1, a @ b),
+    "moved on while it is updated": lambda a, b: (a * 2, a.T),
+    "one value for both": lambda a, b: (a + b,) * 2,
+}
+
+
+@both_engines
+@pytest.mark.parametrize("rule", UPDATES.values(), ids=UPDATES)
+def test_updates_see_only_old_values(rule, compiled):
+    def build(feeds, bank):
+        new = rule(bank["a"], bank["b"])
+        return Program({"old": bank["a"].T}, updates=dict(zip(bank.values(), new, strict=True)))
+
+    a, b = floats(40, 40), floats(40, 40, seed=1)
+    bank = Bank.of({"a": a, "b": b})
+    np.testing.assert_array_equal(Function(build, compiled=compiled)({}, bank)["old"], a.T)
+    np.testing.assert_allclose(list(bank.values()), rule(a, b), atol=1e-5)
+
+
+@both_engines
+def test_a_failed_check_commits_nothing(compiled):
+    def build(feeds, bank):
+        new = bank["total"] + feeds["x"]
+        return Program({}, [CheckFinite("x")(Sum.of(feeds["x"]))], updates={bank["total"]: new})
+
+    function, bank = Function(build, compiled=compiled), Bank.of({"total": np.ones(3, "f")})
+    with pytest.raises(NonFiniteError, match="x is infinite"):
+        function({"x": np.array([1, np.inf, 1], "f")}, bank)
+    function({"x": np.ones(3, "f")}, bank)
+    assert bank["total"].tolist() == [2, 2, 2]
+
+
+def test_a_primitive_without_a_kernel_runs_in_numpy_between_native_steps():
+    function = Function(lambda feeds: Program({"y": ArgMax.of(ew.exp(feeds["x"].T), [0]) + 1}))
+    feeds = {"x": floats(5, 7)}
+    assert function(feeds)["y"].tolist() == (feeds["x"].argmax(1) + 1).tolist()
+    assert [row.native for row in function.profile(feeds)] == [True, False, True]
+
+
+def test_a_shape_that_depends_on_a_value_follows_that_value():
+    function = Function(lambda f: Program({"y": reshape(f["x"], f["shape"].numpy().tolist())}))
+    for shape in [(2, 6), (3, 4)]:
+        assert function({"x": floats(12), "shape": np.array(shape)})["y"].shape == shape
+
+
+def test_each_shape_is_traced_once_and_the_cache_is_bounded(monkeypatch):
+    traced = []
+    function = Function(lambda f: traced.append(f["x"].size) or Program({"y": f["x"] + 1}))
+    monkeypatch.setattr(function_module, "_CACHE_BYTES", 300_000)
+    for size in [1, 1, 2, 1, 3, 1, 4, 1, 5, 1, 6, 1, 2]:
+        function({"x": floats(size)})
+    assert traced == [1, 2, 3, 4, 5, 6, 2]
+
+
+def test_concurrent_callers_get_their_own_results():
+    function = Function(lambda f: Program({"y": f["x"] @ f["x"].T}))
+    inputs = [{"x": floats(200, 300, seed=seed)} for seed in range(6)]
+    expected = [function(feeds)["y"] for feeds in inputs]
+    with ThreadPoolExecutor(4) as threads:
+        results = list(threads.map(function, inputs * 30))
+    np.testing.assert_array_equal([result["y"] for result in results], expected * 30)
+
+
+def test_a_deep_chain_needs_the_memory_of_two_layers():
+    def build(feeds):
+        x = feeds["x"]
+        for _ in range(30):
+            x = x @ feeds["w"]
+        return Program({"y": x})
+
+    feeds = {"x": floats(1024, 16), "w": floats(16, 16)}
+    assert Function(build).tape(feeds).arena_bytes < 3.1 * feeds["x"].nbytes
+
+
+@given(st.lists(st.tuples(st.integers(0, 999), st.integers(0, 9), st.integers(0, 9)), max_size=25))
+def test_buffers_that_are_alive_together_never_overlap(specs):
+    lives = {Buffer(size): range(min(a, b), max(a, b) + 1) for size, a, b in specs}
+    uses = [[b for b, life in lives.items() if step in (life[0], life[-1])] for step in range(10)]
+    offsets, size = plan_memory(uses)
+    for step in range(10):
+        owners = np.zeros(size, int)
+        for buffer in (buffer for buffer, life in lives.items() if step in life):
+            assert offsets[buffer] + buffer.nbytes <= size
+            owners[offsets[buffer] : offsets[buffer] + buffer.nbytes] += 1
+        assert owners.max(initial=0) <= 1

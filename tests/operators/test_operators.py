@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.operators.cases import CASES, X, case
+from tests.support import (
+    assert_close,
+    assert_gradients_match_differences,
+    floats,
+    run_onnxruntime,
+)
+from workbench.operators.registry import OPERATORS
+from workbench.primitives import elementwise as ew
+
+DIFFERENTIABLE = [c for c in CASES if np.float32 in c.outputs and c.build()[1]]
+
+
+def each(cases):
+    return pytest.mark.parametrize("case", cases, ids=lambda case: case.id)
+
+
+def test_every_operator_has_a_case():
+    assert {name for _, name in OPERATORS} == {case.operator for case in CASES}
+
+
+@each(CASES)
+@pytest.mark.parametrize("engine", ["auto", "reference"])
+def test_results_match_onnxruntime(case, engine):
+    proto, feeds = case.build()
+    assert_close(wb.load(proto, engine=engine).run(feeds), run_onnxruntime(proto, feeds))
+
+
+@each(DIFFERENTIABLE)
+def test_gradients_match_finite_differences(case):
+    assert_gradients_match_differences(*case.build(np.float64))
+
+
+@each(DIFFERENTIABLE)
+def test_the_tape_gives_the_reference_gradients(case):
+    proto, feeds = case.build()
+    model, reference = wb.load(proto), wb.load(proto, engine="reference")
+    seeds = {name: floats(*y.shape, seed=5) for name, y in reference.run(feeds).items()}
+    assert_close(model.gradients(feeds, seeds), reference.gradients(feeds, seeds))
+
+
+def test_the_gradient_check_notices_a_slightly_wrong_rule(monkeypatch):
+    wrong = ew.Ufunc("tanh", np.tanh, lambda g, y, x: [1.0001 * g * (1 - y * y)])
+    monkeypatch.setattr(ew, "tanh", wrong)
+    with pytest.raises(AssertionError):
+        assert_gradients_match_differences(*case("Tanh", X).build(np.float64))
+
+
+@pytest.mark.parametrize("name", ["Elu", "Selu", "Softplus", "Mish", "Sigmoid", "Gelu", "Softmax"])
+def test_activations_and_their_gradients_stay_finite_at_huge_inputs(name):
+    proto, feeds = case(name, np.array([-1e4, -100, 0, 100, 1e4], np.float32)).build()
+    model = wb.load(proto)
+    assert np.isfinite(model.run(feeds)["y0"]).all()
+    assert np.isfinite(model.gradients(feeds, np.ones(5))["x0"]).all()

@@ -1,0 +1,128 @@
+"""Builds small models for tests, and compares the ways of running them."""
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+import workbench as wb
+from workbench.engine.function import Function
+from workbench.engine.program import Program
+
+node = helper.make_node
+
+
+def floats(*shape, low=None, high=None, seed=0):
+    """Seeded float32 values: normal, or uniform between the bounds."""
+    random = np.random.default_rng([seed, *shape])
+    values = random.normal(size=shape) if low is None else random.uniform(low, high, shape)
+    return np.asarray(values, np.float32)
+
+
+def ints(*values):
+    return np.array(values, np.int64)
+
+
+def declare(name, example, free=0):
+    """The type of `example`, with its first `free` axes left open."""
+    shape = [f"n{axis}" if axis < free else size for axis, size in enumerate(example.shape)]
+    return helper.make_tensor_value_info(
+        name, helper.np_dtype_to_tensor_dtype(example.dtype), shape
+    )
+
+
+def make_proto(nodes, inputs, outputs, initializers=None, *, opset=21, free=0, ir_version=10):
+    """`inputs` and `initializers` map names to arrays. An output is a name, or (name, dtype)."""
+    outputs = [(output, np.float32) if isinstance(output, str) else output for output in outputs]
+    graph = helper.make_graph(
+        nodes,
+        "test",
+        [declare(name, example, free) for name, example in inputs.items()],
+        [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(t)), None)
+            for name, t in outputs
+        ],
+        [numpy_helper.from_array(np.asarray(x), name) for name, x in (initializers or {}).items()],
+    )
+    return helper.make_model(
+        graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=ir_version
+    )
+
+
+def run_onnxruntime(model, feeds):
+    """`model` is a proto or a path."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    options.intra_op_num_threads = 1
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
+    session = onnxruntime.InferenceSession(source, options)
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, feeds), strict=True))
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    """Equal in shape and type, and in value relative to the largest finite element."""
+    if isinstance(expected, dict):
+        assert actual.keys() == expected.keys()
+        for name in expected:
+            assert_close(actual[name], expected[name], tolerance)
+        return
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    if expected.dtype.kind != "f":
+        np.testing.assert_array_equal(actual, expected)
+        return
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale)
+
+
+def assert_tape_agrees(function, *arrays, tolerance=1e-5):
+    """`function` maps tensors to a tensor or a list. The tape must run all of it natively."""
+
+    def build(feeds):
+        results = function(*feeds.values())
+        return Program(dict(enumerate(results if isinstance(results, list) else [results])))
+
+    feeds = {f"x{index}": array for index, array in enumerate(arrays)}
+    compiled = Function(build)
+    assert_close(compiled(feeds), Function(build, compiled=False)(feeds), tolerance)
+    assert all(stretch.native for stretch in compiled.tape(feeds).stretches)
+
+
+def assert_gradients_match_differences(proto, feeds, tolerance=1e-6):
+    """For a float64 model: its gradients under random output gradients, along random directions."""
+    model, random = wb.load(proto, engine="reference"), np.random.default_rng(0)
+    outputs = {name: y for name, y in model.run(feeds).items() if y.dtype == np.float64}
+    seeds = {name: random.normal(size=y.shape) for name, y in outputs.items()}
+    wrt = [name for name, x in feeds.items() if x.dtype == np.float64]
+
+    def objective(name, change):
+        results = model.run({**feeds, name: feeds[name] + change})
+        return sum(np.sum(results[output] * seed) for output, seed in seeds.items())
+
+    for name, grad in model.gradients(feeds, seeds, wrt=wrt).items():
+        assert grad.shape == feeds[name].shape
+        for _ in range(3):
+            step = 1e-6 * random.normal(size=grad.shape)
+            difference = (objective(name, step) - objective(name, -step)) / 2e-6
+            slope = np.sum(grad * step) / 1e-6
+            np.testing.assert_allclose(slope, difference, tolerance, tolerance, err_msg=name)
+
+
+def small_classifier(seed=0):
+    return wb.nn.sequential((6,), [wb.nn.Dense(9), wb.nn.Tanh(), wb.nn.Dense(3)], seed=seed)
+
+
+def small_batch(size=8, seed=0):
+    x = floats(size, 6, seed=seed)
+    return {"input": x, "labels": x[:, :3].argmax(1)}
+
+
+def state_of(session):
+    """All of a session's state, in a form that compares bit for bit."""
+
+    def plain(value):
+        if isinstance(value, dict):
+            return {name: plain(item) for name, item in value.items()}
+        return value.tobytes() if isinstance(value, np.ndarray) else repr(value)
+
+    return plain(vars(session.snapshot()))

@@ -1,0 +1,69 @@
+import threading
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.support import small_batch, small_classifier, state_of
+
+DATA = small_batch(50)
+
+
+@pytest.fixture
+def session():
+    return wb.TrainingSession(small_classifier())
+
+
+def test_background_steps_give_the_bits_of_fit(session):
+    other = wb.TrainingSession(small_classifier())
+    other.fit(DATA, epochs=3, batch_size=10, validation=DATA, progress=False)
+    runner = wb.Runner(session, DATA, batch_size=10, validation=DATA)
+    runner.start(steps=13)
+    runner.wait()
+    assert runner.step(2) == other.history.loss[-1]
+    assert state_of(session) == state_of(other)
+
+
+def test_other_threads_see_only_whole_steps(session):
+    with wb.Runner(session, DATA, batch_size=10) as runner:
+        runner.start()
+        snapshots = {}
+        while len(snapshots) < 10:
+            state = state_of(session)
+            snapshots[len(state["losses"]) // 4] = state
+    assert not runner.running
+
+    replay = wb.Runner(wb.TrainingSession(small_classifier()), DATA, batch_size=10)
+    for steps, state in sorted(snapshots.items()):
+        if steps:
+            replay.step(steps - replay.session.step_count)
+            assert state_of(replay.session) == state
+
+
+def test_an_error_stops_the_runner_and_is_kept(session):
+    session.parameters["dense2.bias"].value = [0, np.nan, 0]
+    runner = wb.Runner(session, DATA)
+    runner.start()
+    with pytest.raises(wb.WorkbenchError, match="loss is NaN"):
+        runner.wait()
+    assert (runner.running, session.step_count) == (False, 0)
+    session.parameters["dense2.bias"].value = [0, 0, 0]
+    runner.start(steps=2)
+    runner.wait()
+    assert (runner.error, session.step_count) == (None, 2)
+
+
+def test_a_second_runner_stops_the_first(session):
+    with wb.Runner(session, DATA) as first, wb.Runner(session, DATA) as second:
+        first.start()
+        second.start()
+        assert (first.running, second.running) == (False, True)
+
+
+def test_a_runner_that_nothing_refers_to_stops(session):
+    runner, before = wb.Runner(session, DATA), set(threading.enumerate())
+    runner.start()
+    (thread,) = (t for t in set(threading.enumerate()) - before if t.name == "workbench-runner")
+    del runner
+    thread.join(timeout=120)
+    assert not thread.is_alive()

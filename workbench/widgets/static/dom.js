@@ -1,0 +1,50 @@
+// Elements and numbers. Text enters the page only as text nodes, so no name can become markup.
+
+function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else element.setAttribute(name, value);
+  }
+  element.append(...children);
+  return element;
+}
+
+export function html(tag, attributes = {}, ...children) {
+  return fill(document.createElement(tag), attributes, children);
+}
+
+export function svg(tag, attributes = {}, ...children) {
+  return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+export function button(label, onclick, attributes = {}) {
+  return html("button", { type: "button", onclick, ...attributes }, label);
+}
+
+/** JupyterLab cancels what Enter would do in a field, so a field must act on the key itself. */
+export function textField(attributes, enter = () => {}) {
+  const onkeydown = (event) => event.key === "Enter" && !event.isComposing && enter();
+  return html("input", { type: "text", spellcheck: false, onkeydown, ...attributes });
+}
+
+/** A list of labelled numbers, and the function that sets them from an array of texts. */
+export function readings(className, labels) {
+  const values = labels.map((label) => html("dd", { "data-reading": label }));
+  const pairs = labels.map((label, i) => html("div", {}, html("dt", {}, label), values[i]));
+  const set = (texts) => texts.forEach((text, i) => (values[i].textContent = text));
+  return [html("dl", { class: className }, ...pairs), set];
+}
+
+/** NaN and infinity arrive as text, and what is unknown as null. */
+function formatter(format) {
+  return (value, ...options) =>
+    typeof value === "number" ? format(value, ...options).replaceAll("-", "−") : (value ?? "–");
+}
+
+export const whole = formatter((value) => Math.round(value).toLocaleString("en-US"));
+export const percent = formatter((value) => `${(100 * value).toFixed(1)}%`);
+export const decimal = formatter((value, digits = 4) => {
+  if (value === 0) return "0";
+  const plain = Math.abs(value) >= 1e-3 && Math.abs(value) < 10 ** digits;
+  return plain ? value.toPrecision(digits) : value.toExponential(Math.min(digits - 1, 2));
+});

@@ -1,0 +1,50 @@
+// The frame of every panel: its heading, its notice, and its link to Python.
+
+import { html } from "./dom.js";
+
+/**
+ * `build` gets {model, send, signal}, and returns the panel's `body`, the `tools` beside its
+ * heading, and `update(content)`. `send(command, arguments)` resolves once Python has answered.
+ */
+export function panel(name, title, build) {
+  function render({ model, el, signal }) {
+    const unanswered = [];
+    const showBusy = () => el.setAttribute("aria-busy", unanswered.length > 0);
+    const send = (command, details = {}) =>
+      new Promise((resolve) => {
+        unanswered.push(resolve);
+        showBusy();
+        model.send({ command, ...details });
+      });
+
+    const { body, tools = [], update } = build({ model, send, signal });
+    const notice = html("p", { class: "wb-notice", role: "status" });
+    const heading = title ? [html("header", {}, html("h3", {}, title), ...tools)] : [];
+    // MathJax would read a name with two dollar signs as a formula.
+    el.classList.add("wb-panel", `wb-${name}`, "tex2jax_ignore", "mathjax_ignore");
+    el.setAttribute("role", "group");
+    el.setAttribute("aria-label", title || name);
+    // Or else JupyterLab takes Enter and the arrow keys for moving between cells.
+    el.dataset.lmSuppressShortcuts = "true";
+    el.append(...heading, ...body, notice);
+
+    const showContent = () => update(model.get("content"));
+    const showNotice = () => {
+      notice.textContent = model.get("notice").text ?? "";
+      notice.classList.toggle("wb-error", Boolean(model.get("notice").error));
+    };
+    const listeners = Object.entries({
+      "change:content": showContent,
+      "change:notice": showNotice,
+      "msg:custom": () => {
+        unanswered.shift()?.();
+        showBusy();
+      },
+    });
+    for (const [event, listener] of listeners) model.on(event, listener);
+    showNotice();
+    showContent();
+    return () => listeners.forEach(([event, listener]) => model.off(event, listener));
+  }
+  return { render };
+}

@@ -25,6 +25,11 @@ def is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or "float" in dtype.name
 
 
+def is_integer(dtype: DType) -> bool:
+    """True also for the 2-bit and 4-bit integers."""
+    return dtype.kind in "iu" or dtype.name.startswith(("int", "uint"))
+
+
 def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
 
@@ -63,13 +68,13 @@ def as_array(data: object, what: str) -> Array:
 def convert(data: object, dtype: DType, what: str) -> Array:
     """`data` as an array of `dtype`. Floats may round; any other change of value is refused."""
     array = as_array(data, what)
+    if dtype.hasobject:
+        return _texts(array, what)
     if array.dtype == dtype:
         return array
-    if dtype.hasobject:
-        return array.astype(object)
     if array.dtype.hasobject:
         array = as_array(array.tolist(), what)
-    if array.dtype.kind not in "biu" and not is_float(array.dtype):
+    if array.dtype.kind != "b" and not is_float(array.dtype) and not is_integer(array.dtype):
         found = "text" if array.dtype.kind in "SUT" else f"values of type {array.dtype}"
         raise FeedError(f"{what} holds {found}, but must be {dtype}. Convert it to numbers first.")
     with np.errstate(all="ignore"):
@@ -82,6 +87,15 @@ def convert(data: object, dtype: DType, what: str) -> Array:
             f"{list(position)}. Correct the data, or convert it yourself with .astype()."
         )
     return converted
+
+
+def _texts(array: Array, what: str) -> Array:
+    """ONNX's strings are Python's here, in an array of objects."""
+    items = array.ravel().tolist()
+    if not all(isinstance(item, str | bytes) for item in items):
+        raise FeedError(f"{what} must be text, but is {array.dtype}. Convert it: x.astype(str).")
+    texts = [x.decode(errors="surrogateescape") if isinstance(x, bytes) else x for x in items]
+    return np.array(texts, object).reshape(array.shape)
 
 
 def first_position(mask: Array) -> tuple[int, ...]:

@@ -1,8 +1,11 @@
 import numpy as np
+import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import workbench as wb
-from tests.operators.cases import CASES, X, case
+from tests.operators.case import case
+from tests.operators.cases import CASES
 from tests.support import (
     assert_close,
     assert_gradients_match_differences,
@@ -19,15 +22,28 @@ def each(cases):
     return pytest.mark.parametrize("case", cases, ids=lambda case: case.id)
 
 
-def test_every_operator_has_a_case():
-    assert {name for _, name in OPERATORS} == {case.operator for case in CASES}
+def test_every_operator_that_the_specification_calls_differentiable_has_a_gradient_case():
+    differentiable = onnx.defs.OpSchema.DifferentiationCategory.Differentiable
+    schemas = (onnx.defs.get_schema(name) for domain, name in OPERATORS if not domain)
+    wanted = {
+        schema.name
+        for schema in schemas
+        if any(x.differentiation_category == differentiable for x in schema.inputs)
+        and any(y.differentiation_category == differentiable for y in schema.outputs)
+    }
+    assert wanted - {case.operator for case in DIFFERENTIABLE} == set()
 
 
 @each(CASES)
 @pytest.mark.parametrize("engine", ["auto", "reference"])
-def test_results_match_onnxruntime(case, engine):
+def test_results_match_another_implementation(case, engine):
     proto, feeds = case.build()
-    assert_close(wb.load(proto, engine=engine).run(feeds), run_onnxruntime(proto, feeds))
+    if case.oracle == "onnx":
+        oracle = ReferenceEvaluator(proto)
+        expected = dict(zip(oracle.output_names, oracle.run(None, feeds), strict=True))
+    else:
+        expected = run_onnxruntime(proto, feeds)
+    assert_close(wb.load(proto, engine=engine).run(feeds), expected)
 
 
 @each(DIFFERENTIABLE)
@@ -39,7 +55,8 @@ def test_gradients_match_finite_differences(case):
 def test_the_tape_gives_the_reference_gradients(case):
     proto, feeds = case.build()
     model, reference = wb.load(proto), wb.load(proto, engine="reference")
-    seeds = {name: floats(*y.shape, seed=5) for name, y in reference.run(feeds).items()}
+    outputs = reference.run(feeds).items()
+    seeds = {name: floats(*y.shape, seed=5) for name, y in outputs if y.dtype == np.float32}
     assert_close(model.gradients(feeds, seeds), reference.gradients(feeds, seeds))
 
 
@@ -47,7 +64,7 @@ def test_the_gradient_check_notices_a_slightly_wrong_rule(monkeypatch):
     wrong = ew.Ufunc("tanh", np.tanh, lambda g, y, x: [1.0001 * g * (1 - y * y)])
     monkeypatch.setattr(ew, "tanh", wrong)
     with pytest.raises(AssertionError):
-        assert_gradients_match_differences(*case("Tanh", X).build(np.float64))
+        assert_gradients_match_differences(*case("Tanh", floats(5)).build(np.float64))
 
 
 @pytest.mark.parametrize("name", ["Elu", "Selu", "Softplus", "Mish", "Sigmoid", "Gelu", "Softmax"])

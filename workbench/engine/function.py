@@ -1,27 +1,43 @@
 """A function on tensors, made callable on arrays."""
 
 import threading
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import count
+from typing import Any
 
 import numpy as np
 
-from workbench.arrays import Array
+from workbench.arrays import FLOAT32, Array
 from workbench.engine.compiler import compile_program
+from workbench.engine.nests import Known, leaves, map_leaves, structure
 from workbench.engine.program import Bank, Program
 from workbench.engine.tape import BankEntry, Tape, Timing
 from workbench.errors import ModelError
 from workbench.kernels.views import View
-from workbench.primitives.tensor import Tensor, ValueNeeded, ancestry, constant
+from workbench.primitives.tensor import (
+    Primitive,
+    Tensor,
+    ValueNeeded,
+    ancestry,
+    constant,
+    evaluate_in_numpy,
+    evaluator,
+    setting,
+    tracing,
+)
+
+Values = Mapping[str, Any]
 
 _CACHE_BYTES = 256 << 20
 _PROFILE_RUNS = 15
 
 
 @dataclass
-class _Cached:
-    tape: Tape | None  # None: these shapes run eagerly
+class _Trace:
+    tape: Tape | None = None  # None: these feeds run eagerly
+    nested_results: Values | None = None  # unless all feeds and results are plain arrays
     last_used: int = 0
 
     @property
@@ -34,75 +50,131 @@ class Function:
 
     With `compiled`, it is traced once for each set of feed shapes, and runs as a tape. Otherwise,
     or when it looks at the values of the feeds, it is evaluated eagerly at every call. Every call
-    must pass banks of the same layout.
+    must pass banks of the same layout. Feeds and results may be nested; see `nests`.
     """
 
     def __init__(self, build: Callable[..., Program], *, compiled: bool = True) -> None:
         self._build = build
         self._compiled = compiled
-        self._cache: dict[Hashable, _Cached] = {}
+        self._cache: dict[Hashable, _Trace] = {}
         self._clock = count()
         self._lock = threading.Lock()
 
-    def __call__(self, feeds: Mapping[str, Array], *banks: Bank) -> dict[str, Array]:
-        tape = self.tape(feeds, *banks)
-        return tape.run(feeds.values(), banks) if tape else self._run_eagerly(feeds, banks)
+    def __call__(self, feeds: Values, *banks: Bank) -> dict[str, Any]:
+        trace = self._lookup(feeds, banks)
+        if trace.tape is None:
+            return self.run_eagerly(feeds, *banks)
+        if trace.nested_results is None:
+            return trace.tape.run(feeds.values(), banks)
+        arrays = iter(trace.tape.run(leaves(list(feeds.values()), np.ndarray), banks).values())
+        return _each(lambda _: next(arrays), trace.nested_results, _Slot)
 
-    def profile(self, feeds: Mapping[str, Array], *banks: Bank) -> list[Timing]:
+    def run_eagerly(self, feeds: Values, *banks: Bank) -> dict[str, Any]:
+        evaluate = _evaluate_with_kernels if self._compiled else evaluate_in_numpy
+        with setting(evaluator, evaluate), setting(tracing, False):
+            program = self._build(*(_tensors(constant, group) for group in (feeds, *banks)))
+        # Copy first: any of these values may be a view of an entry that is about to change.
+        results = _each(lambda x: np.array(x.numpy(), order="C"), program.results, Tensor)
+        writes = {**program.stores, **program.updates}
+        for entry, value in [(entry, x.numpy().copy()) for entry, x in writes.items()]:
+            entry.numpy()[...] = value
+        return results
+
+    def profile(self, feeds: Values, *banks: Bank) -> list[Timing]:
         """Times each step of the tape, on copies of the banks."""
         tape = self.tape(feeds, *banks)
         if tape is None:
             raise ModelError(
-                "There is no tape to profile: either the model was loaded with "
-                "engine='reference', or its shapes depend on the values of its inputs."
+                "There is no tape to profile: the model was loaded with engine='reference', works "
+                "on text or maps, or has shapes that depend on the values of its inputs."
             )
-        return tape.time(list(feeds.values()), tuple(map(Bank.of, banks)), _PROFILE_RUNS)
+        arrays = list(leaves(list(feeds.values()), np.ndarray))
+        return tape.time(arrays, tuple(map(Bank.of, banks)), _PROFILE_RUNS)
 
-    def tape(self, feeds: Mapping[str, Array], *banks: Bank) -> Tape | None:
+    def tape(self, feeds: Values, *banks: Bank) -> Tape | None:
         """The tape for feeds of these shapes, or None if they run eagerly."""
-        if not self._compiled:
-            return None
-        key = tuple([(name, array.shape, array.dtype) for name, array in feeds.items()])
-        cached = self._cache.get(key)
-        if cached is None:
-            cached = _Cached(self._trace(feeds, banks))
-            self._remember(key, cached)
-        cached.last_used = next(self._clock)
-        return cached.tape
+        return self._lookup(feeds, banks).tape
 
-    def _remember(self, key: Hashable, cached: _Cached) -> None:
+    def _lookup(self, feeds: Values, banks: tuple[Bank, ...]) -> _Trace:
+        if not self._compiled:
+            return _Trace()
+        key = tuple([(name, structure(feed)) for name, feed in feeds.items()])
+        try:
+            trace = self._cache.get(key)
+        except TypeError:  # a map is all value and no shape
+            return _Trace()
+        if trace is None:
+            trace = self._trace(feeds, banks)
+            self._remember(key, trace)
+        trace.last_used = next(self._clock)
+        return trace
+
+    def _remember(self, key: Hashable, trace: _Trace) -> None:
         with self._lock:
-            size = cached.nbytes + sum(entry.nbytes for entry in self._cache.values())
+            size = trace.nbytes + sum(entry.nbytes for entry in self._cache.values())
             for old in sorted(self._cache, key=lambda key: self._cache[key].last_used):
                 # Two always stay, or an epoch with a short last batch would compile for ever.
                 if size <= _CACHE_BYTES or len(self._cache) < 2:
                     break
                 size -= self._cache.pop(old).nbytes
-            self._cache[key] = cached
+            self._cache[key] = trace
 
-    def _trace(self, feeds: Mapping[str, Array], banks: tuple[Bank, ...]) -> Tape | None:
-        groups = [{k: Tensor(x.shape, x.dtype) for k, x in g.items()} for g in (feeds, *banks)]
+    def _trace(self, feeds: Values, banks: tuple[Bank, ...]) -> _Trace:
+        views: dict[Tensor, View] = {}
+
+        def placeholder(array: Array) -> Tensor:
+            tensor = Tensor(array.shape, array.dtype)
+            views[tensor] = View.fresh(array.shape, array.dtype)
+            return tensor
+
+        traced_feeds = _tensors(placeholder, feeds)
+        feed_views = list(views.values())
+        traced_banks = [_tensors(placeholder, bank) for bank in banks]
         try:
-            program = self._build(*groups)
+            with setting(evaluator, evaluate_in_numpy), setting(tracing, True):
+                program = self._build(traced_feeds, *traced_banks)
         except ValueNeeded:
-            return None
-        if any(tensor.dtype.hasobject for tensor in ancestry(program.roots)):
-            return None  # strings cannot live in an arena
-        views = {x: View.fresh(x.shape, x.dtype) for group in groups for x in group.values()}
+            return _Trace()
+
+        nested = None
+        results = list(program.results.values())
+        if not all(isinstance(x, Tensor | np.ndarray) for x in [*feeds.values(), *results]):
+            nested = _each(lambda _: _Slot(), program.results, Tensor)
+            flat = {str(index): x for index, x in enumerate(leaves(results, Tensor))}
+            program = replace(program, results=flat)
+        if any(tensor.dtype.hasobject for tensor in [*views, *ancestry(program.roots)]):
+            return _Trace()  # strings cannot live in an arena
         entries = {
             views[tensor].buffer: BankEntry(index, bank.offsets[name])
-            for index, (bank, group) in enumerate(zip(banks, groups[1:], strict=True))
-            for name, tensor in group.items()
+            for index, (bank, traced) in enumerate(zip(banks, traced_banks, strict=True))
+            for name, tensor in traced.items()
         }
-        plan = compile_program(program, views)
-        return Tape(plan, [views[tensor] for tensor in groups[0].values()], entries)
+        return _Trace(Tape(compile_program(program, views), feed_views, entries), nested)
 
-    def _run_eagerly(self, feeds: Mapping[str, Array], banks: tuple[Bank, ...]) -> dict[str, Array]:
-        groups = ({name: constant(x) for name, x in group.items()} for group in (feeds, *banks))
-        program = self._build(*groups)
-        # Copy first: any of these values may be a view of an entry that is about to change.
-        results = {name: np.array(x.numpy(), order="C") for name, x in program.results.items()}
-        writes = {**program.stores, **program.updates}
-        for entry, value in [(entry, x.numpy().copy()) for entry, x in writes.items()]:
-            entry.numpy()[...] = value
-        return results
+
+class _Slot:
+    """Where a tape's next result goes."""
+
+
+def _each(function: Callable[[Any], Any], values: Values, kind: type) -> dict[str, Any]:
+    return {name: map_leaves(function, value, kind) for name, value in values.items()}
+
+
+def _tensors(convert: Callable[[Array], Tensor], values: Values) -> dict[str, Any]:
+    return _each(lambda known: known.tensor, _each(convert, values, np.ndarray), Known)
+
+
+# Below this many elements, planning a tape costs more than NumPy's whole evaluation.
+_WORTH_A_KERNEL = 1 << 14
+
+
+def _evaluate_with_kernels(primitive: Primitive, inputs: Sequence[Array]) -> Array:
+    """Eager evaluation, in which each heavy primitive runs as a tape of its own."""
+    if primitive.heavy and inputs[0].dtype == FLOAT32 and inputs[0].size >= _WORTH_A_KERNEL:
+        return np.asarray(_alone(primitive)({str(i): x for i, x in enumerate(inputs)})["result"])
+    return evaluate_in_numpy(primitive, inputs)
+
+
+@lru_cache(32)
+def _alone(primitive: Primitive) -> Function:
+    return Function(lambda feeds: Program({"result": primitive(*feeds.values())}))

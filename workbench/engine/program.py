@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ class Program:
     It runs in three phases: compute, check, commit.
     """
 
-    results: Mapping[str, Tensor]
+    results: Mapping[str, Any]
     checks: list[Tensor] = field(default_factory=list)
     """Computed even if nothing uses them, so that they can refuse the run."""
     stores: Mapping[Tensor, Tensor] = field(default_factory=dict)

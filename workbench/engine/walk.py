@@ -1,73 +1,147 @@
 """Applies a graph's operators to tensors, node by node."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from __future__ import annotations
 
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
 import onnx_ir as ir
 
-import workbench.operators  # noqa: F401 - registers them
+from workbench.engine.dispatch import Opsets, resolve, specified_body
 from workbench.errors import ModelError, WorkbenchError
-from workbench.graph.graph import Graph, attributes_of
-from workbench.operators.registry import Operator, find_operator
+from workbench.graph.graph import Graph
+from workbench.graph.nodes import array_of, plain_value
+from workbench.graph.types import shape_of
+from workbench.operators.registry import Operator
 from workbench.primitives.differentiation import watch
 from workbench.primitives.tensor import ShapeError, Tensor, constant, current_node, setting
 
 
-def check_support(graph: Graph) -> None:
-    """Refuses a graph that has operators without an implementation, naming them all."""
-    missing = Counter(
-        f"{node.domain}.{node.op_type} (opset {graph.opset(node.domain)})".lstrip(".")
-        for node in graph.nodes
-        if not find_operator(node.domain, node.op_type, graph.opset(node.domain))
-    )
-    if missing:
-        listed = ", ".join(f"{name} ×{count}" for name, count in sorted(missing.items()))
-        raise ModelError(
-            f"The model uses operators that are not supported: {listed}. "
-            "The supported ones are listed in docs/operators.md."
-        )
-
-
 def walk(
-    graph: Graph, given: Mapping[str, Tensor], outputs: Sequence[str], watched: Collection[str] = ()
-) -> dict[str, Tensor]:
+    graph: Graph, given: Mapping[str, Any], outputs: Sequence[str], watched: Collection[str] = ()
+) -> dict[str, Any]:
     """The named values, given the inputs and any initializers that are to be replaced.
 
     Gradients can be taken with respect to the `watched` values, which are returned too.
     """
-    tensors: dict[ir.Value, Tensor] = {}
-
-    def define(value: ir.Value, tensor: Tensor) -> None:
-        tensors[value] = watch(tensor) if value.name in watched else tensor
-
-    def read(value: ir.Value) -> Tensor:
-        if value not in tensors:
-            assert value.const_value is not None
-            define(value, constant(value.const_value.numpy()))
-        return tensors[value]
-
-    for name, tensor in given.items():
-        define(graph.values[name], tensor)
+    scope = Scope.of(graph, given, watched)
     for node in graph.needed_for([*outputs, *watched])[0]:
-        operator = find_operator(node.domain, node.op_type, graph.opset(node.domain))
-        assert operator
-        inputs = [read(value) if value else None for value in node.inputs]
-        with setting(current_node, graph.node_ids[node]):
-            for value, tensor in zip(node.outputs, _apply(operator, node, inputs), strict=False):
-                define(value, tensor)
-    return {name: read(graph.values[name]) for name in (*outputs, *watched)}
+        scope.run(node, graph.node_ids[node])
+    return {name: scope.read(graph.values[name]) for name in (*outputs, *watched)}
 
 
-def _apply(operator: Operator, node: ir.Node, inputs: list[Tensor | None]) -> Sequence[Tensor]:
-    attributes = attributes_of(node)
-    count = max((i + 1 for i, value in enumerate(node.outputs) if value.name), default=0)
-    if "output_count" in operator.signature.parameters:
-        attributes["output_count"] = count
-    while inputs and inputs[-1] is None:
-        inputs.pop()
-    where = f"Node {current_node.get()!r} ({node.op_type})"
+@dataclass
+class Scope:
+    """The values of one graph, subgraph or function call."""
+
+    model: ir.Model
+    opsets: Opsets
+    watched: Collection[ir.Value] = ()
+    arguments: Mapping[str, ir.Attr] = field(default_factory=dict)
+    """The attributes of the function call that this scope lies in."""
+    parent: Scope | None = None
+    values: dict[ir.Value, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, graph: Graph, given: Mapping[str, Any], watched: Collection[str] = ()) -> Scope:
+        scope = cls(graph.ir, graph.ir.opset_imports, {graph.values[name] for name in watched})
+        for name, value in given.items():
+            scope.define(graph.values[name], value)
+        return scope
+
+    def define(self, name: ir.Value, value: Any) -> None:
+        watching = name in self.watched and isinstance(value, Tensor)
+        self.values[name] = watch(value) if watching else value
+
+    def read(self, name: ir.Value) -> Any:
+        if name in self.values:
+            return self.values[name]
+        if self.parent:
+            return self.parent.read(name)
+        if name.const_value is None:
+            raise ModelError(f"The model uses {name.name!r}, which nothing in it produces.")
+        self.define(name, constant(array_of(name.const_value)))
+        return self.values[name]
+
+    def run(self, node: ir.Node, node_id: str) -> None:
+        inputs = [self.read(value) if value else None for value in node.inputs]
+        del inputs[_count_present(node.inputs) :]
+        count = _count_present(node.outputs)
+        with setting(current_node, node_id), _blaming(node, node_id):
+            result = self._apply(node, inputs, count)
+            results = result if isinstance(result, tuple) else (result,)
+            if len(results) < count:
+                raise ValueError(f"it has {count} outputs, but its operator gives {len(results)}")
+            for name, value in zip(node.outputs, results, strict=False):
+                self.define(name, value)
+
+    def call(self, body: ir.Graph | ir.Function, inputs: Sequence[Any]) -> tuple[Any, ...]:
+        """Runs a subgraph or function in this scope, which is a fresh one."""
+        for index, name in enumerate(body.inputs):
+            if index < len(inputs) or name.const_value is None:
+                self.values[name] = inputs[index] if index < len(inputs) else None
+        for node in body:
+            self.run(node, current_node.get())
+        return tuple(self.read(name) for name in body.outputs)
+
+    def _apply(self, node: ir.Node, inputs: list[Any], output_count: int) -> Any:
+        attributes = {
+            name: self.arguments[a.ref_attr_name] if a.ref_attr_name else a
+            for name, a in node.attributes.items()
+            if not a.ref_attr_name or a.ref_attr_name in self.arguments
+        }
+        found = resolve(self.model, node, self.opsets)
+        if found is None:
+            raise NotImplementedError(f"the operator {node.op_type}")
+        if isinstance(found, Operator):
+            keywords = {
+                name: _Subgraph(self, a.value)
+                if a.type == ir.AttributeType.GRAPH
+                else plain_value(a)
+                for name, a in attributes.items()
+            }
+            if found.counts_outputs:
+                keywords["output_count"] = output_count
+            return found.function(*inputs, **keywords)
+
+        if not isinstance(found, ir.Function):
+            found = specified_body(found, node, attributes, inputs)
+        defaults = {name: a for name, a in found.attributes.items() if a.value is not None}
+        opsets = {**self.opsets, **found.opset_imports}
+        inner = Scope(self.model, opsets, arguments={**defaults, **attributes}, parent=self)
+        return inner.call(found, inputs)
+
+
+@dataclass
+class _Subgraph:
+    scope: Scope
+    graph: ir.Graph
+
+    def __call__(self, *inputs: Any) -> tuple[Any, ...]:
+        return replace(self.scope, parent=self.scope, values={}).call(self.graph, inputs)
+
+    def empty_outputs(self) -> list[Any]:
+        def empty(value: ir.Value) -> Tensor:
+            sizes = [size if isinstance(size, int) else 0 for size in shape_of(value) or ()]
+            return constant(np.zeros([0, *sizes], (value.dtype or ir.DataType.FLOAT).numpy()))
+
+        return [empty(value) for value in self.graph.outputs]
+
+
+def _count_present(values: Sequence[ir.Value | None]) -> int:
+    """Up to the last one that has a name."""
+    return max((index + 1 for index, value in enumerate(values) if value and value.name), default=0)
+
+
+@contextmanager
+def _blaming(node: ir.Node, node_id: str) -> Iterator[None]:
+    """Names the node in whatever its operator raises."""
+    where = f"Node {node_id!r} ({node.op_type})"
     try:
-        result = operator.function(*inputs, **attributes)
+        yield
     except NotImplementedError as error:
         raise ModelError(f"{where} needs what is not supported: {error}.") from None
     except ShapeError as error:
@@ -77,11 +151,9 @@ def _apply(operator: Operator, node: ir.Node, inputs: list[Tensor | None]) -> Se
         ) from None
     except WorkbenchError:
         raise
+    except MemoryError as error:
+        raise ModelError(f"{where} needs more memory than there is: {error}") from None
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
         raise ModelError(
             f"{where} has inputs or attributes that its operator does not allow: {error}"
         ) from error
-    results = [result] if isinstance(result, Tensor) else result
-    if len(results) < count:
-        raise ModelError(f"{where} has {count} outputs, but its operator gives {len(results)}.")
-    return results

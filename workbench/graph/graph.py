@@ -1,14 +1,14 @@
 """A loaded model's structure, as the layers above ask about it."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import onnx_ir as ir
 
 from workbench.arrays import Array
 from workbench.errors import ArgumentError, unknown_name
+from workbench.graph.nodes import values_read
 from workbench.graph.parameters import Role, role_of
-from workbench.graph.types import TensorType, type_of
+from workbench.graph.types import type_of
 
 
 class Graph:
@@ -23,7 +23,7 @@ class Graph:
         declared = {value.name or "": type_of(value) for value in graph.inputs}
         self.inputs = {name: t for name, t in declared.items() if name not in graph.initializers}
         self.overridable = {name: t for name, t in declared.items() if name in graph.initializers}
-        self.outputs: dict[str, TensorType] = {v.name or "": type_of(v) for v in graph.outputs}
+        self.outputs = {v.name or "": type_of(v) for v in graph.outputs}
 
         self.parameters: dict[str, Array] = {}
         self.running_statistics: set[str] = set()
@@ -32,10 +32,6 @@ class Graph:
                 self.parameters[name] = value.const_value.numpy()
                 if role is Role.RUNNING_STATISTIC:
                     self.running_statistics.add(name)
-
-    def opset(self, domain: str) -> int:
-        imports = self.ir.opset_imports
-        return imports.get(domain) or (not domain and imports.get("ai.onnx")) or 1
 
     def value_names(self, names: str | Iterable[str] | None) -> tuple[str, ...]:
         """A user's choice of values, checked. None means the outputs."""
@@ -56,7 +52,7 @@ class Graph:
         for node in reversed(self.nodes):
             if not wanted.isdisjoint(node.outputs):
                 nodes.append(node)
-                wanted.update(value for value in node.inputs if value)
+                wanted.update(values_read(node))
         return nodes[::-1], {value.name or "" for value in wanted if value.is_graph_input()}
 
 
@@ -69,13 +65,3 @@ def _unique_ids(nodes: list[ir.Node]) -> dict[ir.Node, str]:
             name = f"{name}_{index}"
         ids[name] = node
     return {node: name for name, node in ids.items()}
-
-
-def attributes_of(node: ir.Node) -> dict[str, Any]:
-    """As plain Python values, with tensors as arrays."""
-    return {
-        name: attribute.value.numpy()
-        if attribute.type == ir.AttributeType.TENSOR
-        else attribute.value
-        for name, attribute in node.attributes.items()
-    }

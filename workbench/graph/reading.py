@@ -12,7 +12,9 @@ from workbench.files import PathLike, as_path, read_bytes
 from workbench.graph import impostors
 from workbench.graph.graph import Graph
 from workbench.graph.parameters import lift_weights
+from workbench.graph.preparing import prepared
 from workbench.graph.tensors import decode_tensors
+from workbench.graph.types import MAP_TYPES
 
 Source: TypeAlias = PathLike | bytes | bytearray | memoryview | onnx.ModelProto
 
@@ -50,6 +52,10 @@ def _parse(content: bytes, label: str) -> onnx.ModelProto:
 
 
 def _deserialize(proto: onnx.ModelProto, label: str) -> ir.Model:
+    try:
+        proto, map_types = prepared(proto)
+    except (ValueError, TypeError, IndexError) as error:
+        raise ModelError(f"{label} has a damaged sparse tensor: {error}") from error
     graph = proto.graph
     if not graph.output:
         raise ModelError(f"{label} has no outputs. Export it again.")
@@ -61,9 +67,12 @@ def _deserialize(proto: onnx.ModelProto, label: str) -> ir.Model:
     try:
         model = ir.serde.deserialize_model(proto)
         model.graph.sort()
+        for function in model.functions.values():
+            function.sort()
     except (ir.serde.SerdeError, ValueError) as error:
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__
         raise ModelError(f"{label} is not a valid ONNX graph: {cause}") from error
+    model.graph.meta[MAP_TYPES] = map_types
     return model

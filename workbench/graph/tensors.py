@@ -10,6 +10,7 @@ import onnx_ir as ir
 from workbench.arrays import Array, frozen_copy
 from workbench.errors import ModelError
 from workbench.graph.external import read_external
+from workbench.graph.nodes import array_of
 
 
 def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
@@ -39,7 +40,7 @@ def decode_tensors(model: ir.Model, folder: Path | None) -> None:
 def _decoded(tensor: ir.TensorProtocol, folder: Path | None) -> ir.TensorProtocol:
     try:
         if tensor.dtype == ir.DataType.STRING:
-            tensor.numpy()
+            array_of(tensor)
             return tensor
         if min(tensor.shape.numpy(), default=0) < 0:
             raise ValueError("a size is negative")

@@ -1,13 +1,20 @@
 """The declared types of a graph's values."""
 
-from typing import NamedTuple
+from __future__ import annotations
 
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import onnx
 import onnx_ir as ir
 
 from workbench.arrays import DType
 from workbench.errors import ModelError
 
 Dimension = int | str | None
+
+MAP_TYPES = "workbench.map_types"
+"""The key in a graph's `meta` for types that `onnx_ir` cannot hold, by value name."""
 
 
 class TensorType(NamedTuple):
@@ -18,6 +25,40 @@ class TensorType(NamedTuple):
 
     def __repr__(self) -> str:
         return f"{self.dtype} {format_shape(self.shape)}"
+
+
+@dataclass(frozen=True)
+class SequenceType:
+    """A list."""
+
+    element: ValueType
+
+    def __repr__(self) -> str:
+        return f"sequence of {self.element}"
+
+
+@dataclass(frozen=True)
+class OptionalType:
+    """The element, or None."""
+
+    element: ValueType
+
+    def __repr__(self) -> str:
+        return f"optional {self.element}"
+
+
+@dataclass(frozen=True)
+class MapType:
+    """A dict."""
+
+    key: DType
+    value: ValueType
+
+    def __repr__(self) -> str:
+        return f"map from {self.key} to {self.value}"
+
+
+ValueType: TypeAlias = TensorType | SequenceType | OptionalType | MapType
 
 
 def format_shape(shape: tuple[Dimension, ...] | None) -> str:
@@ -35,10 +76,25 @@ def shape_of(value: ir.Value) -> tuple[Dimension, ...] | None:
     return tuple(None if isinstance(size, int) and size < 0 else size for size in sizes)
 
 
-def type_of(value: ir.Value) -> TensorType:
-    if not isinstance(value.type, ir.TensorType) or value.dtype in (None, ir.DataType.UNDEFINED):
+def type_of(value: ir.Value) -> ValueType:
+    """The type of a graph's input or output."""
+    kept = value.graph.meta.get(MAP_TYPES, {}) if value.graph else {}
+    try:
+        return _described(kept.get(value.name) or ir.serde.serialize_value(value).type, value)
+    except (TypeError, ValueError, KeyError):
         raise ModelError(
-            f"{value.name!r} is declared as {value.type or 'having no type'}, but a model's "
-            "inputs and outputs must be tensors of a known type."
-        )
-    return TensorType(value.type.dtype.numpy(), shape_of(value))
+            f"{value.name!r} has no type that is known, but every input and output needs one. "
+            "Export the model again."
+        ) from None
+
+
+def _described(proto: onnx.TypeProto, value: ir.Value) -> ValueType:
+    match proto.WhichOneof("value"):
+        case "sequence_type":
+            return SequenceType(_described(proto.sequence_type.elem_type, value))
+        case "optional_type":
+            return OptionalType(_described(proto.optional_type.elem_type, value))
+        case "map_type":
+            key = ir.DataType(proto.map_type.key_type).numpy()
+            return MapType(key, _described(proto.map_type.value_type, value))
+    return TensorType(ir.DataType(proto.tensor_type.elem_type).numpy(), shape_of(value))

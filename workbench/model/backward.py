@@ -10,6 +10,7 @@ from workbench.engine.program import Program
 from workbench.engine.walk import walk
 from workbench.errors import FeedError
 from workbench.graph.graph import Graph
+from workbench.graph.types import TensorType
 from workbench.model.feeds import Feeds, Signature
 from workbench.model.forward import Outputs, signature_for
 from workbench.primitives.differentiation import gradients
@@ -31,7 +32,11 @@ class Backward:
         if not isinstance(output_grads, Mapping):
             output_grads = Signature(graph.outputs, {}).named(output_grads)
         if wrt is None:
-            inputs = [name for name, declared in graph.inputs.items() if is_float(declared.dtype)]
+            inputs = [
+                n
+                for n, t in graph.inputs.items()
+                if isinstance(t, TensorType) and is_float(t.dtype)
+            ]
             wrt = [*inputs, *(p for p in graph.parameters if p not in graph.running_statistics)]
         signature, function = self._route(graph.value_names(output_grads), graph.value_names(wrt))
         seeds = {_GRADIENT + name: _floats(name, grad) for name, grad in output_grads.items()}
@@ -57,8 +62,8 @@ def _make_route(
         signature.check_shapes(feeds)
         values = walk(graph, feeds, outputs, watched=dict.fromkeys(wrt))
         for name, value in values.items():
-            if not is_float(value.dtype):
-                raise FeedError(f"{name!r} is {value.dtype}, and only floats have gradients.")
+            if not isinstance(value, Tensor) or not is_float(value.dtype):
+                raise FeedError(f"{name!r} is no float tensor, and only those have gradients.")
         seeds: dict[Tensor, Tensor] = {}
         for name in outputs:
             value, seed = values[name], tensors[_GRADIENT + name]

@@ -7,9 +7,17 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from workbench.arrays import Array, Shape, convert
+from workbench.arrays import Shape, convert
 from workbench.errors import FeedError, quoted
-from workbench.graph.types import Dimension, TensorType, format_shape
+from workbench.graph.types import (
+    Dimension,
+    MapType,
+    OptionalType,
+    SequenceType,
+    TensorType,
+    ValueType,
+    format_shape,
+)
 from workbench.primitives.tensor import Tensor
 
 Feeds: TypeAlias = Mapping[str, Any] | npt.ArrayLike
@@ -24,26 +32,28 @@ class Signature:
 
     def __init__(
         self,
-        required: Mapping[str, TensorType],
-        optional: Mapping[str, TensorType],
+        required: Mapping[str, ValueType],
+        optional: Mapping[str, ValueType],
         ignored: Collection[str] = (),
     ) -> None:
         self.required = dict(required)
         self._types = {**required, **optional}
         self._ignored = set(ignored) - self._types.keys()
-        self._dtypes = [(name, declared.dtype) for name, declared in required.items()]
+        self._absent = {n: None for n, t in optional.items() if isinstance(t, OptionalType)}
+        self._dtypes = [(name, getattr(t, "dtype", None)) for name, t in required.items()]
 
-    def convert(self, feeds: Feeds) -> dict[str, Array]:
-        if type(feeds) is dict and len(feeds) == len(self._dtypes):  # the usual case, kept short
+    def convert(self, feeds: Feeds) -> dict[str, Any]:
+        if type(feeds) is dict and len(feeds) == len(self._dtypes) and not self._absent:
+            # The usual case, kept short.
             for name, dtype in self._dtypes:
                 feed = feeds.get(name)
-                if type(feed) is not np.ndarray or feed.dtype != dtype:
+                if type(feed) is not np.ndarray or feed.dtype is not dtype:
                     break
             else:
                 return feeds
         return {
-            name: convert(feed, self._types[name].dtype, f"Input {name!r}")
-            for name, feed in self.named(feeds).items()
+            name: _converted(feed, self._types[name], f"Input {name!r}")
+            for name, feed in {**self._absent, **self.named(feeds)}.items()
         }
 
     def named(self, feeds: Feeds) -> dict[str, Any]:
@@ -66,12 +76,28 @@ class Signature:
 
     def check_shapes(self, feeds: Mapping[str, Tensor]) -> None:
         for name, feed in feeds.items():
-            declared = self._types[name].shape
+            declared = getattr(self._types[name], "shape", None)
             if declared is not None and not _fits(feed.shape, declared):
                 raise FeedError(
                     f"Input {name!r} has shape {feed.shape}, but the model takes "
                     f"{format_shape(declared)}. {_advice(feed.shape, declared)}"
                 )
+
+
+def _converted(feed: Any, declared: ValueType, what: str) -> Any:
+    match declared:
+        case TensorType():
+            return convert(feed, declared.dtype, what)
+        case OptionalType():
+            return None if feed is None else _converted(feed, declared.element, what)
+        case SequenceType() if isinstance(feed, list | tuple):
+            return [_converted(item, declared.element, what) for item in feed]
+        case MapType() if isinstance(feed, Mapping):
+            keys = convert(list(feed), declared.key, f"A key of {what.lower()}").tolist()
+            values = (_converted(item, declared.value, what).item() for item in feed.values())
+            return dict(zip(keys, values, strict=True))
+    kind = "dict" if isinstance(declared, MapType) else "list"
+    raise FeedError(f"{what} is a {declared}. Pass a {kind}, not a {type(feed).__name__}.")
 
 
 def _fits(shape: Shape, declared: tuple[Dimension, ...]) -> bool:

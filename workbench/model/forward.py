@@ -2,14 +2,13 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from workbench.arrays import Array
-from workbench.engine.function import Function
-from workbench.engine.program import Bank, Program
+from workbench.engine.program import Bank
+from workbench.engine.stages import StagedGraph
 from workbench.engine.tape import Timing
-from workbench.engine.walk import walk
 from workbench.graph.graph import Graph
+from workbench.graph.types import OptionalType
 from workbench.model.feeds import Feeds, Signature
 from workbench.primitives.elementwise import cast
 from workbench.primitives.tensor import Tensor
@@ -22,7 +21,11 @@ _CACHED_CHOICES = 8
 def signature_for(graph: Graph, outputs: Iterable[str], ignored: Collection[str] = ()) -> Signature:
     """Demands only the inputs that `outputs` depend on."""
     needed = graph.needed_for(outputs)[1]
-    required = {name: declared for name, declared in graph.inputs.items() if name in needed}
+    required = {
+        name: declared
+        for name, declared in graph.inputs.items()
+        if name in needed and not isinstance(declared, OptionalType)
+    }
     return Signature(required, {**graph.inputs, **graph.overridable}, ignored)
 
 
@@ -33,7 +36,7 @@ def as_declared(graph: Graph, parameters: Mapping[str, Tensor]) -> dict[str, Ten
 
 class _Route(NamedTuple):
     signature: Signature
-    function: Function
+    run: StagedGraph
 
 
 class Forward:
@@ -44,14 +47,14 @@ class Forward:
         self._all_outputs = tuple(graph.outputs)
         self._route = lru_cache(_CACHED_CHOICES)(partial(_make_route, graph, compiled, ignored))
 
-    def run(self, feeds: Feeds, outputs: Outputs, *parameters: Bank) -> dict[str, Array]:
+    def run(self, feeds: Feeds, outputs: Outputs, *parameters: Bank) -> dict[str, Any]:
         names = self._all_outputs if outputs is None else self._graph.value_names(outputs)
-        signature, function = self._route(names)
-        return function(signature.convert(feeds), *parameters)
+        signature, run = self._route(names)
+        return run(signature.convert(feeds), *parameters)
 
     def profile(self, feeds: Feeds) -> list[Timing]:
-        signature, function = self._route(self._all_outputs)
-        return function.profile(signature.convert(feeds))
+        signature, run = self._route(self._all_outputs)
+        return run.profile(signature.convert(feeds))
 
     def clear(self) -> None:
         self._route.cache_clear()
@@ -62,8 +65,11 @@ def _make_route(
 ) -> _Route:
     signature = signature_for(graph, outputs, ignored)
 
-    def build(feeds: dict[str, Tensor], parameters: dict[str, Tensor] | None = None) -> Program:
-        signature.check_shapes(feeds)
-        return Program(walk(graph, {**as_declared(graph, parameters or {}), **feeds}, outputs))
+    def prepare(
+        feeds: Mapping[str, Any], first: bool, parameters: Mapping[str, Tensor] | None = None
+    ) -> dict[str, Any]:
+        if first:
+            signature.check_shapes(feeds)
+        return {**as_declared(graph, parameters or {}), **feeds}
 
-    return _Route(signature, Function(build, compiled=compiled))
+    return _Route(signature, StagedGraph(graph, outputs, prepare, compiled))

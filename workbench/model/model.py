@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from workbench.arrays import Array
-from workbench.engine.walk import check_support
+from workbench.engine.dispatch import check_support
 from workbench.errors import ArgumentError
 from workbench.files import PathLike
 from workbench.graph.edits import with_initializers
 from workbench.graph.graph import Graph
 from workbench.graph.reading import Source, read_graph
-from workbench.graph.types import TensorType
+from workbench.graph.types import ValueType
 from workbench.graph.writing import write_model
 from workbench.model.backward import Backward
 from workbench.model.feeds import Feeds
@@ -30,18 +30,18 @@ class Model:
     def __init__(self, graph: Graph, *, compiled: bool = True) -> None:
         if not isinstance(graph, Graph):
             raise ArgumentError("A Model is not made directly. Use workbench.load(path).")
-        check_support(graph)
+        check_support(graph.ir)
         self._graph = graph
         self._compiled = compiled
         self._forward = Forward(graph, compiled=compiled)
         self._backward = Backward(graph, compiled=compiled)
 
     @property
-    def inputs(self) -> dict[str, TensorType]:
+    def inputs(self) -> dict[str, ValueType]:
         return dict(self._graph.inputs)
 
     @property
-    def outputs(self) -> dict[str, TensorType]:
+    def outputs(self) -> dict[str, ValueType]:
         return dict(self._graph.outputs)
 
     @property
@@ -55,7 +55,7 @@ class Model:
             }
         )
 
-    def run(self, feeds: Feeds, outputs: Outputs = None) -> dict[str, Array]:
+    def run(self, feeds: Feeds, outputs: Outputs = None) -> dict[str, Any]:
         """The model's outputs, or any values of its graph that `outputs` names.
 
         `feeds` is a dict of arrays by input name, or one array if there is one input.

@@ -1,12 +1,7 @@
 """ONNX operators, written on primitives. Importing a family registers it."""
 
-from workbench.operators import (
-    activations,
-    arithmetic,
-    constants,
-    layers,
-    reductions,
-    shapes,
-)
+from importlib import import_module
+from pkgutil import walk_packages
 
-__all__ = ["activations", "arithmetic", "constants", "layers", "reductions", "shapes"]
+for _family in walk_packages(__path__, f"{__name__}."):
+    import_module(_family.name)

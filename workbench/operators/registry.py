@@ -1,27 +1,36 @@
-"""Which function implements an operator, at which opset."""
+"""Which function implements an operator, at which opset.
+
+An operator is a plain function. Inputs are positional, and an absent one is None. Attributes are
+keywords, spelled as in the specification; a subgraph comes as a `Subgraph`. Several outputs are
+returned as a tuple. A sequence is a list, a map is a dict, and an empty optional is None.
+"""
 
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 Implementation = TypeVar("Implementation", bound=Callable[..., Any])
 
 
+class Subgraph(Protocol):
+    """Calling it applies its operators, which may also read the enclosing graph's values."""
+
+    def __call__(self, *inputs: Any) -> tuple[Any, ...]: ...
+
+    def empty_outputs(self) -> list[Any]:
+        """For each output, a stack of none of it, by its declared type."""
+
+
 @dataclass(frozen=True)
 class Operator:
-    """Inputs are positional, and an absent one is None. Attributes are keywords.
-
-    A function that has the keyword `output_count` is told how many outputs its node has.
-    """
-
     function: Callable[..., Any]
-    since: int
 
     @cached_property
-    def signature(self) -> inspect.Signature:
-        return inspect.signature(self.function)
+    def counts_outputs(self) -> bool:
+        """A function with the keyword `output_count` is told how many outputs its node has."""
+        return "output_count" in inspect.signature(self.function).parameters
 
 
 OPERATORS: dict[tuple[str, str], dict[int, Operator]] = {}
@@ -34,7 +43,7 @@ def operator(
     """Registers a function for `name`, from opset `since` up to the next one registered."""
 
     def register(function: Implementation) -> Implementation:
-        OPERATORS.setdefault((domain, name), {})[since] = Operator(function, since)
+        OPERATORS.setdefault((domain, name), {})[since] = Operator(function)
         return function
 
     return register

@@ -89,12 +89,12 @@ def slice_(
 @operator("Split", since=2)
 def split_2(
     x: Tensor, *, output_count: int, axis: int = 0, split: Sequence[int] | None = None
-) -> list[Tensor]:
+) -> tuple[Tensor, ...]:
     if not split:
         size = x.shape[normalize_axis(axis, x.ndim)]
         part = -(-size // output_count)
         split = [max(0, min(part, size - index * part)) for index in range(output_count)]
-    return movement.split(x, split, axis)
+    return tuple(movement.split(x, split, axis))
 
 
 @operator("Split", since=13)
@@ -105,7 +105,7 @@ def split_(
     output_count: int,
     axis: int = 0,
     num_outputs: int = 0,
-) -> list[Tensor]:
+) -> tuple[Tensor, ...]:
     return split_2(
         x, output_count=num_outputs or output_count, axis=axis, split=optional_integers(sizes)
     )

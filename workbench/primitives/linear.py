@@ -18,6 +18,8 @@ from workbench.primitives.tensor import Gradients, Primitive, ShapeError, Tensor
 class Matmul(Primitive):
     """(..., rows, depth) times (..., depth, columns), with equal leading axes."""
 
+    heavy = True
+
     def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
         a, b = inputs
         if min(a.ndim, b.ndim) < 2 or (*a.shape[:-2], a.shape[-1]) != b.shape[:-1]:

@@ -212,3 +212,13 @@ class Concatenate(Primitive):
 
 def concatenate(tensors: Sequence[Tensor], axis: int) -> Tensor:
     return Concatenate(normalize_axis(axis, tensors[0].ndim))(*tensors)
+
+
+def stack(tensors: Sequence[Tensor], axis: int) -> Tensor:
+    return concatenate([expand_dims(x, [axis]) for x in tensors], axis)
+
+
+def unstack(x: Tensor, axis: int) -> list[Tensor]:
+    axis = normalize_axis(axis, x.ndim)
+    shape = x.shape[:axis] + x.shape[axis + 1 :]
+    return [reshape(part, shape) for part in split(x, [1] * x.shape[axis], axis)]

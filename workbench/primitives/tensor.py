@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count
 from math import prod
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import ClassVar, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -29,12 +29,18 @@ class ShapeError(ModelError):
 class ValueNeeded(Exception):
     """Tracing reached a shape or branch that depends on the values of the feeds."""
 
+    def __init__(self, tensor: Tensor | None = None) -> None:
+        self.tensor = tensor
+
 
 class Primitive(ABC):
     """An operation with a shape rule, a NumPy evaluation and a gradient rule.
 
     Subclasses are frozen dataclasses whose fields are the operation's attributes.
     """
+
+    heavy: ClassVar[bool] = False
+    """Whether its kernel is worth calling even in eager evaluation."""
 
     @property
     def name(self) -> str:
@@ -78,7 +84,16 @@ evaluator: ContextVar[Evaluator] = ContextVar("evaluator", default=evaluate_in_n
 current_node: ContextVar[str] = ContextVar("current_node", default="")
 """The graph node, or stage of a step, to which new tensors are attributed."""
 
+tracing: ContextVar[bool] = ContextVar("tracing", default=False)
+"""Whether what is computed now will be replayed."""
+
 _serials = count()
+
+
+def require_eager() -> None:
+    """For work that must not be traced, such as drawing random numbers."""
+    if tracing.get():
+        raise ValueNeeded
 
 
 @contextmanager
@@ -130,7 +145,7 @@ class Tensor:
     def numpy(self) -> Array:
         """The value. Asking for one that depends on the feeds makes the engine run eagerly."""
         if self.value is None:
-            raise ValueNeeded
+            raise ValueNeeded(self)
         return self.value
 
     def __bool__(self) -> bool:

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from workbench.arrays import FLOAT32, Array, Shape, convert, is_float
 from workbench.engine.walk import walk
-from workbench.errors import FeedError, ModelError
+from workbench.errors import FeedError, ModelError, quoted
 from workbench.graph.graph import Graph
 from workbench.graph.types import TensorType
 from workbench.model.feeds import Signature
@@ -27,12 +27,15 @@ class Objective:
         self._graph, self._loss = graph, loss
         name, declared = next(iter(graph.outputs.items()))
         self._output = loss.attach(graph) if loss else name
-        if not is_float(declared.dtype):
+        if not isinstance(declared, TensorType) or not is_float(declared.dtype):
             raise ModelError(
-                f"The model's first output, {name!r}, is {declared.dtype}, which has no gradient. "
+                f"The model's first output, {name!r}, is {declared}, which has no gradient. "
                 "Export the model with its scores as the first output."
             )
-        required = signature_for(graph, [self._output]).required
+        inputs = signature_for(graph, [self._output]).required
+        self._types = required = {n: t for n, t in inputs.items() if isinstance(t, TensorType)}
+        if others := inputs.keys() - required.keys():
+            raise ModelError(f"Training takes tensors, but the inputs {quoted(others)} are not.")
         if loss and LABELS in required:
             raise ModelError(
                 f"The model has an input named {LABELS!r}. If it computes its own loss, pass "
@@ -45,7 +48,7 @@ class Objective:
 
     @property
     def fixed_batch_size(self) -> int | None:
-        sizes = (t.shape[0] for t in self.signature.required.values() if t.shape)
+        sizes = (t.shape[0] for t in self._types.values() if t.shape)
         return next((size for size in sizes if isinstance(size, int)), None)
 
     def loss(self, feeds: Named, parameters: Named) -> Tensor:
@@ -65,7 +68,7 @@ class Objective:
         """Raises now what a batch of this size from these columns would raise in mid-epoch."""
 
         def placeholder(name: str, shape: Shape) -> Tensor:
-            return Tensor((batch_size, *shape[1:]), self.signature.required[name].dtype)
+            return Tensor((batch_size, *shape[1:]), self._types[name].dtype)
 
         feeds = {name: placeholder(name, column.shape) for name, column in columns.items()}
         with suppress(ValueNeeded):  # such a model can only be checked by running it
@@ -79,7 +82,8 @@ class Objective:
         self.signature.check_shapes(feeds)
         given = as_declared(self._graph, parameters)
         given.update((name, feeds[name]) for name in self.input_names)
-        return walk(self._graph, given, [self._output])[self._output]
+        output: Tensor = walk(self._graph, given, [self._output])[self._output]
+        return output
 
     def _loss_of(self, output: Tensor, feeds: Named) -> Tensor:
         if not output.size:

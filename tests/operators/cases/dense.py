@@ -1,56 +1,9 @@
-"""One or more small uses of each operator. Inputs stay clear of kinks and poles."""
-
-from dataclasses import dataclass, field
+"""The operators of dense networks."""
 
 import numpy as np
 
-from tests.support import floats, ints, make_proto, node
-
-
-@dataclass
-class Case:
-    """Float inputs and those wrapped in `Fed` are feeds; the others are constants."""
-
-    operator: str
-    inputs: tuple
-    attributes: dict = field(default_factory=dict)
-    opset: int = 21
-    outputs: tuple = (np.float32,)
-
-    @property
-    def id(self):
-        return f"{self.operator}-{self.opset}"
-
-    def build(self, dtype=np.float32):
-        """The model and its feeds, with float32 replaced by `dtype`."""
-        feeds, constants, names = {}, {}, []
-        for index, item in enumerate(self.inputs):
-            names.append("" if item is None else f"x{index}")
-            if item is not None:
-                array = np.asarray(item.array if isinstance(item, Fed | Fixed) else item)
-                fed = isinstance(item, Fed) or (
-                    array.dtype.kind == "f" and not isinstance(item, Fixed)
-                )
-                array = array.astype(dtype) if array.dtype == np.float32 and fed else array
-                (feeds if fed else constants)[names[-1]] = array
-        outputs = [(f"y{i}", dtype if t == np.float32 else t) for i, t in enumerate(self.outputs)]
-        only = node(self.operator, names, [name for name, _ in outputs], **self.attributes)
-        return make_proto([only], feeds, outputs, constants, opset=self.opset), feeds
-
-
-@dataclass
-class Fed:
-    array: np.ndarray
-
-
-@dataclass
-class Fixed:
-    array: np.ndarray
-
-
-def case(operator, *inputs, opset=21, outputs=(np.float32,), **attributes):
-    return Case(operator, inputs, attributes, opset, outputs)
-
+from tests.operators.case import Fed, case
+from tests.support import floats, ints
 
 X, Y, ROW = 3 * floats(2, 3, 5), floats(2, 3, 5, seed=1), floats(5, seed=2)
 COLUMN, POSITIVE = floats(3, 1, seed=3), floats(2, 3, 5, low=0.3, high=3)

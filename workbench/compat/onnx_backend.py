@@ -1,0 +1,81 @@
+"""The interface of `onnx.backend.base.Backend`, at module level, as ONNX's test runner takes it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx.backend.base import Backend, BackendRep, namedtupledict
+
+from workbench.errors import ArgumentError, FeedError, quoted
+from workbench.model.model import Model, load
+
+__all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+
+
+class _Prepared(BackendRep):
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """`inputs` is a list in the graph's order, a dict, or one array."""
+        names = list(self._model.inputs)
+        if isinstance(inputs, list | tuple):
+            if len(inputs) > len(names):
+                raise FeedError(f"Got {len(inputs)} inputs, but the model has {quoted(names)}.")
+            inputs = dict(zip(names, inputs, strict=False))
+        return _as_tuple(
+            self._model.run(inputs), [v.name or "" for v in self._model._graph.ir.graph.outputs]
+        )
+
+
+def _as_tuple(results: Mapping[str, Any], names: Sequence[str]) -> tuple[Any, ...]:
+    return namedtupledict("Outputs", names)(*(results[name] for name in names))
+
+
+class _Backend(Backend):
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        return device.partition(":")[0] == "CPU"
+
+    @classmethod
+    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> _Prepared:
+        """`engine` and `data_dir` are those of `workbench.load`."""
+        if not cls.supports_device(device):
+            raise ArgumentError(f"Only the device 'CPU' is supported, not {device!r}.")
+        options = {name: kwargs[name] for name in ("engine", "data_dir") if name in kwargs}
+        return _Prepared(load(model, **options))
+
+    @classmethod
+    def run_node(
+        cls,
+        node: onnx.NodeProto,
+        inputs: Any,
+        device: str = "CPU",
+        outputs_info: Any = None,
+        **kwargs: Any,
+    ) -> tuple[Any, ...]:
+        """Runs one node on tensors, at the keyword `opset_version` or else at the newest."""
+        names = [name for name in node.input if name]
+        given = inputs if isinstance(inputs, Mapping) else dict(zip(names, inputs, strict=True))
+        helper, outputs = onnx.helper, [name for name in node.output if name]
+        graph = helper.make_graph(
+            [node],
+            "node",
+            [],
+            # The outputs' types are only known once the node has run, and nothing reads these.
+            [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in outputs],
+            [onnx.numpy_helper.from_array(np.asarray(x), name) for name, x in given.items()],
+        )
+        versions = (v.since_version for v in onnx.defs.get_all_schemas() if v.domain == node.domain)
+        opset = helper.make_opsetid(
+            node.domain, kwargs.get("opset_version") or max(versions, default=1)
+        )
+        return cls.prepare(helper.make_model(graph, opset_imports=[opset]), device).run([])
+
+
+is_compatible = _Backend.is_compatible
+prepare = _Backend.prepare
+run_model = _Backend.run_model
+run_node = _Backend.run_node
+supports_device = _Backend.supports_device

@@ -1,0 +1,106 @@
+"""Finds what runs a node: a local function, a registered operator, or the specification's body."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+import workbench.operators  # noqa: F401 - registers them
+from workbench.errors import ModelError
+from workbench.operators.registry import Operator, find_operator
+from workbench.primitives.tensor import Tensor
+
+Opsets = Mapping[str, int]
+
+_MAX_CALL_DEPTH = 64
+
+
+def opset_of(node: ir.Node, opsets: Opsets) -> int:
+    return opsets.get(node.domain) or (not node.domain and opsets.get("ai.onnx")) or 1
+
+
+def resolve(
+    model: ir.Model, node: ir.Node, opsets: Opsets
+) -> ir.Function | Operator | onnx.defs.OpSchema | None:
+    opset = opset_of(node, opsets)
+    if (function := model.functions.get(node.op_identifier())) is not None:
+        return function
+    return find_operator(node.domain, node.op_type, opset) or schema_with_body(
+        node.domain, node.op_type, opset
+    )
+
+
+@lru_cache(256)
+def schema_with_body(domain: str, name: str, opset: int) -> onnx.defs.OpSchema | None:
+    try:
+        schema: Any = onnx.defs.get_schema(name, opset, domain)
+    except (onnx.defs.SchemaError, TypeError):
+        return None
+    return schema if schema.has_function or schema.has_context_dependent_function else None
+
+
+def specified_body(
+    schema: Any, node: ir.Node, attributes: Mapping[str, ir.Attr], inputs: Sequence[Any]
+) -> ir.Function:
+    """The function by which the specification defines this use of an operator."""
+    if schema.has_context_dependent_function:
+        ins, outs = ([(v and v.name) or "" for v in side] for side in (node.inputs, node.outputs))
+        call = onnx.helper.make_node(node.op_type, ins, outs, domain=node.domain)
+        for name, attribute in attributes.items():
+            call.attribute.append(ir.serde.serialize_attribute(attribute))
+            call.attribute[-1].name = name
+        content = schema.get_context_dependent_function_with_opset_version(
+            max(schema.context_dependent_function_opset_versions),
+            call.SerializeToString(),
+            [_type_proto(value).SerializeToString() for value in inputs],
+        )
+    else:
+        content = schema.get_function_with_opset_version(max(schema.function_opset_versions))
+    body = onnx.FunctionProto.FromString(content)
+    if not body.node:
+        raise ValueError("the specification does not define it for them")
+    del body.attribute[:]
+    for name, declared in schema.attributes.items():
+        if declared.default_value.type:
+            body.attribute_proto.append(declared.default_value)
+            body.attribute_proto[-1].name = name
+    return ir.serde.deserialize_function(body)
+
+
+def _type_proto(value: Any) -> onnx.TypeProto:
+    if isinstance(value, Tensor):
+        return onnx.helper.make_tensor_type_proto(ir.DataType.from_numpy(value.dtype), value.shape)
+    if isinstance(value, list) and value:
+        return onnx.helper.make_sequence_type_proto(_type_proto(value[0]))
+    return onnx.TypeProto()
+
+
+def check_support(model: ir.Model) -> None:
+    """Refuses a model that has operators without an implementation, naming them all."""
+    checked: set[ir.Function] = set()
+
+    def missing(graph: ir.Graph | ir.Function, calls: tuple[ir.Function, ...]) -> Iterator[str]:
+        opsets = {**model.opset_imports, **graph.opset_imports}
+        for node in graph.all_nodes():
+            found = resolve(model, node, opsets)
+            if found is None:
+                yield f"{node.domain}.{node.op_type} (opset {opset_of(node, opsets)})".lstrip(".")
+            elif isinstance(found, ir.Function):
+                if found in calls or len(calls) > _MAX_CALL_DEPTH:
+                    raise ModelError(
+                        f"The function {found.name!r} calls itself, or lies more than "
+                        f"{_MAX_CALL_DEPTH} calls deep. Export the model with functions inlined."
+                    )
+                if found not in checked:
+                    checked.add(found)
+                    yield from missing(found, (*calls, found))
+
+    if counts := Counter(missing(model.graph, ())):
+        listed = ", ".join(f"{name} ×{count}" for name, count in sorted(counts.items()))
+        raise ModelError(
+            f"The model uses operators that are not supported: {listed}. Export it with standard "
+            "operators only, or supply these with workbench.register_operator."
+        )

@@ -1,0 +1,47 @@
+"""Feeds and results that are more than arrays: sequences, optionals, maps and known values."""
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from workbench.primitives.tensor import Tensor
+
+_MAX_COMPARED = 64
+
+
+@dataclass(frozen=True)
+class Known:
+    """A constant that stays one while tracing. A tape is made for each value that it takes."""
+
+    key: Hashable
+    tensor: Tensor = field(compare=False)
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> "Known":
+        if tensor.size > _MAX_COMPARED or tensor.dtype.hasobject:
+            return cls(tensor, tensor)  # equal only to itself
+        return cls((tensor.shape, tensor.dtype, tensor.numpy().tobytes()), tensor)
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any, kind: type) -> Any:
+    """`value` with `function` applied to each `kind` in it, through any nesting of lists."""
+    if isinstance(value, list):
+        return [map_leaves(function, item, kind) for item in value]
+    return function(value) if isinstance(value, kind) else value
+
+
+def leaves(value: Any, kind: type) -> Iterator[Any]:
+    if isinstance(value, list):
+        for item in value:
+            yield from leaves(item, kind)
+    elif isinstance(value, kind):
+        yield value
+
+
+def structure(value: Any) -> Hashable:
+    """All about a feed that a trace may depend on. That of a map is not hashable."""
+    if isinstance(value, np.ndarray):
+        return value.shape, value.dtype
+    return tuple(map(structure, value)) if isinstance(value, list) else value

@@ -46,7 +46,7 @@ def test_one_outlier_does_not_wash_out_a_heat_map():
 
 def test_a_huge_tensor_is_thinned_out_and_says_so():
     levels, _, caption = tensors.as_matrix(np.broadcast_to(np.float32(1), (12_800, 25_600)))
-    assert levels.shape == (128, 256)
+    assert levels.shape == (128, 512)
     assert "1 row in 100" in caption
 
 

@@ -10,7 +10,7 @@ from workbench.arrays import Array, Shape
 FULL_LEVEL, GAP, NOT_FINITE = 126, 127, -128
 """A heat map's cell holds a level from -FULL_LEVEL to FULL_LEVEL, or one of the other two."""
 
-_MAX_ROWS, _MAX_COLUMNS = 128, 256
+_MAX_ROWS, _MAX_COLUMNS = 128, 512
 _IMAGES_ACROSS, _IMAGES_DOWN = 8, 4
 _IMAGE_SIDES = range(8, 65)
 _BINS, _HISTOGRAM_SAMPLES = 49, 1 << 15  # an odd number of bins gives a constant the middle one
@@ -75,7 +75,7 @@ def as_matrix(tensor: Array) -> HeatMap:
     columns = prod(tensor.shape[1:]) if tensor.ndim > 1 else tensor.size
     down, across = max(ceil(rows / _MAX_ROWS), 1), max(ceil(columns / _MAX_COLUMNS), 1)
     levels, limit = _levels(tensor.reshape(rows, columns)[::down, ::across])
-    caption = f"{rows:,} × {columns:,}" if tensor.ndim > 1 else f"{columns:,} in a row"
+    caption = f"{rows:,} × {columns:,}" if tensor.ndim > 1 else f"{columns:,} long"
     thinned = [f"1 {what} in {n:,}" for what, n in (("row", down), ("column", across)) if n > 1]
     return HeatMap(levels, limit, caption + (f", showing {', '.join(thinned)}" if thinned else ""))
 
@@ -98,7 +98,7 @@ def as_images(matrix: Array, axis: int) -> HeatMap:
     for index, image in enumerate(images):
         row, column = divmod(index, across)
         sheet[row * pitch :, column * pitch :][:side, :side] = image
-    return HeatMap(sheet, limit, f"{len(images)} of {len(units):,} units, as {side} × {side}")
+    return HeatMap(sheet, limit, f"{len(images)} of {len(units):,} units, {side} × {side} each")
 
 
 def _finite(tensor: Array) -> Array:

@@ -83,5 +83,5 @@ def _panels(workspace: Workspace) -> list[Panel]:
     if workspace.parameters:
         panels.append(ParametersPanel(workspace))
     if training:
-        panels += [BuffersPanel(workspace, training), StoragePanel(workspace, training)]
+        panels += [StoragePanel(workspace, training), BuffersPanel(workspace, training)]
     return panels

@@ -9,7 +9,7 @@ import traitlets
 from workbench.analysis import tensors
 from workbench.arrays import FLOAT32, Array
 from workbench.graph.graph import Graph
-from workbench.graph.types import format_shape
+from workbench.graph.types import TensorType, format_shape
 from workbench.widgets.panel import Commands, Content, Panel, script
 from workbench.widgets.workspace import Workspace
 
@@ -72,5 +72,5 @@ class ParametersPanel(Panel):
 
 def _sample_size(graph: Graph) -> int:
     """How many numbers one sample of the first input has, or 0 if that is not known."""
-    shape = next((declared.shape for declared in graph.inputs.values()), None)
+    shape = next((t.shape for t in graph.inputs.values() if isinstance(t, TensorType)), None)
     return prod(size if isinstance(size, int) else 0 for size in shape[1:]) if shape else 0

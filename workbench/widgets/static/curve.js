@@ -61,15 +61,16 @@ function paintSeries({ pen }, { x, y }, points, ink, { dotsUpTo }) {
 
 /** Newest first, so that where labels would collide the older one gives way. */
 function paintMarks({ pen, colour, width }, { x, top, bottom }, marks) {
+  const shorten = ({ label }) => (label.length > 32 ? `${label.slice(0, 31)}…` : label);
   let freeUpTo = width;
   pen.fillStyle = pen.strokeStyle = colour("quiet");
   pen.lineWidth = 1;
   pen.setLineDash([3, 3]);
-  for (const { step, label } of marks.toReversed()) {
+  for (const [step, here] of Map.groupBy(marks.toReversed(), (mark) => mark.step)) {
     const at = Math.round(x.at(step)) + 0.5;
     trace(pen, [[at, top - 3], [at, bottom]]);
     pen.stroke();
-    const text = label.length > 32 ? `${label.slice(0, 31)}…` : label;
+    const text = here.reverse().map(shorten).join(", ");
     const half = pen.measureText(text).width / 2;
     const centre = Math.max(Math.min(at, width - half), half);
     if (centre + half > freeUpTo) continue;

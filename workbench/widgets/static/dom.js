@@ -21,7 +21,6 @@ export function button(label, onclick, attributes = {}) {
   return html("button", { type: "button", onclick, ...attributes }, label);
 }
 
-/** JupyterLab cancels what Enter would do in a field, so a field must act on the key itself. */
 export function textField(attributes, enter = () => {}) {
   const onkeydown = (event) => event.key === "Enter" && !event.isComposing && enter();
   return html("input", { type: "text", spellcheck: false, onkeydown, ...attributes });
@@ -29,10 +28,12 @@ export function textField(attributes, enter = () => {}) {
 
 /** A list of labelled numbers, and the function that sets them from an array of texts. */
 export function readings(className, labels) {
-  const values = labels.map((label) => html("dd", { "data-reading": label }));
-  const pairs = labels.map((label, i) => html("div", {}, html("dt", {}, label), values[i]));
+  const values = labels.map((label) => html("div", { "data-reading": label }));
+  const pairs = labels.map((label, i) =>
+    html("div", {}, html("div", { class: "wb-caption" }, label), values[i]),
+  );
   const set = (texts) => texts.forEach((text, i) => (values[i].textContent = text));
-  return [html("dl", { class: className }, ...pairs), set];
+  return [html("div", { class: className }, ...pairs), set];
 }
 
 /** NaN and infinity arrive as text, and what is unknown as null. */

@@ -2,7 +2,7 @@ import { button, html, svg } from "./dom.js";
 import { panel } from "./panel.js";
 
 const BORDER = 8;
-const SMALLEST_LEGIBLE = 0.75;
+const SMALLEST_LEGIBLE = 0.7;
 
 function drawArrow({ curve: [start, ...rest], tip, label, shape }) {
   const [x, y] = rest.at(-1);
@@ -84,7 +84,7 @@ export default panel("graph", "Graph", ({ model, send, signal }) => {
   const appearance = new ResizeObserver(() => {
     if (!view.clientWidth) return;
     appearance.disconnect();
-    zoomTo(Math.max(fitting(), SMALLEST_LEGIBLE));
+    zoomTo(fitting() < SMALLEST_LEGIBLE ? 1 : fitting());
     view.scrollTo((boxes[0].centre[0] + BORDER) * scale - view.clientWidth / 2, 0);
   });
   appearance.observe(view);

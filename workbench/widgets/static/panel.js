@@ -25,7 +25,8 @@ export function panel(name, title, build) {
     el.setAttribute("role", "group");
     el.setAttribute("aria-label", title || name);
     // Or else JupyterLab takes Enter and the arrow keys for moving between cells.
-    el.dataset.lmSuppressShortcuts = "true";
+    // It looks for this attribute on the focused element itself.
+    el.addEventListener("focusin", ({ target }) => (target.dataset.lmSuppressShortcuts = "true"));
     el.append(...heading, ...body, notice);
 
     const showContent = () => update(model.get("content"));

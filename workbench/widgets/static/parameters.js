@@ -5,6 +5,8 @@ import { panel } from "./panel.js";
 // As in analysis/tensors.py.
 const [FULL_LEVEL, GAP, NOT_FINITE] = [126, 127, -128];
 
+const LARGEST_CELL = 48;
+
 const QUANTITIES = {
   values: ["Values", "The tensor as it is now"],
   gradients: ["Gradients", "Of the last batch"],
@@ -28,9 +30,13 @@ function palette(colour) {
   return new Uint32Array(strip.getImageData(0, 0, 256, 1).data.buffer);
 }
 
-function paintHeatMap({ pen, width, height, colour }, { heat_map, as_images, absence }) {
+function paintHeatMap({ pen, width, height, colour }, content) {
+  const { heat_map, as_images, absence, statistics } = content;
   pen.fillStyle = colour("quiet");
   if (!heat_map) return write(pen, absence ?? "", width / 2, height / 2);
+  if (statistics.zeros === 1 && !statistics.not_finite) {
+    return write(pen, "All zeros.", width / 2, height / 2);
+  }
   const [rows, columns] = heat_map.shape;
   if (!rows || !columns) return;
   const colours = palette(colour);
@@ -39,8 +45,8 @@ function paintHeatMap({ pen, width, height, colour }, { heat_map, as_images, abs
   const image = new ImageData(new Uint8ClampedArray(pixels.buffer), columns, rows);
   sheet.getContext("2d").putImageData(image, 0, 0);
 
-  const square = Math.min(width / columns, height / rows);
-  const [across, down] = as_images ? [columns * square, rows * square] : [width, height];
+  const cell = as_images ? Math.min(width / columns, height / rows) : LARGEST_CELL;
+  const [across, down] = [Math.min(columns * cell, width), Math.min(rows * cell, height)];
   pen.imageSmoothingEnabled = false;
   pen.drawImage(sheet, (width - across) / 2, (height - down) / 2, across, down);
 }

@@ -13,9 +13,20 @@ export function linearScale(low, high, [from, to], { count, finest = 0 }) {
   };
 }
 
-/** Ticks at powers of ten. What is not positive lies at the lower end. */
-export function logScale(low, high, range, { count }) {
-  const exponents = linearScale(Math.log10(low), Math.log10(high), range, { count, finest: 1 });
-  const ticks = exponents.ticks.map((exponent) => 10 ** exponent);
-  return { ticks, at: (value) => exponents.at(Math.log10(Math.max(value, ticks[0]))) };
+/** Ticks at 1, 2 and 5 times the powers of ten, or at fewer. Zero lies at the lower end. */
+export function logScale(low, high, [from, to], { count }) {
+  const [first, last] = [Math.floor(Math.log10(low)), Math.floor(Math.log10(high)) + 1];
+  const stride = Math.ceil((last - first) / count);
+  const factors = high / low < 30 ? [1, 2, 5] : [1];
+  const round = [];
+  for (let exponent = first; exponent < last + stride; exponent += stride) {
+    round.push(...factors.map((factor) => factor * 10 ** exponent));
+  }
+  const lowest = Math.max(round.findLastIndex((tick) => tick <= low), 0);
+  const ticks = round.slice(lowest, round.findIndex((tick) => tick > high) + 1);
+  const span = Math.log(ticks.at(-1) / ticks[0]);
+  return {
+    ticks,
+    at: (value) => from + (Math.log(Math.max(value / ticks[0], 1)) / span) * (to - from),
+  };
 }

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 import numpy.typing as npt
 
 from workbench.arrays import INT64, Array, DType, Shape
 from workbench.primitives.checks import CheckRange
-from workbench.primitives.elementwise import cast
+from workbench.primitives.elementwise import cast, where
+from workbench.primitives.movement import along_axis, reshape, slice_along
 from workbench.primitives.tensor import (
     Gradients,
     Primitive,
@@ -63,11 +66,51 @@ class ScatterAdd(Primitive):
         return Gather(self.axis)(grad, inputs[1]), None
 
 
-def gather(data: Tensor, indices: Tensor, axis: int) -> Tensor:
+def checked_indices(indices: Tensor, allowed: range, what: str = "Index") -> Tensor:
+    """`indices` as int64. A run in which one lies outside `allowed` is refused."""
     if indices.dtype.kind not in "iu":
         raise ShapeError(f"indices must be integers, but are {indices.dtype}")
+    advice = f"Check the data that node {current_node.get()!r} uses as indices."
+    return CheckRange(allowed, what, advice)(cast(indices, INT64))
+
+
+def gather(data: Tensor, indices: Tensor, axis: int) -> Tensor:
     axis = normalize_axis(axis, data.ndim)
     size = data.shape[axis]
-    advice = f"Check the data that node {current_node.get()!r} uses as indices."
-    checked = CheckRange(range(-size, size), "Index", advice)(cast(indices, INT64))
+    checked = checked_indices(indices, range(-size, size))
+    if checked.is_constant and checked.size == 1:
+        # A view, whose gradient is joined with those of its neighbours.
+        index = checked.numpy().item() % size
+        shape = data.shape[:axis] + indices.shape + data.shape[axis + 1 :]
+        return reshape(slice_along(data, axis, range(index, index + 1)), shape)
     return Gather(axis)(data, checked)
+
+
+def from_front(indices: Tensor, size: int) -> Tensor:
+    """`indices` checked against an axis of `size`, with the negative ones made positive."""
+    checked = checked_indices(indices, range(-size, size))
+    return where(checked < 0, checked + size, checked)
+
+
+def flat_positions(coordinates: Sequence[Tensor], shape: Shape) -> Tensor:
+    """Row-major positions in `shape`, from one tensor of valid int64 coordinates per axis."""
+    terms = [x * prod(shape[axis + 1 :]) for axis, x in enumerate(coordinates)]
+    terms.sort(key=lambda term: not term.is_constant)  # so that the constants fold into one
+    return sum(terms[1:], terms[0])
+
+
+def element_positions(shape: Shape, indices: Tensor, axis: int) -> Tensor:
+    """Where each index points, when it replaces its own coordinate on `axis`."""
+    axis = normalize_axis(axis, len(shape))
+    if indices.ndim != len(shape) or any(
+        size > shape[i] for i, size in enumerate(indices.shape) if i != axis
+    ):
+        raise ShapeError(f"indices of shape {indices.shape} do not fit data of shape {shape}")
+    coordinates = [along_axis(np.arange(n), i, len(shape)) for i, n in enumerate(indices.shape)]
+    coordinates[axis] = from_front(indices, shape[axis])
+    return flat_positions(coordinates, shape)
+
+
+def gather_elements(data: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """One element per index, like NumPy's `take_along_axis`."""
+    return Gather(0)(reshape(data, [data.size]), element_positions(data.shape, indices, axis))

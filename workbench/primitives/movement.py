@@ -98,6 +98,12 @@ def swap_axes(x: Tensor, first: int, second: int) -> Tensor:
     return transpose(x, order)
 
 
+def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
+    order = list(range(x.ndim))
+    order.insert(normalize_axis(destination, x.ndim), order.pop(normalize_axis(source, x.ndim)))
+    return transpose(x, order)
+
+
 @dataclass(frozen=True)
 class Broadcast(Primitive):
     shape: Shape
@@ -122,6 +128,11 @@ def broadcast_to(x: Tensor, shape: Iterable[int]) -> Tensor:
 
 def full(shape: Iterable[int], value: npt.ArrayLike, dtype: DType) -> Tensor:
     return broadcast_to(constant(value, dtype), shape)
+
+
+def along_axis(values: Array, axis: int, ndim: int) -> Tensor:
+    """A vector as a constant with `ndim` axes, which broadcasts over all but `axis`."""
+    return constant(values.reshape([values.size if i == axis else 1 for i in range(ndim)]))
 
 
 def _as_slices(ranges: Iterable[range]) -> tuple[slice, ...]:
@@ -157,6 +168,12 @@ class Slice(Primitive):
 def ranges_along(shape: Shape, axis: int, indices: range) -> tuple[range, ...]:
     """The ranges that select `indices` on one axis and everything on the others."""
     return tuple(indices if i == axis else range(size) for i, size in enumerate(shape))
+
+
+def slice_along(x: Tensor, axis: int, indices: range) -> Tensor:
+    axis = normalize_axis(axis, x.ndim)
+    whole = indices == range(x.shape[axis])
+    return x if whole else Slice(ranges_along(x.shape, axis, indices))(x)
 
 
 def split(x: Tensor, sizes: Sequence[int], axis: int) -> list[Tensor]:

@@ -1,0 +1,1 @@
+"""The ai.onnx.ml domain: the operators of scikit-learn, LightGBM and XGBoost exports."""

@@ -1,0 +1,25 @@
+"""Execution providers, of which there is one."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+Providers: TypeAlias = Sequence[str | tuple[str, Mapping[str, Any]]]
+
+CPU = "CPUExecutionProvider"
+
+
+def get_available_providers() -> list[str]:
+    return [CPU]
+
+
+def get_device() -> str:
+    return "CPU"
+
+
+def warn_of_unavailable(providers: Providers | None) -> None:
+    """As in ONNX Runtime, asking for a missing provider falls back to the CPU."""
+    for provider in [providers] if isinstance(providers, str) else providers or ():
+        name = provider[0] if isinstance(provider, tuple) else provider
+        if name != CPU:
+            warnings.warn(f"Provider {name!r} is not available. {CPU!r} is used.", stacklevel=3)

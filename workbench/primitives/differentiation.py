@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 
 import numpy.typing as npt
 
 from workbench.arrays import Array, DType, Shape, is_float
-from workbench.primitives.movement import full, reshape
+from workbench.primitives.linear import Matmul
+from workbench.primitives.movement import Slice, reshape
 from workbench.primitives.reductions import Sum
+from workbench.primitives.shares import Shares, is_thin_product
 from workbench.primitives.tensor import (
     Gradients,
     Origin,
@@ -48,20 +51,32 @@ def gradients(output_grads: Mapping[Tensor, Tensor], wrt: Sequence[Tensor]) -> l
         if tensor.origin and is_float(tensor.dtype) and affected.intersection(tensor.origin.inputs):
             affected.add(tensor)
 
-    grads = dict(output_grads)
+    shares = defaultdict(Shares, {x: Shares(grad) for x, grad in output_grads.items()})
     for tensor in reversed(trace):
-        if tensor not in grads or not tensor.origin:
-            continue
-        primitive, inputs = tensor.origin
-        if affected.isdisjoint(inputs):
-            continue
-        with setting(current_node, tensor.node):
-            shares = primitive.gradients(grads[tensor], tensor, *inputs)
-            for operand, share in zip(inputs, shares, strict=True):
-                if share is not None and operand in affected:
-                    share = _undo_broadcast(share, operand.shape)
-                    grads[operand] = grads[operand] + share if operand in grads else share
-    return [grads[x] if x in grads else full(x.shape, 0, x.dtype) for x in wrt]
+        if tensor in shares and tensor.origin and affected.intersection(tensor.origin.inputs):
+            grad = shares[tensor].total(tensor)
+            with setting(current_node, tensor.node):
+                _pass_back(grad, tensor, affected, shares)
+    return [shares[x].total(x) for x in wrt]
+
+
+def _pass_back(
+    grad: Tensor, tensor: Tensor, affected: Set[Tensor], shares: Mapping[Tensor, Shares]
+) -> None:
+    assert tensor.origin
+    primitive, inputs = tensor.origin
+    if isinstance(primitive, Slice):
+        shares[inputs[0]].add_slice(primitive.ranges, grad)
+    elif isinstance(primitive, Matmul) and is_thin_product(*inputs):
+        a, b = inputs
+        if a in affected:
+            shares[a].add(grad @ b.T)
+        if b in affected:
+            shares[b].add_product(a, grad)
+    else:
+        for operand, share in zip(inputs, primitive.gradients(grad, tensor, *inputs), strict=True):
+            if share is not None and operand in affected:
+                shares[operand].add(_undo_broadcast(share, operand.shape))
 
 
 def _undo_broadcast(grad: Tensor, shape: Shape) -> Tensor:

@@ -228,7 +228,8 @@ class Concatenate(Primitive):
 
 
 def concatenate(tensors: Sequence[Tensor], axis: int) -> Tensor:
-    return Concatenate(normalize_axis(axis, tensors[0].ndim))(*tensors)
+    axis = normalize_axis(axis, tensors[0].ndim)
+    return tensors[0] if len(tensors) == 1 else Concatenate(axis)(*tensors)
 
 
 def stack(tensors: Sequence[Tensor], axis: int) -> Tensor:

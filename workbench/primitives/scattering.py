@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import numpy.typing as npt
 
-from workbench.arrays import INT64, Array, DType, Shape
-from workbench.primitives.elementwise import cast, equal, where
+from workbench.arrays import FLOAT32, INT64, Array, DType, Shape, is_float
+from workbench.primitives.elementwise import cast, equal, floored_remainder, where
 from workbench.primitives.indexing import Gather, ScatterAdd
-from workbench.primitives.movement import concatenate
+from workbench.primitives.movement import concatenate, full
 from workbench.primitives.tensor import Gradients, Primitive, Tensor, common_dtype
 
 
@@ -78,6 +78,25 @@ class ScatterProduct(ScatterFold):
         return without(table, product, zeros), None, by_rows
 
 
+def _scatter_mean(table: Tensor, indices: Tensor, rows: Tensor) -> Tensor:
+    """The table's own value counts once. Integers round down."""
+    dtype = common_dtype(table, rows)
+    if dtype.kind not in "iu" and not is_float(dtype):
+        raise NotImplementedError(f"the mean of {dtype}")
+    wide = dtype if dtype.itemsize == 8 else FLOAT32 if is_float(dtype) else INT64
+    table, rows, ones = cast(table, wide), cast(rows, wide), (1,) * (table.ndim - 1)
+    counts = 1 + ScatterAdd(0, table.shape[:1] + ones)(full(indices.shape + ones, 1, wide), indices)
+    # Dividing first keeps the sum from overflowing.
+    row_counts = Gather(0)(counts, indices)
+    table_share, row_shares = table / counts, rows / row_counts
+    mean = scatter_rows(table_share, indices, row_shares, "add")
+    if not is_float(dtype):
+        table_rest, row_rests = table - table_share * counts, rows - row_shares * row_counts
+        rest = scatter_rows(table_rest, indices, row_rests, "add")
+        mean = mean + (rest - floored_remainder(rest, counts)) / counts
+    return cast(mean, dtype)
+
+
 def scatter_rows(table: Tensor, indices: Tensor, rows: Tensor, reduction: str) -> Tensor:
     """`indices` is a checked vector with an entry per row. With no reduction, the last row wins."""
     match reduction:
@@ -85,6 +104,8 @@ def scatter_rows(table: Tensor, indices: Tensor, rows: Tensor, reduction: str) -
             return Gather(0)(concatenate([table, rows], 0), LastWriter(table.shape[0])(indices))
         case "add":
             return table + ScatterAdd(0, table.shape)(rows, indices)
+        case "mean":
+            return _scatter_mean(table, indices, rows)
         case "mul":
             return ScatterProduct(np.multiply)(table, indices, rows)
         case "max":

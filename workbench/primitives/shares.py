@@ -1,0 +1,90 @@
+"""Sums the shares of a gradient, in time that grows linearly with a loop's length.
+
+An unrolled loop takes a slice of its input at each step, and multiplies by the same weights. Taken
+one by one, each step's share would be as large as the whole input, or as all the weights.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from workbench.primitives.movement import Embed, concatenate, full
+from workbench.primitives.tensor import Tensor, current_node, setting
+
+Ranges = tuple[range, ...]
+
+
+def is_thin_product(a: Tensor, b: Tensor) -> bool:
+    """Whether the factors of the gradient of `b` in `a @ b` are smaller than that gradient."""
+    return b.ndim == 2 and a.shape[0] * sum(b.shape) <= b.size
+
+
+class Shares:
+    """What the uses of one tensor contribute to its gradient."""
+
+    def __init__(self, whole: Tensor | None = None) -> None:
+        self._whole = whole
+        self._slices: dict[Ranges, Tensor] = {}
+        self._products: list[tuple[Tensor, Tensor]] = []
+        self._node = ""  # of a use whose share was put off
+
+    def add(self, share: Tensor) -> None:
+        self._whole = share if self._whole is None else self._whole + share
+
+    def add_slice(self, ranges: Ranges, grad: Tensor) -> None:
+        """The share that is `grad` at `ranges`, and zero elsewhere."""
+        self._node = current_node.get()
+        if grad.size:
+            self._slices[ranges] = self._slices[ranges] + grad if ranges in self._slices else grad
+
+    def add_product(self, a: Tensor, grad: Tensor) -> None:
+        """The share `a.T @ grad`."""
+        self._node = current_node.get()
+        self._products.append((a, grad))
+
+    def total(self, tensor: Tensor) -> Tensor:
+        with setting(current_node, self._node):
+            if self._products:
+                lefts, grads = zip(*self._products, strict=True)
+                self.add(concatenate(lefts, 0).T @ concatenate(grads, 0))
+            for share in _placed(self._slices, tensor):
+                self.add(share)
+        self._slices, self._products = {}, []
+        return full(tensor.shape, 0, tensor.dtype) if self._whole is None else self._whole
+
+
+def _placed(slices: Mapping[Ranges, Tensor], tensor: Tensor) -> Iterator[Tensor]:
+    """Full-size shares. Slices that each take one run of the same axis are joined."""
+    runs: dict[int, list[tuple[int, Tensor]]] = defaultdict(list)
+    for ranges, grad in slices.items():
+        cut = [axis for axis, size in enumerate(tensor.shape) if ranges[axis] != range(size)]
+        if not cut:
+            yield grad
+        elif len(cut) == 1 and ranges[cut[0]].step == 1:
+            runs[cut[0]].append((ranges[cut[0]].start, grad))
+        else:
+            yield Embed(ranges, tensor.shape)(grad)
+    for axis, pieces in runs.items():
+        pieces.sort(key=lambda piece: piece[0])
+        while pieces:
+            joined, pieces = _join(pieces, tensor, axis)
+            yield joined
+
+
+def _join(
+    pieces: list[tuple[int, Tensor]], tensor: Tensor, axis: int
+) -> tuple[Tensor, list[tuple[int, Tensor]]]:
+    """The sorted pieces side by side, with zeros in the gaps, and those that would overlap."""
+
+    def zeros(length: int) -> Tensor:
+        return full((*tensor.shape[:axis], length, *tensor.shape[axis + 1 :]), 0, tensor.dtype)
+
+    parts, overlapping, end = [], [], 0
+    for start, grad in pieces:
+        if start < end:
+            overlapping.append((start, grad))
+        else:
+            parts += [zeros(start - end), grad] if start > end else [grad]
+            end = start + grad.shape[axis]
+    if end < tensor.shape[axis]:
+        parts.append(zeros(tensor.shape[axis] - end))
+    return concatenate(parts, axis), overlapping

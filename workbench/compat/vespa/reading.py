@@ -100,7 +100,7 @@ def _nested(tokens: Tokens, dimensions: Sequence[Dimension]) -> Array:
             raise tokens.refusal(f"{name} must have {wanted} items, but has {count}")
 
     read(0)
-    return np.array(values).reshape([size or 0 for size in sizes])
+    return np.array(values).reshape(tuple(size or 0 for size in sizes))
 
 
 def _hex(tokens: Tokens, cell_type: str, shape: Shape) -> Array:
@@ -109,7 +109,7 @@ def _hex(tokens: Tokens, cell_type: str, shape: Shape) -> Array:
     if not _HEX.fullmatch(tokens.current) or len(tokens.current) != digits:
         raise tokens.unexpected(f"brackets, braces or {digits} hex digits")
     bits = np.frombuffer(bytes.fromhex(tokens.take()), f">u{dtype.itemsize}")
-    return np.asarray(bits, f"=u{dtype.itemsize}").view(dtype).reshape(shape)
+    return np.asarray(bits.astype(f"=u{dtype.itemsize}").view(dtype)).reshape(shape)
 
 
 def _cells(tokens: Tokens, dimensions: Sequence[Dimension] | None) -> tuple[list[str], Cells]:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from tests.support import assert_tape_agrees
 from workbench.engine.function import Function
 from workbench.engine.program import Program
 from workbench.primitives import elementwise as ew
@@ -18,7 +19,10 @@ def on_tape(function, x):
 
 @pytest.mark.parametrize(
     "function",
-    [ew.exp, ew.expm1, ew.log, ew.tanh, ew.erf, ew.sigmoid, ew.softplus, ew.sqrt, ew.relu, ew.sign],
+    [
+        *(ew.exp, ew.expm1, ew.log, ew.log1p, ew.tanh, ew.erf, ew.sigmoid, ew.softplus, ew.sqrt),
+        *(ew.sin, ew.cos, ew.relu, ew.sign, ew.floor, ew.ceil, ew.round_even),
+    ],
     ids=lambda function: function.name,
 )
 def test_functions_are_within_a_few_ulp_and_keep_nan_and_infinity(function):
@@ -36,6 +40,37 @@ def test_one_nan_spreads_to_the_whole_result(function, position):
     x = np.ones(100, np.float32)
     x[position] = np.nan
     assert np.isnan(on_tape(function, x)).all()
+
+
+@pytest.mark.parametrize("function", [ew.sin, ew.cos], ids=lambda function: function.name)
+def test_waves_keep_their_relative_accuracy_beside_their_zeros(function):
+    x = (np.geomspace(1, 1e7, 20_000).round() * np.pi / 2).astype(np.float32)
+    exact = function(constant(x, np.float64)).numpy()
+    np.testing.assert_allclose(on_tape(function, x), exact, rtol=3e-7)
+
+
+@pytest.mark.parametrize("function", [ew.truncated_remainder, ew.floored_remainder])
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.array([0, -0.0, 0.1, -2.5, 3, 7.5, -1e20, np.inf, -np.inf, np.nan], np.float32),
+        np.array([0, 1, -1, 3, -7, 21, 127, -128], np.int8),
+        np.array([0, 1, -1, 3, -7, 2**62 + 1, -(2**63)], np.int64),
+    ],
+    ids=lambda values: values.dtype.name,
+)
+def test_remainders_are_exact_for_every_sign_and_divisor(function, values):
+    assert_tape_agrees(function, values[:, None], values, tolerance=0)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.uint64])
+def test_integer_arithmetic_wraps_and_works_on_bits(dtype):
+    def combine(a, b):
+        mixed = ew.bitwise_xor(ew.bitwise_and(a * b, a - b), ew.bitwise_or(a + b, a))
+        return [ew.bitwise_not(mixed), ew.equal(a, b)]
+
+    values = np.array([0, 1, 5, 200, -1, -77]).astype(dtype)
+    assert_tape_agrees(combine, values[:, None], values)
 
 
 def test_denormals_are_flushed_on_the_tape_only():

@@ -9,7 +9,16 @@ from llvmlite import ir
 
 from workbench.arrays import BOOL, FLOAT32, DType
 from workbench.kernels.codegen import functions
-from workbench.kernels.codegen.values import FLOAT, Value, apply, call, select, type_suffix
+from workbench.kernels.codegen.values import (
+    FLOAT,
+    INT32,
+    Value,
+    apply,
+    builder,
+    call,
+    select,
+    type_suffix,
+)
 
 
 class Operation(NamedTuple):
@@ -36,42 +45,67 @@ def _divide(a: Value, b: Value) -> Value:
     return select(traps, a * b, a / select(traps, 1, b))
 
 
+def _truncated_remainder(a: Value, b: Value) -> Value:
+    if a.is_float:
+        return Value(builder().frem(a.ir, b.ir))
+    return select(b.equals(0), 0, a - b * _divide(a, b))
+
+
+def _floored_remainder(a: Value, b: Value) -> Value:
+    rest = _truncated_remainder(a, b)
+    rest = select(~rest.equals(0) & ((rest < 0) ^ (b < 0)), rest + b, rest)
+    return apply("copysign", rest, b) if a.is_float else rest
+
+
 def _sign(x: Value) -> Value:
     return select(x > 0, 1, select(x < 0, -1, x))
 
 
 class _Emitter(NamedTuple):
     emit: Callable[..., Value]
-    kinds: str  # of operand, as NumPy spells them: float, signed integer, bool
+    kinds: str  # of operand, as NumPy spells them: float, signed or unsigned integer, bool
     cycles: float = 0.5  # per vector
 
 
 _EMITTERS = {
-    "add": _Emitter(operator.add, "fi"),
-    "subtract": _Emitter(operator.sub, "fi"),
-    "multiply": _Emitter(operator.mul, "fi"),
+    "copy": _Emitter(lambda x: x, "fiub", 0),
+    "add": _Emitter(operator.add, "fiu"),
+    "subtract": _Emitter(operator.sub, "fiu"),
+    "multiply": _Emitter(operator.mul, "fiu"),
     "divide": _Emitter(_divide, "fi", 10),
+    "truncated_remainder": _Emitter(_truncated_remainder, "fi", 200),
+    "floored_remainder": _Emitter(_floored_remainder, "fi", 200),
     "maximum": _Emitter(functions.maximum, "fi"),
     "minimum": _Emitter(functions.minimum, "fi"),
     "power": _Emitter(lambda a, b: apply("pow", a, b), "f", 300),
     "negative": _Emitter(operator.neg, "fi"),
     "absolute": _Emitter(abs, "fi"),
     "sign": _Emitter(_sign, "fi"),
+    "floor": _Emitter(lambda x: apply("floor", x), "f"),
+    "ceil": _Emitter(lambda x: apply("ceil", x), "f"),
+    "round": _Emitter(lambda x: apply("rint", x), "f"),
     "sqrt": _Emitter(lambda x: apply("sqrt", x), "f", 15),
     "exp": _Emitter(functions.exp, "f", 10),
     "expm1": _Emitter(functions.expm1, "f", 10),
     "log": _Emitter(functions.log, "f", 15),
+    "log1p": _Emitter(functions.log1p, "f", 25),
+    "sin": _Emitter(functions.sin, "f", 20),
+    "cos": _Emitter(functions.cos, "f", 20),
     "tanh": _Emitter(functions.tanh, "f", 15),
     "erf": _Emitter(functions.erf, "f", 20),
     "sigmoid": _Emitter(functions.sigmoid, "f", 15),
     "softplus": _Emitter(functions.softplus, "f", 35),
     "relu": _Emitter(lambda x: select(x < 0, 0, x), "fi"),
-    "equal": _Emitter(Value.equals, "fib"),
+    "equal": _Emitter(Value.equals, "fiub"),
     "less": _Emitter(operator.lt, "fi"),
     "less_equal": _Emitter(operator.le, "fi"),
     "logical_and": _Emitter(operator.and_, "b"),
     "logical_or": _Emitter(operator.or_, "b"),
     "logical_not": _Emitter(operator.invert, "b"),
+    "bitwise_and": _Emitter(operator.and_, "iu"),
+    "bitwise_or": _Emitter(operator.or_, "iu"),
+    "bitwise_xor": _Emitter(operator.xor, "iu"),
+    "bitwise_not": _Emitter(operator.invert, "iu"),
     "where": _Emitter(select, "fiub"),
 }
 
@@ -116,8 +150,11 @@ def _cast(x: Value, source: DType, target: DType) -> Value:
         return ~x.equals(0)
     if target == FLOAT32:
         return x.to(element, "sitofp" if source.kind == "i" else "uitofp")
-    if source == FLOAT32:
-        # Through int64, so that narrower integers wrap as they do in NumPy.
+    # Floats go through a wider integer, so that narrow ones wrap as they do in NumPy.
+    if source == FLOAT32 and np.can_cast(target, np.int32):
+        # Unlike the saturating conversion below, this is one vector instruction.
+        x = select(abs(x) < 2**31, x, -(2**31)).to(INT32, "fptosi")
+    elif source == FLOAT32:
         wide = ir.VectorType(ir.IntType(64), x.lanes)
         sign = "u" if target == np.uint64 else "s"
         x = call(f"llvm.fpto{sign}i.sat.{type_suffix(wide)}.{type_suffix(x.ir.type)}", wide, x.ir)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import numpy.typing as npt
 
-from workbench.arrays import BOOL, Array, DType, Shape, is_float
+from workbench.arrays import BOOL, Array, DType, Shape, is_float, widened
 from workbench.primitives.tensor import (
     Gradients,
     Operand,
@@ -60,6 +60,9 @@ class Ufunc(Elementwise):
         return shape, dtype if self.result_dtype is None else self.result_dtype
 
     def evaluate(self, *inputs: Array) -> npt.ArrayLike:
+        if is_float(dtype := inputs[0].dtype) and dtype.itemsize < 4:  # rounded only once
+            result = np.asarray(self.function(*map(widened, inputs)))
+            return result.astype(dtype if self.result_dtype is None else self.result_dtype)
         return self.function(*inputs)
 
     def gradients(self, grad: Tensor, output: Tensor, *inputs: Tensor) -> Gradients:
@@ -104,9 +107,26 @@ def cast(x: Tensor, dtype: npt.DTypeLike) -> Tensor:
     return x if x.dtype == dtype else Cast(np.dtype(dtype))(x)
 
 
+def widen(x: Tensor) -> Tensor:
+    """Floats narrower than float32 as float32, so that a formula is rounded only at its end."""
+    return cast(x, np.float32) if is_float(x.dtype) and x.dtype.itemsize < 4 else x
+
+
 def _divide(a: Array, b: Array) -> npt.ArrayLike:
     # Integers round towards zero, as in C, where NumPy would round down.
     return np.divide(a, b) if is_float(a.dtype) else (a - np.fmod(a, b)) // b
+
+
+def _power(base: Array, exponent: Array) -> npt.ArrayLike:
+    if base.dtype.kind != "i":
+        return np.asarray(np.power(base, exponent))
+    # NumPy refuses negative powers of integers. All round to 0, but for those of 1 and -1.
+    inverse = np.where(np.abs(base) == 1, np.power(base, exponent & 1), 0)
+    return np.where(exponent < 0, inverse, np.power(base, np.maximum(exponent, 0)))
+
+
+def _remainder_rule(grad: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Gradients:
+    return grad, -grad * round_even((a - y) / b)
 
 
 def _erf(x: Array) -> npt.ArrayLike:
@@ -131,7 +151,14 @@ multiply = Ufunc("multiply", np.multiply, lambda g, y, a, b: (g * b, g * a))
 divide = Ufunc("divide", _divide, lambda g, y, a, b: (g / b, -g * y / b))
 maximum = Ufunc("maximum", np.maximum, lambda g, y, a, b: _larger_takes(g, a, b))
 minimum = Ufunc("minimum", np.minimum, lambda g, y, a, b: _larger_takes(g, -a, -b))
-general_power = Ufunc("power", np.power, _power_rule)
+general_power = Ufunc("power", _power, _power_rule)
+truncated_remainder = Ufunc("truncated_remainder", np.fmod, _remainder_rule)
+floored_remainder = Ufunc("floored_remainder", np.mod, _remainder_rule)
+
+stop_gradient = Ufunc("copy", np.asarray)
+floor = Ufunc("floor", np.floor)
+ceil = Ufunc("ceil", np.ceil)
+round_even = Ufunc("round", np.rint)
 
 negative = Ufunc("negative", np.negative, lambda g, y, x: [-g])
 sign = Ufunc("sign", np.sign)
@@ -140,12 +167,32 @@ sqrt = Ufunc("sqrt", np.sqrt, lambda g, y, x: [0.5 * g / y])
 exp = Ufunc("exp", np.exp, lambda g, y, x: [g * y])
 expm1 = Ufunc("expm1", np.expm1, lambda g, y, x: [g * exp(x)])
 log = Ufunc("log", np.log, lambda g, y, x: [g / x])
+log1p = Ufunc("log1p", np.log1p, lambda g, y, x: [g / (1 + x)])
 tanh = Ufunc("tanh", np.tanh, lambda g, y, x: [g * (1 - y * y)])
 erf = Ufunc("erf", _erf, lambda g, y, x: [g * (2 / math.sqrt(math.pi)) * exp(-x * x)])
 sigmoid = Ufunc("sigmoid", lambda x: 1 / (1 + np.exp(-x)), lambda g, y, x: [g * y * (1 - y)])
 softplus = Ufunc("softplus", lambda x: np.logaddexp(x, 0), lambda g, y, x: [g * sigmoid(x)])
 # The rule reads the result, so the operand need not be kept for the backward pass.
 relu = Ufunc("relu", lambda x: np.maximum(x, 0), lambda g, y, x: [where(y > 0, g, 0)])
+
+sin: Ufunc = Ufunc("sin", np.sin, lambda g, y, x: [g * cos(x)])
+cos: Ufunc = Ufunc("cos", np.cos, lambda g, y, x: [-g * sin(x)])
+tan = Ufunc("tan", np.tan, lambda g, y, x: [g * (1 + y * y)])
+sinh: Ufunc = Ufunc("sinh", np.sinh, lambda g, y, x: [g * cosh(x)])
+cosh: Ufunc = Ufunc("cosh", np.cosh, lambda g, y, x: [g * sinh(x)])
+asin = Ufunc("asin", np.arcsin, lambda g, y, x: [g / sqrt((1 - x) * (1 + x))])
+acos = Ufunc("acos", np.arccos, lambda g, y, x: [-g / sqrt((1 - x) * (1 + x))])
+atan = Ufunc("atan", np.arctan, lambda g, y, x: [g / (1 + x * x)])
+asinh = Ufunc("asinh", np.arcsinh, lambda g, y, x: [g / sqrt(1 + x * x)])
+acosh = Ufunc("acosh", np.arccosh, lambda g, y, x: [g / sqrt((x - 1) * (x + 1))])
+atanh = Ufunc("atanh", np.arctanh, lambda g, y, x: [g / ((1 - x) * (1 + x))])
+
+bitwise_and = Ufunc("bitwise_and", np.bitwise_and)
+bitwise_or = Ufunc("bitwise_or", np.bitwise_or)
+bitwise_xor = Ufunc("bitwise_xor", np.bitwise_xor)
+bitwise_not = Ufunc("bitwise_not", np.invert)
+shift_left = Ufunc("shift_left", np.left_shift)
+shift_right = Ufunc("shift_right", np.right_shift)
 
 equal = Ufunc("equal", np.equal, result_dtype=BOOL)
 less = Ufunc("less", np.less, result_dtype=BOOL)

@@ -4,9 +4,19 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from llvmlite import ir
 from numpy.polynomial import Chebyshev, Polynomial
 
-from workbench.kernels.codegen.values import FLOAT, INT32, Value, apply, fma, select
+from workbench.kernels.codegen.values import (
+    FLOAT,
+    INT32,
+    Value,
+    apply,
+    builder,
+    choose,
+    fma,
+    select,
+)
 
 _MANTISSA_BITS = 23
 _EXPONENT_BIAS = 127
@@ -15,6 +25,10 @@ _LN2_HEAD = round(math.log(2) * 2**12) / 2**12
 _LN2_TAIL = math.log(2) - _LN2_HEAD
 # A float32 this large has no fraction bits, so adding it rounds to a whole number.
 _ROUNDER = 1.5 * 2**_MANTISSA_BITS
+# Likewise π/2, for float64. The cosine is what `math.pi / 2` itself falls short by.
+_HALF_PI_HEAD = round(math.pi / 2 * 2**28) / 2**28
+_HALF_PI_TAIL = math.pi / 2 - _HALF_PI_HEAD + math.cos(math.pi / 2)
+_LARGEST_REDUCED_ANGLE = 2**22
 
 
 def maximum(a: Value, b: Value) -> Value:
@@ -89,12 +103,48 @@ def sigmoid(x: Value) -> Value:
     return 1 / (1 + exp(-x))
 
 
+def log1p(x: Value) -> Value:
+    rounded = 1 + x
+    # The quotient makes up for the bits of x that the sum dropped.
+    corrected = log(rounded) * (x / (rounded - 1))
+    return select(rounded.equals(1) | x.equals(math.inf), x, corrected)
+
+
 def softplus(x: Value) -> Value:
-    small = exp(-abs(x))
-    rounded = 1 + small
-    # The quotient makes up for the bits of `small` that the sum dropped.
-    log1p = select(rounded.equals(1), small, log(rounded) * small / (rounded - 1))
-    return select(x > 0, x, 0) + log1p
+    return select(x > 0, x, 0) + log1p(exp(-abs(x)))
+
+
+def _split_angle(x: Value) -> tuple[Value, Value]:
+    """A whole n and a small r such that x = n π/2 + r. Near a zero, float32 would cancel away."""
+    emit, wide = builder(), x.to(ir.DoubleType(), "fpext").ir
+
+    def times(value: ir.Value, factor: float) -> ir.Value:
+        return emit.fmul(value, wide.type([factor] * x.lanes if x.lanes else factor))
+
+    n = apply("rint", Value(times(wide, 2 / math.pi)))
+    r = emit.fsub(emit.fsub(wide, times(n.ir, _HALF_PI_HEAD)), times(n.ir, _HALF_PI_TAIL))
+    return _bits(n.to(FLOAT, "fptrunc") + _ROUNDER), Value(r).to(FLOAT, "fptrunc")
+
+
+def _wave(x: Value, quarter_turns: int, name: str) -> Value:
+    """The sine, some quarter turns ahead. Huge angles go to the C library's function `name`."""
+    n, r = _split_angle(x)
+    n, square = n + quarter_turns, r * r
+    taylor = [(-1) ** (k // 2) / math.factorial(k) for k in range(11)]
+    sine, cosine = r * _polynomial(square, taylor[1::2]), _polynomial(square, taylor[::2])
+    wave = select((n & 1).equals(0), sine, cosine)
+    wave = select((n & 2).equals(0), wave, -wave)
+    huge = abs(x) > _LARGEST_REDUCED_ANGLE
+    none_huge = Value(builder().bitcast(huge.ir, ir.IntType(x.lanes or 1))).equals(0)
+    return choose(none_huge, lambda: wave, lambda: select(huge, apply(name, x), wave))
+
+
+def sin(x: Value) -> Value:
+    return select(x.equals(0), x, _wave(x, 0, "sin"))  # -0 keeps its sign
+
+
+def cos(x: Value) -> Value:
+    return _wave(x, 1, "cos")
 
 
 def erf(x: Value) -> Value:

@@ -26,6 +26,8 @@ from workbench.primitives.tensor import ShapeError, Tensor, constant
 Pair = tuple[int, int]
 """Along the height, then along the width."""
 
+_BOXES_PER_BLOCK = 64
+
 
 def _pool_aligned(
     x: Tensor, images: Tensor, starts: Tensor, extents: Tensor, bins: Pair, samples: Pair, mode: str
@@ -151,21 +153,27 @@ def max_roi_pool(
     return ew.where(peaks < 0, 0, gather(reshape(x, [x.size]), peaks, 0))
 
 
+def _overlaps(first: Array, second: Array) -> Array:
+    """Intersection over union, for every pair. Boxes are columns, with the low corner on top."""
+    a, b = first[:, :, None], second[:, None, :]
+    sides = np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0)
+    shared, area_a, area_b = (x[0] * x[1] for x in (sides, a[2:] - a[:2], b[2:] - b[:2]))
+    return np.asarray(shared / (area_a + area_b - shared))
+
+
 def _suppress(corners: Array, limit: int, threshold: float) -> list[int]:
-    """Which boxes survive. `corners` is (4, box), the low corner first, and the best box first."""
-    areas = (corners[2] - corners[0]) * (corners[3] - corners[1])
-    alive = np.ones(len(areas), bool)
+    """Which boxes survive, given the best first. Those beyond the limit are never looked at."""
     kept: list[int] = []
-    for best in range(len(areas)):
-        if not alive[best]:
-            continue
-        kept.append(best)
-        if len(kept) == limit:
-            break
-        box, rest = corners[:, best, None], corners[:, best + 1 :]
-        sides = np.maximum(np.minimum(box[2:], rest[2:]) - np.maximum(box[:2], rest[:2]), 0)
-        overlaps = sides[0] * sides[1]
-        alive[best + 1 :] &= ~(overlaps / (areas[best] + areas[best + 1 :] - overlaps) > threshold)
+    for start in range(0, corners.shape[1], _BOXES_PER_BLOCK):
+        block = corners[:, start : start + _BOXES_PER_BLOCK]
+        suppressed = (_overlaps(corners.take(kept, 1), block) > threshold).any(0)
+        clashes = _overlaps(block, block) > threshold
+        for box, rivals in enumerate(clashes):
+            if not suppressed[box]:
+                kept.append(start + box)
+                if len(kept) == limit:
+                    return kept
+                suppressed |= rivals
     return kept
 
 

@@ -110,7 +110,7 @@ CASES = [
             "NonMaxSuppression",
             floats(2, 300, 4, low=1, high=9),
             floats(2, 3, 300).round(1),
-            ints(40),
+            ints(150),
             fixed(0.3),
             fixed(-0.5),
             center_point_box=centred,

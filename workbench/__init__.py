@@ -6,11 +6,13 @@ are internal.
 
 from typing import TYPE_CHECKING, Any
 
-from workbench import data, nn
+from workbench import data, nn, ops
 from workbench.errors import WorkbenchError
 from workbench.graph.types import TensorType
 from workbench.kernels.pool import set_num_threads
 from workbench.model.model import Model, load
+from workbench.operators.registry import register_operator
+from workbench.primitives.tensor import Tensor
 from workbench.training.history import History
 from workbench.training.optimizers import SGD, AdamW
 from workbench.training.runner import Runner
@@ -25,6 +27,7 @@ __all__ = [
     "History",
     "Model",
     "Runner",
+    "Tensor",
     "TensorType",
     "TrainingSession",
     "Workbench",
@@ -32,6 +35,8 @@ __all__ = [
     "data",
     "load",
     "nn",
+    "ops",
+    "register_operator",
     "set_num_threads",
 ]
 

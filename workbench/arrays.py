@@ -1,5 +1,6 @@
 """NumPy arrays as every layer needs them: their types, alignment and safe conversion."""
 
+import mmap
 from math import prod
 from typing import Any, TypeAlias
 
@@ -53,6 +54,14 @@ def frozen_copy(array: Array) -> Array:
     copy[...] = array
     copy.flags.writeable = False
     return copy
+
+
+def is_mapped(array: Array) -> bool:
+    """Whether the array's memory is a file's."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    return isinstance(owner, mmap.mmap)
 
 
 def as_array(data: object, what: str) -> Array:

@@ -28,7 +28,7 @@ def walk(
     Gradients can be taken with respect to the `watched` values, which are returned too.
     """
     scope = Scope.of(graph, given, watched)
-    for node in graph.needed_for([*outputs, *watched])[0]:
+    for node in graph.needed_for([*outputs, *watched], known=given)[0]:
         scope.run(node, graph.node_ids[node])
     return {name: scope.read(graph.values[name]) for name in (*outputs, *watched)}
 
@@ -76,6 +76,8 @@ class Scope:
             if len(results) < count:
                 raise ValueError(f"it has {count} outputs, but its operator gives {len(results)}")
             for name, value in zip(node.outputs, results, strict=False):
+                if not isinstance(value, Tensor | list | dict | None):
+                    raise TypeError(f"it must give Tensors, not a {type(value).__name__}")
                 self.define(name, value)
 
     def call(self, body: ir.Graph | ir.Function, inputs: Sequence[Any]) -> tuple[Any, ...]:
@@ -103,8 +105,10 @@ class Scope:
                 else plain_value(a)
                 for name, a in attributes.items()
             }
-            if found.counts_outputs:
+            if "output_count" in found.extras:
                 keywords["output_count"] = output_count
+            if "own_graph" in found.extras:
+                keywords["own_graph"] = lambda given, y: walk(Graph(self.model), given, [y])[y]
             return found.function(*inputs, **keywords)
 
         if not isinstance(found, ir.Function):

@@ -5,29 +5,51 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import onnx_ir as ir
 
+from workbench.arrays import Array, aligned_zeros
 from workbench.errors import FileError, ModelError
+from workbench.graph.mapped import MappedFile
 
 
-def read_external(tensor: ir.ExternalTensor, folder: Path | None) -> bytes:
-    path = _locate(tensor, folder)
-    offset, length = tensor.offset or 0, tensor.nbytes
-    if tensor.length not in (None, length):
-        raise ModelError(
-            f"Tensor {tensor.name!r} declares a length of {tensor.length} bytes in '{path.name}', "
-            f"but its type and shape {tensor.shape} need {length}. Export the model again."
-        )
-    try:
-        size = path.stat().st_size
-        if not 0 <= offset <= size - length:
+class ExternalData:
+    """The files in a model's folder."""
+
+    def __init__(self, folder: Path | None, *, mapped: bool) -> None:
+        self._folder, self._mapped = folder, mapped
+        self.mapped_files: dict[Path, MappedFile] = {}
+
+    def read(self, tensor: ir.ExternalTensor) -> Array:
+        """The tensor's bytes, read-only."""
+        path = _locate(tensor, self._folder)
+        offset, length = tensor.offset or 0, tensor.nbytes
+        if tensor.length not in (None, length):
             raise ModelError(
-                f"Tensor {tensor.name!r} has offset {offset} and length {length} in '{path}', "
-                f"which has only {size} bytes. The file is cut short, or belongs to another model."
+                f"Tensor {tensor.name!r} declares a length of {tensor.length} bytes in "
+                f"'{path.name}', but its type and shape {tensor.shape} need {length}. Export the "
+                "model again."
             )
+        try:
+            size = path.stat().st_size
+            if not 0 <= offset <= size - length:
+                raise ModelError(
+                    f"Tensor {tensor.name!r} has offset {offset} and length {length} in '{path}', "
+                    f"which has only {size} bytes. The file is cut short, or is another model's."
+                )
+            return self._bytes(path, offset, length)
+        except OSError as error:
+            raise FileError(f"Cannot read '{path}': {error.strerror}.") from error
+
+    def _bytes(self, path: Path, offset: int, length: int) -> Array:
+        if self._mapped and length:
+            if path not in self.mapped_files:
+                self.mapped_files[path] = MappedFile(path)
+            return self.mapped_files[path].bytes_at(offset, length)
+        content = aligned_zeros((length,), "uint8")
         with path.open("rb") as file:
             file.seek(offset)
-            return file.read(length)
-    except OSError as error:
-        raise FileError(f"Cannot read '{path}': {error.strerror}.") from error
+            if file.readinto(content.data) != length:
+                raise FileError(f"'{path}' shrank while it was being read. Load the model again.")
+        content.flags.writeable = False
+        return content
 
 
 def _locate(tensor: ir.ExternalTensor, folder: Path | None) -> Path:

@@ -1,11 +1,12 @@
 """A loaded model's structure, as the layers above ask about it."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 import onnx_ir as ir
 
 from workbench.arrays import Array
 from workbench.errors import ArgumentError, unknown_name
+from workbench.graph.mapped import MAPPED_FILES, MappedFile
 from workbench.graph.nodes import values_read
 from workbench.graph.parameters import Role, role_of
 from workbench.graph.types import type_of
@@ -17,6 +18,7 @@ class Graph:
     def __init__(self, model: ir.Model) -> None:
         self.ir = model
         graph = model.graph
+        self._mapped_files: list[MappedFile] = graph.meta.get(MAPPED_FILES, [])
         self.nodes = list(graph)
         self.node_ids = _unique_ids(self.nodes)
         self.values = ir.convenience.create_value_mapping(graph, include_subgraphs=False)
@@ -33,6 +35,11 @@ class Graph:
                 if role is Role.RUNNING_STATISTIC:
                     self.running_statistics.add(name)
 
+    def check_files(self) -> None:
+        """To be called before the weights are read."""
+        for file in self._mapped_files:
+            file.check()
+
     def value_names(self, names: str | Iterable[str] | None) -> tuple[str, ...]:
         """A user's choice of values, checked. None means the outputs."""
         if names is None:
@@ -45,12 +52,14 @@ class Graph:
                 raise unknown_name("value in the graph", name, [*self.outputs, *self.values])
         return chosen
 
-    def needed_for(self, names: Iterable[str]) -> tuple[list[ir.Node], set[str]]:
+    def needed_for(
+        self, names: Iterable[str], known: Container[str] = ()
+    ) -> tuple[list[ir.Node], set[str]]:
         """The nodes that compute these values, in order, and the inputs that they read."""
         wanted = {self.values[name] for name in names}
         nodes = []
         for node in reversed(self.nodes):
-            if not wanted.isdisjoint(node.outputs):
+            if any(value in wanted and value.name not in known for value in node.outputs):
                 nodes.append(node)
                 wanted.update(values_read(node))
         return nodes[::-1], {value.name or "" for value in wanted if value.is_graph_input()}

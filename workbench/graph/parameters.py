@@ -16,12 +16,21 @@ class Role(Enum):
 # The inputs of each operator that are learned when they are constant.
 _WEIGHT_INPUTS = {
     "BatchNormalization": {1, 2},
+    "Conv": {1, 2},
+    "ConvTranspose": {1, 2},
+    "DeformConv": {1, 3},
+    "Einsum": {0, 1, 2},
+    "GRU": {1, 2, 3},
     "Gather": {0},
     "Gemm": {0, 1, 2},
+    "GroupNormalization": {1, 2},
+    "InstanceNormalization": {1, 2},
+    "LSTM": {1, 2, 3, 7},
     "LayerNormalization": {1, 2},
     "MatMul": {0, 1},
     "PRelu": {1},
     "RMSNormalization": {1},
+    "RNN": {1, 2, 3},
 }
 _STATISTIC_INPUTS = {"BatchNormalization": {3, 4}}
 # Biases and scales enter these, but so do epsilons and other single numbers.

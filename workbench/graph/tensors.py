@@ -1,6 +1,7 @@
 """Decodes the tensors of a model, wherever their bytes lie."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,15 +10,14 @@ import onnx_ir as ir
 
 from workbench.arrays import Array, frozen_copy
 from workbench.errors import ModelError
-from workbench.graph.external import read_external
+from workbench.graph.external import ExternalData
+from workbench.graph.mapped import MAPPED_FILES
 from workbench.graph.nodes import array_of
 
+# With more external data than this, a model maps it instead of copying it.
+_MAX_COPIED_BYTES = 1 << 30
 
-def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
-    """Those of subgraphs and local functions too."""
-    yield from model.graph.all_nodes()
-    for function in model.functions.values():
-        yield from function.all_nodes()
+Replace = Callable[[ir.TensorProtocol], None]
 
 
 def stored(array: Array, name: str | None = None) -> ir.TensorProtocol:
@@ -25,36 +25,62 @@ def stored(array: Array, name: str | None = None) -> ir.TensorProtocol:
     return ir.Tensor(frozen_copy(array), name=name)
 
 
-def decode_tensors(model: ir.Model, folder: Path | None) -> None:
-    """Gives every tensor memory of its own, so that changing a file later changes no model."""
-    for graph in model.graphs():
+def all_tensors(model: ir.Model) -> Iterator[tuple[ir.TensorProtocol, Replace]]:
+    """Each tensor, those of subgraphs and functions too, with a function that replaces it."""
+    functions = [function.graph for function in model.functions.values()]
+    for graph in [*model.graphs(), *functions, *(g for f in functions for g in f.subgraphs())]:
         for value in graph.initializers.values():
             assert value.const_value is not None
-            value.const_value = _decoded(value.const_value, folder)
-    for node in all_nodes(model):
-        for name, attribute in list(node.attributes.items()):
-            if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
-                node.attributes[name] = ir.AttrTensor(name, _decoded(attribute.value, folder))
+            yield value.const_value, partial(setattr, value, "const_value")
+        for node in graph:
+            for name, attribute in list(node.attributes.items()):
+                if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
+                    yield attribute.value, partial(_set_attribute, node, name)
 
 
-def _decoded(tensor: ir.TensorProtocol, folder: Path | None) -> ir.TensorProtocol:
-    try:
-        if tensor.dtype == ir.DataType.STRING:
-            array_of(tensor)
-            return tensor
-        if min(tensor.shape.numpy(), default=0) < 0:
-            raise ValueError("a size is negative")
-        source = tensor
-        if isinstance(tensor, ir.ExternalTensor):
-            content = read_external(tensor, folder)
-            inline = onnx.TensorProto(dims=tensor.shape.numpy(), data_type=tensor.dtype.value)
-            inline.raw_data = content
-            source = ir.serde.TensorProtoTensor(inline)
-        array = frozen_copy(np.asarray(source.numpy()))
-    except (ValueError, TypeError, AssertionError) as error:
-        raise ModelError(
-            f"Tensor {tensor.name!r} is damaged: its data does not fit its declared type and "
-            f"shape {tensor.shape} ({error}). Export or download the model again."
-        ) from None
+def _set_attribute(node: ir.Node, name: str, tensor: ir.TensorProtocol) -> None:
+    node.attributes[name] = ir.AttrTensor(name, tensor)
+
+
+def decode_tensors(model: ir.Model, folder: Path | None) -> None:
+    """Gives the tensors memory of their own, so that changing a file later changes no model."""
+    tensors = list(all_tensors(model))
+    for tensor, _ in tensors:
+        if min(tensor.shape.numpy(), default=0) < 0 or tensor.dtype == ir.DataType.UNDEFINED:
+            raise _damaged(tensor, "it has a negative size or no type")
+    outside = sum(tensor.nbytes for tensor, _ in tensors if _is_external(tensor))
+    external = ExternalData(folder, mapped=outside > _MAX_COPIED_BYTES)
+    for tensor, replace in tensors:
+        try:
+            replace(_decoded(tensor, external))
+        except (ValueError, TypeError, AssertionError) as error:
+            raise _damaged(tensor, error) from None
+    model.graph.meta[MAPPED_FILES] = list(external.mapped_files.values())
+
+
+def _is_external(tensor: ir.TensorProtocol) -> bool:
+    return isinstance(tensor, ir.ExternalTensor) and tensor.dtype != ir.DataType.STRING
+
+
+def _decoded(tensor: ir.TensorProtocol, external: ExternalData) -> ir.TensorProtocol:
+    shape = tensor.shape.numpy()
+    if tensor.dtype == ir.DataType.STRING:
+        array_of(tensor)
+        return tensor
+    if not isinstance(tensor, ir.ExternalTensor):
+        array = frozen_copy(np.asarray(tensor.numpy()))
+    elif tensor.dtype.bitwidth >= 8:
+        array = external.read(tensor).view(tensor.dtype.numpy()).reshape(shape)
+    else:  # several to a byte
+        packed = onnx.TensorProto(dims=shape, data_type=tensor.dtype.value)
+        packed.raw_data = external.read(tensor).tobytes()
+        array = frozen_copy(ir.serde.TensorProtoTensor(packed).numpy())
     details = {"doc_string": tensor.doc_string, "metadata_props": tensor.metadata_props}
     return ir.Tensor(array, tensor.dtype, name=tensor.name, **details)  # type: ignore[arg-type]
+
+
+def _damaged(tensor: ir.TensorProtocol, reason: object) -> ModelError:
+    return ModelError(
+        f"Tensor {tensor.name!r} is damaged: its data does not fit its declared type and shape "
+        f"{tensor.shape} ({reason}). Export or download the model again."
+    )

@@ -1,22 +1,52 @@
-"""Writes a model as one plain .onnx file."""
+"""Writes a model as a plain .onnx file, with a second file for weights that do not fit."""
 
-import onnx
+from contextlib import ExitStack
+from typing import BinaryIO
+
 import onnx_ir as ir
 
-from workbench.errors import ModelError
-from workbench.files import PathLike, replacing
+from workbench.arrays import round_up
+from workbench.files import PathLike, as_path, replacing
+from workbench.graph.tensors import all_tensors
 from workbench.graph.types import MAP_TYPES
+
+# Protobuf stops at 2 GiB, and the graph itself needs some of that.
+_MAX_INLINE_BYTES = 2**31 - 2**26
+_SMALL_TENSOR_BYTES = 1024  # shapes and the like stay inline, where shape inference reads them
+_PAGE = 4096
 
 
 def write_model(model: ir.Model, path: PathLike) -> None:
-    tensors = (value.const_value for value in model.graph.initializers.values())
-    if sum(tensor.nbytes for tensor in tensors if tensor) >= onnx.checker.MAXIMUM_PROTOBUF:
-        raise ModelError("The model's weights exceed 2 GiB, the most that one .onnx file can hold.")
-    proto = ir.serde.serialize_model(model)
-    map_types = model.graph.meta.get(MAP_TYPES, {})
-    for value in [*proto.graph.input, *proto.graph.output]:
-        if value.name in map_types:
-            value.type.CopyFrom(map_types[value.name])
-    content = proto.SerializeToString()
-    with replacing(path) as file:
-        file.write(content)
+    """Neither file replaces an old one before both are written."""
+    with ExitStack() as stack:
+        file = stack.enter_context(replacing(path))
+        if sum(_nbytes(tensor) for tensor, _ in all_tensors(model)) > _MAX_INLINE_BYTES:
+            name = f"{as_path(path).name}.data"
+            data = stack.enter_context(replacing(as_path(path).with_name(name)))
+            model = _with_weights_moved(model, data, name)
+        proto = ir.serde.serialize_model(model)
+        map_types = model.graph.meta.get(MAP_TYPES, {})
+        for value in [*proto.graph.input, *proto.graph.output]:
+            if value.name in map_types:
+                value.type.CopyFrom(map_types[value.name])
+        file.write(proto.SerializeToString())
+        file.flush()
+
+
+def _nbytes(tensor: ir.TensorProtocol) -> int:
+    return 0 if tensor.dtype == ir.DataType.STRING else tensor.nbytes
+
+
+def _with_weights_moved(model: ir.Model, data: BinaryIO, location: str) -> ir.Model:
+    copy = model.clone()
+    for tensor, replace in all_tensors(copy):
+        if _nbytes(tensor) > _SMALL_TENSOR_BYTES:
+            offset = data.seek(round_up(data.tell(), _PAGE))
+            tensor.tofile(data)  # type: ignore[attr-defined]
+            shape, name = ir.Shape(tensor.shape.numpy()), tensor.name or ""
+            replace(
+                ir.ExternalTensor(
+                    location, offset, tensor.nbytes, tensor.dtype, shape=shape, name=name
+                )
+            )
+    return copy

@@ -1,32 +1,48 @@
-"""Matrix products, accumulated in a tile of registers.
+"""Matrix products, and so also convolutions, accumulated in a tile of registers.
 
-The tile holds `TILE_ROWS` rows of the result across one *panel* of columns. Each step loads one
-row of the panel of B and broadcasts one element of A per row. So A may have any strides, and only
-B needs unit stride, which `packing` gives it where it has not.
+The tile spans one *panel* of columns. Each step loads one row of the panel of B, and broadcasts
+one element of A per row of the tile. So A may be any `Grid`, and only B needs unit stride, which
+`packing` gives it where it has not.
+
+A *lanewise* product has a separate A for each column, which is a depthwise convolution:
+c[row, column] = Σ a[row, k, column] * b[k, column]. It loads vectors where the other broadcasts.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from workbench.arrays import Array, round_up
-from workbench.kernels.codegen.pointers import Pointer
+from workbench.kernels.codegen.pointers import Pointer, first_lanes
 from workbench.kernels.codegen.staging import inline, staged
 from workbench.kernels.codegen.target import LANES, REGISTERS
-from workbench.kernels.codegen.values import Value, builder, fma, select, splat
-from workbench.kernels.kernel import Floats, Instruction, Integers, ceil_div, chunk_size, kernel
-from workbench.kernels.simd import count_blocks, emit_load, emit_store, least
+from workbench.kernels.codegen.values import Value, fma
+from workbench.kernels.grids import Grid
+from workbench.kernels.kernel import (
+    Floats,
+    Instruction,
+    Integers,
+    NativeFunction,
+    address_of,
+    ceil_div,
+    chunk_size,
+    kernel,
+    record_reader,
+)
+from workbench.kernels.simd import count_blocks, least
+from workbench.kernels.tiles import TILE_ROWS, Rows, Tile, store_tile, tile_rows, zero_tile
 from workbench.kernels.views import View
 
-TILE_ROWS = 6
 # The tile takes 24 of 32 registers or 12 of 16; the rest hold a row of B and a broadcast.
 PANEL = LANES * REGISTERS // 8
 _TWO_VECTORS, _THREE_VECTORS = min(2 * LANES, PANEL), min(3 * LANES, PANEL)
 # A block of B stays in the second-level cache while the rows of A stream past it.
 _BLOCK_ELEMENTS = 64 * 1024
 _MAX_BLOCK_DEPTH = 1024
-
-Tile = tuple[Value, ...]
+# If B is larger than a block, this many rows share the cost of fetching each.
+_ROWS_PER_FETCH = 16 * TILE_ROWS
+_ENOUGH_BLOCKS = 16
 
 
 class Panels(NamedTuple):
@@ -44,58 +60,31 @@ class Panels(NamedTuple):
 
     @classmethod
     def in_place(cls, b: View) -> "Panels":
-        return cls(b, b.batch_offsets(2), PANEL, b.strides[-2])
+        return cls(b, Grid(b).batch_offsets, PANEL, b.strides[-2])
 
 
-@staged
-def zero_tile(lanes: int) -> Tile:
-    return (splat(0, lanes),) * TILE_ROWS
+class Product(NamedTuple):
+    """One matrix of a batch, over a range of the depth: its offsets, and that range."""
 
-
-@staged
-def tile_rows(first: Pointer, stride: Value, count: Value) -> tuple[Pointer, ...]:
-    """Pointers to the rows of a tile. Rows past `count` repeat the last: cheaper than a branch."""
-    return tuple(first + select(count > row, row, count - 1) * stride for row in range(TILE_ROWS))
-
-
-@staged
-def multiply_add(tile: Tile, rows: tuple[Pointer, ...], at: Value, panel_row: Pointer) -> Tile:
-    """Adds the outer product of element `at` of each row and a row of the panel."""
-    assert tile[0].lanes
-    b = panel_row.load(tile[0].lanes)
-    return tuple(fma(b, row[at], total) for row, total in zip(rows, tile, strict=True))
-
-
-@staged
-def store_tile(
-    tile: Tile, first: Pointer, stride: Value, rows: Value, columns: Value, add: Value
-) -> None:
-    """Writes, or adds, as much of the tile as lies inside the result."""
-    with builder().if_else(add.ir) as branches:
-        for branch, adding in zip(branches, (True, False), strict=True):
-            with branch:
-                for row, total in enumerate(tile):
-                    assert total.lanes
-                    with builder().if_then((rows > row).ir, likely=True):
-                        place = first + stride * row
-                        if adding:
-                            total += emit_load(place, columns, total.lanes, 0)
-                        emit_store(place, columns, total)
+    a: int
+    b: int
+    c: int
+    start: int
+    stop: int
 
 
 class MatmulArgs(NamedTuple):
     a: Floats
     b: Floats
     c: Floats
-    batch_offsets: Integers  # of a, b and c, for each matrix of the batch
-    rows: int
-    columns: int
-    depth: int
-    a_row_stride: int
-    a_depth_stride: int
+    products: Integers
+    a_row_offsets: Integers
+    a_depth_offsets: Integers
+    c_row_offsets: Integers
     b_panel_stride: int
     b_row_stride: int
-    c_row_stride: int
+    rows: int
+    columns: int
     block_rows: int
     block_columns: int
     block_depth: int
@@ -103,46 +92,92 @@ class MatmulArgs(NamedTuple):
     blocks_per_chunk: int
 
 
+_read_product = record_reader(Product)
+_PRODUCT_WORDS = len(Product._fields)
+
+
+@staged
+def multiply_add(tile: Tile, rows: Rows, at: Value, panel_row: Pointer) -> Tile:
+    """Adds the outer product of element `at` of each row and a row of the panel."""
+    assert tile[0].lanes
+    b = panel_row.load(tile[0].lanes)
+    return tuple(fma(b, row[at], total) for row, total in zip(rows, tile, strict=True))
+
+
+@staged
+def multiply_add_lanes(tile: Tile, rows: Rows, at: Value, b_row: Pointer, columns: Value) -> Tile:
+    """Adds the vector at `at` in each row times a row of B. A constant `columns` needs no mask."""
+    mask, b = first_lanes(columns, LANES), b_row.load(LANES)
+    return tuple(fma((row + at).load(LANES, mask), b, c) for row, c in zip(rows, tile, strict=True))
+
+
 @inline
 def _multiply_tile(
-    tile: Tile, args: MatmulArgs, offsets: Integers, row: int, column: int, start: int
+    tile: Tile, args: MatmulArgs, product: Product, row: int, column: int, start: int
 ) -> None:
     """One tile of the result, over the block of depth that begins at `start`."""
-    rows = args.rows - row
-    a_rows = tile_rows(args.a + offsets[0] + row * args.a_row_stride, args.a_row_stride, rows)
-    panel = args.b + offsets[1] + column // PANEL * args.b_panel_stride
-    for k in range(start, least(start + args.block_depth, args.depth)):
-        tile = multiply_add(tile, a_rows, k * args.a_depth_stride, panel + k * args.b_row_stride)
-    corner = args.c + offsets[2] + row * args.c_row_stride + column
-    store_tile(tile, corner, args.c_row_stride, rows, args.columns - column, start > 0)
+    rows, columns = args.rows - row, args.columns - column
+    a_rows = tile_rows(args.a + product.a, args.a_row_offsets + row, rows)
+    panel = args.b + product.b + column // PANEL * args.b_panel_stride
+    for k in range(start, least(start + args.block_depth, product.stop)):
+        tile = multiply_add(tile, a_rows, args.a_depth_offsets[k], panel + k * args.b_row_stride)
+    c = args.c + product.c + column
+    store_tile(tile, c, args.c_row_offsets + row, rows, columns, start > product.start)
 
 
 @inline
-def _multiply_block(args: MatmulArgs, offsets: Integers, top: int, left: int, start: int) -> None:
-    for row in range(top, least(top + args.block_rows, args.rows), TILE_ROWS):
-        for column in range(left, least(left + args.block_columns, args.columns), PANEL):
-            columns = least(args.columns - column, PANEL)
-            if columns > 3 * LANES:
-                _multiply_tile(zero_tile(PANEL), args, offsets, row, column, start)
-            elif columns > 2 * LANES:
-                _multiply_tile(zero_tile(_THREE_VECTORS), args, offsets, row, column, start)
-            elif columns > LANES:
-                _multiply_tile(zero_tile(_TWO_VECTORS), args, offsets, row, column, start)
+def _multiply_panel(args: MatmulArgs, product: Product, row: int, column: int, start: int) -> None:
+    columns = least(args.columns - column, PANEL)
+    if columns > 3 * LANES:
+        _multiply_tile(zero_tile(PANEL), args, product, row, column, start)
+    elif columns > 2 * LANES:
+        _multiply_tile(zero_tile(_THREE_VECTORS), args, product, row, column, start)
+    elif columns > LANES:
+        _multiply_tile(zero_tile(_TWO_VECTORS), args, product, row, column, start)
+    else:
+        _multiply_tile(zero_tile(LANES), args, product, row, column, start)
+
+
+@inline
+def _multiply_lanes(args: MatmulArgs, product: Product, row: int, left: int, start: int) -> None:
+    rows, stop = args.rows - row, least(start + args.block_depth, product.stop)
+    for column in range(left, least(left + PANEL, args.columns), LANES):
+        tile, columns = zero_tile(LANES), args.columns - column
+        a_rows = tile_rows(args.a + product.a + column, args.a_row_offsets + row, rows)
+        b = args.b + product.b + left // PANEL * args.b_panel_stride + (column - left)
+        for k in range(start, stop):
+            at, b_row = args.a_depth_offsets[k], b + k * args.b_row_stride
+            if columns >= LANES:
+                tile = multiply_add_lanes(tile, a_rows, at, b_row, LANES)
             else:
-                _multiply_tile(zero_tile(LANES), args, offsets, row, column, start)
+                tile = multiply_add_lanes(tile, a_rows, at, b_row, columns)
+        c = args.c + product.c + column
+        store_tile(tile, c, args.c_row_offsets + row, rows, columns, start > product.start)
 
 
-@kernel
-def matmul(args: MatmulArgs, chunk: int, scratch: Floats) -> None:
-    row_blocks = count_blocks(args.rows, args.block_rows)
-    column_blocks = count_blocks(args.columns, args.block_columns)
-    first = chunk * args.blocks_per_chunk
-    for block in range(first, least(first + args.blocks_per_chunk, args.blocks)):
-        top = block % row_blocks * args.block_rows
-        left = block // row_blocks % column_blocks * args.block_columns
-        offsets = args.batch_offsets + 3 * (block // (row_blocks * column_blocks))
-        for layer in range(count_blocks(args.depth, args.block_depth)):
-            _multiply_block(args, offsets, top, left, layer * args.block_depth)
+def _blocked(name: str, multiply_panel: Callable[..., None]) -> NativeFunction:
+    def over_blocks(args: MatmulArgs, chunk: int, scratch: Floats) -> None:
+        down = count_blocks(args.rows, args.block_rows)
+        across = count_blocks(args.columns, args.block_columns)
+        first = chunk * args.blocks_per_chunk
+        for block in range(first, least(first + args.blocks_per_chunk, args.blocks)):
+            top, left = block % down * args.block_rows, block // down % across * args.block_columns
+            product = _read_product(
+                address_of(args.products + block // (down * across) * _PRODUCT_WORDS)
+            )
+            for layer in range(count_blocks(product.stop - product.start, args.block_depth)):
+                start = product.start + layer * args.block_depth
+                for row in range(top, least(top + args.block_rows, args.rows), TILE_ROWS):
+                    for column in range(
+                        left, least(left + args.block_columns, args.columns), PANEL
+                    ):
+                        multiply_panel(args, product, row, column, start)
+
+    return kernel(over_blocks, name)
+
+
+MATMUL = _blocked("matmul", _multiply_panel)
+LANEWISE = _blocked("lanewise_matmul", _multiply_lanes)
 
 
 def tile_cycles(rows: int, columns: int, depth: int) -> float:
@@ -151,38 +186,67 @@ def tile_cycles(rows: int, columns: int, depth: int) -> float:
     return round_up(rows, TILE_ROWS) * vectors * (depth + 4) / 2
 
 
-def even_blocks(length: int, limit: int, multiple: int) -> int:
+def _even_blocks(length: int, limit: int, multiple: int) -> int:
     """The size that cuts `length` into equal blocks of about `limit` at most."""
     return round_up(ceil_div(length, ceil_div(length, max(limit, 1))), multiple)
 
 
-def multiply(a: View, b: Panels, c: View) -> Instruction:
-    """c = a @ b. The rows of c have unit stride, and no size is zero."""
-    (rows, depth), columns = a.shape[-2:], c.shape[-1]
-    block_depth = even_blocks(depth, _MAX_BLOCK_DEPTH, 1)
-    block_columns = even_blocks(columns, _BLOCK_ELEMENTS // block_depth, PANEL)
-    tiles = chunk_size(ceil_div(rows, TILE_ROWS), tile_cycles(1, block_columns, depth))
-    block_rows = TILE_ROWS * tiles
-    offsets = np.stack([a.batch_offsets(2), b.batch_offsets, c.batch_offsets(2)], axis=1)
-    blocks = len(offsets) * ceil_div(rows, block_rows) * ceil_div(columns, block_columns)
-    per_chunk = chunk_size(blocks, tile_cycles(block_rows, min(block_columns, columns), depth))
+class _Blocking(NamedTuple):
+    rows: int
+    columns: int
+    depth: int
+
+    @classmethod
+    def of(cls, rows: int, columns: int, depth: int) -> "_Blocking":
+        block_depth = _even_blocks(depth, _MAX_BLOCK_DEPTH, 1)
+        block_columns = _even_blocks(columns, _BLOCK_ELEMENTS // block_depth, PANEL)
+        tile = tile_cycles(1, min(block_columns, columns), depth)
+        block_rows = TILE_ROWS * chunk_size(ceil_div(rows, TILE_ROWS), tile)
+        if depth > block_depth:
+            block_rows = _even_blocks(rows, max(block_rows, _ROWS_PER_FETCH), TILE_ROWS)
+        return cls(block_rows, block_columns, block_depth)
+
+    def count(self, rows: int, columns: int) -> int:
+        return ceil_div(rows, self.rows) * ceil_div(columns, self.columns)
+
+
+def depth_parts(a: Grid, columns: int) -> int:
+    """Into how many partial sums to split a product that is too deep and small to share out."""
+    batch, rows, depth = a.shape
+    blocks = batch * _Blocking.of(rows, columns, depth).count(rows, columns)
+    return max(1, min(_ENOUGH_BLOCKS // blocks, depth // _MAX_BLOCK_DEPTH))
+
+
+def multiply(function: NativeFunction, a: Grid, b: Panels, c: Grid) -> Instruction:
+    """c = a @ b. The columns of c have unit stride, and no size is zero.
+
+    If the batch of c is some times that of a, it receives that many partial sums.
+    """
+    (batch, rows, depth), columns = a.shape, c.shape[2]
+    parts = c.shape[0] // batch
+    bounds = np.arange(parts + 1) * depth // parts
+    a_offsets, b_offsets = (np.tile(x.batch_offsets, parts) for x in (a, b))
+    depths = bounds[:-1].repeat(batch), bounds[1:].repeat(batch)
+    block = _Blocking.of(rows, columns, depth)
+    blocks = parts * batch * block.count(rows, columns)
+    cycles = tile_cycles(block.rows, min(block.columns, columns), depth // parts)
+    per_chunk = chunk_size(blocks, cycles)
     args = MatmulArgs(
-        a=a,
+        a=a.view,
         b=b.view,
-        c=c,
-        batch_offsets=offsets,
-        rows=rows,
-        columns=columns,
-        depth=depth,
-        a_row_stride=a.strides[-2],
-        a_depth_stride=a.strides[-1],
+        c=c.view,
+        products=View.of(np.stack([a_offsets, b_offsets, c.batch_offsets, *depths], axis=1)),
+        a_row_offsets=a.row_offsets,
+        a_depth_offsets=a.column_offsets,
+        c_row_offsets=c.row_offsets,
         b_panel_stride=b.panel_stride,
         b_row_stride=b.row_stride,
-        c_row_stride=c.strides[-2],
-        block_rows=block_rows,
-        block_columns=block_columns,
-        block_depth=block_depth,
+        rows=rows,
+        columns=columns,
+        block_rows=block.rows,
+        block_columns=block.columns,
+        block_depth=block.depth,
         blocks=blocks,
         blocks_per_chunk=per_chunk,
     )
-    return Instruction(matmul, args, ceil_div(blocks, per_chunk))
+    return Instruction(function, args, ceil_div(blocks, per_chunk))

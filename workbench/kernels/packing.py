@@ -8,6 +8,7 @@ from workbench.kernels.codegen.pointers import Pointer, first_lanes
 from workbench.kernels.codegen.staging import staged
 from workbench.kernels.codegen.target import LANES
 from workbench.kernels.codegen.values import Value, select, shuffle
+from workbench.kernels.grids import Grid
 from workbench.kernels.kernel import Floats, Instruction, Integers, ceil_div, chunk_size, kernel
 from workbench.kernels.matmul import PANEL, Panels
 from workbench.kernels.simd import count_blocks, least, load, store
@@ -22,7 +23,9 @@ def packed_shape(shape: Shape) -> Shape:
 
 
 def as_panels(packed: View) -> Panels:
-    return Panels(packed, packed.batch_offsets(3), packed.strides[1], packed.strides[2])
+    return Panels(
+        packed, Grid(packed, row_axes=2).batch_offsets, packed.strides[1], packed.strides[2]
+    )
 
 
 def pack_constant(b: Array) -> Array:
@@ -98,7 +101,7 @@ def pack_panels(b: View, packed: View) -> Instruction:
     args = PackArgs(
         source=b,
         packed=packed,
-        batch_offsets=b.batch_offsets(2),
+        batch_offsets=View.of(Grid(b).batch_offsets),
         depth=b.shape[-2],
         columns=b.shape[-1],
         row_stride=b.strides[-2],

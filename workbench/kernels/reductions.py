@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from workbench.kernels.codegen import functions
+from workbench.kernels.codegen.pointers import Pointer
 from workbench.kernels.codegen.staging import staged
 from workbench.kernels.codegen.target import LANES
 from workbench.kernels.codegen.values import Value, fma, splat
@@ -17,11 +18,13 @@ from workbench.kernels.kernel import (
     Floats,
     Instruction,
     NativeFunction,
+    address_of,
     ceil_div,
     chunk_size,
     kernel,
 )
-from workbench.kernels.simd import count_blocks, emit_fold, emit_load, least, store
+from workbench.kernels.simd import count_blocks, emit_fold, emit_load, least, load, store
+from workbench.kernels.simd import splat as repeat
 from workbench.kernels.views import View
 
 _STEP = 4 * LANES  # four independent totals hide the latency of each
@@ -33,6 +36,7 @@ Combine = Callable[[Value, Value], Value]
 class ReduceArgs(NamedTuple):
     source: Floats
     result: Floats  # (outer, segments, inner)
+    centres: Floats  # (outer, inner), or null: what a sum of squares subtracts first
     length: int
     inner: int
     segment: int
@@ -40,11 +44,18 @@ class ReduceArgs(NamedTuple):
     tasks_per_chunk: int
 
 
-def _reduction(name: str, identity: float, combine: Combine, take: Combine) -> NativeFunction:
-    """`take` adds elements to a total; `combine` joins two totals."""
+def _reduction(
+    name: str, identity: float, combine: Combine, squared: bool = False
+) -> NativeFunction:
     start = staged(lambda: splat(identity, _STEP))
-    absorb = staged(lambda total, at, count: take(total, emit_load(at, count, _STEP, identity)))
     fold = staged(lambda total: emit_fold(total, combine))
+
+    @staged
+    def absorb(total: Value, source: Pointer, count: Value, centre: Value) -> Value:
+        if not squared:
+            return combine(total, emit_load(source, count, _STEP, identity))
+        difference = emit_load(source, count, _STEP, centre) - centre
+        return fma(difference, difference, total)
 
     def reduce(args: ReduceArgs, chunk: int, scratch: Floats) -> None:
         segments = count_blocks(args.length, args.segment)
@@ -55,23 +66,30 @@ def _reduction(name: str, identity: float, combine: Combine, take: Combine) -> N
             begin = line % segments * args.segment
             count = least(args.segment, args.length - begin)
             source = args.source + (line // segments * args.length + begin) * args.inner + column
-            total = start()
+            total = centre = start()
+            if squared and address_of(args.centres):
+                at = args.centres + line // segments * args.inner + column
+                centre = (
+                    repeat(at[0], _STEP)
+                    if args.inner == 1
+                    else load(at, args.inner - column, _STEP, 0)
+                )
             if args.inner == 1:
                 for i in range(0, count, _STEP):
-                    total = absorb(total, source + i, count - i)
+                    total = absorb(total, source + i, count - i, centre)
                 args.result[line] = fold(total)
             else:
                 for i in range(count):
-                    total = absorb(total, source + i * args.inner, args.inner - column)
+                    total = absorb(total, source + i * args.inner, args.inner - column, centre)
                 store(args.result + line * args.inner + column, args.inner - column, total)
 
     return kernel(reduce, name)
 
 
-SUM = _reduction("sum", 0, operator.add, operator.add)
-SUM_SQUARES = _reduction("sum_squares", 0, operator.add, lambda total, x: fma(x, x, total))
-MAX = _reduction("max", -math.inf, functions.maximum, functions.maximum)
-MIN = _reduction("min", math.inf, functions.minimum, functions.minimum)
+SUM = _reduction("sum", 0, operator.add)
+SUM_SQUARES = _reduction("sum_squares", 0, operator.add, squared=True)
+MAX = _reduction("max", -math.inf, functions.maximum)
+MIN = _reduction("min", math.inf, functions.minimum)
 
 
 def _segment(inner: int) -> int:
@@ -84,9 +102,13 @@ def count_segments(source: View) -> int:
     return ceil_div(length, _segment(inner))
 
 
-def reduce_segments(reduction: NativeFunction, source: View, result: View) -> Instruction:
+def reduce_segments(
+    reduction: NativeFunction, source: View, result: View, centres: View | None
+) -> Instruction:
     outer, length, inner = source.shape
     tasks = outer * count_segments(source) * ceil_div(inner, _STEP)
     per_chunk = chunk_size(tasks, 40 + source.size / tasks / 4)
-    args = ReduceArgs(source, result, length, inner, _segment(inner), tasks, per_chunk)
+    args = ReduceArgs(
+        source, result, centres or 0, length, inner, _segment(inner), tasks, per_chunk
+    )
     return Instruction(reduction, args, ceil_div(tasks, per_chunk))

@@ -121,13 +121,6 @@ class View:
             left, stride = left // size, stride * size
         return replace(self, shape=shape, strides=tuple(reversed(strides)))
 
-    def batch_offsets(self, inner_axes: int) -> Array:
-        """Where each sub-array of the last `inner_axes` axes starts, in elements."""
-        offsets = np.zeros((), np.int64)
-        for axis in range(self.ndim - inner_axes):
-            offsets = offsets[..., None] + np.arange(self.shape[axis]) * self.strides[axis]
-        return offsets.ravel()
-
     def array_at(self, buffer_address: int) -> Array:
         """These elements as an array. The caller keeps the buffer's memory alive."""
         size = self.dtype.itemsize

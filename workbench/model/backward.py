@@ -29,6 +29,7 @@ class Backward:
 
     def run(self, feeds: Feeds, output_grads: Feeds, wrt: Outputs) -> dict[str, Array]:
         graph = self._graph
+        graph.check_files()
         if not isinstance(output_grads, Mapping):
             output_grads = Signature(graph.outputs, {}).named(output_grads)
         if wrt is None:

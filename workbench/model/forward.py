@@ -48,11 +48,13 @@ class Forward:
         self._route = lru_cache(_CACHED_CHOICES)(partial(_make_route, graph, compiled, ignored))
 
     def run(self, feeds: Feeds, outputs: Outputs, *parameters: Bank) -> dict[str, Any]:
+        self._graph.check_files()
         names = self._all_outputs if outputs is None else self._graph.value_names(outputs)
         signature, run = self._route(names)
         return run(signature.convert(feeds), *parameters)
 
     def profile(self, feeds: Feeds) -> list[Timing]:
+        self._graph.check_files()
         signature, run = self._route(self._all_outputs)
         return run.profile(signature.convert(feeds))
 

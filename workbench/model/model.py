@@ -48,6 +48,7 @@ class Model:
     def parameters(self) -> Mapping[str, Parameter]:
         """The weights and running statistics, by name."""
         graph = self._graph
+        graph.check_files()
         return Parameters(
             {
                 name: Parameter(name, value, name not in graph.running_statistics)
@@ -89,6 +90,7 @@ class Model:
 
     def save(self, path: PathLike) -> None:
         """Writes an .onnx file with the source's IR version, opsets, names and metadata."""
+        self._graph.check_files()
         write_model(self._graph.ir, path)
 
     def close(self) -> None:

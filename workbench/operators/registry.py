@@ -6,10 +6,12 @@ returned as a tuple. A sequence is a list, a map is a dict, and an empty optiona
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
+
+from workbench.errors import ArgumentError, whole_number
 
 Implementation = TypeVar("Implementation", bound=Callable[..., Any])
 
@@ -23,14 +25,18 @@ class Subgraph(Protocol):
         """For each output, a stack of none of it, by its declared type."""
 
 
+OwnGraph = Callable[[Mapping[str, Any], str], Any]
+"""Computes a named value of the node's graph anew, with some values replaced."""
+
+
 @dataclass(frozen=True)
 class Operator:
     function: Callable[..., Any]
 
     @cached_property
-    def counts_outputs(self) -> bool:
-        """A function with the keyword `output_count` is told how many outputs its node has."""
-        return "output_count" in inspect.signature(self.function).parameters
+    def extras(self) -> set[str]:
+        """Keywords that are no attributes: the node's `output_count`, and its `own_graph`."""
+        return {"output_count", "own_graph"} & inspect.signature(self.function).parameters.keys()
 
 
 OPERATORS: dict[tuple[str, str], dict[int, Operator]] = {}
@@ -47,6 +53,19 @@ def operator(
         return function
 
     return register
+
+
+def register_operator(
+    name: str, *, domain: str = "", since: int = 1
+) -> Callable[[Implementation], Implementation]:
+    """A decorator that supplies an operator, for models loaded from now on.
+
+    The function takes the node's inputs as `Tensor`s and its attributes as keywords, and returns
+    a tensor or a tuple of them. Written with `workbench.ops`, it runs on the tape and trains.
+    """
+    if not isinstance(name, str):
+        raise ArgumentError('Give the operator\'s name, as in @register_operator("MyOperator").')
+    return operator(name, since=whole_number("since", since, minimum=1), domain=domain)
 
 
 def find_operator(domain: str, name: str, opset: int) -> Operator | None:

@@ -79,6 +79,7 @@ class TrainingSession:
         if not isinstance(optimizer, Optimizer):
             raise ArgumentError(f"{optimizer!r} is no optimizer. Pass one, as in AdamW(lr=1e-3).")
         self._graph = graph = model._graph
+        graph.check_files()
         self._compiled = model._compiled
         parameters = Bank({name: (x.shape, FLOAT32) for name, x in graph.parameters.items()})
         parameters.write(graph.parameters)

@@ -1,5 +1,7 @@
-"""How each primitive becomes views and kernel calls. A module per family registers its rules."""
+"""How each primitive becomes views and kernel calls. Importing a family registers its rules."""
 
-from workbench.engine.lowering import checks, indexing, matmul, movement, reductions, softmax
+from importlib import import_module
+from pkgutil import iter_modules
 
-__all__ = ["checks", "indexing", "matmul", "movement", "reductions", "softmax"]
+for _family in iter_modules(__path__, f"{__name__}."):
+    import_module(_family.name)

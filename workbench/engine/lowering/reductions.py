@@ -6,7 +6,9 @@ from math import prod
 from workbench.engine.lowering.rules import lowers
 from workbench.engine.plan import Plan
 from workbench.kernels import reductions as kernels
+from workbench.kernels.kernel import NativeFunction
 from workbench.kernels.views import View
+from workbench.primitives.normalization import SumDeviations
 from workbench.primitives.reductions import Max, Min, Reduction, Sum, SumSquares
 from workbench.primitives.tensor import Tensor
 
@@ -14,13 +16,16 @@ from workbench.primitives.tensor import Tensor
 _KERNELS = {
     Sum: (kernels.SUM, kernels.SUM),
     SumSquares: (kernels.SUM_SQUARES, kernels.SUM),
+    SumDeviations: (kernels.SUM_SQUARES, kernels.SUM),
     Max: (kernels.MAX, kernels.MAX),
     Min: (kernels.MIN, kernels.MIN),
 }
 
 
 @lowers(*_KERNELS)
-def reduce(plan: Plan, primitive: Reduction, result: Tensor, x: View) -> None:
+def reduce(
+    plan: Plan, primitive: Reduction, result: Tensor, x: View, centre: View | None = None
+) -> None:
     order = x.order
     kernel, merge = _KERNELS[type(primitive)]
     source = plan.dense(x.transposed(order))
@@ -29,24 +34,41 @@ def reduce(plan: Plan, primitive: Reduction, result: Tensor, x: View) -> None:
     # Axes that are neighbours in memory fold together, the fastest first.
     long_axes = (axis for axis in order if x.shape[axis] > 1)
     runs = [
-        (folds, prod(x.shape[axis] for axis in axes))
-        for folds, axes in groupby(long_axes, key=primitive.axes.__contains__)
+        (folds, list(axes)) for folds, axes in groupby(long_axes, key=primitive.axes.__contains__)
     ]
     passes, inner = [], 1
-    for folds, size in reversed(runs):
+    for folds, axes in reversed(runs):
+        size = prod(x.shape[axis] for axis in axes)
         if folds:
             passes.append((size, inner))
         else:
             inner *= size
 
     for length, inner in passes or [(1, x.size)]:
-        outer = source.size // (length * inner)
-        while True:
-            source = plan.reshaped(source, (outer, length, inner))
-            length = kernels.count_segments(source)
-            last = outer * length * inner == output.size
-            partial = output if last else View.fresh((outer, length, inner), x.dtype)
-            plan.emit(kernels.reduce_segments(kernel, source, partial))
-            source, kernel = partial, merge
-            if length == 1:
-                break
+        source = plan.reshaped(source, (source.size // (length * inner), length, inner))
+        folded = source.size // length
+        partial = output if folded == output.size else View.fresh((folded,), x.dtype)
+        if centre:  # one for each result of this first pass
+            whole = centre.broadcast(x.shape).transposed(order)
+            first_run = next(axes for folds, axes in reversed(runs) if folds) if passes else []
+            ranges = [range(1 if axis in first_run else x.shape[axis]) for axis in order]
+            centre = plan.dense(whole.sliced(ranges))
+        fold(plan, kernel, merge, source, partial, centre)
+        source, kernel, centre = partial, merge, None
+
+
+def fold(
+    plan: Plan,
+    kernel: NativeFunction,
+    merge: NativeFunction,
+    source: View,
+    result: View,
+    centre: View | None = None,
+) -> None:
+    """Folds the middle axis of a dense (outer, length, inner) view."""
+    outer, _, inner = source.shape
+    while (segments := kernels.count_segments(source)) > 1:
+        partial = View.fresh((outer, segments, inner), source.dtype)
+        plan.emit(kernels.reduce_segments(kernel, source, partial, centre))
+        source, kernel, centre = partial, merge, None
+    plan.emit(kernels.reduce_segments(kernel, source, result, centre))

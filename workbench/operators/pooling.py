@@ -1,0 +1,86 @@
+"""Pooling over windows, and over whole maps."""
+
+from functools import partial, reduce
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from workbench.arrays import INT64, Array
+from workbench.operators.normalization import p_norm
+from workbench.operators.operands import optional_integers
+from workbench.operators.registry import operator
+from workbench.operators.sliding import Sliding
+from workbench.primitives import elementwise as ew
+from workbench.primitives.checks import CheckRange
+from workbench.primitives.indexing import ScatterAdd
+from workbench.primitives.movement import full, reshape
+from workbench.primitives.opaque import in_numpy
+from workbench.primitives.pooling import MaxPool, SumPool
+from workbench.primitives.reductions import Max, Sum, mean
+from workbench.primitives.tensor import ShapeError, Tensor, constant
+from workbench.primitives.windows import Window, each_tap, input_sizes
+
+operator("GlobalAveragePool", since=1)(lambda x: mean(x, range(2, x.ndim), keepdims=True))
+operator("GlobalMaxPool", since=1)(lambda x: Max.of(x, range(2, x.ndim), keepdims=True))
+
+
+@operator("AveragePool", since=1)
+def average_pool(x: Tensor, *, count_include_pad: int = 0, **attributes: Any) -> Tensor:
+    sliding = Sliding(**attributes)
+    window, counts = sliding.window(x.shape[2:]), []
+    for axis, slide in enumerate(window):
+        before, after = sliding.padding(axis, slide.size) if count_include_pad else (0, 0)
+        counts.append(slide.count_between(-before, slide.size + after))
+    return SumPool(window)(x) / constant(np.maximum(reduce(np.multiply.outer, counts), 1), x.dtype)
+
+
+@operator("MaxPool", since=1)
+def max_pool(
+    x: Tensor, *, output_count: int, storage_order: int = 0, **attributes: Any
+) -> tuple[Tensor, ...]:
+    window = Sliding(**attributes).window(x.shape[2:])
+    y = MaxPool(window)(x)
+    if output_count == 1:
+        return (y,)
+    return y, in_numpy(partial(_positions, window, storage_order), x, y, shape=y.shape, dtype=INT64)
+
+
+def _positions(window: Window, column_major: int, x: Array, maxima: Array) -> Array:
+    """Where each window's first maximum lies, counted through the whole input."""
+    area = prod(x.shape[2:])
+    within_map = np.arange(area).reshape(x.shape[2:], order="F" if column_major else "C")
+    positions = np.zeros(maxima.shape, INT64)
+    for _, at_output, at_input in reversed(list(each_tap(window))):
+        wins = (x[at_input] == maxima[at_output]) | (x[at_input] != x[at_input])
+        np.copyto(positions[at_output], within_map[at_input], where=wins)
+    maps = np.arange(prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * len(window))
+    return np.asarray(positions + area * maps)
+
+
+@operator("MaxUnpool", since=9)
+def max_unpool(
+    x: Tensor, positions: Tensor, output_shape: Tensor | None = None, **attributes: Any
+) -> Tensor:
+    if positions.shape != x.shape:
+        raise ShapeError(f"the indices {positions.shape} do not have the shape {x.shape}")
+    shape = x.shape[:2] + input_sizes(Sliding(**attributes).transposed_window(x.shape[2:]))
+    shape = tuple(optional_integers(output_shape) or shape)
+    advice = "Use the indices that MaxPool gave."
+    places = CheckRange(range(prod(shape)), "Index", advice)(
+        reshape(ew.cast(positions, INT64), [x.size])
+    )
+    scatter = ScatterAdd(0, (prod(shape),))
+    # Overlapping windows may name a place twice, and then with the same value.
+    hits = scatter(full(places.shape, 1, x.dtype), places)
+    return reshape(scatter(reshape(x, places.shape), places) / ew.maximum(hits, 1), shape)
+
+
+@operator("LpPool", since=1)
+def lp_pool(x: Tensor, *, p: float = 2, **attributes: Any) -> Tensor:
+    return p_norm(SumPool(Sliding(**attributes).window(x.shape[2:])), x, p)
+
+
+@operator("GlobalLpPool", since=1)
+def global_lp_pool(x: Tensor, *, p: float = 2) -> Tensor:
+    return p_norm(partial(Sum.of, axes=range(2, x.ndim), keepdims=True), x, p)

@@ -8,7 +8,7 @@ from workbench.errors import FeedError, ModelError
 from workbench.operators.attention import attention
 from workbench.operators.recurrent import gru, lstm
 from workbench.operators.resize import resize
-from workbench.operators.sampling import grid_sample
+from workbench.operators.warping import grid_sample
 from workbench.primitives.differentiation import gradients, watch
 from workbench.primitives.tensor import constant
 

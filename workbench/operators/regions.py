@@ -15,7 +15,7 @@ from workbench.operators.operands import (
     widen,
 )
 from workbench.operators.registry import operator
-from workbench.operators.sampling import Tap, linear_taps, weighted_pixels
+from workbench.operators.warping import Tap, linear_taps, weighted_pixels
 from workbench.primitives import elementwise as ew
 from workbench.primitives.indexing import checked_indices, gather
 from workbench.primitives.movement import concatenate, full, move_axis, reshape, unstack
@@ -193,7 +193,7 @@ def non_max_suppression(
     (limit,) = optional_integers(max_output_boxes_per_class) or [0]
     iou, least = present(iou_threshold), present(score_threshold)
     threshold = 0.0 if iou is None else iou.numpy().item()
-    eligible = ~np.isnan(values) if least is None else values > least.numpy().item()
+    eligible: Array = ~np.isnan(values) if least is None else values > least.numpy().item()
 
     selected: list[tuple[int, int, int]] = []
     with np.errstate(all="ignore"):  # boxes without area give 0 / 0, and suppress nothing

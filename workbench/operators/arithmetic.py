@@ -1,13 +1,16 @@
-"""Elementwise arithmetic, comparison, logic and conversion."""
+"""Elementwise arithmetic, comparison and logic."""
 
 from functools import reduce
+from math import inf, nan
 
-import onnx_ir as ir
+import numpy as np
 
 from workbench.arrays import is_float
 from workbench.operators.registry import operator
 from workbench.primitives import elementwise as ew
 from workbench.primitives.tensor import Tensor
+
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 operator("Add", since=7)(lambda a, b: a + b)
 operator("Sub", since=7)(lambda a, b: a - b)
@@ -21,11 +24,27 @@ operator("Sqrt", since=6)(lambda x: ew.sqrt(x))
 operator("Exp", since=6)(lambda x: ew.exp(x))
 operator("Log", since=6)(lambda x: ew.log(x))
 operator("Erf", since=9)(lambda x: ew.erf(x))
+operator("Expm1", since=29)(lambda x: ew.expm1(x))
+operator("Log1p", since=29)(lambda x: ew.log1p(x))
+operator("Floor", since=6)(lambda x: ew.floor(x))
+operator("Ceil", since=6)(lambda x: ew.ceil(x))
+operator("Round", since=11)(lambda x: ew.round_even(x))
+
+operator("Sin", since=7)(lambda x: ew.sin(x))
+operator("Cos", since=7)(lambda x: ew.cos(x))
+operator("Tan", since=7)(lambda x: ew.tan(x))
+operator("Asin", since=7)(lambda x: ew.asin(x))
+operator("Acos", since=7)(lambda x: ew.acos(x))
+operator("Atan", since=7)(lambda x: ew.atan(x))
+operator("Sinh", since=9)(lambda x: ew.sinh(x))
+operator("Cosh", since=9)(lambda x: ew.cosh(x))
+operator("Asinh", since=9)(lambda x: ew.asinh(x))
+operator("Acosh", since=9)(lambda x: ew.acosh(x))
+operator("Atanh", since=9)(lambda x: ew.atanh(x))
 
 operator("Sum", since=6)(lambda first, *rest: reduce(ew.add, rest, first))
 operator("Max", since=6)(lambda first, *rest: reduce(ew.maximum, rest, first))
 operator("Min", since=6)(lambda first, *rest: reduce(ew.minimum, rest, first))
-operator("Mean", since=6)(lambda first, *rest: reduce(ew.add, rest, first) / (1 + len(rest)))
 
 operator("Equal", since=7)(lambda a, b: ew.equal(a, b))
 operator("Less", since=7)(lambda a, b: a < b)
@@ -34,21 +53,52 @@ operator("LessOrEqual", since=12)(lambda a, b: a <= b)
 operator("GreaterOrEqual", since=12)(lambda a, b: a >= b)
 operator("And", since=7)(lambda a, b: ew.logical_and(a, b))
 operator("Or", since=7)(lambda a, b: ew.logical_or(a, b))
+operator("Xor", since=7)(lambda a, b: ew.logical_not(ew.equal(a, b)))
+operator("IsNaN", since=9)(lambda x: ew.logical_not(ew.equal(x, x)))
 operator("Not", since=1)(lambda x: ew.logical_not(x))
 operator("Where", since=9)(lambda condition, a, b: ew.where(condition, a, b))
+
+operator("BitwiseAnd", since=18)(lambda a, b: ew.bitwise_and(a, b))
+operator("BitwiseOr", since=18)(lambda a, b: ew.bitwise_or(a, b))
+operator("BitwiseXor", since=18)(lambda a, b: ew.bitwise_xor(a, b))
+operator("BitwiseNot", since=18)(lambda x: ew.bitwise_not(x))
+
+
+@operator("BitShift", since=11)
+def bit_shift(x: Tensor, places: Tensor, *, direction: str) -> Tensor:
+    return {"LEFT": ew.shift_left, "RIGHT": ew.shift_right}[direction](x, places)
+
+
+@operator("Mean", since=6)
+def mean(first: Tensor, *rest: Tensor) -> Tensor:
+    total = reduce(ew.add, map(ew.widen, rest), ew.widen(first))
+    return ew.cast(total / (1 + len(rest)), first.dtype)
+
+
+@operator("Mod", since=10)
+def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+    return ew.truncated_remainder(a, b) if fmod else ew.floored_remainder(a, b)
+
+
+@operator("IsInf", since=10)
+def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    # Nothing equals NaN, so a side that is switched off finds nothing.
+    low, high = -inf if detect_negative else nan, inf if detect_positive else nan
+    wide = ew.widen(x)
+    return ew.logical_or(ew.equal(wide, low), ew.equal(wide, high))
 
 
 @operator("Pow", since=7)
 def pow_(base: Tensor, exponent: Tensor) -> Tensor:
-    if is_float(base.dtype):
-        return ew.power(base, ew.cast(exponent, base.dtype))
-    if is_float(exponent.dtype):
-        return ew.cast(ew.power(ew.cast(base, "float64"), ew.cast(exponent, "float64")), base.dtype)
-    return ew.power(base, ew.cast(exponent, base.dtype))
+    needs_fractions = is_float(exponent.dtype) and not is_float(base.dtype)
+    wide = ew.cast(base, "float64") if needs_fractions else ew.widen(base)
+    return ew.cast(ew.power(wide, ew.cast(exponent, wide.dtype)), base.dtype)
 
 
 @operator("Clip", since=6)
-def clip_6(x: Tensor, *, min: float | None = None, max: float | None = None) -> Tensor:
+def clip_6(
+    x: Tensor, *, min: float | None = -_LARGEST_FLOAT32, max: float | None = _LARGEST_FLOAT32
+) -> Tensor:
     return ew.clip(x, min, max)
 
 
@@ -56,20 +106,3 @@ def clip_6(x: Tensor, *, min: float | None = None, max: float | None = None) -> 
 def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     low, high = (bound if bound is not None and bound.size else None for bound in (low, high))
     return ew.clip(x, low, high)
-
-
-@operator("Cast", since=6)
-def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    dtype = ir.DataType(to)
-    if (
-        dtype == ir.DataType.STRING
-        or x.dtype.hasobject
-        or (dtype.is_floating_point() and dtype.bitwidth < 16)
-    ):
-        raise NotImplementedError(f"casting from {x.dtype} to {dtype.name.lower()}")
-    return ew.cast(x, dtype.numpy())
-
-
-@operator("CastLike", since=15)
-def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return cast(x, to=ir.DataType.from_numpy(like.dtype), saturate=saturate, round_mode=round_mode)

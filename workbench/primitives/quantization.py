@@ -1,0 +1,77 @@
+"""Rounding to a narrow type, such that gradients can pass straight through it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+import numpy.typing as npt
+
+from workbench.arrays import FLOAT32, Array, DType, Shape, is_float
+from workbench.primitives import elementwise as ew
+from workbench.primitives.conversion import convert
+from workbench.primitives.differentiation import Watch
+from workbench.primitives.movement import Broadcast, Reshape, Slice, Transpose
+from workbench.primitives.tensor import Gradients, Operand, Primitive, Tensor
+
+_round_straight_through = ew.Ufunc("round", np.rint, lambda g, y, x: [g])
+
+
+@dataclass(frozen=True)
+class _NearestFloat(Primitive):
+    """The nearest value that the narrow float type `grid` can hold, in the operand's own type."""
+
+    grid: DType
+
+    def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
+        return inputs[0].shape, inputs[0].dtype
+
+    def evaluate(self, *inputs: Array) -> npt.ArrayLike:
+        return inputs[0].astype(self.grid).astype(inputs[0].dtype)
+
+    def gradients(self, grad: Tensor, output: Tensor, *inputs: Tensor) -> Gradients:
+        return [grad]
+
+
+class _Store(ew.Cast):
+    """The cast of levels, which are exact in both types, to the type that stores them."""
+
+    @property
+    def name(self) -> str:
+        return "cast"
+
+    def evaluate(self, *inputs: Array) -> npt.ArrayLike:
+        (levels,) = inputs
+        return (levels if is_float(self.dtype) else levels.astype(np.int32)).astype(self.dtype)
+
+
+def quantize(scaled: Tensor, zero: Operand, dtype: DType, *, saturate: bool = True) -> Tensor:
+    """`scaled`, rounded and moved by `zero`, as `dtype`. Both are float32 or wider."""
+    if is_float(dtype):
+        largest = float(ml_dtypes.finfo(dtype).max)
+        # Adding a zero of +0 would turn -0 into +0, where subtracting does not.
+        levels = scaled - (0 - zero)
+        levels = _NearestFloat(dtype)(ew.clip(levels, -largest, largest) if saturate else levels)
+    else:
+        limits = ml_dtypes.iinfo(dtype)
+        levels = _round_straight_through(scaled) + zero
+        levels = ew.clip(ew.where(levels >= limits.min, levels, limits.min), None, limits.max)
+    return _Store(dtype)(levels)
+
+
+def levels_of(quantized: Tensor) -> Tensor:
+    """The stored numbers as floats. If `quantize` made them, gradients reach what it was given."""
+    moves, source = [], quantized
+    while source.origin:
+        primitive, inputs = source.origin
+        if isinstance(primitive, _Store):
+            levels = inputs[0]
+            for move in reversed(moves):
+                levels = move(levels)
+            return levels
+        if not isinstance(primitive, Broadcast | Reshape | Slice | Transpose | Watch):
+            break
+        moves.append(primitive)
+        source = inputs[0]
+    return convert(quantized, FLOAT32)

@@ -193,7 +193,7 @@ def non_max_suppression(
     (limit,) = optional_integers(max_output_boxes_per_class) or [0]
     iou, least = present(iou_threshold), present(score_threshold)
     threshold = 0.0 if iou is None else iou.numpy().item()
-    eligible: Array = ~np.isnan(values) if least is None else values > least.numpy().item()
+    eligible = np.asarray(~np.isnan(values) if least is None else values > least.numpy().item())
 
     selected: list[tuple[int, int, int]] = []
     with np.errstate(all="ignore"):  # boxes without area give 0 / 0, and suppress nothing
@@ -201,7 +201,7 @@ def non_max_suppression(
         if center_point_box:
             first, second = first - second / 2, first + second / 2
         corners = np.concatenate([np.minimum(first, second), np.maximum(first, second)], 1)
-        for image, label in np.argwhere(eligible.any(2) & (limit > 0)):
+        for image, label in np.argwhere(eligible.any(2) & (limit > 0)).tolist():
             candidates = np.flatnonzero(eligible[image, label])
             ranked = candidates[np.argsort(-values[image, label, candidates], kind="stable")]
             kept = _suppress(corners[image].take(ranked, 1), limit, threshold)

@@ -166,7 +166,7 @@ def _suppress(corners: Array, limit: int, threshold: float) -> list[int]:
     kept: list[int] = []
     for start in range(0, corners.shape[1], _BOXES_PER_BLOCK):
         block = corners[:, start : start + _BOXES_PER_BLOCK]
-        suppressed = (_overlaps(corners.take(kept, 1), block) > threshold).any(0)
+        suppressed = np.asarray((_overlaps(corners.take(kept, 1), block) > threshold).any(0))
         clashes = _overlaps(block, block) > threshold
         for box, rivals in enumerate(clashes):
             if not suppressed[box]:
@@ -193,7 +193,7 @@ def non_max_suppression(
     (limit,) = optional_integers(max_output_boxes_per_class) or [0]
     iou, least = present(iou_threshold), present(score_threshold)
     threshold = 0.0 if iou is None else iou.numpy().item()
-    eligible = np.asarray(~np.isnan(values) if least is None else values > least.numpy().item())
+    eligible: Array = ~np.isnan(values) if least is None else values > least.numpy().item()
 
     selected: list[tuple[int, int, int]] = []
     with np.errstate(all="ignore"):  # boxes without area give 0 / 0, and suppress nothing

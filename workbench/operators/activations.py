@@ -101,7 +101,8 @@ def hard_swish(x: Tensor) -> Tensor:
 @_rounded_once
 def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
     if approximate == "tanh":
-        return 0.5 * x * (1 + ew.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+        # (1 + tanh u) / 2 is sigmoid 2u, which does not cancel for negative u.
+        return x * ew.sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
     if approximate != "none":
         raise NotImplementedError(f"the approximation {approximate!r}")
     return 0.5 * x * (1 + ew.erf(math.sqrt(0.5) * x))

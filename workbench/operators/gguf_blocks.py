@@ -24,7 +24,7 @@ _DOUBLED_FLOAT4 = np.array([0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, 
 
 def _codes(octets: Array, bits: int, run: int = 1) -> Array:
     """Within each run of bytes, the lowest field of every byte comes first, then the next."""
-    shifts = np.arange(0, 8, bits, np.uint8)[:, None]
+    shifts = np.arange(0, 8, bits, dtype=np.uint8)[:, None]
     fields = (octets.reshape(len(octets), -1, 1, run) >> shifts) & (2**bits - 1)
     return np.asarray(fields.reshape(len(octets), -1), np.int8)
 
@@ -41,7 +41,7 @@ def _affine(scale: Array, minimum: Array, scales: Array, minima: Array, codes: A
 
 
 def _five_bits(high: Array, low: Array) -> Array:
-    return _codes(low, 4, 16) + 16 * _codes(high, 1)
+    return np.asarray(_codes(low, 4, 16) + 16 * _codes(high, 1))
 
 
 def _q2_k(groups: Array, codes: Array, scale: Array, minimum: Array) -> Array:
@@ -145,7 +145,7 @@ def dequantize_packed(
     if not shape or min(shape) < 0 or shape[-1] % layout.elements:
         raise ShapeError(f"the rows of {list(shape)} are not whole blocks of {layout.elements}")
     length = prod(shape) // layout.elements * layout.block.itemsize
-    if (x.shape, x.dtype) != ((length,), np.uint8):
+    if x.shape != (length,) or x.dtype != np.uint8:
         raise ShapeError(f"{list(shape)} takes {length} bytes, but the payload is {x}")
 
     def decode(payload: Array) -> Array:

@@ -20,8 +20,8 @@ def _decode(content: bytes, mode: str) -> Array:
         with Image.open(BytesIO(content), formats=_FORMATS) as image:
             if image.mode.startswith("I"):  # Pillow would clip 16-bit greys, not scale them
                 greys = np.clip(np.asarray(image) >> 8, 0, 255).astype(np.uint8)
-                return np.atleast_3d(Image.fromarray(greys).convert(mode))
-            return np.atleast_3d(image.convert(mode))
+                return np.atleast_3d(np.asarray(Image.fromarray(greys).convert(mode)))
+            return np.atleast_3d(np.asarray(image.convert(mode)))
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError):
         return np.zeros((0, 0, len(mode)), np.uint8)  # as the specification asks
 

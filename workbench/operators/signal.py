@@ -43,7 +43,7 @@ def _transform(x: Tensor, axis: int, length: int, *, inverse: bool, onesided: bo
     y = Fourier(axis, inverse)(_with_length(_with_length(y, axis, length), parts, 2))
     if onesided:
         y = _with_length(y, parts, 1) if inverse else _with_length(y, axis, bins)
-    return ew.cast(y / length if inverse else y, x.dtype)
+    return ew.cast(y, x.dtype)
 
 
 @operator("DFT", since=17)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -36,10 +37,7 @@ class Convert(Primitive):
         if self.dtype == _POWER_OF_TWO:
             return self._power_of_two(np.abs(x.astype(np.float64)))
         if _is_small_float(self.dtype) and self.saturate:
-            largest = float(ml_dtypes.finfo(self.dtype).max)
-            x = np.clip(x.astype(np.float64), -largest, largest)
-        elif _is_small_integer(self.dtype):
-            x = x.astype(np.int64)  # from where the high bits are dropped
+            x = np.clip(x.astype(np.float64), *finite_range(self.dtype))
         return x.astype(self.dtype)
 
     def _power_of_two(self, x: Array) -> Array:
@@ -47,7 +45,8 @@ class Convert(Primitive):
         code = exponent - 1 + (mantissa >= _ROUNDS_UP_FROM[self.round_mode]) + _EXPONENT_BIAS
         code = np.where(x < 2.0**-_EXPONENT_BIAS, 0 if self.saturate else _NAN_EXPONENT, code)
         code = np.where(x > 2.0**_EXPONENT_BIAS, _NAN_EXPONENT - self.saturate, code)
-        return np.where(np.isnan(x), _NAN_EXPONENT, code).astype(np.uint8).view(_POWER_OF_TWO)
+        code = np.where(np.isnan(x), _NAN_EXPONENT, code)
+        return np.asarray(code.astype(np.uint8).view(_POWER_OF_TWO))
 
     def gradients(self, grad: Tensor, output: Tensor, *inputs: Tensor) -> Gradients:
         return [convert(grad, inputs[0].dtype)]
@@ -59,6 +58,12 @@ def convert(x: Tensor, dtype: DType, *, saturate: bool = True, round_mode: str =
     if x.dtype != dtype and any(special):
         return Convert(dtype, saturate, round_mode)(x)
     return cast(x, dtype)
+
+
+def finite_range(dtype: DType) -> tuple[float, float]:
+    describe: Any = ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo
+    limits = describe(dtype)
+    return float(limits.min), float(limits.max)
 
 
 def _is_small_float(dtype: DType) -> bool:

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 import numpy.typing as npt
 
-from workbench.arrays import Array, DType, Shape
+from workbench.arrays import Array, DType, Shape, widened
 from workbench.primitives.tensor import Gradients, Primitive, ShapeError, Tensor
 
 
 @dataclass(frozen=True)
 class Fourier(Primitive):
-    """Unscaled in both directions. The last axis holds the real and the imaginary part."""
+    """The inverse divides by the length. The last axis holds the real and the imaginary part."""
 
     axis: int
     inverse: bool
@@ -26,12 +26,11 @@ class Fourier(Primitive):
 
     def evaluate(self, *inputs: Array) -> npt.ArrayLike:
         (x,) = inputs
-        signal = np.ascontiguousarray(x, np.float64).view(np.complex128)
-        if self.inverse:
-            result = np.fft.ifft(signal, axis=self.axis, norm="forward")
-        else:
-            result = np.fft.fft(signal, axis=self.axis)
-        return np.ascontiguousarray(result).view(np.float64).astype(x.dtype)
+        pairs = np.ascontiguousarray(widened(x))
+        signal = pairs.view(np.result_type(pairs, np.complex64))
+        result = (np.fft.ifft if self.inverse else np.fft.fft)(signal, axis=self.axis)
+        return np.ascontiguousarray(result).view(pairs.dtype).astype(x.dtype)
 
     def gradients(self, grad: Tensor, output: Tensor, *inputs: Tensor) -> Gradients:
-        return [Fourier(self.axis, not self.inverse)(grad)]
+        opposite, length = Fourier(self.axis, not self.inverse)(grad), grad.shape[self.axis]
+        return [opposite / length if self.inverse else opposite * length]

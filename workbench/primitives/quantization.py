@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
 from workbench.arrays import FLOAT32, Array, DType, Shape, is_float
 from workbench.primitives import elementwise as ew
-from workbench.primitives.conversion import convert
+from workbench.primitives.conversion import convert, finite_range
 from workbench.primitives.differentiation import Watch
 from workbench.primitives.movement import Broadcast, Reshape, Slice, Transpose
 from workbench.primitives.tensor import Gradients, Operand, Primitive, Tensor
@@ -48,21 +47,21 @@ class _Store(ew.Cast):
 
 def quantize(scaled: Tensor, zero: Operand, dtype: DType, *, saturate: bool = True) -> Tensor:
     """`scaled`, rounded and moved by `zero`, as `dtype`. Both are float32 or wider."""
+    low, high = finite_range(dtype)
     if is_float(dtype):
-        largest = float(ml_dtypes.finfo(dtype).max)
         # Adding a zero of +0 would turn -0 into +0, where subtracting does not.
         levels = scaled - (0 - zero)
-        levels = _NearestFloat(dtype)(ew.clip(levels, -largest, largest) if saturate else levels)
+        levels = _NearestFloat(dtype)(ew.clip(levels, low, high) if saturate else levels)
     else:
-        limits = ml_dtypes.iinfo(dtype)
         levels = _round_straight_through(scaled) + zero
-        levels = ew.clip(ew.where(levels >= limits.min, levels, limits.min), None, limits.max)
+        levels = ew.clip(ew.where(levels >= low, levels, low), None, high)  # NaN becomes low
     return _Store(dtype)(levels)
 
 
 def levels_of(quantized: Tensor) -> Tensor:
     """The stored numbers as floats. If `quantize` made them, gradients reach what it was given."""
-    moves, source = [], quantized
+    moves: list[Primitive] = []
+    source = quantized
     while source.origin:
         primitive, inputs = source.origin
         if isinstance(primitive, _Store):

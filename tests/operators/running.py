@@ -1,0 +1,24 @@
+"""Runs one operator on arrays of any type, for tests that state the expected values themselves."""
+
+import numpy as np
+
+import workbench as wb
+from tests.support import make_proto, node
+
+
+def load_operator(operator, *inputs, opset=29, count=1, **attributes):
+    """The model and its feeds. Its results have the operator's type, whatever is declared."""
+    feeds = {f"x{index}": np.asarray(x) for index, x in enumerate(inputs)}
+    outputs = [f"y{index}" for index in range(count)]
+    only = node(operator, list(feeds), outputs, **attributes)
+    return wb.load(make_proto([only], feeds, outputs, opset=opset)), feeds
+
+
+def run_operator(operator, *inputs, **options):
+    model, feeds = load_operator(operator, *inputs, **options)
+    results = list(model.run(feeds).values())
+    return results[0] if len(results) == 1 else results
+
+
+def texts(*items):
+    return np.array(items, object)

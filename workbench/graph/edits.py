@@ -3,55 +3,61 @@
 from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveUnusedNodesPass, ShapeInferencePass
+from onnx_ir.passes.common import ShapeInferencePass
 
-from workbench.arrays import Array
+from workbench.arrays import Array, frozen_copy
 from workbench.errors import ModelError
-from workbench.graph.tensors import stored
-
-# Before this IR version, every initializer had to be an input too.
-_IR_WITH_PLAIN_INITIALIZERS = 4
+from workbench.graph.building import discard
+from workbench.graph.facts import KNOWN_PARAMETERS
 
 
-def add_initializer(model: ir.Model, replaced: ir.Node, array: Array) -> None:
-    """Puts an initializer of the same name in place of a node with one output."""
-    (old,) = replaced.outputs
-    tensor = stored(array, old.name)
-    new = ir.val(old.name, tensor.dtype, array.shape, const_value=tensor)
-    old.replace_all_uses_with(new)
-    model.graph.remove(replaced, safe=True)
-    model.graph.register_initializer(new)
-    if model.ir_version < _IR_WITH_PLAIN_INITIALIZERS:
-        model.graph.inputs.append(new)
+def renamed(tensor: ir.TensorProtocol, name: str | None, array: Array) -> ir.TensorProtocol:
+    """A tensor with the notes of `tensor`, around a read-only `array`."""
+    notes = dict(tensor.metadata_props or {})
+    return ir.Tensor(array, name=name, doc_string=tensor.doc_string, metadata_props=notes)
+
+
+def overwrite(initializer: ir.Value, array: Array) -> None:
+    """The array is stored in the type that the initializer has."""
+    old = initializer.const_value
+    assert old is not None
+    stored = frozen_copy(array.astype(old.dtype.numpy(), copy=False))
+    initializer.const_value = renamed(old, initializer.name, stored)
 
 
 def with_initializers(model: ir.Model, arrays: Mapping[str, Array]) -> ir.Model:
-    """Each array is stored in the type that its initializer has."""
+    """With new values for these parameters."""
     copy = model.clone()
     for name, array in arrays.items():
-        value = copy.graph.initializers[name]
-        assert value.const_value is not None
-        value.const_value = stored(array.astype(value.const_value.dtype.numpy(), copy=False), name)
+        overwrite(copy.graph.initializers[name], array)
+    copy.graph.meta[KNOWN_PARAMETERS] = {*copy.graph.meta.get(KNOWN_PARAMETERS, ()), *arrays}
     return copy
 
 
 def with_inferred_types(model: ir.Model) -> ir.Model:
     """With the types and shapes of inner values, as far as ONNX's own inference finds them."""
-    return ShapeInferencePass(strict_mode=False, check_type=False)(model.clone()).model
+    copy = ShapeInferencePass(strict_mode=False, check_type=False)(model.clone()).model
+    # The pass moves large initializers to the end, and their order is that of the parameters.
+    for name in model.graph.initializers:
+        copy.graph.register_initializer(copy.graph.initializers.pop(name))
+    return copy
 
 
 def with_outputs(model: ir.Model, names: Sequence[str]) -> ir.Model:
     """Only what computes these values."""
-    copy = with_inferred_types(model)
+    copy = model.clone()
     graph = copy.graph
     values = ir.convenience.create_value_mapping(graph, include_subgraphs=False)
+    inferred = ir.convenience.create_value_mapping(
+        with_inferred_types(model).graph, include_subgraphs=False
+    )
     for name in names:
+        values[name].type, values[name].shape = inferred[name].type, inferred[name].shape
         if values[name].type is None:
             raise ModelError(f"The type of {name!r} is not known, so it cannot be an output.")
     graph.outputs[:] = [values[name] for name in names]
-    RemoveUnusedNodesPass()(copy)
+    discard([*graph.initializers.values(), *(y for node in graph for y in node.outputs)])
     for value in list(graph.inputs):
         if not value.uses() and not value.is_graph_output():
             graph.inputs.remove(value)
-            graph.initializers.pop(value.name or "", None)
     return copy

@@ -1,14 +1,19 @@
 """A loaded model's structure, as the layers above ask about it."""
 
 from collections.abc import Container, Iterable
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from functools import cached_property
 
 import onnx_ir as ir
 
 from workbench.arrays import Array
-from workbench.errors import ArgumentError, unknown_name
+from workbench.errors import ArgumentError, UnknownNameError, quoted, unknown_name
+from workbench.graph import facts
+from workbench.graph.aliases import find_aliases
 from workbench.graph.mapped import MAPPED_FILES, MappedFile
 from workbench.graph.nodes import values_read
-from workbench.graph.parameters import Role, role_of
+from workbench.graph.roles import Roles
 from workbench.graph.types import type_of
 
 
@@ -29,11 +34,52 @@ class Graph:
 
         self.parameters: dict[str, Array] = {}
         self.running_statistics: set[str] = set()
-        for name, value in graph.initializers.items():
-            if value.const_value is not None and (role := role_of(value, value.const_value)):
-                self.parameters[name] = value.const_value.numpy()
-                if role is Role.RUNNING_STATISTIC:
+        self._roles = Roles(model)
+        self._find_parameters()
+
+    def _find_parameters(self) -> None:
+        meta, initializers = self.ir.graph.meta, self.ir.graph.initializers
+        chosen = [name for name in meta.get(facts.CHOSEN, ()) if name in initializers]
+        known = {*meta.get(facts.KNOWN_PARAMETERS, ()), *chosen}
+        for name in [*(name for name in initializers if name not in chosen), *chosen]:
+            value = initializers[name]
+            if (tensor := value.const_value) is None:
+                continue
+            if name in known or self._roles.of(value, tensor):
+                self.parameters[name] = tensor.numpy()
+                if name not in chosen and self._roles.is_statistic(value):
                     self.running_statistics.add(name)
+
+        self.trained_by_default = self.parameters.keys() - self.running_statistics - set(chosen)
+        adapters = meta.get(facts.ADAPTERS, {}).values()
+        if factors := {x for a in adapters for x in (a.a, a.b) if x in self.parameters}:
+            self.trained_by_default &= factors | set(meta.get(facts.NEW_HEAD, ()))
+
+    @cached_property
+    def aliases(self) -> dict[str, str]:
+        """The name of a parameter, by the name that it had before the export."""
+        return find_aliases(self.ir.graph, self._roles.flows, self.parameters, self.values)
+
+    def parameter_name(self, name: str) -> str:
+        """For a name or an alias."""
+        if name in self.parameters:
+            return name
+        if name in self.aliases:
+            return self.aliases[name]
+        raise unknown_name("parameter", name, [*self.aliases, *self.parameters])
+
+    def match_parameters(self, patterns: str | Iterable[str]) -> list[str]:
+        """The parameters that names, aliases or globs select, in their own order."""
+        known = {**self.aliases, **{name: name for name in self.parameters}}
+        selected = set()
+        for pattern in pattern_list(patterns):
+            matches = (
+                [pattern] if pattern in known else [x for x in known if fnmatchcase(x, pattern)]
+            )
+            if not matches:
+                raise _no_match(pattern, list(known))
+            selected.update(known[match] for match in matches)
+        return [name for name in self.parameters if name in selected]
 
     def check_files(self) -> None:
         """To be called before the weights are read."""
@@ -63,6 +109,26 @@ class Graph:
                 nodes.append(node)
                 wanted.update(values_read(node))
         return nodes[::-1], {value.name or "" for value in wanted if value.is_graph_input()}
+
+
+def pattern_list(patterns: str | Iterable[str]) -> list[str]:
+    many = isinstance(patterns, Iterable) and not isinstance(patterns, str)
+    listed = list(patterns) if many else [patterns]
+    for pattern in listed:
+        if not isinstance(pattern, str):
+            raise ArgumentError(f"Expected a parameter's name or a glob pattern, not {pattern!r}.")
+    return [str(pattern) for pattern in listed]
+
+
+def _no_match(pattern: str, known: list[str]) -> UnknownNameError:
+    if any(fnmatchcase(name, f"*{pattern}*") for name in known):
+        advice = f"A pattern must match the whole name: try '*{pattern.strip('*')}*'."
+    elif nearest := get_close_matches(pattern, known, n=1):
+        advice = f"Did you mean {nearest[0]!r}?"
+    else:
+        advice = ""
+    message = f"{pattern!r} matches no weight. The model has {quoted(known)}. {advice}"
+    return UnknownNameError(message.rstrip())
 
 
 def _unique_ids(nodes: list[ir.Node]) -> dict[ir.Node, str]:

@@ -1,110 +1,141 @@
-"""Tells a model's weights from its other constants, by where each flows."""
+"""Makes every parameter an initializer of the main graph, wherever the file keeps it."""
 
-from collections.abc import Iterator
-from enum import Enum, auto
+from collections.abc import Collection, Iterable
 
 import onnx_ir as ir
 
-from workbench.graph.edits import add_initializer
-
-
-class Role(Enum):
-    WEIGHT = auto()
-    RUNNING_STATISTIC = auto()
-
-
-# The inputs of each operator that are learned when they are constant.
-_WEIGHT_INPUTS = {
-    "BatchNormalization": {1, 2},
-    "Conv": {1, 2},
-    "ConvTranspose": {1, 2},
-    "DeformConv": {1, 3},
-    "Einsum": {0, 1, 2},
-    "GRU": {1, 2, 3},
-    "Gather": {0},
-    "Gemm": {0, 1, 2},
-    "GroupNormalization": {1, 2},
-    "InstanceNormalization": {1, 2},
-    "LSTM": {1, 2, 3, 7},
-    "LayerNormalization": {1, 2},
-    "MatMul": {0, 1},
-    "PRelu": {1},
-    "RMSNormalization": {1},
-    "RNN": {1, 2, 3},
-}
-_STATISTIC_INPUTS = {"BatchNormalization": {3, 4}}
-# Biases and scales enter these, but so do epsilons and other single numbers.
-_ARITHMETIC = {"Add", "Concat", "Mul"}
-# A weight is still that weight after these, which take it as their first input.
-_REARRANGEMENTS = {
-    "Cast",
-    "Expand",
-    "Flatten",
-    "Identity",
-    "Reshape",
-    "Slice",
-    "Split",
-    "Squeeze",
-    "Transpose",
-    "Unsqueeze",
-}
-
-
-def role_of(value: ir.Value, tensor: ir.TensorProtocol) -> Role | None:
-    """What `value`, which holds the constant `tensor`, is to training."""
-    if not tensor.dtype.is_floating_point() or not tensor.size:
-        return None
-    uses = list(_final_uses(value))
-    if any(index in _STATISTIC_INPUTS.get(op, ()) for op, index in uses):
-        return Role.RUNNING_STATISTIC
-    if any(index in _WEIGHT_INPUTS.get(op, ()) for op, index in uses):
-        return Role.WEIGHT
-    if any(op in _ARITHMETIC for op, _ in uses) and (tensor.size > 1 or _is_lone_bias(value)):
-        return Role.WEIGHT
-    return None
-
-
-def _final_uses(value: ir.Value) -> Iterator[tuple[str, int]]:
-    pending = [value]
-    while pending:
-        for node, index in pending.pop().uses():
-            if node.op_type in _REARRANGEMENTS and index == 0:
-                pending += node.outputs
-            else:
-                yield node.op_type, index
-
-
-def _is_lone_bias(value: ir.Value) -> bool:
-    """A single number is a bias when it is added to a product with one column."""
-    for node, index in value.uses():
-        other = node.inputs[1 - index] if node.op_type == "Add" and len(node.inputs) == 2 else None
-        product = other and other.producer()
-        if product and product.op_type == "MatMul" and product.inputs[-1]:
-            matrix = ir.convenience.get_const_tensor(product.inputs[-1])
-            if matrix is not None and matrix.shape.numpy()[1:] in ((), (1,)):
-                return True
-    return False
+from workbench.graph.building import Builder, all_graphs, register
+from workbench.graph.edits import renamed
+from workbench.graph.facts import CHOSEN, SEPARATED
+from workbench.graph.flows import Flows
+from workbench.graph.roles import Roles, is_statistic_input
 
 
 def lift_weights(model: ir.Model) -> None:
-    """Makes an initializer of every weight that a node produces.
-
-    Some exporters put weights in Constant nodes. PyTorch stores equal tensors, such as fresh
-    biases, only once, and copies them with Identity nodes; they must train apart.
+    """Some exporters put weights in Constant nodes, or inside subgraphs and functions. PyTorch
+    stores equal tensors, such as fresh biases, only once, and copies them with Identity nodes;
+    they must train apart.
     """
-    for node in list(model.graph):
-        tensor = _constant_output(node)
-        if tensor is not None and role_of(node.outputs[0], tensor):
-            add_initializer(model, node, tensor.numpy())
+    roles, builder, separated = Roles(model), Builder(model), []
+    for graph in list(all_graphs(model)):
+        inner = [] if graph is model.graph else graph.initializers.values()
+        for value in [*inner, *(node.outputs[0] for node in graph if len(node.outputs) == 1)]:
+            copied = _copied_tensor(value)
+            tensor = _own_tensor(value) if copied is None else copied
+            if tensor is not None and roles.of(value, tensor):
+                name = _lift(builder, roles.flows, value, tensor)
+                separated += [] if copied is None else [name]
+    separated += _separate_statistics(builder)
+    model.graph.meta[SEPARATED] = tuple(separated)
 
 
-def _constant_output(node: ir.Node) -> ir.TensorProtocol | None:
-    if node.domain or len(node.outputs) != 1 or node.outputs[0].is_graph_output():
+def choosable(graph: ir.Graph, names: Iterable[str], parameters: Collection[str]) -> list[str]:
+    """Those of the names that belong to float constants which are no parameters yet."""
+    values = ir.convenience.create_value_mapping(graph, include_subgraphs=False)
+    others = (name for name in dict.fromkeys(names) if name in values and name not in parameters)
+    tensors = ((name, _constant_tensor(values[name])) for name in others)
+    return [name for name, x in tensors if x is not None and x.dtype.is_floating_point() and x.size]
+
+
+def with_chosen(model: ir.Model, names: Collection[str]) -> ir.Model:
+    """These float constants are parameters too, though no weights."""
+    copy = model.clone()
+    builder, flows = Builder(copy), Flows(copy)
+    values = ir.convenience.create_value_mapping(copy.graph, include_subgraphs=False)
+    for value in (values[name] for name in names):
+        if not value.is_initializer() and (tensor := _constant_tensor(value)) is not None:
+            _lift(builder, flows, value, tensor)
+    copy.graph.meta[CHOSEN] = (*copy.graph.meta.get(CHOSEN, ()), *names)
+    return copy
+
+
+def _constant_tensor(value: ir.Value) -> ir.TensorProtocol | None:
+    own = _own_tensor(value)
+    return _copied_tensor(value) if own is None else own
+
+
+def _own_tensor(value: ir.Value) -> ir.TensorProtocol | None:
+    node = value.producer()
+    if node is None:
+        is_inner_input = value.is_graph_input() and not value.is_initializer()
+        return None if is_inner_input else value.const_value
+    if node.domain or node.op_type != "Constant" or value.is_graph_output():
         return None
-    if node.op_type == "Constant" and node.attributes.keys() in ({"value"}, {"value_floats"}):
-        return ir.convenience.get_const_tensor(node.outputs[0])
-    if node.op_type == "Identity" and len(node.inputs) == 1 and (source := node.inputs[0]):
-        # A weight that is read only through Identity, as TensorFlow writes it, stays one weight.
-        direct = [use for use in source.uses() if use.node.op_type != "Identity"]
-        return source.const_value if direct and source.is_initializer() else None
-    return None
+    numeric = node.attributes.keys() in ({"value"}, {"value_float"}, {"value_floats"})
+    if not numeric or any(attribute.is_ref() for attribute in node.attributes.values()):
+        return None
+    return ir.convenience.get_const_tensor(value)
+
+
+def _copied_tensor(value: ir.Value) -> ir.TensorProtocol | None:
+    node = value.producer()
+    if node is None or node.domain or node.op_type != "Identity" or value.is_graph_output():
+        return None
+    source = node.inputs[0] if len(node.inputs) == 1 else None
+    if source is None or not source.is_initializer() or source.graph is not node.graph:
+        return None
+    # A weight that is read only through Identity, as TensorFlow writes it, stays one weight.
+    direct = any(user.op_type != "Identity" for user, _ in source.uses())
+    return source.const_value if direct else None
+
+
+def _lift(builder: Builder, flows: Flows, old: ir.Value, tensor: ir.TensorProtocol) -> str:
+    """Puts an initializer of the main graph in the place of `old`. Returns its name."""
+    model, home, node = builder.model, old.graph, old.producer()
+    assert home is not None
+    name = old.name or ""
+    if home is not model.graph:
+        if old.is_graph_output() or old.is_graph_input():
+            return name
+        # Other subgraphs may use the same name for something else.
+        if sum(name in _names_in(graph) for graph in all_graphs(model)) > 1:
+            name = builder.fresh(name)
+    new = register(model, name, renamed(tensor, name, tensor.numpy()))
+    old.replace_all_uses_with(_reachable(builder, flows, new, home, {}))
+    if node is None:
+        del home.initializers[old.name or ""]
+    else:
+        home.remove(node, safe=True)
+    return name
+
+
+def _names_in(graph: ir.Graph) -> Collection[str]:
+    return ir.convenience.create_value_mapping(graph, include_subgraphs=False)
+
+
+def _reachable(
+    builder: Builder,
+    flows: Flows,
+    weight: ir.Value,
+    graph: ir.Graph | None,
+    passed: dict[ir.Function, ir.Value],
+) -> ir.Value:
+    """`weight` as `graph` can read it. A function sees nothing but its arguments."""
+    for function in builder.model.functions.values():
+        if graph is function.graph or any(graph is inner for inner in function.graph.subgraphs()):
+            if function not in passed:
+                position = len(function.inputs)
+                passed[function] = ir.Value(name=builder.fresh(f"{weight.name}_argument"))
+                function.inputs.append(passed[function])
+                for call in flows.calls[function]:
+                    call.resize_inputs(position + 1)
+                    argument = _reachable(builder, flows, weight, call.graph, passed)
+                    call.replace_input_with(position, argument)
+            return passed[function]
+    return weight
+
+
+def _separate_statistics(builder: Builder) -> list[str]:
+    """A fresh scale equals a fresh variance, and an exporter may keep one tensor for both."""
+    names = []
+    for value in list(builder.model.graph.initializers.values()):
+        uses, tensor = list(value.uses()), value.const_value
+        statistics = [use for use in uses if is_statistic_input(*use)]
+        if tensor is None or len(statistics) in (0, len(uses)):
+            continue
+        for node, index in statistics:
+            part = "running_mean" if index == 3 else "running_var"
+            names.append(name := builder.fresh(f"{value.name}.{part}"))
+            copy = register(builder.model, name, renamed(tensor, name, tensor.numpy()))
+            node.replace_input_with(index, copy)
+    return names

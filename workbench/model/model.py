@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self
+
+import onnx_ir as ir
 
 from workbench.arrays import Array
 from workbench.engine.dispatch import check_support
 from workbench.errors import ArgumentError
 from workbench.files import PathLike
 from workbench.graph.edits import with_initializers
-from workbench.graph.graph import Graph
+from workbench.graph.graph import Graph, pattern_list
+from workbench.graph.merging import with_adapters_merged
+from workbench.graph.parameters import choosable, with_chosen
 from workbench.graph.reading import Source, read_graph
 from workbench.graph.types import ValueType
 from workbench.graph.writing import write_model
@@ -45,15 +49,16 @@ class Model:
         return dict(self._graph.outputs)
 
     @property
-    def parameters(self) -> Mapping[str, Parameter]:
-        """The weights and running statistics, by name."""
+    def parameters(self) -> Parameters[Parameter]:
+        """The weights and running statistics, by name or alias."""
         graph = self._graph
         graph.check_files()
         return Parameters(
             {
-                name: Parameter(name, value, name not in graph.running_statistics)
+                name: Parameter(name, value, name in graph.trained_by_default)
                 for name, value in graph.parameters.items()
-            }
+            },
+            graph.aliases,
         )
 
     def run(self, feeds: Feeds, outputs: Outputs = None) -> dict[str, Any]:
@@ -73,8 +78,23 @@ class Model:
 
     def with_parameters(self, values: Mapping[str, Any]) -> Model:
         """A model in which these parameters have new values."""
-        arrays = checked_values(values, self._graph.parameters)
-        return Model(Graph(with_initializers(self._graph.ir, arrays)), compiled=self._compiled)
+        arrays = checked_values(values, self._graph.parameters, self._graph.aliases)
+        return self._edited(with_initializers(self._graph.ir, arrays))
+
+    def _rebatched(self) -> Model:
+        """This model if its batch axis is free, or else one whose axis is."""
+        return self
+
+    def _with_chosen(self, patterns: str | Iterable[str] | None) -> Model:
+        """Float constants that are no weights become parameters, if a pattern is their name."""
+        graph = self._graph
+        names = [] if patterns is None else pattern_list(patterns)
+        chosen = choosable(graph.ir.graph, names, graph.parameters)
+        return self._edited(with_chosen(graph.ir, chosen)) if chosen else self
+
+    def _edited(self, model: ir.Model) -> Model:
+        self._graph.check_files()
+        return Model(Graph(model), compiled=self._compiled)
 
     def summary(self) -> Summary:
         """A table of the nodes, with their output shapes and parameter counts."""
@@ -89,9 +109,12 @@ class Model:
         return Profile(self._forward.profile(feeds))
 
     def save(self, path: PathLike) -> None:
-        """Writes an .onnx file with the source's IR version, opsets, names and metadata."""
+        """Writes an .onnx file with the source's IR version, opsets, names and metadata.
+
+        Adapters are merged into their weights.
+        """
         self._graph.check_files()
-        write_model(self._graph.ir, path)
+        write_model(with_adapters_merged(self._graph.ir), path)
 
     def close(self) -> None:
         """Frees the compiled tapes and their memory. A later call compiles again."""

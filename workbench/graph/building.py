@@ -1,0 +1,133 @@
+"""Adds nodes and initializers to a model, in the form that its opset and IR version ask for."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from workbench.arrays import Array
+from workbench.graph.nodes import subgraphs_of, values_read
+from workbench.graph.tensors import stored
+
+# Before this IR version, every initializer had to be an input too.
+_IR_WITH_PLAIN_INITIALIZERS = 4
+# From these opsets on, the axes are an input instead of an attribute.
+_AXES_AS_INPUT = {"ReduceMean": 18, "ReduceSum": 13, "Squeeze": 13, "Unsqueeze": 13}
+_SLICE_BOUNDS_AS_INPUTS = 10
+_IMPLICIT_BROADCASTING = 7
+_BROADCASTING = {"Add", "Div", "Gemm", "Mul"}
+
+
+def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
+    """The main graph, the functions' bodies, and the subgraphs of both."""
+    for graph in [model.graph, *(function.graph for function in model.functions.values())]:
+        yield graph
+        yield from graph.subgraphs()
+
+
+def opset_of(graph: ir.Graph) -> int:
+    return graph.opset_imports.get("") or graph.opset_imports.get("ai.onnx") or 1
+
+
+class Builder:
+    """Changes `model` in place. No name that it gives is in use."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self.model, self.opset = model, opset_of(model.graph)
+        self.before: ir.Node | None = None
+        """New nodes go ahead of this one, or at the end of the main graph."""
+        self._names: set[str | None] = set()
+        for graph in all_graphs(model):
+            self._names.update(graph.initializers, (value.name for value in graph.inputs))
+            for node in graph:
+                self._names.update([node.name], (value.name for value in node.outputs))
+
+    def fresh(self, wish: str) -> str:
+        name, count = wish, 0
+        while name in self._names:
+            count += 1
+            name = f"{wish}_{count}"
+        self._names.add(name)
+        return name
+
+    def release(self, name: str | None) -> None:
+        """For the name of a value that is gone, or about to go."""
+        self._names.discard(name)
+
+    def initializer(self, wish: str, array: Array) -> ir.Value:
+        name = self.fresh(wish)
+        return register(self.model, name, stored(array, name))
+
+    def integers(self, wish: str, values: Sequence[int]) -> ir.Value:
+        return self.initializer(wish, np.array(values, np.int64))
+
+    def node(self, scope: str, op_type: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
+        """The output of a new node."""
+        if op_type in _BROADCASTING and self.opset < _IMPLICIT_BROADCASTING:
+            attributes["broadcast"] = 1
+        name = self.fresh(f"{scope}/{op_type}")
+        if "axes" in attributes and self.opset >= _AXES_AS_INPUT.get(op_type, self.opset + 1):
+            inputs += (self.integers(f"{name}_axes", attributes.pop("axes")),)
+        node = ir.node(op_type, inputs, attributes, name=name)
+        node.outputs[0].name = self.fresh(f"{name}_output")
+        if self.before is None:
+            self.model.graph.append(node)
+        else:
+            self.before.prepend(node)
+        return node.outputs[0]
+
+    def slice(self, scope: str, x: ir.Value, axis: int, start: int, end: int) -> ir.Value:
+        bounds = {"starts": [start], "ends": [end], "axes": [axis]}
+        if self.opset < _SLICE_BOUNDS_AS_INPUTS:
+            return self.node(scope, "Slice", x, **bounds)
+        inputs = (self.integers(f"{scope}/{name}", bound) for name, bound in bounds.items())
+        return self.node(scope, "Slice", x, *inputs)
+
+
+def register(model: ir.Model, name: str, tensor: ir.TensorProtocol) -> ir.Value:
+    """A new initializer of the main graph, after all others."""
+    value = ir.val(name, tensor.dtype, tensor.shape.numpy(), const_value=tensor)
+    model.graph.register_initializer(value)
+    if model.ir_version < _IR_WITH_PLAIN_INITIALIZERS:
+        model.graph.inputs.append(value)
+    return value
+
+
+def discard(values: Iterable[ir.Value | None]) -> None:
+    """Removes those that nothing uses, and then whatever only they needed. Feeds stay."""
+    pending = list(values)
+    while pending:
+        value = pending.pop()
+        if value is None or value.graph is None or _is_used(value):
+            continue
+        graph, node = value.graph, value.producer()
+        if value.is_initializer():
+            if value.is_graph_input():
+                graph.inputs.remove(value)
+            del graph.initializers[value.name or ""]
+        elif node is not None and not any(map(_is_used, node.outputs)):
+            pending += [read for read in values_read(node) if not _lies_inside(read, node)]
+            _detach(node)
+            graph.remove(node)
+
+
+def _is_used(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
+
+
+def _graphs_inside(node: ir.Node) -> Iterator[ir.Graph]:
+    for graph in subgraphs_of(node):
+        yield graph
+        yield from graph.subgraphs()
+
+
+def _lies_inside(value: ir.Value, node: ir.Node) -> bool:
+    return any(value.graph is graph for graph in _graphs_inside(node))
+
+
+def _detach(node: ir.Node) -> None:
+    """Its subgraphs use outer values too."""
+    for user in [node, *(inner for graph in _graphs_inside(node) for inner in graph)]:
+        for index in range(len(user.inputs)):
+            user.replace_input_with(index, None)

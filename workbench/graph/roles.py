@@ -1,0 +1,183 @@
+"""Tells a model's weights from its other constants, by where each flows and what it holds."""
+
+from enum import Enum, auto
+
+import onnx_ir as ir
+
+from workbench.arrays import Array
+from workbench.graph import tables
+from workbench.graph.flows import RECURRENT, Flows, is_rearrangement
+
+NOT_TRAINED = "Not trained."
+"""The doc_string of an initializer that is no weight, wherever it flows."""
+
+
+class Role(Enum):
+    WEIGHT = auto()
+    RUNNING_STATISTIC = auto()
+
+
+# The inputs of each operator that are learned when they are constant.
+_WEIGHT_INPUTS = {
+    "BatchNormalization": {1, 2},
+    "Conv": {1, 2},
+    "ConvTranspose": {1, 2},
+    "DeformConv": {1, 3},
+    "Einsum": {0, 1, 2},
+    "GRU": {1, 2, 3},
+    "Gemm": {0, 1, 2},
+    "GroupNormalization": {1, 2},
+    "InstanceNormalization": {1, 2},
+    "LSTM": {1, 2, 3, 7},
+    "LayerNormalization": {1, 2},
+    "MatMul": {0, 1},
+    "PRelu": {1},
+    "RMSNormalization": {1},
+    "RNN": {1, 2, 3},
+}
+_STATISTIC_INPUTS = (3, 4)
+_STATE_INPUTS = (5, 6)
+# Biases, scales and tokens enter these, but so do epsilons, masks and fixed tables.
+_ARITHMETIC = {"Add", "Concat", "Mul", "Sum", "Where"}
+_AFFINE = {"Add", "Div", "Mul", "Sub"}
+# A weight may be kept in another form, such as its logarithm, or be resampled.
+_REPARAMETRISATIONS = {
+    "Abs",
+    "Div",
+    "Exp",
+    "LpNormalization",
+    "Neg",
+    "Pad",
+    "Resize",
+    "Sigmoid",
+    "Softmax",
+    "Softplus",
+    "Tanh",
+}
+_FIRST_LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul", *RECURRENT}
+
+
+class Roles:
+    def __init__(self, model: ir.Model) -> None:
+        self.flows = Flows(model)
+
+    def of(self, value: ir.Value, tensor: ir.TensorProtocol) -> Role | None:
+        """What `value`, which holds the constant `tensor`, is to training."""
+        if not tensor.dtype.is_floating_point() or not tensor.size:
+            return None
+        if NOT_TRAINED in (tensor.doc_string, value.doc_string):
+            return None
+        if self.is_statistic(value):
+            return Role.RUNNING_STATISTIC
+        array = tensor.numpy()
+        uses = list(self.flows.uses(value, self._passes if array.size > 1 else is_rearrangement))
+        if any(self._is_fixed(array, *use) for use in uses):
+            return None
+        return Role.WEIGHT if any(self._is_learned(value, array, *use) for use in uses) else None
+
+    def is_statistic(self, value: ir.Value) -> bool:
+        return any(is_statistic_input(*use) for use in self.flows.uses(value))
+
+    def _passes(self, node: ir.Node, index: int) -> bool:
+        """Arithmetic among constants says nothing yet: it may make a weight, or Resize's scales."""
+        if is_rearrangement(node, index) or (index == 0 and node.op_type in _REPARAMETRISATIONS):
+            return True
+        return node.op_type in _ARITHMETIC and not self.flows.carries_data(node.outputs[0])
+
+    def _is_learned(self, value: ir.Value, array: Array, node: ir.Node, index: int) -> bool:
+        op = node.op_type
+        if op == "InstanceNormalization" and _spells_group_norm(node):
+            return False
+        if index in _WEIGHT_INPUTS.get(op, ()):
+            return True
+        if op in RECURRENT and index in _STATE_INPUTS:
+            return not tables.is_zero(array)
+        if array.size == 1:
+            return op == "Add" and _follows_one_column(node, index)
+        if op == "Gather" and index == 0:
+            return not (tables.is_mask(array) or tables.is_sinusoid(array))
+        if op not in _ARITHMETIC or tables.is_mask(array) or tables.is_sinusoid(array):
+            return False
+        if tables.is_zero(array):
+            return not self._is_filler(value, array, node, index)
+        return not self._normalises_input(array, node, index)
+
+    def _is_fixed(self, array: Array, node: ir.Node, index: int) -> bool:
+        """Whether this use shows that the tensor is no weight, whatever its other uses are."""
+        if node.op_type not in ("Einsum", "Gemm", "MatMul", "Mul"):
+            return False
+        if tables.is_falling(array) and self._leads_only_to(node, {"Cos", "Sin"}):
+            return True
+        # The first step of an unrolled recurrence multiplies its empty state by a weight.
+        first_factor = node.op_type != "Mul" and index == 0 and len(node.inputs) > 1
+        return first_factor and not self._any_data(node) and tables.is_zero(array)
+
+    def _any_data(self, node: ir.Node) -> bool:
+        return any(map(self.flows.carries_data, node.inputs[:2]))
+
+    def _is_filler(self, value: ir.Value, array: Array, node: ir.Node, index: int) -> bool:
+        """Zeros are a fresh bias or token, unless they are a state, a padding or an open mask."""
+        if node.op_type == "Mul":
+            gate = _producer(node, 1 - index)
+            return gate is not None and gate.op_type == "Sigmoid"
+        if node.op_type == "Add":
+            return array.ndim > 2 and self._leads_only_to(node, {"Softmax"})
+        return node.op_type == "Where" or value.producer() is not None
+
+    def _normalises_input(self, array: Array, node: ir.Node, index: int) -> bool:
+        """One number for each channel, applied to a feed on its way to the first layer."""
+        if node.op_type not in _AFFINE or array.squeeze().ndim != 1 or (array == 1).all():
+            return False
+        source = node.inputs[1 - index]
+        while source is not None and (step := source.producer()) is not None:
+            data = [x for x in step.inputs if self.flows.carries_data(x)]
+            if len(data) != 1 or not _is_affine(step, step.inputs.index(data[0])):
+                return False
+            source = data[0]
+        if source is None or not self.flows.is_feed(source):
+            return False
+        onward = self.flows.uses(node.outputs[0], _is_affine)
+        return any(user.op_type in _FIRST_LAYERS for user, _ in onward)
+
+    def _leads_only_to(self, node: ir.Node, op_types: set[str]) -> bool:
+        def passes(user: ir.Node, index: int) -> bool:
+            return is_rearrangement(user, index) or user.op_type == "Concat"
+
+        found = {user.op_type for user, _ in self.flows.uses(node.outputs[0], passes)}
+        return bool(found) and found <= op_types
+
+
+def is_statistic_input(node: ir.Node, index: int) -> bool:
+    return node.op_type == "BatchNormalization" and index in _STATISTIC_INPUTS
+
+
+def _is_affine(node: ir.Node, index: int) -> bool:
+    return node.op_type in _AFFINE or is_rearrangement(node, index)
+
+
+def _producer(node: ir.Node, index: int) -> ir.Node | None:
+    value = node.inputs[index] if 0 <= index < len(node.inputs) else None
+    return value.producer() if value else None
+
+
+def _spells_group_norm(node: ir.Node) -> bool:
+    """PyTorch reshapes to (batch, groups, -1) and normalises with a dummy scale and bias."""
+    reshape = _producer(node, 0)
+    if reshape is None or reshape.op_type != "Reshape" or len(reshape.inputs) < 2:
+        return False
+    shape = reshape.inputs[1] and ir.convenience.get_const_tensor(reshape.inputs[1])
+    return shape is not None and shape.numpy().tolist()[::2] == [0, -1] and shape.size == 3
+
+
+def _follows_one_column(add: ir.Node, index: int) -> bool:
+    """A single number is a bias when it is added to a product with one column."""
+    product = _producer(add, 1 - index)
+    if product is None or product.op_type != "MatMul":
+        return False
+    turn = _producer(product, 1)
+    turned = turn is not None and turn.op_type == "Transpose"
+    source = turn.inputs[0] if turn and turned else product.inputs[-1]
+    matrix = source and ir.convenience.get_const_tensor(source)
+    if matrix is None:
+        return False
+    return matrix.shape.numpy()[:: -1 if turned else 1][1:] in ((), (1,))

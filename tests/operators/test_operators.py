@@ -24,7 +24,9 @@ def each(cases):
 
 def test_every_operator_that_the_specification_calls_differentiable_has_a_gradient_case():
     differentiable = onnx.defs.OpSchema.DifferentiationCategory.Differentiable
-    schemas = (onnx.defs.get_schema(name) for domain, name in OPERATORS if not domain)
+    # ONNX Runtime puts some operators of its own into the default domain.
+    standard = (name for domain, name in OPERATORS if not domain and onnx.defs.has(name))
+    schemas = map(onnx.defs.get_schema, standard)
     wanted = {
         schema.name
         for schema in schemas

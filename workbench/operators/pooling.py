@@ -1,12 +1,13 @@
 """Pooling over windows, and over whole maps."""
 
+from dataclasses import dataclass
 from functools import partial, reduce
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from workbench.arrays import INT64, Array
+from workbench.arrays import INT64, Array, DType, Shape
 from workbench.operators.normalization import p_norm
 from workbench.operators.operands import optional_integers
 from workbench.operators.registry import operator
@@ -15,10 +16,9 @@ from workbench.primitives import elementwise as ew
 from workbench.primitives.checks import CheckRange
 from workbench.primitives.indexing import ScatterAdd
 from workbench.primitives.movement import full, reshape
-from workbench.primitives.opaque import in_numpy
 from workbench.primitives.pooling import MaxPool, SumPool
 from workbench.primitives.reductions import Max, Sum, mean
-from workbench.primitives.tensor import ShapeError, Tensor, constant
+from workbench.primitives.tensor import Origin, Primitive, ShapeError, Tensor, constant
 from workbench.primitives.windows import Window, each_tap, input_sizes
 
 operator("GlobalAveragePool", since=1)(lambda x: mean(x, range(2, x.ndim), keepdims=True))
@@ -43,19 +43,31 @@ def max_pool(
     y = MaxPool(window)(x)
     if output_count == 1:
         return (y,)
-    return y, in_numpy(partial(_positions, window, storage_order), x, y, shape=y.shape, dtype=INT64)
+    search = MaxPositions(window, bool(storage_order))
+    # The origin is kept even on constants, since a gradient node learns the input from it.
+    return y, Tensor(y.shape, INT64, search(x, y).value, Origin(search, (x, y)))
 
 
-def _positions(window: Window, column_major: int, x: Array, maxima: Array) -> Array:
-    """Where each window's first maximum lies, counted through the whole input."""
-    area = prod(x.shape[2:])
-    within_map = np.arange(area).reshape(x.shape[2:], order="F" if column_major else "C")
-    positions = np.zeros(maxima.shape, INT64)
-    for _, at_output, at_input in reversed(list(each_tap(window))):
-        wins = (x[at_input] == maxima[at_output]) | (x[at_input] != x[at_input])
-        np.copyto(positions[at_output], within_map[at_input], where=wins)
-    maps = np.arange(prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * len(window))
-    return np.asarray(positions + area * maps)
+@dataclass(frozen=True)
+class MaxPositions(Primitive):
+    """Given (x, maxima): where each window's first maximum lies, counted through all of x."""
+
+    window: Window
+    column_major: bool
+
+    def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
+        return inputs[1].shape, INT64
+
+    def evaluate(self, *inputs: Array) -> Array:
+        x, maxima = inputs
+        area = prod(x.shape[2:])
+        within_map = np.arange(area).reshape(x.shape[2:], order="F" if self.column_major else "C")
+        positions = np.zeros(maxima.shape, INT64)
+        for _, at_output, at_input in reversed(list(each_tap(self.window))):
+            wins = (x[at_input] == maxima[at_output]) | (x[at_input] != x[at_input])
+            np.copyto(positions[at_output], within_map[at_input], where=wins)
+        maps = np.arange(prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * len(self.window))
+        return np.asarray(positions + area * maps)
 
 
 @operator("MaxUnpool", since=9)

@@ -1,0 +1,1 @@
+"""ONNX Runtime's on-device training: `api`, `artifacts` and `onnxblock`."""

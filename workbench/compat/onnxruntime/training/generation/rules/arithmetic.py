@@ -1,0 +1,79 @@
+"""Elementwise arithmetic."""
+
+import math
+
+import numpy as np
+
+from workbench.compat.onnxruntime.training.generation.builder import (
+    Value,
+)
+from workbench.compat.onnxruntime.training.generation.rules.table import (
+    Gradients,
+    Step,
+    rule,
+)
+
+rule("Identity", "Cast", "CastLike")(lambda step, dy, *inputs: dy)
+rule("Neg")(lambda step, dy, x: -dy)
+rule("Abs")(lambda step, dy, x: dy * x.op("Sign"))
+rule("Exp")(lambda step, dy, x: dy * step.y)
+rule("Log")(lambda step, dy, x: dy / x)
+rule("Sqrt")(lambda step, dy, x: dy * 0.5 / step.y)
+rule("Reciprocal")(lambda step, dy, x: -dy * step.y * step.y)
+rule("Erf")(lambda step, dy, x: dy * (-(x * x)).op("Exp") * (2 / math.sqrt(math.pi)))
+rule("Sin")(lambda step, dy, x: dy * x.op("Cos"))
+rule("Cos")(lambda step, dy, x: -dy * x.op("Sin"))
+rule("Tan")(lambda step, dy, x: dy * (step.y * step.y + 1.0))
+rule("Sinh")(lambda step, dy, x: dy * x.op("Cosh"))
+rule("Cosh")(lambda step, dy, x: dy * x.op("Sinh"))
+rule("Asin")(lambda step, dy, x: dy / (1.0 - x * x).op("Sqrt"))
+rule("Acos")(lambda step, dy, x: -dy / (1.0 - x * x).op("Sqrt"))
+rule("Atan")(lambda step, dy, x: dy / (x * x + 1.0))
+rule("Asinh")(lambda step, dy, x: dy / (x * x + 1.0).op("Sqrt"))
+rule("Acosh")(lambda step, dy, x: dy / (x * x - 1.0).op("Sqrt"))
+rule("Atanh")(lambda step, dy, x: dy / (1.0 - x * x))
+
+rule("Add", "Sum", broadcasts=True)(lambda step, dy, *terms: [dy] * len(terms))
+rule("Mean", broadcasts=True)(lambda step, dy, *terms: [dy / float(len(terms))] * len(terms))
+rule("Sub", broadcasts=True)(lambda step, dy, a, b: (dy, -dy))
+rule("Mul", broadcasts=True)(lambda step, dy, a, b: (dy * b, dy * a))
+rule("Div", broadcasts=True)(lambda step, dy, a, b: (dy / b, -dy * step.y / b))
+
+
+@rule("Where", broadcasts=True)
+def where(step: Step, dy: Value, condition: Value, a: Value, b: Value) -> Gradients:
+    return None, condition.where(dy, 0.0), condition.where(0.0, dy)
+
+
+@rule("Pow", broadcasts=True)
+def power(step: Step, dy: Value, x: Value, exponent: Value) -> Gradients:
+    if exponent.fixed is not None and np.all(exponent.fixed == 2):
+        return [dy * x * 2.0]
+    exponent = exponent.as_float()
+    # At x = 0, both formulas would otherwise multiply zero by infinity.
+    lowered = exponent.op("Equal", 0.0).where(1.0, exponent - 1.0)
+    logarithm = x.op("Equal", 0.0).where(1.0, x).op("Log")
+    return dy * exponent * x.op("Pow", lowered), dy * step.y * logarithm
+
+
+@rule("Max", "Min", broadcasts=True)
+def extremum(step: Step, dy: Value, *candidates: Value) -> Gradients:
+    """Candidates that tie share the gradient."""
+    wins = [x.op("Equal", step.y).as_float() for x in candidates]
+    share = dy / step.builder.op("Sum", *wins)
+    return [share * won for won in wins]
+
+
+@rule("Clip", broadcasts=True)
+def clip(
+    step: Step, dy: Value, x: Value, low: Value | None = None, high: Value | None = None
+) -> Gradients:
+    """A value that lies on a bound keeps its gradient."""
+    dlow = dhigh = None
+    if high:
+        above = (x.op("Max", low) if low else x) > high
+        dy, dhigh = above.where(0.0, dy), above.where(dy)
+    if low:
+        below = x < low
+        dy, dlow = below.where(0.0, dy), below.where(dy)
+    return dy, dlow, dhigh

@@ -1,0 +1,125 @@
+"""Normalisation, dropout and the classification losses."""
+
+from collections.abc import Sequence
+
+from onnx import TensorProto
+
+from workbench.compat.onnxruntime.training.generation.builder import MICROSOFT, Value
+from workbench.compat.onnxruntime.training.generation.rules.movement import gather_elements
+from workbench.compat.onnxruntime.training.generation.rules.reductions import nonzero_or_one
+from workbench.compat.onnxruntime.training.generation.rules.table import (
+    Gradients,
+    Step,
+    rewrite,
+    rule,
+)
+
+_PER_CHANNEL_GROUP_SCALES = 21  # the opset before which there is one scale per group
+
+
+def _standardized(x: Value, axes: Sequence[int], epsilon: float) -> Value:
+    centred = x - x.mean(axes)
+    return centred / (centred.op("Pow", 2.0).mean(axes) + epsilon).op("Sqrt")
+
+
+def _scaled(x: Value, scale: Value, bias: Value, rank: int) -> Value:
+    per_channel = [-1] + [1] * (rank - 2)
+    return x * scale.op("Reshape", per_channel) + bias.op("Reshape", per_channel)
+
+
+def on_batch_statistics(
+    step: Step, x: Value, scale: Value, bias: Value, *running: Value, epsilon: float = 1e-5
+) -> Value:
+    """BatchNormalization in training, where there are no running statistics to move."""
+    return _scaled(_standardized(x, [0, *range(2, x.rank)], epsilon), scale, bias, x.rank)
+
+
+@rule("BatchNormInternal", domain=MICROSOFT)
+def batch_normalization(
+    step: Step, dy: Value, x: Value, scale: Value, *rest: Value, epsilon: float = 1e-5
+) -> Gradients:
+    inputs = [dy, x, scale, step.output(3), step.output(4)]
+    return step.builder.ops(
+        "BatchNormalizationGrad", inputs, [True] * 3, epsilon=epsilon, domain=MICROSOFT
+    )
+
+
+@rule("LayerNormalization")
+def layer_normalization(
+    step: Step, dy: Value, x: Value, scale: Value, bias: Value | None = None, *, axis: int = -1
+) -> Gradients:
+    inputs = [dy, x, scale, step.output(1), step.output(2)]
+    dx, dscale, dbias = step.builder.ops(
+        "LayerNormalizationGrad", inputs, [True] * 3, axis=axis, domain=MICROSOFT
+    )
+    return dx, dscale, bias and dbias.like(bias)
+
+
+@rewrite("InstanceNormalization")
+def instance_normalization(
+    step: Step, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5
+) -> Value:
+    return _scaled(_standardized(x, range(2, x.rank), epsilon), scale, bias, x.rank)
+
+
+@rewrite("GroupNormalization")
+def group_normalization(
+    step: Step, x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5
+) -> Value:
+    groups = _standardized(x.op("Reshape", [0, num_groups, -1]), [2], epsilon)
+    if step.builder.opset < _PER_CHANNEL_GROUP_SCALES:
+        return _scaled(groups, scale, bias, 3).like(x)
+    return _scaled(groups.like(x), scale, bias, x.rank)
+
+
+@rewrite("LpNormalization")
+def lp_normalization(step: Step, x: Value, *, axis: int = -1, p: int = 2) -> Value:
+    if p == 1:
+        return x / nonzero_or_one(x.op("Abs").sum([axis]))
+    return x / nonzero_or_one((x * x).sum([axis])).op("Sqrt")
+
+
+@rule("Dropout")
+def dropout(
+    step: Step, dy: Value, x: Value, ratio: Value | None = None, training: Value | None = None
+) -> Value:
+    if training is None:
+        return dy
+    dropped = training.as_float() * (ratio.as_float() if ratio else 0.5)
+    return step.output(1).where(dy / (1.0 - dropped))
+
+
+@rule("SoftmaxCrossEntropyLoss", outputs=2)
+def softmax_cross_entropy(
+    step: Step, dy: Value, scores: Value, labels: Value, weights: Value | None = None
+) -> Value:
+    log_probabilities, inherited = step.output(1), step.attributes | {"domain": MICROSOFT}
+    dx = dy.op("SoftmaxCrossEntropyLossGrad", log_probabilities, labels, weights, **inherited)
+    if not step.is_reached(1):
+        return dx
+    return dx + step.gradient(1).op(
+        "LogSoftmaxGrad_13", log_probabilities, axis=1, domain=MICROSOFT
+    )
+
+
+@rule("NegativeLogLikelihoodLoss")
+def negative_log_likelihood(
+    step: Step,
+    dy: Value,
+    scores: Value,
+    labels: Value,
+    weights: Value | None = None,
+    *,
+    ignore_index: int | None = None,
+    reduction: str = "mean",
+) -> Value:
+    labels, shares = labels.op("Cast", to=TensorProto.INT64), labels.filled(1.0)
+    if ignore_index is not None:
+        ignored = labels.op("Equal", ignore_index)
+        labels, shares = ignored.where(0, labels), ignored.where(0.0, shares)
+    if weights:
+        shares = shares * weights.op("Gather", labels)
+    if reduction == "mean":
+        shares = shares / shares.sum()
+    picked = (-dy * shares).op("Unsqueeze", [1])
+    return gather_elements(step, picked, scores, labels.op("Unsqueeze", [1]), axis=1)

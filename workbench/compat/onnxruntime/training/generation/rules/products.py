@@ -1,0 +1,91 @@
+"""Matrix products."""
+
+from collections.abc import Sequence
+from string import ascii_letters
+
+from workbench.compat.onnxruntime.training.generation.builder import (
+    MICROSOFT,
+    NoGradientError,
+    Value,
+)
+from workbench.compat.onnxruntime.training.generation.rules.broadcasting import sum_to
+from workbench.compat.onnxruntime.training.generation.rules.table import Gradients, Step, rule
+
+
+@rule("Gemm")
+def gemm(
+    step: Step,
+    dy: Value,
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Gradients:
+    def product(left: Value, flip_left: int, right: Value, flip_right: int) -> Value:
+        return left.op("Gemm", right, transA=flip_left, transB=flip_right, alpha=alpha)
+
+    da = product(b, transB, dy, 1) if transA else product(dy, 0, b, 1 - transB)
+    db = product(dy, 1, a, transA) if transB else product(a, 1 - transA, dy, 0)
+    return da, db, c and sum_to(dy, c, step.y.dims) * beta
+
+
+@rule("MatMul")
+def matmul(step: Step, dy: Value, a: Value, b: Value) -> Gradients:
+    if b.rank == 2:  # a dense layer: one product over all rows, not one per sample and a sum
+        rows, dy_rows = a.op("Flatten", axis=-1), dy.op("Flatten", axis=-1)
+        return dy_rows.op("Gemm", b, transB=1).like(a), rows.op("Gemm", dy_rows, transA=1)
+    if b.rank == 1:
+        column = dy.op("Unsqueeze", [-1])
+        return column * b, (column * a).op("Flatten", axis=-1).sum([0], keepdims=0)
+    if a.rank == 1:
+        row = dy.op("Unsqueeze", [-2])
+        others = [*range(b.rank - 2), b.rank - 1]
+        return (row * b).sum(others, keepdims=0), row * a.op("Unsqueeze", [-1])
+
+    def summed(gradient: Value, x: Value) -> Value:
+        full = step.y.dims and x.dims and (*step.y.dims[:-2], *x.dims[-2:])
+        return sum_to(gradient, x, full)
+
+    da = dy.op("FusedMatMul", b, transB=1, domain=MICROSOFT)
+    return summed(da, a), summed(a.op("FusedMatMul", dy, transA=1, domain=MICROSOFT), b)
+
+
+@rule("Einsum")
+def einsum(step: Step, dy: Value, *operands: Value, equation: str) -> Gradients:
+    terms, result = _spelled_out(equation.replace(" ", ""), operands)
+
+    def gradient(index: int) -> Value:
+        x, own = operands[index], terms[index]
+        if len(set(own)) < len(own):
+            raise NoGradientError(f"the term {own!r} takes a diagonal")
+        given = ",".join([result, *terms[:index], *terms[index + 1 :]])
+        shared = "".join(letter for letter in own if letter in given)
+        dx = dy.op(
+            "Einsum", *operands[:index], *operands[index + 1 :], equation=f"{given}->{shared}"
+        )
+        if private := [axis for axis, letter in enumerate(own) if letter not in shared]:
+            dx = dx.op("Unsqueeze", private)
+        return sum_to(dx.op("Expand", x.shape()), x, (None,) * len(own))
+
+    return [gradient(index) if step.wants(index) else None for index in range(len(operands))]
+
+
+def _spelled_out(equation: str, operands: Sequence[Value]) -> tuple[list[str], str]:
+    """The terms and the result, with letters in place of ellipses."""
+    left, arrow, result = equation.partition("->")
+    if not arrow:
+        result = "..." + "".join(sorted(x for x in left if x.isalpha() and left.count(x) == 1))
+    terms = left.split(",")
+    hidden = [
+        x.rank - len(term.replace("...", "")) if "..." in term else 0
+        for term, x in zip(terms, operands, strict=True)
+    ]
+    spare = "".join(letter for letter in ascii_letters if letter not in equation)[: max(hidden)]
+    terms = [
+        term.replace("...", spare[len(spare) - n :]) for term, n in zip(terms, hidden, strict=True)
+    ]
+    return terms, result.replace("...", spare)

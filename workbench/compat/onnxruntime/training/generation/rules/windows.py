@@ -1,0 +1,115 @@
+"""Convolution and pooling. Sizes are worked out at run time, so that images may vary."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.compat.onnxruntime.training.generation.builder import (
+    MICROSOFT,
+    NoGradientError,
+    Value,
+)
+from workbench.compat.onnxruntime.training.generation.rules.movement import added_at
+from workbench.compat.onnxruntime.training.generation.rules.table import (
+    Gradients,
+    Step,
+    rule,
+)
+
+
+class _Window:
+    """The attributes of a sliding window. Each size is a vector over the spatial axes."""
+
+    def __init__(self, step: Step, kernel: Value | None = None) -> None:
+        self._builder, get = step.builder, step.attributes.get
+        self.rank = len(get("kernel_shape", ())) or (kernel or step.y).rank - 2
+        self.axes = range(2, 2 + self.rank)
+        self.strides: list[int] = get("strides", [1] * self.rank)
+        self.dilations: list[int] = get("dilations", [1] * self.rank)
+        self.steps: dict[str, Any] = {"strides": self.strides, "dilations": self.dilations}
+        self.auto_pad: str = get("auto_pad", "NOTSET")
+        self._pads = get("pads", [0] * self.rank)
+        self._centred = self.auto_pad.startswith("SAME") or "output_shape" in step.attributes
+        self._taps = (
+            kernel.sizes(self.axes) if kernel else step.builder.constant(get("kernel_shape", ()))
+        )
+
+    def extent(self, positions: Value) -> Value:
+        """The cells from the first tap of the first window to the last tap of the last."""
+        return (positions - 1) * self.strides + (self._taps - 1) * self.dilations + 1
+
+    def before(self, excess: Value) -> Value:
+        """The padding at the start, if the windows reach over `excess` cells too many."""
+        if not self._centred:
+            return self._builder.constant(self._pads[: self.rank])
+        excess = excess.op("Max", 0)
+        return excess / 2 if self.auto_pad == "SAME_UPPER" else excess - excess / 2
+
+    def resized(self, x: Value, before: Value, sizes: Value) -> Value:
+        """`x` with `before` zeros in front, or cut if negative, and padded or cut to `sizes`."""
+        after = sizes - x.sizes(self.axes) - before
+        return x.op("Pad", self._builder.op("Concat", [0, 0], before, [0, 0], after, axis=0))
+
+
+@rule("Conv")
+def conv(step: Step, dy: Value, x: Value, w: Value, b: Value | None = None) -> Gradients:
+    window, group = _Window(step, w), step.attributes.get("group", 1)
+
+    def gradients(image: Value, pads: Sequence[int] | None) -> list[Value]:
+        wanted = [step.wants(index) for index in range(3)]
+        attributes = window.steps | {"group": group, "pads": pads}
+        return step.builder.ops("ConvGrad", [dy, image, w], wanted, domain=MICROSOFT, **attributes)
+
+    if not window.auto_pad.startswith("SAME"):
+        return gradients(x, step.attributes.get("pads"))
+    # ONNX Runtime's ConvGrad overlooks auto_pad.
+    sizes, extent = x.sizes(window.axes), window.extent(dy.sizes(window.axes))
+    before = window.before(extent - sizes)
+    dx, dw, db = gradients(window.resized(x, before, extent), None)
+    return window.resized(dx, -before, sizes), dw, db
+
+
+@rule("ConvTranspose")
+def conv_transpose(
+    step: Step,
+    dy: Value,
+    x: Value,
+    w: Value,
+    b: Value | None = None,
+    *,
+    group: int = 1,
+    output_padding: Sequence[int] = (0,),
+) -> Gradients:
+    """It is the adjoint of the convolution that takes `dy` to `dx`."""
+    window = _Window(step, w)
+    extent = window.extent(x.sizes(window.axes))
+    before = window.before(extent + output_padding - dy.sizes(window.axes))
+    whole, attributes = window.resized(dy, before, extent), window.steps | {"group": group}
+    _, dw = step.builder.ops(
+        "ConvGrad", [x, whole, w], [False, True], domain=MICROSOFT, **attributes
+    )
+    return whole.op("Conv", w, **attributes), dw, dy.sum([0, *window.axes], keepdims=0)
+
+
+@rule("MaxPool")
+def max_pool(step: Step, dy: Value, x: Value, *, storage_order: int = 0) -> Value:
+    """ONNX Runtime's own MaxPoolGrad needs every size but the batch's to be fixed."""
+    if storage_order:
+        raise NoGradientError("its storage_order is 1")
+    return added_at(dy, step.output(1), x)
+
+
+@rule("AveragePool")
+def average_pool(step: Step, dy: Value, x: Value, *, kernel_shape: Sequence[int]) -> Value:
+    """ONNX Runtime's own AveragePoolGrad needs a fixed batch size."""
+    window, builder = _Window(step), step.builder
+    sizes, positions = x.sizes(window.axes), dy.sizes(window.axes)
+    extent, kernel = window.extent(positions), np.ones((1, 1, *kernel_shape), np.float32)
+    before = window.before(extent - sizes)
+    # Whatever the padding, a map of ones averages to its cells in the window over the divisor.
+    ones = builder.op("Expand", 1.0, builder.op("Concat", [1, 1], sizes, axis=0))
+    cells = window.resized(ones, before, extent).op("Conv", kernel, **window.steps)
+    shares = dy * (step.again(ones) / cells.op("Max", 1.0))
+    maps = shares.op("Reshape", builder.op("Concat", [-1, 1], positions, axis=0))
+    return window.resized(maps.op("ConvTranspose", kernel, **window.steps), -before, sizes).like(x)

@@ -23,3 +23,13 @@ WORKLOADS = {
         Workload("train MLP", (784, 500, 10), "relu", batch_size=64),
     ]
 }
+
+# For the comparison of results with PyTorch's.
+AGREEMENT_STEPS = 20
+AGREEMENT_OPTIMIZERS = {
+    "SGD": {"lr": 1e-3, "momentum": 0.9, "nesterov": True},
+    "Adam": {"lr": 3e-4, "weight_decay": 0.01},
+    "AdamW": {"lr": 3e-4},
+    "RMSprop": {"lr": 1e-4},
+    "Adagrad": {"lr": 1e-3},
+}

@@ -6,15 +6,16 @@ are internal.
 
 from typing import TYPE_CHECKING, Any
 
-from workbench import data, nn, ops
+from workbench import data, losses, nn, ops, schedules
 from workbench.errors import WorkbenchError
 from workbench.graph.types import TensorType
 from workbench.kernels.pool import set_num_threads
 from workbench.model.model import Model, load
 from workbench.operators.registry import register_operator
 from workbench.primitives.tensor import Tensor
+from workbench.training.callbacks import Callback, EarlyStopping
 from workbench.training.history import History
-from workbench.training.optimizers import SGD, AdamW
+from workbench.training.optimizers import SGD, Adagrad, Adam, AdamW, RMSprop
 from workbench.training.runner import Runner
 from workbench.training.session import TrainingSession
 
@@ -23,9 +24,14 @@ if TYPE_CHECKING:
 
 __all__ = [
     "SGD",
+    "Adagrad",
+    "Adam",
     "AdamW",
+    "Callback",
+    "EarlyStopping",
     "History",
     "Model",
+    "RMSprop",
     "Runner",
     "Tensor",
     "TensorType",
@@ -34,9 +40,11 @@ __all__ = [
     "WorkbenchError",
     "data",
     "load",
+    "losses",
     "nn",
     "ops",
     "register_operator",
+    "schedules",
     "set_num_threads",
 ]
 

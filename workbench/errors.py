@@ -39,6 +39,17 @@ class CheckpointError(WorkbenchError):
 class NonFiniteError(WorkbenchError):
     """A loss or gradient was NaN or infinite, so the step was not taken."""
 
+    def __init__(self, finding: str, cause: str | None = None) -> None:
+        super().__init__(finding, cause)
+        self.finding, self.cause = finding, cause
+
+    def __str__(self) -> str:
+        return (
+            f"{self.finding}, so the step was not taken. {self.cause + ' ' if self.cause else ''}"
+            "Look for NaN or huge values in the data, or go back to earlier parameters and lower "
+            "the learning rate."
+        )
+
 
 def quoted(names: Iterable[object], limit: int = 8) -> str:
     """Names for a message, with a long list cut short."""

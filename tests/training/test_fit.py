@@ -1,3 +1,6 @@
+import signal
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -5,6 +8,7 @@ import pytest
 
 import workbench as wb
 from tests.support import small_batch, small_classifier, state_of
+from workbench.kernels import pool
 
 DATA = small_batch(50)
 X, Y = DATA.values()
@@ -99,3 +103,71 @@ def test_the_progress_bar_counts_steps_and_shows_the_results(capsys):
     fitted(DATA, epochs=2, validation=DATA, progress=True)
     last_line = capsys.readouterr().err.split("\r")[-1]
     assert all(part in last_line for part in ("Epoch 2/2", "8/8", "val_accuracy="))
+
+
+def test_without_shuffling_batches_come_in_order():
+    by_hand = wb.TrainingSession(small_classifier())
+    expected = [
+        by_hand.step({"input": X[i : i + 16], "labels": Y[i : i + 16]}) for i in range(0, 50, 16)
+    ]
+    assert fitted(DATA, shuffle=False)[1].loss.tolist() == expected
+
+
+def test_metrics_see_all_samples_at_once_and_do_not_depend_on_batches():
+    data, loss = small_batch(700), wb.losses.CrossEntropy(ignore_index=0, weight=[1, 1, 3])
+    session = wb.TrainingSession(small_classifier(), loss=loss)
+    metrics = {"median": lambda outputs, labels: np.median(outputs[range(700), labels])}
+    last = session.fit(data, validation=data, metrics=metrics, progress=False).metrics[-1]
+    scores, labels = session.predict(data)["output"], data["labels"]
+    assert last["val_median"] == metrics["median"](scores, labels)
+    assert last["val_loss"] == pytest.approx(session.eval_step(data)["loss"])
+    assert last["val_accuracy"] == pytest.approx(np.mean((scores.argmax(1) == labels)[labels > 0]))
+
+
+def test_callbacks_see_each_step_and_epoch_and_can_stop():
+    seen = []
+
+    class StopAtSix(wb.Callback):
+        def on_step(self, session, loss):
+            return session.step_count == 6
+
+    callbacks = [StopAtSix(), lambda session, metrics: seen.append(metrics["step"])]
+    assert len(fitted(DATA, epochs=5, callbacks=callbacks)[1].loss) == 6
+    assert seen == [4]
+
+
+def test_early_stopping_ends_with_the_best_parameters():
+    opposite = {"input": X, "labels": (Y + 1) % 3}
+    stopping = wb.EarlyStopping(patience=2)
+    for _ in range(2):  # it can be used again
+        session = wb.TrainingSession(small_classifier(), optimizer=wb.SGD(lr=1))
+        history = session.fit(
+            DATA, epochs=50, validation=opposite, callbacks=[stopping], progress=False
+        )
+        losses = [epoch["val_loss"] for epoch in history.metrics]
+        assert len(losses) == np.argmin(losses) + 3
+        assert session.evaluate(opposite)["loss"] == min(losses)
+    with pytest.raises(wb.WorkbenchError, match="need validation data"):
+        fitted(DATA, callbacks=[stopping])
+
+
+@pytest.mark.parametrize("accumulate", [1, 3])
+def test_ctrl_c_leaves_a_session_that_continues_as_if_never_stopped(monkeypatch, accumulate):
+    calm, stopped = (
+        wb.TrainingSession(small_classifier(), accumulate=accumulate) for _ in range(2)
+    )
+    options = {"batch_size": 16, "validation": DATA, "progress": False}
+    calm.fit(DATA, epochs=3, **options)
+    run, calls = pool.run, count()
+
+    def run_then_interrupt(*arguments):
+        passed = run(*arguments)
+        if next(calls) in (0, 2, 3, 4, 7, 9):
+            signal.raise_signal(signal.SIGINT)
+        return passed
+
+    monkeypatch.setattr(pool, "run", run_then_interrupt)
+    while len(stopped.history.metrics) < 3:
+        with suppress(KeyboardInterrupt):
+            stopped.fit(DATA, epochs=3 - len(stopped.history.metrics), **options)
+    assert state_of(stopped) == state_of(calm)

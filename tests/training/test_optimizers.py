@@ -15,12 +15,30 @@ def sgd(o, w, g, state, t):
     return w - o.lr * g
 
 
-def adamw(o, w, g, state, t):
+def rmsprop(o, w, g, state, t):
+    g = g + o.weight_decay * w
+    state["v"] = o.alpha * state.get("v", 0) + (1 - o.alpha) * g * g
+    state["m"] = o.alpha * state.get("m", 0) + (1 - o.alpha) * g
+    step = g / (np.sqrt(state["v"] - o.centered * state["m"] ** 2) + o.eps)
+    state["b"] = o.momentum * state.get("b", 0) + step
+    return w - o.lr * state["b"]
+
+
+def adagrad(o, w, g, state, t):
+    g = g + o.weight_decay * w
+    state["s"] = state.get("s", o.initial_accumulator_value) + g * g
+    return w - o.lr / (1 + (t - 1) * o.lr_decay) * g / (np.sqrt(state["s"]) + o.eps)
+
+
+def adam(o, w, g, state, t):
+    decay = o.weight_decay * w
+    w, g = (w - o.lr * decay, g) if isinstance(o, wb.AdamW) else (w, g + decay)
     beta1, beta2 = o.betas
     state["m"] = beta1 * state.get("m", 0) + (1 - beta1) * g
     state["v"] = beta2 * state.get("v", 0) + (1 - beta2) * g * g
-    m, v = state["m"] / (1 - beta1**t), state["v"] / (1 - beta2**t)
-    return w * (1 - o.lr * o.weight_decay) - o.lr * m / (np.sqrt(v) + o.eps)
+    state["peak"] = np.maximum(state.get("peak", 0), state["v"])
+    m, v = state["m"] / (1 - beta1**t), state["peak" if o.amsgrad else "v"] / (1 - beta2**t)
+    return w - o.lr * m / (np.sqrt(v) + o.eps)
 
 
 @pytest.mark.parametrize(
@@ -29,8 +47,16 @@ def adamw(o, w, g, state, t):
         (wb.SGD(lr=0.1), sgd),
         (wb.SGD(lr=0.1, momentum=0.9, dampening=0.3, weight_decay=0.1), sgd),
         (wb.SGD(lr=0.1, momentum=0.8, nesterov=True), sgd),
-        (wb.AdamW(lr=0.05), adamw),
-        (wb.AdamW(lr=0.02, betas=(0, 0.9), eps=0.01, weight_decay=0.5), adamw),
+        (wb.AdamW(lr=0.05), adam),
+        (wb.AdamW(lr=0.02, betas=(0, 0.9), eps=0.01, weight_decay=0.5), adam),
+        (wb.Adam(lr=0.05, betas=(0.5, 0.5), weight_decay=0.1, amsgrad=True), adam),
+        (wb.RMSprop(), rmsprop),
+        (wb.RMSprop(alpha=0.9, momentum=0.5, centered=True, weight_decay=0.1), rmsprop),
+        (wb.Adagrad(), adagrad),
+        (
+            wb.Adagrad(lr=0.1, lr_decay=0.2, initial_accumulator_value=0.3, weight_decay=0.1),
+            adagrad,
+        ),
     ],
 )
 def test_twenty_steps_follow_the_algorithm(optimizer, algorithm):

@@ -29,6 +29,7 @@ def test_other_threads_see_only_whole_steps(session):
         runner.start()
         snapshots = {}
         while len(snapshots) < 10:
+            assert runner.running, runner.error
             state = state_of(session)
             snapshots[len(state["losses"]) // 4] = state
     assert not runner.running

@@ -48,17 +48,17 @@ class Progress:
         self.epoch = 0.0
         self.last_loss: float | None = None
         self.last_metrics: dict[str, float] = {}
-        self.learning_rate = state.optimizer.lr
+        self.learning_rate = state.recipe.rate_at(len(state.losses))
         self.loss, self.validation_loss = Envelope(_LOSS_POINTS), Envelope(_VALIDATION_POINTS)
 
     def update(self) -> None:
         with between_steps(self._session) as state:
-            if state is not self._state:  # a snapshot or checkpoint was restored
+            if state.losses is not self._state.losses:  # a snapshot or checkpoint was restored
                 self._start_over(state)
                 self.marks = [m for m in self.marks if m.last_loss == self._loss_at(m.step)]
                 self.mark("restore", "restored")
-            if state.optimizer.lr != self.learning_rate:
-                self.learning_rate = state.optimizer.lr
+            rate, self.learning_rate = self.learning_rate, state.recipe.rate_at(len(state.losses))
+            if rate != self.learning_rate and state.recipe.schedule is None:
                 self.mark("learning rate", f"lr {self.learning_rate:.3g}")
             losses, epochs = state.losses[self.step :], state.metrics[self._epochs_read :]
             position = state.position

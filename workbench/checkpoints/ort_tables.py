@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from flatbuffers import Builder, encode, number_types  # type: ignore[import-untyped]
+from flatbuffers import Builder, encode, number_types
 
 from workbench.arrays import Array
 

@@ -15,7 +15,7 @@ from workbench.errors import CheckpointError
 from workbench.files import PathLike, read_bytes, replacing
 
 FORMAT, VERSION = "onnx-workbench-checkpoint", 1
-_GROUPS = ("parameters", "gradients", "optimizer_state")
+_GROUPS = ("parameters", "gradients", "optimizer_state", "progress")
 
 
 def write_checkpoint(snapshot: Snapshot, path: PathLike) -> None:
@@ -26,11 +26,9 @@ def write_checkpoint(snapshot: Snapshot, path: PathLike) -> None:
     }
     tensors["losses"] = snapshot.losses
     state = {
-        "optimizer": snapshot.optimizer,
-        "optimizer_settings": dict(snapshot.optimizer_settings),
+        "recipe": snapshot.recipe,
         "seed": snapshot.seed,
         "position": snapshot.position._asdict(),
-        "last_loss": snapshot.last_loss,
         "metrics": [dict(epoch) for epoch in snapshot.metrics],
     }
     metadata = {"format": FORMAT, "version": str(VERSION), "state": json.dumps(state)}
@@ -84,11 +82,9 @@ def _snapshot(tensors: Mapping[str, Array], state: Mapping[str, Any]) -> Snapsho
         groups.get(group, {})[name] = array
     return Snapshot(
         **groups,
-        optimizer=state["optimizer"],
-        optimizer_settings=dict(state["optimizer_settings"]),
+        recipe=dict(state["recipe"]),
         seed=int(state["seed"]),
         position=Position(**state["position"]),
         losses=tensors["losses"].astype(FLOAT32).ravel(),
-        last_loss=float(state["last_loss"]),
         metrics=tuple(map(dict, state["metrics"])),
     )

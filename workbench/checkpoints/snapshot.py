@@ -24,15 +24,16 @@ class Snapshot:
     parameters: Mapping[str, Array]
     gradients: Mapping[str, Array]
     """Of the trainable parameters, and so also the list of them."""
-    optimizer: str
-    optimizer_settings: Mapping[str, Any]
     optimizer_state: Mapping[str, Array]
     """By "slot/parameter"."""
+    progress: Mapping[str, Array]
+    """Scalars that the tape keeps, among them the random state."""
+    recipe: Mapping[str, Any]
+    """The optimizer, schedule, clipping and accumulation, as JSON holds them."""
     seed: int
     position: Position
     losses: Array
     """One per step taken."""
-    last_loss: float
     metrics: tuple[Mapping[str, float], ...]
 
     def __repr__(self) -> str:

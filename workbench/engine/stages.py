@@ -18,7 +18,8 @@ from workbench.engine.tape import Timing
 from workbench.engine.walk import Scope
 from workbench.graph.graph import Graph
 from workbench.graph.nodes import values_read
-from workbench.primitives.tensor import Tensor, ValueNeeded, constant
+from workbench.operators.mode import BatchNorm, Mode, current_mode
+from workbench.primitives.tensor import Tensor, ValueNeeded, constant, require_eager, setting
 
 # Where a stage begins among its feeds, and where it ended among its results. No value has this name.
 _MARK = ""
@@ -38,7 +39,12 @@ class StagedGraph:
     """`prepare(feeds, first, *banks)` checks a stage's feeds, and adds the parameters to them."""
 
     def __init__(
-        self, graph: Graph, outputs: Sequence[str], prepare: Callable[..., Values], compiled: bool
+        self,
+        graph: Graph,
+        outputs: Sequence[str],
+        prepare: Callable[..., Values],
+        compiled: bool,
+        batch_norm: BatchNorm,
     ) -> None:
         self._graph, self._outputs, self._prepare = graph, outputs, prepare
         self._nodes = graph.needed_for(outputs)[0]
@@ -48,7 +54,8 @@ class StagedGraph:
             for value in values_read(node)
         }
         self._last_use.update((graph.values[name], len(self._nodes)) for name in outputs)
-        self._function = Function(self._build, compiled=compiled)
+        self._batch_norm = batch_norm
+        self._function = Function(self._build_in_mode, compiled=compiled)
 
     def __call__(self, feeds: Values, *banks: Bank) -> dict[str, Any]:
         values = self._function(feeds, *banks)
@@ -74,6 +81,10 @@ class StagedGraph:
         alone = feeds.get(_MARK, _Mark()).alone
         return (self._function.run_eagerly if alone else self._function)(feeds, *banks)
 
+    def _build_in_mode(self, feeds: dict[str, Any], *banks: Mapping[str, Tensor]) -> Program:
+        with setting(current_mode, current_mode.get() or Mode(self._batch_norm)):
+            return self._build(feeds, *banks)
+
     def _build(self, feeds: dict[str, Any], *banks: Mapping[str, Tensor]) -> Program:
         graph, first = self._graph, _MARK not in feeds
         mark = feeds.pop(_MARK, _Mark())
@@ -83,6 +94,8 @@ class StagedGraph:
                 return self._stop(scope, feeds, _Mark(position), eager=True)
             try:
                 scope.run(node := self._nodes[position], graph.node_ids[node])
+                if any(_is_text(scope.values.get(value)) for value in node.outputs):
+                    require_eager()  # for this node alone, rather than for the whole stage
             except ValueNeeded as need:
                 names = (name.name for name, x in scope.values.items() if x is need.tensor)
                 needed = next(
@@ -101,13 +114,18 @@ class StagedGraph:
     def _stop(self, scope: Scope, feeds: Values, mark: _Mark, *, eager: bool = False) -> Program:
         """Hands on the values that later nodes use. Constants stay constants."""
         results: dict[str, Any] = {_MARK: mark}
+        stopped_at = self._nodes[mark.position]
         for name, value in scope.values.items():
-            if self._last_use.get(name, -1) < mark.position:
+            if self._last_use.get(name, -1) < mark.position or name.producer() is stopped_at:
                 continue
             if name.name in feeds or not name.is_initializer():
                 known = isinstance(value, Tensor) and value.is_constant and not eager
                 results[name.name or ""] = Known.of(value) if known else value
         return Program(results)
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.dtype.hasobject and not value.is_constant
 
 
 def _carried_on(values: dict[str, Any]) -> dict[str, Any]:

@@ -105,10 +105,14 @@ class Scope:
                 else plain_value(a)
                 for name, a in attributes.items()
             }
-            if "output_count" in found.extras:
-                keywords["output_count"] = output_count
-            if "own_graph" in found.extras:
-                keywords["own_graph"] = lambda given, y: walk(Graph(self.model), given, [y])[y]
+            if found.extras:
+                extras = {
+                    "output_count": output_count,
+                    "declared_shape": shape_of(node.outputs[0]),
+                    "doc_string": node.doc_string,
+                    "own_graph": lambda given, y: walk(Graph(self.model), given, [y])[y],
+                }
+                keywords.update((name, extras[name]) for name in found.extras)
             return found.function(*inputs, **keywords)
 
         if not isinstance(found, ir.Function):

@@ -21,17 +21,19 @@ def check_range(args: RangeArgs, chunk: int, scratch: Floats) -> bool:
     return outside
 
 
-class FiniteArgs(NamedTuple):
+class BoundsArgs(NamedTuple):
     values: Floats
     size: int
+    low: float
+    high: float
 
 
 @kernel
-def check_finite(args: FiniteArgs, chunk: int, scratch: Floats) -> bool:
-    found = False
+def check_bounds(args: BoundsArgs, chunk: int, scratch: Floats) -> bool:
+    inside = True
     for i in range(args.size):
-        found |= args.values[i] - args.values[i] != 0  # NaN, for NaN and infinity alone
-    return found
+        inside &= (args.values[i] >= args.low) & (args.values[i] <= args.high)
+    return not inside
 
 
 def stop_outside(values: View, allowed: range) -> Instruction:
@@ -39,6 +41,6 @@ def stop_outside(values: View, allowed: range) -> Instruction:
     return Instruction(check_range, RangeArgs(values, values.size, allowed.start, allowed.stop))
 
 
-def stop_unless_finite(values: View) -> Instruction:
-    """`values` is dense float32."""
-    return Instruction(check_finite, FiniteArgs(values, values.size))
+def stop_unless_between(values: View, low: float, high: float) -> Instruction:
+    """`values` is dense float32. NaN lies between no bounds."""
+    return Instruction(check_bounds, BoundsArgs(values, values.size, float(low), float(high)))

@@ -61,6 +61,13 @@ def _sign(x: Value) -> Value:
     return select(x > 0, 1, select(x < 0, -1, x))
 
 
+def _scramble(x: Value) -> Value:
+    def folded(bits: Value, shift: int) -> Value:
+        return bits ^ Value(builder().lshr(bits.ir, bits.like(shift).ir))
+
+    return folded(folded(folded(x, 16) * 0x85EBCA6B, 13) * 0xC2B2AE35, 16)
+
+
 class _Emitter(NamedTuple):
     emit: Callable[..., Value]
     kinds: str  # of operand, as NumPy spells them: float, signed or unsigned integer, bool
@@ -106,6 +113,7 @@ _EMITTERS = {
     "bitwise_or": _Emitter(operator.or_, "iu"),
     "bitwise_xor": _Emitter(operator.xor, "iu"),
     "bitwise_not": _Emitter(operator.invert, "iu"),
+    "scramble": _Emitter(_scramble, "i", 5),
     "where": _Emitter(select, "fiub"),
 }
 

@@ -206,14 +206,14 @@ class _Blocking(NamedTuple):
             block_rows = _even_blocks(rows, max(block_rows, _ROWS_PER_FETCH), TILE_ROWS)
         return cls(block_rows, block_columns, block_depth)
 
-    def count(self, rows: int, columns: int) -> int:
+    def blocks(self, rows: int, columns: int) -> int:
         return ceil_div(rows, self.rows) * ceil_div(columns, self.columns)
 
 
 def depth_parts(a: Grid, columns: int) -> int:
     """Into how many partial sums to split a product that is too deep and small to share out."""
     batch, rows, depth = a.shape
-    blocks = batch * _Blocking.of(rows, columns, depth).count(rows, columns)
+    blocks = batch * _Blocking.of(rows, columns, depth).blocks(rows, columns)
     return max(1, min(_ENOUGH_BLOCKS // blocks, depth // _MAX_BLOCK_DEPTH))
 
 
@@ -228,7 +228,7 @@ def multiply(function: NativeFunction, a: Grid, b: Panels, c: Grid) -> Instructi
     a_offsets, b_offsets = (np.tile(x.batch_offsets, parts) for x in (a, b))
     depths = bounds[:-1].repeat(batch), bounds[1:].repeat(batch)
     block = _Blocking.of(rows, columns, depth)
-    blocks = parts * batch * block.count(rows, columns)
+    blocks = parts * batch * block.blocks(rows, columns)
     cycles = tile_cycles(block.rows, min(block.columns, columns), depth // parts)
     per_chunk = chunk_size(blocks, cycles)
     args = MatmulArgs(

@@ -13,7 +13,7 @@ from workbench.kernels.codegen.values import INT32, Number, Value, builder, choo
 
 splat = staged(values.splat)
 exp = staged(functions.exp)
-log = staged(functions.log)
+log1p = staged(functions.log1p)
 maximum = staged(functions.maximum)
 
 

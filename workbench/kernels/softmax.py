@@ -7,8 +7,10 @@ folded together. Otherwise each lane is a softmax of its own, so few classes was
 import math
 from typing import NamedTuple
 
+from workbench.kernels.codegen import functions
 from workbench.kernels.codegen.staging import inline, staged
 from workbench.kernels.codegen.target import LANES
+from workbench.kernels.codegen.values import Value, select
 from workbench.kernels.kernel import (
     Floats,
     Instruction,
@@ -24,7 +26,7 @@ from workbench.kernels.simd import (
     emit_load,
     exp,
     least,
-    log,
+    log1p,
     max_lanes,
     maximum,
     splat,
@@ -85,15 +87,24 @@ def _peak(args: SoftmaxArgs, line: Line) -> Vector:
 
 
 @inline
-def _total(args: SoftmaxArgs, line: Line, peak: Vector, keep_terms: bool) -> Vector:
-    """The sum of exp(logit - peak)."""
-    total = splat(0, LANES)
+def _across(args: SoftmaxArgs, totals: Vector) -> Vector:
+    return splat(sum_lanes(totals), LANES) if args.inner == 1 else totals
+
+
+@staged
+def _term_or_peak(shifted: Value) -> tuple[Value, Value]:
+    is_peak = shifted.equals(0)
+    return select(is_peak, 0, functions.exp(shifted)), select(is_peak, shifted.like(1), 0)
+
+
+@inline
+def _log_total(args: SoftmaxArgs, line: Line, peak: Vector) -> Vector:
+    """log Σ exp(logit - peak). The peak's own term, 1, would round a tiny loss away."""
+    rest = peaks = splat(0, LANES)
     for i in range(line.vectors):
-        term = exp(_read(args.logits, line, i) - peak)
-        total += term
-        if keep_terms:
-            _write(args.result, line, i, term)
-    return splat(sum_lanes(total), LANES) if args.inner == 1 else total
+        term, count = _term_or_peak(_read(args.logits, line, i) - peak)
+        rest, peaks = rest + term, peaks + count
+    return log1p(_across(args, rest) + (_across(args, peaks) - splat(1, LANES)))
 
 
 @inline
@@ -106,7 +117,12 @@ def _lines_of(args: SoftmaxArgs, chunk: int) -> range:
 def softmax(args: SoftmaxArgs, chunk: int, scratch: Floats) -> None:
     for index in _lines_of(args, chunk):
         line = _line(args, index)
-        scale = splat(1, LANES) / _total(args, line, _peak(args, line), True)
+        peak, total = _peak(args, line), splat(0, LANES)
+        for i in range(line.vectors):
+            term = exp(_read(args.logits, line, i) - peak)
+            _write(args.result, line, i, term)
+            total += term
+        scale = splat(1, LANES) / _across(args, total)
         for i in range(line.vectors):
             _write(args.result, line, i, _read(args.result, line, i) * scale)
 
@@ -116,7 +132,7 @@ def log_softmax(args: SoftmaxArgs, chunk: int, scratch: Floats) -> None:
     for index in _lines_of(args, chunk):
         line = _line(args, index)
         peak = _peak(args, line)
-        log_total = log(_total(args, line, peak, False))
+        log_total = _log_total(args, line, peak)
         for i in range(line.vectors):
             _write(args.result, line, i, _read(args.logits, line, i) - peak - log_total)
 
@@ -128,7 +144,7 @@ def cross_entropy(args: SoftmaxArgs, chunk: int, scratch: Floats) -> None:
         line = _line(args, index)
         peak = _peak(args, line)
         store(peaks, LANES, peak)
-        store(log_totals, LANES, log(_total(args, line, peak, False)))
+        store(log_totals, LANES, _log_total(args, line, peak))
         column = line.start % args.inner
         sample = line.start // (args.length * args.inner) * args.inner + column
         for lane in range(least(args.inner - column, LANES)):

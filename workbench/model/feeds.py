@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from workbench.arrays import Shape, convert
+from workbench.arrays import FLOAT32, INT64, Shape, as_array, convert, is_integer
 from workbench.errors import FeedError, quoted
 from workbench.graph.types import (
     Dimension,
@@ -23,6 +23,13 @@ from workbench.primitives.tensor import Tensor
 Feeds: TypeAlias = Mapping[str, Any] | npt.ArrayLike
 
 
+class Numbers:
+    """The type of a feed that may be integers, taken as int64, or other numbers, as float32."""
+
+    def __repr__(self) -> str:
+        return "numbers"
+
+
 class Signature:
     """The feeds that a computation takes.
 
@@ -32,7 +39,7 @@ class Signature:
 
     def __init__(
         self,
-        required: Mapping[str, ValueType],
+        required: Mapping[str, ValueType | Numbers],
         optional: Mapping[str, ValueType],
         ignored: Collection[str] = (),
     ) -> None:
@@ -52,9 +59,12 @@ class Signature:
             else:
                 return feeds
         return {
-            name: _converted(feed, self._types[name], f"Input {name!r}")
+            name: self.convert_one(name, feed)
             for name, feed in {**self._absent, **self.named(feeds)}.items()
         }
+
+    def convert_one(self, name: str, feed: Any) -> Any:
+        return _converted(feed, self._types[name], f"Input {name!r}")
 
     def named(self, feeds: Feeds) -> dict[str, Any]:
         """The feeds by name, with none missing and none unknown."""
@@ -74,27 +84,30 @@ class Signature:
             raise FeedError(f"The feeds do not fit: {', and '.join(faults)}. Pass {{{expected}}}.")
         return {name: feeds[name] for name in self._types if name in feeds}
 
-    def check_shapes(self, feeds: Mapping[str, Tensor]) -> None:
+    def check_shapes(self, feeds: Mapping[str, Tensor], why_fixed: str = "") -> None:
         for name, feed in feeds.items():
             declared = getattr(self._types[name], "shape", None)
             if declared is not None and not _fits(feed.shape, declared):
                 raise FeedError(
                     f"Input {name!r} has shape {feed.shape}, but the model takes "
-                    f"{format_shape(declared)}. {_advice(feed.shape, declared)}"
+                    f"{format_shape(declared)}. {_advice(feed.shape, declared, why_fixed)}"
                 )
 
 
-def _converted(feed: Any, declared: ValueType, what: str) -> Any:
+def _converted(feed: Any, declared: ValueType | Numbers, what: str) -> Any:
     match declared:
         case TensorType():
             return convert(feed, declared.dtype, what)
+        case Numbers():
+            array = as_array(feed, what)
+            return convert(array, INT64 if is_integer(array.dtype) else FLOAT32, what)
         case OptionalType():
             return None if feed is None else _converted(feed, declared.element, what)
         case SequenceType() if isinstance(feed, list | tuple):
             return [_converted(item, declared.element, what) for item in feed]
         case MapType() if isinstance(feed, Mapping):
             keys = convert(list(feed), declared.key, f"A key of {what.lower()}").tolist()
-            values = (_converted(item, declared.value, what).item() for item in feed.values())
+            values = (_converted(item, declared.value, what)[()] for item in feed.values())
             return dict(zip(keys, values, strict=True))
     kind = "dict" if isinstance(declared, MapType) else "list"
     raise FeedError(f"{what} is a {declared}. Pass a {kind}, not a {type(feed).__name__}.")
@@ -107,15 +120,13 @@ def _fits(shape: Shape, declared: tuple[Dimension, ...]) -> bool:
     )
 
 
-def _advice(shape: Shape, declared: tuple[Dimension, ...]) -> str:
+def _advice(shape: Shape, declared: tuple[Dimension, ...], why_fixed: str) -> str:
     sample = [size for size in declared[1:] if isinstance(size, int)]
     if _fits((1, *shape), declared):
         return "Add the batch axis: x[None]."
     if shape and declared and _fits(shape[1:], declared[1:]):
-        return (
-            f"Its batch size is fixed at {declared[0]}: feed that many samples, or export it "
-            "again with a dynamic batch axis."
-        )
+        way_out = why_fixed or "Feed that many samples, or use model.with_dynamic_batch()."
+        return f"Its batch size is fixed at {declared[0]}. {way_out}"
     if _fits((*shape[:1], 1, *shape[1:]), declared):
         return "Add the channel axis: x[:, None]."
     if len(shape) == 4 and _fits((shape[0], shape[3], *shape[1:3]), declared):

@@ -10,6 +10,7 @@ from workbench.engine.tape import Timing
 from workbench.graph.graph import Graph
 from workbench.graph.types import OptionalType
 from workbench.model.feeds import Feeds, Signature
+from workbench.operators.mode import BatchNorm
 from workbench.primitives.elementwise import cast
 from workbench.primitives.tensor import Tensor
 
@@ -42,10 +43,19 @@ class _Route(NamedTuple):
 class Forward:
     """Uses the graph's own parameters, or those of a bank that every call passes."""
 
-    def __init__(self, graph: Graph, *, compiled: bool, ignored: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        *,
+        compiled: bool,
+        ignored: Collection[str] = (),
+        batch_norm: BatchNorm = "as_exported",
+    ) -> None:
         self._graph = graph
         self._all_outputs = tuple(graph.outputs)
-        self._route = lru_cache(_CACHED_CHOICES)(partial(_make_route, graph, compiled, ignored))
+        self._route = lru_cache(_CACHED_CHOICES)(
+            partial(_make_route, graph, compiled, ignored, batch_norm)
+        )
 
     def run(self, feeds: Feeds, outputs: Outputs, *parameters: Bank) -> dict[str, Any]:
         self._graph.check_files()
@@ -63,7 +73,11 @@ class Forward:
 
 
 def _make_route(
-    graph: Graph, compiled: bool, ignored: Collection[str], outputs: tuple[str, ...]
+    graph: Graph,
+    compiled: bool,
+    ignored: Collection[str],
+    batch_norm: BatchNorm,
+    outputs: tuple[str, ...],
 ) -> _Route:
     signature = signature_for(graph, outputs, ignored)
 
@@ -74,4 +88,4 @@ def _make_route(
             signature.check_shapes(feeds)
         return {**as_declared(graph, parameters or {}), **feeds}
 
-    return _Route(signature, StagedGraph(graph, outputs, prepare, compiled))
+    return _Route(signature, StagedGraph(graph, outputs, prepare, compiled, batch_norm))

@@ -10,6 +10,7 @@ from workbench.operators.sliding import Sliding
 from workbench.primitives.convolution import Convolve, ConvolveBack
 from workbench.primitives.elementwise import cast
 from workbench.primitives.movement import reshape
+from workbench.primitives.quantization import quantize
 from workbench.primitives.tensor import ShapeError, Tensor
 
 
@@ -65,3 +66,21 @@ def conv_integer(
         return cast(values, exact) - reshape(cast(zero, exact), (-1, *[1] * (values.ndim - 1)))
 
     return cast(conv(centred(x, x_zero), centred(w, w_zero), **attributes), INT32)
+
+
+@operator("QLinearConv", since=10)
+def qlinear_conv(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor,
+    w: Tensor,
+    w_scale: Tensor,
+    w_zero: Tensor,
+    y_scale: Tensor,
+    y_zero: Tensor,
+    bias: Tensor | None = None,
+    **attributes: Any,
+) -> Tensor:
+    total = cast(_biased(conv_integer(x, w, x_zero, w_zero, **attributes), bias), FLOAT32)
+    factor = reshape(cast(x_scale * w_scale / y_scale, FLOAT32), (-1, *[1] * (x.ndim - 2)))
+    return quantize(total * factor, reshape(cast(y_zero, FLOAT32), ()), y_zero.dtype)

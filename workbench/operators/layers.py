@@ -59,8 +59,13 @@ operator("Dropout", since=10)(lambda x, *, ratio=0.5: _drop(x, 0))
 
 @operator("Dropout", since=12)
 def dropout(
-    x: Tensor, ratio: Tensor | None = None, training_mode: Tensor | None = None, *, seed: int = 0
+    x: Tensor,
+    ratio: Tensor | None = None,
+    training_mode: Tensor | None = None,
+    *,
+    doc_string: str | None,
+    seed: int = 0,
 ) -> tuple[Tensor, Tensor]:
-    if mode().random_key is None or training_mode is None or not training_mode:
+    if mode().random_key is None or not (mode().wakes(doc_string) or training_mode):
         return _drop(x, 0)
     return _drop(x, 0.5 if ratio is None else float(ratio.numpy().item()))

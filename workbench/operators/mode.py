@@ -9,6 +9,9 @@ from workbench.primitives.tensor import Tensor
 
 BatchNorm = Literal["as_exported", "batch", "running"]
 
+TRAINS_IN_TRAINING_MODE = "Trains in training mode."
+"""The doc_string of such a node. It lets a plain inference model be trained properly."""
+
 
 @dataclass
 class Mode:
@@ -17,6 +20,10 @@ class Mode:
     """Given only in a train step. Without it, dropout is off."""
     statistics: dict[Tensor, Tensor] = field(default_factory=dict)
     """The running statistics that this walk has moved, and their new values."""
+
+    def wakes(self, doc_string: str | None) -> bool:
+        """Whether this is a train step, and the node is in inference mode only outside them."""
+        return self.random_key is not None and doc_string == TRAINS_IN_TRAINING_MODE
 
     def next_key(self) -> Tensor:
         assert self.random_key is not None

@@ -101,8 +101,10 @@ def batch_normalization(
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     training_mode: int = 0,
+    doc_string: str | None,
 ) -> tuple[Tensor, ...]:
-    return _batch_normalization(x, tensors, bool(training_mode), epsilon, momentum)[:3]
+    training = bool(training_mode) or mode().wakes(doc_string)
+    return _batch_normalization(x, tensors, training, epsilon, momentum)[:3]
 
 
 @operator("GroupNormalization", since=18)

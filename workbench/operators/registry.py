@@ -3,6 +3,9 @@
 An operator is a plain function. Inputs are positional, and an absent one is None. Attributes are
 keywords, spelled as in the specification; a subgraph comes as a `Subgraph`. Several outputs are
 returned as a tuple. A sequence is a list, a map is a dict, and an empty optional is None.
+
+Calling `.numpy()` on a small input makes a tape for each of its values. That suits shapes and
+axes; a function that reads real data calls `require_eager()` first.
 """
 
 import inspect
@@ -35,8 +38,10 @@ class Operator:
 
     @cached_property
     def extras(self) -> set[str]:
-        """Keywords that are no attributes: the node's `output_count`, and its `own_graph`."""
-        return {"output_count", "own_graph"} & inspect.signature(self.function).parameters.keys()
+        """Keywords that are no attributes, but tell the function about its node."""
+        return {"output_count", "own_graph", "doc_string", "declared_shape"} & inspect.signature(
+            self.function
+        ).parameters.keys()
 
 
 OPERATORS: dict[tuple[str, str], dict[int, Operator]] = {}

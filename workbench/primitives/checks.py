@@ -51,9 +51,21 @@ class CheckFinite(Check):
     def evaluate(self, *inputs: Array) -> npt.ArrayLike:
         (x,) = inputs
         if not np.isfinite(x).all():
-            raise NonFiniteError(
-                f"{self.what} is {'NaN' if np.isnan(x).any() else 'infinite'}, so the step was not "
-                "taken. Look for NaN or huge values in the data, or go back to earlier parameters "
-                "and lower the learning rate."
+            raise NonFiniteError(f"{self.what} is {'NaN' if np.isnan(x).any() else 'infinite'}")
+        return x
+
+
+@dataclass(frozen=True)
+class CheckProbability(Check):
+    """Refuses labels outside [0, 1]."""
+
+    def evaluate(self, *inputs: Array) -> npt.ArrayLike:
+        (x,) = inputs
+        outside = ~((x >= 0) & (x <= 1))
+        if outside.any():
+            position = first_position(outside)
+            raise FeedError(
+                f"Label {x[position]:g} at position {list(position)} is outside the range 0 to 1. "
+                "Mark absent with 0 and present with 1."
             )
         return x

@@ -29,7 +29,11 @@ def _shifted(logits: Array, axis: int) -> Array:
 
 def _log_softmax(logits: Array, axis: int) -> Array:
     shifted = _shifted(logits, axis)
-    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)))
+    # The peak's own term, 1, would round a tiny loss away.
+    peaks = shifted == 0
+    rest = np.where(peaks, 0, np.exp(shifted)).sum(axis, keepdims=True)
+    ties = peaks.sum(axis, shifted.dtype, keepdims=True) - 1
+    return np.asarray(shifted - np.log1p(rest + ties))
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,7 @@ def log_softmax(x: Tensor, axis: int) -> Tensor:
 
 
 def checked_labels(labels: Tensor, classes: int) -> Tensor:
-    advice = f"The model scores {classes} classes; number them from 0."
+    advice = f"The model scores {classes} classes; number them from 0, or set ignore_index."
     return CheckRange(range(classes), "Label", advice)(cast(labels, INT64))
 
 

@@ -63,7 +63,10 @@ class Primitive(ABC):
         values = [tensor.value for tensor in inputs if tensor.value is not None]
         value = None
         if len(values) == len(inputs):
-            value = evaluator.get()(self, values).astype(dtype, copy=False)
+            value = evaluator.get()(self, values)
+            if value.dtype != dtype:
+                with np.errstate(all="ignore"):
+                    value = value.astype(dtype)
         constant = all(tensor.is_constant for tensor in inputs)
         return Tensor(shape, dtype, value, None if constant else Origin(self, inputs))
 

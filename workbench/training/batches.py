@@ -9,10 +9,11 @@ from workbench.arrays import Array, as_array
 from workbench.data.dataset import Dataset
 from workbench.errors import ArgumentError, FeedError, quoted
 from workbench.model.feeds import Feeds
-from workbench.training.objective import LABELS, Objective
+from workbench.training.objective import Objective
 
 Data: TypeAlias = Dataset | tuple[Any, Any] | Mapping[str, Any] | Iterable[Feeds]
 
+EXHAUSTED = "The data gave no batch. A generator can be used only once; pass a list of feeds."
 _EVALUATION_BATCH = 256
 
 
@@ -45,14 +46,8 @@ def batches_of(data: Data, objective: Objective, batch_size: int | None = None) 
     batch_size = batch_size or objective.fixed_batch_size or _EVALUATION_BATCH
     if isinstance(data, Dataset):
         data = data.x, data.y
-    if isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[1], Mapping):
-        x, y = data
-        if not isinstance(x, Mapping):
-            names = [name for name in objective.signature.required if name != LABELS]
-            if len(names) != 1:
-                raise FeedError(f"The model has the inputs {quoted(names)}. Pass x as a dict.")
-            x = {names[0]: x}
-        data = {**x, LABELS: y}
+    if _is_pair(data, objective):
+        data = _named_pair(*data, objective=objective)
     if isinstance(data, Mapping):
         return Columns(data, objective, batch_size)
     if isinstance(data, str | bytes | np.ndarray) or not isinstance(data, Iterable):
@@ -61,6 +56,26 @@ def batches_of(data: Data, objective: Objective, batch_size: int | None = None) 
             f"not a {type(data).__name__}."
         )
     return data
+
+
+def _is_pair(data: Data, objective: Objective) -> bool:
+    """Two dicts could also be two batches, but then the second would hold inputs."""
+    if not isinstance(data, tuple | list) or len(data) != 2:
+        return False
+    return not isinstance(data[1], Mapping) or data[1].keys() <= objective.label_names.keys()
+
+
+def _named_pair(*pair: Any, objective: Objective) -> dict[str, Any]:
+    x, y = pair
+    targets = objective.label_names
+    inputs = [name for name in objective.signature.required if name not in targets.values()]
+    if not isinstance(x, Mapping) and len(inputs) != 1:
+        raise FeedError(f"The model has the inputs {quoted(inputs)}. Pass x as a dict.")
+    if not isinstance(y, Mapping) and len(targets) != 1:
+        raise FeedError(f"The losses are for the outputs {quoted(targets)}. Pass y as a dict.")
+    labels = y if isinstance(y, Mapping) else dict.fromkeys(targets, y)
+    feeds = x if isinstance(x, Mapping) else dict.fromkeys(inputs, x)
+    return {**feeds, **{targets[output]: values for output, values in labels.items()}}
 
 
 def sample_count(feeds: Mapping[str, Array]) -> int:

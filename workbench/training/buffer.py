@@ -10,7 +10,7 @@ from workbench.errors import ArgumentError
 
 
 def join(arrays: Mapping[str, Array]) -> Array:
-    return np.concatenate([array.ravel() for array in arrays.values()])
+    return np.concatenate([np.empty(0, FLOAT32), *(array.ravel() for array in arrays.values())])
 
 
 def split(buffer: Any, like: Mapping[str, Array], advice: str) -> dict[str, Array]:
@@ -33,5 +33,5 @@ def split(buffer: Any, like: Mapping[str, Array], advice: str) -> dict[str, Arra
         raise ArgumentError(
             f"The buffer has {found}, but must be a flat array of {size:,} parameters. {advice}"
         )
-    parts = np.split(values, np.cumsum([array.size for array in like.values()])[:-1])
+    parts = np.split(values, np.cumsum([array.size for array in like.values()], dtype=int))[:-1]
     return {name: part.reshape(like[name].shape) for name, part in zip(like, parts, strict=True)}

@@ -1,41 +1,38 @@
 """Takes a trainer through its data a batch at a time, for `fit` and for the runner."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 from workbench.arrays import Array
 from workbench.checkpoints.snapshot import Position
-from workbench.errors import FeedError, whole_number
+from workbench.errors import ArgumentError, FeedError, whole_number
 from workbench.model.feeds import Feeds
-from workbench.training.batches import Columns, Data, batches_of, sample_count
+from workbench.training.batches import EXHAUSTED, Columns, Data, batches_of, sample_count
+from workbench.training.evaluation import Metrics, checked_metrics, evaluate
 from workbench.training.trainer import Trainer
-
-
-def evaluate(trainer: Trainer, batches: Iterable[Feeds]) -> dict[str, float]:
-    """The loss and metrics, as means over all samples."""
-    totals: dict[str, float] = defaultdict(float)
-    samples = 0
-    for batch in batches:
-        feeds = trainer.objective.signature.convert(batch)
-        samples += (count := sample_count(feeds))
-        for name, value in trainer.metrics(feeds).items():
-            totals[name] += float(value) * count
-    if not samples:
-        raise FeedError(_EXHAUSTED)
-    return {name: total / samples for name, total in totals.items()}
-
-
-_EXHAUSTED = "The data gave no batch. A generator can be used only once; pass a list of feeds."
 
 
 class Epochs:
     """The position lives in the trainer's state, so a restored snapshot continues exactly."""
 
-    def __init__(self, trainer: Trainer, data: Data, batch_size: int, validation: Data | None):
+    def __init__(
+        self,
+        trainer: Trainer,
+        data: Data,
+        batch_size: int,
+        validation: Data | None,
+        *,
+        metrics: Metrics | None = None,
+        shuffle: bool = True,
+    ) -> None:
         batch_size = whole_number("batch_size", batch_size, minimum=1)
-        self._trainer = trainer
+        self._trainer, self._shuffle = trainer, shuffle
+        self._metrics = checked_metrics(metrics, trainer)
+        if metrics and validation is None:
+            raise ArgumentError(
+                "metrics are taken on the validation data. Pass validation=... too."
+            )
         self._batches = batches_of(data, trainer.objective, batch_size)
         self._validation = None if validation is None else batches_of(validation, trainer.objective)
         if isinstance(self._validation, Iterator):
@@ -44,8 +41,8 @@ class Epochs:
         self._stream: Iterator[Feeds] | None = None
         self._upcoming: Feeds | None = None
 
-    def steps_in(self, epochs: int) -> int | None:
-        """How many steps finish that many more epochs, if the data's length is known."""
+    def batches_in(self, epochs: int) -> int | None:
+        """How many batches finish that many more epochs, if the data's length is known."""
         data = self._batches
         if not isinstance(data, Columns):
             return None
@@ -56,58 +53,69 @@ class Epochs:
         """Trains on the next batch, and closes the epoch if that was its last."""
         data, state = self._batches, self._trainer.state
         if isinstance(data, Columns):
+            self.close_if_due()  # which an interrupt may have left undone
             state.position = position = self._position(data)
             rows = self._order(data)[position.samples_done :][: data.batch_size]
             loss = self._train_on(data.rows(rows))
-            if state.position.samples_done == data.samples:
-                self._close_epoch()
+            self.close_if_due()
             return loss
 
         if self._upcoming is None:
             self._stream, state.position = iter(data), Position(state.position.epoch)
             self._upcoming = next(self._stream, None)
         if self._stream is None or self._upcoming is None:
-            raise FeedError(_EXHAUSTED)
+            raise FeedError(EXHAUSTED)
         loss = self._train_on(self._upcoming)
         self._upcoming = next(self._stream, None)
         if self._upcoming is None:
             self._close_epoch()
         return loss
 
+    def close_if_due(self) -> bool:
+        """Validates and records an epoch whose batches are all done, if there is one."""
+        data = self._batches
+        due = isinstance(data, Columns) and self._position(data).samples_done >= data.samples
+        if due:
+            self._close_epoch()
+        return due
+
     def _position(self, data: Columns) -> Position:
         position = self._trainer.state.position
         if position.samples != data.samples:
             return Position(position.epoch, samples=data.samples)
-        if position.samples_done >= data.samples:  # interrupted while closing the epoch
-            self._close_epoch()
-            return self._position(data)
         return position
 
     def _order(self, data: Columns) -> Array:
         state = self._trainer.state
         key = state.seed, state.position.epoch
         if self._shuffled is None or self._shuffled[0] != key:
-            self._shuffled = key, np.random.default_rng(key).permutation(data.samples)
+            rows = np.arange(data.samples)
+            self._shuffled = (
+                key,
+                np.random.default_rng(key).permutation(rows) if self._shuffle else rows,
+            )
         return self._shuffled[1]
 
     def _train_on(self, batch: Feeds) -> float:
         state = self._trainer.state
         feeds = self._trainer.objective.signature.convert(batch)
-        steps, count = len(state.losses), sample_count(feeds)
+        batches, count, loss = int(state.progress["batches"]), sample_count(feeds), None
         try:
-            return self._trainer.step(feeds)
+            loss = self._trainer.step(feeds)
+            return loss
         finally:
-            if len(state.losses) > steps:  # also when Ctrl-C came just after the update
+            if state.progress["batches"] > batches:  # also when Ctrl-C came just after the update
                 epoch, done, samples, loss_sum = state.position
-                loss_sum += count * state.losses[-1]
+                loss_sum += count * (float(state.progress["loss"]) if loss is None else loss)
                 state.position = Position(epoch, done + count, samples, loss_sum)
 
     def _close_epoch(self) -> None:
+        self._trainer.update_if_pending()
         state = self._trainer.state
         epoch, done, _, loss_sum = state.position
         metrics = {"epoch": epoch + 1, "step": len(state.losses), "loss": loss_sum / done}
         if self._validation is not None:
-            results = evaluate(self._trainer, self._validation)
+            results = evaluate(self._trainer, self._validation, self._metrics)
             metrics.update((f"val_{name}", value) for name, value in results.items())
         state.position = Position(epoch + 1)
         state.metrics.append(metrics)

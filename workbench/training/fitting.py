@@ -1,52 +1,54 @@
 """The loop behind `TrainingSession.fit`."""
 
-from collections.abc import Iterator
-from typing import Any
+from __future__ import annotations
 
-from workbench.errors import ArgumentError, whole_number
-from workbench.training.batches import Data
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from workbench.training.callbacks import Callback
 from workbench.training.epochs import Epochs
 from workbench.training.history import History
-from workbench.training.trainer import Trainer
+
+if TYPE_CHECKING:
+    from workbench.training.session import TrainingSession
 
 
 def fit(
-    trainer: Trainer,
-    data: Data,
-    epochs: int,
-    batch_size: int,
-    validation: Data | None,
-    progress: bool,
+    session: TrainingSession, loop: Epochs, epochs: int, callbacks: Sequence[Callback], shown: bool
 ) -> History:
-    if whole_number("epochs", epochs, minimum=1) > 1 and isinstance(data, Iterator):
-        raise ArgumentError(
-            f"A generator can be used only once, but epochs is {epochs}. Pass a list of feeds."
-        )
+    trainer = session._trainer
     with trainer.turns.for_loop():
-        loop = Epochs(trainer, data, batch_size, validation)
-        total = loop.steps_in(epochs)
+        total = loop.batches_in(epochs)
         first_step, first_epoch = len(trainer.state.losses), len(trainer.state.metrics)
+    for callback in callbacks:
+        callback.on_start(session)
 
-    with _progress_bar(total, shown=progress) as bar:
-        finished = 0
-        while finished < epochs:
+    with _progress_bar(total, shown) as bar:
+        finished, stop = 0, False
+        while finished < epochs and not stop:
             with trainer.turns.for_loop():
-                loss = loop.step()
+                loss = None if loop.close_if_due() else loop.step()
                 closed = not trainer.state.position.samples_done
-                metrics = trainer.state.metrics[-1] if closed else {"loss": loss}
+                metrics = dict(trainer.state.metrics[-1]) if closed else {"loss": loss or 0}
+            if bar.update(loss is not None) or closed:
+                bar.set_description(f"Epoch {finished + 1}/{epochs}", refresh=False)
+                results = {k: f"{v:.4g}" for k, v in metrics.items() if k not in ("epoch", "step")}
+                bar.set_postfix(results, refresh=False)
             finished += closed
-            if bar.update() or closed:
-                bar.set_description(f"Epoch {min(finished + 1, epochs)}/{epochs}", refresh=False)
-                shown = {k: f"{v:.4g}" for k, v in metrics.items() if k not in ("epoch", "step")}
-                bar.set_postfix(shown, refresh=False)
+            answers = [each.on_step(session, loss) for each in callbacks if loss is not None]
+            answers += [callback.on_epoch(session, metrics) for callback in callbacks if closed]
+            stop = any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
 
+    for callback in callbacks:
+        callback.on_end(session)
     with trainer.turns.for_loop():
-        return History(
-            trainer.state.losses[first_step:], trainer.state.metrics[first_epoch:], first_step
-        )
+        state = trainer.state
+        return History(state.losses[first_step:], state.metrics[first_epoch:], first_step)
 
 
-def _progress_bar(total: int | None, *, shown: bool) -> Any:
+def _progress_bar(total: int | None, shown: bool) -> Any:
     from tqdm.auto import tqdm  # looks for Jupyter, so not at import time
 
-    return tqdm(total=total, unit="step", desc="Epoch 1", disable=not shown)
+    return tqdm(total=total, unit="batch", desc="Epoch 1", disable=not shown)

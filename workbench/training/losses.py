@@ -1,94 +1,142 @@
-"""Loss functions: from a model's output and the labels to one number."""
+"""What a loss is, and the losses that compare element by element."""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from workbench.arrays import INT64, DType, Shape
-from workbench.errors import FeedError, ModelError, unknown_name
+import onnx_ir as ir
+
+from workbench.arrays import FLOAT32, DType, Shape, is_float
+from workbench.errors import ArgumentError, FeedError
 from workbench.graph.graph import Graph
-from workbench.primitives.elementwise import cast, equal
+from workbench.primitives import elementwise as ew
 from workbench.primitives.movement import reshape
-from workbench.primitives.reductions import ArgMax, mean
-from workbench.primitives.softmax import checked_labels, cross_entropy
-from workbench.primitives.tensor import Tensor
+from workbench.primitives.reductions import mean
+from workbench.primitives.tensor import ShapeError, Tensor, constant
+from workbench.training.settings import Checked
 
 
-class Loss(ABC):
-    def attach(self, graph: Graph) -> str:
-        """The value of the graph that this loss is taken of."""
-        return next(iter(graph.outputs))
+class Mean(NamedTuple):
+    """A mean over a batch, and the weight with which it enters a mean over many."""
 
-    def labels_dtype(self, output: DType) -> DType:
-        return output
+    value: Tensor
+    weight: Tensor
 
-    def check_labels(self, output_shape: Shape, labels: Tensor) -> None:  # noqa: B027
-        """Refuses a whole dataset's labels, before training on any of them."""
+    @classmethod
+    def of(cls, terms: Tensor) -> Mean:
+        return cls(mean(terms), constant(terms.size, FLOAT32))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loss(Checked, ABC):
+    """`output` names the value that it is taken of; the default is the model's first output.
+    `scale` weighs it against other losses.
+    """
+
+    output: str | None = None
+    scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        self._numbers("scale")
+
+    def _attach(self, graph: Graph, output: str) -> tuple[Loss, str]:
+        """This loss as it applies to that output, and the value that it reads."""
+        return self, output
+
+    @property
+    def _labels_dtype(self) -> DType | None:
+        """None takes integers as int64, and other numbers as float32."""
+        return FLOAT32
+
+    def _check_labels(self, output: Tensor, labels: Tensor, all_labels: Tensor) -> None:
+        """Given a batch's placeholders, refuses a whole dataset's labels before training."""
 
     @abstractmethod
-    def __call__(self, output: Tensor, labels: Tensor) -> Tensor: ...
+    def _value(self, output: Tensor, labels: Tensor) -> Mean: ...
 
-    def metrics(self, output: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        """Means over the batch that evaluation reports beside the loss."""
+    def _metrics(self, output: Tensor, labels: Tensor) -> dict[str, Mean]:
+        """What evaluation reports beside the loss."""
         return {}
 
 
-@dataclass(frozen=True)
-class CrossEntropy(Loss):
-    """For logits of shape (batch, classes), and one class number per sample."""
+def ending_of(graph: Graph, output: str) -> ir.Node | None:
+    """The Softmax, LogSoftmax or Sigmoid that makes `output`, perhaps through a change of shape."""
+    node = graph.values[output].producer()
+    while node and node.op_type in ("Cast", "Flatten", "Identity", "Reshape", "Squeeze"):
+        node = node.inputs[0].producer() if node.inputs and node.inputs[0] else None
+    return node if node and node.op_type in ("LogSoftmax", "Sigmoid", "Softmax") else None
 
-    def attach(self, graph: Graph) -> str:
-        # A final softmax is part of this loss already; taking it twice would flatten the gradients.
-        output = value = graph.values[super().attach(graph)]
-        while (node := value.producer()) and node.inputs and node.inputs[0]:
-            if node.op_type in ("Softmax", "LogSoftmax"):
-                return node.inputs[0].name or ""
-            if node.op_type != "Identity":
-                break
-            value = node.inputs[0]
-        return output.name or ""
 
-    def labels_dtype(self, output: DType) -> DType:
-        return INT64
+def input_of(node: ir.Node) -> str:
+    return (node.inputs[0].name or "") if node.inputs and node.inputs[0] else ""
 
-    def check_labels(self, output_shape: Shape, labels: Tensor) -> None:
-        checked_labels(labels, output_shape[1])
 
-    def __call__(self, output: Tensor, labels: Tensor) -> Tensor:
-        if output.ndim != 2 or output.shape[1] < 2:
-            raise ModelError(
-                f"cross_entropy needs scores of shape (batch, classes) for at least two classes, "
-                f"but the model gives {output.shape}. For a regression, pass loss='mse'."
+def without_ones(shape: Shape) -> Shape:
+    return shape[:1] + tuple(size for size in shape[1:] if size != 1)
+
+
+def aligned(labels: Tensor, output: Tensor) -> Tensor:
+    # Broadcasting (batch,) against (batch, 1) would compare every sample with every other.
+    if without_ones(labels.shape) != without_ones(output.shape):
+        raise FeedError(
+            f"The labels have shape {labels.shape}, but must have the output's, {output.shape}."
+        )
+    return reshape(ew.cast(labels, output.dtype), output.shape)
+
+
+class MSE(Loss):
+    """The mean squared difference."""
+
+    def _value(self, output: Tensor, labels: Tensor) -> Mean:
+        error = output - aligned(labels, output)
+        return Mean.of(error * error)
+
+
+class L1(Loss):
+    """The mean absolute difference."""
+
+    def _value(self, output: Tensor, labels: Tensor) -> Mean:
+        return Mean.of(ew.absolute(output - aligned(labels, output)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Huber(Loss):
+    """Half the squared difference up to `delta`, and linear beyond."""
+
+    delta: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._numbers("delta", zero=False)
+
+    def _value(self, output: Tensor, labels: Tensor) -> Mean:
+        error = output - aligned(labels, output)
+        near = ew.clip(error, -self.delta, self.delta)
+        return Mean.of(near * (error - 0.5 * near))
+
+
+@dataclass(frozen=True, kw_only=True)
+class UsersLoss(Loss):
+    function: Callable[[Tensor, Tensor], Tensor] = field(repr=False)
+
+    @property
+    def _labels_dtype(self) -> None:
+        return None
+
+    def _value(self, output: Tensor, labels: Tensor) -> Mean:
+        try:
+            terms = self.function(output, labels)
+        except (ShapeError, TypeError, AttributeError) as error:
+            raise ArgumentError(
+                f"The loss function failed on {output} and the labels {labels}: {error}. Write it "
+                "with Tensor's operators and workbench.ops, where cast and reshape are too."
+            ) from error
+        if not isinstance(terms, Tensor) or not is_float(terms.dtype):
+            raise ArgumentError(
+                f"The loss function must return a float Tensor, not {terms!r}. Write it with "
+                "Tensor's operators and workbench.ops."
             )
-        if labels.shape != output.shape[:1]:
-            advice = {
-                output.shape: "For one-hot labels, pass labels.argmax(1).",
-                (output.shape[0], 1): "Drop the second axis: labels.ravel().",
-            }.get(labels.shape, "Give one class number per sample.")
-            raise FeedError(
-                f"'labels' has shape {labels.shape}, but must have {output.shape[:1]}. {advice}"
-            )
-        return mean(cross_entropy(output, labels, axis=1))
-
-    def metrics(self, output: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        return {"accuracy": mean(cast(equal(ArgMax.of(output, [1]), labels), "float64"))}
-
-
-@dataclass(frozen=True)
-class MeanSquaredError(Loss):
-    def __call__(self, output: Tensor, labels: Tensor) -> Tensor:
-        # Broadcasting (batch,) against (batch, 1) would compare every sample with every other.
-        if output.shape not in (labels.shape, (*labels.shape, 1)):
-            raise FeedError(
-                f"'labels' has shape {labels.shape}, but must have the output's, {output.shape}."
-            )
-        error = output - reshape(cast(labels, output.dtype), output.shape)
-        return mean(error * error)
-
-
-_LOSSES: dict[str, Loss] = {"cross_entropy": CrossEntropy(), "mse": MeanSquaredError()}
-
-
-def find_loss(name: str) -> Loss:
-    if not isinstance(name, str) or name not in _LOSSES:
-        raise unknown_name("loss", name, _LOSSES)
-    return _LOSSES[name]
+        return Mean(mean(terms), constant(output.shape[0] if output.ndim else 1, FLOAT32))

@@ -1,54 +1,48 @@
 """Optimizers, with PyTorch's formulas, argument names and defaults.
 
 An optimizer is only settings. Its `_update` is written on primitives, and fuses into one loop per
-parameter. The numbers reach that loop as data, so changing one compiles nothing.
+parameter. The numbers reach that loop as data, so changing the learning rate compiles nothing.
 """
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Real
 from typing import TypeAlias
 
 from workbench.errors import ArgumentError
-from workbench.primitives.elementwise import expm1, sqrt, where
+from workbench.primitives.elementwise import expm1, maximum, sqrt, where
 from workbench.primitives.tensor import Tensor
+from workbench.training.settings import Checked, number
 
 Named: TypeAlias = Mapping[str, Tensor]
-
-_LARGEST = 1e38  # that float32 holds
+Update: TypeAlias = tuple[Tensor, Named]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Optimizer(ABC):
+class Optimizer(Checked, ABC):
     lr: float = 1e-3
+    weight_decay: float = 0.0
 
     @property
     @abstractmethod
     def _slots(self) -> tuple[str, ...]:
         """The tensors that it keeps beside each parameter. They start at zero."""
 
-    @abstractmethod
-    def _coefficients(self) -> dict[str, float]:
-        """The numbers that `_update` needs, worked out in double precision."""
+    def _coefficients(self, lr: float) -> dict[str, float]:
+        """The numbers that `_update` needs at this rate, worked out in double precision."""
+        return {"lr": lr}
 
     @abstractmethod
-    def _update(
-        self, value: Tensor, grad: Tensor, slots: Named, step: Tensor, k: Named
-    ) -> tuple[Tensor, Named]:
+    def _update(self, value: Tensor, grad: Tensor, slots: Named, step: Tensor, k: Named) -> Update:
         """The new value and slots. `step` counts this parameter's updates from 1."""
 
-    def _require(self, *names: str, below: float = _LARGEST) -> None:
-        for name in names:
-            object.__setattr__(self, name, _number(name, getattr(self, name), below))
+    def _decayed(self, grad: Tensor, value: Tensor) -> Tensor:
+        return grad + self.weight_decay * value if self.weight_decay else grad
 
 
-def _number(name: str, value: object, below: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < below:
-        limit = "" if below == _LARGEST else f" and below {below:g}"
-        raise ArgumentError(f"{name} must be a finite number of at least 0{limit}, not {value!r}.")
-    return float(value)
+def _blend(average: Tensor, sample: Tensor, decay: float) -> Tensor:
+    return decay * average + (1 - decay) * sample
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,11 +51,11 @@ class SGD(Optimizer):
 
     momentum: float = 0.0
     dampening: float = 0.0
-    weight_decay: float = 0.0
     nesterov: bool = False
 
     def __post_init__(self) -> None:
-        self._require("lr", "momentum", "dampening", "weight_decay")
+        self._numbers("lr", "momentum", "dampening", "weight_decay")
+        self._flags("nesterov")
         if self.nesterov and (not self.momentum or self.dampening):
             raise ArgumentError("nesterov needs a momentum above 0 and no dampening.")
 
@@ -69,62 +63,129 @@ class SGD(Optimizer):
     def _slots(self) -> tuple[str, ...]:
         return ("momentum",) if self.momentum else ()
 
-    def _coefficients(self) -> dict[str, float]:
-        return {
-            "lr": self.lr,
-            "momentum": self.momentum,
-            "undamped": 1 - self.dampening,
-            "weight_decay": self.weight_decay,
-        }
-
-    def _update(
-        self, value: Tensor, grad: Tensor, slots: Named, step: Tensor, k: Named
-    ) -> tuple[Tensor, Named]:
-        grad = grad + k["weight_decay"] * value
+    def _update(self, value: Tensor, grad: Tensor, slots: Named, step: Tensor, k: Named) -> Update:
+        grad = self._decayed(grad, value)
         if not self.momentum:
             return value - k["lr"] * grad, {}
         # The first gradient starts the momentum undamped.
-        velocity = k["momentum"] * slots["momentum"] + where(step > 1, k["undamped"], 1) * grad
-        direction = grad + k["momentum"] * velocity if self.nesterov else velocity
+        velocity = self.momentum * slots["momentum"] + where(step > 1, 1 - self.dampening, 1) * grad
+        direction = grad + self.momentum * velocity if self.nesterov else velocity
         return value - k["lr"] * direction, {"momentum": velocity}
 
 
 @dataclass(frozen=True, kw_only=True)
-class AdamW(Optimizer):
-    """Adam with decoupled weight decay. Unlike in the paper, the decay scales with `lr` itself."""
+class Adam(Optimizer):
+    """Steps scaled by running moments of the gradient. Weight decay is added to the gradient."""
 
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
-    weight_decay: float = 1e-2
+    amsgrad: bool = False
 
     def __post_init__(self) -> None:
-        self._require("lr", "eps", "weight_decay")
+        self._numbers("lr", "weight_decay")
+        self._numbers("eps", zero=False)
+        self._flags("amsgrad")
         if not isinstance(self.betas, tuple | list) or len(self.betas) != 2:
             raise ArgumentError(f"betas must be a pair, such as (0.9, 0.999), not {self.betas!r}.")
-        object.__setattr__(self, "betas", tuple(_number("A beta", b, 1) for b in self.betas))
+        object.__setattr__(self, "betas", tuple(number("A beta", b, below=1) for b in self.betas))
 
     @property
     def _slots(self) -> tuple[str, ...]:
-        return "first_moment", "second_moment"
+        return "first_moment", "second_moment", *["max_second_moment"] * self.amsgrad
 
-    def _coefficients(self) -> dict[str, float]:
-        k = {"lr": self.lr, "eps": self.eps, "kept": 1 - self.lr * self.weight_decay}
-        for index, beta in enumerate(self.betas, 1):
-            k[f"beta{index}"], k[f"rest{index}"] = beta, 1 - beta
-            k[f"log_beta{index}"] = math.log(beta) if beta else -math.inf
-        return k
+    def _update(self, value: Tensor, grad: Tensor, slots: Named, step: Tensor, k: Named) -> Update:
+        return self._descend(value, self._decayed(grad, value), slots, step, k["lr"])
 
-    def _update(
-        self, value: Tensor, grad: Tensor, slots: Named, step: Tensor, k: Named
-    ) -> tuple[Tensor, Named]:
+    def _descend(
+        self, value: Tensor, grad: Tensor, slots: Named, step: Tensor, lr: Tensor
+    ) -> Update:
         # 1 - beta^step, without the cancellation that float32 would suffer near beta = 1.
-        bias1, bias2 = (-expm1(step * k[name]) for name in ("log_beta1", "log_beta2"))
+        bias1, bias2 = (-expm1(step * (math.log(b) if b else -math.inf)) for b in self.betas)
         root_bias2 = sqrt(bias2)
-        step_size, eps = k["lr"] * root_bias2 / bias1, k["eps"] * root_bias2
-        first = k["beta1"] * slots["first_moment"] + k["rest1"] * grad
-        second = k["beta2"] * slots["second_moment"] + k["rest2"] * grad * grad
-        updated = k["kept"] * value - step_size * first / (sqrt(second) + eps)
-        return updated, {"first_moment": first, "second_moment": second}
+        step_size, eps = lr * root_bias2 / bias1, self.eps * root_bias2
+        first = _blend(slots["first_moment"], grad, self.betas[0])
+        second = _blend(slots["second_moment"], grad * grad, self.betas[1])
+        new = {"first_moment": first, "second_moment": second}
+        if self.amsgrad:
+            second = new["max_second_moment"] = maximum(slots["max_second_moment"], second)
+        return value - step_size * first / (sqrt(second) + eps), new
 
 
-OPTIMIZERS: dict[str, type[Optimizer]] = {kind.__name__: kind for kind in (SGD, AdamW)}
+@dataclass(frozen=True, kw_only=True)
+class AdamW(Adam):
+    """Adam with decoupled weight decay. Unlike in the paper, the decay scales with `lr` itself."""
+
+    weight_decay: float = 1e-2
+
+    def _coefficients(self, lr: float) -> dict[str, float]:
+        return {"lr": lr, "kept": 1 - lr * self.weight_decay}
+
+    def _update(self, value: Tensor, grad: Tensor, slots: Named, step: Tensor, k: Named) -> Update:
+        return self._descend(k["kept"] * value, grad, slots, step, k["lr"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class RMSprop(Optimizer):
+    """Steps divided by the gradient's running root mean square; `eps` is added after the root."""
+
+    lr: float = 1e-2
+    alpha: float = 0.99
+    eps: float = 1e-8
+    momentum: float = 0.0
+    centered: bool = False
+
+    def __post_init__(self) -> None:
+        self._numbers("lr", "weight_decay", "momentum")
+        self._numbers("alpha", below=1)
+        self._numbers("eps", zero=False)
+        self._flags("centered")
+
+    @property
+    def _slots(self) -> tuple[str, ...]:
+        return (
+            "second_moment",
+            *["first_moment"] * self.centered,
+            *["momentum"] * (self.momentum > 0),
+        )
+
+    def _update(self, value: Tensor, grad: Tensor, slots: Named, step: Tensor, k: Named) -> Update:
+        grad = self._decayed(grad, value)
+        spread = _blend(slots["second_moment"], grad * grad, self.alpha)
+        new = {"second_moment": spread}
+        if self.centered:
+            mean = new["first_moment"] = _blend(slots["first_moment"], grad, self.alpha)
+            spread = maximum(spread - mean * mean, 0)  # rounding must not make a root of less
+        direction = grad / (sqrt(spread) + self.eps)
+        if self.momentum:
+            direction = new["momentum"] = self.momentum * slots["momentum"] + direction
+        return value - k["lr"] * direction, new
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adagrad(Optimizer):
+    """Steps divided by the root of the sum of all squared gradients so far."""
+
+    lr: float = 1e-2
+    lr_decay: float = 0.0
+    initial_accumulator_value: float = 0.0
+    eps: float = 1e-10
+
+    def __post_init__(self) -> None:
+        self._numbers("lr", "weight_decay", "lr_decay", "initial_accumulator_value")
+        self._numbers("eps", zero=False)
+
+    @property
+    def _slots(self) -> tuple[str, ...]:
+        return ("sum_of_squares",)
+
+    def _update(self, value: Tensor, grad: Tensor, slots: Named, step: Tensor, k: Named) -> Update:
+        rate = k["lr"] / (1 + (step - 1) * self.lr_decay)
+        grad = self._decayed(grad, value)
+        squares = slots["sum_of_squares"] + grad * grad
+        root = sqrt(squares + self.initial_accumulator_value)
+        return value - rate * grad / (root + self.eps), {"sum_of_squares": squares}
+
+
+OPTIMIZERS: dict[str, type[Optimizer]] = {
+    kind.__name__: kind for kind in (SGD, Adam, AdamW, RMSprop, Adagrad)
+}

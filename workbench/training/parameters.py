@@ -1,42 +1,64 @@
 """A session's parameters: which of them train, and the live view of each."""
 
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from typing import Any
 
 from workbench.arrays import Array, frozen_copy
 from workbench.errors import ArgumentError, ModelError, quoted
 from workbench.graph.graph import Graph
+from workbench.graph.nodes import values_read
 from workbench.model.parameters import Parameter, checked_values
 from workbench.training.trainer import Trainer
 
+Patterns = str | Iterable[str]
 
-def choose_trainable(graph: Graph, patterns: str | Iterable[str] | None) -> set[str]:
-    """The weights that match a name or glob pattern; all of them for None."""
-    weights = [name for name in graph.parameters if name not in graph.running_statistics]
+
+def choose_weights(graph: Graph, patterns: Patterns) -> set[str]:
+    """The parameters that match, without running statistics, which no gradient moves."""
+    matches = set(graph.match_parameters(patterns))
+    if matches and matches <= graph.running_statistics:
+        raise ArgumentError(
+            f"{quoted(sorted(matches))} are running statistics, which do not train."
+        )
+    return matches - graph.running_statistics
+
+
+def default_weights(graph: Graph, outputs: Iterable[str]) -> set[str]:
+    """Those that the loss depends on. Weight decay would only wear the others down."""
+    read = {value.name for node in graph.needed_for(outputs)[0] for value in values_read(node)}
+    weights = graph.trained_by_default & read
     if not weights:
-        raise ModelError("The model has no float weights, so there is nothing to train.")
-    chosen = set(weights) if patterns is None else set()
-    for pattern in [patterns] if isinstance(patterns, str) else patterns or ():
-        matches = [name for name in weights if name == pattern or fnmatchcase(name, str(pattern))]
-        if not matches:
-            raise ArgumentError(f"{pattern!r} matches no weight. The model has {quoted(weights)}.")
-        chosen.update(matches)
-    if not chosen:
-        raise ArgumentError("trainable is empty. Name a weight, or pass None to train them all.")
-    return chosen
+        raise ModelError(
+            "The loss depends on no float weights, so there is nothing to train. If the model is "
+            "quantised, start from its float version."
+        )
+    return weights
+
+
+def set_trainable(trainer: Trainer, names: Iterable[str], trainable: bool) -> None:
+    current = set(trainer.state.gradients)
+    wanted = current.union(names) if trainable else current.difference(names)
+    if wanted != current:
+        trainer.adopt(trainer.state.changed(wanted, trainer.state.recipe))
 
 
 class LiveParameter(Parameter):
     """One tensor of a session. It always shows the current state."""
 
-    def __init__(self, trainer: Trainer, name: str) -> None:
+    def __init__(self, trainer: Trainer, name: str, is_statistic: bool) -> None:
         super().__init__(name, trainer.state.parameters[name], trainable=True)
-        self._trainer = trainer
+        self._trainer, self._is_statistic = trainer, is_statistic
 
     @property
     def trainable(self) -> bool:
         return self.name in self._trainer.state.gradients
+
+    @trainable.setter
+    def trainable(self, trainable: bool) -> None:
+        if trainable and self._is_statistic:
+            raise ArgumentError(f"{self.name!r} is a running statistic, which does not train.")
+        with self._trainer.turns.door, self._trainer.turns.room:
+            set_trainable(self._trainer, [self.name], trainable)
 
     @property
     def value(self) -> Array:

@@ -12,7 +12,8 @@ from workbench.errors import ArgumentError, whole_number
 from workbench.training.batches import Data
 from workbench.training.epochs import Epochs
 from workbench.training.session import TrainingSession
-from workbench.training.trainer import Trainer, Turns
+from workbench.training.trainer import Trainer
+from workbench.training.turns import Turns
 
 
 class _Run:
@@ -113,6 +114,7 @@ class Runner:
         """Pauses, takes `n` steps on this thread, and returns the last loss."""
         steps = whole_number("n", n, minimum=1)
         self.pause()
+        self._run = None
         for _ in range(steps):
             with self._trainer.turns.for_loop():
                 loss = self._epochs.step()

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Self, TypeVar, cast
 
@@ -11,24 +10,35 @@ from workbench.arrays import FLOAT32, Array
 from workbench.checkpoints.safetensors_format import read_checkpoint, write_checkpoint
 from workbench.checkpoints.snapshot import Snapshot
 from workbench.engine.program import Bank
-from workbench.errors import ArgumentError, whole_number
+from workbench.errors import ArgumentError, WorkbenchError, whole_number
 from workbench.files import PathLike
 from workbench.graph.edits import with_initializers, with_outputs
 from workbench.graph.graph import Graph
+from workbench.graph.inference import for_inference
 from workbench.model.feeds import Feeds
 from workbench.model.forward import Forward, Outputs
 from workbench.model.model import Model
 from workbench.model.parameters import Parameters, checked_values
+from workbench.operators.mode import BatchNorm
 from workbench.training import buffer as flat
 from workbench.training.batches import Data, batches_of
-from workbench.training.epochs import evaluate
+from workbench.training.callbacks import Callback, OnEpoch, as_callback
+from workbench.training.epochs import Epochs
+from workbench.training.evaluation import Metrics, checked_metrics, evaluate
 from workbench.training.fitting import fit
 from workbench.training.history import History
-from workbench.training.losses import find_loss
-from workbench.training.objective import LABELS, Objective
+from workbench.training.objective import Objective
 from workbench.training.optimizers import AdamW, Optimizer
-from workbench.training.parameters import LiveParameter, choose_trainable
+from workbench.training.parameters import (
+    LiveParameter,
+    Patterns,
+    choose_weights,
+    default_weights,
+    set_trainable,
+)
+from workbench.training.recipe import Recipe
 from workbench.training.state import State
+from workbench.training.supervised import LossChoice, Supervised
 from workbench.training.trainer import Trainer
 
 if TYPE_CHECKING:
@@ -39,6 +49,12 @@ Result = TypeVar("Result")
 Method = Callable[Concatenate["TrainingSession", Arguments], Result]
 
 _DEFAULT_OPTIMIZER = AdamW()
+
+
+def _bank_of(graph: Graph) -> Bank:
+    bank = Bank({name: (x.shape, FLOAT32) for name, x in graph.parameters.items()})
+    bank.write(graph.parameters)
+    return bank
 
 
 def _exclusive(method: Method[Arguments, Result]) -> Method[Arguments, Result]:
@@ -56,9 +72,12 @@ def _exclusive(method: Method[Arguments, Result]) -> Method[Arguments, Result]:
 class TrainingSession:
     """Trains a copy of a model's parameters. Several threads may use it at once.
 
-    `loss` is "cross_entropy", "mse", or None if the model's first output is the loss. Its target
-    is the feed "labels". `trainable` holds names or glob patterns; the default is every weight.
-    `seed` decides the order of the data.
+    `loss` is a name, one of `workbench.losses`, a function of (output, labels) on tensors, a dict
+    of these by output, or None if the model's first output is the loss. Its target is the feed
+    "labels", or "labels/<output>" for a dict. `trainable` holds names or glob patterns.
+    `schedule` scales the learning rate, `clip_norm` limits the gradients' joint norm, and
+    `accumulate` batches make one update. `batch_norm` says which statistics a train step uses.
+    `seed` decides the order of the data and dropout.
 
     A call that raises a `WorkbenchError` has changed nothing.
     """
@@ -67,28 +86,49 @@ class TrainingSession:
         self,
         model: Model,
         *,
-        loss: str | None = "cross_entropy",
+        loss: LossChoice = "cross_entropy",
         optimizer: Optimizer = _DEFAULT_OPTIMIZER,
-        trainable: str | Iterable[str] | None = None,
+        trainable: Patterns | None = None,
+        schedule: Callable[[int], float] | None = None,
+        clip_norm: float | None = None,
+        accumulate: int = 1,
+        batch_norm: BatchNorm = "as_exported",
         seed: int = 0,
     ) -> None:
         if not isinstance(model, Model):
             raise ArgumentError(
                 f"Expected a Model, not a {type(model).__name__}. Open one with workbench.load."
             )
-        if not isinstance(optimizer, Optimizer):
-            raise ArgumentError(f"{optimizer!r} is no optimizer. Pass one, as in AdamW(lr=1e-3).")
-        self._graph = graph = model._graph
-        graph.check_files()
-        self._compiled = model._compiled
-        parameters = Bank({name: (x.shape, FLOAT32) for name, x in graph.parameters.items()})
-        parameters.write(graph.parameters)
+        recipe = Recipe(optimizer, schedule, clip_norm, accumulate)
         seed = whole_number("seed", seed, minimum=0)
-        state = State(parameters, choose_trainable(graph, trainable), optimizer, seed)
-        objective = Objective(graph, None if loss is None else find_loss(loss))
-        self._trainer = Trainer(objective, state, compiled=self._compiled)
-        self._forward = Forward(graph, compiled=self._compiled, ignored=[LABELS])
-        self._parameters = Parameters({n: LiveParameter(self._trainer, n) for n in parameters})
+        model._graph.check_files()
+        if trainable is not None:
+            trainable = [trainable] if isinstance(trainable, str) else list(trainable)
+            model = model._with_chosen(trainable)
+        try:
+            graph, why_fixed = model._rebatched()._graph, ""
+        except WorkbenchError as error:  # it can still train at its own batch size
+            graph, why_fixed = model._graph, str(error)
+        objective = Supervised(graph, loss, batch_norm, why_fixed)
+        weights = (
+            default_weights(graph, objective.reads)
+            if trainable is None
+            else choose_weights(graph, trainable)
+        )
+        state = State(_bank_of(graph), weights, recipe, seed)
+        self._assemble(model._graph, graph, objective, state, model._compiled)
+
+    def _assemble(
+        self, exported: Graph, graph: Graph, objective: Objective, state: State, compiled: bool
+    ) -> None:
+        self._exported, self._graph, self._compiled = exported, graph, compiled
+        labels = list(objective.label_names.values())
+        forward = Forward(graph, compiled=compiled, ignored=labels, batch_norm="running")
+        self._trainer = trainer = Trainer(objective, forward, state, compiled)
+        live = {
+            n: LiveParameter(trainer, n, n in graph.running_statistics) for n in state.parameters
+        }
+        self._parameters = Parameters(live, graph.aliases)
 
     # Steps
 
@@ -98,10 +138,15 @@ class TrainingSession:
 
     @property
     def training_output_names(self) -> list[str]:
-        return ["loss"]
+        return list(self._trainer.objective.output_names)
 
-    eval_input_names = training_input_names
-    eval_output_names = training_output_names
+    @property
+    def eval_input_names(self) -> list[str]:
+        return list(self._trainer.objective.eval_signature.required)
+
+    @property
+    def eval_output_names(self) -> list[str]:
+        return list(self._trainer.objective.eval_output_names)
 
     @_exclusive
     def train_step(self, feeds: Feeds) -> dict[str, Array]:
@@ -115,11 +160,14 @@ class TrainingSession:
 
     @_exclusive
     def reset_grad(self) -> None:
-        self._trainer.state.gradients.memory[:] = 0
+        self._trainer.reset_grad()
 
     @_exclusive
     def step(self, feeds: Feeds) -> float:
-        """`reset_grad`, `train_step` and `optimizer_step` in one native call. Returns the loss."""
+        """`reset_grad`, `train_step` and `optimizer_step` in one native call. Returns the loss.
+
+        With `accumulate=n`, every nth call updates, by the mean gradient of those batches.
+        """
         return self._trainer.step(feeds)
 
     @_exclusive
@@ -130,7 +178,7 @@ class TrainingSession:
     @_exclusive
     def predict(self, feeds: Feeds, outputs: Outputs = None) -> dict[str, Array]:
         """Like `Model.run`, with the current parameters."""
-        return self._forward.run(feeds, outputs, self._trainer.state.parameters)
+        return self._trainer.predict(feeds, outputs)
 
     @_exclusive
     def profile(self, feeds: Feeds) -> Profile:
@@ -148,29 +196,46 @@ class TrainingSession:
         epochs: int = 1,
         batch_size: int = 64,
         validation: Data | None = None,
+        metrics: Metrics | None = None,
+        callbacks: Iterable[Callback | OnEpoch] = (),
+        shuffle: bool = True,
         progress: bool = True,
     ) -> History:
         """Trains for further epochs, of which an interrupted one is the first.
 
         `data` is a `Dataset`, a pair (x, y) or a dict of arrays, shuffled anew for each epoch; or
-        an iterable of feeds, taken as it comes. Returns the history of this call.
+        an iterable of feeds, taken as it comes. `metrics` are as in `evaluate`. A callback is a
+        `Callback`, or a function of (session, metrics) for after each epoch. Returns the history
+        of this call.
         """
-        return fit(self._trainer, data, epochs, batch_size, validation, progress)
+        if whole_number("epochs", epochs, minimum=1) > 1 and isinstance(data, Iterator):
+            raise ArgumentError(
+                f"A generator can be used only once, but epochs is {epochs}. Pass a list of feeds."
+            )
+        watchers = callbacks if isinstance(callbacks, Iterable) else [callbacks]
+        loop = Epochs(self._trainer, data, batch_size, validation, metrics=metrics, shuffle=shuffle)
+        return fit(self, loop, epochs, list(map(as_callback, watchers)), progress)
 
     @_exclusive
-    def evaluate(self, data: Data) -> dict[str, float]:
-        """The mean "loss" over the data, and the "accuracy" of a classifier."""
-        return evaluate(self._trainer, batches_of(data, self._trainer.objective))
+    def evaluate(self, data: Data, *, metrics: Metrics | None = None) -> dict[str, float]:
+        """The mean "loss" over the data, and the "accuracy" of a classifier.
+
+        `metrics` adds functions of (outputs, labels), which get NumPy arrays of all samples.
+        """
+        trainer = self._trainer
+        return evaluate(
+            trainer, batches_of(data, trainer.objective), checked_metrics(metrics, trainer)
+        )
 
     @property
     def learning_rate(self) -> float:
-        return self._trainer.state.optimizer.lr
+        """That of the next update. Assigning one ends the schedule."""
+        return self._trainer.state.recipe.rate_at(self.step_count)
 
     @learning_rate.setter
     @_exclusive
     def learning_rate(self, rate: float) -> None:
-        state = self._trainer.state
-        state.optimizer = replace(state.optimizer, lr=rate)
+        self._trainer.state.recipe = self._trainer.state.recipe.at_rate(rate)
 
     @property
     def step_count(self) -> int:
@@ -189,6 +254,16 @@ class TrainingSession:
     def parameters(self) -> Mapping[str, LiveParameter]:
         """By name, frozen ones and running statistics included."""
         return self._parameters
+
+    @_exclusive
+    def freeze(self, patterns: Patterns) -> None:
+        """Stops training these parameters, and drops their gradients and optimizer state."""
+        set_trainable(self._trainer, self._graph.match_parameters(patterns), False)
+
+    @_exclusive
+    def unfreeze(self, patterns: Patterns) -> None:
+        """Trains these parameters too. The optimizer starts afresh for them."""
+        set_trainable(self._trainer, choose_weights(self._graph, patterns), True)
 
     def _live(self, trainable_only: bool) -> Mapping[str, Array]:
         state = self._trainer.state
@@ -224,7 +299,7 @@ class TrainingSession:
     def load_parameters(self, values: Mapping[str, Any]) -> None:
         """Sets any of the parameters, by name. Gradients and optimizer state stay."""
         parameters = self._trainer.state.parameters
-        parameters.write(checked_values(values, parameters))
+        parameters.write(checked_values(values, parameters, self._graph.aliases))
 
     # Keeping the work
 
@@ -258,10 +333,10 @@ class TrainingSession:
 
     @_exclusive
     def to_model(self, outputs: Outputs = None) -> Model:
-        """A model with the current parameters, cut down to `outputs` if they are given."""
-        model = with_initializers(self._graph.ir, self._trainer.state.parameters)
+        """An inference model with the current parameters, cut down to `outputs` if they are given."""
+        model = for_inference(with_initializers(self._exported.ir, self._trainer.state.parameters))
         if outputs is not None:
-            model = with_outputs(model, self._graph.value_names(outputs))
+            model = with_outputs(model, Graph(model).value_names(outputs))
         return Model(Graph(model), compiled=self._compiled)
 
     def export(self, path: PathLike, outputs: Outputs = None) -> None:
@@ -272,7 +347,6 @@ class TrainingSession:
     def close(self) -> None:
         """Frees the compiled tapes and their memory. A later call compiles again."""
         self._trainer.forget_tapes()
-        self._forward.clear()
 
     def __enter__(self) -> Self:
         return self
@@ -284,5 +358,5 @@ class TrainingSession:
         trainable, size = self.parameters_size(trainable_only=True), self.parameters_size()
         return (
             f"TrainingSession({trainable:,} of {size:,} parameters trainable, "
-            f"{self._trainer.state.optimizer}, step {self.step_count:,})"
+            f"{self._trainer.state.recipe.optimizer}, step {self.step_count:,})"
         )

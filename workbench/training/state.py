@@ -1,80 +1,104 @@
 """All that changes while a model trains."""
 
 import math
+import zlib
 from array import array
 from collections.abc import Collection, Mapping
-from dataclasses import asdict
+from copy import copy
 
 import numpy as np
 
-from workbench.arrays import FLOAT32, INT64, Array, DType, Shape
+from workbench.arrays import FLOAT32, INT32, INT64, Array, DType, Shape
+from workbench.checkpoints.matching import Mismatch
 from workbench.checkpoints.snapshot import Position, Snapshot
 from workbench.engine.program import Bank
-from workbench.errors import ArgumentError, CheckpointError, quoted
-from workbench.training.optimizers import OPTIMIZERS, Optimizer
+from workbench.errors import CheckpointError, WorkbenchError
+from workbench.training.recipe import Recipe
 
 
 class State:
     """The banks that tapes work on, and the record of the run."""
 
     def __init__(
-        self, parameters: Bank, trainable: Collection[str], optimizer: Optimizer, seed: int
+        self, parameters: Bank, trainable: Collection[str], recipe: Recipe, seed: int
     ) -> None:
         self.parameters = parameters
-        types = {name: (x.shape, FLOAT32) for name, x in parameters.items() if name in trainable}
-        self.gradients, self._next_gradients = Bank(types), Bank(types)
-        self.optimizer_state = Bank(_optimizer_types(optimizer, types))
-        self._coefficients = Bank(dict.fromkeys(optimizer._coefficients(), ((), FLOAT32)))
-        self.optimizer = optimizer
-        # The tape itself counts steps and keeps the loss, so Ctrl-C cannot come between them.
-        self._progress = Bank.of({"steps": np.array(0, INT64), "loss": np.array(math.nan, FLOAT32)})
-        self._steps, self._loss = self._progress["steps"], self._progress["loss"]
+        self._allocate(trainable, recipe)
+        # The tape itself counts and keeps the loss, so Ctrl-C cannot come between them and it.
+        self.progress = Bank.of(
+            {
+                "steps": np.array(0, INT64),
+                "batches": np.array(0, INT64),
+                "loss": np.array(math.nan, FLOAT32),
+                "pending": np.array(0, INT64),  # batches accumulated since the last update
+                "pending_weight": np.array(0, FLOAT32),
+                "seed": np.array(zlib.crc32(str(seed).encode())).astype(INT32),
+            }
+        )
+        self._steps, self._loss = self.progress["steps"], self.progress["loss"]
         self.seed = seed
         self.position = Position()
         self.losses = array("f")
         self.metrics: list[dict[str, float]] = []
 
-    @property
-    def optimizer(self) -> Optimizer:
-        return self._optimizer
-
-    @optimizer.setter
-    def optimizer(self, optimizer: Optimizer) -> None:
-        """Only its numbers may differ from the last one's."""
-        with np.errstate(over="ignore"):
-            self._coefficients.write({k: np.array(v) for k, v in optimizer._coefficients().items()})
-        self._optimizer = optimizer
+    def _allocate(self, trainable: Collection[str], recipe: Recipe) -> None:
+        types = {n: (x.shape, FLOAT32) for n, x in self.parameters.items() if n in trainable}
+        self.recipe = recipe
+        self.gradients, self._next_gradients = Bank(types), Bank(types)
+        kept: dict[str, tuple[Shape, DType]] = {}
+        for name, type_ in types.items():
+            kept[f"step/{name}"] = (), INT64
+            kept.update((f"{slot}/{name}", type_) for slot in recipe.optimizer._slots)
+        self.optimizer_state = Bank(kept)
+        self._coefficients = Bank(dict.fromkeys(recipe.optimizer._coefficients(0), ((), FLOAT32)))
+        self._rate = math.nan
 
     @property
     def banks(self) -> tuple[Bank, ...]:
-        """In the order of `programs.Banks`."""
+        """In the order of `programs.Banks`, ready for the next update."""
+        if (rate := self.recipe.rate_at(len(self.losses))) != self._rate:
+            with np.errstate(over="ignore"):
+                for name, value in self.recipe.optimizer._coefficients(rate).items():
+                    self._coefficients[name][...] = value
+            self._rate = rate
         return (
             self.parameters,
             self.gradients,
             self._next_gradients,
             self.optimizer_state,
             self._coefficients,
-            self._progress,
+            self.progress,
         )
 
     def settle(self, *, new_gradients: bool) -> None:
-        """Records the step that a tape has just committed, if it did."""
+        """Records the update that a tape has just committed, if it did."""
         if self._steps.item() > len(self.losses):
             if new_gradients:
                 self.gradients, self._next_gradients = self._next_gradients, self.gradients
             self.losses.append(self._loss.item())
 
+    def changed(self, trainable: Collection[str], recipe: Recipe) -> "State":
+        """The same run with other choices. An optimizer of the same kind keeps its state."""
+        state = copy(self)
+        state._allocate(trainable, recipe)
+        kept = [(self.gradients, state.gradients)]
+        old, new = self.recipe.optimizer, recipe.optimizer
+        if type(old) is type(new) and old._slots == new._slots:
+            kept.append((self.optimizer_state, state.optimizer_state))
+        for source, bank in kept:
+            bank.write({name: array for name, array in source.items() if name in bank})
+        return state
+
     def snapshot(self) -> Snapshot:
         return Snapshot(
             parameters=self.parameters.copies(),
             gradients=self.gradients.copies(),
-            optimizer=type(self.optimizer).__name__,
-            optimizer_settings=asdict(self.optimizer),
             optimizer_state=self.optimizer_state.copies(),
+            progress=self.progress.copies(),
+            recipe=self.recipe.as_data(),
             seed=self.seed,
             position=self.position,
             losses=np.array(self.losses, FLOAT32),
-            last_loss=self._loss.item(),
             metrics=tuple(map(dict, self.metrics)),
         )
 
@@ -82,19 +106,16 @@ class State:
         """The state that `snapshot` describes. It takes over this one's parameter bank."""
         _require_fit(source, "parameters", snapshot.parameters, self.parameters)
         try:
-            optimizer = OPTIMIZERS[snapshot.optimizer](**snapshot.optimizer_settings)
-        except (KeyError, TypeError, ArgumentError):
+            recipe = self.recipe.from_data(snapshot.recipe)
+        except (KeyError, TypeError, WorkbenchError) as error:
             raise CheckpointError(
-                f"{source} uses the optimizer {snapshot.optimizer!r} with settings that this "
-                f"release does not know: {snapshot.optimizer_settings}. Upgrade onnx-workbench."
+                f"{source} cannot be continued with its settings {snapshot.recipe}: {error}."
             ) from None
-        state = State(self.parameters, snapshot.gradients, optimizer, snapshot.seed)
-        _require_fit(source, "gradients", snapshot.gradients, state.gradients)
-        _require_fit(source, "optimizer state", snapshot.optimizer_state, state.optimizer_state)
-
-        state.gradients.write(snapshot.gradients)
-        state.optimizer_state.write(snapshot.optimizer_state)
-        state._steps[...], state._loss[...] = len(snapshot.losses), snapshot.last_loss
+        state = State(self.parameters, snapshot.gradients, recipe, snapshot.seed)
+        for group in ("gradients", "optimizer_state", "progress"):
+            _require_fit(source, group, getattr(snapshot, group), getattr(state, group))
+            getattr(state, group).write(getattr(snapshot, group))
+        state._steps[...] = len(snapshot.losses)
         state.position = snapshot.position
         state.losses.frombytes(snapshot.losses.tobytes())
         state.metrics = list(map(dict, snapshot.metrics))
@@ -102,31 +123,9 @@ class State:
         return state
 
 
-def _optimizer_types(
-    optimizer: Optimizer, trainable: Mapping[str, tuple[Shape, DType]]
-) -> dict[str, tuple[Shape, DType]]:
-    types: dict[str, tuple[Shape, DType]] = {}
-    for name, type_ in trainable.items():
-        types[f"step/{name}"] = (), INT64
-        types.update((f"{slot}/{name}", type_) for slot in optimizer._slots)
-    return types
-
-
-def _require_fit(source: str, what: str, given: Mapping[str, Array], own: Bank) -> None:
-    faults = {
-        "missing": quoted(name for name in own if name not in given),
-        "unexpected": quoted(name for name in given if name not in own),
-        "misshapen": ", ".join(
-            f"{name!r} is {x.dtype} {x.shape}, not {own[name].dtype} {own[name].shape}"
-            for name, x in given.items()
-            if name in own and (x.shape, x.dtype) != (own[name].shape, own[name].dtype)
-        ),
-    }
-    found = "; ".join(
-        f"{kind}: {names}" for kind, names in faults.items() if names not in ("", "none")
-    )
-    if found:
+def _require_fit(source: str, group: str, given: Mapping[str, Array], own: Bank) -> None:
+    if mismatch := Mismatch.between(given, own):
         raise CheckpointError(
-            f"{source} does not fit this model's {what} ({found}). Open it with the model that it "
-            "was saved from."
+            f"{source} does not fit this model's {group.replace('_', ' ')} ({mismatch}). Open it "
+            "with the model that it was saved from."
         )

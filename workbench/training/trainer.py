@@ -1,63 +1,52 @@
 """Takes training steps on a `State`. It has no lock: its callers take turns."""
 
-from __future__ import annotations
-
-import threading
-from dataclasses import replace
+from collections.abc import Mapping
 from functools import partial
 
 from workbench.arrays import Array
 from workbench.engine.function import Function
 from workbench.engine.program import Program
 from workbench.engine.tape import Timing
+from workbench.errors import NonFiniteError
 from workbench.model.feeds import Feeds
+from workbench.model.forward import Forward, Outputs
 from workbench.training import programs
-from workbench.training.objective import Objective
+from workbench.training.objective import Named, Objective
 from workbench.training.state import State
-
-
-class Turns:
-    """Lets one thread at a time use a trainer, and keeps a training loop from starving others.
-
-    A Python lock is not fair: a loop that releases it takes it again before a waiter has woken.
-    So a caller holds `door` while it waits for `room`, and a loop passes the door at every step.
-    """
-
-    def __init__(self) -> None:
-        self.door = threading.RLock()
-        self.room = threading.RLock()
-
-    def for_loop(self) -> threading.RLock:
-        with self.door:
-            return self.room
+from workbench.training.turns import Turns
 
 
 class Trainer:
-    def __init__(self, objective: Objective, state: State, *, compiled: bool) -> None:
-        self.objective = objective
-        self.state = state
-        self.turns = Turns()
-        self._compiled = compiled
+    def __init__(
+        self, objective: Objective, forward: Forward, state: State, compiled: bool
+    ) -> None:
+        self.objective, self.state, self.turns = objective, state, Turns()
+        self._forward, self._function = forward, partial(Function, compiled=compiled)
         self.forget_tapes()
 
     def forget_tapes(self) -> None:
-        objective, optimizer = self.objective, self.state.optimizer
-        function = partial(Function, compiled=self._compiled)
-        self._train = function(partial(programs.train_step, objective))
-        self._update = function(partial(programs.optimizer_step, optimizer))
-        self._step = function(partial(programs.whole_step, objective, optimizer))
-        self._loss = function(lambda *inputs: Program({"loss": objective.loss(*inputs)}))
-        self._metrics = function(lambda *inputs: Program(objective.metrics(*inputs)))
+        objective = self.objective
+        self._evaluate = self._function(lambda *inputs: Program(objective.evaluate(*inputs)))
+        self._metrics = self._function(partial(_metrics, objective))
+        self._forward.clear()
+        self._forget_training_tapes()
+
+    def _forget_training_tapes(self) -> None:
+        objective, recipe = self.objective, self.state.recipe
+        self._train = self._function(partial(programs.train_step, objective))
+        self._partial = self._function(partial(programs.partial_step, objective))
+        self._update = self._function(partial(programs.optimizer_step, recipe))
+        self._step = self._function(partial(programs.whole_step, objective, recipe))
 
     def adopt(self, state: State) -> None:
         """Continues from another state, with the same tapes where they still fit."""
         old, self.state = self.state, state
-        same_optimizer = replace(old.optimizer, lr=0) == replace(state.optimizer, lr=0)
-        if not same_optimizer or list(old.gradients) != list(state.gradients):
-            self.forget_tapes()
+        same_recipe = old.recipe.at_rate(0) == state.recipe.at_rate(0)
+        if not same_recipe or list(old.gradients) != list(state.gradients):
+            self._forget_training_tapes()
 
     def train_step(self, feeds: Feeds) -> dict[str, Array]:
-        return self._train(self.objective.signature.convert(feeds), *self.state.banks)
+        return self._backward(self._train, feeds)
 
     def optimizer_step(self) -> None:
         try:
@@ -65,19 +54,54 @@ class Trainer:
         finally:
             self.state.settle(new_gradients=False)
 
+    def reset_grad(self) -> None:
+        self.state.gradients.memory[:] = 0
+        self.state.progress["pending"][...] = 0
+
     def step(self, feeds: Feeds) -> float:
         state = self.state
+        if state.recipe.accumulate > 1:
+            return self._accumulate(feeds)
         try:
-            self._step(self.objective.signature.convert(feeds), *state.banks)
+            self._backward(self._step, feeds)
         finally:
             state.settle(new_gradients=True)
         return state.losses[-1]
 
-    def eval_step(self, feeds: Feeds) -> dict[str, Array]:
-        return self._loss(self.objective.signature.convert(feeds), self.state.parameters)
+    def _accumulate(self, feeds: Feeds) -> float:
+        self.update_if_pending(self.state.recipe.accumulate)  # which an interrupt may have left
+        loss = float(self._backward(self._partial, feeds)["loss"])
+        self.update_if_pending(self.state.recipe.accumulate)
+        return loss
 
-    def metrics(self, feeds: Feeds) -> dict[str, Array]:
-        return self._metrics(self.objective.signature.convert(feeds), self.state.parameters)
+    def update_if_pending(self, batches: int = 1) -> None:
+        if self.state.progress["pending"] >= batches:
+            self.optimizer_step()
+
+    def _backward(self, function: Function, feeds: Feeds) -> dict[str, Array]:
+        arrays, banks = self.objective.signature.convert(feeds), self.state.banks
+        try:
+            return function(arrays, *banks)
+        except NonFiniteError as error:
+            replay = self._function(partial(programs.explanation, self.objective))
+            cause = replay.run_eagerly(arrays, *banks)["cause"]
+            raise NonFiniteError(error.finding, cause) from None
+
+    def eval_step(self, feeds: Feeds) -> dict[str, Array]:
+        return self._evaluate(self.objective.eval_signature.convert(feeds), self.state.parameters)
+
+    def metrics(self, feeds: Mapping[str, Array]) -> dict[str, list[Array]]:
+        """Each as its value and its weight."""
+        return self._metrics(feeds, self.state.parameters)
+
+    def predict(self, feeds: Feeds, outputs: Outputs) -> dict[str, Array]:
+        return self._forward.run(feeds, outputs, self.state.parameters)
 
     def profile(self, feeds: Feeds) -> list[Timing]:
         return self._step.profile(self.objective.signature.convert(feeds), *self.state.banks)
+
+
+def _metrics(objective: Objective, feeds: Named, parameters: Named) -> Program:
+    return Program(
+        {name: list(mean) for name, mean in objective.metrics(feeds, parameters).items()}
+    )

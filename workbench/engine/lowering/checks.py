@@ -1,11 +1,13 @@
 """Checks read their operand in place, and pass its view on."""
 
-from workbench.arrays import INT64
+import numpy as np
+
+from workbench.arrays import FLOAT32, INT64
 from workbench.engine.lowering.rules import lowers
 from workbench.engine.plan import NumpyCall, Plan
-from workbench.kernels.checks import stop_outside, stop_unless_finite
+from workbench.kernels.checks import stop_outside, stop_unless_between
 from workbench.kernels.views import View
-from workbench.primitives.checks import CheckFinite, CheckRange
+from workbench.primitives.checks import Check, CheckFinite, CheckProbability, CheckRange
 from workbench.primitives.tensor import Tensor
 
 
@@ -15,7 +17,11 @@ def check_range(plan: Plan, check: CheckRange, result: Tensor, x: View) -> None:
     plan.emit(stop_outside(x, check.allowed), explanation=NumpyCall(check, (x,)))
 
 
-@lowers(CheckFinite)
-def check_finite(plan: Plan, check: CheckFinite, result: Tensor, x: View) -> None:
+_LARGEST = float(np.finfo(FLOAT32).max)
+
+
+@lowers(CheckFinite, CheckProbability)
+def check_bounds(plan: Plan, check: Check, result: Tensor, x: View) -> None:
     x = plan.views[result] = plan.dense(x, x.order)
-    plan.emit(stop_unless_finite(x), explanation=NumpyCall(check, (x,)))
+    low, high = (-_LARGEST, _LARGEST) if isinstance(check, CheckFinite) else (0, 1)
+    plan.emit(stop_unless_between(x, low, high), explanation=NumpyCall(check, (x,)))

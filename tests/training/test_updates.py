@@ -1,0 +1,254 @@
+"""What shapes an update: schedules, clipping, accumulation, freezing, and training modes."""
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.support import (
+    assert_close,
+    floats,
+    make_proto,
+    node,
+    run_onnxruntime,
+    small_batch,
+    small_classifier,
+    state_of,
+)
+from workbench import schedules
+
+BATCH = small_batch(12)
+X, Y = BATCH.values()
+
+
+def sgd_session(model=None, lr=1.0, **options):
+    return wb.TrainingSession(model or small_classifier(), optimizer=wb.SGD(lr=lr), **options)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "factors"),
+    [
+        (schedules.Constant(warmup_steps=4), [0.25, 0.5, 0.75, 1, 1, 1]),
+        (schedules.Linear(4, warmup_steps=2), [0.5, 1, 1, 0.5, 0, 0]),
+        (schedules.Cosine(3, final=0.2), [1, 0.8, 0.4, 0.2, 0.2, 0.2]),
+        (schedules.Step(2, gamma=0.5), [1, 1, 0.5, 0.5, 0.25, 0.25]),
+        (lambda step: 1 / (1 + step), [1, 1 / 2, 1 / 3, 1 / 4, 1 / 5, 1 / 6]),
+    ],
+)
+def test_a_schedule_scales_each_update_and_continues_from_a_checkpoint(schedule, factors, tmp_path):
+    session = sgd_session(lr=0.5, schedule=schedule)
+    for factor in factors:
+        assert session.learning_rate == pytest.approx(0.5 * factor)
+        bias = session.parameters["dense2.bias"]
+        before = bias.value
+        session.step(BATCH)
+        assert_close(bias.value, before - 0.5 * factor * bias.grad)
+        session.save_checkpoint(tmp_path / "run")
+        session = sgd_session(schedule=None if isinstance(schedule, schedules.Cosine) else schedule)
+        session.load_checkpoint(tmp_path / "run")
+
+
+def test_assigning_a_rate_ends_the_schedule():
+    session = sgd_session(schedule=schedules.Step(1))
+    session.learning_rate = 0.3
+    session.step(BATCH)
+    assert session.learning_rate == 0.3
+
+
+@pytest.mark.parametrize("limit", [0.01, 100])
+def test_clipping_limits_the_joint_norm_of_the_update(limit):
+    session = sgd_session(clip_norm=limit)
+    before = session.get_contiguous_parameters()
+    session.step(BATCH)
+    norm = np.sqrt(sum(np.sum(p.grad**2) for p in session.parameters.values()))
+    moved = np.linalg.norm(session.get_contiguous_parameters() - before)
+    assert moved == pytest.approx(min(limit, norm), rel=1e-3)
+
+
+def test_accumulated_batches_of_any_sizes_equal_one_joined_batch():
+    loss = wb.losses.CrossEntropy(ignore_index=2)
+    joined, pieces = sgd_session(loss=loss), sgd_session(loss=loss, accumulate=3)
+    for _ in range(2):
+        joined.step(BATCH)
+        for rows in np.split(np.arange(12), [2, 9]):
+            assert pieces.step_count == joined.step_count - 1
+            pieces.step({"input": X[rows], "labels": Y[rows]})
+    assert_close(pieces.get_parameters(), joined.get_parameters())
+    assert_close(pieces.history.loss, joined.history.loss)
+
+
+def test_an_epoch_ends_with_an_update_for_what_is_left():
+    pieces, joined = sgd_session(accumulate=4), sgd_session()
+    pieces.fit(BATCH, epochs=2, batch_size=2, progress=False)
+    joined.fit(BATCH, epochs=2, batch_size=8, progress=False)
+    assert pieces.step_count == 4
+    assert_close(pieces.get_parameters(), joined.get_parameters())
+
+
+def test_freezing_removes_work_and_state_and_a_late_layer_starts_gently():
+    session = wb.TrainingSession(small_classifier(), optimizer=wb.Adam(lr=0.01))
+    session.step(BATCH)
+    steps, state = len(session.profile(BATCH)), session.snapshot().optimizer_state
+    session.freeze("dense1.*")
+    kept = {name: x for name, x in state.items() if "dense2" in name}
+    assert_close(dict(session.snapshot().optimizer_state), kept, 0)
+    products = [row for row in session.profile(BATCH) if row.step == "matmul"]
+    assert len(products) == 3  # both layers forward, and the last one's weight gradient
+    assert len(session.profile(BATCH)) < steps
+
+    frozen = session.parameters["dense1.bias"].value
+    for _ in range(30):
+        session.step(BATCH)
+    assert_close(session.parameters["dense1.bias"].value, frozen, 0)
+    session.parameters["dense1.bias"].trainable = True
+    session.step(BATCH)
+    assert abs(session.parameters["dense1.bias"].value - frozen) == pytest.approx(0.01, rel=1e-3)
+
+
+def test_with_everything_frozen_a_step_says_so():
+    session = sgd_session()
+    session.freeze("*")
+    assert session.get_contiguous_parameters(trainable_only=True).size == 0
+    with pytest.raises(wb.WorkbenchError, match="Every parameter is frozen"):
+        session.step(BATCH)
+    session.unfreeze("dense2.bias")
+    session.step(BATCH)
+
+
+def model_with(*middle, constants=None, **options):
+    nodes = [node("MatMul", ["input", "u"], ["a"]), *middle, node("MatMul", ["b", "v"], ["y"])]
+    weights = {"u": floats(6, 4), "v": floats(4, 3), **(constants or {})}
+    return wb.load(make_proto(nodes, {"input": X}, ["y"], weights, free=1, **options))
+
+
+STATISTICS = {
+    "scale": floats(4),
+    "bias": floats(4, seed=1),
+    "mean": floats(4, seed=2),
+    "variance": np.ones(4, "f"),
+}
+
+
+@pytest.mark.parametrize(
+    ("exported", "batch_norm", "uses_batch"),
+    [
+        (1, "as_exported", True),
+        (0, "as_exported", False),
+        (0, "batch", True),
+        (1, "running", False),
+    ],
+)
+def test_batch_norm_follows_the_mode_in_train_steps_only(
+    exported, batch_norm, uses_batch, tmp_path
+):
+    outputs = ["b", "new_mean", "new_variance"] if exported else ["b"]
+    normalize = node(
+        "BatchNormalization", ["a", *STATISTICS], outputs, training_mode=exported, momentum=0.75
+    )
+    session = sgd_session(model_with(normalize, constants=STATISTICS), lr=0, batch_norm=batch_norm)
+    before = session.eval_step(BATCH)["loss"]
+    assert (session.step(BATCH) != pytest.approx(before)) == uses_batch
+
+    a, share = X @ floats(6, 4), 0.25 * uses_batch
+    mean = (1 - share) * STATISTICS["mean"] + share * a.mean(0)
+    variance = 1 - share + share * a.var(0)
+    assert_close(session.parameters["mean"].value, mean)
+    assert_close(session.parameters["variance"].value, variance)
+    b = (a - mean) / np.sqrt(variance + 1e-5) * STATISTICS["scale"] + STATISTICS["bias"]
+    assert_close(session.predict(X)["y"], b @ floats(4, 3))
+    session.export(tmp_path / "out.onnx")
+    assert_close(run_onnxruntime(tmp_path / "out.onnx", {"input": X})["y"], b @ floats(4, 3))
+
+    state = state_of(session)
+    with pytest.raises(wb.WorkbenchError, match="Label 7"):
+        session.step({"input": X, "labels": Y * 0 + 7})
+    assert state_of(session) == state
+
+
+def test_dropout_is_seeded_in_train_steps_and_off_elsewhere(tmp_path):
+    nodes = [node("Mul", ["x", "w"], ["a"]), node("Dropout", ["a", "ratio", "on"], ["y"])]
+    ones = np.ones((1, 4000), np.float32)
+    constants = {"w": ones, "ratio": np.float32(0.25), "on": np.array(True)}
+    proto = make_proto(nodes, {"x": ones}, ["y"], constants, free=1)
+
+    def masks(seed, engine="auto"):
+        model = wb.load(proto, engine=engine)
+        session = sgd_session(model, 0, loss=lambda y, _: wb.ops.sum(y), trainable="w", seed=seed)
+        feeds, found = {"x": ones, "labels": [0]}, []
+        for _ in range(2):
+            assert session.step(feeds) == pytest.approx(session.parameters["w"].grad.sum())
+            found.append(session.parameters["w"].grad[0])
+        assert session.eval_step(feeds)["loss"] == 4000
+        session.export(tmp_path / "out.onnx")
+        assert_close(run_onnxruntime(tmp_path / "out.onnx", {"x": ones})["y"], ones)
+        return np.array(found)
+
+    first, other = masks(0), masks(1)
+    assert np.unique(first) == pytest.approx([0, 4 / 3])
+    assert np.mean(first == 0) == pytest.approx(0.25, abs=0.02)
+    assert abs(np.corrcoef([*first, *other]) - np.eye(4)).max() < 0.06
+    np.testing.assert_array_equal(masks(0, "reference"), first)
+
+
+def test_float16_weights_train_on_a_float32_copy_and_export_as_float16(tmp_path):
+    w = floats(6, 3).astype(np.float16)
+    feeds = {"input": X.astype(np.float16)}
+    proto = make_proto(
+        [node("MatMul", ["input", "w"], ["y"])], feeds, [("y", np.float16)], {"w": w}
+    )
+    session = sgd_session(wb.load(proto), lr=1e-4)
+    for _ in range(50):  # each too small for float16 to hold
+        session.step(BATCH)
+    value = session.parameters["w"].value
+    assert value.dtype == np.float32
+    assert_close(value - w, -50e-4 * session.parameters["w"].grad, 1e-4)
+    assert_close(session.to_model().parameters["w"].value, value.astype(np.float16), 0)
+
+
+@pytest.mark.parametrize(
+    ("middle", "x", "cause"),
+    [
+        ([node("Log", ["a"], ["b"], name="log")], X, "first NaN comes from node 'log'"),
+        ([node("Exp", ["a"], ["b"], name="exp")], 1e3 * X, "first infinity comes from node 'exp'"),
+        ([node("Relu", ["a"], ["b"])], X * np.float32("nan"), "The input 'input' holds NaN"),
+        (
+            [node("Abs", ["a"], ["c"]), node("Sqrt", ["c"], ["b"], name="root")],
+            0 * X,
+            "from the gradient of node 'root'",
+        ),
+    ],
+)
+def test_a_non_finite_step_names_the_node_where_it_began(middle, x, cause):
+    with pytest.raises(wb.WorkbenchError, match=cause):
+        sgd_session(model_with(*middle)).step({"input": x, "labels": Y})
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        [node("Round", ["a"], ["b"], name="wall")],
+        [node("Cast", ["a"], ["i"], to=7, name="wall"), node("Cast", ["i"], ["b"], to=1)],
+    ],
+)
+def test_parameters_that_no_gradient_reaches_are_reported_before_the_first_step(middle):
+    session = sgd_session(model_with(*middle))
+    with pytest.raises(wb.WorkbenchError, match=r"No gradient reaches 'u'.*'wall'"):
+        session.fit(BATCH, progress=False)
+    assert session.step_count == 0
+    session.freeze("u")
+    session.step(BATCH)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"loss": "crossentropy"}, "Did you mean 'cross_entropy'"),
+        ({"optimizer": wb.SGD}, "is no optimizer"),
+        ({"schedule": "cosine"}, "is no schedule"),
+        ({"clip_norm": 0}, "clip_norm must be"),
+        ({"accumulate": 0}, "accumulate must be"),
+        ({"batch_norm": "train"}, "batch_norm must be"),
+    ],
+)
+def test_senseless_options_are_refused(options, message):
+    with pytest.raises(wb.WorkbenchError, match=message):
+        wb.TrainingSession(small_classifier(), **options)

@@ -1,0 +1,101 @@
+"""Ways to watch `fit`, and to stop it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from workbench.arrays import Array
+from workbench.errors import ArgumentError, unknown_name, whole_number
+from workbench.training.settings import number
+
+if TYPE_CHECKING:
+    from workbench.training.session import TrainingSession
+
+OnEpoch: TypeAlias = Callable[["TrainingSession", Mapping[str, float]], bool | None]
+
+
+class Callback:
+    """Override any of these. Each may use the session; returning True stops `fit`."""
+
+    def on_start(self, session: TrainingSession) -> None:
+        """Before the first step."""
+
+    def on_step(self, session: TrainingSession, loss: float) -> bool | None:
+        """After each batch."""
+        return None
+
+    def on_epoch(self, session: TrainingSession, metrics: Mapping[str, float]) -> bool | None:
+        """After each epoch and its validation."""
+        return None
+
+    def on_end(self, session: TrainingSession) -> None:
+        """When `fit` is about to return."""
+
+
+class _EachEpoch(Callback):
+    def __init__(self, function: OnEpoch) -> None:
+        self._function = function
+
+    def on_epoch(self, session: TrainingSession, metrics: Mapping[str, float]) -> bool | None:
+        return self._function(session, metrics)
+
+
+def as_callback(choice: Callback | OnEpoch) -> Callback:
+    if isinstance(choice, Callback):
+        return choice
+    if isinstance(choice, type) or not callable(choice):
+        raise ArgumentError(
+            f"{choice!r} is no callback. Pass a function of (session, metrics), or an object such "
+            "as workbench.EarlyStopping()."
+        )
+    return _EachEpoch(choice)
+
+
+class EarlyStopping(Callback):
+    """Stops after `patience` epochs in which `monitor` has not improved by more than `min_delta`.
+
+    A name with "loss" in it should fall and one with "accuracy" should rise; for others, give
+    `mode`. With `restore_best`, `fit` ends with the parameters of the best epoch.
+    """
+
+    def __init__(
+        self,
+        *,
+        monitor: str = "val_loss",
+        patience: int = 3,
+        min_delta: float = 0.0,
+        mode: Literal["min", "max"] | None = None,
+        restore_best: bool = True,
+    ) -> None:
+        mode = mode or ("min" if "loss" in monitor else "max" if "accuracy" in monitor else None)
+        if mode not in ("min", "max"):
+            raise ArgumentError(
+                f"Say whether {monitor!r} should fall or rise: mode='min' or 'max'."
+            )
+        self._monitor, self._sign = monitor, 1 if mode == "min" else -1
+        self._patience = whole_number("patience", patience, minimum=1)
+        self._min_delta, self._restore_best = number("min_delta", min_delta), restore_best
+        self._forget()
+
+    def _forget(self) -> None:
+        self._best, self._epochs_since_best = math.inf, 0
+        self._best_parameters: dict[str, Array] = {}
+
+    def on_start(self, session: TrainingSession) -> None:
+        self._forget()
+
+    def on_epoch(self, session: TrainingSession, metrics: Mapping[str, float]) -> bool:
+        if self._monitor not in metrics:
+            error = unknown_name("metric", self._monitor, metrics)
+            raise ArgumentError(f"{error} Names that begin with 'val_' need validation data.")
+        self._epochs_since_best += 1
+        if (score := self._sign * metrics[self._monitor]) < self._best - self._min_delta:
+            self._best, self._epochs_since_best = score, 0
+            self._best_parameters = session.get_parameters() if self._restore_best else {}
+        return self._epochs_since_best >= self._patience
+
+    def on_end(self, session: TrainingSession) -> None:
+        session.load_parameters(self._best_parameters)
+        self._forget()

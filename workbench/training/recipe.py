@@ -1,0 +1,69 @@
+"""How gradients become updates, and its form in a snapshot."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from workbench.errors import ArgumentError
+from workbench.training.optimizers import OPTIMIZERS, Optimizer
+from workbench.training.schedules import SCHEDULES
+from workbench.training.settings import Checked, number
+
+# Stands for a schedule that is a user's function, which no file can hold.
+_OWN = "own"
+
+
+@dataclass(frozen=True)
+class Recipe(Checked):
+    optimizer: Optimizer
+    schedule: Callable[[int], float] | None = None
+    clip_norm: float | None = None
+    accumulate: int = 1
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.optimizer, Optimizer):
+            raise ArgumentError(
+                f"{self.optimizer!r} is no optimizer. Pass one, as in workbench.AdamW(lr=1e-3)."
+            )
+        if self.schedule is not None and (
+            isinstance(self.schedule, type) or not callable(self.schedule)
+        ):
+            raise ArgumentError(
+                f"{self.schedule!r} is no schedule. Pass one, as in workbench.schedules.Cosine(1000)."
+            )
+        if self.clip_norm is not None:
+            self._numbers("clip_norm", zero=False)
+        self._whole_number("accumulate", minimum=1)
+
+    def rate_at(self, step: int) -> float:
+        if self.schedule is None:
+            return self.optimizer.lr
+        return self.optimizer.lr * number(f"The schedule at step {step}", self.schedule(step))
+
+    def at_rate(self, rate: float) -> "Recipe":
+        return replace(self, optimizer=replace(self.optimizer, lr=rate), schedule=None)
+
+    def as_data(self) -> dict[str, Any]:
+        def described(setting: Any) -> dict[str, Any]:
+            return {"kind": type(setting).__name__, **asdict(setting)}
+
+        data: dict[str, Any] = {**vars(self), "optimizer": described(self.optimizer)}
+        if self.schedule is not None:
+            is_ours = type(self.schedule) in SCHEDULES.values()
+            data["schedule"] = described(self.schedule) if is_ours else {"kind": _OWN}
+        return data
+
+    def from_data(self, data: Mapping[str, Any]) -> "Recipe":
+        """The recipe that `data` describes. What a file cannot hold comes from this one."""
+
+        def made(kinds: Mapping[str, Any], kind: str, **settings: Any) -> Any:
+            return kinds[kind](**settings)
+
+        def own_schedule() -> Callable[[int], float]:
+            if self.schedule is None:
+                raise ArgumentError("its schedule was a function; give this session the same one")
+            return self.schedule
+
+        schedule = data["schedule"] and made({**SCHEDULES, _OWN: own_schedule}, **data["schedule"])
+        optimizer = made(OPTIMIZERS, **data["optimizer"])
+        return Recipe(**{**data, "optimizer": optimizer, "schedule": schedule})

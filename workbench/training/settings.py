@@ -1,0 +1,33 @@
+"""Checks for the numbers in optimizers, schedules and losses."""
+
+from numbers import Real
+
+from workbench.errors import ArgumentError, whole_number
+
+_LARGEST = 1e38  # that float32 holds
+
+
+def number(name: str, value: object, *, below: float = _LARGEST, zero: bool = True) -> float:
+    """`value` as a float that is not negative, or an error that names the argument."""
+    if not isinstance(value, bool) and isinstance(value, Real):
+        if 0 < float(value) < below or (zero and value == 0):
+            return float(value)
+    limit = "" if below == _LARGEST else f" and below {below:g}"
+    least = "of at least 0" if zero else "above 0"
+    raise ArgumentError(f"{name} must be a finite number {least}{limit}, not {value!r}.")
+
+
+class Checked:
+    """For frozen dataclasses of settings, which keep them as plain Python numbers."""
+
+    def _numbers(self, *names: str, below: float = _LARGEST, zero: bool = True) -> None:
+        for name in names:
+            value = number(name, getattr(self, name), below=below, zero=zero)
+            object.__setattr__(self, name, value)
+
+    def _whole_number(self, name: str, minimum: int) -> None:
+        object.__setattr__(self, name, whole_number(name, getattr(self, name), minimum=minimum))
+
+    def _flags(self, *names: str) -> None:
+        for name in names:
+            object.__setattr__(self, name, bool(getattr(self, name)))

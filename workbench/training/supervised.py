@@ -1,0 +1,195 @@
+"""The usual objective: a model joined to a loss for one or more of its outputs."""
+
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import reduce
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from workbench.arrays import FLOAT32, Array, is_float
+from workbench.engine.walk import walk
+from workbench.errors import ArgumentError, FeedError, ModelError, quoted, unknown_name
+from workbench.graph.graph import Graph
+from workbench.graph.types import TensorType
+from workbench.model.feeds import Numbers, Signature
+from workbench.model.forward import as_declared, signature_for
+from workbench.operators.mode import BatchNorm, Mode, current_mode
+from workbench.primitives.differentiation import gradients, watch
+from workbench.primitives.elementwise import add, cast
+from workbench.primitives.movement import reshape
+from workbench.primitives.tensor import Tensor, ValueNeeded, constant, current_node, setting
+from workbench.training.classification import BCEWithLogits, CrossEntropy
+from workbench.training.diagnosis import require_gradient_paths
+from workbench.training.losses import L1, MSE, Huber, Loss, Mean, UsersLoss
+from workbench.training.objective import LABELS, Backward, Named, Objective
+
+OneLoss: TypeAlias = str | Loss | Callable[[Tensor, Tensor], Tensor]
+LossChoice: TypeAlias = OneLoss | Mapping[str, OneLoss] | None
+
+_NAMED_LOSSES = {
+    "cross_entropy": CrossEntropy(),
+    "bce_with_logits": BCEWithLogits(),
+    "mse": MSE(),
+    "l1": L1(),
+    "huber": Huber(),
+}
+
+
+class _Term(NamedTuple):
+    loss: Loss
+    output: str
+    reads: str
+    labels: str
+
+
+class Supervised(Objective):
+    """With no loss, the model's first output is the loss."""
+
+    def __init__(
+        self, graph: Graph, loss: LossChoice, batch_norm: BatchNorm, why_fixed: str = ""
+    ) -> None:
+        """`why_fixed` says what kept the model's batch size from being made free."""
+        if batch_norm not in (options := ("as_exported", "batch", "running")):
+            raise ArgumentError(f"batch_norm must be one of {options}, not {batch_norm!r}.")
+        self._graph, self._batch_norm, self._why_fixed = graph, batch_norm, why_fixed
+        self._terms = _terms(graph, loss)
+        self.scored_output = self._terms[0].output if self._terms else next(iter(graph.outputs))
+        self.reads = [term.reads for term in self._terms] or [self.scored_output]
+        self.label_names = {term.output: term.labels for term in self._terms}
+        self.output_names = self.eval_output_names = ["loss"]
+
+        inputs = signature_for(graph, self.reads).required
+        if others := [name for name, kind in inputs.items() if not isinstance(kind, TensorType)]:
+            raise ModelError(f"Training takes tensors, but the inputs {quoted(others)} are not.")
+        if taken := inputs.keys() & self.label_names.values():
+            raise ModelError(
+                f"The model has an input named {quoted(taken)}. If it computes its own loss, pass "
+                "loss=None."
+            )
+        self._inputs = list(inputs)
+        for term in self._terms:
+            dtype = term.loss._labels_dtype
+            inputs[term.labels] = Numbers() if dtype is None else TensorType(dtype, None)
+        self.signature = self.eval_signature = Signature(inputs, {}, ignored=graph.inputs)
+
+    def backward(
+        self, feeds: Named, parameters: Named, trainable: Collection[str], key: Tensor
+    ) -> Backward:
+        watched = {name: watch(parameters[name]) for name in trainable}
+        given = as_declared(self._graph, {**parameters, **watched})
+        mode = Mode(self._batch_norm, key)
+        loss = self._total(self._forward(feeds, given, mode), feeds)
+        grads = gradients({loss.value: constant(1, FLOAT32)}, list(watched.values()))
+        by_name = dict(zip(watched, grads, strict=True))
+        require_gradient_paths(loss.value, watched, by_name)
+        moved = {
+            n: cast(mode.statistics[x], FLOAT32) for n, x in given.items() if x in mode.statistics
+        }
+        return Backward({"loss": loss.value}, loss, by_name, moved)
+
+    def evaluate(self, feeds: Named, parameters: Named) -> Named:
+        return {"loss": self._total(self._inference(feeds, parameters), feeds).value}
+
+    def metrics(self, feeds: Named, parameters: Named) -> dict[str, Mean]:
+        values = self._inference(feeds, parameters)
+        results = {"loss": self._total(values, feeds)}
+        with setting(current_node, "metrics"):
+            for loss, output, reads, labels in self._terms:
+                own = loss._metrics(values[reads], feeds[labels])
+                if len(self._terms) > 1:
+                    own = {"loss": loss._value(values[reads], feeds[labels]), **own}
+                    own = {f"{output}_{name}": value for name, value in own.items()}
+                results.update(own)
+        return results
+
+    def check(self, columns: Mapping[str, Array], batch_size: int) -> None:
+        first_rows = self.signature.convert({name: x[:1] for name, x in columns.items()})
+        feeds = {n: Tensor((batch_size, *x.shape[1:]), x.dtype) for n, x in first_rows.items()}
+        with suppress(ValueNeeded):  # such a model can only be checked by running it
+            values = self._inference(feeds, {})
+            self._total(values, feeds)
+            for loss, _, reads, labels in self._terms:
+                every_label = constant(self.signature.convert_one(labels, columns[labels]))
+                loss._check_labels(values[reads], feeds[labels], every_label)
+
+    def _inference(self, feeds: Named, parameters: Named) -> Named:
+        return self._forward(feeds, as_declared(self._graph, parameters), Mode("running"))
+
+    def _forward(self, feeds: Named, parameters: Named, mode: Mode) -> Named:
+        self.signature.check_shapes(feeds, self._why_fixed)
+        with setting(current_mode, mode):
+            inputs = {name: feeds[name] for name in self._inputs}
+            values = walk(self._graph, {**parameters, **inputs}, self.reads)
+        for name, value in values.items():
+            _require_floats(name, value if not isinstance(value, Tensor) else value.dtype)
+            if not value.size:
+                raise FeedError("The batch is empty, so it has no loss. Feed at least one sample.")
+        return {n: cast(x, FLOAT32) if x.dtype.itemsize < 4 else x for n, x in values.items()}
+
+    def _total(self, values: Named, feeds: Named) -> Mean:
+        """A float32 scalar."""
+        with setting(current_node, "loss"):
+            if not self._terms:
+                return Mean(_own_loss(values[self.scored_output]), _batch_size(feeds))
+            means = [t.loss._value(values[t.reads], feeds[t.labels]) for t in self._terms]
+            scaled = (
+                cast(mean.value if term.loss.scale == 1 else term.loss.scale * mean.value, FLOAT32)
+                for term, mean in zip(self._terms, means, strict=True)
+            )
+            return Mean(
+                reduce(add, scaled), means[0].weight if len(means) == 1 else _batch_size(feeds)
+            )
+
+
+def _batch_size(feeds: Named) -> Tensor:
+    return constant(next((x.shape[0] for x in feeds.values() if x.ndim), 1), FLOAT32)
+
+
+def _own_loss(output: Tensor) -> Tensor:
+    if output.size != 1:
+        raise ModelError(
+            f"With loss=None the model's first output must be one number, but it has shape "
+            f"{output.shape}. Choose a loss, such as 'cross_entropy' or 'mse'."
+        )
+    return cast(reshape(output, ()), FLOAT32)
+
+
+def _require_floats(name: str, kind: Any) -> None:
+    dtype = kind.dtype if isinstance(kind, TensorType) else kind
+    if not isinstance(dtype, np.dtype) or not is_float(dtype):
+        raise ModelError(
+            f"The loss would be taken of {name!r}, which is no float tensor and so has no "
+            "gradient. Name the scores instead, as in workbench.losses.CrossEntropy(output=...)."
+        )
+
+
+def _terms(graph: Graph, choice: LossChoice) -> list[_Term]:
+    if choice is None:
+        return []
+    several = isinstance(choice, Mapping)
+    if isinstance(choice, Mapping):
+        losses = [replace(_as_loss(loss), output=output) for output, loss in choice.items()]
+    else:
+        losses = [_as_loss(choice)]
+    if not losses:
+        raise ArgumentError("The dict of losses is empty. Give one for at least one output.")
+    terms = []
+    for loss in losses:
+        (output,) = graph.value_names(loss.output or next(iter(graph.outputs)))
+        if output in graph.outputs:
+            _require_floats(output, graph.outputs[output])
+        attached, reads = loss._attach(graph, output)
+        terms.append(_Term(attached, output, reads, f"{LABELS}/{output}" if several else LABELS))
+    return terms
+
+
+def _as_loss(choice: OneLoss) -> Loss:
+    if isinstance(choice, Loss):
+        return choice
+    if callable(choice) and not isinstance(choice, type):
+        return UsersLoss(function=choice)
+    if not isinstance(choice, str) or choice not in _NAMED_LOSSES:
+        raise unknown_name("loss", choice, _NAMED_LOSSES)
+    return _NAMED_LOSSES[choice]

@@ -1,0 +1,21 @@
+"""Lets threads share a trainer."""
+
+from __future__ import annotations
+
+import threading
+
+
+class Turns:
+    """Lets one thread at a time use a trainer, and keeps a training loop from starving others.
+
+    A Python lock is not fair: a loop that releases it takes it again before a waiter has woken.
+    So a caller holds `door` while it waits for `room`, and a loop passes the door at every step.
+    """
+
+    def __init__(self) -> None:
+        self.door = threading.RLock()
+        self.room = threading.RLock()
+
+    def for_loop(self) -> threading.RLock:
+        with self.door:
+            return self.room

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from workbench.analysis.tables import Table
+from workbench.errors import quoted
 from workbench.graph.edits import with_inferred_types
+from workbench.graph.facts import SEPARATED
 from workbench.graph.graph import Graph
+from workbench.graph.nodes import values_read
 from workbench.graph.types import Dimension, format_shape, shape_of
 
 
@@ -20,16 +23,26 @@ class Summary(Table[NodeSummary]):
     headings = ("Node", "Operator", "Output", "Parameters")
     numeric_columns = 1
 
-    def __init__(self, rows: Sequence[NodeSummary], total_parameters: int) -> None:
+    def __init__(
+        self, rows: Sequence[NodeSummary], total_parameters: int, separated: Sequence[str] = ()
+    ) -> None:
         super().__init__(rows)
         self.total_parameters = total_parameters
+        self.separated = list(separated)
+        """The parameters that the file stores as copies of an equal tensor."""
 
     def _cells(self, row: NodeSummary) -> tuple[str, ...]:
         count = f"{row.parameters:,}" if row.parameters else ""
         return row.node, row.operator, format_shape(row.output_shape), count
 
     def _footer(self) -> str:
-        return f"{len(self.rows):,} nodes, {self.total_parameters:,} parameters."
+        footer = f"{len(self.rows):,} nodes, {self.total_parameters:,} parameters."
+        if self.separated:
+            footer += (
+                " The exporter merged equal tensors; these were separated, to train apart: "
+                f"{quoted(self.separated, limit=4)}."
+            )
+        return footer
 
 
 def summarize(graph: Graph) -> Summary:
@@ -39,8 +52,9 @@ def summarize(graph: Graph) -> Summary:
             graph.node_ids[node],
             node.op_type,
             shape_of(typed.outputs[0]) if typed.outputs else None,
-            sum(sizes.get(value.name or "", 0) for value in set(node.inputs) if value),
+            sum(sizes.get(value.name or "", 0) for value in set(values_read(node))),
         )
         for node, typed in zip(graph.nodes, with_inferred_types(graph.ir).graph, strict=True)
     ]
-    return Summary(rows, sum(sizes.values()))
+    separated = [name for name in graph.ir.graph.meta.get(SEPARATED, ()) if name in sizes]
+    return Summary(rows, sum(sizes.values()), separated)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from workbench.arrays import Array
+from workbench.arrays import Array, DType, Shape
 from workbench.graph.nodes import subgraphs_of, values_read
 from workbench.graph.tensors import stored
 
@@ -51,10 +51,6 @@ class Builder:
         self._names.add(name)
         return name
 
-    def release(self, name: str | None) -> None:
-        """For the name of a value that is gone, or about to go."""
-        self._names.discard(name)
-
     def initializer(self, wish: str, array: Array) -> ir.Value:
         name = self.fresh(wish)
         return register(self.model, name, stored(array, name))
@@ -83,6 +79,12 @@ class Builder:
             return self.node(scope, "Slice", x, **bounds)
         inputs = (self.integers(f"{scope}/{name}", bound) for name, bound in bounds.items())
         return self.node(scope, "Slice", x, *inputs)
+
+
+def fresh_weight(random: np.random.Generator, shape: Shape, inputs: int, dtype: DType) -> Array:
+    """As PyTorch starts a linear layer with that many inputs."""
+    bound = max(inputs, 1) ** -0.5
+    return random.uniform(-bound, bound, shape).astype(dtype)
 
 
 def register(model: ir.Model, name: str, tensor: ir.TensorProtocol) -> ir.Value:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
-from onnx_ir.passes.common import ShapeInferencePass
+from onnx_ir.passes.common import InlinePass, ShapeInferencePass
 
 from workbench.arrays import Array, frozen_copy
 from workbench.errors import ModelError
@@ -41,6 +41,10 @@ def with_inferred_types(model: ir.Model) -> ir.Model:
     for name in model.graph.initializers:
         copy.graph.register_initializer(copy.graph.initializers.pop(name))
     return copy
+
+
+def with_functions_inlined(model: ir.Model) -> ir.Model:
+    return InlinePass()(model.clone()).model
 
 
 def with_outputs(model: ir.Model, names: Sequence[str]) -> ir.Model:

@@ -35,6 +35,7 @@ class Graph:
         self.parameters: dict[str, Array] = {}
         self.running_statistics: set[str] = set()
         self._roles = Roles(model)
+        self.flows = self._roles.flows
         self._find_parameters()
 
     def _find_parameters(self) -> None:
@@ -58,7 +59,7 @@ class Graph:
     @cached_property
     def aliases(self) -> dict[str, str]:
         """The name of a parameter, by the name that it had before the export."""
-        return find_aliases(self.ir.graph, self._roles.flows, self.parameters, self.values)
+        return find_aliases(self.ir.graph, self.flows, self.parameters, self.values)
 
     def parameter_name(self, name: str) -> str:
         """For a name or an alias."""

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from math import inf
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import onnx_ir as ir
 
 from workbench.arrays import Array
 from workbench.engine.dispatch import check_support
-from workbench.errors import ArgumentError
+from workbench.errors import ArgumentError, whole_number
 from workbench.files import PathLike
 from workbench.graph.edits import with_initializers
 from workbench.graph.graph import Graph, pattern_list
+from workbench.graph.lora import with_lora
 from workbench.graph.merging import with_adapters_merged
 from workbench.graph.parameters import choosable, with_chosen
 from workbench.graph.reading import Source, read_graph
 from workbench.graph.types import ValueType
 from workbench.graph.writing import write_model
+from workbench.model import editing, rebatching
 from workbench.model.backward import Backward
 from workbench.model.feeds import Feeds
 from workbench.model.forward import Forward, Outputs
@@ -81,9 +85,54 @@ class Model:
         arrays = checked_values(values, self._graph.parameters, self._graph.aliases)
         return self._edited(with_initializers(self._graph.ir, arrays))
 
+    def with_dynamic_batch(self) -> Model:
+        """A model that takes any number of samples, though this one was exported for a fixed one.
+
+        The result is checked against this model on made-up inputs. If a node stands in the way,
+        the error names it.
+        """
+        self._graph.check_files()
+        return self._edited(rebatching.with_dynamic_batch(self._graph))
+
+    def cut(self, outputs: Outputs) -> Model:
+        """A model whose outputs are these values of the graph, with only what they need."""
+        return self._edited(editing.cut(self._graph, self._graph.value_names(outputs)))
+
+    def replace_head(self, classes: int, *, seed: int = 0) -> Model:
+        """A model whose first output scores that many classes, through a fresh last layer.
+
+        An ending such as Softmax stays. An encoder or backbone that has no such layer gets one,
+        on the mean of its tokens or pixels; its only output is then "logits".
+        """
+        classes = whole_number("classes", classes, minimum=1)
+        seed = whole_number("seed", seed, minimum=0)
+        return self._edited(editing.replace_head(self._graph, classes, seed))
+
+    def with_lora(
+        self,
+        rank: int,
+        *,
+        targets: str | Iterable[str] | None = None,
+        alpha: float | None = None,
+        seed: int = 0,
+    ) -> Model:
+        """A model with x·W + (x·A)·B·alpha/rank for x·W, where only A, B and a new head train.
+
+        `targets` holds names, aliases or glob patterns of matrices; the default is all that a
+        MatMul or Gemm multiplies by. `alpha` defaults to `rank`. B starts at zero, so the outputs
+        do not change. `save` merges the adapters into their weights.
+        """
+        rank = whole_number("rank", rank, minimum=1)
+        seed = whole_number("seed", seed, minimum=0)
+        alpha = rank if alpha is None else alpha
+        if isinstance(alpha, bool) or not isinstance(alpha, Real) or not 0 < float(alpha) < inf:
+            raise ArgumentError(f"alpha must be a positive number or None, not {alpha!r}.")
+        return self._edited(with_lora(self._graph, rank, targets, float(alpha), seed))
+
     def _rebatched(self) -> Model:
         """This model if its batch axis is free, or else one whose axis is."""
-        return self
+        free = rebatching.declared_batch_size(self._graph) is None
+        return self if free else self.with_dynamic_batch()
 
     def _with_chosen(self, patterns: str | Iterable[str] | None) -> Model:
         """Float constants that are no weights become parameters, if a pattern is their name."""

@@ -53,6 +53,13 @@ def _wish(name: str, node: ir.Node, index: int) -> str | None:
     return f"{scope}.{part}" if part and scope else None
 
 
+def recorded_name(node: ir.Node, index: int) -> str | None:
+    """What this input was called in the source, if the node records the module that it was in."""
+    part = _PARTS.get(node.op_type, {}).get(index) or _ELEMENTWISE_PARTS.get(node.op_type)
+    scope = _scope(node) if _SCOPES in node.metadata_props else ""
+    return f"{scope}.{part}" if part and scope else None
+
+
 def _bias_after(product: ir.Node) -> str | None:
     """A bias keeps its name, also in old exports whose nodes have no scope."""
     terms = (x for add in product.successors() if add.op_type == "Add" for x in add.inputs)

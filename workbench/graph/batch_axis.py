@@ -69,7 +69,7 @@ def with_free_batch(
     """
     copy = model.clone()
     graph, nodes = copy.graph, list(copy.graph)
-    fed = {value: inputs[value.name] for value in graph.inputs if value.name in inputs}
+    fed = {value: inputs[value.name or ""] for value in graph.inputs if value.name in inputs}
     if mends:
         mender = _Mender(Builder(copy), size, *next(iter(fed.items())))
         for old in [mender.apply(nodes[mend.node], mend) for mend in mends]:
@@ -87,7 +87,7 @@ def with_free_batch(
         _declare(value, axis, name)
     for value in graph.outputs:
         if value.name in outputs:
-            axis, alone = outputs[value.name]
+            axis, alone = outputs[value.name or ""]
             _declare(value, axis, name if alone else None)
     return copy
 

@@ -72,7 +72,7 @@ class Graph:
     def match_parameters(self, patterns: str | Iterable[str]) -> list[str]:
         """The parameters that names, aliases or globs select, in their own order."""
         known = {**self.aliases, **{name: name for name in self.parameters}}
-        selected = set()
+        selected: set[str] = set()
         for pattern in pattern_list(patterns):
             matches = (
                 [pattern] if pattern in known else [x for x in known if fnmatchcase(x, pattern)]

@@ -55,7 +55,8 @@ def with_fresh_head(graph: Graph, classes: int, seed: int) -> ir.Model:
     assert weight is not None
     shape = _fixed_shape(weight)
     is_convolution = layer.op_type == "Conv"
-    axis = 0 if is_convolution or layer.attributes.get_int("transB", 0) else 1
+    transposed = layer.attributes.get_int("transB", 0)
+    axis = 0 if is_convolution or transposed else 1
     old, shape[axis] = shape[axis], classes
     dtype = (weight.dtype or ir.DataType.FLOAT).numpy()
     fresh = fresh_weight(np.random.default_rng(seed), tuple(shape), shape[1 - axis], dtype)
@@ -112,7 +113,7 @@ def _find_head(model: ir.Model) -> _Head | None:
 
 def _only_first_is_data(node: ir.Node, flows: Flows) -> bool:
     if node.op_type in ("Div", "Mul"):  # a temperature
-        factor = node.inputs[1] and ir.convenience.get_const_tensor(node.inputs[1])
+        factor = ir.convenience.get_const_tensor(node.inputs[1]) if node.inputs[1] else None
         return factor is not None and factor.size == 1
     return not any(map(flows.carries_data, node.inputs[1:]))
 

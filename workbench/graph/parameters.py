@@ -1,9 +1,12 @@
 """Makes every parameter an initializer of the main graph, wherever the file keeps it."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 import onnx_ir as ir
 
+from workbench.graph import tables
+from workbench.graph.aliases import recorded_name
 from workbench.graph.building import Builder, all_graphs, register
 from workbench.graph.edits import renamed
 from workbench.graph.facts import CHOSEN, SEPARATED
@@ -25,7 +28,7 @@ def lift_weights(model: ir.Model) -> None:
             if tensor is not None and roles.of(value, tensor):
                 name = _lift(builder, roles.flows, value, tensor)
                 separated += [] if copied is None else [name]
-    separated += _separate_statistics(builder)
+    separated += _separate_fresh_tensors(builder, roles)
     model.graph.meta[SEPARATED] = tuple(separated)
 
 
@@ -57,8 +60,7 @@ def _constant_tensor(value: ir.Value) -> ir.TensorProtocol | None:
 def _own_tensor(value: ir.Value) -> ir.TensorProtocol | None:
     node = value.producer()
     if node is None:
-        is_inner_input = value.is_graph_input() and not value.is_initializer()
-        return None if is_inner_input else value.const_value
+        return value.const_value
     if node.domain or node.op_type != "Constant" or value.is_graph_output():
         return None
     numeric = node.attributes.keys() in ({"value"}, {"value_float"}, {"value_floats"})
@@ -125,17 +127,32 @@ def _reachable(
     return weight
 
 
-def _separate_statistics(builder: Builder) -> list[str]:
-    """A fresh scale equals a fresh variance, and an exporter may keep one tensor for both."""
+def _separate_fresh_tensors(builder: Builder, roles: Roles) -> list[str]:
+    """PyTorch's newer exporter merges equal tensors and leaves no Identity to tell of it.
+
+    A tensor with one number throughout, as a fresh bias, scale or variance has, is taken to be
+    such a one if several modules read it, or if it is both a weight and a statistic.
+    """
     names = []
     for value in list(builder.model.graph.initializers.values()):
-        uses, tensor = list(value.uses()), value.const_value
-        statistics = [use for use in uses if is_statistic_input(*use)]
-        if tensor is None or len(statistics) in (0, len(uses)):
+        owners = defaultdict(list)
+        for use in value.uses():
+            owners[recorded_name(*use) or _statistic_name(value, *use)].append(use)
+        tensor = value.const_value
+        if len(owners) < 2 or tensor is None or not roles.of(value, tensor):
             continue
-        for node, index in statistics:
-            part = "running_mean" if index == 3 else "running_var"
-            names.append(name := builder.fresh(f"{value.name}.{part}"))
-            copy = register(builder.model, name, renamed(tensor, name, tensor.numpy()))
-            node.replace_input_with(index, copy)
+        if not tables.is_uniform(tensor.numpy()):
+            continue
+        keeper = next(name for name in (None, value.name, *owners) if name in owners)
+        for owner, uses in owners.items():
+            if owner and owner != keeper:
+                names.append(name := builder.fresh(owner))
+                copy = register(builder.model, name, renamed(tensor, name, tensor.numpy()))
+                for node, index in uses:
+                    node.replace_input_with(index, copy)
     return names
+
+
+def _statistic_name(value: ir.Value, node: ir.Node, index: int) -> str | None:
+    part = "running_mean" if index == 3 else "running_var"
+    return f"{value.name}.{part}" if is_statistic_input(node, index) else None

@@ -165,7 +165,7 @@ def _spells_group_norm(node: ir.Node) -> bool:
     reshape = _producer(node, 0)
     if reshape is None or reshape.op_type != "Reshape" or len(reshape.inputs) < 2:
         return False
-    shape = reshape.inputs[1] and ir.convenience.get_const_tensor(reshape.inputs[1])
+    shape = ir.convenience.get_const_tensor(reshape.inputs[1]) if reshape.inputs[1] else None
     return shape is not None and shape.numpy().tolist()[::2] == [0, -1] and shape.size == 3
 
 
@@ -177,7 +177,7 @@ def _follows_one_column(add: ir.Node, index: int) -> bool:
     turn = _producer(product, 1)
     turned = turn is not None and turn.op_type == "Transpose"
     source = turn.inputs[0] if turn and turned else product.inputs[-1]
-    matrix = source and ir.convenience.get_const_tensor(source)
+    matrix = ir.convenience.get_const_tensor(source) if source else None
     if matrix is None:
         return False
-    return matrix.shape.numpy()[:: -1 if turned else 1][1:] in ((), (1,))
+    return tuple(matrix.shape.numpy())[:: -1 if turned else 1][1:] in ((), (1,))

@@ -15,6 +15,10 @@ def is_zero(array: Array) -> bool:
     return not _sample(array).any() and not array.any()
 
 
+def is_uniform(array: Array) -> bool:
+    return len(np.unique(_sample(array))) == 1 and bool((array == array.flat[0]).all())
+
+
 def is_mask(array: Array) -> bool:
     """It switches positions off: by a huge negative term, or by a factor of 0 among 1s."""
     # Weights are told from masks by a sample, so that a huge one is never read as a whole.

@@ -88,7 +88,7 @@ class Lockstep:
                     scope.run(node, graph.node_ids[node])
                 self._step(position, node)
 
-    def result(self, value: ir.Value) -> Any:
+    def result(self, value: ir.Value | None) -> Any:
         return _array(self._joint, value)
 
     def _silence(self, node: ir.Node) -> None:
@@ -117,6 +117,10 @@ class Lockstep:
         if index < len(node.inputs) and node.inputs[index] and node.inputs[0] in self.places:
             yield from self._rescalings(position, node, index)
             return
+        if node.op_type == "Expand":
+            yield []
+            yield from ([repeat] for repeat in self._expanded(position, node))
+            return
         repeats: list[Mend] = list(self._repeats(position, node, inputs[0])) if inputs else []
         # Other runtimes are stricter than ours about states that only broadcast.
         if repeats and node.op_type in ("Loop", "Scan", *RECURRENT):
@@ -144,6 +148,14 @@ class Lockstep:
             yield []
         for axis in axes:
             yield [Rescale(position, index, axis, after)]
+
+    def _expanded(self, position: int, node: ir.Node) -> Iterator[Mend]:
+        """A constant of the exported batch size is expanded to a shape that follows the batch."""
+        shape = self.result(node.inputs[0]).shape
+        apart, joint = _array(self._apart[0], node.inputs[1]), self.result(node.inputs[1])
+        for axis in (np.flatnonzero(apart != joint) + len(shape) - len(apart)).tolist():
+            if axis >= 0 and shape[axis] % self._size == 0:
+                yield Repeat(position, 0, axis, shape)
 
     def _repeats(self, position: int, node: ir.Node, batched: ir.Value) -> Iterator[Repeat]:
         model = _array(self._apart[0], batched)
@@ -206,6 +218,12 @@ class Lockstep:
                 else None
             )
         (axis,) = grown
+        # (1, n) became (1, 2n): no Reshape that is in sight could be mended to give (2, n).
+        in_one_row = axis and prod(first.shape[:axis]) == self._size == 1 and first.shape[axis] > 1
+        node = value.producer()
+        is_call = node is not None and self._graph.flows.function_of(node) is not None
+        if is_data and in_one_row and (is_call or value.is_graph_output()):
+            return "joins the samples of a batch into one row"
         for lead in _divisors(first.shape[axis] // self._size):
             place = Place(axis, lead)
             halves = [place.split(x, 1) for x in (first, second)]

@@ -66,7 +66,7 @@ def _rebatched(graph: Graph) -> ir.Model:
 def _working_run(graph: Graph, axes: Mapping[str, int]) -> tuple[int, Lockstep]:
     """The batch size for which the graph was made, and a run at that size."""
     errors = []
-    for size in _likely_sizes(graph):
+    for size in _likely_sizes(graph, axes):
         for free in free_sizes(graph, axes):
             feeds = [made_up_feeds(graph, axes, size, free, seed) for seed in range(2)]
             run = Lockstep(graph, size, axes, feeds)
@@ -95,11 +95,27 @@ def _runs(graph: Graph, feeds: Mapping[str, np.ndarray]) -> bool:
     return True
 
 
-def _likely_sizes(graph: Graph) -> Iterator[int]:
+def _size_forced_on_output(graph: Graph, axes: Mapping[str, int]) -> int | None:
+    """A graph that was made for n samples may accept one, and then give n results."""
+    output, free = next(iter(graph.outputs)), next(free_sizes(graph, axes))
+
+    def shape_at(size: int) -> tuple[int, ...]:
+        result = evaluate(graph, made_up_feeds(graph, axes, size, free), [output])[output]
+        return getattr(result, "shape", ())
+
+    try:
+        shape = shape_at(1)
+        forced = shape and 1 < shape[0] <= _LARGEST_GUESS and shape_at(shape[0]) == shape
+    except WorkbenchError:
+        return None
+    return shape[0] if forced else None
+
+
+def _likely_sizes(graph: Graph, axes: Mapping[str, int]) -> Iterator[int]:
     """Where the batch is declared free, a size that is baked in shows among the constants."""
-    yield (declared := declared_batch_size(graph)) or 1
+    yield (declared := declared_batch_size(graph)) or _size_forced_on_output(graph, axes) or 1
     if declared is None:
-        sizes = set()
+        sizes: set[int] = set()
         for node in graph.nodes:
             for x in node.inputs:
                 tensor = x and x.name not in graph.parameters and ir.convenience.get_const_tensor(x)

@@ -7,15 +7,30 @@ import numpy as np
 import onnxruntime
 from onnxruntime.training import api
 
-LEARNING_RATE = 0.01
+from benchmarks.workloads import INTERCHANGE_LEARNING_RATE
+
+
+def start(folder: Path, checkpoint: str) -> tuple[api.CheckpointState, api.Module, api.Optimizer]:
+    state = api.CheckpointState.load_checkpoint(folder / checkpoint)
+    module = api.Module(folder / "training_model.onnx", state, folder / "eval_model.onnx")
+    optimizer = api.Optimizer(folder / "optimizer_model.onnx", module)
+    optimizer.set_learning_rate(INTERCHANGE_LEARNING_RATE)
+    return state, module, optimizer
+
+
+def resume(folder: Path) -> None:
+    """Records the loss after two steps from the checkpoint that we wrote."""
+    (_, module, optimizer), batches = start(folder, "ours"), np.load(folder / "batches.npz")
+    for _ in range(3):
+        module.lazy_reset_grad()
+        loss = module(batches["input0"], batches["labels0"])
+        optimizer.step()
+    np.save(folder / "resumed.npy", loss)
 
 
 def train(folder: Path) -> None:
     """A step on each batch, of which the last is an eval step. Records each in `step<n>.npz`."""
-    state = api.CheckpointState.load_checkpoint(folder / "checkpoint")
-    module = api.Module(folder / "training_model.onnx", state, folder / "eval_model.onnx")
-    optimizer = api.Optimizer(folder / "optimizer_model.onnx", module)
-    optimizer.set_learning_rate(LEARNING_RATE)
+    state, module, optimizer = start(folder, "checkpoint")
     batches = np.load(folder / "batches.npz")
     steps = len(batches) // 2
     for step in range(steps):
@@ -34,3 +49,4 @@ if __name__ == "__main__":
     onnxruntime.set_default_logger_severity(3)
     for argument in sys.argv[1:]:
         train(Path(argument))
+        resume(Path(argument))

@@ -33,3 +33,6 @@ AGREEMENT_OPTIMIZERS = {
     "RMSprop": {"lr": 1e-4},
     "Adagrad": {"lr": 1e-3},
 }
+
+# For the exchange of files with ONNX Runtime's training.
+INTERCHANGE_LEARNING_RATE = 0.01

@@ -1,8 +1,10 @@
 """Builds small models for tests, and compares the ways of running them."""
 
+import huggingface_hub
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
 
 import workbench as wb
@@ -106,6 +108,14 @@ def assert_gradients_match_differences(proto, feeds, tolerance=1e-6):
             difference = (objective(name, step) - objective(name, -step)) / 2e-6
             slope = np.sum(grad * step) / 1e-6
             np.testing.assert_allclose(slope, difference, tolerance, tolerance, err_msg=name)
+
+
+def download(name):
+    """A file of a small sentence encoder on Hugging Face."""
+    try:
+        return huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", name)
+    except (OSError, huggingface_hub.errors.HfHubHTTPError) as error:
+        pytest.skip(f"cannot download {name}: {type(error).__name__}")
 
 
 def small_classifier(seed=0):

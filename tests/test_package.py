@@ -1,27 +1,49 @@
 import re
+import runpy
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
-
-import workbench as wb
 
 ROOT = Path(__file__).parents[1]
 
 # Every later release has to keep these working. Add to the list with care, and never remove.
 PUBLIC = {
-    wb: "AdamW History Model Runner SGD TensorType TrainingSession Workbench WorkbenchError data "
-    "load nn set_num_threads",
-    wb.data: "Dataset fashion_mnist",
-    wb.nn: "Dense Flatten GELU ReLU Sigmoid Softmax Tanh sequential",
+    "": "Adagrad Adam AdamW Callback EarlyStopping History Model RMSprop Runner SGD Tensor "
+    "TensorType TrainingSession Workbench WorkbenchError data load losses nn ops "
+    "register_operator schedules set_num_threads",
+    ".data": "Dataset fashion_mnist",
+    ".losses": "BCEWithLogits CrossEntropy Huber L1 MSE",
+    ".schedules": "Constant Cosine Linear Step",
+    ".ops": "abs cast clip concatenate constant equal exp gather in_numpy log log_softmax max "
+    "maximum mean minimum relu reshape sigmoid softmax softplus sqrt sum tanh transpose where",
+    ".nn": "Attention AvgPool1d AvgPool2d BatchNorm Branches Concat Conv1d Conv2d Dense Dropout "
+    "Embedding Flatten GELU GRU GRUCell GlobalAvgPool GlobalMaxPool LSTM LSTMCell LayerNorm "
+    "LeakyReLU MaxPool1d MaxPool2d MultiheadAttention Permute PositionalEncoding RMSNorm RNN "
+    "RNNCell ReLU Reshape Residual SiLU Sigmoid Softmax Tanh Upsample network sequential",
+    ".compat.nntrainer": "check_golden read_golden write_golden",
+    ".compat.onnx_backend": "is_compatible prepare run_model run_node supports_device",
+    ".compat.onnxruntime": "ExecutionMode GraphOptimizationLevel InferenceSession RunOptions "
+    "SessionOptions get_available_providers get_device set_default_logger_severity",
+    ".compat.onnxruntime.training.api": "CheckpointState LinearLRScheduler Module Optimizer",
+    ".compat.onnxruntime.training.artifacts": "LossType OptimType generate_artifacts",
+    ".compat.onnxruntime.training.onnxblock": "load_checkpoint_to_model loss optim save_checkpoint",
+    ".compat.vespa": "OnnxEvaluator Tensor TensorType",
 }
 
 
-@pytest.mark.parametrize("module", PUBLIC, ids=lambda module: module.__name__)
-def test_the_public_names(module):
-    assert sorted(module.__all__) == PUBLIC[module].split()
-    assert all(getattr(module, name) for name in module.__all__)
+@pytest.mark.parametrize("name", PUBLIC)
+def test_the_public_names(name):
+    module = import_module(f"workbench{name}")
+    assert sorted(module.__all__) == PUBLIC[name].split()
+    assert all(getattr(module, member) for member in module.__all__)
+
+
+def test_the_list_of_operators_is_up_to_date():
+    generator = runpy.run_path(ROOT / "docs" / "make_operator_list.py")
+    assert generator["PAGE"].read_text(encoding="utf-8") == generator["page"]()
 
 
 def test_training_loads_no_notebook_plotting_or_oracle_module():

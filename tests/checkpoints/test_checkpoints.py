@@ -83,12 +83,11 @@ def test_a_cut_or_altered_file_is_refused_or_loads_unharmed(saved, place, flip):
     assert state_of(session) == expected
 
 
-def test_a_newer_format_and_foreign_tensors_are_explained(tmp_path):
+def test_a_newer_format_is_explained(tmp_path):
     newer = {"format": "onnx-workbench-checkpoint", "version": "99"}
-    for metadata, message in [(newer, "format 99.*Upgrade"), (None, "load_parameters")]:
-        safetensors.numpy.save_file({"w": np.ones(1)}, tmp_path / "file", metadata)
-        with pytest.raises(wb.WorkbenchError, match=message):
-            part_way().load_checkpoint(tmp_path / "file")
+    safetensors.numpy.save_file({"w": np.ones(1)}, tmp_path / "file", newer)
+    with pytest.raises(wb.WorkbenchError, match=r"format 99.*Upgrade"):
+        part_way().load_checkpoint(tmp_path / "file")
 
 
 @pytest.mark.parametrize("method", ["save_checkpoint", "export"])

@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-import huggingface_hub
 import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
 
 import workbench as wb
-from tests.support import assert_close, floats, make_proto, run_onnxruntime
+from tests.support import assert_close, download, floats, make_proto, run_onnxruntime
 
 LIGHT = sorted((Path(onnx.__file__).parent / "backend/test/data/light").glob("*.onnx"))
 
@@ -54,13 +53,6 @@ def test_the_classic_image_networks_give_onnxruntimes_logits(path):
     assert error < 0.01 * abs(logits - other).max(), "the logits hardly depend on the image"
 
 
-def download(name):
-    try:
-        return huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}")
-    except (OSError, huggingface_hub.errors.HfHubHTTPError) as error:
-        pytest.skip(f"cannot download {name}: {type(error).__name__}")
-
-
 def sentences(batch, length):
     random = np.random.default_rng(length)
     mask = np.arange(length) < random.integers(1 + length // 2, length + 1, (batch, 1))
@@ -70,7 +62,7 @@ def sentences(batch, length):
 
 @pytest.mark.download
 def test_minilm_matches_onnxruntime_wholly_on_the_tape():
-    path = download("model.onnx")
+    path = download("onnx/model.onnx")
     model = wb.load(path)
     for batch, length in [(1, 1), (1, 128), (3, 17), (8, 40)]:
         feeds = sentences(batch, length)
@@ -81,7 +73,7 @@ def test_minilm_matches_onnxruntime_wholly_on_the_tape():
 
 @pytest.mark.download
 def test_quantised_minilm_gives_nearly_onnxruntimes_embeddings():
-    path = download("model_quantized.onnx")
+    path = download("onnx/model_quantized.onnx")
     model = wb.load(path)
     for batch, length in [(1, 64), (3, 17)]:
         feeds = sentences(batch, length)
@@ -93,7 +85,7 @@ def test_quantised_minilm_gives_nearly_onnxruntimes_embeddings():
 
 @pytest.mark.download
 def test_quantised_minilm_agrees_node_by_node_on_equal_inputs():
-    proto, feeds = onnx.load(download("model_quantized.onnx")), sentences(2, 9)
+    proto, feeds = onnx.load(download("onnx/model_quantized.onnx")), sentences(2, 9)
     graph = proto.graph
     inner = {name for node in graph.node for name in node.output} - {y.name for y in graph.output}
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner)

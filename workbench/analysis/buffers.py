@@ -79,7 +79,7 @@ class Buffers:
         session = self._session
         return Buffer(session.get_parameters(), session.step_count, self._scorer.score())
 
-    def _swap(self, load: Callable[[], None]) -> Swap:
+    def _swap(self, load: Callable[[], object]) -> Swap:
         with between_steps(self._session):
             outgoing = self._current()
             load()

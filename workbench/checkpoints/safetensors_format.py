@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Mapping
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import safetensors
 import safetensors.numpy
@@ -12,9 +13,21 @@ import safetensors.numpy
 from workbench.arrays import FLOAT32, Array
 from workbench.checkpoints.snapshot import Position, Snapshot
 from workbench.errors import CheckpointError
-from workbench.files import PathLike, read_bytes, replacing
+from workbench.files import PathLike, replacing
 
 FORMAT, VERSION = "onnx-workbench-checkpoint", 1
+_DTYPES = {
+    **{
+        f"{kind[0].upper()}{bits}": f"{kind}{bits}"
+        for kind in ("int", "uint")
+        for bits in (8, 16, 32, 64)
+    },
+    "F16": "float16",
+    "BF16": ml_dtypes.bfloat16,
+    "F32": "float32",
+    "F64": "float64",
+    "BOOL": "bool",
+}
 _GROUPS = ("parameters", "gradients", "optimizer_state", "progress")
 
 
@@ -29,6 +42,7 @@ def write_checkpoint(snapshot: Snapshot, path: PathLike) -> None:
         "recipe": snapshot.recipe,
         "seed": snapshot.seed,
         "position": snapshot.position._asdict(),
+        "properties": dict(snapshot.properties),
         "metrics": [dict(epoch) for epoch in snapshot.metrics],
     }
     metadata = {"format": FORMAT, "version": str(VERSION), "state": json.dumps(state)}
@@ -38,25 +52,25 @@ def write_checkpoint(snapshot: Snapshot, path: PathLike) -> None:
         file.write(content)
 
 
-def read_checkpoint(path: PathLike) -> Snapshot:
-    content = read_bytes(path)
+def is_safetensors(content: bytes) -> bool:
+    return content[8:9] == b"{"
+
+
+def parse_safetensors(content: bytes, source: str) -> Snapshot | dict[str, Array]:
+    """A snapshot if `write_checkpoint` wrote the file, and otherwise its tensors."""
     try:
-        tensors = safetensors.numpy.load(content)
+        tensors = {name: _array(**item) for name, item in safetensors.deserialize(content)}
     except (safetensors.SafetensorError, KeyError, ValueError) as error:
         raise CheckpointError(
-            f"'{path}' is not a safetensors checkpoint, or is cut short ({error}). Use a file "
-            "that save_checkpoint wrote."
+            f"{source} is cut short or damaged ({error}). Use an earlier copy."
         ) from None
     header_length = int.from_bytes(content[:8], "little")
     metadata = json.loads(content[8 : 8 + header_length]).get("__metadata__") or {}
     if metadata.get("format") != FORMAT:
-        raise CheckpointError(
-            f"'{path}' holds tensors, but save_checkpoint did not write it. To use them as "
-            "weights: session.load_parameters(safetensors.numpy.load_file(path))."
-        )
+        return tensors
     if metadata.get("version") != str(VERSION):
         raise CheckpointError(
-            f"'{path}' has checkpoint format {metadata.get('version')}, and this release reads "
+            f"{source} has checkpoint format {metadata.get('version')}, and this release reads "
             f"format {VERSION}. Upgrade onnx-workbench."
         )
     try:
@@ -64,7 +78,12 @@ def read_checkpoint(path: PathLike) -> Snapshot:
             raise ValueError("its checksum is wrong")
         return _snapshot(tensors, json.loads(metadata["state"]))
     except (KeyError, TypeError, ValueError) as error:
-        raise CheckpointError(f"'{path}' is damaged: {error}. Use an earlier copy.") from None
+        raise CheckpointError(f"{source} is damaged: {error}. Use an earlier copy.") from None
+
+
+def _array(dtype: str, shape: list[int], data: bytes) -> Array:
+    """`safetensors.numpy` knows no bfloat16, in which many weights come."""
+    return np.frombuffer(data, _DTYPES[dtype]).reshape(shape)
 
 
 def _checksum(tensors: Mapping[str, Array], state: str) -> str:
@@ -86,5 +105,6 @@ def _snapshot(tensors: Mapping[str, Array], state: Mapping[str, Any]) -> Snapsho
         seed=int(state["seed"]),
         position=Position(**state["position"]),
         losses=tensors["losses"].astype(FLOAT32).ravel(),
+        properties=dict(state["properties"]),
         metrics=tuple(map(dict, state["metrics"])),
     )

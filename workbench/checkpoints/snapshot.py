@@ -35,6 +35,8 @@ class Snapshot:
     losses: Array
     """One per step taken."""
     metrics: tuple[Mapping[str, float], ...]
+    properties: Mapping[str, int | float | str]
+    """Those of an ONNX Runtime checkpoint, carried along."""
 
     def __repr__(self) -> str:
         return f"Snapshot(step {len(self.losses):,})"

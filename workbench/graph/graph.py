@@ -20,7 +20,8 @@ from workbench.graph.types import type_of
 class Graph:
     """Wraps a sorted `onnx_ir` model, which nobody changes from then on."""
 
-    def __init__(self, model: ir.Model) -> None:
+    def __init__(self, model: ir.Model, only_parameters: list[str] | None = None) -> None:
+        """`only_parameters` is for a graph whose parameters a checkpoint has named already."""
         self.ir = model
         graph = model.graph
         self._mapped_files: list[MappedFile] = graph.meta.get(MAPPED_FILES, [])
@@ -37,6 +38,9 @@ class Graph:
         self._roles = Roles(model)
         self.flows = self._roles.flows
         self._find_parameters()
+        if only_parameters is not None:
+            tensors = {name: graph.initializers[name].const_value for name in only_parameters}
+            self.parameters = {name: x.numpy() for name, x in tensors.items() if x is not None}
 
     def _find_parameters(self) -> None:
         meta, initializers = self.ir.graph.meta, self.ir.graph.initializers

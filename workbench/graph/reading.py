@@ -1,11 +1,13 @@
 """Reads a model from a path, bytes or a proto, and refuses one that is malformed."""
 
+from functools import cache
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import onnx
 import onnx_ir as ir
-from google.protobuf.message import DecodeError
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import DecodeError, Message
 
 from workbench.errors import ArgumentError, ModelError, quoted
 from workbench.files import PathLike, as_path, read_bytes
@@ -48,7 +50,27 @@ def _parse(content: bytes, label: str) -> onnx.ModelProto:
     # The opsets come after the graph, so a file that is cut just there still parses.
     if not proto.HasField("graph") or (proto.ir_version >= 3 and not proto.opset_import):
         raise ModelError(f"{label} {impostors.describe(content)}")
+    if _has_broken_text(proto):
+        raise ModelError(f"{label} is damaged: a name in it is not UTF-8. Download it again.")
     return proto
+
+
+def _has_broken_text(message: Message) -> bool:
+    """Protobuf hands such a string over as bytes, which nothing downstream expects."""
+    for field in _fields_to_check(message.DESCRIPTOR):
+        if field.is_repeated:
+            items = getattr(message, field.name)
+        else:
+            items = [getattr(message, field.name)] if message.HasField(field.name) else []
+        if any(_has_broken_text(x) if field.message_type else isinstance(x, bytes) for x in items):
+            return True
+    return False
+
+
+@cache
+def _fields_to_check(descriptor: Any) -> list[Any]:
+    kinds = FieldDescriptor.TYPE_STRING, FieldDescriptor.TYPE_MESSAGE
+    return [field for field in descriptor.fields if field.type in kinds]
 
 
 def _deserialize(proto: onnx.ModelProto, label: str) -> ir.Model:

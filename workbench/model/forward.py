@@ -32,7 +32,11 @@ def signature_for(graph: Graph, outputs: Iterable[str], ignored: Collection[str]
 
 def as_declared(graph: Graph, parameters: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """A session's float32 parameters, in the types that the graph computes in."""
-    return {name: cast(x, graph.parameters[name].dtype) for name, x in parameters.items()}
+    return {
+        name: cast(x, graph.parameters[name].dtype)
+        for name, x in parameters.items()
+        if name in graph.parameters
+    }
 
 
 class _Route(NamedTuple):

@@ -27,9 +27,9 @@ def gemm(
     transB: int = 0,
     broadcast: int = 1,  # before opset 7; it only allowed what is now always allowed
 ) -> Tensor:
-    if a.ndim != 2 or b.ndim != 2:
-        raise ShapeError(f"both operands must be matrices, but have shapes {a.shape} and {b.shape}")
-    product = _scaled((a.T if transA else a) @ (b.T if transB else b), alpha)
+    if b.ndim != 2:
+        raise ShapeError(f"the second operand must be a matrix, but has shape {b.shape}")
+    product = _scaled((a.T if transA and a.ndim > 1 else a) @ (b.T if transB else b), alpha)
     if c is None or not beta or not c.size:
         return product
     return product + broadcast_to(_scaled(c, beta), product.shape)

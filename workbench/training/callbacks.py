@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from workbench.arrays import Array
 from workbench.errors import ArgumentError, unknown_name, whole_number
+from workbench.files import PathLike, as_path
 from workbench.training.settings import number
 
 if TYPE_CHECKING:
@@ -32,6 +33,39 @@ class Callback:
 
     def on_end(self, session: TrainingSession) -> None:
         """When `fit` is about to return."""
+
+    def on_interrupt(self, session: TrainingSession) -> None:
+        """After Ctrl-C, before the KeyboardInterrupt goes on."""
+
+
+class Saving(Callback):
+    def __init__(self, path: PathLike, every: int | None) -> None:
+        self._path = path
+        self._every = None if every is None else whole_number("checkpoint_every", every, minimum=1)
+        self._saved_at = 0
+
+    def _save(self, session: TrainingSession) -> None:
+        session.save_checkpoint(self._path)
+        self._saved_at = session.step_count
+
+    def on_start(self, session: TrainingSession) -> None:
+        # A wrong path should show now, but an old file stays until there is new work to keep.
+        self._saved_at = session.step_count
+        if not as_path(self._path).is_file():
+            self._save(session)
+
+    def on_step(self, session: TrainingSession, loss: float) -> None:
+        if self._every and session.step_count - self._saved_at >= self._every:
+            self._save(session)
+
+    def on_epoch(self, session: TrainingSession, metrics: Mapping[str, float]) -> None:
+        self._save(session)
+
+    def on_end(self, session: TrainingSession) -> None:
+        self._save(session)
+
+    def on_interrupt(self, session: TrainingSession) -> None:
+        self._save(session)
 
 
 class _EachEpoch(Callback):

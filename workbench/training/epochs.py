@@ -99,14 +99,13 @@ class Epochs:
     def _train_on(self, batch: Feeds) -> float:
         state = self._trainer.state
         feeds = self._trainer.objective.signature.convert(batch)
-        batches, count, loss = int(state.progress["batches"]), sample_count(feeds), None
+        batches, count = int(state.progress["batches"]), sample_count(feeds)
         try:
-            loss = self._trainer.step(feeds)
-            return loss
+            return self._trainer.step(feeds)
         finally:
             if state.progress["batches"] > batches:  # also when Ctrl-C came just after the update
                 epoch, done, samples, loss_sum = state.position
-                loss_sum += count * (float(state.progress["loss"]) if loss is None else loss)
+                loss_sum += count * float(state.progress["batch_loss"])
                 state.position = Position(epoch, done + count, samples, loss_sum)
 
     def _close_epoch(self) -> None:

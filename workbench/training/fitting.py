@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,12 +21,12 @@ def fit(
 ) -> History:
     trainer = session._trainer
     with trainer.turns.for_loop():
-        total = loop.batches_in(epochs)
+        total = loop.batches_in(epochs) if epochs > 0 else 0
         first_step, first_epoch = len(trainer.state.losses), len(trainer.state.metrics)
     for callback in callbacks:
         callback.on_start(session)
 
-    with _progress_bar(total, shown) as bar:
+    with _telling_of_interrupts(session, callbacks), _progress_bar(total, shown) as bar:
         finished, stop = 0, False
         while finished < epochs and not stop:
             with trainer.turns.for_loop():
@@ -46,6 +47,18 @@ def fit(
     with trainer.turns.for_loop():
         state = trainer.state
         return History(state.losses[first_step:], state.metrics[first_epoch:], first_step)
+
+
+@contextmanager
+def _telling_of_interrupts(
+    session: TrainingSession, callbacks: Sequence[Callback]
+) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        for callback in callbacks:
+            callback.on_interrupt(session)
+        raise
 
 
 def _progress_bar(total: int | None, shown: bool) -> Any:

@@ -4,9 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from workbench.arrays import Array
+from workbench.arrays import FLOAT32, Array
+from workbench.errors import ModelError
+from workbench.graph.graph import Graph
 from workbench.model.feeds import Signature
-from workbench.primitives.tensor import Tensor
+from workbench.primitives.elementwise import cast
+from workbench.primitives.movement import reshape
+from workbench.primitives.tensor import Tensor, constant
 from workbench.training.losses import Mean
 
 LABELS = "labels"
@@ -25,16 +29,47 @@ class Backward(NamedTuple):
     """New values for the running statistics that moved."""
 
 
+def batch_size_of(feeds: Named) -> Tensor:
+    return constant(next((x.shape[0] for x in feeds.values() if x.ndim), 1), FLOAT32)
+
+
+def as_loss(output: Tensor, feeds: Named) -> Mean:
+    """The loss of a graph that computes its own."""
+    if output.size != 1:
+        raise ModelError(
+            f"The graph's first output is taken as the loss, but has shape {output.shape} and not "
+            "one number. Choose a loss, such as 'cross_entropy' or 'mse'."
+        )
+    return Mean(cast(reshape(output, ()), FLOAT32), batch_size_of(feeds))
+
+
 class Objective(ABC):
     signature: Signature
     """Of a train step."""
-    eval_signature: Signature
     label_names: Mapping[str, str]
     """The feeds that are targets, by the output that each is for."""
     output_names: list[str]
-    eval_output_names: list[str]
     scored_output: str
     """What users' metrics are given."""
+
+    default_outputs: list[str] | None = None
+    """Of predictions and exports, if not the graph's own."""
+
+    @property
+    @abstractmethod
+    def eval_graph(self) -> Graph:
+        """What predictions run."""
+
+    @property
+    def eval_signature(self) -> Signature:
+        return self.signature
+
+    @property
+    def eval_output_names(self) -> list[str]:
+        return self.output_names
+
+    def require_gradients(self, names: Collection[str]) -> None:  # noqa: B027
+        """Refuses to train parameters whose gradients it cannot give."""
 
     @abstractmethod
     def backward(

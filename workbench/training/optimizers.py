@@ -10,19 +10,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from workbench.arrays import FLOAT32
 from workbench.errors import ArgumentError
-from workbench.primitives.elementwise import expm1, maximum, sqrt, where
+from workbench.primitives.elementwise import cast, expm1, maximum, sqrt, where
 from workbench.primitives.tensor import Tensor
 from workbench.training.settings import Checked, number
 
 Named: TypeAlias = Mapping[str, Tensor]
 Update: TypeAlias = tuple[Tensor, Named]
+Updates: TypeAlias = dict[Tensor, Tensor]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Optimizer(Checked, ABC):
     lr: float = 1e-3
-    weight_decay: float = 0.0
 
     @property
     @abstractmethod
@@ -32,6 +33,28 @@ class Optimizer(Checked, ABC):
     def _coefficients(self, lr: float) -> dict[str, float]:
         """The numbers that `_update` needs at this rate, worked out in double precision."""
         return {"lr": lr}
+
+    @abstractmethod
+    def _apply(
+        self, values: Named, grads: Named, state: Named, step: Tensor, k: Named
+    ) -> tuple[Updates, Named]:
+        """New values for parameters and slots, and the gradients as the update leaves them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PerParameter(Optimizer):
+    weight_decay: float = 0.0
+
+    def _apply(
+        self, values: Named, grads: Named, state: Named, step: Tensor, k: Named
+    ) -> tuple[Updates, Named]:
+        updates = {}
+        for name, grad in grads.items():
+            slots = {slot: state[f"{slot}/{name}"] for slot in self._slots}
+            own_step = cast(state[f"step/{name}"] + 1, FLOAT32)
+            updates[values[name]], new = self._update(values[name], grad, slots, own_step, k)
+            updates.update((slots[slot], new[slot]) for slot in slots)
+        return updates, grads
 
     @abstractmethod
     def _update(self, value: Tensor, grad: Tensor, slots: Named, step: Tensor, k: Named) -> Update:
@@ -46,7 +69,7 @@ def _blend(average: Tensor, sample: Tensor, decay: float) -> Tensor:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SGD(Optimizer):
+class SGD(PerParameter):
     """Stochastic gradient descent. Weight decay is added to the gradient."""
 
     momentum: float = 0.0
@@ -74,7 +97,7 @@ class SGD(Optimizer):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Adam(Optimizer):
+class Adam(PerParameter):
     """Steps scaled by running moments of the gradient. Weight decay is added to the gradient."""
 
     betas: tuple[float, float] = (0.9, 0.999)
@@ -125,7 +148,7 @@ class AdamW(Adam):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RMSprop(Optimizer):
+class RMSprop(PerParameter):
     """Steps divided by the gradient's running root mean square; `eps` is added after the root."""
 
     lr: float = 1e-2
@@ -162,7 +185,7 @@ class RMSprop(Optimizer):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Adagrad(Optimizer):
+class Adagrad(PerParameter):
     """Steps divided by the root of the sum of all squared gradients so far."""
 
     lr: float = 1e-2

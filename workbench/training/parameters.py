@@ -38,6 +38,7 @@ def default_weights(graph: Graph, outputs: Iterable[str]) -> set[str]:
 def set_trainable(trainer: Trainer, names: Iterable[str], trainable: bool) -> None:
     current = set(trainer.state.gradients)
     wanted = current.union(names) if trainable else current.difference(names)
+    trainer.objective.require_gradients(wanted)
     if wanted != current:
         trainer.adopt(trainer.state.changed(wanted, trainer.state.recipe))
 

@@ -3,7 +3,7 @@
 from functools import reduce
 from typing import NamedTuple
 
-from workbench.arrays import FLOAT32, INT32
+from workbench.arrays import INT32, INT64
 from workbench.engine.program import Program
 from workbench.errors import ArgumentError
 from workbench.primitives.checks import CheckFinite
@@ -14,9 +14,8 @@ from workbench.primitives.reductions import SumSquares
 from workbench.primitives.tensor import Tensor, constant, current_node, setting
 from workbench.training.diagnosis import first_non_finite
 from workbench.training.objective import Backward, Named, Objective
+from workbench.training.optimizers import Updates
 from workbench.training.recipe import Recipe
-
-Updates = dict[Tensor, Tensor]
 
 
 class Banks(NamedTuple):
@@ -54,13 +53,15 @@ def partial_step(objective: Objective, feeds: Named, *banks: Named) -> Program:
         updates[progress["pending"]] = progress["pending"] + 1
         updates[progress["pending_weight"]] = earlier + weight
     checks.append(_squared_norm(backward.gradients))
-    return Program({"loss": loss}, checks, updates=updates)
+    return Program({}, checks, updates=updates)
 
 
 def optimizer_step(recipe: Recipe, feeds: Named, *banks: Named) -> Program:
     state = Banks(*banks)
     norm = _squared_norm(state.gradients)
-    return Program({}, [norm], updates=_update(recipe, state.gradients, norm, state))
+    updates, left = _update(recipe, state.gradients, norm, state)
+    updates.update((state.gradients[name], grad) for name, grad in left.items())
+    return Program({}, [norm], updates=updates)
 
 
 def whole_step(objective: Objective, recipe: Recipe, feeds: Named, *banks: Named) -> Program:
@@ -68,9 +69,9 @@ def whole_step(objective: Objective, recipe: Recipe, feeds: Named, *banks: Named
     state = Banks(*banks)
     backward, checks, updates = _pass(objective, feeds, state)
     norm = _squared_norm(backward.gradients)
-    stores = {state.next_gradients[name]: grad for name, grad in backward.gradients.items()}
-    updates.update(_update(recipe, backward.gradients, norm, state))
-    return Program({}, [*checks, norm], stores, updates)
+    more, left = _update(recipe, backward.gradients, norm, state)
+    stores = {state.next_gradients[name]: grad for name, grad in left.items()}
+    return Program({}, [*checks, norm], stores, {**updates, **more})
 
 
 def explanation(objective: Objective, feeds: Named, *banks: Named) -> Program:
@@ -100,7 +101,8 @@ def _pass(
     progress = state.progress
     with setting(current_node, "checks"):
         loss = backward.loss.value
-        updates = {progress["loss"]: loss, progress["batches"]: progress["batches"] + 1}
+        updates = {progress["loss"]: loss, progress["batch_loss"]: loss}
+        updates[progress["batches"]] = progress["batches"] + 1
         checks = [CheckFinite("The loss")(loss)]
         for name, value in backward.statistics.items():
             checks.append(CheckFinite(f"The running statistic {name!r}")(value))
@@ -120,18 +122,19 @@ def _squared_norm(gradients: Named) -> Tensor:
         return CheckFinite("The norm of the gradients")(squares)
 
 
-def _update(recipe: Recipe, gradients: Named, squared_norm: Tensor, state: Banks) -> Updates:
-    optimizer, progress = recipe.optimizer, state.progress
+def _update(
+    recipe: Recipe, gradients: Named, squared_norm: Tensor, state: Banks
+) -> tuple[Updates, Named]:
+    """The updates, and the gradients to keep: the given ones, unless the optimizer writes to them."""
+    progress, slots = state.progress, state.optimizer_state
     with setting(current_node, "optimizer"):
-        updates = {progress["steps"]: progress["steps"] + 1}
-        updates[progress["pending"]] = constant(0, progress["pending"].dtype)
-        scale = recipe.clip_norm and minimum(recipe.clip_norm / (sqrt(squared_norm) + 1e-6), 1)
-        for name, grad in gradients.items():
-            value, count = state.parameters[name], state.optimizer_state[f"step/{name}"]
-            slots = {slot: state.optimizer_state[f"{slot}/{name}"] for slot in optimizer._slots}
-            updates[count] = count + 1
-            step = cast(updates[count], FLOAT32)
-            clipped = grad if scale is None else grad * scale
-            updates[value], new = optimizer._update(value, clipped, slots, step, state.coefficients)
-            updates.update((slots[slot], new[slot]) for slot in slots)
-    return updates
+        step, used = progress["steps"] + 1, gradients
+        if recipe.clip_norm:
+            scale = minimum(recipe.clip_norm / (sqrt(squared_norm) + 1e-6), 1)
+            used = {name: grad * scale for name, grad in gradients.items()}
+        updates, left = recipe.optimizer._apply(
+            state.parameters, used, slots, step, state.coefficients
+        )
+        updates.update((slots[f"step/{name}"], slots[f"step/{name}"] + 1) for name in gradients)
+        updates.update({progress["steps"]: step, progress["pending"]: constant(0, INT64)})
+    return updates, gradients if left is used else left

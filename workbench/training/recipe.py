@@ -9,7 +9,7 @@ from workbench.training.optimizers import OPTIMIZERS, Optimizer
 from workbench.training.schedules import SCHEDULES
 from workbench.training.settings import Checked, number
 
-# Stands for a schedule that is a user's function, which no file can hold.
+# Stands for a user's schedule function or a supplied optimizer graph, which a snapshot cannot hold.
 _OWN = "own"
 
 
@@ -47,7 +47,9 @@ class Recipe(Checked):
         def described(setting: Any) -> dict[str, Any]:
             return {"kind": type(setting).__name__, **asdict(setting)}
 
-        data: dict[str, Any] = {**vars(self), "optimizer": described(self.optimizer)}
+        data: dict[str, Any] = {**vars(self), "optimizer": {"kind": _OWN, "lr": self.optimizer.lr}}
+        if type(self.optimizer) in OPTIMIZERS.values():
+            data["optimizer"] = described(self.optimizer)
         if self.schedule is not None:
             is_ours = type(self.schedule) in SCHEDULES.values()
             data["schedule"] = described(self.schedule) if is_ours else {"kind": _OWN}
@@ -64,6 +66,11 @@ class Recipe(Checked):
                 raise ArgumentError("its schedule was a function; give this session the same one")
             return self.schedule
 
+        def own_optimizer(lr: float) -> Optimizer:
+            if type(self.optimizer) in OPTIMIZERS.values():
+                raise ArgumentError("its optimizer was a graph; open it with from_artifacts")
+            return replace(self.optimizer, lr=lr)
+
         schedule = data["schedule"] and made({**SCHEDULES, _OWN: own_schedule}, **data["schedule"])
-        optimizer = made(OPTIMIZERS, **data["optimizer"])
+        optimizer = made({**OPTIMIZERS, _OWN: own_optimizer}, **data["optimizer"])
         return Recipe(**{**data, "optimizer": optimizer, "schedule": schedule})

@@ -7,26 +7,32 @@ from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Self, TypeVar, cast
 
 from workbench.arrays import FLOAT32, Array
-from workbench.checkpoints.safetensors_format import read_checkpoint, write_checkpoint
+from workbench.checkpoints.matching import Mismatch
+from workbench.checkpoints.ort_format import OrtCheckpoint, write_ort_checkpoint
+from workbench.checkpoints.safetensors_format import write_checkpoint
 from workbench.checkpoints.snapshot import Snapshot
+from workbench.checkpoints.sources import read_any
 from workbench.engine.program import Bank
 from workbench.errors import ArgumentError, WorkbenchError, whole_number
-from workbench.files import PathLike
+from workbench.files import PathLike, as_path
 from workbench.graph.edits import with_initializers, with_outputs
 from workbench.graph.graph import Graph
 from workbench.graph.inference import for_inference
+from workbench.graph.reading import Source
 from workbench.model.feeds import Feeds
-from workbench.model.forward import Forward, Outputs
+from workbench.model.forward import Outputs
 from workbench.model.model import Model
 from workbench.model.parameters import Parameters, checked_values
 from workbench.operators.mode import BatchNorm
 from workbench.training import buffer as flat
+from workbench.training.artifacts.opening import Artifacts, open_artifacts
 from workbench.training.batches import Data, batches_of
-from workbench.training.callbacks import Callback, OnEpoch, as_callback
+from workbench.training.callbacks import Callback, OnEpoch, Saving, as_callback
 from workbench.training.epochs import Epochs
 from workbench.training.evaluation import Metrics, checked_metrics, evaluate
 from workbench.training.fitting import fit
 from workbench.training.history import History
+from workbench.training.loading import as_ort_checkpoint, loaded
 from workbench.training.objective import Objective
 from workbench.training.optimizers import AdamW, Optimizer
 from workbench.training.parameters import (
@@ -118,13 +124,36 @@ class TrainingSession:
         state = State(_bank_of(graph), weights, recipe, seed)
         self._assemble(model._graph, graph, objective, state, model._compiled)
 
+    @classmethod
+    def from_artifacts(
+        cls,
+        checkpoint: PathLike | bytes,
+        train_model: Source | None = None,
+        eval_model: Source | None = None,
+        optimizer_model: Source | None = None,
+    ) -> Self:
+        """A session that runs ONNX Runtime's training artifacts: paths, bytes, or one folder.
+
+        Names and formulas are those of the files. The learning rate starts at 0.001.
+        """
+        return cls._of(open_artifacts(checkpoint, train_model, eval_model, optimizer_model))
+
+    @classmethod
+    def _of(cls, artifacts: Artifacts) -> Self:
+        training, evaluation, objective, state = artifacts
+        whole = evaluation and evaluation.parameters.keys() == training.parameters.keys()
+        session = cls.__new__(cls)
+        session._assemble(
+            None, evaluation if evaluation and whole else training, objective, state, True
+        )
+        return session
+
     def _assemble(
-        self, exported: Graph, graph: Graph, objective: Objective, state: State, compiled: bool
+        self, source: Graph | None, graph: Graph, objective: Objective, state: State, compiled: bool
     ) -> None:
-        self._exported, self._graph, self._compiled = exported, graph, compiled
-        labels = list(objective.label_names.values())
-        forward = Forward(graph, compiled=compiled, ignored=labels, batch_norm="running")
-        self._trainer = trainer = Trainer(objective, forward, state, compiled)
+        """Exports are made of `source`, or else of the objective's eval graph."""
+        self._source, self._graph, self._compiled = source, graph, compiled
+        self._trainer = trainer = Trainer(objective, state, compiled)
         live = {
             n: LiveParameter(trainer, n, n in graph.running_statistics) for n in state.parameters
         }
@@ -199,6 +228,9 @@ class TrainingSession:
         metrics: Metrics | None = None,
         callbacks: Iterable[Callback | OnEpoch] = (),
         shuffle: bool = True,
+        checkpoint: PathLike | None = None,
+        checkpoint_every: int | None = None,
+        resume: bool = False,
         progress: bool = True,
     ) -> History:
         """Trains for further epochs, of which an interrupted one is the first.
@@ -207,14 +239,30 @@ class TrainingSession:
         an iterable of feeds, taken as it comes. `metrics` are as in `evaluate`. A callback is a
         `Callback`, or a function of (session, metrics) for after each epoch. Returns the history
         of this call.
+
+        `checkpoint` is a file that is saved after each epoch, every `checkpoint_every` updates,
+        and on Ctrl-C. With `resume`, it is loaded first if it exists, and `epochs` is the total:
+        the same call finishes an interrupted run.
         """
         if whole_number("epochs", epochs, minimum=1) > 1 and isinstance(data, Iterator):
             raise ArgumentError(
                 f"A generator can be used only once, but epochs is {epochs}. Pass a list of feeds."
             )
-        watchers = callbacks if isinstance(callbacks, Iterable) else [callbacks]
+        watchers = list(
+            map(as_callback, callbacks if isinstance(callbacks, Iterable) else [callbacks])
+        )
         loop = Epochs(self._trainer, data, batch_size, validation, metrics=metrics, shuffle=shuffle)
-        return fit(self, loop, epochs, list(map(as_callback, watchers)), progress)
+        if checkpoint is None:
+            if resume or checkpoint_every:
+                raise ArgumentError(
+                    "resume and checkpoint_every need a file. Pass checkpoint=path."
+                )
+        else:
+            watchers.append(Saving(checkpoint, checkpoint_every))
+            if resume and as_path(checkpoint).exists():
+                self.load_checkpoint(checkpoint)
+        remaining = epochs - self._trainer.state.position.epoch if resume else epochs
+        return fit(self, loop, remaining, watchers, progress)
 
     @_exclusive
     def evaluate(self, data: Data, *, metrics: Metrics | None = None) -> dict[str, float]:
@@ -277,7 +325,8 @@ class TrainingSession:
     @_exclusive
     def get_contiguous_parameters(self, *, trainable_only: bool = False) -> Array:
         """A flat float32 copy, in the order of `parameters`."""
-        return flat.join(self._live(trainable_only))
+        values = self._trainer.state.values
+        return flat.join({name: values[name] for name in self._live(trainable_only)})
 
     @_exclusive
     def load_parameters_buffer(self, buffer: Any, *, trainable_only: bool = False) -> None:
@@ -288,18 +337,23 @@ class TrainingSession:
             if other == self.parameters_size(trainable_only=trainable_only)
             else f"With trainable_only={not trainable_only} there are {other:,}."
         )
-        self._trainer.state.parameters.write(flat.split(buffer, self._live(trainable_only), advice))
+        state = self._trainer.state
+        bank = state.values if trainable_only else state.parameters
+        bank.write(flat.split(buffer, self._live(trainable_only), advice))
+        state.awaits_parameters = False
 
     @_exclusive
     def get_parameters(self) -> dict[str, Array]:
         """Copies, by name."""
-        return self._trainer.state.parameters.copies()
+        return self._trainer.state.values.copies()
 
     @_exclusive
     def load_parameters(self, values: Mapping[str, Any]) -> None:
         """Sets any of the parameters, by name. Gradients and optimizer state stay."""
-        parameters = self._trainer.state.parameters
-        parameters.write(checked_values(values, parameters, self._graph.aliases))
+        state = self._trainer.state
+        checked = checked_values(values, state.parameters, self._graph.aliases)
+        state.parameters.write(checked)
+        state.awaits_parameters &= len(checked) < len(state.parameters)
 
     # Keeping the work
 
@@ -319,23 +373,39 @@ class TrainingSession:
         self._trainer.adopt(self._trainer.state.restored(snapshot, "The snapshot"))
 
     def save_checkpoint(
-        self, path: PathLike, *, format: Literal["safetensors"] = "safetensors"
+        self, path: PathLike, *, format: Literal["safetensors", "ort"] = "safetensors"
     ) -> None:
-        """Writes a snapshot to a file, atomically."""
-        if format != "safetensors":
-            raise ArgumentError(f"format must be 'safetensors', not {format!r}.")
-        write_checkpoint(self.snapshot(), path)
+        """Writes a snapshot atomically. ONNX Runtime's format holds only parameters and moments."""
+        if format == "safetensors":
+            write_checkpoint(self.snapshot(), path)
+        elif format == "ort":
+            write_ort_checkpoint(self._as_ort_checkpoint(), path)
+        else:
+            raise ArgumentError(f"format must be 'safetensors' or 'ort', not {format!r}.")
 
     @_exclusive
-    def load_checkpoint(self, path: PathLike) -> None:
-        """Restores the snapshot in a file."""
-        self._trainer.adopt(self._trainer.state.restored(read_checkpoint(path), f"'{path}'"))
+    def _as_ort_checkpoint(self) -> OrtCheckpoint:
+        return as_ort_checkpoint(self._trainer.state)
+
+    @_exclusive
+    def load_checkpoint(self, path: PathLike, *, strict: bool = True) -> Mismatch:
+        """Restores a checkpoint, or takes the weights of a safetensors, .npz or .onnx file.
+
+        With `strict=False`, a file that does not fit as a whole gives the weights that do. The
+        result lists the others as `.missing`, `.unexpected` and `.misshapen`.
+        """
+        state, mismatch = loaded(self._trainer.state, read_any(path), f"'{path}'", strict)
+        self._trainer.adopt(state)
+        return mismatch
 
     @_exclusive
     def to_model(self, outputs: Outputs = None) -> Model:
-        """An inference model with the current parameters, cut down to `outputs` if they are given."""
-        model = for_inference(with_initializers(self._exported.ir, self._trainer.state.parameters))
-        if outputs is not None:
+        """An inference model with the current parameters, cut down to `outputs` if given."""
+        objective, values = self._trainer.objective, self._trainer.state.values
+        source = self._source or objective.eval_graph
+        model = with_initializers(source.ir, {name: values[name] for name in source.parameters})
+        model = for_inference(model)
+        if (outputs := objective.default_outputs if outputs is None else outputs) is not None:
             model = with_outputs(model, Graph(model).value_names(outputs))
         return Model(Graph(model), compiled=self._compiled)
 

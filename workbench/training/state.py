@@ -29,7 +29,8 @@ class State:
             {
                 "steps": np.array(0, INT64),
                 "batches": np.array(0, INT64),
-                "loss": np.array(math.nan, FLOAT32),
+                "loss": np.array(math.nan, FLOAT32),  # over the pending batches
+                "batch_loss": np.array(math.nan, FLOAT32),
                 "pending": np.array(0, INT64),  # batches accumulated since the last update
                 "pending_weight": np.array(0, FLOAT32),
                 "seed": np.array(zlib.crc32(str(seed).encode())).astype(INT32),
@@ -40,6 +41,8 @@ class State:
         self.position = Position()
         self.losses = array("f")
         self.metrics: list[dict[str, float]] = []
+        self.properties: dict[str, int | float | str] = {}
+        self.awaits_parameters = False  # after a nominal checkpoint, which has no values
 
     def _allocate(self, trainable: Collection[str], recipe: Recipe) -> None:
         types = {n: (x.shape, FLOAT32) for n, x in self.parameters.items() if n in trainable}
@@ -54,6 +57,16 @@ class State:
         self._rate = math.nan
 
     @property
+    def values(self) -> Bank:
+        """The parameters, for reading."""
+        if self.awaits_parameters:
+            raise CheckpointError(
+                "The checkpoint was a nominal one, with names but no values. Load a whole buffer "
+                "first, with trainable_only=False."
+            )
+        return self.parameters
+
+    @property
     def banks(self) -> tuple[Bank, ...]:
         """In the order of `programs.Banks`, ready for the next update."""
         if (rate := self.recipe.rate_at(len(self.losses))) != self._rate:
@@ -62,7 +75,7 @@ class State:
                     self._coefficients[name][...] = value
             self._rate = rate
         return (
-            self.parameters,
+            self.values,
             self.gradients,
             self._next_gradients,
             self.optimizer_state,
@@ -83,7 +96,7 @@ class State:
         state._allocate(trainable, recipe)
         kept = [(self.gradients, state.gradients)]
         old, new = self.recipe.optimizer, recipe.optimizer
-        if type(old) is type(new) and old._slots == new._slots:
+        if type(old) is type(new) and set(new._slots) <= set(old._slots):
             kept.append((self.optimizer_state, state.optimizer_state))
         for source, bank in kept:
             bank.write({name: array for name, array in source.items() if name in bank})
@@ -91,7 +104,7 @@ class State:
 
     def snapshot(self) -> Snapshot:
         return Snapshot(
-            parameters=self.parameters.copies(),
+            parameters=self.values.copies(),
             gradients=self.gradients.copies(),
             optimizer_state=self.optimizer_state.copies(),
             progress=self.progress.copies(),
@@ -100,6 +113,7 @@ class State:
             position=self.position,
             losses=np.array(self.losses, FLOAT32),
             metrics=tuple(map(dict, self.metrics)),
+            properties=dict(self.properties),
         )
 
     def restored(self, snapshot: Snapshot, source: str) -> "State":
@@ -116,7 +130,7 @@ class State:
             _require_fit(source, group, getattr(snapshot, group), getattr(state, group))
             getattr(state, group).write(getattr(snapshot, group))
         state._steps[...] = len(snapshot.losses)
-        state.position = snapshot.position
+        state.position, state.properties = snapshot.position, dict(snapshot.properties)
         state.losses.frombytes(snapshot.losses.tobytes())
         state.metrics = list(map(dict, snapshot.metrics))
         state.parameters.write(snapshot.parameters)

@@ -18,12 +18,11 @@ from workbench.model.forward import as_declared, signature_for
 from workbench.operators.mode import BatchNorm, Mode, current_mode
 from workbench.primitives.differentiation import gradients, watch
 from workbench.primitives.elementwise import add, cast
-from workbench.primitives.movement import reshape
 from workbench.primitives.tensor import Tensor, ValueNeeded, constant, current_node, setting
 from workbench.training.classification import BCEWithLogits, CrossEntropy
 from workbench.training.diagnosis import require_gradient_paths
 from workbench.training.losses import L1, MSE, Huber, Loss, Mean, UsersLoss
-from workbench.training.objective import LABELS, Backward, Named, Objective
+from workbench.training.objective import LABELS, Backward, Named, Objective, as_loss, batch_size_of
 
 OneLoss: TypeAlias = str | Loss | Callable[[Tensor, Tensor], Tensor]
 LossChoice: TypeAlias = OneLoss | Mapping[str, OneLoss] | None
@@ -58,7 +57,7 @@ class Supervised(Objective):
         self.scored_output = self._terms[0].output if self._terms else next(iter(graph.outputs))
         self.reads = [term.reads for term in self._terms] or [self.scored_output]
         self.label_names = {term.output: term.labels for term in self._terms}
-        self.output_names = self.eval_output_names = ["loss"]
+        self.output_names = ["loss"]
 
         inputs = signature_for(graph, self.reads).required
         if others := [name for name, kind in inputs.items() if not isinstance(kind, TensorType)]:
@@ -72,7 +71,11 @@ class Supervised(Objective):
         for term in self._terms:
             dtype = term.loss._labels_dtype
             inputs[term.labels] = Numbers() if dtype is None else TensorType(dtype, None)
-        self.signature = self.eval_signature = Signature(inputs, {}, ignored=graph.inputs)
+        self.signature = Signature(inputs, {}, ignored=graph.inputs)
+
+    @property
+    def eval_graph(self) -> Graph:
+        return self._graph
 
     def backward(
         self, feeds: Named, parameters: Named, trainable: Collection[str], key: Tensor
@@ -132,28 +135,15 @@ class Supervised(Objective):
         """A float32 scalar."""
         with setting(current_node, "loss"):
             if not self._terms:
-                return Mean(_own_loss(values[self.scored_output]), _batch_size(feeds))
+                return as_loss(values[self.scored_output], feeds)
             means = [t.loss._value(values[t.reads], feeds[t.labels]) for t in self._terms]
             scaled = (
                 cast(mean.value if term.loss.scale == 1 else term.loss.scale * mean.value, FLOAT32)
                 for term, mean in zip(self._terms, means, strict=True)
             )
             return Mean(
-                reduce(add, scaled), means[0].weight if len(means) == 1 else _batch_size(feeds)
+                reduce(add, scaled), means[0].weight if len(means) == 1 else batch_size_of(feeds)
             )
-
-
-def _batch_size(feeds: Named) -> Tensor:
-    return constant(next((x.shape[0] for x in feeds.values() if x.ndim), 1), FLOAT32)
-
-
-def _own_loss(output: Tensor) -> Tensor:
-    if output.size != 1:
-        raise ModelError(
-            f"With loss=None the model's first output must be one number, but it has shape "
-            f"{output.shape}. Choose a loss, such as 'cross_entropy' or 'mse'."
-        )
-    return cast(reshape(output, ()), FLOAT32)
 
 
 def _require_floats(name: str, kind: Any) -> None:
@@ -170,9 +160,9 @@ def _terms(graph: Graph, choice: LossChoice) -> list[_Term]:
         return []
     several = isinstance(choice, Mapping)
     if isinstance(choice, Mapping):
-        losses = [replace(_as_loss(loss), output=output) for output, loss in choice.items()]
+        losses = [replace(_chosen(loss), output=output) for output, loss in choice.items()]
     else:
-        losses = [_as_loss(choice)]
+        losses = [_chosen(choice)]
     if not losses:
         raise ArgumentError("The dict of losses is empty. Give one for at least one output.")
     terms = []
@@ -185,7 +175,7 @@ def _terms(graph: Graph, choice: LossChoice) -> list[_Term]:
     return terms
 
 
-def _as_loss(choice: OneLoss) -> Loss:
+def _chosen(choice: OneLoss) -> Loss:
     if isinstance(choice, Loss):
         return choice
     if callable(choice) and not isinstance(choice, type):

@@ -17,18 +17,17 @@ from workbench.training.turns import Turns
 
 
 class Trainer:
-    def __init__(
-        self, objective: Objective, forward: Forward, state: State, compiled: bool
-    ) -> None:
+    def __init__(self, objective: Objective, state: State, compiled: bool) -> None:
         self.objective, self.state, self.turns = objective, state, Turns()
-        self._forward, self._function = forward, partial(Function, compiled=compiled)
+        self._function = partial(Function, compiled=compiled)
+        self._compiled = compiled
         self.forget_tapes()
 
     def forget_tapes(self) -> None:
         objective = self.objective
         self._evaluate = self._function(lambda *inputs: Program(objective.evaluate(*inputs)))
         self._metrics = self._function(partial(_metrics, objective))
-        self._forward.clear()
+        self._forward: Forward | None = None
         self._forget_training_tapes()
 
     def _forget_training_tapes(self) -> None:
@@ -70,9 +69,9 @@ class Trainer:
 
     def _accumulate(self, feeds: Feeds) -> float:
         self.update_if_pending(self.state.recipe.accumulate)  # which an interrupt may have left
-        loss = float(self._backward(self._partial, feeds)["loss"])
+        self._backward(self._partial, feeds)
         self.update_if_pending(self.state.recipe.accumulate)
-        return loss
+        return float(self.state.progress["batch_loss"])
 
     def update_if_pending(self, batches: int = 1) -> None:
         if self.state.progress["pending"] >= batches:
@@ -88,14 +87,21 @@ class Trainer:
             raise NonFiniteError(error.finding, cause) from None
 
     def eval_step(self, feeds: Feeds) -> dict[str, Array]:
-        return self._evaluate(self.objective.eval_signature.convert(feeds), self.state.parameters)
+        return self._evaluate(self.objective.eval_signature.convert(feeds), self.state.values)
 
     def metrics(self, feeds: Mapping[str, Array]) -> dict[str, list[Array]]:
         """Each as its value and its weight."""
-        return self._metrics(feeds, self.state.parameters)
+        return self._metrics(feeds, self.state.values)
 
     def predict(self, feeds: Feeds, outputs: Outputs) -> dict[str, Array]:
-        return self._forward.run(feeds, outputs, self.state.parameters)
+        objective = self.objective
+        if self._forward is None:
+            labels = list(objective.label_names.values())
+            self._forward = Forward(
+                objective.eval_graph, compiled=self._compiled, ignored=labels, batch_norm="running"
+            )
+        chosen = objective.default_outputs if outputs is None else outputs
+        return self._forward.run(feeds, chosen, self.state.values)
 
     def profile(self, feeds: Feeds) -> list[Timing]:
         return self._step.profile(self.objective.signature.convert(feeds), *self.state.banks)

@@ -1,0 +1,85 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.support import assert_close, small_batch, small_classifier, state_of
+
+ROOT = Path(__file__).parents[2]
+DATA = small_batch(50)
+
+
+def new_session():
+    """With every kind of state: statistics, dropout, moments, a schedule and pending batches."""
+    layers = [wb.nn.Dense(8), wb.nn.BatchNorm(), wb.nn.Dropout(0.3), wb.nn.Dense(3)]
+    options = {"schedule": wb.schedules.Cosine(9, warmup_steps=2), "accumulate": 2, "clip_norm": 1}
+    return wb.TrainingSession(wb.nn.sequential((6,), layers), seed=4, **options)
+
+
+def fit(path, callbacks=(), **options):
+    session = new_session()
+    options |= {"checkpoint": path, "resume": True, "callbacks": callbacks, "progress": False}
+    session.fit(DATA, epochs=3, batch_size=10, validation=DATA, **options)
+    return session
+
+
+def in_new_process(code):
+    program = f"from tests.checkpoints.test_resuming import *\n{code}"
+    return subprocess.run([sys.executable, "-c", program], cwd=ROOT).returncode
+
+
+class InterruptAt(wb.Callback):
+    def __init__(self, batches):
+        self.left = batches
+
+    def on_step(self, session, loss):
+        self.left -= 1
+        if not self.left:
+            raise KeyboardInterrupt
+
+
+def test_stopping_mid_epoch_and_resuming_in_a_new_process_gives_the_same_bits(tmp_path):
+    expected = state_of(fit(tmp_path / "calm"))
+    with pytest.raises(KeyboardInterrupt):
+        fit(tmp_path / "run", [InterruptAt(8)])
+    assert in_new_process(f"fit({str(tmp_path / 'run')!r})") == 0
+    assert state_of(fit(tmp_path / "run")) == expected
+
+
+def test_a_process_killed_while_saving_leaves_the_previous_checkpoint(tmp_path):
+    code = f"""
+import os
+class DieInTheNextSave(wb.Callback):
+    def on_step(self, session, loss):
+        if session.step_count == 5:
+            os.fsync = lambda descriptor: os.kill(os.getpid(), 9)
+fit({str(tmp_path / "run")!r}, [DieInTheNextSave()], checkpoint_every=1)"""
+    assert in_new_process(code) == -9
+    survivor = new_session()
+    survivor.load_checkpoint(tmp_path / "run")
+    assert survivor.step_count == 4
+    assert state_of(fit(tmp_path / "run")) == state_of(fit(tmp_path / "calm"))
+
+
+def test_a_path_that_cannot_be_written_shows_before_the_first_step(tmp_path):
+    session = new_session()
+    with pytest.raises(wb.WorkbenchError, match="there is no folder"):
+        session.fit(DATA, checkpoint=tmp_path / "absent" / "run", progress=False)
+    assert session.step_count == 0
+
+
+def test_a_checkpoint_of_format_version_1_opens_whole_and_continues():
+    """Every release must pass this with the same file and the same numbers."""
+    session = wb.TrainingSession(small_classifier(), optimizer=wb.SGD())
+    session.load_checkpoint(Path(__file__).with_name("version_1.safetensors"))
+    assert (session.step_count, session.learning_rate) == (4, pytest.approx(0.048492316))
+    assert [p.trainable for p in session.parameters.values()] == [True, False, True, True]
+    assert session.history.metrics[0]["val_loss"] == pytest.approx(0.87055939)
+    assert_close(session.history.loss, np.float32([1.199865, 0.997752, 1.086935, 0.916571]))
+    assert_close(
+        session.fit(DATA, epochs=2, batch_size=10, progress=False).loss,
+        np.float32([0.77215, 0.690325, 0.527434, 0.667189, 0.800574]),
+    )

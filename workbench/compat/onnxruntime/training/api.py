@@ -1,0 +1,137 @@
+"""`onnxruntime.training.api`, on a `TrainingSession`. docs/onnxruntime-training.md lists what differs."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from workbench.arrays import Array
+from workbench.compat.onnxruntime.training.checkpoint_state import CheckpointState
+from workbench.errors import ArgumentError, FeedError, quoted, whole_number
+from workbench.files import PathLike
+from workbench.graph.reading import Source
+from workbench.training.artifacts.optimizer import SuppliedOptimizer
+from workbench.training.session import TrainingSession
+from workbench.training.settings import number
+
+__all__ = ["CheckpointState", "LinearLRScheduler", "Module", "Optimizer"]
+
+
+class _Buffer(np.ndarray):
+    """An array that also answers to the `.numpy()` of an OrtValue."""
+
+    def numpy(self) -> Array:
+        return np.asarray(self)
+
+
+class Module:
+    """Calling it takes a train step, or after `eval()` an eval step."""
+
+    def __init__(
+        self,
+        train_model_uri: Source,
+        state: CheckpointState,
+        eval_model_uri: Source | None = None,
+        device: str = "cpu",
+        session_options: object = None,
+    ) -> None:
+        if device.partition(":")[0].lower() != "cpu":
+            raise ArgumentError(f"Only the device 'cpu' is supported, not {device!r}.")
+        if not isinstance(state, CheckpointState):
+            raise ArgumentError(
+                "The second argument must be CheckpointState.load_checkpoint(path)."
+            )
+        self.training = True
+        self._reset_pending = False
+        self._session = state._open(train_model_uri, eval_model_uri)
+
+    def __call__(self, *user_inputs: Any) -> Array | tuple[Array, ...]:
+        names, session = self.input_names(), self._session
+        if len(user_inputs) != len(names):
+            raise FeedError(f"Got {len(user_inputs)} inputs, but the graph takes {quoted(names)}.")
+        feeds = dict(zip(names, user_inputs, strict=True))
+        if self.training and self._reset_pending:
+            session.reset_grad()
+            self._reset_pending = False
+        results = tuple(
+            (session.train_step if self.training else session.eval_step)(feeds).values()
+        )
+        return results[0] if len(results) == 1 else results
+
+    def train(self, mode: bool = True) -> Self:
+        self.training = mode
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def lazy_reset_grad(self) -> None:
+        """The gradients stay readable until the next train step overwrites them."""
+        self._reset_pending = True
+
+    def input_names(self) -> list[str]:
+        session = self._session
+        return session.training_input_names if self.training else session.eval_input_names
+
+    def output_names(self) -> list[str]:
+        session = self._session
+        return session.training_output_names if self.training else session.eval_output_names
+
+    def get_parameters_size(self, trainable_only: bool = True) -> int:
+        return self._session.parameters_size(trainable_only=trainable_only)
+
+    def get_contiguous_parameters(self, trainable_only: bool = False) -> _Buffer:
+        return self._session.get_contiguous_parameters(trainable_only=trainable_only).view(_Buffer)
+
+    def copy_buffer_to_parameters(self, buffer: Any, trainable_only: bool = True) -> None:
+        values = buffer.numpy() if hasattr(buffer, "numpy") else buffer
+        self._session.load_parameters_buffer(values, trainable_only=trainable_only)
+
+    def export_model_for_inferencing(
+        self, inference_model_uri: PathLike, graph_output_names: list[str]
+    ) -> None:
+        self._session.export(inference_model_uri, graph_output_names)
+
+
+class Optimizer:
+    def __init__(self, optimizer_uri: Source, module: Module) -> None:
+        self._session: TrainingSession = module._session
+        trainer = self._session._trainer
+        recipe = replace(trainer.state.recipe, optimizer=SuppliedOptimizer.read(optimizer_uri))
+        trainer.adopt(trainer.state.changed(trainer.state.gradients, recipe))
+
+    def step(self) -> None:
+        self._session.optimizer_step()
+
+    def set_learning_rate(self, learning_rate: float) -> None:
+        self._session.learning_rate = learning_rate
+
+    def get_learning_rate(self) -> float:
+        return self._session.learning_rate
+
+
+class LinearLRScheduler:
+    """Rises from 0 to `initial_lr`, then falls to 0. It counts the optimizer's steps, not its own."""
+
+    def __init__(
+        self, optimizer: Optimizer, warmup_step_count: int, total_step_count: int, initial_lr: float
+    ) -> None:
+        self._optimizer, self._peak = optimizer, number("initial_lr", initial_lr)
+        self._warmup = whole_number("warmup_step_count", warmup_step_count, minimum=0)
+        self._total = whole_number("total_step_count", total_step_count, minimum=0)
+        if self._warmup > self._total:
+            raise ArgumentError(
+                f"warmup_step_count ({self._warmup}) is above total_step_count ({self._total}). "
+                "ONNX Runtime swaps the two; if this script makes up for that, swap them back."
+            )
+        self.step()
+
+    def step(self) -> None:
+        done = self._optimizer._session.step_count
+        if done < self._warmup:
+            factor = done / self._warmup
+        else:
+            factor = max(0, (self._total - done) / max(1, self._total - self._warmup))
+        self._optimizer.set_learning_rate(self._peak * factor)

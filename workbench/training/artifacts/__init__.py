@@ -1,0 +1,1 @@
+"""Training with the graphs and checkpoint that ONNX Runtime's `generate_artifacts` writes."""

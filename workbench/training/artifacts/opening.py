@@ -1,0 +1,56 @@
+"""From the files to the parts of a session."""
+
+from typing import NamedTuple
+
+from workbench.checkpoints.ort_format import OrtCheckpoint, read_ort_checkpoint
+from workbench.engine.program import Bank
+from workbench.errors import ArgumentError
+from workbench.files import PathLike, as_path
+from workbench.graph.graph import Graph
+from workbench.graph.reading import Source
+from workbench.training.artifacts.files import (
+    BUFFER,
+    find_artifacts,
+    read_eval_graph,
+    read_training_graph,
+)
+from workbench.training.artifacts.objective import Supplied
+from workbench.training.artifacts.optimizer import SuppliedOptimizer
+from workbench.training.loading import with_ort_progress
+from workbench.training.recipe import Recipe
+from workbench.training.state import State
+
+
+class Artifacts(NamedTuple):
+    training: Graph
+    evaluation: Graph | None
+    objective: Supplied
+    state: State
+
+
+def open_artifacts(
+    checkpoint: PathLike | bytes | OrtCheckpoint,
+    train_model: Source | None,
+    eval_model: Source | None,
+    optimizer_model: Source | None,
+) -> Artifacts:
+    if train_model is None:
+        if isinstance(checkpoint, bytes | OrtCheckpoint) or not as_path(checkpoint).is_dir():
+            raise ArgumentError(
+                "Pass a folder of artifacts, or a checkpoint followed by its training graph."
+            )
+        checkpoint, train_model, *found = find_artifacts(as_path(checkpoint))
+        eval_model, optimizer_model = eval_model or found[0], optimizer_model or found[1]
+    if not isinstance(checkpoint, OrtCheckpoint):
+        checkpoint = read_ort_checkpoint(checkpoint)
+
+    training = read_training_graph(train_model, checkpoint)
+    evaluation = None if eval_model is None else read_eval_graph(eval_model, training.parameters)
+    optimizer = (
+        SuppliedOptimizer() if optimizer_model is None else SuppliedOptimizer.read(optimizer_model)
+    )
+    trainable = [name for name in checkpoint.trainable if name + BUFFER in training.inputs]
+    state = State(Bank.of(training.parameters), trainable, Recipe(optimizer), seed=0)
+    state = with_ort_progress(state, checkpoint, "The checkpoint")
+    state.awaits_parameters = checkpoint.nominal
+    return Artifacts(training, evaluation, Supplied(training, evaluation), state)

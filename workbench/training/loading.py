@@ -1,0 +1,100 @@
+"""Moves a session's state to and from the files that can hold all or part of it."""
+
+import math
+import warnings
+from array import array
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from workbench.arrays import FLOAT32, Array, convert
+from workbench.checkpoints.matching import Mismatch
+from workbench.checkpoints.ort_format import OrtCheckpoint, OrtOptimizerState
+from workbench.checkpoints.snapshot import Snapshot
+from workbench.errors import CheckpointError
+from workbench.training.state import State
+
+_MOMENTUMS = {"first_moment": "momentum0", "second_moment": "momentum1"}
+_MAX_STEPS = 10**8  # each takes a place in the history
+
+
+def loaded(
+    state: State, content: Snapshot | OrtCheckpoint | Mapping[str, Array], source: str, strict: bool
+) -> tuple[State, Mismatch]:
+    """The state to continue from. Where the file does not fit as a whole, only weights load."""
+    if isinstance(content, OrtCheckpoint) and content.nominal:
+        raise CheckpointError(f"{source} is a nominal checkpoint, with names but no values.")
+    match content:
+        case Snapshot():
+            weights = content.parameters
+        case OrtCheckpoint():
+            weights = {**content.trainable, **content.frozen}
+        case _:
+            weights = content
+    mismatch = Mismatch.between(weights, state.parameters)
+    fitting = {
+        name: convert(value, FLOAT32, f"The tensor {name!r} in {source}")
+        for name, value in weights.items()
+        if name in state.parameters and name not in mismatch.misshapen
+    }
+    if mismatch and (strict or not fitting):
+        way_out = "Pass strict=False to load what fits." if fitting else "No tensor in it fits."
+        raise CheckpointError(f"{source} does not fit this model ({mismatch}). {way_out}")
+
+    if not mismatch and isinstance(content, Snapshot):
+        return state.restored(content, source), mismatch
+    if not mismatch and isinstance(content, OrtCheckpoint):
+        state = with_ort_progress(state, content, source)
+    state.parameters.write(fitting)
+    state.awaits_parameters &= len(fitting) < len(state.parameters)
+    return state, mismatch
+
+
+def with_ort_progress(state: State, checkpoint: OrtCheckpoint, source: str) -> State:
+    """A fresh run at the checkpoint's step, with its moments. That format has no history."""
+    fresh = State(state.parameters, state.gradients, state.recipe, state.seed)
+    fresh.properties = dict(checkpoint.properties)
+    saved = checkpoint.optimizer
+    if saved is None:
+        return fresh
+    if not 0 <= saved.step <= _MAX_STEPS:
+        raise CheckpointError(f"{source} is damaged: it claims to be at step {saved.step:,}.")
+    fresh.progress["steps"][...] = saved.step
+    fresh.losses = array("f", [math.nan]) * saved.step
+    slots = state.recipe.optimizer._slots
+    for name in filter(saved.momentums.__contains__, fresh.gradients):
+        moments = {s: saved.momentums[name].get(_MOMENTUMS.get(s, "")) for s in slots}
+        if any(moment is None for moment in moments.values()):
+            continue  # saved by another kind of optimizer, so this one starts afresh
+        for slot, moment in moments.items():
+            if np.shape(moment) != fresh.gradients[name].shape:  # type: ignore[arg-type]
+                raise CheckpointError(f"{source} is damaged: the moments of {name!r} do not fit.")
+            fresh.optimizer_state[f"{slot}/{name}"][...] = moment
+        fresh.optimizer_state[f"step/{name}"][...] = saved.step
+    return fresh
+
+
+def as_ort_checkpoint(state: State) -> OrtCheckpoint:
+    values = state.values.copies()
+    checkpoint = OrtCheckpoint(
+        trainable={name: x for name, x in values.items() if name in state.gradients},
+        frozen={name: x for name, x in values.items() if name not in state.gradients},
+        properties=dict(state.properties),
+    )
+    optimizer = state.recipe.optimizer
+    if optimizer._slots not in [(), ("first_moment",), tuple(_MOMENTUMS)]:
+        warnings.warn(
+            f"ONNX Runtime's format cannot hold the state of {optimizer}, so only the parameters "
+            "are saved. The default format holds everything.",
+            stacklevel=4,
+        )
+        return checkpoint
+    momentums = {
+        name: {_MOMENTUMS[s]: state.optimizer_state[f"{s}/{name}"].copy() for s in optimizer._slots}
+        or {"momentum0": np.zeros_like(value)}  # which ONNX Runtime expects even of SGD
+        for name, value in checkpoint.trainable.items()
+    }
+    return replace(
+        checkpoint, optimizer=OrtOptimizerState(len(state.losses), optimizer.lr, momentums)
+    )

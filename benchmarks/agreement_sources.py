@@ -103,10 +103,11 @@ def record(model: nn.Module, x: torch.Tensor, folder: Path) -> None:
     folder.mkdir()
     np.savez(folder / "recorded.npz", x=x.numpy(), y=y.numpy(), values=values, grads=grads)
 
-    # With one sample, as people export, and without folding BatchNorm into other weights.
+    # With one sample, as people export, but without the folding that changes which weights there
+    # are: BatchNorm into the convolution before it, and the first step of an unrolled RNN.
     names = {"input_names": ["input"], "output_names": ["output"], "verbose": False}
     torchscript = {"dynamo": False, "do_constant_folding": False}
-    folds = any(isinstance(module, nn.BatchNorm2d) for module in model.modules())
+    folds = any(isinstance(module, nn.BatchNorm2d | nn.RNN) for module in model.modules())
     torch.onnx.export(model, (x[:1],), folder / "TorchScript.onnx", **torchscript, **names)
     torch.onnx.export(model, (x[:1],), folder / "dynamo.onnx", optimize=not folds, **names)
 

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import floats
+from workbench.arrays import frozen_copy
 from workbench.engine import function as function_module
 from workbench.engine.function import Function
 from workbench.engine.memory import plan_memory
@@ -16,6 +17,7 @@ from workbench.primitives import elementwise as ew
 from workbench.primitives.checks import CheckFinite
 from workbench.primitives.movement import reshape
 from workbench.primitives.reductions import ArgMax, Sum
+from workbench.primitives.tensor import constant
 
 both_engines = pytest.mark.parametrize("compiled", [True, False])
 
@@ -108,3 +110,10 @@ def test_buffers_that_are_alive_together_never_overlap(specs):
             assert offsets[buffer] + buffer.nbytes <= size
             owners[offsets[buffer] : offsets[buffer] + buffer.nbytes] += 1
         assert owners.max(initial=0) <= 1
+
+
+def test_a_tape_counts_the_constants_that_were_folded_for_it_but_not_the_models_own():
+    weights, feeds = constant(frozen_copy(floats(500, 500))), {"x": floats(8, 500)}
+    own = Function(lambda f: Program({"y": f["x"] @ weights})).tape(feeds)
+    folded = Function(lambda f: Program({"y": f["x"] @ (2 * weights)})).tape(feeds)
+    assert own.nbytes < weights.numpy().nbytes < folded.nbytes

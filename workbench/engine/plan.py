@@ -47,6 +47,10 @@ def _views_in(values: Iterable[object]) -> Iterator[View]:
 class _Derived(Buffer):
     source: Buffer | None = None  # alive, so that its address keeps identifying it
 
+    @property
+    def is_folded(self) -> bool:
+        return self.source is not None and self.source.is_folded
+
 
 # Rearranged weights, shared by the tapes that use them for as long as one does.
 _derived: WeakValueDictionary[object, Buffer] = WeakValueDictionary()

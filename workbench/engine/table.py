@@ -28,10 +28,6 @@ class Table:
         self._template = np.array(self._words, INT64)
         del self._words
 
-    @property
-    def nbytes(self) -> int:
-        return self._template.nbytes
-
     def link(self, address_of: Callable[[Buffer], int]) -> Array:
         """A table that can run, for as long as the buffers stay where they are."""
         table = self._template.copy()

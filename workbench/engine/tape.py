@@ -62,7 +62,8 @@ class Tape:
         self.offsets, self.arena_bytes = plan_memory(
             [[buffer for buffer in step if buffer.constant is None] for step in buffers]
         )
-        self.nbytes = self.arena_bytes + SCRATCH_BYTES + _BYTES_PER_STEP * len(self.steps)
+        folded = sum(b.nbytes for b in {b for step in buffers for b in step} if b.is_folded)
+        self.nbytes = self.arena_bytes + folded + SCRATCH_BYTES + _BYTES_PER_STEP * len(self.steps)
         self._idle_frames: list[_Frame] = []
 
     def run(self, feeds: Iterable[Array], banks: tuple[Bank, ...]) -> dict[str, Array]:

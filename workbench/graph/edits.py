@@ -1,5 +1,6 @@
 """Changes to an `onnx_ir` model. Those that return a model leave their argument as it is."""
 
+import logging
 from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
@@ -36,7 +37,12 @@ def with_initializers(model: ir.Model, arrays: Mapping[str, Array]) -> ir.Model:
 
 def with_inferred_types(model: ir.Model) -> ir.Model:
     """With the types and shapes of inner values, as far as ONNX's own inference finds them."""
-    copy = ShapeInferencePass(strict_mode=False, check_type=False)(model.clone()).model
+    log = logging.getLogger("onnx_ir.passes.common.shape_inference")
+    log.addFilter(quiet := lambda _: False)  # a failure only leaves types unknown
+    try:
+        copy = ShapeInferencePass(strict_mode=False, check_type=False)(model.clone()).model
+    finally:
+        log.removeFilter(quiet)
     # The pass moves large initializers to the end, and their order is that of the parameters.
     for name in model.graph.initializers:
         copy.graph.register_initializer(copy.graph.initializers.pop(name))

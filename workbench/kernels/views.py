@@ -22,6 +22,11 @@ class Buffer:
     nbytes: int
     constant: Array | None = None
 
+    @property
+    def is_folded(self) -> bool:
+        """Whether it is a constant made while tracing. A model's own are read-only."""
+        return self.constant is not None and self.constant.flags.writeable
+
 
 @dataclass(frozen=True)
 class View:

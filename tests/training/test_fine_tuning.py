@@ -84,3 +84,35 @@ def test_a_cnn_with_a_fixed_batch_of_one_and_a_final_softmax_learns_and_exports(
         for x in test[0][:5]
     ]
     assert_close(np.concatenate(each), session.predict(test[0][:5])["probabilities"])
+
+
+@pytest.mark.parametrize("declared_free", [0, 1])
+def test_a_batch_of_one_that_is_baked_into_a_reshape_trains_on_many(declared_free):
+    nodes = [node("Reshape", ["x", "one_row"], ["flat"]), node("MatMul", ["flat", "w"], ["y"])]
+    constants, x = {"one_row": ints(1, -1), "w": floats(6, 3)}, floats(8, 2, 3)
+    session = wb.TrainingSession(
+        wb.load(make_proto(nodes, {"x": x[:1]}, ["y"], constants, free=declared_free)), loss="mse"
+    )
+    expected = np.mean((x.reshape(8, 6) @ constants["w"]) ** 2)
+    assert session.step({"x": x, "labels": np.zeros((8, 3))}) == pytest.approx(expected)
+
+
+def test_a_batch_that_cannot_be_freed_trains_at_its_own_size_and_names_the_node_otherwise():
+    nodes = [
+        node("Softmax", ["x"], ["p"], axis=0, name="across"),
+        node("MatMul", ["p", "w"], ["y"]),
+    ]
+    session = wb.TrainingSession(
+        wb.load(make_proto(nodes, {"x": floats(2, 6)}, ["y"], {"w": floats(6, 3)}))
+    )
+    session.step({"x": floats(2, 6), "labels": [0, 1]})
+    with pytest.raises(wb.WorkbenchError, match=r"fixed at 2.*'across'"):
+        session.step({"x": floats(3, 6), "labels": [0, 1, 2]})
+
+
+def test_a_zero_that_is_spread_out_as_an_absent_bias_does_not_train():
+    nodes = [node("Expand", ["zero", "size"], ["bias"]), node("Gemm", ["x", "w", "bias"], ["y"])]
+    constants = {"zero": np.float32(0), "size": ints(3), "w": floats(6, 3)}
+    assert list(wb.load(make_proto(nodes, {"x": floats(2, 6)}, ["y"], constants)).parameters) == [
+        "w"
+    ]

@@ -70,7 +70,7 @@ class Function:
         return _each(lambda _: next(arrays), trace.nested_results, _Slot)
 
     def run_eagerly(self, feeds: Values, *banks: Bank) -> dict[str, Any]:
-        evaluate = _evaluate_with_kernels if self._compiled else evaluate_in_numpy
+        evaluate = evaluate_with_kernels if self._compiled else evaluate_in_numpy
         with setting(evaluator, evaluate), setting(tracing, False):
             program = self._build(*(_tensors(constant, group) for group in (feeds, *banks)))
         # Copy first: any of these values may be a view of an entry that is about to change.
@@ -168,7 +168,7 @@ def _tensors(convert: Callable[[Array], Tensor], values: Values) -> dict[str, An
 _WORTH_A_KERNEL = 1 << 14
 
 
-def _evaluate_with_kernels(primitive: Primitive, inputs: Sequence[Array]) -> Array:
+def evaluate_with_kernels(primitive: Primitive, inputs: Sequence[Array]) -> Array:
     """Eager evaluation, in which each heavy primitive runs as a tape of its own."""
     if primitive.heavy and inputs[0].dtype == FLOAT32 and inputs[0].size >= _WORTH_A_KERNEL:
         return np.asarray(_alone(primitive)({str(i): x for i, x in enumerate(inputs)})["result"])

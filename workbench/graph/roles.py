@@ -70,7 +70,7 @@ class Roles:
         if self.is_statistic(value):
             return Role.RUNNING_STATISTIC
         array = tensor.numpy()
-        uses = list(self.flows.uses(value, self._passes if array.size > 1 else is_rearrangement))
+        uses = list(self.flows.uses(value, self._passes if array.size > 1 else _keeps_one_number))
         if any(self._is_fixed(array, *use) for use in uses):
             return None
         return Role.WEIGHT if any(self._is_learned(value, array, *use) for use in uses) else None
@@ -149,6 +149,11 @@ class Roles:
 
 def is_statistic_input(node: ir.Node, index: int) -> bool:
     return node.op_type == "BatchNormalization" and index in _STATISTIC_INPUTS
+
+
+def _keeps_one_number(node: ir.Node, index: int) -> bool:
+    """A single number that is spread out stands in for something absent, such as a bias."""
+    return node.op_type not in ("Expand", "Tile") and is_rearrangement(node, index)
 
 
 def _is_affine(node: ir.Node, index: int) -> bool:

@@ -38,7 +38,7 @@ class Backward:
                 for n, t in graph.inputs.items()
                 if isinstance(t, TensorType) and is_float(t.dtype)
             ]
-            wrt = [*inputs, *(p for p in graph.parameters if p not in graph.running_statistics)]
+            wrt = [*inputs, *(p for p in graph.parameters if p in graph.trained_by_default)]
         signature, function = self._route(graph.value_names(output_grads), graph.value_names(wrt))
         seeds = {_GRADIENT + name: _floats(name, grad) for name, grad in output_grads.items()}
         return function({**signature.convert(feeds), **seeds})

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from workbench.arrays import Array
 from workbench.engine.dispatch import check_support
+from workbench.engine.function import evaluate_with_kernels
 from workbench.errors import ArgumentError, whole_number
 from workbench.files import PathLike
 from workbench.graph.edits import with_initializers
@@ -26,6 +27,7 @@ from workbench.model.backward import Backward
 from workbench.model.feeds import Feeds
 from workbench.model.forward import Forward, Outputs
 from workbench.model.parameters import Parameter, Parameters, checked_values
+from workbench.primitives.tensor import evaluate_in_numpy, evaluator, setting
 
 if TYPE_CHECKING:
     from workbench.analysis.profile import Profile
@@ -92,7 +94,8 @@ class Model:
         the error names it.
         """
         self._graph.check_files()
-        return self._edited(rebatching.with_dynamic_batch(self._graph))
+        with setting(evaluator, evaluate_with_kernels if self._compiled else evaluate_in_numpy):
+            return self._edited(rebatching.with_dynamic_batch(self._graph))
 
     def cut(self, outputs: Outputs) -> Model:
         """A model whose outputs are these values of the graph, with only what they need."""
@@ -131,8 +134,7 @@ class Model:
 
     def _rebatched(self) -> Model:
         """This model if its batch axis is free, or else one whose axis is."""
-        free = rebatching.declared_batch_size(self._graph) is None
-        return self if free else self.with_dynamic_batch()
+        return self if rebatching.takes_any_batch(self._graph) else self.with_dynamic_batch()
 
     def _with_chosen(self, patterns: str | Iterable[str] | None) -> Model:
         """Float constants that are no weights become parameters, if a pattern is their name."""

@@ -56,7 +56,7 @@ def _index_limit(graph: Graph, name: str) -> int:
 
 
 def evaluate(graph: Graph, feeds: Mapping[str, Array], names: Sequence[str]) -> dict[str, Any]:
-    """In NumPy, so that nothing is compiled for a single run."""
+    """Eagerly, so that no tape is planned for a single run."""
     results = walk(graph, {name: constant(feed) for name, feed in feeds.items()}, names)
     return {name: y.value if isinstance(y, Tensor) else y for name, y in results.items()}
 

@@ -1,10 +1,12 @@
 """Frees a model's batch axis, and shows on made-up inputs that no sample's result changes."""
 
 from collections.abc import Iterator, Mapping
+from math import prod
 
 import numpy as np
 import onnx_ir as ir
 
+from workbench.engine.walk import walk
 from workbench.errors import ModelError, WorkbenchError
 from workbench.graph.batch_axis import batch_axes, with_free_batch
 from workbench.graph.edits import with_functions_inlined
@@ -13,7 +15,9 @@ from workbench.graph.graph import Graph
 from workbench.graph.inference import in_inference_mode
 from workbench.model.lockstep import Blocked, Lockstep, agree
 from workbench.model.probing import evaluate, free_sizes, made_up_feeds
+from workbench.primitives.tensor import Tensor, ValueNeeded, setting, tracing
 
+_ODD_BATCH = 11  # for which hardly any model was exported
 _LARGEST_GUESS = 256
 _WHOLE_RUN_TOLERANCE = 2e-3
 
@@ -24,6 +28,30 @@ def declared_batch_size(graph: Graph) -> int | None:
         size = getattr(graph.inputs[name], "shape", ())[axis]
         return size if isinstance(size, int) else None
     return None
+
+
+def takes_any_batch(graph: Graph) -> bool:
+    """Whether the batch axis is declared free, and a trace finds no size baked in all the same."""
+    if declared_batch_size(graph) is not None:
+        return False
+    axes, output = batch_axes(graph.ir, graph.inputs), next(iter(graph.outputs))
+    for free in free_sizes(graph, axes):
+        try:
+            examples = made_up_feeds(graph, axes, _ODD_BATCH, free)
+        except ModelError:
+            return True  # nothing is known against it
+        try:
+            with setting(tracing, True):
+                result = walk(
+                    graph, {n: Tensor(x.shape, x.dtype) for n, x in examples.items()}, [output]
+                )
+        except ValueNeeded:
+            return True
+        except WorkbenchError:
+            continue
+        shape = getattr(result[output], "shape", ())
+        return prod(shape) == 1 or any(size % _ODD_BATCH == 0 for size in shape)
+    return False
 
 
 def with_dynamic_batch(graph: Graph) -> ir.Model:

@@ -1,9 +1,11 @@
 """From only an .onnx file to a fine-tuned .onnx file."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
-import tokenizers
 
 import workbench as wb
 from tests.support import assert_close, download, floats, ints, make_proto, node, run_onnxruntime
@@ -13,19 +15,19 @@ TOPICS = {
     1: ["tennis", "football", "rowing", "golf", "hockey", "boxing", "rugby", "skiing"],
     2: ["piano", "violin", "guitar", "drums", "flute", "trumpet", "cello", "harp"],
 }
-TEMPLATES = ["I really enjoy {}", "we talked about {} all evening", "{} again?"]
+TEMPLATES = ["i really enjoy {}", "we talked about {} all evening", "{} again ?"]
 
 
 def topic_sentences(words):
-    tokenizer = tokenizers.Tokenizer.from_file(download("tokenizer.json"))
-    tokenizer.enable_padding(length=10)
-    rows = [
-        (t.format(w), label) for label in TOPICS for w in TOPICS[label][words] for t in TEMPLATES
-    ]
-    encoded = tokenizer.encode_batch([text for text, _ in rows])
-    fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
-    x = {name: np.array([getattr(e, field) for e in encoded]) for name, field in fields.items()}
-    return x, np.array([label for _, label in rows])
+    """Every word here is one token."""
+    vocabulary = json.loads(Path(download("tokenizer.json")).read_bytes())["model"]["vocab"]
+    rows = [(t.format(w), k) for k in TOPICS for w in TOPICS[k][words] for t in TEMPLATES]
+    ids = np.zeros((len(rows), 10), np.int64)
+    for row, (text, _) in zip(ids, rows, strict=True):
+        tokens = ["[CLS]", *text.split(), "[SEP]"]
+        row[: len(tokens)] = [vocabulary[token] for token in tokens]
+    x = {"input_ids": ids, "attention_mask": ids > 0, "token_type_ids": 0 * ids}
+    return {name: x[name].astype(np.int64) for name in x}, np.array([label for _, label in rows])
 
 
 @pytest.mark.download

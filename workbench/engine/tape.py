@@ -81,7 +81,7 @@ class Tape:
         return results
 
     def time(self, feeds: Sequence[Array], banks: tuple[Bank, ...], runs: int) -> list[Timing]:
-        """Each step's median time, which includes about a microsecond for calling it alone."""
+        """Each step's median time, less that of an empty native call made just before it."""
         link = _Frame(self).link(self, banks)
         alone = [
             _Stretch(index, 1, stretch.native, stretch.shared)
@@ -92,11 +92,14 @@ class Tape:
         for _ in range(runs):
             link.feed(feeds)
             for stretch in alone:
+                empty = stretch._replace(steps=0, native=True)
+                before = perf_counter()
+                link.run(empty)
                 started = perf_counter()
                 link.run(stretch)
-                seconds[stretch.start].append(perf_counter() - started)
+                seconds[stretch.start].append(perf_counter() - started - (started - before))
         return [
-            Timing(step.node, step.name, stretch.native, median(times))
+            Timing(step.node, step.name, stretch.native, max(median(times), 0))
             for step, stretch, times in zip(self.steps, alone, seconds, strict=True)
         ]
 

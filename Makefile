@@ -6,8 +6,11 @@ READY := $(VENV)/.ready
 
 .PHONY: lab test lint format benchmark lock
 
+# In a container one is often root, which Jupyter refuses unless told.
+LAB_ARGS ?= $(if $(filter 0,$(shell id -u)),--allow-root)
+
 lab: $(READY)  ## JupyterLab, on the quick start
-	$(BIN)/jupyter lab $(LAB_ARGS) notebooks/01_quick_start.ipynb
+	$(BIN)/jupyter lab $(LAB_ARGS) --LabApp.default_url=/lab/tree/notebooks/01_quick_start.ipynb
 
 test: $(READY)  ## The tests and the notebooks; ends with what it skipped, and why
 	$(BIN)/pytest $(PYTEST_ARGS)

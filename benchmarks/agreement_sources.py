@@ -1,4 +1,4 @@
-"""Records what PyTorch computes for a few kinds of network, and exports each with both exporters."""
+"""Records PyTorch's results for a few networks, and exports each with both exporters."""
 
 import copy
 import json

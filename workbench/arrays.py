@@ -41,11 +41,23 @@ def aligned_zeros(shape: Shape, dtype: npt.DTypeLike) -> Array:
     try:
         memory = np.zeros(size + CACHE_LINE, np.uint8)
     except (MemoryError, ValueError):
-        raise WorkbenchError(
-            f"There is not enough memory for {size / 2**30:,.1f} GiB. Use a smaller batch or model."
-        ) from None
+        raise _too_large(size) from None
     start = -memory.ctypes.data % CACHE_LINE
     return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def result_copy(array: Array) -> Array:
+    """A row-major copy. A broadcast view can be far larger than memory."""
+    try:
+        return array.copy()
+    except (MemoryError, ValueError):
+        raise _too_large(array.size * array.itemsize) from None
+
+
+def _too_large(size: int) -> WorkbenchError:
+    return WorkbenchError(
+        f"There is not enough memory for {size / 2**30:,.1f} GiB. Use a smaller batch or model."
+    )
 
 
 def frozen_copy(array: Array) -> Array:

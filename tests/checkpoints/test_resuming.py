@@ -54,7 +54,7 @@ def test_a_process_killed_while_saving_leaves_the_previous_checkpoint(tmp_path):
 import os
 class DieInTheNextSave(wb.Callback):
     def on_step(self, session, loss):
-        if session.step_count == 5:
+        if session.step_count == 4:
             os.fsync = lambda descriptor: os.kill(os.getpid(), 9)
 fit({str(tmp_path / "run")!r}, [DieInTheNextSave()], checkpoint_every=1)"""
     assert in_new_process(code) == -9
@@ -83,3 +83,52 @@ def test_a_checkpoint_of_format_version_1_opens_whole_and_continues():
         session.fit(DATA, epochs=2, batch_size=10, progress=False).loss,
         np.float32([0.77215, 0.690325, 0.527434, 0.667189, 0.800574]),
     )
+
+
+def test_fit_never_saves_over_another_kind_of_file(tmp_path):
+    small_classifier().save(tmp_path / "model.onnx")
+    with pytest.raises(wb.WorkbenchError, match="another kind of file"):
+        wb.TrainingSession(small_classifier()).fit(
+            DATA, checkpoint=tmp_path / "model.onnx", resume=True
+        )
+    assert wb.load(tmp_path / "model.onnx").inputs
+
+
+def test_a_run_that_stopped_early_stays_stopped(tmp_path):
+    def run():
+        session = wb.TrainingSession(small_classifier(), optimizer=wb.SGD(lr=1))
+        opposite, stopping = {**DATA, "labels": (DATA["labels"] + 1) % 3}, wb.EarlyStopping()
+        options = {"checkpoint": tmp_path / "run", "resume": True, "progress": False}
+        session.fit(DATA, epochs=50, validation=opposite, callbacks=[stopping], **options)
+        assert session.evaluate(opposite)["loss"] == min(
+            m["val_loss"] for m in session.history.metrics
+        )
+        return state_of(session)
+
+    assert run() == run()
+
+
+def test_what_a_checkpoint_cannot_bring_along_must_match():
+    def halved(step):
+        return 0.5
+
+    session = wb.TrainingSession(small_classifier(), schedule=halved, batch_norm="running")
+    snapshot = session.snapshot()
+    session.learning_rate = 1
+    session.restore(snapshot)
+    assert session.learning_rate == 5e-4
+    for options, message in [
+        ({"schedule": halved}, "batch_norm='running'"),
+        ({"schedule": wb.schedules.Cosine(9), "batch_norm": "running"}, "schedule was a function"),
+    ]:
+        with pytest.raises(wb.WorkbenchError, match=message):
+            wb.TrainingSession(small_classifier(), **options).restore(snapshot)
+
+
+def test_a_lora_session_can_load_its_own_export(tmp_path):
+    session = wb.TrainingSession(small_classifier().with_lora(2), optimizer=wb.AdamW(lr=0.1))
+    session.fit(DATA, epochs=5, progress=False)
+    expected = session.predict(DATA)
+    session.export(tmp_path / "merged.onnx")
+    session.load_checkpoint(tmp_path / "merged.onnx", strict=False)
+    assert_close(session.predict(DATA), expected)

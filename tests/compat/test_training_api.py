@@ -63,6 +63,8 @@ def test_a_lazy_reset_takes_effect_at_the_next_train_step(objects):
     assert module(X, Y) == module(X, Y)
     twice = bias.grad
     module.lazy_reset_grad()
+    with pytest.raises(wb.WorkbenchError, match="Label 9"):
+        module(X, Y * 0 + 9)
     module.eval()(X, Y)
     assert_close(bias.grad, twice, 0)
     module.train()(X, Y)
@@ -104,3 +106,18 @@ def test_the_scheduler_takes_its_arguments_in_the_documented_order(objects):
     assert rates == pytest.approx([0, 0.05, 0.1, 0.075, 0.05, 0.025, 0, 0])
     with pytest.raises(wb.WorkbenchError, match="swap them back"):
         api.LinearLRScheduler(optimizer, 6, 2, 0.1)
+
+
+def test_modules_on_one_state_share_gradients_and_steps(objects, tmp_path):
+    state, module, optimizer = objects
+    second = api.Module(
+        tmp_path / "training_model.onnx", state, tmp_path / "eval_model.onnx"
+    ).eval()
+    module(X, Y)
+    optimizer.step()
+    assert second(X, Y) == module.eval()(X, Y)
+    assert state.parameters["dense2.bias"].grad.any()
+    api.CheckpointState.save_checkpoint(
+        state, tmp_path / "checkpoint", include_optimizer_state=True
+    )
+    assert wb.TrainingSession.from_artifacts(tmp_path).step_count == 1

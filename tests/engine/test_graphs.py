@@ -198,3 +198,36 @@ def test_the_work_for_a_chain_grows_linearly():
 
     _, short, long = (lines_run(chain(length)) for length in (8, 200, 2000))
     assert long < 10.5 * short
+
+
+def test_a_loop_of_no_rounds_gives_empty_results_of_the_right_shape_and_type():
+    proto = parsed("""
+    g (float[3] x, int64 n) => (float[?,?] rows, int64[?] rounds) {
+        rows, rounds = Loop(n, "") <body = b (int64 i, bool c) => (d, row, round) {
+            d = Identity(c)
+            row = Neg(x)
+            round = Identity(i)
+        }>
+    }""")
+    results = wb.load(proto).run({"x": floats(3), "n": 0})
+    assert_close(results, {"rows": floats(0, 3), "rounds": ints()})
+
+
+def test_an_output_that_is_only_named_runs():
+    proto = parsed(BRANCHES)
+    proto.graph.output.append(onnx.ValueInfoProto(name="h"))
+    assert_close(wb.load(proto).run({"x": X, "c": True})["h"], np.tanh(X))
+
+
+@pytest.mark.parametrize(
+    ("only", "message"),
+    [
+        (node("Sum", ["x", "", "x"], ["y"]), "an operand is absent"),
+        (node("Expand", ["x", "huge"], ["y"]), "not enough memory"),
+    ],
+)
+@pytest.mark.parametrize("engine", ["auto", "reference"])
+def test_a_node_that_cannot_give_a_result_is_refused(only, message, engine):
+    proto = make_proto([only], {"x": floats(1)}, ["y"], {"huge": ints(10**8, 10**8)})
+    with pytest.raises(wb.WorkbenchError, match=message):
+        wb.load(proto, engine=engine).run(floats(1))

@@ -223,3 +223,24 @@ def test_the_layers_of_squeezenet_and_resnet_match_float64(outside_data):
         y = wb.load(proto).run(feeds)["y0"]
         assert list(y.shape) == layer["outputShape"]
         assert (abs(y - expected) <= np.maximum(1e-3, 1e-5 * abs(expected))).all(), layer
+
+
+@pytest.mark.parametrize(
+    ("only", "expected"),
+    [
+        (case("AveragePool", np.full((1, 1, 256, 256), 30, "f"), kernel_shape=[256, 256]), 30),
+        (case("GlobalLpPool", np.full((1, 1, 56, 56), 5, "f")), 280),
+        (case("Gemm", np.full((1, 100), 30, "f"), np.full((100, 1), 30, "f"), alpha=0.01), 900),
+    ],
+)
+def test_float16_sums_are_rounded_only_at_the_end(only, expected):
+    proto, feeds = only.build(np.float16)
+    assert wb.load(proto).run(feeds)["y0"].item() == expected
+
+
+def test_an_empty_zero_point_is_absent_and_an_empty_image_normalises():
+    x, w = np.uint8([[[1, 2, 3]]]), np.uint8([[[1, 10]]])
+    proto, feeds = case("ConvInteger", x, w, np.uint8([]), outputs=(np.int32,)).build()
+    assert wb.load(proto).run(feeds)["y0"].tolist() == [[[21, 32]]]
+    proto, feeds = case("InstanceNormalization", floats(2, 3, 0), floats(3), floats(3)).build()
+    assert wb.load(proto).run(feeds)["y0"].shape == (2, 3, 0)

@@ -11,7 +11,7 @@ import workbench as wb
 from tests.support import assert_close, download, floats, ints, make_proto, node, run_onnxruntime
 
 TOPICS = {
-    0: ["soup", "bread", "pasta", "cheese", "salad", "rice", "cake", "curry"],
+    0: ["soup", "bread", "pasta", "cheese", "salad", "rice", "cake", "pizza"],
     1: ["tennis", "football", "rowing", "golf", "hockey", "boxing", "rugby", "skiing"],
     2: ["piano", "violin", "guitar", "drums", "flute", "trumpet", "cello", "harp"],
 }

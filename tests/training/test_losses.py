@@ -180,3 +180,36 @@ def test_several_inputs_and_outputs_each_have_their_feeds():
 
     one_head = wb.TrainingSession(model, loss=losses.MSE(output="size"))
     assert [p.trainable for p in one_head.parameters.values()] == [False, True]
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        [node("Softmax", ["z"], ["p"]), node("Transpose", ["p"], ["y"], perm=[0, 2, 1])],
+        [
+            node("Reshape", ["z", "rows"], ["r"]),
+            node("Softmax", ["r"], ["p"]),
+            node("Reshape", ["p", "back"], ["y"]),
+        ],
+    ],
+)
+def test_an_ending_is_passed_over_also_when_it_is_rearranged(ending):
+    x, w, labels = floats(2, 4, 6), floats(6, 3), classes(2, 4)
+    constants = {"w": w, "rows": np.array([-1, 3]), "back": np.array([-1, 4, 3])}
+    proto = make_proto(
+        [node("MatMul", ["x", "w"], ["z"]), *ending], {"x": x}, ["y"], constants, free=1
+    )
+    for engine in ("auto", "reference"):
+        session = wb.TrainingSession(wb.load(proto, engine=engine))
+        assert session.evaluate((x, labels))["loss"] == pytest.approx(
+            cross_entropy(x @ w, labels, -1)
+        )
+
+
+def test_the_sum_of_several_losses_does_not_depend_on_the_batches():
+    nodes = [node("MatMul", ["x", "w"], ["a"]), node("Neg", ["a"], ["b"])]
+    model = wb.load(make_proto(nodes, {"x": ROWS}, ["a", "b"], {"w": floats(3, 3)}, free=1))
+    session = wb.TrainingSession(model, loss={"a": losses.CrossEntropy(ignore_index=0), "b": "mse"})
+    feeds = {"x": ROWS, "labels/a": np.array([0, 0, 1, 1, 2, 2, 1]), "labels/b": TARGETS}
+    parts = [{name: x[rows] for name, x in feeds.items()} for rows in (slice(3), slice(3, None))]
+    assert session.evaluate(parts)["loss"] == pytest.approx(session.eval_step(feeds)["loss"])

@@ -68,3 +68,20 @@ def test_a_runner_that_nothing_refers_to_stops(session):
     del runner
     thread.join(timeout=120)
     assert not thread.is_alive()
+
+
+def test_a_generator_may_use_the_session_while_another_thread_does(session):
+    def self_labelled():
+        while True:
+            yield {**DATA, "labels": session.predict(DATA)["output"].argmax(1)}
+
+    def poll():
+        while runner.running:
+            session.snapshot()
+
+    runner = wb.Runner(session, self_labelled())
+    runner.start(steps=300)
+    poller = threading.Thread(target=poll, daemon=True)
+    poller.start()
+    poller.join(timeout=120)
+    assert (runner.error, session.step_count) == (None, 300)

@@ -252,3 +252,40 @@ def test_parameters_that_no_gradient_reaches_are_reported_before_the_first_step(
 def test_senseless_options_are_refused(options, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         wb.TrainingSession(small_classifier(), **options)
+
+
+def test_the_tiny_gradients_of_a_float16_model_do_not_underflow():
+    x, w = floats(40_000, 6).astype(np.float16), floats(6, 3).astype(np.float16)
+    nodes = [node("MatMul", ["x", "w"], ["p"]), node("Cast", ["p"], ["y"], to=1)]
+    session = sgd_session(wb.load(make_proto(nodes, {"x": x}, ["y"], {"w": w})), loss="mse")
+    product = x.astype(np.float32) @ w.astype(np.float32)
+    session.train_step({"x": x, "labels": product - 1e-3})
+    assert_close(
+        1e3 * session.parameters["w"].grad,
+        2 / 3 * x.mean(0, np.float32)[:, None].repeat(3, 1),
+        1e-4,
+    )
+    session.parameters["w"].value = np.full((6, 3), 1e5)
+    with pytest.raises(wb.WorkbenchError, match="'w' must be float16, which cannot hold"):
+        session.to_model()
+
+
+def test_a_time_major_model_is_not_batched_along_time():
+    nodes = [node("RNN", ["x", "w", "r"], ["y"], hidden_size=2)]
+    weights, x = {"w": floats(1, 2, 6), "r": floats(1, 2, 2)}, floats(4, 9, 6)
+    session = sgd_session(wb.load(make_proto(nodes, {"x": x}, ["y"], weights, free=2)), loss="mse")
+    feeds = {"x": x, "labels": floats(4, 1, 9, 2)}
+    with pytest.raises(wb.WorkbenchError, match="list of feeds"):
+        session.fit(feeds, progress=False)
+    assert len(session.fit([feeds], progress=False).loss) == 1
+
+
+def test_unfreezing_first_makes_the_update_for_pending_batches():
+    session = sgd_session(lr=0, accumulate=4, trainable="dense2.*")
+    session.step(BATCH)
+    session.unfreeze("*")
+    session.step(BATCH)
+    whole = sgd_session()
+    whole.train_step(BATCH)
+    assert session.step_count == 1
+    assert_close(session.parameters["dense1.bias"].grad, whole.parameters["dense1.bias"].grad)

@@ -13,7 +13,7 @@ import safetensors.numpy
 from workbench.arrays import FLOAT32, Array
 from workbench.checkpoints.snapshot import Position, Snapshot
 from workbench.errors import CheckpointError
-from workbench.files import PathLike, replacing
+from workbench.files import PathLike, read_bytes, replacing
 
 FORMAT, VERSION = "onnx-workbench-checkpoint", 1
 _DTYPES = {
@@ -56,6 +56,16 @@ def is_safetensors(content: bytes) -> bool:
     return content[8:9] == b"{"
 
 
+def is_checkpoint(path: PathLike) -> bool:
+    """Whether `write_checkpoint` wrote this file, even if it was damaged since."""
+    content = read_bytes(path)
+    return is_safetensors(content) and FORMAT.encode() in content[: 8 + _header_length(content)]
+
+
+def _header_length(content: bytes) -> int:
+    return int.from_bytes(content[:8], "little")
+
+
 def parse_safetensors(content: bytes, source: str) -> Snapshot | dict[str, Array]:
     """A snapshot if `write_checkpoint` wrote the file, and otherwise its tensors."""
     try:
@@ -64,8 +74,7 @@ def parse_safetensors(content: bytes, source: str) -> Snapshot | dict[str, Array
         raise CheckpointError(
             f"{source} is cut short or damaged ({error}). Use an earlier copy."
         ) from None
-    header_length = int.from_bytes(content[:8], "little")
-    metadata = json.loads(content[8 : 8 + header_length]).get("__metadata__") or {}
+    metadata = json.loads(content[8 : 8 + _header_length(content)]).get("__metadata__") or {}
     if metadata.get("format") != FORMAT:
         return tensors
     if metadata.get("version") != str(VERSION):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.arrays import FLOAT32, Array
+from workbench.arrays import FLOAT32, Array, result_copy
 from workbench.engine.compiler import compile_program
 from workbench.engine.nests import Known, leaves, map_leaves, structure
 from workbench.engine.program import Bank, Program
@@ -74,7 +74,7 @@ class Function:
         with setting(evaluator, evaluate), setting(tracing, False):
             program = self._build(*(_tensors(constant, group) for group in (feeds, *banks)))
         # Copy first: any of these values may be a view of an entry that is about to change.
-        results = _each(lambda x: np.array(x.numpy(), order="C"), program.results, Tensor)
+        results = _each(lambda x: result_copy(x.numpy()), program.results, Tensor)
         writes = {**program.stores, **program.updates}
         for entry, value in [(entry, x.numpy().copy()) for entry, x in writes.items()]:
             entry.numpy()[...] = value

@@ -21,7 +21,7 @@ from workbench.graph.nodes import values_read
 from workbench.operators.mode import BatchNorm, Mode, current_mode
 from workbench.primitives.tensor import Tensor, ValueNeeded, constant, require_eager, setting
 
-# Where a stage begins among its feeds, and where it ended among its results. No value has this name.
+# Among a stage's feeds, where it begins; among its results, where it ended. No value has this name.
 _MARK = ""
 _FEW_INTEGERS, _FEW_FLOATS = 16, 5
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.arrays import Array, aligned_zeros
+from workbench.arrays import Array, aligned_zeros, result_copy
 from workbench.engine.memory import plan_memory
 from workbench.engine.plan import NumpyCall, Plan
 from workbench.engine.program import Bank
@@ -76,7 +76,7 @@ class Tape:
         link.feed(feeds)
         for stretch in self.stretches:
             link.run(stretch)
-        results = {name: array.copy() for name, array in link.results}
+        results = {name: result_copy(array) for name, array in link.results}
         self._idle_frames.append(frame)
         return results
 

@@ -3,31 +3,49 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from workbench.arrays import FLOAT32, is_float
 from workbench.engine.dispatch import Opsets, resolve, specified_body
+from workbench.engine.nests import map_leaves
 from workbench.errors import ModelError, WorkbenchError
 from workbench.graph.graph import Graph
 from workbench.graph.nodes import array_of, plain_value
 from workbench.graph.types import shape_of
+from workbench.operators.mode import current_mode
 from workbench.operators.registry import Operator
 from workbench.primitives.differentiation import watch
-from workbench.primitives.tensor import ShapeError, Tensor, constant, current_node, setting
+from workbench.primitives.elementwise import Cast, cast
+from workbench.primitives.tensor import (
+    ShapeError,
+    Tensor,
+    ValueNeeded,
+    constant,
+    current_node,
+    setting,
+    tracing,
+)
 
 
 def walk(
-    graph: Graph, given: Mapping[str, Any], outputs: Sequence[str], watched: Collection[str] = ()
+    graph: Graph,
+    given: Mapping[str, Any],
+    outputs: Sequence[str],
+    watched: Collection[str] = (),
+    *,
+    widen: bool = False,
 ) -> dict[str, Any]:
     """The named values, given the inputs and any initializers that are to be replaced.
 
-    Gradients can be taken with respect to the `watched` values, which are returned too.
+    Gradients can be taken with respect to the `watched` values, which are returned too. With
+    `widen`, 16-bit floats are computed in float32, where small gradients do not underflow.
     """
-    scope = Scope.of(graph, given, watched)
+    scope = Scope.of(graph, given, watched, widen)
     for node in graph.needed_for([*outputs, *watched], known=given)[0]:
         scope.run(node, graph.node_ids[node])
     return {name: scope.read(graph.values[name]) for name in (*outputs, *watched)}
@@ -44,17 +62,27 @@ class Scope:
     """The attributes of the function call that this scope lies in."""
     parent: Scope | None = None
     values: dict[ir.Value, Any] = field(default_factory=dict)
+    widen: bool = False
 
     @classmethod
-    def of(cls, graph: Graph, given: Mapping[str, Any], watched: Collection[str] = ()) -> Scope:
-        scope = cls(graph.ir, graph.ir.opset_imports, {graph.values[name] for name in watched})
+    def of(
+        cls,
+        graph: Graph,
+        given: Mapping[str, Any],
+        watched: Collection[str] = (),
+        widen: bool = False,
+    ) -> Scope:
+        marked = {graph.values[name] for name in watched}
+        scope = cls(graph.ir, graph.ir.opset_imports, marked, widen=widen)
         for name, value in given.items():
             scope.define(graph.values[name], value)
         return scope
 
     def define(self, name: ir.Value, value: Any) -> None:
-        watching = name in self.watched and isinstance(value, Tensor)
-        self.values[name] = watch(value) if watching else value
+        if isinstance(value, Tensor):
+            value = _widened(value) if self.widen else value
+            value = watch(value) if name in self.watched else value
+        self.values[name] = value
 
     def read(self, name: ir.Value) -> Any:
         if name in self.values:
@@ -119,7 +147,9 @@ class Scope:
             found = specified_body(found, node, attributes, inputs)
         defaults = {name: a for name, a in found.attributes.items() if a.value is not None}
         opsets = {**self.opsets, **found.opset_imports}
-        inner = Scope(self.model, opsets, arguments={**defaults, **attributes}, parent=self)
+        inner = Scope(
+            self.model, opsets, arguments={**defaults, **attributes}, parent=self, widen=self.widen
+        )
         return inner.call(found, inputs)
 
 
@@ -131,12 +161,30 @@ class _Subgraph:
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
         return replace(self.scope, parent=self.scope, values={}).call(self.graph, inputs)
 
-    def empty_outputs(self) -> list[Any]:
-        def empty(value: ir.Value) -> Tensor:
+    def empty_outputs(self, *examples: Any) -> list[Any]:
+        def empty(value: ir.Value, traced: Any) -> Tensor:
+            if isinstance(traced, Tensor):
+                return constant(np.zeros([0, *traced.shape], traced.dtype))
             sizes = [size if isinstance(size, int) else 0 for size in shape_of(value) or ()]
             return constant(np.zeros([0, *sizes], (value.dtype or ir.DataType.FLOAT).numpy()))
 
-        return [empty(value) for value in self.graph.outputs]
+        results: Sequence[Any] = [None] * len(self.graph.outputs)
+        if examples:
+            blanks = map_leaves(lambda x: Tensor(x.shape, x.dtype), list(examples), Tensor)
+            with (
+                suppress(ValueNeeded, WorkbenchError),
+                setting(current_mode, None),
+                setting(tracing, True),
+            ):
+                results = self(*blanks)
+        return list(map(empty, self.graph.outputs, results))
+
+
+def _widened(x: Tensor) -> Tensor:
+    if not is_float(x.dtype) or x.dtype.itemsize != 2:
+        return x
+    narrowed = x.origin and isinstance(x.origin.primitive, Cast)
+    return cast(x.origin.inputs[0] if x.origin and narrowed else x, FLOAT32)
 
 
 def _count_present(values: Sequence[ir.Value | None]) -> int:

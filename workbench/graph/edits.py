@@ -3,10 +3,11 @@
 import logging
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass, ShapeInferencePass
 
-from workbench.arrays import Array, frozen_copy
+from workbench.arrays import Array, convert, frozen_copy
 from workbench.errors import ModelError
 from workbench.graph.building import discard
 from workbench.graph.facts import KNOWN_PARAMETERS
@@ -22,8 +23,12 @@ def overwrite(initializer: ir.Value, array: Array) -> None:
     """The array is stored in the type that the initializer has."""
     old = initializer.const_value
     assert old is not None
-    stored = frozen_copy(array.astype(old.dtype.numpy(), copy=False))
-    initializer.const_value = renamed(old, initializer.name, stored)
+    if old.dtype.itemsize > array.itemsize and np.array_equal(
+        array, old.numpy().astype(array.dtype)
+    ):
+        return  # it has not moved, so it keeps the digits that its float32 copy lacks
+    stored = convert(array, old.dtype.numpy(), f"In the file, {initializer.name!r}")
+    initializer.const_value = renamed(old, initializer.name, frozen_copy(stored))
 
 
 def with_initializers(model: ir.Model, arrays: Mapping[str, Array]) -> ir.Model:

@@ -58,7 +58,15 @@ class MapType:
         return f"map from {self.key} to {self.value}"
 
 
-ValueType: TypeAlias = TensorType | SequenceType | OptionalType | MapType
+@dataclass(frozen=True)
+class UnknownType:
+    """That of an output which the file only names."""
+
+    def __repr__(self) -> str:
+        return "unknown type"
+
+
+ValueType: TypeAlias = TensorType | SequenceType | OptionalType | MapType | UnknownType
 
 
 def format_shape(shape: tuple[Dimension, ...] | None) -> str:
@@ -82,8 +90,10 @@ def type_of(value: ir.Value) -> ValueType:
     try:
         return _described(kept.get(value.name) or ir.serde.serialize_value(value).type, value)
     except (TypeError, ValueError, KeyError):
+        if not value.is_graph_input():
+            return UnknownType()
         raise ModelError(
-            f"{value.name!r} has no type that is known, but every input and output needs one. "
+            f"{value.name!r} has no type that is known, but every input needs one. "
             "Export the model again."
         ) from None
 

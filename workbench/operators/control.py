@@ -9,8 +9,10 @@ from workbench.operators.operands import integers
 from workbench.operators.registry import Subgraph, operator
 from workbench.primitives.movement import (
     stack,
+    transpose,
     unstack,
 )
+from workbench.primitives.reductions import Sum
 from workbench.primitives.tensor import ShapeError, Tensor, constant, require_eager
 
 # A longer loop is cheaper to evaluate than to trace, and one that never ends can be interrupted.
@@ -40,8 +42,16 @@ def loop(
         if scanned or not steps:
             steps.append(scanned)
     if not steps:
-        return *carried, *body.empty_outputs()[1 + len(carried) :]
+        return *carried, *body.empty_outputs(constant(0, INT64), going, *carried)[
+            1 + len(carried) :
+        ]
     return *carried, *(stack(column, 0) for column in zip(*steps, strict=True))
+
+
+def _first_axis_at(x: Tensor, axis: int) -> Tensor:
+    order = list(range(1, x.ndim))
+    order.insert(axis % x.ndim, 0)
+    return transpose(x, order)
 
 
 @operator("Scan", since=9)
@@ -72,7 +82,10 @@ def scan(
         states = outputs[: len(states)]
         steps.append(outputs[len(states) :])
     if not steps:
-        return *states, *body.empty_outputs()[len(states) :]
+        scanned = enumerate(inputs[len(states) :])
+        examples = (Sum.of(x, [setting(scan_input_axes, i)]) for i, x in scanned)
+        empties = enumerate(body.empty_outputs(*states, *examples)[len(states) :])
+        return *states, *(_first_axis_at(x, setting(scan_output_axes, i)) for i, x in empties)
     return *states, *(
         stack(
             column[:: -1 if setting(scan_output_directions, i) else 1], setting(scan_output_axes, i)

@@ -5,6 +5,7 @@ from typing import Any
 
 from workbench.arrays import FLOAT32, INT32
 from workbench.operators.normalization import per_channel
+from workbench.operators.operands import present
 from workbench.operators.registry import operator
 from workbench.operators.sliding import Sliding
 from workbench.primitives.convolution import Convolve, ConvolveBack
@@ -21,7 +22,7 @@ def _sliding(w: Tensor, kernel_shape: Sequence[int] = (), **attributes: Any) -> 
 
 
 def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
-    return y if bias is None or not bias.size else y + per_channel(bias, y)
+    return y if (bias := present(bias)) is None else y + per_channel(bias, y)
 
 
 @operator("Conv", since=1)
@@ -61,7 +62,7 @@ def conv_integer(
     exact = FLOAT32 if w.size <= _EXACT_IN_FLOAT32 * w.shape[0] else "float64"
 
     def centred(values: Tensor, zero: Tensor | None) -> Tensor:
-        if zero is None:
+        if (zero := present(zero)) is None:
             return cast(values, exact)
         return cast(values, exact) - reshape(cast(zero, exact), (-1, *[1] * (values.ndim - 1)))
 

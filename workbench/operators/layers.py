@@ -2,8 +2,9 @@
 
 from workbench.arrays import BOOL
 from workbench.operators.mode import mode
+from workbench.operators.operands import present
 from workbench.operators.registry import operator
-from workbench.primitives.elementwise import cast, where
+from workbench.primitives.elementwise import cast, where, widen
 from workbench.primitives.movement import broadcast_to, full
 from workbench.primitives.randomness import coin_flips
 from workbench.primitives.tensor import ShapeError, Tensor
@@ -29,10 +30,11 @@ def gemm(
 ) -> Tensor:
     if b.ndim != 2:
         raise ShapeError(f"the second operand must be a matrix, but has shape {b.shape}")
-    product = _scaled((a.T if transA and a.ndim > 1 else a) @ (b.T if transB else b), alpha)
-    if c is None or not beta or not c.size:
-        return product
-    return product + broadcast_to(_scaled(c, beta), product.shape)
+    left, right = widen(a.T if transA and a.ndim > 1 else a), widen(b.T if transB else b)
+    product = _scaled(left @ right, alpha)
+    if beta and (c := present(c)) is not None:
+        product = product + broadcast_to(_scaled(widen(c), beta), product.shape)
+    return cast(product, a.dtype)
 
 
 def _drop(x: Tensor, ratio: float) -> tuple[Tensor, Tensor]:

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from workbench.arrays import INT64
-from workbench.operators.operands import present, require_choice, require_shape, widen
+from workbench.operators.operands import present, require_choice, require_shape
 from workbench.operators.registry import operator
-from workbench.primitives.elementwise import cast, equal, where
+from workbench.primitives.elementwise import cast, equal, where, widen
 from workbench.primitives.indexing import gather, gather_elements
 from workbench.primitives.movement import expand_dims, full, reshape
 from workbench.primitives.reductions import Sum

@@ -4,18 +4,14 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from math import prod
 
-from workbench.arrays import FLOAT32
 from workbench.operators.mode import mode
+from workbench.operators.operands import present
 from workbench.operators.registry import operator
 from workbench.primitives import elementwise as ew
 from workbench.primitives.movement import Embed, Slice, ranges_along, reshape
 from workbench.primitives.normalization import moments
 from workbench.primitives.reductions import Sum, SumSquares
 from workbench.primitives.tensor import Tensor, constant, normalize_axis
-
-
-def _wide(x: Tensor) -> Tensor:
-    return ew.cast(x, FLOAT32) if x.dtype.itemsize < 4 else x
 
 
 def per_channel(values: Tensor, x: Tensor) -> Tensor:
@@ -34,10 +30,11 @@ def layer_normalization(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    wide = _wide(x)
+    wide = ew.widen(x)
     average, variance = moments(wide, range(normalize_axis(axis, x.ndim), x.ndim))
     inverse_deviation = 1 / ew.sqrt(variance + epsilon)
     scaled = ew.cast((wide - average) * inverse_deviation, x.dtype) * scale
+    bias = present(bias)
     return scaled if bias is None else scaled + bias, average, inverse_deviation
 
 
@@ -45,7 +42,7 @@ def layer_normalization(
 def rms_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
-    axis, wide = normalize_axis(axis, x.ndim), _wide(x)
+    axis, wide = normalize_axis(axis, x.ndim), ew.widen(x)
     squares = SumSquares.of(wide, range(axis, x.ndim), keepdims=True)
     inverse_root = 1 / ew.sqrt(squares / prod(x.shape[axis:]) + epsilon)
     return ew.cast(wide * inverse_root, scale.dtype) * scale
@@ -61,7 +58,7 @@ def _batch_normalization(
     x: Tensor, tensors: Sequence[Tensor], training: bool, epsilon: float, momentum: float
 ) -> tuple[Tensor, ...]:
     """The result, the running mean and variance, and the mean and variance that were used."""
-    wide, walk = _wide(x), mode()
+    wide, walk = ew.widen(x), mode()
     running = [walk.statistics.get(tensor, tensor) for tensor in tensors[2:]]
     scale, bias, *used = (per_channel(values, wide) for values in (*tensors[:2], *running))
     if walk.batch_norm == "batch" or (training and walk.batch_norm == "as_exported"):
@@ -119,7 +116,7 @@ def group_normalization(
 ) -> Tensor:
     """Scale and bias are per group in opset 18, and per channel from opset 21."""
     spatial = x.shape[2:]
-    groups = reshape(_wide(x), (x.shape[0], num_groups, x.shape[1] // num_groups, *spatial))
+    groups = reshape(ew.widen(x), (x.shape[0], num_groups, x.shape[1] // num_groups, *spatial))
     scale, bias = (
         reshape(ew.cast(values, groups.dtype), (num_groups, -1, *[1] * len(spatial)))
         for values in (scale, bias)
@@ -139,19 +136,21 @@ def instance_normalization(
 def mean_variance_normalization(
     x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
 ) -> Tensor:
-    average, variance = moments(_wide(x), axes or range(x.ndim))
-    return ew.cast((_wide(x) - average) / (ew.sqrt(variance) + epsilon), x.dtype)
+    average, variance = moments(ew.widen(x), axes or range(x.ndim))
+    return ew.cast((ew.widen(x) - average) / (ew.sqrt(variance) + epsilon), x.dtype)
 
 
 def p_norm(add_up: Callable[[Tensor], Tensor], x: Tensor, p: float) -> Tensor:
-    total = add_up(ew.power(ew.absolute(x), constant(p, x.dtype)))
+    wide = ew.widen(x)
+    total = add_up(ew.power(ew.absolute(wide), constant(p, wide.dtype)))
     is_zero = ew.equal(total, 0)  # where the root's slope is infinite
-    return ew.where(is_zero, 0, ew.power(ew.where(is_zero, 1, total), constant(1 / p, x.dtype)))
+    root = ew.power(ew.where(is_zero, 1, total), constant(1 / p, wide.dtype))
+    return ew.cast(ew.where(is_zero, 0, root), x.dtype)
 
 
 @operator("LpNormalization", since=1)
 def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
-    wide = _wide(x)
+    wide = ew.widen(x)
     norm = p_norm(partial(Sum.of, axes=[axis], keepdims=True), wide, p)
     return ew.cast(wide / ew.where(ew.equal(norm, 0), 1, norm), x.dtype)
 
@@ -160,7 +159,7 @@ def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
 def local_response_normalization(
     x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Tensor:
-    wide, channels = _wide(x), x.shape[1]
+    wide, channels = ew.widen(x), x.shape[1]
     shape = (x.shape[0], channels + size - 1, *x.shape[2:])
 
     def from_channel(first: int) -> tuple[range, ...]:

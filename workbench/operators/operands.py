@@ -2,8 +2,7 @@
 
 from collections.abc import Collection
 
-from workbench.arrays import FLOAT32, Shape, is_float
-from workbench.primitives.elementwise import cast
+from workbench.arrays import Shape
 from workbench.primitives.tensor import ShapeError, Tensor
 
 
@@ -19,11 +18,6 @@ def optional_integers(tensor: Tensor | None) -> list[int] | None:
 def present(tensor: Tensor | None) -> Tensor | None:
     """An optional input, of which an empty one counts as absent."""
     return tensor if tensor is not None and tensor.size else None
-
-
-def widen(x: Tensor) -> Tensor:
-    """Floats narrower than float32 as float32, so that long sums of them stay accurate."""
-    return cast(x, FLOAT32) if is_float(x.dtype) and x.dtype.itemsize < 4 else x
 
 
 def require_shape(name: str, tensor: Tensor | None, shape: Shape) -> None:

@@ -32,7 +32,8 @@ def average_pool(x: Tensor, *, count_include_pad: int = 0, **attributes: Any) ->
     for axis, slide in enumerate(window):
         before, after = sliding.padding(axis, slide.size) if count_include_pad else (0, 0)
         counts.append(slide.count_between(-before, slide.size + after))
-    return SumPool(window)(x) / constant(np.maximum(reduce(np.multiply.outer, counts), 1), x.dtype)
+    total, cells = SumPool(window)(ew.widen(x)), np.maximum(reduce(np.multiply.outer, counts), 1)
+    return ew.cast(total / constant(cells, total.dtype), x.dtype)
 
 
 @operator("MaxPool", since=1)

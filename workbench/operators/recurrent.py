@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from workbench.operators.activations import elu, hard_sigmoid, leaky_relu
-from workbench.operators.operands import present, require_choice, require_shape, widen
+from workbench.operators.operands import present, require_choice, require_shape
 from workbench.operators.registry import operator
 from workbench.primitives import elementwise as ew
+from workbench.primitives.elementwise import widen
 from workbench.primitives.indexing import checked_indices
 from workbench.primitives.movement import (
     along_axis,

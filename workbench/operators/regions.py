@@ -7,16 +7,11 @@ import numpy as np
 
 from workbench.arrays import INT64, Array, widened
 from workbench.errors import FeedError
-from workbench.operators.operands import (
-    optional_integers,
-    present,
-    require_choice,
-    require_shape,
-    widen,
-)
+from workbench.operators.operands import optional_integers, present, require_choice, require_shape
 from workbench.operators.registry import operator
 from workbench.operators.warping import Tap, linear_taps, weighted_pixels
 from workbench.primitives import elementwise as ew
+from workbench.primitives.elementwise import widen
 from workbench.primitives.indexing import checked_indices, gather
 from workbench.primitives.movement import concatenate, full, move_axis, reshape, unstack
 from workbench.primitives.opaque import derived_from, in_numpy

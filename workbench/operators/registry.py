@@ -24,8 +24,8 @@ class Subgraph(Protocol):
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]: ...
 
-    def empty_outputs(self) -> list[Any]:
-        """For each output, a stack of none of it, by its declared type."""
+    def empty_outputs(self, *examples: Any) -> list[Any]:
+        """For each output, a stack of none of it: as for inputs like these, or else as declared."""
 
 
 OwnGraph = Callable[[Mapping[str, Any], str], Any]

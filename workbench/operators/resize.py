@@ -8,9 +8,10 @@ from functools import partial
 import numpy as np
 
 from workbench.arrays import Array, is_float
-from workbench.operators.operands import integers, present, require_choice, widen
+from workbench.operators.operands import integers, present, require_choice
 from workbench.operators.registry import operator
 from workbench.primitives import elementwise as ew
+from workbench.primitives.elementwise import widen
 from workbench.primitives.indexing import gather
 from workbench.primitives.movement import along_axis, distinct_axes, full
 from workbench.primitives.tensor import ShapeError, Tensor, constant, normalize_axis

@@ -3,7 +3,7 @@
 from typing import Any
 
 from workbench.arrays import BOOL, INT64
-from workbench.operators.operands import integers
+from workbench.operators.operands import integers, present
 from workbench.operators.registry import Subgraph, operator
 from workbench.primitives.movement import concatenate, split, stack, unstack
 from workbench.primitives.tensor import ShapeError, Tensor, constant
@@ -48,7 +48,7 @@ def concat_from_sequence(sequence: list[Tensor], *, axis: int, new_axis: int = 0
 def split_to_sequence(
     x: Tensor, sizes: Tensor | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> list[Tensor]:
-    if sizes is None and not keepdims:
+    if (sizes := present(sizes)) is None and not keepdims:
         return unstack(x, axis)
     if sizes is not None and sizes.ndim:
         return split(x, integers(sizes), axis)

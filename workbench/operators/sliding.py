@@ -84,6 +84,8 @@ class Sliding:
             raise ValueError(f"strides, dilations and pads must each describe {rank} axes")
         if min(*self.kernel_shape, *self.strides, *self.dilations, 1) < 1:
             raise ValueError("kernel sizes, strides and dilations must be at least 1")
+        if max(map(abs, [*self.strides, *self.dilations, *self.pads]), default=0) >= 2**31:
+            raise ValueError("strides, dilations and pads must be below 2³¹")
         if self.auto_pad and self.auto_pad not in _AUTO_PADS:
             raise ValueError(f"auto_pad must be one of {_AUTO_PADS}, not {self.auto_pad!r}")
         return sizes

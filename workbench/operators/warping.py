@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.arrays import INT64, Array, Shape, is_float
-from workbench.operators.operands import integers, present, require_choice, require_shape, widen
+from workbench.operators.operands import integers, present, require_choice, require_shape
 from workbench.operators.registry import operator
 from workbench.primitives import elementwise as ew
+from workbench.primitives.elementwise import widen
 from workbench.primitives.indexing import Gather, ScatterAdd, flat_positions
 from workbench.primitives.movement import (
     along_axis,

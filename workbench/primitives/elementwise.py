@@ -30,6 +30,8 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 def _tensors(*operands: Operand) -> list[Tensor]:
     """Python numbers take the type of the tensor beside them."""
+    if any(x is None or isinstance(x, list | dict) for x in operands):
+        raise TypeError("an operand is absent, or is no tensor")
     dtype = next((x.dtype for x in operands if isinstance(x, Tensor)), np.dtype(np.float32))
     return [x if isinstance(x, Tensor) else constant(x, dtype) for x in operands]
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from workbench.arrays import Array
+from workbench.checkpoints.safetensors_format import is_checkpoint
 from workbench.errors import ArgumentError, unknown_name, whole_number
 from workbench.files import PathLike, as_path
-from workbench.training.settings import number
+from workbench.training.settings import number, takes_two
 
 if TYPE_CHECKING:
     from workbench.training.session import TrainingSession
@@ -43,6 +44,11 @@ class Saving(Callback):
         self._path = path
         self._every = None if every is None else whole_number("checkpoint_every", every, minimum=1)
         self._saved_at = 0
+        if as_path(path).is_file() and as_path(path).stat().st_size and not is_checkpoint(path):
+            raise ArgumentError(
+                f"'{path}' is another kind of file, which saving would destroy. Take its weights "
+                "with load_checkpoint, and give checkpoint= a path of its own."
+            )
 
     def _save(self, session: TrainingSession) -> None:
         session.save_checkpoint(self._path)
@@ -79,7 +85,7 @@ class _EachEpoch(Callback):
 def as_callback(choice: Callback | OnEpoch) -> Callback:
     if isinstance(choice, Callback):
         return choice
-    if isinstance(choice, type) or not callable(choice):
+    if isinstance(choice, type) or not takes_two(choice):
         raise ArgumentError(
             f"{choice!r} is no callback. Pass a function of (session, metrics), or an object such "
             "as workbench.EarlyStopping()."
@@ -120,14 +126,30 @@ class EarlyStopping(Callback):
     def on_start(self, session: TrainingSession) -> None:
         self._forget()
 
-    def on_epoch(self, session: TrainingSession, metrics: Mapping[str, float]) -> bool:
-        if self._monitor not in metrics:
-            error = unknown_name("metric", self._monitor, metrics)
-            raise ArgumentError(f"{error} Names that begin with 'val_' need validation data.")
+    def _check(self, has_validation: bool) -> None:
+        if self._monitor.startswith("val_") and not has_validation:
+            raise ArgumentError(
+                f"To watch {self._monitor!r}, fit needs validation data. Pass some."
+            )
+
+    def _catch_up(self, earlier: Iterable[Mapping[str, float]]) -> bool:
+        """Takes in the epochs of the run that is resumed. True if it had stopped."""
+        for metrics in earlier:
+            if self._monitor in metrics:
+                self._improves(metrics)
+        return self._epochs_since_best >= self._patience
+
+    def _improves(self, metrics: Mapping[str, float]) -> bool:
         self._epochs_since_best += 1
         if (score := self._sign * metrics[self._monitor]) < self._best - self._min_delta:
             self._best, self._epochs_since_best = score, 0
-            self._best_parameters = session.get_parameters() if self._restore_best else {}
+        return not self._epochs_since_best
+
+    def on_epoch(self, session: TrainingSession, metrics: Mapping[str, float]) -> bool:
+        if self._monitor not in metrics:
+            raise unknown_name("metric", self._monitor, metrics)
+        if self._improves(metrics) and self._restore_best:
+            self._best_parameters = session.get_parameters()
         return self._epochs_since_best >= self._patience
 
     def on_end(self, session: TrainingSession) -> None:

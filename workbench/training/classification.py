@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import onnx_ir as ir
 
 from workbench.arrays import FLOAT32, INT64, DType, convert
 from workbench.errors import ArgumentError, FeedError, ModelError
@@ -17,7 +18,7 @@ from workbench.primitives.movement import reshape
 from workbench.primitives.reductions import ArgMax, Sum, mean
 from workbench.primitives.softmax import checked_labels, cross_entropy, log_softmax
 from workbench.primitives.tensor import Tensor, constant
-from workbench.training.losses import Loss, Mean, aligned, ending_of, input_of, without_ones
+from workbench.training.losses import Loss, Mean, aligned, ending_of, without_ones
 
 
 def _weights(name: str, values: object) -> tuple[float, ...] | None:
@@ -58,12 +59,11 @@ class CrossEntropy(Loss):
             if getattr(self, name) is not None:
                 self._whole_number(name, minimum=-(2**63))
 
-    def _attach(self, graph: Graph, output: str) -> tuple[Loss, str]:
+    def _attach(self, graph: Graph, output: str) -> tuple[Loss, ir.Node | None]:
         ending = ending_of(graph, output)
-        if ending is None:
-            return self, output
-        axis = ending.attributes.get_int("axis") if self.axis is None else self.axis
-        return replace(self, axis=axis), input_of(ending)
+        if ending and self.axis is None and ending.outputs[0].name == output:
+            return replace(self, axis=ending.attributes.get_int("axis")), ending
+        return self, ending
 
     @property
     def _labels_dtype(self) -> DType:
@@ -154,14 +154,14 @@ class BCEWithLogits(Loss):
         super().__post_init__()
         object.__setattr__(self, "pos_weight", _weights("pos_weight", self.pos_weight))
 
-    def _attach(self, graph: Graph, output: str) -> tuple[Loss, str]:
+    def _attach(self, graph: Graph, output: str) -> tuple[Loss, ir.Node | None]:
         ending = ending_of(graph, output)
         if ending and ending.op_type != "Sigmoid":
             raise ModelError(
                 f"The model ends in {ending.op_type}, so its classes exclude each other. Pass "
                 "loss='cross_entropy'."
             )
-        return self, input_of(ending) if ending else output
+        return self, ending
 
     def _check_labels(self, output: Tensor, labels: Tensor, all_labels: Tensor) -> None:
         CheckProbability()(all_labels)

@@ -10,6 +10,7 @@ from workbench.arrays import Array
 from workbench.errors import ArgumentError, FeedError
 from workbench.model.feeds import Feeds
 from workbench.training.batches import EXHAUSTED
+from workbench.training.settings import takes_two
 from workbench.training.trainer import Trainer
 
 Metrics: TypeAlias = Mapping[str, Callable[[Array, Array], float]]
@@ -18,7 +19,7 @@ Metrics: TypeAlias = Mapping[str, Callable[[Array, Array], float]]
 def checked_metrics(metrics: Metrics | None, trainer: Trainer) -> Metrics:
     if metrics is None:
         return {}
-    if not isinstance(metrics, Mapping) or not all(map(callable, metrics.values())):
+    if not isinstance(metrics, Mapping) or not all(map(takes_two, metrics.values())):
         raise ArgumentError("metrics must be a dict of functions of (outputs, labels), by name.")
     if metrics and not trainer.objective.label_names:
         raise ArgumentError("A metric needs labels, but this session's model has its own loss.")
@@ -40,8 +41,12 @@ def evaluate(trainer: Trainer, batches: Iterable[Feeds], metrics: Metrics) -> di
             labels.append(feeds[next(iter(objective.label_names.values()))])
     if not sums:
         raise FeedError(EXHAUSTED)
-    results = {name: float(total / (weight or 1)) for name, (total, weight) in sums.items()}
+    means = {name: float(total / (weight or 1)) for name, (total, weight) in sums.items()}
+    results = objective.summarised(means)
     if metrics:  # on all samples at once, since one such as F1 is no mean over batches
         joined = np.concatenate(outputs), np.concatenate(labels)
-        results.update((name, float(function(*joined))) for name, function in metrics.items())
+        for name, function in metrics.items():
+            if np.size(result := function(*joined)) != 1:
+                raise ArgumentError(f"The metric {name!r} must return one number. Take its mean.")
+            results[name] = float(np.ravel(result)[0])
     return results

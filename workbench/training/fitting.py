@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from workbench.training.callbacks import Callback
+from workbench.errors import ArgumentError
+from workbench.files import PathLike
+from workbench.training.callbacks import Callback, EarlyStopping, OnEpoch, Saving, as_callback
 from workbench.training.epochs import Epochs
 from workbench.training.history import History
 
@@ -16,15 +18,45 @@ if TYPE_CHECKING:
     from workbench.training.session import TrainingSession
 
 
+def prepared_callbacks(
+    callbacks: Iterable[Callback | OnEpoch],
+    has_validation: bool,
+    checkpoint: PathLike | None,
+    every: int | None,
+    resume: bool,
+) -> list[Callback]:
+    """Saving comes first, so that a failing callback loses no epoch."""
+    chosen = list(map(as_callback, callbacks if isinstance(callbacks, Iterable) else [callbacks]))
+    for stopping in _stoppers(chosen):
+        stopping._check(has_validation)
+    if checkpoint is None and (resume or every):
+        raise ArgumentError("resume and checkpoint_every need a file. Pass checkpoint=path.")
+    return chosen if checkpoint is None else [Saving(checkpoint, every), *chosen]
+
+
+def _stoppers(callbacks: Iterable[Callback]) -> list[EarlyStopping]:
+    return [callback for callback in callbacks if isinstance(callback, EarlyStopping)]
+
+
 def fit(
-    session: TrainingSession, loop: Epochs, epochs: int, callbacks: Sequence[Callback], shown: bool
+    session: TrainingSession,
+    loop: Epochs,
+    epochs: int,
+    callbacks: Sequence[Callback],
+    *,
+    resumed: bool,
+    shown: bool,
 ) -> History:
     trainer = session._trainer
-    with trainer.turns.for_loop():
-        total = loop.batches_in(epochs) if epochs > 0 else 0
-        first_step, first_epoch = len(trainer.state.losses), len(trainer.state.metrics)
     for callback in callbacks:
         callback.on_start(session)
+    with trainer.turns.for_loop():
+        state = trainer.state
+        if resumed:
+            stopped = [stopping._catch_up(state.metrics) for stopping in _stoppers(callbacks)]
+            epochs = 0 if any(stopped) else epochs - state.position.epoch
+        total = loop.batches_in(epochs) if epochs > 0 else 0
+        first_step, first_epoch = len(state.losses), len(state.metrics)
 
     with _telling_of_interrupts(session, callbacks), _progress_bar(total, shown) as bar:
         finished, stop = 0, False
@@ -42,7 +74,7 @@ def fit(
             answers += [callback.on_epoch(session, metrics) for callback in callbacks if closed]
             stop = any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
 
-    for callback in callbacks:
+    for callback in reversed(callbacks):  # saving is last, after any going back to the best
         callback.on_end(session)
     with trainer.turns.for_loop():
         state = trainer.state

@@ -42,9 +42,9 @@ class Loss(Checked, ABC):
     def __post_init__(self) -> None:
         self._numbers("scale")
 
-    def _attach(self, graph: Graph, output: str) -> tuple[Loss, str]:
-        """This loss as it applies to that output, and the value that it reads."""
-        return self, output
+    def _attach(self, graph: Graph, output: str) -> tuple[Loss, ir.Node | None]:
+        """This loss as it applies to that output, and the ending that it passes over."""
+        return self, None
 
     @property
     def _labels_dtype(self) -> DType | None:
@@ -65,13 +65,29 @@ class Loss(Checked, ABC):
 def ending_of(graph: Graph, output: str) -> ir.Node | None:
     """The Softmax, LogSoftmax or Sigmoid that makes `output`, perhaps through a change of shape."""
     node = graph.values[output].producer()
-    while node and node.op_type in ("Cast", "Flatten", "Identity", "Reshape", "Squeeze"):
+    while node and node.op_type in (
+        "Cast",
+        "Flatten",
+        "Identity",
+        "Reshape",
+        "Squeeze",
+        "Transpose",
+    ):
         node = node.inputs[0].producer() if node.inputs and node.inputs[0] else None
     return node if node and node.op_type in ("LogSoftmax", "Sigmoid", "Softmax") else None
 
 
 def input_of(node: ir.Node) -> str:
     return (node.inputs[0].name or "") if node.inputs and node.inputs[0] else ""
+
+
+def without_ending(output: Tensor, ended: Tensor, logits: Tensor) -> Tensor:
+    """`logits`, rearranged as `output` was from `ended`, the ending's watched result."""
+    if output is ended:
+        return logits
+    assert output.origin
+    primitive, (source,) = output.origin
+    return primitive(without_ending(source, ended, logits))
 
 
 def without_ones(shape: Shape) -> Shape:

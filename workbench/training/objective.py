@@ -85,6 +85,10 @@ class Objective(ABC):
     def metrics(self, feeds: Named, parameters: Named) -> dict[str, Mean]:
         """The "loss" without dropout and with running statistics, and whatever else is reported."""
 
+    def summarised(self, means: dict[str, float]) -> dict[str, float]:
+        """What is reported, given the means of `metrics` over a whole dataset."""
+        return means
+
     def check(self, columns: Mapping[str, Array], batch_size: int) -> None:  # noqa: B027
         """Raises now what a batch of this size from these columns would raise in mid-epoch."""
 

@@ -40,6 +40,7 @@ def set_trainable(trainer: Trainer, names: Iterable[str], trainable: bool) -> No
     wanted = current.union(names) if trainable else current.difference(names)
     trainer.objective.require_gradients(wanted)
     if wanted != current:
+        trainer.update_if_pending()  # those batches were for the old choice
         trainer.adopt(trainer.state.changed(wanted, trainer.state.recipe))
 
 

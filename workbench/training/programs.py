@@ -125,7 +125,7 @@ def _squared_norm(gradients: Named) -> Tensor:
 def _update(
     recipe: Recipe, gradients: Named, squared_norm: Tensor, state: Banks
 ) -> tuple[Updates, Named]:
-    """The updates, and the gradients to keep: the given ones, unless the optimizer writes to them."""
+    """The updates, and the gradients to keep: these, unless the optimizer writes to them."""
     progress, slots = state.progress, state.optimizer_state
     with setting(current_node, "optimizer"):
         step, used = progress["steps"] + 1, gradients

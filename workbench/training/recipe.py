@@ -1,10 +1,11 @@
 """How gradients become updates, and its form in a snapshot."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, get_args
 
 from workbench.errors import ArgumentError
+from workbench.operators.mode import BatchNorm
 from workbench.training.optimizers import OPTIMIZERS, Optimizer
 from workbench.training.schedules import SCHEDULES
 from workbench.training.settings import Checked, number
@@ -19,6 +20,9 @@ class Recipe(Checked):
     schedule: Callable[[int], float] | None = None
     clip_norm: float | None = None
     accumulate: int = 1
+    batch_norm: BatchNorm = "as_exported"
+    own_schedule: Callable[[int], float] | None = field(default=None, compare=False)
+    """The user's function. It outlives its use, so that an earlier snapshot can be restored."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.optimizer, Optimizer):
@@ -29,8 +33,12 @@ class Recipe(Checked):
             isinstance(self.schedule, type) or not callable(self.schedule)
         ):
             raise ArgumentError(
-                f"{self.schedule!r} is no schedule. Pass one, as in workbench.schedules.Cosine(1000)."
+                f"{self.schedule!r} is no schedule. Pass one, as in schedules.Cosine(1000)."
             )
+        if self.schedule is not None and type(self.schedule) not in SCHEDULES.values():
+            object.__setattr__(self, "own_schedule", self.schedule)
+        if self.batch_norm not in (modes := get_args(BatchNorm)):
+            raise ArgumentError(f"batch_norm must be one of {modes}, not {self.batch_norm!r}.")
         if self.clip_norm is not None:
             self._numbers("clip_norm", zero=False)
         self._whole_number("accumulate", minimum=1)
@@ -48,11 +56,12 @@ class Recipe(Checked):
             return {"kind": type(setting).__name__, **asdict(setting)}
 
         data: dict[str, Any] = {**vars(self), "optimizer": {"kind": _OWN, "lr": self.optimizer.lr}}
+        del data["own_schedule"]
         if type(self.optimizer) in OPTIMIZERS.values():
             data["optimizer"] = described(self.optimizer)
         if self.schedule is not None:
-            is_ours = type(self.schedule) in SCHEDULES.values()
-            data["schedule"] = described(self.schedule) if is_ours else {"kind": _OWN}
+            is_own = self.schedule is self.own_schedule
+            data["schedule"] = {"kind": _OWN} if is_own else described(self.schedule)
         return data
 
     def from_data(self, data: Mapping[str, Any]) -> "Recipe":
@@ -62,15 +71,17 @@ class Recipe(Checked):
             return kinds[kind](**settings)
 
         def own_schedule() -> Callable[[int], float]:
-            if self.schedule is None:
+            if self.own_schedule is None:
                 raise ArgumentError("its schedule was a function; give this session the same one")
-            return self.schedule
+            return self.own_schedule
 
         def own_optimizer(lr: float) -> Optimizer:
             if type(self.optimizer) in OPTIMIZERS.values():
                 raise ArgumentError("its optimizer was a graph; open it with from_artifacts")
             return replace(self.optimizer, lr=lr)
 
+        if data["batch_norm"] != self.batch_norm:
+            raise ArgumentError(f"give this session batch_norm={data['batch_norm']!r} too")
         schedule = data["schedule"] and made({**SCHEDULES, _OWN: own_schedule}, **data["schedule"])
         optimizer = made({**OPTIMIZERS, _OWN: own_optimizer}, **data["optimizer"])
-        return Recipe(**{**data, "optimizer": optimizer, "schedule": schedule})
+        return replace(self, **{**data, "optimizer": optimizer, "schedule": schedule})

@@ -16,6 +16,7 @@ from workbench.engine.program import Bank
 from workbench.errors import ArgumentError, WorkbenchError, whole_number
 from workbench.files import PathLike, as_path
 from workbench.graph.edits import with_initializers, with_outputs
+from workbench.graph.facts import ADAPTERS
 from workbench.graph.graph import Graph
 from workbench.graph.inference import for_inference
 from workbench.graph.reading import Source
@@ -27,10 +28,10 @@ from workbench.operators.mode import BatchNorm
 from workbench.training import buffer as flat
 from workbench.training.artifacts.opening import Artifacts, open_artifacts
 from workbench.training.batches import Data, batches_of
-from workbench.training.callbacks import Callback, OnEpoch, Saving, as_callback
+from workbench.training.callbacks import Callback, OnEpoch
 from workbench.training.epochs import Epochs
 from workbench.training.evaluation import Metrics, checked_metrics, evaluate
-from workbench.training.fitting import fit
+from workbench.training.fitting import fit, prepared_callbacks
 from workbench.training.history import History
 from workbench.training.loading import as_ort_checkpoint, loaded
 from workbench.training.objective import Objective
@@ -105,7 +106,7 @@ class TrainingSession:
             raise ArgumentError(
                 f"Expected a Model, not a {type(model).__name__}. Open one with workbench.load."
             )
-        recipe = Recipe(optimizer, schedule, clip_norm, accumulate)
+        recipe = Recipe(optimizer, schedule, clip_norm, accumulate, batch_norm)
         seed = whole_number("seed", seed, minimum=0)
         model._graph.check_files()
         if trainable is not None:
@@ -248,21 +249,13 @@ class TrainingSession:
             raise ArgumentError(
                 f"A generator can be used only once, but epochs is {epochs}. Pass a list of feeds."
             )
-        watchers = list(
-            map(as_callback, callbacks if isinstance(callbacks, Iterable) else [callbacks])
+        watchers = prepared_callbacks(
+            callbacks, validation is not None, checkpoint, checkpoint_every, resume
         )
         loop = Epochs(self._trainer, data, batch_size, validation, metrics=metrics, shuffle=shuffle)
-        if checkpoint is None:
-            if resume or checkpoint_every:
-                raise ArgumentError(
-                    "resume and checkpoint_every need a file. Pass checkpoint=path."
-                )
-        else:
-            watchers.append(Saving(checkpoint, checkpoint_every))
-            if resume and as_path(checkpoint).exists():
-                self.load_checkpoint(checkpoint)
-        remaining = epochs - self._trainer.state.position.epoch if resume else epochs
-        return fit(self, loop, remaining, watchers, progress)
+        if resume and checkpoint is not None and as_path(checkpoint).exists():
+            self.load_checkpoint(checkpoint)
+        return fit(self, loop, epochs, watchers, resumed=resume, shown=progress)
 
     @_exclusive
     def evaluate(self, data: Data, *, metrics: Metrics | None = None) -> dict[str, float]:
@@ -396,6 +389,13 @@ class TrainingSession:
         """
         state, mismatch = loaded(self._trainer.state, read_any(path), f"'{path}'", strict)
         self._trainer.adopt(state)
+        # A weight that comes without its adapter is the whole weight, as an export holds it.
+        for weight, adapter in self._graph.ir.graph.meta.get(ADAPTERS, {}).items():
+            if adapter.b in mismatch.missing and weight not in [
+                *mismatch.missing,
+                *mismatch.misshapen,
+            ]:
+                state.parameters[adapter.b][...] = 0
         return mismatch
 
     @_exclusive

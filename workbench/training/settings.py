@@ -1,6 +1,9 @@
 """Checks for the numbers in optimizers, schedules and losses."""
 
+import inspect
+import math
 from numbers import Real
+from typing import Any
 
 from workbench.errors import ArgumentError, whole_number
 
@@ -9,12 +12,23 @@ _LARGEST = 1e38  # that float32 holds
 
 def number(name: str, value: object, *, below: float = _LARGEST, zero: bool = True) -> float:
     """`value` as a float that is not negative, or an error that names the argument."""
-    if not isinstance(value, bool) and isinstance(value, Real):
-        if 0 < float(value) < below or (zero and value == 0):
-            return float(value)
+    real = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if 0 < real < below or (zero and real == 0):
+        return real
     limit = "" if below == _LARGEST else f" and below {below:g}"
     least = "of at least 0" if zero else "above 0"
     raise ArgumentError(f"{name} must be a finite number {least}{limit}, not {value!r}.")
+
+
+def takes_two(function: Any) -> bool:
+    """Whether it can be called with two arguments, as far as its signature tells."""
+    try:
+        inspect.signature(function).bind(None, None)
+    except TypeError:
+        return False
+    except ValueError:  # a built-in without a signature
+        pass
+    return True
 
 
 class Checked:

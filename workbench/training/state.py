@@ -87,8 +87,11 @@ class State:
         """Records the update that a tape has just committed, if it did."""
         if self._steps.item() > len(self.losses):
             if new_gradients:
-                self.gradients, self._next_gradients = self._next_gradients, self.gradients
+                self.swap_gradients()
             self.losses.append(self._loss.item())
+
+    def swap_gradients(self) -> None:
+        self.gradients, self._next_gradients = self._next_gradients, self.gradients
 
     def changed(self, trainable: Collection[str], recipe: Recipe) -> "State":
         """The same run with other choices. An optimizer of the same kind keeps its state."""
@@ -123,7 +126,7 @@ class State:
             recipe = self.recipe.from_data(snapshot.recipe)
         except (KeyError, TypeError, WorkbenchError) as error:
             raise CheckpointError(
-                f"{source} cannot be continued with its settings {snapshot.recipe}: {error}."
+                f"{source} cannot be continued: {error}. Its settings are {snapshot.recipe}."
             ) from None
         state = State(self.parameters, snapshot.gradients, recipe, snapshot.seed)
         for group in ("gradients", "optimizer_state", "progress"):

@@ -7,12 +7,14 @@ from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import onnx_ir as ir
 
 from workbench.arrays import FLOAT32, Array, is_float
 from workbench.engine.walk import walk
 from workbench.errors import ArgumentError, FeedError, ModelError, quoted, unknown_name
+from workbench.graph.batch_axis import batch_axes
 from workbench.graph.graph import Graph
-from workbench.graph.types import TensorType
+from workbench.graph.types import TensorType, UnknownType
 from workbench.model.feeds import Numbers, Signature
 from workbench.model.forward import as_declared, signature_for
 from workbench.operators.mode import BatchNorm, Mode, current_mode
@@ -21,7 +23,16 @@ from workbench.primitives.elementwise import add, cast
 from workbench.primitives.tensor import Tensor, ValueNeeded, constant, current_node, setting
 from workbench.training.classification import BCEWithLogits, CrossEntropy
 from workbench.training.diagnosis import require_gradient_paths
-from workbench.training.losses import L1, MSE, Huber, Loss, Mean, UsersLoss
+from workbench.training.losses import (
+    L1,
+    MSE,
+    Huber,
+    Loss,
+    Mean,
+    UsersLoss,
+    input_of,
+    without_ending,
+)
 from workbench.training.objective import LABELS, Backward, Named, Objective, as_loss, batch_size_of
 
 OneLoss: TypeAlias = str | Loss | Callable[[Tensor, Tensor], Tensor]
@@ -39,7 +50,7 @@ _NAMED_LOSSES = {
 class _Term(NamedTuple):
     loss: Loss
     output: str
-    reads: str
+    ending: ir.Node | None
     labels: str
 
 
@@ -50,12 +61,10 @@ class Supervised(Objective):
         self, graph: Graph, loss: LossChoice, batch_norm: BatchNorm, why_fixed: str = ""
     ) -> None:
         """`why_fixed` says what kept the model's batch size from being made free."""
-        if batch_norm not in (options := ("as_exported", "batch", "running")):
-            raise ArgumentError(f"batch_norm must be one of {options}, not {batch_norm!r}.")
         self._graph, self._batch_norm, self._why_fixed = graph, batch_norm, why_fixed
         self._terms = _terms(graph, loss)
         self.scored_output = self._terms[0].output if self._terms else next(iter(graph.outputs))
-        self.reads = [term.reads for term in self._terms] or [self.scored_output]
+        self.reads = [term.output for term in self._terms] or [self.scored_output]
         self.label_names = {term.output: term.labels for term in self._terms}
         self.output_names = ["loss"]
 
@@ -81,7 +90,7 @@ class Supervised(Objective):
         self, feeds: Named, parameters: Named, trainable: Collection[str], key: Tensor
     ) -> Backward:
         watched = {name: watch(parameters[name]) for name in trainable}
-        given = as_declared(self._graph, {**parameters, **watched})
+        given = self._as_computed({**parameters, **watched})
         mode = Mode(self._batch_norm, key)
         loss = self._total(self._forward(feeds, given, mode), feeds)
         grads = gradients({loss.value: constant(1, FLOAT32)}, list(watched.values()))
@@ -99,44 +108,72 @@ class Supervised(Objective):
         values = self._inference(feeds, parameters)
         results = {"loss": self._total(values, feeds)}
         with setting(current_node, "metrics"):
-            for loss, output, reads, labels in self._terms:
-                own = loss._metrics(values[reads], feeds[labels])
+            for loss, output, _, labels in self._terms:
+                own = loss._metrics(values[output], feeds[labels])
                 if len(self._terms) > 1:
-                    own = {"loss": loss._value(values[reads], feeds[labels]), **own}
+                    own = {"loss": loss._value(values[output], feeds[labels]), **own}
                     own = {f"{output}_{name}": value for name, value in own.items()}
                 results.update(own)
         return results
 
+    def summarised(self, means: dict[str, float]) -> dict[str, float]:
+        """Each of several losses has weights of its own, so their sum is taken last."""
+        if len(self._terms) < 2:
+            return means
+        return {**means, "loss": sum(t.loss.scale * means[f"{t.output}_loss"] for t in self._terms)}
+
     def check(self, columns: Mapping[str, Array], batch_size: int) -> None:
+        if time_major := [
+            n for n, a in batch_axes(self._graph.ir, self._graph.inputs).items() if a
+        ]:
+            raise FeedError(
+                f"The samples of {quoted(time_major)} lie along the second axis, and time along "
+                "the first, so they cannot be batched by rows. Pass a list of feeds, one per batch."
+            )
         first_rows = self.signature.convert({name: x[:1] for name, x in columns.items()})
         feeds = {n: Tensor((batch_size, *x.shape[1:]), x.dtype) for n, x in first_rows.items()}
         with suppress(ValueNeeded):  # such a model can only be checked by running it
             values = self._inference(feeds, {})
             self._total(values, feeds)
-            for loss, _, reads, labels in self._terms:
+            for loss, output, _, labels in self._terms:
                 every_label = constant(self.signature.convert_one(labels, columns[labels]))
-                loss._check_labels(values[reads], feeds[labels], every_label)
+                loss._check_labels(values[output], feeds[labels], every_label)
 
     def _inference(self, feeds: Named, parameters: Named) -> Named:
-        return self._forward(feeds, as_declared(self._graph, parameters), Mode("running"))
+        return self._forward(feeds, self._as_computed(parameters), Mode("running"))
 
     def _forward(self, feeds: Named, parameters: Named, mode: Mode) -> Named:
         self.signature.check_shapes(feeds, self._why_fixed)
         with setting(current_mode, mode):
             inputs = {name: feeds[name] for name in self._inputs}
-            values = walk(self._graph, {**parameters, **inputs}, self.reads)
+            ends = {t.output: t.ending for t in self._terms if t.ending}
+            names = [*self.reads, *map(input_of, ends.values())]
+            ended = {output: node.outputs[0].name or "" for output, node in ends.items()}
+            values = walk(self._graph, {**parameters, **inputs}, names, ended.values(), widen=True)
         for name, value in values.items():
             _require_floats(name, value if not isinstance(value, Tensor) else value.dtype)
             if not value.size:
                 raise FeedError("The batch is empty, so it has no loss. Feed at least one sample.")
-        return {n: cast(x, FLOAT32) if x.dtype.itemsize < 4 else x for n, x in values.items()}
+        scores = {name: values[name] for name in self.reads}
+        for output, node in ends.items():
+            scores[output] = without_ending(
+                values[output], values[ended[output]], values[input_of(node)]
+            )
+        return scores
+
+    def _as_computed(self, parameters: Named) -> Named:
+        """In float32, unless the graph's own type is wider."""
+        wide = {
+            name: x for name, x in parameters.items() if self._graph.parameters[name].itemsize > 4
+        }
+        return {**parameters, **as_declared(self._graph, wide)}
 
     def _total(self, values: Named, feeds: Named) -> Mean:
         """A float32 scalar."""
         with setting(current_node, "loss"):
             if not self._terms:
                 return as_loss(values[self.scored_output], feeds)
-            means = [t.loss._value(values[t.reads], feeds[t.labels]) for t in self._terms]
+            means = [t.loss._value(values[t.output], feeds[t.labels]) for t in self._terms]
             scaled = (
                 cast(mean.value if term.loss.scale == 1 else term.loss.scale * mean.value, FLOAT32)
                 for term, mean in zip(self._terms, means, strict=True)
@@ -168,10 +205,10 @@ def _terms(graph: Graph, choice: LossChoice) -> list[_Term]:
     terms = []
     for loss in losses:
         (output,) = graph.value_names(loss.output or next(iter(graph.outputs)))
-        if output in graph.outputs:
-            _require_floats(output, graph.outputs[output])
-        attached, reads = loss._attach(graph, output)
-        terms.append(_Term(attached, output, reads, f"{LABELS}/{output}" if several else LABELS))
+        if not isinstance(declared := graph.outputs.get(output), UnknownType | None):
+            _require_floats(output, declared)
+        attached, ending = loss._attach(graph, output)
+        terms.append(_Term(attached, output, ending, f"{LABELS}/{output}" if several else LABELS))
     return terms
 
 

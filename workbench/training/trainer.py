@@ -7,7 +7,7 @@ from workbench.arrays import Array
 from workbench.engine.function import Function
 from workbench.engine.program import Program
 from workbench.engine.tape import Timing
-from workbench.errors import NonFiniteError
+from workbench.errors import NonFiniteError, WorkbenchError
 from workbench.model.feeds import Feeds
 from workbench.model.forward import Forward, Outputs
 from workbench.training import programs
@@ -46,6 +46,16 @@ class Trainer:
 
     def train_step(self, feeds: Feeds) -> dict[str, Array]:
         return self._backward(self._train, feeds)
+
+    def overwriting_train_step(self, feeds: Feeds) -> dict[str, Array]:
+        """A reset and a train step, of which neither happens if the step is refused."""
+        self.state.swap_gradients()
+        try:
+            self.state.gradients.memory[:] = 0
+            return self.train_step(feeds)
+        except WorkbenchError:
+            self.state.swap_gradients()
+            raise
 
     def optimizer_step(self) -> None:
         try:

@@ -13,8 +13,13 @@ class Turns:
     """
 
     def __init__(self) -> None:
-        self.door = threading.RLock()
+        self._door = threading.RLock()
         self.room = threading.RLock()
+
+    @property
+    def door(self) -> threading.RLock:
+        """A thread that is inside already, in a metric or a generator, must not queue outside."""
+        return self.room if self.room._is_owned() else self._door  # type: ignore[attr-defined]
 
     def for_loop(self) -> threading.RLock:
         with self.door:

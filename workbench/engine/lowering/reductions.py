@@ -26,6 +26,9 @@ _KERNELS = {
 def reduce(
     plan: Plan, primitive: Reduction, result: Tensor, x: View, centre: View | None = None
 ) -> None:
+    if not x.size:  # but the centre is not empty, or this would be known already
+        plan.zero(plan.allocate(result))
+        return
     order = x.order
     kernel, merge = _KERNELS[type(primitive)]
     source = plan.dense(x.transposed(order))

@@ -52,8 +52,8 @@ def find_artifacts(folder: Path) -> tuple[Path, Path, Path | None, Path | None]:
         return checkpoint, training, evaluation, optimizer
     if not training and any(folder.glob("*.ort")):
         raise FileError(
-            f"'{folder}' holds graphs in .ort format only. Use training_model.onnx, eval_model.onnx "
-            "and optimizer_model.onnx, which generate_artifacts wrote beside them."
+            f"'{folder}' holds graphs in .ort format only. Use training_model.onnx, "
+            "eval_model.onnx and optimizer_model.onnx, which generate_artifacts wrote beside them."
         )
     lacking = "training_model.onnx" if checkpoint else "checkpoint"
     raise FileError(f"There is no file {lacking!r} in '{folder}'. Pass the files one by one.")

@@ -119,7 +119,7 @@ def _entering_loss(graph: Graph, targets: list[str]) -> str:
             entering |= learned.intersection(node.inputs)
         elif learned.intersection(node.inputs):
             learned.update(node.outputs)
-    # A loss that is spelled out may begin with steps that need no labels: go back to where they fork.
+    # A spelled-out loss may begin with steps that need no labels: go back to where they fork.
     forked = len(entering) > 1
     for node in reversed(nodes):
         in_loss = len(entering) > 1 or (forked and node.op_type == "Sigmoid")

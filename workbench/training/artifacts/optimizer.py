@@ -30,8 +30,8 @@ class SuppliedOptimizer(Optimizer):
         graph = read_graph(source)
         if not {"params", "gradients"} <= graph.inputs.keys() <= _INPUTS:
             raise ModelError(
-                f"The optimizer graph has the inputs {quoted(graph.inputs)}, so it is not one. Pass "
-                "the optimizer_model.onnx that generate_artifacts wrote."
+                f"The optimizer graph has the inputs {quoted(graph.inputs)}, so it is not one. "
+                "Pass the optimizer_model.onnx that generate_artifacts wrote."
             )
         check_support(graph.ir)
         return cls(graph=graph)

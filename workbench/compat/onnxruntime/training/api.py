@@ -1,4 +1,4 @@
-"""`onnxruntime.training.api`, on a `TrainingSession`. docs/onnxruntime-training.md lists what differs."""
+"""`onnxruntime.training.api`. docs/onnxruntime-training.md lists what differs."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Module:
                 "The second argument must be CheckpointState.load_checkpoint(path)."
             )
         self.training = True
-        self._reset_pending = False
+        self._state, self._reset_pending = state, False
         self._session = state._open(train_model_uri, eval_model_uri)
 
     def __call__(self, *user_inputs: Any) -> Array | tuple[Array, ...]:
@@ -53,11 +53,12 @@ class Module:
             raise FeedError(f"Got {len(user_inputs)} inputs, but the graph takes {quoted(names)}.")
         feeds = dict(zip(names, user_inputs, strict=True))
         if self.training and self._reset_pending:
-            session.reset_grad()
+            with session._trainer.turns.door, session._trainer.turns.room:
+                outputs = session._trainer.overwriting_train_step(feeds)
             self._reset_pending = False
-        results = tuple(
-            (session.train_step if self.training else session.eval_step)(feeds).values()
-        )
+        else:
+            outputs = (session.train_step if self.training else session.eval_step)(feeds)
+        results = tuple(outputs.values())
         return results[0] if len(results) == 1 else results
 
     def train(self, mode: bool = True) -> Self:
@@ -98,9 +99,9 @@ class Module:
 class Optimizer:
     def __init__(self, optimizer_uri: Source, module: Module) -> None:
         self._session: TrainingSession = module._session
-        trainer = self._session._trainer
-        recipe = replace(trainer.state.recipe, optimizer=SuppliedOptimizer.read(optimizer_uri))
-        trainer.adopt(trainer.state.changed(trainer.state.gradients, recipe))
+        state = self._session._trainer.state
+        recipe = replace(state.recipe, optimizer=SuppliedOptimizer.read(optimizer_uri))
+        module._state._share(state.changed(state.gradients, recipe))
 
     def step(self) -> None:
         self._session.optimizer_step()
@@ -113,7 +114,7 @@ class Optimizer:
 
 
 class LinearLRScheduler:
-    """Rises from 0 to `initial_lr`, then falls to 0. It counts the optimizer's steps, not its own."""
+    """From 0 up to `initial_lr`, and down to 0. It counts the optimizer's steps, not its own."""
 
     def __init__(
         self, optimizer: Optimizer, warmup_step_count: int, total_step_count: int, initial_lr: float

@@ -22,6 +22,7 @@ from workbench.model.parameters import checked_values
 from workbench.training.artifacts.opening import open_artifacts
 from workbench.training.loading import as_ort_checkpoint
 from workbench.training.session import TrainingSession
+from workbench.training.state import State
 
 Property = int | float | str
 
@@ -29,7 +30,7 @@ Property = int | float | str
 class CheckpointState:
     def __init__(self, checkpoint: OrtCheckpoint) -> None:
         self._checkpoint = checkpoint
-        self._session: TrainingSession | None = None
+        self._sessions: list[TrainingSession] = []
         self.parameters = Parameters(self)
         self.properties = Properties(checkpoint.properties)
 
@@ -45,6 +46,10 @@ class CheckpointState:
         optimizer = current.optimizer if include_optimizer_state else None
         write_ort_checkpoint(replace(current, optimizer=optimizer), checkpoint_uri)
 
+    @property
+    def _session(self) -> TrainingSession | None:
+        return self._sessions[0] if self._sessions else None
+
     def _current(self) -> OrtCheckpoint:
         if self._session is None or self._session._trainer.state.awaits_parameters:
             return self._checkpoint
@@ -54,12 +59,17 @@ class CheckpointState:
         )
 
     def _open(self, train_model: Source, eval_model: Source | None) -> TrainingSession:
-        artifacts = open_artifacts(self._current(), train_model, eval_model, None)
-        if self._session:  # every Module on one state works on the same parameters
-            shared = self._session._trainer.state.parameters
-            artifacts.state.parameters = shared
-        self._session = TrainingSession._of(artifacts)
-        return self._session
+        session = TrainingSession._of(
+            open_artifacts(self._current(), train_model, eval_model, None)
+        )
+        self._sessions.append(session)
+        self._share(self._sessions[0]._trainer.state)
+        return session
+
+    def _share(self, state: State) -> None:
+        """Every Module works on the same parameters, gradients and moments."""
+        for session in self._sessions:
+            session._trainer.adopt(state)
 
     def _values(self) -> dict[str, Array]:
         if self._session:

@@ -39,6 +39,7 @@ def _type_name(declared: ValueType) -> str:
             return f"optional({_type_name(declared.element)})"
         case MapType():
             return f"map({_element_name(declared.key)},{_type_name(declared.value)})"
+    return "undefined"
 
 
 def _element_name(dtype: DType) -> str:

@@ -90,7 +90,7 @@ def assert_tape_agrees(function, *arrays, tolerance=1e-5):
     assert all(stretch.native for stretch in compiled.tape(feeds).stretches)
 
 
-def assert_gradients_match_differences(proto, feeds, tolerance=1e-6):
+def assert_gradients_match_differences(proto, feeds, tolerance=1e-6, size=1e-6):
     """For a float64 model: its gradients under random output gradients, along random directions."""
     model, random = wb.load(proto, engine="reference"), np.random.default_rng(0)
     outputs = {name: y for name, y in model.run(feeds).items() if y.dtype == np.float64}
@@ -104,9 +104,9 @@ def assert_gradients_match_differences(proto, feeds, tolerance=1e-6):
     for name, grad in model.gradients(feeds, seeds, wrt=wrt).items():
         assert grad.shape == feeds[name].shape
         for _ in range(3):
-            step = 1e-6 * random.normal(size=grad.shape)
-            difference = (objective(name, step) - objective(name, -step)) / 2e-6
-            slope = np.sum(grad * step) / 1e-6
+            step = size * random.normal(size=grad.shape)
+            difference = (objective(name, step) - objective(name, -step)) / (2 * size)
+            slope = np.sum(grad * step) / size
             np.testing.assert_allclose(slope, difference, tolerance, tolerance, err_msg=name)
 
 

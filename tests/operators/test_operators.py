@@ -12,7 +12,6 @@ from tests.support import (
     floats,
     run_onnxruntime,
 )
-from workbench.operators.registry import OPERATORS
 from workbench.primitives import elementwise as ew
 
 DIFFERENTIABLE = [c for c in CASES if np.float32 in c.outputs and c.build()[1]]
@@ -24,12 +23,9 @@ def each(cases):
 
 def test_every_operator_that_the_specification_calls_differentiable_has_a_gradient_case():
     differentiable = onnx.defs.OpSchema.DifferentiationCategory.Differentiable
-    # ONNX Runtime puts some operators of its own into the default domain.
-    standard = (name for domain, name in OPERATORS if not domain and onnx.defs.has(name))
-    schemas = map(onnx.defs.get_schema, standard)
     wanted = {
         schema.name
-        for schema in schemas
+        for schema in onnx.defs.get_all_schemas()
         if any(x.differentiation_category == differentiable for x in schema.inputs)
         and any(y.differentiation_category == differentiable for y in schema.outputs)
     }
@@ -50,7 +46,10 @@ def test_results_match_another_implementation(case, engine):
 
 @each(DIFFERENTIABLE)
 def test_gradients_match_finite_differences(case):
-    assert_gradients_match_differences(*case.build(np.float64))
+    # The specification defines these two by bodies that compute in float32, whatever they are fed.
+    rounds = case.operator in ("CausalConvWithState", "LinearAttention")
+    coarse = {"size": 2e-3, "tolerance": 2e-3} if rounds else {}
+    assert_gradients_match_differences(*case.build(np.float64), **coarse)
 
 
 @each(DIFFERENTIABLE)

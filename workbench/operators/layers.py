@@ -65,7 +65,7 @@ def dropout(
     ratio: Tensor | None = None,
     training_mode: Tensor | None = None,
     *,
-    doc_string: str | None,
+    doc_string: str | None = None,
     seed: int = 0,
 ) -> tuple[Tensor, Tensor]:
     if mode().random_key is None or not (mode().wakes(doc_string) or training_mode):

@@ -98,7 +98,7 @@ def batch_normalization(
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     training_mode: int = 0,
-    doc_string: str | None,
+    doc_string: str | None = None,
 ) -> tuple[Tensor, ...]:
     training = bool(training_mode) or mode().wakes(doc_string)
     return _batch_normalization(x, tensors, training, epsilon, momentum)[:3]

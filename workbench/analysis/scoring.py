@@ -7,7 +7,8 @@ import numpy as np
 
 from workbench.analysis.progress import between_steps
 from workbench.model.feeds import Feeds
-from workbench.training.batches import Columns, Data, batches_of, sample_count
+from workbench.training.batches import Columns, Data, batches_of
+from workbench.training.objective import sample_count
 from workbench.training.session import TrainingSession
 
 MAX_SAMPLES = 2048

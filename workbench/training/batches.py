@@ -76,7 +76,3 @@ def _named_pair(*pair: Any, objective: Objective) -> dict[str, Any]:
     labels = y if isinstance(y, Mapping) else dict.fromkeys(targets, y)
     feeds = x if isinstance(x, Mapping) else dict.fromkeys(inputs, x)
     return {**feeds, **{targets[output]: values for output, values in labels.items()}}
-
-
-def sample_count(feeds: Mapping[str, Array]) -> int:
-    return next((len(array) for array in feeds.values() if array.ndim), 1)

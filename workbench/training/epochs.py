@@ -8,8 +8,9 @@ from workbench.arrays import Array
 from workbench.checkpoints.snapshot import Position
 from workbench.errors import ArgumentError, FeedError, whole_number
 from workbench.model.feeds import Feeds
-from workbench.training.batches import EXHAUSTED, Columns, Data, batches_of, sample_count
+from workbench.training.batches import EXHAUSTED, Columns, Data, batches_of
 from workbench.training.evaluation import Metrics, checked_metrics, evaluate
+from workbench.training.objective import sample_count
 from workbench.training.trainer import Trainer
 
 

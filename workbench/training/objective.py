@@ -29,8 +29,12 @@ class Backward(NamedTuple):
     """New values for the running statistics that moved."""
 
 
+def sample_count(feeds: Mapping[str, Array | Tensor]) -> int:
+    return next((x.shape[0] for x in feeds.values() if x.ndim), 1)
+
+
 def batch_size_of(feeds: Named) -> Tensor:
-    return constant(next((x.shape[0] for x in feeds.values() if x.ndim), 1), FLOAT32)
+    return constant(sample_count(feeds), FLOAT32)
 
 
 def as_loss(output: Tensor, feeds: Named) -> Mean:

@@ -30,7 +30,7 @@ benchmark: $(READY)  ## Our speed beside PyTorch, JAX and ONNX Runtime
 
 lock:  ## Writes the locked versions anew; needs uv
 	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--group dev --group build pyproject.toml --output-file requirements.lock
+		--all-extras --group dev --group build pyproject.toml --output-file requirements.lock
 
 $(READY): requirements.lock pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed. Name it, as in: make lab PYTHON=python3.11")'

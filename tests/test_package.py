@@ -14,7 +14,7 @@ PUBLIC = {
     "": "Adagrad Adam AdamW Callback EarlyStopping History Model RMSprop Runner SGD Tensor "
     "TensorType TrainingSession Workbench WorkbenchError data load losses nn ops "
     "register_operator schedules set_num_threads",
-    ".data": "Dataset fashion_mnist",
+    ".data": "Dataset fashion_mnist load moons spirals wave",
     ".losses": "BCEWithLogits CrossEntropy Huber L1 MSE",
     ".schedules": "Constant Cosine Linear Step",
     ".ops": "abs cast clip concatenate constant equal exp gather in_numpy log log_softmax max "

@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from workbench.errors import FeedError, WorkbenchError
+from workbench.errors import FeedError
+from workbench.limits import MemoryLimitError, format_bytes, require_memory
 
 Array: TypeAlias = npt.NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -38,6 +39,7 @@ def round_up(value: int, multiple: int) -> int:
 def aligned_zeros(shape: Shape, dtype: npt.DTypeLike) -> Array:
     """Zeros that start on a cache line, so that no vector load straddles two."""
     size = prod(shape) * np.dtype(dtype).itemsize
+    require_memory(size, "An array")
     try:
         memory = np.zeros(size + CACHE_LINE, np.uint8)
     except (MemoryError, ValueError):
@@ -48,15 +50,16 @@ def aligned_zeros(shape: Shape, dtype: npt.DTypeLike) -> Array:
 
 def result_copy(array: Array) -> Array:
     """A row-major copy. A broadcast view can be far larger than memory."""
+    require_memory(array.nbytes, "A result")
     try:
         return array.copy()
     except (MemoryError, ValueError):
         raise _too_large(array.size * array.itemsize) from None
 
 
-def _too_large(size: int) -> WorkbenchError:
-    return WorkbenchError(
-        f"There is not enough memory for {size / 2**30:,.1f} GiB. Use a smaller batch or model."
+def _too_large(size: int) -> MemoryLimitError:
+    return MemoryLimitError(
+        f"There is not enough memory for {format_bytes(size)}. Use a smaller batch or model."
     )
 
 

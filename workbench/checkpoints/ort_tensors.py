@@ -13,8 +13,8 @@ import onnx_ir as ir
 from workbench.arrays import Array, DType
 from workbench.checkpoints.ort_tables import TENSOR, Damaged, Table, Writer
 from workbench.errors import CheckpointError
+from workbench.limits import MAX_AXES
 
-_MAX_AXES = 64
 _DATA_ALIGNMENT = 8
 _STAMP = "onnx-workbench crc32 "
 
@@ -60,7 +60,7 @@ class TensorReader:
             if table.has("raw_data") and table.vector("raw_data", "u1").size:
                 raise Damaged(f"it is marked as nominal, but {name!r} has values")
             return np.zeros(0, dtype)
-        if len(dims) > _MAX_AXES or (dims < 0).any():
+        if len(dims) > MAX_AXES or (dims < 0).any():
             raise Damaged(f"{name!r} has an impossible shape")
         shape = tuple(dims.tolist())
         size = prod(shape) * dtype.itemsize

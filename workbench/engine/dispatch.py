@@ -15,8 +15,6 @@ from workbench.primitives.tensor import Tensor
 
 Opsets = Mapping[str, int]
 
-_MAX_CALL_DEPTH = 64
-
 
 def opset_of(node: ir.Node, opsets: Opsets) -> int:
     return opsets.get(node.domain) or (not node.domain and opsets.get("ai.onnx")) or 1
@@ -34,12 +32,39 @@ def resolve(
 
 
 @lru_cache(256)
-def schema_with_body(domain: str, name: str, opset: int) -> onnx.defs.OpSchema | None:
+def _schema(domain: str, name: str, opset: int) -> Any:
     try:
-        schema: Any = onnx.defs.get_schema(name, opset, domain)
+        return onnx.defs.get_schema(name, opset, domain)
     except (onnx.defs.SchemaError, TypeError):
         return None
-    return schema if schema.has_function or schema.has_context_dependent_function else None
+
+
+def schema_with_body(domain: str, name: str, opset: int) -> onnx.defs.OpSchema | None:
+    schema = _schema(domain, name, opset)
+    has_body = schema and (schema.has_function or schema.has_context_dependent_function)
+    return schema if has_body else None
+
+
+def check_input_kinds(node: ir.Node, opset: int, inputs: Sequence[Any]) -> None:
+    """Refuses a sequence, a map or a gap where the specification wants a tensor.
+
+    They are Python's lists, dicts and None, on which `a + b` would mean something else.
+    """
+    schema = _schema(node.domain, node.op_type, opset)
+    for index, value in enumerate(inputs if schema and schema.inputs else ()):
+        formal = schema.inputs[min(index, len(schema.inputs) - 1)]
+        if value is None:
+            found, spelled = "absent", "optional("
+            if formal.option.name == "Optional":
+                continue
+        elif isinstance(value, list | dict):
+            found, spelled = (
+                ("a map", "map(") if isinstance(value, dict) else ("a sequence", "seq(")
+            )
+        else:
+            continue
+        if not any(spelled in allowed for allowed in formal.types):
+            raise TypeError(f"an operand is {found}, where {formal.name} must be a tensor")
 
 
 def specified_body(
@@ -82,23 +107,17 @@ def check_support(model: ir.Model) -> None:
     """Refuses a model that has operators without an implementation, naming them all."""
     checked: set[ir.Function] = set()
 
-    def missing(graph: ir.Graph | ir.Function, calls: tuple[ir.Function, ...]) -> Iterator[str]:
+    def missing(graph: ir.Graph | ir.Function) -> Iterator[str]:
         opsets = {**model.opset_imports, **graph.opset_imports}
         for node in graph.all_nodes():
             found = resolve(model, node, opsets)
             if found is None:
                 yield f"{node.domain}.{node.op_type} (opset {opset_of(node, opsets)})".lstrip(".")
-            elif isinstance(found, ir.Function):
-                if found in calls or len(calls) > _MAX_CALL_DEPTH:
-                    raise ModelError(
-                        f"The function {found.name!r} calls itself, or lies more than "
-                        f"{_MAX_CALL_DEPTH} calls deep. Export the model with functions inlined."
-                    )
-                if found not in checked:
-                    checked.add(found)
-                    yield from missing(found, (*calls, found))
+            elif isinstance(found, ir.Function) and found not in checked:
+                checked.add(found)
+                yield from missing(found)
 
-    if counts := Counter(missing(model.graph, ())):
+    if counts := Counter(missing(model.graph)):
         listed = ", ".join(f"{name} ×{count}" for name, count in sorted(counts.items()))
         raise ModelError(
             f"The model uses operators that are not supported: {listed}. Export it with standard "

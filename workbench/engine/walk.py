@@ -11,12 +11,13 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.arrays import FLOAT32, is_float
-from workbench.engine.dispatch import Opsets, resolve, specified_body
+from workbench.engine.dispatch import Opsets, check_input_kinds, opset_of, resolve, specified_body
 from workbench.engine.nests import map_leaves
 from workbench.errors import ModelError, WorkbenchError
 from workbench.graph.graph import Graph
 from workbench.graph.nodes import array_of, plain_value
 from workbench.graph.types import shape_of
+from workbench.limits import MAX_NESTING, MemoryLimitError
 from workbench.operators.mode import current_mode
 from workbench.operators.registry import Operator
 from workbench.primitives.differentiation import watch
@@ -126,6 +127,8 @@ class Scope:
         found = resolve(self.model, node, self.opsets)
         if found is None:
             raise NotImplementedError(f"the operator {node.op_type}")
+        if not isinstance(found, ir.Function) and not all(isinstance(x, Tensor) for x in inputs):
+            check_input_kinds(node, opset_of(node, self.opsets), inputs)
         if isinstance(found, Operator):
             keywords = {
                 name: _Subgraph(self, a.value)
@@ -205,8 +208,14 @@ def _blaming(node: ir.Node, node_id: str) -> Iterator[None]:
             f"{where} cannot run: {error}. Check that the inputs have the sizes for which the "
             "model was exported."
         ) from None
+    except MemoryLimitError as error:
+        raise ModelError(f"{where} cannot run. {error}") from None
     except WorkbenchError:
         raise
+    except RecursionError:  # a subgraph that a function takes as an attribute can hold itself
+        raise ModelError(
+            f"{where} nests calls and subgraphs deeper than the limit of {MAX_NESTING}."
+        ) from None
     except MemoryError as error:
         raise ModelError(f"{where} needs more memory than there is: {error}") from None
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:

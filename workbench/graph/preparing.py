@@ -9,14 +9,17 @@ import onnx
 from onnx import numpy_helper
 
 from workbench.arrays import aligned_zeros
+from workbench.graph.nesting import subgraphs_in
+from workbench.limits import require_memory
+
+_COPIES_OF_SPARSE = 4  # the array, its bytes, the proto, and the decoded tensor
 
 
 def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     yield graph
     for node in graph.node:
-        for attribute in node.attribute:
-            for inner in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-                yield from graphs_in(inner)
+        for inner in subgraphs_in(node.attribute):
+            yield from graphs_in(inner)
 
 
 def prepared(proto: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, onnx.TypeProto]]:
@@ -56,6 +59,8 @@ def _sparse(graph: onnx.GraphProto) -> list[onnx.AttributeProto]:
 def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
     values, indices = (numpy_helper.to_array(part) for part in (sparse.values, sparse.indices))
     shape = tuple(sparse.dims)
+    size = _COPIES_OF_SPARSE * prod(shape) * values.itemsize
+    require_memory(size, f"The sparse tensor {sparse.values.name!r} of shape {shape}")
     dense = aligned_zeros((prod(shape),), values.dtype)
     dense[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)] = values
     return numpy_helper.from_array(dense.reshape(shape), sparse.values.name)

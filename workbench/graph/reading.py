@@ -13,6 +13,7 @@ from workbench.errors import ArgumentError, ModelError, quoted
 from workbench.files import PathLike, as_path, read_bytes
 from workbench.graph import impostors
 from workbench.graph.graph import Graph
+from workbench.graph.nesting import check_nesting, too_many_subgraphs
 from workbench.graph.parameters import lift_weights
 from workbench.graph.preparing import prepared
 from workbench.graph.tensors import decode_tensors
@@ -45,7 +46,9 @@ def read_graph(source: Source, data_dir: PathLike | None = None) -> Graph:
 def _parse(content: bytes, label: str) -> onnx.ModelProto:
     try:
         proto = onnx.ModelProto.FromString(content)
-    except DecodeError:
+    except DecodeError as error:
+        if "MaxDepth" in str(error) and content.startswith(b"\x08"):
+            raise too_many_subgraphs(label) from None
         proto = onnx.ModelProto()
     # The opsets come after the graph, so a file that is cut just there still parses.
     if not proto.HasField("graph") or (proto.ir_version >= 3 and not proto.opset_import):
@@ -74,6 +77,7 @@ def _fields_to_check(descriptor: Any) -> list[Any]:
 
 
 def _deserialize(proto: onnx.ModelProto, label: str) -> ir.Model:
+    check_nesting(proto, label)
     try:
         proto, map_types = prepared(proto)
     except (ValueError, TypeError, IndexError) as error:

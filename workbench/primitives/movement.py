@@ -26,6 +26,7 @@ from workbench.primitives.tensor import (
 @dataclass(frozen=True)
 class Reshape(Primitive):
     shape: Shape
+    selects = True
 
     def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
         (x,) = inputs
@@ -68,6 +69,7 @@ def distinct_axes(axes: Sequence[int], ndim: int) -> tuple[int, ...]:
 @dataclass(frozen=True)
 class Transpose(Primitive):
     order: tuple[int, ...]
+    selects = True
 
     @property
     def inverse(self) -> tuple[int, ...]:
@@ -154,6 +156,7 @@ class Slice(Primitive):
     """The elements whose index on each axis lies in that axis's range."""
 
     ranges: tuple[range, ...]
+    selects = True
 
     def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
         return _check_ranges(self.ranges, inputs[0].shape), inputs[0].dtype

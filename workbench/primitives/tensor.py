@@ -15,11 +15,14 @@ import numpy.typing as npt
 
 from workbench.arrays import Array, DType, Shape
 from workbench.errors import ModelError
+from workbench.limits import MAX_AXES, require_memory
 
 Operand: TypeAlias = "Tensor | float"
 Gradients: TypeAlias = "Sequence[Tensor | None]"
 Evaluator: TypeAlias = "Callable[[Primitive, Sequence[Array]], Array]"
 T = TypeVar("T")
+
+_BYTES_PER_TENSOR = 512  # of Python objects, roughly
 
 
 class ShapeError(ModelError):
@@ -42,6 +45,9 @@ class Primitive(ABC):
     heavy: ClassVar[bool] = False
     """Whether its kernel is worth calling even in eager evaluation."""
 
+    selects: ClassVar[bool] = False
+    """Whether its result is a view of no more than its operand, and so needs no memory."""
+
     @property
     def name(self) -> str:
         return "".join(f"_{c.lower()}" if c.isupper() else c for c in type(self).__name__)[1:]
@@ -60,6 +66,7 @@ class Primitive(ABC):
 
     def __call__(self, *inputs: Tensor) -> Tensor:
         shape, dtype = self.infer(*inputs)
+        require_tensor(shape, 0 if self.selects and 0 not in shape else dtype.itemsize)
         values = [tensor.value for tensor in inputs if tensor.value is not None]
         value = None
         if len(values) == len(inputs):
@@ -69,6 +76,16 @@ class Primitive(ABC):
                     value = value.astype(dtype)
         constant = all(tensor.is_constant for tensor in inputs)
         return Tensor(shape, dtype, value, None if constant else Origin(self, inputs))
+
+
+def require_tensor(shape: Sequence[int], itemsize: int) -> None:
+    """Refuses a tensor that could not be held, even one that is a broadcast view or has an empty
+    axis: whatever walks along its other axes would never finish.
+    """
+    if len(shape) > MAX_AXES:
+        raise ShapeError(f"a tensor has {len(shape)} axes, and the limit is {MAX_AXES}")
+    size = prod(shape) or prod(filter(None, shape))
+    require_memory(size * itemsize + _BYTES_PER_TENSOR, "A tensor")
 
 
 class Origin(NamedTuple):

@@ -21,13 +21,11 @@ from workbench.compat.vespa.types import (
     shortened,
 )
 from workbench.errors import ArgumentError
+from workbench.limits import MAX_IMPLIED_CELLS, MAX_LITERAL_RANK
 
 Cells: TypeAlias = dict[tuple[str, ...], float]
 """Values by their labels, which are in the order of the sorted dimensions."""
 
-_MAX_RANK = 32
-# A few characters can ask for any number of zeros. Other forms are bounded by their own length.
-_MAX_IMPLIED_CELLS = 2**24
 _HEX_CELLS = {"int8": np.int8, "bfloat16": ml_dtypes.bfloat16, "float": "f4", "double": "f8"}
 _HEX = re.compile(r"[0-9a-fA-F]+")
 _INDEX = re.compile(r"[0-9]{1,10}")
@@ -60,8 +58,10 @@ def _with_spec(tokens: Tokens, spec: str) -> tuple[TensorType, Array | Cells]:
     cell_type, written = read_spec(spec)
     declared = TensorType(cell_type, written)
     tokens.expect(":")
-    if len(written) > _MAX_RANK:
-        raise tokens.refusal(f"it has {len(written)} dimensions, and the limit is {_MAX_RANK}")
+    if len(written) > MAX_LITERAL_RANK:
+        raise tokens.refusal(
+            f"it has {len(written)} dimensions, and the limit is {MAX_LITERAL_RANK}"
+        )
     if tokens.current == "{":
         cells = _cells(tokens, declared.dimensions)[1]
         if not is_sparse(written):
@@ -165,9 +165,9 @@ def _filled(tokens: Tokens, cells: Cells, dimensions: Sequence[Dimension]) -> Ar
     size = prod(shape)
     if not is_bound(dimensions) and len(cells) != size:
         raise tokens.refusal(f"an unbound type needs all its {size} cells, but has {len(cells)}")
-    if size - len(cells) > _MAX_IMPLIED_CELLS:
+    if size - len(cells) > MAX_IMPLIED_CELLS:
         raise tokens.refusal(
-            f"it leaves out {size - len(cells):,} cells, and the limit is {_MAX_IMPLIED_CELLS:,}"
+            f"it leaves out {size - len(cells):,} cells, and the limit is {MAX_IMPLIED_CELLS:,}"
         )
     values = np.zeros(shape)
     for index, value in zip(indices, cells.values(), strict=True):

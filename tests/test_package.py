@@ -12,8 +12,11 @@ ROOT = Path(__file__).parents[1]
 # Every later release has to keep these working. Add to the list with care, and never remove.
 PUBLIC = {
     "": "Adagrad Adam AdamW Callback EarlyStopping History Model RMSprop Runner SGD Tensor "
-    "TensorType TrainingSession Workbench WorkbenchError data load losses nn ops "
-    "register_operator schedules set_num_threads",
+    "TensorType Timeline TrainingSession Workbench WorkbenchError analysis data load losses nn ops "
+    "plots register_operator schedules set_num_threads widgets",
+    ".analysis": "",
+    ".plots": "",
+    ".widgets": "ControlsPanel ParametersPanel",
     ".data": "Dataset fashion_mnist load moons spirals wave",
     ".losses": "BCEWithLogits CrossEntropy Huber L1 MSE",
     ".schedules": "Constant Cosine Linear Step",

@@ -1,9 +1,10 @@
 """Open an ONNX model, look inside it, train it live and export it again.
 
-The names below, and those of `workbench.nn` and `workbench.data`, are public. All other modules
-are internal.
+The names below are public, and so are those that the modules among them list in `__all__`. All
+other modules are internal.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from workbench import data, losses, nn, ops, schedules
@@ -18,8 +19,10 @@ from workbench.training.history import History
 from workbench.training.optimizers import SGD, Adagrad, Adam, AdamW, RMSprop
 from workbench.training.runner import Runner
 from workbench.training.session import TrainingSession
+from workbench.training.timeline import Timeline
 
 if TYPE_CHECKING:
+    from workbench import analysis, plots, widgets
     from workbench.widgets.dashboard import Workbench
 
 __all__ = [
@@ -35,26 +38,30 @@ __all__ = [
     "Runner",
     "Tensor",
     "TensorType",
+    "Timeline",
     "TrainingSession",
     "Workbench",
     "WorkbenchError",
+    "analysis",
     "data",
     "load",
     "losses",
     "nn",
     "ops",
+    "plots",
     "register_operator",
     "schedules",
     "set_num_threads",
+    "widgets",
 ]
 
 
 def __getattr__(name: str) -> Any:
-    # Jupyter's modules take long to import, so they wait until the dashboard is used.
+    # Jupyter and matplotlib take long to import, so they wait until they are used.
     if name == "Workbench":
-        from workbench.widgets.dashboard import Workbench
-
-        return Workbench
+        return import_module("workbench.widgets.dashboard").Workbench
+    if name in __all__:
+        return import_module(f"workbench.{name}")
     raise AttributeError(f"module 'workbench' has no attribute {name!r}")
 
 

@@ -1,1 +1,3 @@
-"""Measurements of models and sessions, as plain data."""
+"""Summaries, profiles and statistics, as plain data."""
+
+__all__: list[str] = []

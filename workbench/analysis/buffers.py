@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from workbench.analysis.progress import between_steps
+from workbench.analysis.probe import between_steps
 from workbench.analysis.scoring import Score, Scorer
 from workbench.arrays import Array
 from workbench.errors import ArgumentError, unknown_name

@@ -40,6 +40,8 @@ class HeatMap(NamedTuple):
     limit: float
     """The magnitude that a full level stands for. The few larger ones are clipped."""
     caption: str
+    square: bool = False
+    """Whether it holds images, whose cells must not be stretched."""
 
 
 def statistics(tensor: Array) -> Statistics:
@@ -98,7 +100,8 @@ def as_images(matrix: Array, axis: int) -> HeatMap:
     for index, image in enumerate(images):
         row, column = divmod(index, across)
         sheet[row * pitch :, column * pitch :][:side, :side] = image
-    return HeatMap(sheet, limit, f"{len(images)} of {len(units):,} units, {side} × {side} each")
+    caption = f"{len(images)} of {len(units):,} units, {side} × {side} each"
+    return HeatMap(sheet, limit, caption, square=True)
 
 
 def _finite(tensor: Array) -> Array:

@@ -11,7 +11,7 @@ import safetensors
 import safetensors.numpy
 
 from workbench.arrays import FLOAT32, Array
-from workbench.checkpoints.snapshot import Position, Snapshot
+from workbench.checkpoints.snapshot import Mark, Position, Snapshot
 from workbench.errors import CheckpointError
 from workbench.files import PathLike, read_bytes, replacing
 
@@ -37,13 +37,15 @@ def write_checkpoint(snapshot: Snapshot, path: PathLike) -> None:
         for group in _GROUPS
         for name, array in getattr(snapshot, group).items()
     }
-    tensors["losses"] = snapshot.losses
+    tensors["losses"], tensors["rates"] = snapshot.losses, snapshot.rates
     state = {
         "recipe": snapshot.recipe,
         "seed": snapshot.seed,
         "position": snapshot.position._asdict(),
         "properties": dict(snapshot.properties),
         "metrics": [dict(epoch) for epoch in snapshot.metrics],
+        "marks": [mark._asdict() for mark in snapshot.marks],
+        "batch_size": snapshot.batch_size,
     }
     metadata = {"format": FORMAT, "version": str(VERSION), "state": json.dumps(state)}
     metadata["crc32"] = _checksum(tensors, metadata["state"])
@@ -108,12 +110,17 @@ def _snapshot(tensors: Mapping[str, Array], state: Mapping[str, Any]) -> Snapsho
     for key, array in tensors.items():
         group, _, name = key.partition("/")
         groups.get(group, {})[name] = array
+    losses = tensors["losses"].astype(FLOAT32).ravel()
+    rates = tensors.get("rates", np.full_like(losses, np.nan))
     return Snapshot(
         **groups,
         recipe=dict(state["recipe"]),
         seed=int(state["seed"]),
         position=Position(**state["position"]),
-        losses=tensors["losses"].astype(FLOAT32).ravel(),
+        losses=losses,
+        rates=rates.astype(FLOAT32).reshape(losses.shape),
+        marks=tuple(Mark(**mark) for mark in state.get("marks", ())),
+        batch_size=state.get("batch_size"),
         properties=dict(state["properties"]),
         metrics=tuple(map(dict, state["metrics"])),
     )

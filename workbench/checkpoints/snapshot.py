@@ -17,6 +17,14 @@ class Position(NamedTuple):
     loss_sum: float = 0.0
 
 
+class Mark(NamedTuple):
+    """Something that was done to a run, after `step` steps."""
+
+    step: int
+    kind: str
+    label: str
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Snapshot:
     """A copy of a session's state, for `TrainingSession.restore`. Its fields are internal."""
@@ -34,9 +42,14 @@ class Snapshot:
     position: Position
     losses: Array
     """One per step taken."""
+    rates: Array
+    """The learning rate of each of those steps, or NaN where it is not known."""
     metrics: tuple[Mapping[str, float], ...]
     properties: Mapping[str, int | float | str]
     """Those of an ONNX Runtime checkpoint, carried along."""
+    marks: tuple[Mark, ...]
+    batch_size: int | None
+    """Of the last `fit` or runner."""
 
     def __repr__(self) -> str:
         return f"Snapshot(step {len(self.losses):,})"

@@ -44,6 +44,8 @@ class Bank(Mapping[str, Array]):
             self.offsets[name] = end
             end += round_up(prod(shape) * dtype.itemsize, CACHE_LINE)
         self.memory = aligned_zeros((end,), np.uint8)
+        self.writes = 0
+        """How often `write` was called. Tapes do not count."""
         self._arrays: dict[str, Array] = {
             name: np.ndarray(shape, dtype, self.memory, self.offsets[name])
             for name, (shape, dtype) in types.items()
@@ -59,6 +61,7 @@ class Bank(Mapping[str, Array]):
     def write(self, arrays: Mapping[str, Array]) -> None:
         for name, array in arrays.items():
             self._arrays[name][...] = array
+        self.writes += 1
 
     def copies(self) -> dict[str, Array]:
         return {name: array.copy() for name, array in self._arrays.items()}

@@ -27,20 +27,29 @@ class Epochs:
         metrics: Metrics | None = None,
         shuffle: bool = True,
     ) -> None:
-        batch_size = whole_number("batch_size", batch_size, minimum=1)
         self._trainer, self._shuffle = trainer, shuffle
         self._metrics = checked_metrics(metrics, trainer)
         if metrics and validation is None:
             raise ArgumentError(
                 "metrics are taken on the validation data. Pass validation=... too."
             )
-        self._batches = batches_of(data, trainer.objective, batch_size)
+        self._data = data
+        self.resize_batches(batch_size)
         self._validation = None if validation is None else batches_of(validation, trainer.objective)
         if isinstance(self._validation, Iterator):
             self._validation = list(self._validation)
         self._shuffled: tuple[object, Array] | None = None
         self._stream: Iterator[Feeds] | None = None
         self._upcoming: Feeds | None = None
+
+    def resize_batches(self, batch_size: int) -> None:
+        """The epoch goes on where it is. Data that comes as batches stays as it is."""
+        batch_size = whole_number("batch_size", batch_size, minimum=1)
+        self._batches = batches_of(self._data, self._trainer.objective, batch_size)
+
+    @property
+    def batch_size(self) -> int | None:
+        return self._batches.batch_size if isinstance(self._batches, Columns) else None
 
     def batches_in(self, epochs: int) -> int | None:
         """How many batches finish that many more epochs, if the data's length is known."""
@@ -50,27 +59,32 @@ class Epochs:
         first = len(range(self._position(data).samples_done, data.samples, data.batch_size))
         return first + (epochs - 1) * len(range(0, data.samples, data.batch_size))
 
-    def step(self) -> float:
+    def step(self, *, update: bool = True) -> float:
         """Trains on the next batch, and closes the epoch if that was its last."""
-        data, state = self._batches, self._trainer.state
-        if isinstance(data, Columns):
-            self.close_if_due()  # which an interrupt may have left undone
-            state.position = position = self._position(data)
-            rows = self._order(data)[position.samples_done :][: data.batch_size]
-            loss = self._train_on(data.rows(rows))
+        loss = self._train_on(self.next_batch(), update)
+        if isinstance(self._batches, Columns):
             self.close_if_due()
             return loss
-
-        if self._upcoming is None:
-            self._stream, state.position = iter(data), Position(state.position.epoch)
-            self._upcoming = next(self._stream, None)
-        if self._stream is None or self._upcoming is None:
-            raise FeedError(EXHAUSTED)
-        loss = self._train_on(self._upcoming)
+        assert self._stream is not None
         self._upcoming = next(self._stream, None)
         if self._upcoming is None:
             self._close_epoch()
         return loss
+
+    def next_batch(self) -> Feeds:
+        """The one that `step` would train on."""
+        data, state = self._batches, self._trainer.state
+        if isinstance(data, Columns):
+            self.close_if_due()  # which an interrupt may have left undone
+            state.position = position = self._position(data)
+            state.batch_size = data.batch_size
+            return data.rows(self._order(data)[position.samples_done :][: data.batch_size])
+        if self._upcoming is None:
+            self._stream, state.position = iter(data), Position(state.position.epoch)
+            self._upcoming = next(self._stream, None)
+        if self._upcoming is None:
+            raise FeedError(EXHAUSTED)
+        return self._upcoming
 
     def close_if_due(self) -> bool:
         """Validates and records an epoch whose batches are all done, if there is one."""
@@ -97,12 +111,15 @@ class Epochs:
             )
         return self._shuffled[1]
 
-    def _train_on(self, batch: Feeds) -> float:
+    def _train_on(self, batch: Feeds, update: bool) -> float:
         state = self._trainer.state
         feeds = self._trainer.objective.signature.convert(batch)
         batches, count = int(state.progress["batches"]), sample_count(feeds)
         try:
-            return self._trainer.step(feeds)
+            if update:
+                return self._trainer.step(feeds)
+            self._trainer.train_step(feeds)
+            return float(state.progress["batch_loss"])
         finally:
             if state.progress["batches"] > batches:  # also when Ctrl-C came just after the update
                 epoch, done, samples, loss_sum = state.position

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from workbench.arrays import Array
+from workbench.engine.program import Bank
 from workbench.errors import ArgumentError, FeedError
 from workbench.model.feeds import Feeds
 from workbench.training.batches import EXHAUSTED
@@ -26,23 +27,37 @@ def checked_metrics(metrics: Metrics | None, trainer: Trainer) -> Metrics:
     return metrics
 
 
+class Tally:
+    """The loss and the objective's own metrics, however the data is cut into batches."""
+
+    def __init__(self, trainer: Trainer, parameters: Bank) -> None:
+        self._trainer, self._parameters = trainer, parameters
+        self._sums: dict[str, Array] = defaultdict(lambda: np.zeros(2))
+
+    def add(self, batch: Feeds) -> Mapping[str, Array]:
+        """Returns the batch as the model took it."""
+        feeds = self._trainer.objective.eval_signature.convert(batch)
+        for name, (value, weight) in self._trainer.metrics(feeds, self._parameters).items():
+            self._sums[name] += float(value) * float(weight), float(weight)
+        return feeds
+
+    def results(self) -> dict[str, float]:
+        if not self._sums:
+            raise FeedError(EXHAUSTED)
+        means = {name: float(total / (weight or 1)) for name, (total, weight) in self._sums.items()}
+        return self._trainer.objective.summarised(means)
+
+
 def evaluate(trainer: Trainer, batches: Iterable[Feeds], metrics: Metrics) -> dict[str, float]:
-    """The results do not depend on how the data is cut into batches."""
-    objective = trainer.objective
-    sums: dict[str, Array] = defaultdict(lambda: np.zeros(2))
+    objective, tally = trainer.objective, Tally(trainer, trainer.state.values)
     outputs: list[Array] = []
     labels: list[Array] = []
     for batch in batches:
-        feeds = objective.eval_signature.convert(batch)
-        for name, (value, weight) in trainer.metrics(feeds).items():
-            sums[name] += float(value) * float(weight), float(weight)
+        feeds = tally.add(batch)
         if metrics:
             outputs += trainer.predict(feeds, objective.scored_output).values()
             labels.append(feeds[next(iter(objective.label_names.values()))])
-    if not sums:
-        raise FeedError(EXHAUSTED)
-    means = {name: float(total / (weight or 1)) for name, (total, weight) in sums.items()}
-    results = objective.summarised(means)
+    results = tally.results()
     if metrics:  # on all samples at once, since one such as F1 is no mean over batches
         joined = np.concatenate(outputs), np.concatenate(labels)
         for name, function in metrics.items():

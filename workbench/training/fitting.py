@@ -77,8 +77,7 @@ def fit(
     for callback in reversed(callbacks):  # saving is last, after any going back to the best
         callback.on_end(session)
     with trainer.turns.for_loop():
-        state = trainer.state
-        return History(state.losses[first_step:], state.metrics[first_epoch:], first_step)
+        return History(trainer.state.record, first_step, first_epoch)
 
 
 @contextmanager

@@ -2,29 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from workbench.arrays import FLOAT32
+from workbench.checkpoints.snapshot import Mark
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+class Record(NamedTuple):
+    """A run's own lists, which only ever grow. Any thread may take a slice of them."""
+
+    losses: Sequence[float]
+    rates: Sequence[float]
+    metrics: Sequence[Mapping[str, float]]
+    marks: Sequence[Mark]
+
+
 class History:
-    """`loss` has one value per step, taken before that step's update.
+    """`loss` has one value per step, taken before that step's update. So has `learning_rate`.
 
     `metrics` has a dict per finished epoch: "epoch", "step", the mean "loss", and, with
-    validation data, "val_loss" and "val_accuracy".
+    validation data, "val_loss" and "val_accuracy". `marks` lists what was changed on the way, each
+    with its `step` and a `label`.
     """
 
-    def __init__(
-        self, loss: Sequence[float], metrics: Iterable[Mapping[str, float]], steps_before: int = 0
-    ) -> None:
-        self.loss = np.array(loss, FLOAT32)
-        self.metrics = [dict(epoch) for epoch in metrics]
+    def __init__(self, record: Record, steps_before: int = 0, epochs_before: int = 0) -> None:
+        self.loss = np.array(record.losses[steps_before:], FLOAT32)
+        self.learning_rate = np.array(record.rates[steps_before:], FLOAT32)[: len(self.loss)]
+        self.metrics = [dict(epoch) for epoch in record.metrics[epochs_before:]]
+        self.marks = [mark for mark in record.marks if mark.step >= steps_before]
         self._steps_before = steps_before
 
     def plot(self) -> Figure:

@@ -47,6 +47,7 @@ def loaded(
     if not mismatch and isinstance(content, OrtCheckpoint):
         state = with_ort_progress(state, content, source)
     state.parameters.write(fitting)
+    state.mark("parameters", "loaded a file")
     state.awaits_parameters &= len(fitting) < len(state.parameters)
     return state, mismatch
 
@@ -61,7 +62,7 @@ def with_ort_progress(state: State, checkpoint: OrtCheckpoint, source: str) -> S
     if not 0 <= saved.step <= _MAX_STEPS:
         raise CheckpointError(f"{source} is damaged: it claims to be at step {saved.step:,}.")
     fresh.progress["steps"][...] = saved.step
-    fresh.losses = array("f", [math.nan]) * saved.step
+    fresh.losses, fresh.rates = (array("f", [math.nan]) * saved.step for _ in range(2))
     slots = state.recipe.optimizer._slots
     for name in filter(saved.momentums.__contains__, fresh.gradients):
         moments = {s: saved.momentums[name].get(_MOMENTUMS.get(s, "")) for s in slots}

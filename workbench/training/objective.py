@@ -89,6 +89,12 @@ class Objective(ABC):
     def metrics(self, feeds: Named, parameters: Named) -> dict[str, Mean]:
         """The "loss" without dropout and with running statistics, and whatever else is reported."""
 
+    @abstractmethod
+    def inspect(
+        self, feeds: Named, parameters: Named, names: Collection[str]
+    ) -> tuple[Tensor, Named]:
+        """The loss as in `metrics`, and these values of the eval graph, watched for gradients."""
+
     def summarised(self, means: dict[str, float]) -> dict[str, float]:
         """What is reported, given the means of `metrics` over a whole dataset."""
         return means

@@ -1,6 +1,6 @@
 """A session's parameters: which of them train, and the live view of each."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from workbench.arrays import Array, frozen_copy
@@ -42,6 +42,12 @@ def set_trainable(trainer: Trainer, names: Iterable[str], trainable: bool) -> No
     if wanted != current:
         trainer.update_if_pending()  # those batches were for the old choice
         trainer.adopt(trainer.state.changed(wanted, trainer.state.recipe))
+        kind = "unfroze" if trainable else "froze"
+        trainer.state.mark(kind, f"{kind} {in_brief(wanted ^ current)}")
+
+
+def in_brief(names: Collection[str]) -> str:
+    return next(iter(names)) if len(names) == 1 else f"{len(names):,} tensors"
 
 
 class LiveParameter(Parameter):
@@ -73,6 +79,7 @@ class LiveParameter(Parameter):
         parameters = self._trainer.state.parameters
         with self._trainer.turns.door, self._trainer.turns.room:
             parameters.write(checked_values({self.name: value}, parameters))
+            self._trainer.state.mark("parameters", f"set {self.name}")
 
     @property
     def grad(self) -> Array | None:

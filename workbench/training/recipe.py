@@ -23,6 +23,8 @@ class Recipe(Checked):
     batch_norm: BatchNorm = "as_exported"
     own_schedule: Callable[[int], float] | None = field(default=None, compare=False)
     """The user's function. It outlives its use, so that an earlier snapshot can be restored."""
+    own_optimizer: Optimizer | None = field(default=None, compare=False)
+    """Likewise, a supplied optimizer graph."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.optimizer, Optimizer):
@@ -37,6 +39,8 @@ class Recipe(Checked):
             )
         if self.schedule is not None and type(self.schedule) not in SCHEDULES.values():
             object.__setattr__(self, "own_schedule", self.schedule)
+        if type(self.optimizer) not in OPTIMIZERS.values():
+            object.__setattr__(self, "own_optimizer", self.optimizer)
         if self.batch_norm not in (modes := get_args(BatchNorm)):
             raise ArgumentError(f"batch_norm must be one of {modes}, not {self.batch_norm!r}.")
         if self.clip_norm is not None:
@@ -56,7 +60,7 @@ class Recipe(Checked):
             return {"kind": type(setting).__name__, **asdict(setting)}
 
         data: dict[str, Any] = {**vars(self), "optimizer": {"kind": _OWN, "lr": self.optimizer.lr}}
-        del data["own_schedule"]
+        del data["own_schedule"], data["own_optimizer"]
         if type(self.optimizer) in OPTIMIZERS.values():
             data["optimizer"] = described(self.optimizer)
         if self.schedule is not None:
@@ -76,9 +80,9 @@ class Recipe(Checked):
             return self.own_schedule
 
         def own_optimizer(lr: float) -> Optimizer:
-            if type(self.optimizer) in OPTIMIZERS.values():
+            if self.own_optimizer is None:
                 raise ArgumentError("its optimizer was a graph; open it with from_artifacts")
-            return replace(self.optimizer, lr=lr)
+            return replace(self.own_optimizer, lr=lr)
 
         if data["batch_norm"] != self.batch_norm:
             raise ArgumentError(f"give this session batch_norm={data['batch_norm']!r} too")

@@ -9,6 +9,7 @@ from itertools import count
 from typing import Self
 
 from workbench.errors import ArgumentError, whole_number
+from workbench.model.feeds import Feeds
 from workbench.training.batches import Data
 from workbench.training.epochs import Epochs
 from workbench.training.session import TrainingSession
@@ -16,10 +17,30 @@ from workbench.training.trainer import Trainer
 from workbench.training.turns import Turns
 
 
+class _Steered(Epochs):
+    """Its batch size can change on the way, so a restored snapshot brings back its own."""
+
+    def __init__(self, trainer: Trainer, data: Data, batch_size: int, validation: Data | None):
+        super().__init__(trainer, data, batch_size, validation)
+        self._losses = trainer.state.losses
+        trainer.state.batch_size = self.batch_size
+
+    def follow_restores(self) -> None:
+        state = self._trainer.state
+        if state.losses is not self._losses:
+            self._losses = state.losses
+            if self.batch_size and state.batch_size and state.batch_size != self.batch_size:
+                self.resize_batches(state.batch_size)
+
+    def next_batch(self) -> Feeds:
+        self.follow_restores()
+        return super().next_batch()
+
+
 class _Run:
     """One stretch of training on a thread of its own. It holds no reference to its runner."""
 
-    def __init__(self, epochs: Epochs, turns: Turns, steps: int | None) -> None:
+    def __init__(self, epochs: _Steered, turns: Turns, steps: int | None) -> None:
         self.error: Exception | None = None
         self._stopping = threading.Event()
         self.thread = threading.Thread(
@@ -27,7 +48,7 @@ class _Run:
         )
         self.thread.start()
 
-    def _train(self, epochs: Epochs, turns: Turns, steps: int | None) -> None:
+    def _train(self, epochs: _Steered, turns: Turns, steps: int | None) -> None:
         try:
             for _ in count() if steps is None else range(steps):
                 if self._stopping.is_set():
@@ -47,6 +68,11 @@ class _Run:
 
 _runs: weakref.WeakKeyDictionary[Trainer, _Run] = weakref.WeakKeyDictionary()
 _starting = threading.Lock()
+
+
+def is_training(trainer: Trainer) -> bool:
+    """Whether any runner is at work on it."""
+    return (run := _runs.get(trainer)) is not None and run.thread.is_alive()
 
 
 @atexit.register  # a run must not outlive the machine code that it calls
@@ -74,12 +100,29 @@ class Runner:
             raise ArgumentError(f"Expected a TrainingSession, not a {type(session).__name__}.")
         self._session = session
         self._trainer = session._trainer
-        self._epochs = Epochs(self._trainer, data, batch_size, validation)
+        self._epochs = _Steered(self._trainer, data, batch_size, validation)
         self._run: _Run | None = None
 
     @property
     def session(self) -> TrainingSession:
         return self._session
+
+    @property
+    def batch_size(self) -> int | None:
+        """It can be assigned while training. None for data that comes as batches."""
+        with self._trainer.turns.door, self._trainer.turns.room:
+            self._epochs.follow_restores()
+            return self._epochs.batch_size
+
+    @batch_size.setter
+    def batch_size(self, batch_size: int) -> None:
+        with self._trainer.turns.door, self._trainer.turns.room:
+            if (old := self.batch_size) is None:
+                raise ArgumentError("This data comes as batches. Pass arrays to choose their size.")
+            self._epochs.resize_batches(batch_size)
+            if self._epochs.batch_size != old:
+                self._trainer.state.batch_size = self._epochs.batch_size
+                self._trainer.state.mark("batch size", f"batch size {batch_size:,}")
 
     @property
     def running(self) -> bool:
@@ -119,6 +162,13 @@ class Runner:
             with self._trainer.turns.for_loop():
                 loss = self._epochs.step()
         return loss
+
+    def train_step(self) -> float:
+        """Pauses, adds the next batch's gradients to the session's, and returns its loss."""
+        self.pause()
+        self._run = None
+        with self._trainer.turns.for_loop():
+            return self._epochs.step(update=False)
 
     def __enter__(self) -> Self:
         return self

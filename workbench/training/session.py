@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Self, TypeVar, cast
+
+import numpy as np
 
 from workbench.arrays import FLOAT32, Array
 from workbench.checkpoints.matching import Mismatch
@@ -41,6 +44,7 @@ from workbench.training.parameters import (
     Patterns,
     choose_weights,
     default_weights,
+    in_brief,
     set_trainable,
 )
 from workbench.training.recipe import Recipe
@@ -276,7 +280,24 @@ class TrainingSession:
     @learning_rate.setter
     @_exclusive
     def learning_rate(self, rate: float) -> None:
-        self._trainer.state.recipe = self._trainer.state.recipe.at_rate(rate)
+        state = self._trainer.state
+        old, state.recipe = state.recipe, state.recipe.at_rate(rate)
+        if state.recipe != old:
+            state.mark("learning rate", f"lr {self.learning_rate:.3g}")
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """Assign another to go on with it. One of the same kind keeps the moments."""
+        return self._trainer.state.recipe.optimizer
+
+    @optimizer.setter
+    @_exclusive
+    def optimizer(self, optimizer: Optimizer) -> None:
+        trainer = self._trainer
+        recipe = replace(trainer.state.recipe, optimizer=optimizer)
+        if recipe != trainer.state.recipe:
+            trainer.adopt(trainer.state.changed(trainer.state.gradients, recipe))
+            trainer.state.mark("optimizer", type(optimizer).__name__)
 
     @property
     def step_count(self) -> int:
@@ -287,7 +308,7 @@ class TrainingSession:
     @_exclusive
     def history(self) -> History:
         """Of every step so far. Restoring a snapshot or checkpoint restores it too."""
-        return History(self._trainer.state.losses, self._trainer.state.metrics)
+        return History(self._trainer.state.record)
 
     # Parameters
 
@@ -334,6 +355,7 @@ class TrainingSession:
         bank = state.values if trainable_only else state.parameters
         bank.write(flat.split(buffer, self._live(trainable_only), advice))
         state.awaits_parameters = False
+        state.mark("parameters", "loaded a buffer")
 
     @_exclusive
     def get_parameters(self) -> dict[str, Array]:
@@ -347,6 +369,8 @@ class TrainingSession:
         checked = checked_values(values, state.parameters, self._graph.aliases)
         state.parameters.write(checked)
         state.awaits_parameters &= len(checked) < len(state.parameters)
+        if checked:
+            state.mark("parameters", f"set {in_brief(checked)}")
 
     # Keeping the work
 
@@ -363,7 +387,7 @@ class TrainingSession:
                 f"Expected the result of snapshot(), not a {type(snapshot).__name__}. For a file, "
                 "use load_checkpoint."
             )
-        self._trainer.adopt(self._trainer.state.restored(snapshot, "The snapshot"))
+        self._trainer.restore(snapshot)
 
     def save_checkpoint(
         self, path: PathLike, *, format: Literal["safetensors", "ort"] = "safetensors"
@@ -387,7 +411,10 @@ class TrainingSession:
         With `strict=False`, a file that does not fit as a whole gives the weights that do. The
         result lists the others as `.missing`, `.unexpected` and `.misshapen`.
         """
-        state, mismatch = loaded(self._trainer.state, read_any(path), f"'{path}'", strict)
+        content = read_any(path)
+        if witness := self._trainer.witness:
+            witness.before_restore()
+        state, mismatch = loaded(self._trainer.state, content, f"'{path}'", strict)
         self._trainer.adopt(state)
         # A weight that comes without its adapter is the whole weight, as an export holds it.
         for weight, adapter in self._graph.ir.graph.meta.get(ADAPTERS, {}).items():
@@ -395,7 +422,7 @@ class TrainingSession:
                 *mismatch.missing,
                 *mismatch.misshapen,
             ]:
-                state.parameters[adapter.b][...] = 0
+                state.parameters.write({adapter.b: np.zeros(())})
         return mismatch
 
     @_exclusive

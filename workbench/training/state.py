@@ -3,6 +3,7 @@
 import math
 import zlib
 from array import array
+from bisect import bisect_left
 from collections.abc import Collection, Mapping
 from copy import copy
 
@@ -10,10 +11,13 @@ import numpy as np
 
 from workbench.arrays import FLOAT32, INT32, INT64, Array, DType, Shape
 from workbench.checkpoints.matching import Mismatch
-from workbench.checkpoints.snapshot import Position, Snapshot
+from workbench.checkpoints.snapshot import Mark, Position, Snapshot
 from workbench.engine.program import Bank
 from workbench.errors import CheckpointError, WorkbenchError
+from workbench.training.history import Record
 from workbench.training.recipe import Recipe
+
+_MAX_MARKS = 256
 
 
 class State:
@@ -39,7 +43,9 @@ class State:
         self._steps, self._loss = self.progress["steps"], self.progress["loss"]
         self.seed = seed
         self.position = Position()
-        self.losses = array("f")
+        self.batch_size: int | None = None
+        self.losses, self.rates = array("f"), array("f")
+        self.marks: tuple[Mark, ...] = ()
         self.metrics: list[dict[str, float]] = []
         self.properties: dict[str, int | float | str] = {}
         self.awaits_parameters = False  # after a nominal checkpoint, which has no values
@@ -88,7 +94,25 @@ class State:
         if self._steps.item() > len(self.losses):
             if new_gradients:
                 self.swap_gradients()
+            del self.rates[len(self.losses) :]  # Ctrl-C may have come between the next two lines
+            self.rates.append(self._rate)
             self.losses.append(self._loss.item())
+
+    @property
+    def record(self) -> Record:
+        return Record(self.losses, self.rates, self.metrics, self.marks)
+
+    @property
+    def edition(self) -> tuple[int, int, int]:
+        """Differs from an earlier one if the parameters may have changed since."""
+        return self.parameters.writes, len(self.losses), int(self.progress["batches"])
+
+    def mark(self, kind: str, label: str) -> None:
+        """Notes an intervention at the current step, in place of one of the same kind."""
+        step = len(self.losses)
+        first_here = bisect_left(self.marks, (step,))
+        others = [mark for mark in self.marks[first_here:] if mark.kind != kind]
+        self.marks = (*self.marks[:first_here], *others, Mark(step, kind, label))[-_MAX_MARKS:]
 
     def swap_gradients(self) -> None:
         self.gradients, self._next_gradients = self._next_gradients, self.gradients
@@ -105,7 +129,8 @@ class State:
             bank.write({name: array for name, array in source.items() if name in bank})
         return state
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self, *, history: bool = True) -> Snapshot:
+        steps = len(self.losses) if history else 0
         return Snapshot(
             parameters=self.values.copies(),
             gradients=self.gradients.copies(),
@@ -114,8 +139,11 @@ class State:
             recipe=self.recipe.as_data(),
             seed=self.seed,
             position=self.position,
-            losses=np.array(self.losses, FLOAT32),
-            metrics=tuple(map(dict, self.metrics)),
+            losses=np.array(self.losses[:steps], FLOAT32),
+            rates=np.array(self.rates[:steps], FLOAT32),
+            metrics=tuple(map(dict, self.metrics)) if history else (),
+            marks=self.marks,
+            batch_size=self.batch_size,
             properties=dict(self.properties),
         )
 
@@ -135,6 +163,8 @@ class State:
         state._steps[...] = len(snapshot.losses)
         state.position, state.properties = snapshot.position, dict(snapshot.properties)
         state.losses.frombytes(snapshot.losses.tobytes())
+        state.rates.frombytes(snapshot.rates.tobytes())
+        state.marks, state.batch_size = snapshot.marks, snapshot.batch_size
         state.metrics = list(map(dict, snapshot.metrics))
         state.parameters.write(snapshot.parameters)
         return state

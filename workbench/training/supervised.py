@@ -116,6 +116,12 @@ class Supervised(Objective):
                 results.update(own)
         return results
 
+    def inspect(
+        self, feeds: Named, parameters: Named, names: Collection[str]
+    ) -> tuple[Tensor, Named]:
+        values = self._walk(feeds, self._as_computed(parameters), Mode("running"), names)
+        return self._total(self._scores(values), feeds).value, {n: values[n] for n in names}
+
     def summarised(self, means: dict[str, float]) -> dict[str, float]:
         """Each of several losses has weights of its own, so their sum is taken last."""
         if len(self._terms) < 2:
@@ -143,22 +149,32 @@ class Supervised(Objective):
         return self._forward(feeds, self._as_computed(parameters), Mode("running"))
 
     def _forward(self, feeds: Named, parameters: Named, mode: Mode) -> Named:
+        return self._scores(self._walk(feeds, parameters, mode))
+
+    def _walk(
+        self, feeds: Named, parameters: Named, mode: Mode, watched: Collection[str] = ()
+    ) -> Named:
         self.signature.check_shapes(feeds, self._why_fixed)
+        endings = [term.ending for term in self._terms if term.ending]
+        names = [*self.reads, *map(input_of, endings)]
+        ended = [node.outputs[0].name or "" for node in endings]
         with setting(current_mode, mode):
             inputs = {name: feeds[name] for name in self._inputs}
-            ends = {t.output: t.ending for t in self._terms if t.ending}
-            names = [*self.reads, *map(input_of, ends.values())]
-            ended = {output: node.outputs[0].name or "" for output, node in ends.items()}
-            values = walk(self._graph, {**parameters, **inputs}, names, ended.values(), widen=True)
-        for name, value in values.items():
+            given = {**parameters, **inputs}
+            values = walk(self._graph, given, names, [*ended, *watched], widen=True)
+        for name in [*names, *ended]:
+            value = values[name]
             _require_floats(name, value if not isinstance(value, Tensor) else value.dtype)
             if not value.size:
                 raise FeedError("The batch is empty, so it has no loss. Feed at least one sample.")
+        return values
+
+    def _scores(self, values: Named) -> Named:
         scores = {name: values[name] for name in self.reads}
-        for output, node in ends.items():
-            scores[output] = without_ending(
-                values[output], values[ended[output]], values[input_of(node)]
-            )
+        for _, output, node, _ in self._terms:
+            if node:
+                ended = values[node.outputs[0].name or ""]
+                scores[output] = without_ending(values[output], ended, values[input_of(node)])
         return scores
 
     def _as_computed(self, parameters: Named) -> Named:

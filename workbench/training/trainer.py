@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from functools import partial
+from typing import Protocol
 
 from workbench.arrays import Array
+from workbench.checkpoints.snapshot import Snapshot
 from workbench.engine.function import Function
-from workbench.engine.program import Program
+from workbench.engine.program import Bank, Program
 from workbench.engine.tape import Timing
 from workbench.errors import NonFiniteError, WorkbenchError
 from workbench.model.feeds import Feeds
@@ -16,11 +18,20 @@ from workbench.training.state import State
 from workbench.training.turns import Turns
 
 
+class Witness(Protocol):
+    """Gets to see a state before it is left behind."""
+
+    def before_step(self) -> None: ...
+
+    def before_restore(self) -> None: ...
+
+
 class Trainer:
     def __init__(self, objective: Objective, state: State, compiled: bool) -> None:
         self.objective, self.state, self.turns = objective, state, Turns()
         self._function = partial(Function, compiled=compiled)
         self._compiled = compiled
+        self.witness: Witness | None = None
         self.forget_tapes()
 
     def forget_tapes(self) -> None:
@@ -44,6 +55,11 @@ class Trainer:
         if not same_recipe or list(old.gradients) != list(state.gradients):
             self._forget_training_tapes()
 
+    def restore(self, snapshot: Snapshot) -> None:
+        if self.witness:
+            self.witness.before_restore()
+        self.adopt(self.state.restored(snapshot, "The snapshot"))
+
     def train_step(self, feeds: Feeds) -> dict[str, Array]:
         return self._backward(self._train, feeds)
 
@@ -58,6 +74,8 @@ class Trainer:
             raise
 
     def optimizer_step(self) -> None:
+        if self.witness:
+            self.witness.before_step()
         try:
             self._update({}, *self.state.banks)
         finally:
@@ -65,6 +83,7 @@ class Trainer:
 
     def reset_grad(self) -> None:
         self.state.gradients.memory[:] = 0
+        self.state.gradients.writes += 1
         self.state.progress["pending"][...] = 0
 
     def step(self, feeds: Feeds) -> float:
@@ -89,6 +108,8 @@ class Trainer:
 
     def _backward(self, function: Function, feeds: Feeds) -> dict[str, Array]:
         arrays, banks = self.objective.signature.convert(feeds), self.state.banks
+        if self.witness:
+            self.witness.before_step()
         try:
             return function(arrays, *banks)
         except NonFiniteError as error:
@@ -99,9 +120,9 @@ class Trainer:
     def eval_step(self, feeds: Feeds) -> dict[str, Array]:
         return self._evaluate(self.objective.eval_signature.convert(feeds), self.state.values)
 
-    def metrics(self, feeds: Mapping[str, Array]) -> dict[str, list[Array]]:
+    def metrics(self, feeds: Mapping[str, Array], parameters: Bank) -> dict[str, list[Array]]:
         """Each as its value and its weight."""
-        return self._metrics(feeds, self.state.values)
+        return self._metrics(feeds, parameters)
 
     def predict(self, feeds: Feeds, outputs: Outputs) -> dict[str, Array]:
         objective = self.objective

@@ -1,1 +1,9 @@
-"""Notebook views of models and sessions."""
+"""The dashboard's panels, each of which also works alone."""
+
+from workbench.widgets.controls import ControlsPanel
+from workbench.widgets.parameters import ParametersPanel
+
+__all__ = [
+    "ControlsPanel",
+    "ParametersPanel",
+]

@@ -15,9 +15,9 @@ class CellWatch:
     def __init__(
         self,
         *,
-        started: Callable[[], None],
-        finished: Callable[[], None],
         rerun: Callable[[], None],
+        started: Callable[[], None] = lambda: None,
+        finished: Callable[[], None] = lambda: None,
     ) -> None:
         self._shell: Any = get_ipython()
         self._hooks: dict[str, Callable[[Any], None]] = {}

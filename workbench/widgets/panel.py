@@ -2,7 +2,8 @@
 
 State flows one way. Python describes what to show in `content`, and the panel's script draws it;
 the script sends back only commands. So a view can be rebuilt at any time, and a slow browser can
-never write an old value over a new one.
+never write an old value over a new one. Both happen on the panel's own thread, so a slow panel
+holds up neither the kernel nor the other panels.
 """
 
 from __future__ import annotations
@@ -11,17 +12,31 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import traitlets
 from anywidget import AnyWidget
 
 from workbench.errors import WorkbenchError
-from workbench.widgets.workspace import Workspace
+from workbench.training.batches import Data
+from workbench.widgets.worker import Worker
+from workbench.widgets.workspace import Openable, Workspace, workspace_for
 
 Content: TypeAlias = dict[str, Any]
-Commands: TypeAlias = Mapping[str, Callable[..., str | None]]
+Drafts: TypeAlias = Iterator[Content | None]
+"""Ever fuller contents. With None it offers only a chance to give up, for a newer command."""
+
+
+class Reply(NamedTuple):
+    """What a command hands back to the script that sent it."""
+
+    value: Any = None
+    payload: bytes | None = None
+
+
+Commands: TypeAlias = Mapping[str, Callable[..., str | Reply | None]]
 
 _STATIC = Path(__file__).with_name("static")
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w.]+)";$', re.MULTILINE)
@@ -40,57 +55,129 @@ def script(name: str) -> str:
     return include(name)
 
 
-def finite(number: float | None) -> float | str | None:
+def style(*names: str) -> str:
+    """Each panel brings a copy of the theme, so its own rules are nested to outweigh any copy."""
+    theme, *own = ((_STATIC / name).read_text("utf-8") for name in ("theme.css", *names))
+    return f"{theme}\nbody:not(#_) {{\n{''.join(own)}}}\n"
+
+
+def plain(value: Any) -> Any:
     """JSON has no NaN or infinity, so those travel as text."""
-    return number if number is None or math.isfinite(number) else str(number)
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 class Panel(AnyWidget):
-    _css = "".join((_STATIC / name).read_text("utf-8") for name in ("theme.css", "panels.css"))
+    """Takes what `Workbench` takes, or a `Workbench` or another panel to be linked with."""
+
+    _css = style()
+    _share = 0.005
+    """Of the time, at most, while training goes on."""
 
     content: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
     notice: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
     """The outcome of the last command: its "text", and whether it is an "error"."""
+    working = traitlets.Bool(False).tag(sync=True)
+    """Set by a panel while the user waits for a later draft."""
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(
+        self,
+        model_or_session_or_path: Openable | Workspace | Any,
+        data: Data | None = None,
+        validation: Data | None = None,
+        *,
+        _shown: bool = True,
+    ) -> None:
+        self._workspace = workspace = workspace_for(model_or_session_or_path, data, validation)
+        self._drawing_failed = False
         super().__init__()
-        self._workspace = workspace
+        self._prepare()
+        self.layout.display = None if _shown else "none"
+        self._worker = Worker(
+            self._pulse, self._redraw, lambda: workspace.moving, self._share, _shown
+        )
+        self._leave = workspace.join(self._worker, self.close)
         self.on_msg(self._receive)
 
-    def describe(self) -> Content:
+    def close(self) -> None:
+        """Closing the last of linked panels stops their training."""
+        if leave := self.__dict__.pop("_leave", None):
+            leave()
+            self.layout.close()
+        super().close()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._workspace})"
+
+    # What a panel defines
+
+    def _prepare(self) -> None:
+        """Sets the panel's own attributes. It must be quick."""
+
+    def _describe(self) -> Content | Drafts:
         """All that the script needs to draw the panel, in a bounded size."""
         raise NotImplementedError
 
-    def commands(self) -> Commands:
+    def _pulse(self) -> object:
+        """Differs from the last one if the description would. It is cheap, and takes no lock."""
+        return self._workspace.pulse(), self._workspace.selection
+
+    def _commands(self) -> Commands:
         """What the script may ask for. A command may return a sentence for the user."""
         return {}
 
-    def refresh(self) -> None:
-        with self.showing_errors():
-            self.content = self.describe()
+    # What makes it go
 
-    def perform(self, command: str, **arguments: Any) -> None:
-        with self._workspace.lock:
-            self.notice = {}
-            with self.showing_errors():
-                if outcome := self.commands()[command](**arguments):
-                    self.notice = {"text": outcome, "error": False}
-            self._workspace.changed()
+    def _perform(self, command: str, **details: Any) -> None:
+        """As from the script, but returns only when all linked panels show the result."""
+        self._worker.post(partial(self._carry_out, None, command, details))
+        self._workspace.settle()
+
+    def _set_shown(self, shown: bool) -> None:
+        self.layout.display = None if shown else "none"
+        self._worker.show(shown)
+
+    def _show_error(self, error: Exception) -> None:
+        kind = "" if isinstance(error, WorkbenchError) else f"{type(error).__name__}: "
+        self.notice = {"text": f"{kind}{error}", "error": True}
 
     @contextmanager
-    def showing_errors(self) -> Iterator[None]:
+    def _showing_errors(self) -> Iterator[None]:
         """Jupyter shows no exception from a callback or a thread, so the panel must."""
         try:
             yield
         except Exception as error:
-            self.show_error(error)
+            self._show_error(error)
 
-    def show_error(self, error: Exception) -> None:
-        kind = "" if isinstance(error, WorkbenchError) else f"{type(error).__name__}: "
-        self.notice = {"text": f"{kind}{error}", "error": True}
+    def _receive(self, _panel: object, message: Content, buffers: list[memoryview]) -> None:
+        details = message["details"] | ({"payload": buffers[0]} if buffers else {})
+        self._worker.post(partial(self._carry_out, message["ticket"], message["command"], details))
 
-    def _receive(self, _panel: object, message: dict[str, Any], _buffers: object) -> None:
+    def _carry_out(self, ticket: object, command: str, details: Content) -> Callable[[], None]:
+        self.notice, self._drawing_failed, outcome = {}, False, None
+        with self._showing_errors():
+            outcome = self._commands()[command](**details)
+        if isinstance(outcome, str):
+            self.notice = {"text": outcome, "error": False}
+        self._workspace.changed()
+        value, payload = outcome if isinstance(outcome, Reply) else Reply()
+        answer = {"ticket": ticket, "failed": bool(self.notice.get("error")), "reply": value}
+        return partial(self.send, answer, None if payload is None else [payload])
+
+    def _redraw(self) -> Iterator[bool]:
         try:
-            self.perform(**message)
+            described = self._describe()
+            for draft in [described] if isinstance(described, dict) else described:
+                if draft is not None:
+                    self.content = plain(draft)
+                yield draft is not None
+            if self._drawing_failed:
+                self.notice, self._drawing_failed = {}, False
+        except Exception as error:
+            self._drawing_failed = True
+            self._show_error(error)
         finally:
-            self.send("done")
+            self.working = False

@@ -1,6 +1,6 @@
 """Saving and loading checkpoints, and exporting the model."""
 
-from workbench.analysis.progress import between_steps
+from workbench.analysis.probe import between_steps
 from workbench.errors import ArgumentError
 from workbench.widgets.buffers import effect_of
 from workbench.widgets.panel import Commands, Content, Panel, script

@@ -1,90 +1,186 @@
-"""What the panels of one dashboard share."""
+"""What linked panels share."""
+
+from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from typing import TypeAlias
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias
 
-from workbench.analysis.buffers import Buffers
-from workbench.analysis.progress import Progress
-from workbench.analysis.scoring import Score, Scorer
+from workbench.analysis.probe import Probe, Subject
+from workbench.analysis.samples import Samples
+from workbench.analysis.scoring import Scorer
 from workbench.errors import ArgumentError, ModelError
 from workbench.files import PathLike
+from workbench.graph.nodes import values_read
 from workbench.model.model import Model, load
-from workbench.model.parameters import Parameter
 from workbench.training.batches import Data
-from workbench.training.runner import Runner
+from workbench.training.runner import Runner, is_training
 from workbench.training.session import TrainingSession
+from workbench.widgets.cells import CellWatch
+from workbench.widgets.worker import Worker
 
-Subject: TypeAlias = Model | TrainingSession | PathLike
+Openable: TypeAlias = Subject | PathLike
 
 _BATCH_SIZE = 64
 
 
-class Training:
-    """A session, and all that is known about its run. Without data there is no runner."""
-
-    def __init__(self, session: TrainingSession, data: Data | None, validation: Data | None):
-        if isinstance(validation, Iterator):  # the runner and the scorer both read it
-            validation = list(validation)
-        self.session = session
-        self.runner: Runner | None = None
-        if data is not None:
-            batch_size = session._trainer.objective.fixed_batch_size or _BATCH_SIZE
-            self.runner = Runner(session, data, batch_size=batch_size, validation=validation)
-        self.validates = validation is not None
-        # Scoring on a generator would use up batches that are meant for training.
-        spare = None if isinstance(data, Iterator) else data
-        self.scorer = Scorer(session, validation if self.validates else spare)
-        self.progress = Progress(session)
-        self.buffers = Buffers(session, self.scorer)
-        self.score: Score | None = None
-        """Of the current parameters, while they stand still."""
-
-    @property
-    def running(self) -> bool:
-        return self.runner is not None and self.runner.running
-
-    def pulse(self) -> object:
-        """Differs from the last one if there is news. It is cheap, and waits for no step."""
-        return self.session.step_count, self.session.learning_rate, self.running
-
-    def catch_up(self, *, moving: bool) -> None:
-        self.progress.update()
-        self.score = None
-        if not moving:
-            self.score = self.scorer.score()
+class Selection(NamedTuple):
+    node: str | None = None
+    """As in `Graph.node_ids`."""
+    parameter: str | None = None
+    sample: int = 0
+    """An index into the workspace's samples."""
 
 
 class Workspace:
     """A model, its training if it can be trained, and the selection that links the panels."""
 
-    def __init__(self, subject: Subject | None, data: Data | None, validation: Data | None):
+    def __init__(self, subject: Openable, data: Data | None, validation: Data | None) -> None:
         if isinstance(subject, str | os.PathLike):
             subject = load(subject)
         if not isinstance(subject, Model | TrainingSession):
-            found = "nothing" if subject is None else f"a {type(subject).__name__}"
             raise ArgumentError(
-                f"Workbench needs a Model, a TrainingSession or the path of an .onnx file, but "
-                f"got {found}. For example: Workbench('model.onnx', data)."
+                "This needs a Model, a TrainingSession or the path of an .onnx file, but got a "
+                f"{type(subject).__name__}. For example: Workbench('model.onnx', data)."
             )
-        self.graph = subject._graph
         self.obstacle = ""
-        """Why there is no training, if there is none."""
+        """Why there is no session, if there is none."""
         if isinstance(subject, Model):
             try:
                 subject = TrainingSession(subject)
             except ModelError as error:
                 self.obstacle = str(error)
-        self.training = (
-            Training(subject, data, validation) if isinstance(subject, TrainingSession) else None
-        )
-        self.parameters: Mapping[str, Parameter] = subject.parameters
-        self.selected = next(iter(self.parameters), None)
-        self.lock = threading.RLock()
-        """Held for a command or a refresh, which come from different threads."""
-        self.changed: Callable[[], None] = lambda: None
-        """Brings every panel up to date."""
+        self.subject, self.probe = subject, Probe(subject)
+        self.session, self.graph = self.probe.session, self.probe.graph
 
-    def select(self, name: str) -> None:
-        self.selected = self.parameters[name].name
+        if isinstance(validation, Iterator):  # the runner and the samples both read it
+            validation = list(validation)
+        self.data, self.validation = data, validation
+        self.runner: Runner | None = None
+        if self.session and data is not None:
+            size = self.session._trainer.objective.fixed_batch_size or _BATCH_SIZE
+            self.runner = Runner(self.session, data, batch_size=size, validation=validation)
+        # Looking at a generator would use up batches that are meant for training.
+        seen = validation if validation is not None else data
+        looks = seen is not None and not isinstance(seen, Iterator)
+        self.samples = Samples(self.probe, seen) if seen is not None and looks else None
+        """From the validation data, or else from the training data."""
+        self.scorer = Scorer(self.probe, self.samples) if self.session and self.samples else None
+
+        self.selection = Selection()
+        self.page = ""
+        """The title of the tab to show."""
+        self.echo = ""
+        """The line of Python that does what the last control did."""
+        self._members: dict[Worker, CellWatch] = {}
+        self._edition_before_cell: object = None
+        self._joining = threading.Lock()
+        if first := next(iter(subject.parameters), None):
+            self.select_parameter(first)
+
+    # The selection
+
+    def select_node(self, node: str) -> None:
+        """Selects its first parameter too, unless the selected one is among its own."""
+        own = self._parameters_of().get(node, [])
+        kept = not own or self.selection.parameter in own
+        parameter = self.selection.parameter if kept else own[0]
+        self.selection = self.selection._replace(node=node, parameter=parameter)
+        self.changed()
+
+    def select_parameter(self, name: str) -> None:
+        """Selects the node that reads it too."""
+        name = self.subject.parameters[name].name
+        readers = [node for node, own in self._parameters_of().items() if name in own]
+        kept = not readers or self.selection.node in readers
+        node = self.selection.node if kept else readers[0]
+        self.selection = self.selection._replace(node=node, parameter=name)
+        self.changed()
+
+    def select_sample(self, index: int) -> None:
+        if not 0 <= index < (count := len(self.samples or ())):
+            raise ArgumentError(f"There is no sample {index} among these {count:,}.")
+        self.selection = self.selection._replace(sample=index)
+        self.changed()
+
+    def show(self, title: str) -> None:
+        self.page = title
+        self.changed()
+
+    def _parameters_of(self) -> dict[str, list[str]]:
+        parameters = self.graph.parameters
+        return {
+            name: [value.name for value in values_read(node) if value.name in parameters]
+            for node, name in self.graph.node_ids.items()
+        }
+
+    # News
+
+    @property
+    def training(self) -> bool:
+        """Whether a runner is at work, this one or the user's own."""
+        return self.session is not None and is_training(self.session._trainer)
+
+    @property
+    def moving(self) -> bool:
+        """Whether the parameters are on their way, under a runner or in a cell that still runs."""
+        before = self._edition_before_cell
+        return self.training or (before is not None and before != self.probe.edition)
+
+    def pulse(self) -> object:
+        """Differs from the last one if the session has changed. It waits for no step."""
+        if self.session is None:
+            return None
+        state = self.session._trainer.state
+        return state.edition, state.gradients.writes, state.marks, len(state.metrics), self.moving
+
+    def changed(self) -> None:
+        """Has every panel look for news at once."""
+        for worker in list(self._members):
+            worker.nudge()
+
+    def settle(self) -> None:
+        """Returns once every panel has done its commands, and shows the state of now."""
+        self.changed()
+        while busy := [worker for worker in list(self._members) if not worker.idle]:
+            busy[0].settle()
+
+    # Membership
+
+    def join(self, worker: Worker, close: Callable[[], None]) -> Callable[[], None]:
+        """Running the present cell again will `close` the panel. Returns the way to leave."""
+        cells = CellWatch(started=self._cell_started, finished=self._cell_finished, rerun=close)
+        with self._joining:
+            self._members[worker] = cells
+
+        def leave() -> None:
+            cells.close()
+            worker.stop()
+            with self._joining:
+                del self._members[worker]
+                if self.runner and not self._members:
+                    self.runner.pause()
+
+        return leave
+
+    def _cell_started(self) -> None:
+        self._edition_before_cell = self.probe.edition
+
+    def _cell_finished(self) -> None:
+        self._edition_before_cell = None
+        self.changed()
+
+    def __str__(self) -> str:
+        size = sum(value.size for value in self.graph.parameters.values())
+        return f"{len(self.graph.nodes):,} nodes, {size:,} parameters"
+
+
+def workspace_for(subject: Any, data: Data | None, validation: Data | None) -> Workspace:
+    """A new one, or that of a dashboard or a panel."""
+    linked = getattr(subject, "_workspace", subject)
+    if not isinstance(linked, Workspace):
+        return Workspace(subject, data, validation)
+    if data is not None or validation is not None:
+        raise ArgumentError("A linked panel has the data of the one that it is linked with.")
+    return linked

@@ -89,11 +89,20 @@ class Supplied(Objective):
             )
         return results
 
-    def _infer(self, feeds: Named, parameters: Named, outputs: list[str]) -> Named:
+    def inspect(
+        self, feeds: Named, parameters: Named, names: Collection[str]
+    ) -> tuple[Tensor, Named]:
+        loss = self.eval_output_names[0]
+        values = self._infer(feeds, parameters, [loss], names)
+        return as_loss(values[loss], feeds).value, {name: values[name] for name in names}
+
+    def _infer(
+        self, feeds: Named, parameters: Named, outputs: list[str], watched: Collection[str] = ()
+    ) -> Named:
         self.eval_signature.check_shapes(feeds)
         used = {name: parameters[name] for name in self.eval_graph.parameters}
         with setting(current_mode, Mode("running")):
-            return walk(self.eval_graph, {**used, **feeds}, outputs)
+            return walk(self.eval_graph, {**used, **feeds}, outputs, watched)
 
 
 def _signature(graph: Graph) -> Signature:

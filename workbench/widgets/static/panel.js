@@ -4,17 +4,23 @@ import { html } from "./dom.js";
 
 /**
  * `build` gets {model, send, signal}, and returns the panel's `body`, the `tools` beside its
- * heading, and `update(content)`. `send(command, arguments)` resolves once Python has answered.
+ * heading, and `update(content)`. `send(command, arguments, bytes)` resolves once Python has done
+ * it and shown the result, with {failed, reply, bytes}.
  */
 export function panel(name, title, build) {
   function render({ model, el, signal }) {
-    const unanswered = [];
-    const showBusy = () => el.setAttribute("aria-busy", unanswered.length > 0);
-    const send = (command, details = {}) =>
+    const unanswered = new Map();
+    const described = () => Object.keys(model.get("content")).length > 0;
+    const showBusy = () => {
+      const opening = !described() && !model.get("notice").error;
+      el.setAttribute("aria-busy", unanswered.size > 0 || opening || model.get("working"));
+    };
+    const send = (command, details = {}, bytes = null) =>
       new Promise((resolve) => {
-        unanswered.push(resolve);
+        const ticket = Math.random(); // other views of this panel get the answer too
+        unanswered.set(ticket, resolve);
         showBusy();
-        model.send({ command, ...details });
+        model.send({ ticket, command, details }, undefined, bytes ? [bytes] : []);
       });
 
     const { body, tools = [], update } = build({ model, send, signal });
@@ -29,16 +35,22 @@ export function panel(name, title, build) {
     el.addEventListener("focusin", ({ target }) => (target.dataset.lmSuppressShortcuts = "true"));
     el.append(...heading, ...body, notice);
 
-    const showContent = () => update(model.get("content"));
+    const showContent = () => {
+      if (described()) update(model.get("content"));
+      showBusy();
+    };
     const showNotice = () => {
       notice.textContent = model.get("notice").text ?? "";
       notice.classList.toggle("wb-error", Boolean(model.get("notice").error));
+      showBusy();
     };
     const listeners = Object.entries({
       "change:content": showContent,
       "change:notice": showNotice,
-      "msg:custom": () => {
-        unanswered.shift()?.();
+      "change:working": showBusy,
+      "msg:custom": ({ ticket, ...answer }, [bytes] = []) => {
+        unanswered.get(ticket)?.({ ...answer, bytes });
+        unanswered.delete(ticket);
         showBusy();
       },
     });

@@ -1,15 +1,19 @@
-// A scale has `ticks`, and `at(value)`, which gives a position between `from` and `to`.
+// A scale has `ticks`, `at(value)`, which gives a position between `from` and `to`, and the
+// inverse, `value(position)`.
 
-/** Round ticks that enclose low and high, at least `finest` apart. */
-export function linearScale(low, high, [from, to], { count, finest = 0 }) {
+/** Round ticks, at least `finest` apart. The range grows to the next ones, unless `tight`. */
+export function linearScale(low, high, [from, to], { count, finest = 0, tight = false }) {
   const rough = Math.max((high - low || 1) / count, finest);
   const power = 10 ** Math.floor(Math.log10(rough));
   const gap = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
-  const first = Math.floor(low / gap);
-  const gaps = Math.max(Math.ceil(high / gap) - first, 1);
+  const keep = tight && high > low;
+  const first = keep ? Math.ceil(low / gap) : Math.floor(low / gap);
+  const last = keep ? Math.floor(high / gap) : Math.max(Math.ceil(high / gap), first + 1);
+  const [start, end] = keep ? [low, high] : [first * gap, last * gap];
   return {
-    ticks: Array.from({ length: gaps + 1 }, (_, i) => (first + i) * gap),
-    at: (value) => from + ((value / gap - first) / gaps) * (to - from),
+    ticks: Array.from({ length: last - first + 1 }, (_, i) => (first + i) * gap),
+    at: (value) => from + ((value - start) / (end - start)) * (to - from),
+    value: (position) => start + ((position - from) / (to - from)) * (end - start),
   };
 }
 
@@ -28,5 +32,6 @@ export function logScale(low, high, [from, to], { count }) {
   return {
     ticks,
     at: (value) => from + (Math.log(Math.max(value / ticks[0], 1)) / span) * (to - from),
+    value: (position) => ticks[0] * Math.exp(((position - from) / (to - from)) * span),
   };
 }

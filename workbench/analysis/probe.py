@@ -1,0 +1,125 @@
+"""Looks inside a model or a session, without holding up its training."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache, partial
+from typing import Any, TypeAlias
+
+from workbench.arrays import FLOAT32, Array, is_float
+from workbench.engine.function import Function
+from workbench.engine.program import Bank, Program
+from workbench.errors import ArgumentError, ModelError
+from workbench.graph.graph import Graph
+from workbench.model.feeds import Feeds
+from workbench.model.forward import Forward, Outputs
+from workbench.model.model import Model
+from workbench.primitives.differentiation import gradients
+from workbench.primitives.tensor import Tensor, constant
+from workbench.training.objective import Named, Objective
+from workbench.training.session import TrainingSession
+from workbench.training.state import State
+
+Subject: TypeAlias = Model | TrainingSession
+
+_CACHED_CHOICES = 4
+
+
+@contextmanager
+def between_steps(session: TrainingSession) -> Iterator[State]:
+    """Keeps other threads from the session, so that several calls see and make one state."""
+    trainer = session._trainer
+    with trainer.turns.door, trainer.turns.room:
+        yield trainer.state
+
+
+class Probe:
+    """Runs a subject as in evaluation: without dropout, and with the running statistics.
+
+    It works on a copy of a session's parameters, so the session waits only for the copying. Any
+    number of threads may use it.
+    """
+
+    def __init__(self, subject: Subject) -> None:
+        if not isinstance(subject, Model | TrainingSession):
+            raise ArgumentError(
+                f"Expected a Model or a TrainingSession, not a {type(subject).__name__}. Open a "
+                "file with workbench.load."
+            )
+        self.subject = subject
+        self.session = subject if isinstance(subject, TrainingSession) else None
+        self.graph, self.label_names = subject._graph, list[str]()
+        if self.session:
+            objective = self.session._trainer.objective
+            self.graph, self.label_names = (
+                _runnable(self.session),
+                [*objective.label_names.values()],
+            )
+            backward = partial(_backward, objective, subject._compiled)
+            self._backward = lru_cache(_CACHED_CHOICES)(backward)
+        self._forward = Forward(
+            self.graph,
+            compiled=subject._compiled,
+            ignored=self.label_names or ["labels"],
+            batch_norm="running" if self.session else "as_exported",
+        )
+        self._copy: tuple[object, Bank] | None = None
+
+    @property
+    def output(self) -> str:
+        """The value that is the prediction."""
+        if self.session:
+            return self.session._trainer.objective.scored_output
+        return next(iter(self.graph.outputs))
+
+    @property
+    def edition(self) -> object:
+        """Differs from an earlier one if the parameters may have changed. It waits for no step."""
+        return self.session._trainer.state.edition if self.session else None
+
+    def parameters(self) -> Bank | None:
+        """A copy of the session's, which nobody may write to. None for a model."""
+        if self.session is None:
+            return None
+        with between_steps(self.session) as state:
+            if self._copy is None or self._copy[0] != state.edition:
+                self._copy = None  # before the next, so that there are not three at once
+                self._copy = state.edition, Bank.of(state.values)
+            return self._copy[1]
+
+    def values(
+        self, feeds: Feeds, names: Outputs, parameters: Bank | None = None
+    ) -> dict[str, Any]:
+        """Any values of the graph. Each choice of names is compiled once."""
+        bank = self.parameters() if parameters is None else parameters
+        return self._forward.run(feeds, names, *([] if bank is None else [bank]))
+
+    def gradients(
+        self, feeds: Feeds, names: Iterable[str], parameters: Bank | None = None
+    ) -> dict[str, Array]:
+        """The loss's gradient for those of these values and parameters that are float tensors."""
+        bank = self.parameters() if parameters is None else parameters
+        if self.session is None or bank is None:
+            raise ModelError("A Model has no loss, and so no gradients. Pass a TrainingSession.")
+        signature = self.session._trainer.objective.eval_signature
+        return self._backward(self.graph.value_names(names))(signature.convert(feeds), bank)
+
+
+def _runnable(session: TrainingSession) -> Graph:
+    try:
+        return session._trainer.objective.eval_graph
+    except ModelError:  # artifacts without an eval model
+        return session._graph
+
+
+def _backward(objective: Objective, compiled: bool, names: tuple[str, ...]) -> Function:
+    def build(feeds: Named, parameters: Named) -> Program:
+        loss, values = objective.inspect(feeds, parameters, names)
+        floats: Mapping[str, Tensor] = {
+            name: x for name, x in values.items() if isinstance(x, Tensor) and is_float(x.dtype)
+        }
+        grads = gradients({loss: constant(1, FLOAT32)}, list(floats.values()))
+        return Program(dict(zip(floats, grads, strict=True)))
+
+    return Function(build, compiled=compiled)

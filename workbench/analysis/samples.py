@@ -1,0 +1,110 @@
+"""The samples that views and measurements look at: always the same, and bounded in number."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from workbench.analysis.probe import Probe
+from workbench.arrays import Array, as_array
+from workbench.data.dataset import Dataset
+from workbench.errors import FeedError, quoted
+from workbench.graph.types import TensorType
+from workbench.training.batches import EXHAUSTED, Columns, Data, batches_of
+from workbench.training.objective import LABELS, sample_count
+
+MAX_SAMPLES = 2048
+_MAX_BYTES = 64 << 20
+_BATCH_BYTES, _MAX_BATCH = 1 << 20, 256
+
+
+class Samples:
+    """A copy of up to 2,048 samples or 64 MiB, spread over the data, as the subject takes them.
+
+    For a `Model`, the labels are the feed "labels", and data without them will do.
+    """
+
+    def __init__(self, probe: Probe, data: Data | Array) -> None:
+        self.class_names = data.class_names if isinstance(data, Dataset) else None
+        self.feature_names = data.feature_names if isinstance(data, Dataset) else None
+        self.label_name = next(iter(probe.label_names), LABELS)
+        self._fixed_size = _fixed_batch_size(probe)
+        if probe.session:
+            objective = probe.session._trainer.objective
+            source = batches_of(data, objective)
+            chosen = source._arrays if isinstance(source, Columns) else source
+            convert = objective.signature.convert
+        else:
+            chosen, convert = _named(probe, data), _arrays
+
+        self.batches: list[Mapping[str, Array]]
+        self.rows: Array
+        """Where each sample is in the data."""
+        if isinstance(chosen, Mapping):
+            self.rows, size = _spread(chosen, self._fixed_size)
+            parts = (self.rows[start : start + size] for start in range(0, len(self.rows), size))
+            self.batches = [convert({n: x[part] for n, x in chosen.items()}) for part in parts]
+        else:
+            self.batches = _first(map(convert, chosen))
+            self.rows = np.arange(sum(map(sample_count, self.batches)))
+        self._starts = np.cumsum([0, *map(sample_count, self.batches)])
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def one(self, index: int) -> dict[str, Array]:
+        """A batch whose first row is that sample. A model with a fixed batch size gets copies."""
+        batch = int(np.searchsorted(self._starts, index, "right")) - 1
+        rows = [index - self._starts[batch]] * (self._fixed_size or 1)
+        return {name: x[rows] if x.ndim else x for name, x in self.batches[batch].items()}
+
+
+def _spread(columns: Mapping[str, Array], fixed_size: int | None) -> tuple[Array, int]:
+    """Rows from all over the data, which often comes sorted by class, and a batch size."""
+    total = sample_count(columns)
+    row_bytes = max(sum(x[:1].nbytes for x in columns.values()), 1)
+    size = fixed_size or int(np.clip(_BATCH_BYTES // row_bytes, 1, _MAX_BATCH))
+    most = max(min(MAX_SAMPLES, _MAX_BYTES // row_bytes) // size, 1) * size
+    return np.linspace(0, total - 1, min(total, most)).round().astype(int), size
+
+
+def _first(batches: Iterable[Mapping[str, Array]]) -> list[Mapping[str, Array]]:
+    taken, samples, nbytes = [], 0, 0
+    for batch in batches:
+        taken.append(batch)
+        samples += sample_count(batch)
+        nbytes += sum(x.nbytes for x in batch.values())
+        if samples >= MAX_SAMPLES or nbytes >= _MAX_BYTES:
+            break
+    if not taken:
+        raise FeedError(EXHAUSTED)
+    return taken
+
+
+def _fixed_batch_size(probe: Probe) -> int | None:
+    shapes = (kind.shape for kind in probe.graph.inputs.values() if isinstance(kind, TensorType))
+    return next((shape[0] for shape in shapes if shape and isinstance(shape[0], int)), None)
+
+
+def _named(probe: Probe, data: Any) -> Mapping[str, Array] | Iterable[Any]:
+    if isinstance(data, Dataset):
+        data = data.x, data.y
+    labels = {}
+    if isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[1], Mapping):
+        data, labels = data[0], {LABELS: data[1]}
+    elif not isinstance(data, Mapping) and not hasattr(data, "__array__"):
+        return data  # type: ignore[no-any-return]
+    if not isinstance(data, Mapping):
+        if len(inputs := probe.graph.inputs) != 1:
+            raise FeedError(f"The model has the inputs {quoted(inputs)}. Pass x as a dict.")
+        data = dict.fromkeys(inputs, data)
+    columns = _arrays({**data, **labels})
+    if len(lengths := {x.shape[:1] for x in columns.values()}) != 1 or lengths & {(), (0,)}:
+        raise FeedError("All arrays must have one row per sample, and at least one.")
+    return columns
+
+
+def _arrays(feeds: Any) -> dict[str, Array]:
+    return {name: as_array(x, f"Input {name!r}") for name, x in feeds.items()}

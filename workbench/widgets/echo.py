@@ -1,0 +1,13 @@
+"""The line of Python that does what the last control did."""
+
+from workbench.widgets.panel import Content, Panel, script, style
+
+
+class EchoPanel(Panel):
+    _esm, _css = script("echo.js"), style("echo.css")
+
+    def _pulse(self) -> object:
+        return self._workspace.echo
+
+    def _describe(self) -> Content:
+        return {"line": self._workspace.echo}

@@ -1,0 +1,91 @@
+// One tensor as a heat map, a histogram and statistics. widgets/pictures.py describes it.
+
+import { decimal, html, percent, readings, whole } from "./dom.js";
+import { canvas, unpack, write } from "./canvas.js";
+
+// As in analysis/tensors.py.
+const [FULL_LEVEL, GAP, NOT_FINITE] = [126, 127, -128];
+
+const LARGEST_CELL = 48;
+
+/** A pixel for each level, indexed by the level's byte. */
+function palette(colour) {
+  const strip = new OffscreenCanvas(256, 1).getContext("2d", { willReadFrequently: true });
+  const put = (level, name, opacity) => {
+    strip.fillStyle = colour(name);
+    strip.globalAlpha = opacity;
+    strip.fillRect(level & 255, 0, 1, 1);
+  };
+  for (let level = -FULL_LEVEL; level <= FULL_LEVEL; level++) {
+    put(level, "tint", 1);
+    put(level, level < 0 ? "accent" : "warm", Math.abs(level) / FULL_LEVEL);
+  }
+  put(GAP, "paper", 1);
+  put(NOT_FINITE, "text", 1);
+  return new Uint32Array(strip.getImageData(0, 0, 256, 1).data.buffer);
+}
+
+function paintHeatMap({ pen, width, height, colour }, content) {
+  const { heat_map, absence, statistics } = content;
+  pen.fillStyle = colour("quiet");
+  if (!heat_map) return write(pen, absence ?? "", width / 2, height / 2);
+  if (statistics.zeros === 1 && !statistics.not_finite) {
+    return write(pen, "All zeros.", width / 2, height / 2);
+  }
+  const [rows, columns] = heat_map.shape;
+  if (!rows || !columns) return;
+  const colours = palette(colour);
+  const pixels = new Uint32Array(unpack(Uint8Array, heat_map.levels)).map((byte) => colours[byte]);
+  const sheet = new OffscreenCanvas(columns, rows);
+  const image = new ImageData(new Uint8ClampedArray(pixels.buffer), columns, rows);
+  sheet.getContext("2d").putImageData(image, 0, 0);
+
+  const cell = heat_map.square ? Math.min(width / columns, height / rows) : LARGEST_CELL;
+  const [across, down] = [Math.min(columns * cell, width), Math.min(rows * cell, height)];
+  pen.imageSmoothingEnabled = false;
+  pen.drawImage(sheet, (width - across) / 2, (height - down) / 2, across, down);
+}
+
+function paintHistogram({ pen, width, height, colour }, { histogram }) {
+  if (!histogram) return;
+  const { low, high, counts } = histogram;
+  const [floor, pitch, tallest] = [height - 16, width / counts.length, Math.max(...counts)];
+  counts.forEach((count, i) => {
+    const middle = low + ((i + 0.5) / counts.length) * (high - low);
+    const bar = count && Math.max((count / tallest) * floor, 1);
+    pen.fillStyle = colour(middle < 0 ? "accent" : "warm");
+    pen.fillRect(i * pitch, floor - bar, pitch - 1, bar);
+  });
+  pen.fillStyle = colour("line");
+  pen.fillRect(0, floor, width, 1);
+  pen.fillStyle = colour("quiet");
+  write(pen, decimal(low, 3), 0, height, "left", "bottom");
+  write(pen, decimal(high, 3), width, height, "right", "bottom");
+  const zero = (-low / (high - low)) * width;
+  if (zero > 64 && zero < width - 64) write(pen, "0", zero, height, "center", "bottom");
+}
+
+/** Returns the element, and a function that shows a picture, or an {absence} in its place. */
+export function tensorView(signal) {
+  let picture = {};
+  const [heatMap, repaintHeatMap] = canvas("Heat map", signal, (on) => paintHeatMap(on, picture));
+  const [bars, repaintBars] = canvas("Histogram", signal, (on) => paintHistogram(on, picture));
+  const [caption, least, most] = [html("span"), html("span"), html("span")];
+  const key = html("span", { class: "wb-row" }, least, html("i", { class: "wb-ramp" }), most);
+  const [numbers, setNumbers] = readings("wb-statistics", ["Mean", "Std", "Zeros", "NaN, ∞"]);
+
+  function show(next) {
+    picture = next;
+    const { heat_map: map, statistics: { mean, deviation, zeros, not_finite } = {} } = picture;
+    caption.textContent = map?.caption ?? "";
+    key.hidden = !map?.limit;
+    [least.textContent, most.textContent] = [-1, 1].map((sign) => decimal(sign * map?.limit, 2));
+    setNumbers([decimal(mean, 3), decimal(deviation, 3), percent(zeros), whole(not_finite)]);
+    repaintHeatMap();
+    repaintBars();
+  }
+
+  const legend = html("div", { class: "wb-bar wb-caption" }, caption, key);
+  const distribution = html("div", { class: "wb-distribution" }, bars, numbers);
+  return [html("div", { class: "wb-tensor-view" }, heatMap, legend, distribution), show];
+}

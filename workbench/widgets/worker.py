@@ -1,0 +1,103 @@
+"""The thread behind a panel. It carries out commands, and redraws when there is news."""
+
+import atexit
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
+Task: TypeAlias = Callable[[], Callable[[], None]]
+"""Does something, and returns what to call once the result can be seen."""
+
+_FRAME_SECONDS = 0.2
+_NEVER = object()
+
+
+class Worker:
+    """`redraw` yields wherever it may be given up, and True once it has shown something.
+
+    While training goes on, redrawing takes at most `share` of the time. Neither callable raises.
+    """
+
+    def __init__(
+        self,
+        pulse: Callable[[], object],
+        redraw: Callable[[], Iterator[bool]],
+        moving: Callable[[], bool],
+        share: float,
+        shown: bool,
+    ) -> None:
+        self._pulse, self._redraw, self._moving, self._share = pulse, redraw, moving, share
+        self._shown = shown
+        self._tasks: deque[Task] = deque()
+        self._drawn: object = _NEVER
+        self._due = 0.0
+        self._nudged, self._busy, self._stopped = True, False, False
+        self._changed = threading.Condition()
+        self._thread = threading.Thread(target=self._work, name="workbench-panel", daemon=True)
+        self._thread.start()
+        atexit.register(self.stop)  # it must not outlive the machine code that it calls
+
+    @property
+    def interrupted(self) -> bool:
+        return bool(self._tasks) or self._stopped or not self._shown
+
+    def post(self, task: Task) -> None:
+        with self._changed:
+            self._tasks.append(task)
+            self._changed.notify_all()
+
+    def nudge(self) -> None:
+        """Has it look for news at once, whatever its share."""
+        with self._changed:
+            self._nudged = True
+            self._changed.notify_all()
+
+    def show(self, shown: bool) -> None:
+        self._shown = shown
+        self.nudge()
+
+    @property
+    def idle(self) -> bool:
+        return self._stopped or not (self._tasks or self._nudged or self._busy)
+
+    def settle(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self.idle)
+
+    def stop(self) -> None:
+        self._stopped = True
+        self.nudge()
+        if self._thread is not threading.current_thread():
+            self._thread.join()
+        atexit.unregister(self.stop)
+
+    def _work(self) -> None:
+        while True:
+            with self._changed:
+                self._busy = False
+                self._changed.notify_all()
+                self._changed.wait_for(lambda: not self.idle or self._stopped, self._patience())
+                if self._stopped:
+                    return
+                nudged, self._nudged, self._busy = self._nudged, False, True
+            answers = [self._tasks.popleft()() for _ in range(len(self._tasks))]
+            due = nudged or time.monotonic() >= self._due or not self._moving()
+            if self._shown and (answers or (due and self._pulse() != self._drawn)):
+                self._draw(answers)
+            for answer in answers:
+                answer()
+
+    def _patience(self) -> float | None:
+        return _FRAME_SECONDS if self._shown else None
+
+    def _draw(self, answers: list[Callable[[], None]]) -> None:
+        started, self._drawn = time.thread_time(), self._pulse()
+        for visible in self._redraw():
+            while visible and answers:
+                answers.pop(0)()
+            if self.interrupted:
+                self._drawn = _NEVER
+                break
+        self._due = time.monotonic() + (time.thread_time() - started) / self._share

@@ -1,19 +1,22 @@
 """Bounded views of a tensor of any size: statistics, a histogram and heat maps."""
 
-from math import ceil, isqrt, prod
+from functools import lru_cache
+from math import ceil, isqrt, log, prod
 from typing import NamedTuple
 
 import numpy as np
 
-from workbench.arrays import Array, Shape
+from workbench.arrays import FLOAT32, Array, Shape
 
 FULL_LEVEL, GAP, NOT_FINITE = 126, 127, -128
 """A heat map's cell holds a level from -FULL_LEVEL to FULL_LEVEL, or one of the other two."""
 
 _MAX_ROWS, _MAX_COLUMNS = 128, 512
-_IMAGES_ACROSS, _IMAGES_DOWN = 8, 4
-_IMAGE_SIDES = range(8, 65)
-_BINS, _HISTOGRAM_SAMPLES = 49, 1 << 15  # an odd number of bins gives a constant the middle one
+_SHEET_IMAGES, _SHEET_CELLS, _SHEET_ASPECT = 512, 1 << 16, 2
+_LONGEST_SIDE = 128
+_UNITS_AS_IMAGES, _IMAGE_SIDES = 32, range(8, 65)
+_BINS = 49  # an odd number gives a constant the middle one
+_SAMPLE_SIZE = 1 << 18
 
 
 class Statistics(NamedTuple):
@@ -26,6 +29,8 @@ class Statistics(NamedTuple):
     zeros: float = 0.0
     """As a fraction."""
     not_finite: int = 0
+    sampled: int = 0
+    """How many values these are about, if not all of the tensor's."""
 
 
 class Histogram(NamedTuple):
@@ -36,7 +41,7 @@ class Histogram(NamedTuple):
 
 class HeatMap(NamedTuple):
     levels: Array
-    """An int8 matrix."""
+    """An int8 matrix, or with a third axis of red, green and blue."""
     limit: float
     """The magnitude that a full level stands for. The few larger ones are clipped."""
     caption: str
@@ -44,31 +49,39 @@ class HeatMap(NamedTuple):
     """Whether it holds images, whose cells must not be stretched."""
 
 
+def sample_of(tensor: Array, count: int = _SAMPLE_SIZE) -> Array:
+    """The values in a row. Of more than `count`, that many, from the same places every time."""
+    values = tensor.ravel() if tensor.size <= count else _at(tensor, _places(tensor.size, count))
+    return values if values.dtype == FLOAT32 else values.astype(np.float64)
+
+
 def statistics(tensor: Array) -> Statistics:
-    values = _finite(tensor)
-    not_finite = tensor.size - values.size
+    """Those of a large tensor come from a sample."""
+    seen = sample_of(tensor)
+    values = _finite(seen)
+    not_finite, sampled = seen.size - values.size, seen.size if seen.size < tensor.size else 0
     if not values.size:
-        return Statistics(not_finite=not_finite)
+        return Statistics(not_finite=not_finite, sampled=sampled)
     low, high = float(values.min()), float(values.max())
     # Scaled to at most 1, so that float32 squares neither overflow nor vanish.
     scale = max(-low, high) or 1.0
     scaled = values / scale
     mean, deviation = float(scaled.mean()) * scale, float(scaled.std()) * scale
     zeros = int(np.count_nonzero(values == 0)) / values.size
-    return Statistics(low, high, mean, deviation, zeros, not_finite)
+    return Statistics(low, high, mean, deviation, zeros, not_finite, sampled)
 
 
 def histogram(tensor: Array) -> Histogram:
-    """Over the whole range of the finite values. A large tensor's counts come from a sample."""
-    values = _finite(tensor)
+    """Over the whole range of the finite values. That of a large tensor comes from a sample."""
+    values = _finite(sample_of(tensor))
     low, high = (float(values.min()), float(values.max())) if values.size else (0.0, 0.0)
     if low == high:
         margin = abs(low) or 1.0
         low, high = low - margin, high + margin
-    if values.size > _HISTOGRAM_SAMPLES:
-        # A fixed stride could fall in step with the rows, and see only a few of the columns.
-        values = values[np.random.default_rng(0).integers(values.size, size=_HISTOGRAM_SAMPLES)]
-    return Histogram(low, high, np.histogram(values.astype(np.float64), _BINS, (low, high))[0])
+    # In halves, whose difference cannot overflow.
+    shares = (values.astype(np.float64) / 2 - low / 2) / (high / 2 - low / 2 or 1)
+    bins = np.minimum((shares * _BINS).astype(np.intp), _BINS - 1)
+    return Histogram(low, high, np.bincount(bins, minlength=_BINS))
 
 
 def as_matrix(tensor: Array) -> HeatMap:
@@ -76,10 +89,42 @@ def as_matrix(tensor: Array) -> HeatMap:
     rows = tensor.shape[0] if tensor.ndim > 1 else 1
     columns = prod(tensor.shape[1:]) if tensor.ndim > 1 else tensor.size
     down, across = max(ceil(rows / _MAX_ROWS), 1), max(ceil(columns / _MAX_COLUMNS), 1)
-    levels, limit = _levels(tensor.reshape(rows, columns)[::down, ::across])
+    places = np.arange(0, rows, down)[:, None] * columns + np.arange(0, columns, across)
+    levels, limit = _levels(_at(tensor, places))
     caption = f"{rows:,} × {columns:,}" if tensor.ndim > 1 else f"{columns:,} long"
-    thinned = [f"1 {what} in {n:,}" for what, n in (("row", down), ("column", across)) if n > 1]
-    return HeatMap(levels, limit, caption + (f", showing {', '.join(thinned)}" if thinned else ""))
+    return HeatMap(levels, limit, caption + _thinning(down, across))
+
+
+def as_sheet(images: Array, *, what: str = "images", total: int | None = None) -> HeatMap:
+    """The first of a stack of images, side by side on one scale. Large ones are thinned out.
+
+    The stack is [count, height, width], or [count, 3, height, width] in colour. The caption calls
+    them `what`, and says that there are `total`, if the stack is only the first of them.
+    """
+    count, (height, width) = len(images), images.shape[-2:]
+    if not images.size:
+        return HeatMap(np.zeros((0, 0), np.int8), 0.0, f"no {what}", square=True)
+    step = ceil(max(height, width) / _LONGEST_SIDE)
+    thinned = images[..., ::step, ::step]
+    tall, wide = thinned.shape[-2] + 1, thinned.shape[-1] + 1  # with the gap between them
+    shown = min(count, _SHEET_IMAGES, max(_SHEET_CELLS // (tall * wide), 8))
+    tiles, limit = _levels(thinned[:shown])
+    if tiles.ndim == 4:
+        tiles = np.moveaxis(tiles, 1, -1)
+
+    def awkwardness(across: int) -> float:
+        down = ceil(shown / across)
+        return abs(log(across * wide / (down * tall * _SHEET_ASPECT))) + (shown % across > 0) / 2
+
+    across = min(range(1, shown + 1), key=awkwardness)
+    down, colours = ceil(shown / across), tiles.shape[3:]
+    cells = np.full((down * across, tall, wide, *colours), GAP, np.int8)
+    cells[:shown, :-1, :-1] = tiles
+    grid = cells.reshape(down, across, tall, wide, *colours).swapaxes(1, 2)
+    sheet = grid.reshape(down * tall, across * wide, *colours)[:-1, :-1]
+    number = f"{shown:,}" if shown == (total or count) else f"{shown:,} of {total or count:,}"
+    caption = f"{number} {what}, {height:,} × {width:,} each{_thinning(step, step)}"
+    return HeatMap(sheet, limit, caption, square=True)
 
 
 def image_axis(shape: Shape, pixels: int) -> int | None:
@@ -94,24 +139,36 @@ def as_images(matrix: Array, axis: int) -> HeatMap:
     """The first few units side by side, each with its `axis` folded into a square."""
     units = matrix if axis == 1 else matrix.T
     side = isqrt(units.shape[1])
-    images, limit = _levels(units[: _IMAGES_ACROSS * _IMAGES_DOWN].reshape(-1, side, side))
-    across, pitch = min(len(images), _IMAGES_ACROSS), side + 1
-    sheet = np.full((ceil(len(images) / across) * pitch - 1, across * pitch - 1), GAP, np.int8)
-    for index, image in enumerate(images):
-        row, column = divmod(index, across)
-        sheet[row * pitch :, column * pitch :][:side, :side] = image
-    caption = f"{len(images)} of {len(units):,} units, {side} × {side} each"
-    return HeatMap(sheet, limit, caption, square=True)
+    images = units[:_UNITS_AS_IMAGES].reshape(-1, side, side)
+    return as_sheet(images, what="units", total=len(units))
 
 
-def _finite(tensor: Array) -> Array:
-    finite = np.isfinite(tensor)
-    return tensor.ravel() if finite.all() else tensor[finite]
+def _thinning(down: int, across: int) -> str:
+    thinned = [f"1 {what} in {n:,}" for what, n in (("row", down), ("column", across)) if n > 1]
+    return f", showing {', '.join(thinned)}" if thinned else ""
+
+
+@lru_cache(8)
+def _places(size: int, count: int) -> Array:
+    """One in each of `count` equal stretches. A fixed stride could fall in step with the rows."""
+    edges = np.arange(count + 1) * size // count
+    return np.random.default_rng(0).integers(edges[:-1], edges[1:])
+
+
+def _at(tensor: Array, places: Array) -> Array:
+    """Flattening would copy all of a tensor that is not contiguous."""
+    return np.asarray((tensor.reshape(-1) if tensor.flags.c_contiguous else tensor.flat)[places])
+
+
+def _finite(values: Array) -> Array:
+    finite = np.isfinite(values)
+    return values if finite.all() else values[finite]
 
 
 def _levels(values: Array) -> tuple[Array, float]:
-    finite = np.isfinite(values)
-    clean = np.where(finite, values, 0).astype(np.float64)
+    clean = values.astype(np.float64)
+    finite = np.isfinite(clean)
+    clean[~finite] = 0
     sizes = np.abs(clean).ravel()
     # One outlier should not make all the rest look like zero.
     limit = float(np.quantile(sizes, 0.995, method="higher") or sizes.max()) if sizes.size else 0.0

@@ -6,7 +6,7 @@ from workbench.widgets.panel import Content
 
 
 def picture_of(tensor: Array, heat_map: tensors.HeatMap | None = None) -> Content:
-    """By default, the heat map is of the tensor as a matrix."""
+    """By default, the heat map is of the tensor as a matrix. The cost is bounded, for any number type."""
     heat_map = heat_map or tensors.as_matrix(tensor)
     histogram = tensors.histogram(tensor)
     return {

@@ -5,6 +5,7 @@ import warnings
 from array import array
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,16 +14,19 @@ from workbench.checkpoints.matching import Mismatch
 from workbench.checkpoints.ort_format import OrtCheckpoint, OrtOptimizerState
 from workbench.checkpoints.snapshot import Snapshot
 from workbench.errors import CheckpointError
+from workbench.graph.facts import ADAPTERS
+from workbench.graph.graph import Graph
 from workbench.training.state import State
+
+Saved: TypeAlias = Snapshot | OrtCheckpoint | Mapping[str, Array]
 
 _MOMENTUMS = {"first_moment": "momentum0", "second_moment": "momentum1"}
 _MAX_STEPS = 10**8  # each takes a place in the history
 
 
-def loaded(
-    state: State, content: Snapshot | OrtCheckpoint | Mapping[str, Array], source: str, strict: bool
-) -> tuple[State, Mismatch]:
-    """The state to continue from. Where the file does not fit as a whole, only weights load."""
+def fitting_weights(
+    content: Saved, parameters: Mapping[str, Array], source: str, strict: bool
+) -> tuple[dict[str, Array], Mismatch]:
     if isinstance(content, OrtCheckpoint) and content.nominal:
         raise CheckpointError(f"{source} is a nominal checkpoint, with names but no values.")
     match content:
@@ -32,16 +36,28 @@ def loaded(
             weights = {**content.trainable, **content.frozen}
         case _:
             weights = content
-    mismatch = Mismatch.between(weights, state.parameters)
+    mismatch = Mismatch.between(weights, parameters)
     fitting = {
         name: convert(value, FLOAT32, f"The tensor {name!r} in {source}")
         for name, value in weights.items()
-        if name in state.parameters and name not in mismatch.misshapen
+        if name in parameters and name not in mismatch.misshapen
     }
     if mismatch and (strict or not fitting):
         way_out = "Pass strict=False to load what fits." if fitting else "No tensor in it fits."
         raise CheckpointError(f"{source} does not fit this model ({mismatch}). {way_out}")
+    return fitting, mismatch
 
+
+def merged_adapters(graph: Graph, mismatch: Mismatch) -> list[str]:
+    """The factors to set to zero: a weight that comes without its adapter is the whole weight."""
+    absent = {*mismatch.missing, *mismatch.misshapen}
+    adapters = graph.ir.graph.meta.get(ADAPTERS, {}).items()
+    return [x.b for weight, x in adapters if x.b in mismatch.missing and weight not in absent]
+
+
+def loaded(state: State, content: Saved, source: str, strict: bool) -> tuple[State, Mismatch]:
+    """The state to continue from. Where the file does not fit as a whole, only weights load."""
+    fitting, mismatch = fitting_weights(content, state.parameters, source, strict)
     if not mismatch and isinstance(content, Snapshot):
         return state.restored(content, source), mismatch
     if not mismatch and isinstance(content, OrtCheckpoint):

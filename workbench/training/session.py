@@ -19,7 +19,6 @@ from workbench.engine.program import Bank
 from workbench.errors import ArgumentError, WorkbenchError, whole_number
 from workbench.files import PathLike, as_path
 from workbench.graph.edits import with_initializers, with_outputs
-from workbench.graph.facts import ADAPTERS
 from workbench.graph.graph import Graph
 from workbench.graph.inference import for_inference
 from workbench.graph.reading import Source
@@ -36,7 +35,7 @@ from workbench.training.epochs import Epochs
 from workbench.training.evaluation import Metrics, checked_metrics, evaluate
 from workbench.training.fitting import fit, prepared_callbacks
 from workbench.training.history import History
-from workbench.training.loading import as_ort_checkpoint, loaded
+from workbench.training.loading import as_ort_checkpoint, loaded, merged_adapters
 from workbench.training.objective import Objective
 from workbench.training.optimizers import AdamW, Optimizer
 from workbench.training.parameters import (
@@ -416,13 +415,8 @@ class TrainingSession:
             witness.before_restore()
         state, mismatch = loaded(self._trainer.state, content, f"'{path}'", strict)
         self._trainer.adopt(state)
-        # A weight that comes without its adapter is the whole weight, as an export holds it.
-        for weight, adapter in self._graph.ir.graph.meta.get(ADAPTERS, {}).items():
-            if adapter.b in mismatch.missing and weight not in [
-                *mismatch.missing,
-                *mismatch.misshapen,
-            ]:
-                state.parameters.write({adapter.b: np.zeros(())})
+        for name in merged_adapters(self._graph, mismatch):
+            state.parameters.write({name: np.zeros(())})
         return mismatch
 
     @_exclusive

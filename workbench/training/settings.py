@@ -20,6 +20,13 @@ def number(name: str, value: object, *, below: float = _LARGEST, zero: bool = Tr
     raise ArgumentError(f"{name} must be a finite number {least}{limit}, not {value!r}.")
 
 
+def fraction(name: str, value: object) -> float:
+    """`value` as a float from 0 to 1, or an error that names the argument."""
+    if isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) <= 1:
+        return float(value)
+    raise ArgumentError(f"{name} must be a number from 0 to 1, not {value!r}.")
+
+
 def takes_two(function: Any) -> bool:
     """Whether it can be called with two arguments, as far as its signature tells."""
     try:

@@ -92,10 +92,11 @@ def as_array(data: object, what: str) -> Array:
 def convert(data: object, dtype: DType, what: str) -> Array:
     """`data` as an array of `dtype`. Floats may round; any other change of value is refused."""
     array = as_array(data, what)
+    if array.dtype == dtype and not dtype.hasobject:
+        return array
+    require_memory(array.size * dtype.itemsize, what)
     if dtype.hasobject:
         return _texts(array, what)
-    if array.dtype == dtype:
-        return array
     if array.dtype.hasobject:
         array = as_array(array.tolist(), what)
     if array.dtype.kind != "b" and not is_float(array.dtype) and not is_integer(array.dtype):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from workbench.errors import ArgumentError, FileError
+from workbench.limits import require_memory
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -26,6 +27,7 @@ def read_bytes(path: PathLike) -> bytes:
     """The content of a file."""
     source = as_path(path)
     try:
+        require_memory(source.stat().st_size, f"Reading '{source}'")
         return source.read_bytes()
     except FileNotFoundError:
         raise FileError(f"There is no file '{source.absolute()}'. Check the path.") from None

@@ -12,6 +12,7 @@ MAX_AXES = 64  # NumPy's own limit
 MAX_SUBGRAPH_DEPTH = 30  # protobuf reads little more
 MAX_NESTING = 100  # of calls and subgraphs together; each takes several of Python's frames
 MAX_INLINED_NODES = 1_000_000
+MAX_WINDOW_CELLS = 2**20  # of a window that is larger than its input, and so mostly padding
 MAX_LITERAL_RANK = 32
 # A few characters can ask for any number of zeros. Other forms are bounded by their own length.
 MAX_IMPLIED_CELLS = 2**24
@@ -42,7 +43,7 @@ def require_memory(size: int, what: str) -> None:
     """
     global _granted_without_a_look
     if size <= _granted_without_a_look:
-        _granted_without_a_look -= size
+        _granted_without_a_look -= max(size, 0)
         return
     free, bound = available_memory()
     free = max(free - _RESERVE, 0)

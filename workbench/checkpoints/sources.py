@@ -14,6 +14,7 @@ from workbench.checkpoints.snapshot import Snapshot
 from workbench.errors import CheckpointError
 from workbench.files import PathLike, read_bytes
 from workbench.graph.reading import read_graph
+from workbench.limits import require_memory
 
 _NO_PICKLES = (
     "Opening a pickle can run any code, so none is opened. Save the weights with "
@@ -48,14 +49,24 @@ def _parse_npz(content: bytes, source: str) -> dict[str, Array]:
                 raise CheckpointError(
                     f"{source} is a PyTorch file, which is a pickle. {_NO_PICKLES}"
                 )
-            if sum(item.file_size for item in archive.infolist()) > _MAX_COMPRESSION * len(content):
+            size = sum(item.file_size for item in archive.infolist())
+            if size > _MAX_COMPRESSION * len(content):
                 raise ValueError("it claims to hold more than it can")
+            require_memory(size, f"Unpacking {source}")
             return {
-                name.removesuffix(".npy"): _parse_npy(archive.read(name), source)
-                for name in archive.namelist()
+                item.filename.removesuffix(".npy"): _parse_npy(_unpacked(archive, item), source)
+                for item in archive.infolist()
             }
     except (zipfile.BadZipFile, zlib.error, ValueError, OSError, EOFError, RuntimeError) as error:
         raise CheckpointError(f"{source} is a damaged .npz file: {error}.") from None
+
+
+def _unpacked(archive: zipfile.ZipFile, item: zipfile.ZipInfo) -> bytes:
+    """Never more than the entry declares. Only deflate can be told where to stop."""
+    if item.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError("it is compressed in a way that NumPy never writes")
+    with archive.open(item) as file:
+        return file.read(item.file_size)
 
 
 def _parse_npy(content: bytes, source: str) -> Array:

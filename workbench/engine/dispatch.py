@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
 from typing import Any
 
 import onnx
@@ -10,20 +9,15 @@ import onnx_ir as ir
 
 import workbench.operators  # noqa: F401 - registers them
 from workbench.errors import ModelError
+from workbench.graph.schemas import Opsets, find_schema, node_opset
 from workbench.operators.registry import Operator, find_operator
 from workbench.primitives.tensor import Tensor
-
-Opsets = Mapping[str, int]
-
-
-def opset_of(node: ir.Node, opsets: Opsets) -> int:
-    return opsets.get(node.domain) or (not node.domain and opsets.get("ai.onnx")) or 1
 
 
 def resolve(
     model: ir.Model, node: ir.Node, opsets: Opsets
 ) -> ir.Function | Operator | onnx.defs.OpSchema | None:
-    opset = opset_of(node, opsets)
+    opset = node_opset(node, opsets)
     if (function := model.functions.get(node.op_identifier())) is not None:
         return function
     return find_operator(node.domain, node.op_type, opset) or schema_with_body(
@@ -31,40 +25,10 @@ def resolve(
     )
 
 
-@lru_cache(256)
-def _schema(domain: str, name: str, opset: int) -> Any:
-    try:
-        return onnx.defs.get_schema(name, opset, domain)
-    except (onnx.defs.SchemaError, TypeError):
-        return None
-
-
 def schema_with_body(domain: str, name: str, opset: int) -> onnx.defs.OpSchema | None:
-    schema = _schema(domain, name, opset)
+    schema = find_schema(domain, name, opset)
     has_body = schema and (schema.has_function or schema.has_context_dependent_function)
     return schema if has_body else None
-
-
-def check_input_kinds(node: ir.Node, opset: int, inputs: Sequence[Any]) -> None:
-    """Refuses a sequence, a map or a gap where the specification wants a tensor.
-
-    They are Python's lists, dicts and None, on which `a + b` would mean something else.
-    """
-    schema = _schema(node.domain, node.op_type, opset)
-    for index, value in enumerate(inputs if schema and schema.inputs else ()):
-        formal = schema.inputs[min(index, len(schema.inputs) - 1)]
-        if value is None:
-            found, spelled = "absent", "optional("
-            if formal.option.name == "Optional":
-                continue
-        elif isinstance(value, list | dict):
-            found, spelled = (
-                ("a map", "map(") if isinstance(value, dict) else ("a sequence", "seq(")
-            )
-        else:
-            continue
-        if not any(spelled in allowed for allowed in formal.types):
-            raise TypeError(f"an operand is {found}, where {formal.name} must be a tensor")
 
 
 def specified_body(
@@ -112,7 +76,7 @@ def check_support(model: ir.Model) -> None:
         for node in graph.all_nodes():
             found = resolve(model, node, opsets)
             if found is None:
-                yield f"{node.domain}.{node.op_type} (opset {opset_of(node, opsets)})".lstrip(".")
+                yield f"{node.domain}.{node.op_type} (opset {node_opset(node, opsets)})".lstrip(".")
             elif isinstance(found, ir.Function) and found not in checked:
                 checked.add(found)
                 yield from missing(found)

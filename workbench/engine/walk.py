@@ -11,11 +11,12 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.arrays import FLOAT32, is_float
-from workbench.engine.dispatch import Opsets, check_input_kinds, opset_of, resolve, specified_body
+from workbench.engine.dispatch import resolve, specified_body
 from workbench.engine.nests import map_leaves
 from workbench.errors import ModelError, WorkbenchError
 from workbench.graph.graph import Graph
 from workbench.graph.nodes import array_of, plain_value
+from workbench.graph.schemas import Opsets, input_fault, node_opset
 from workbench.graph.types import shape_of
 from workbench.limits import MAX_NESTING, MemoryLimitError
 from workbench.operators.mode import current_mode
@@ -127,8 +128,12 @@ class Scope:
         found = resolve(self.model, node, self.opsets)
         if found is None:
             raise NotImplementedError(f"the operator {node.op_type}")
-        if not isinstance(found, ir.Function) and not all(isinstance(x, Tensor) for x in inputs):
-            check_input_kinds(node, opset_of(node, self.opsets), inputs)
+        if not isinstance(found, ir.Function):
+            kinds = tuple([x.dtype if isinstance(x, Tensor) else type(x) for x in inputs])
+            if fault := input_fault(
+                node.domain, node.op_type, node_opset(node, self.opsets), kinds
+            ):
+                raise TypeError(fault)
         if isinstance(found, Operator):
             keywords = {
                 name: _Subgraph(self, a.value)

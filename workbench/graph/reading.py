@@ -16,8 +16,10 @@ from workbench.graph.graph import Graph
 from workbench.graph.nesting import check_nesting, too_many_subgraphs
 from workbench.graph.parameters import lift_weights
 from workbench.graph.preparing import prepared
+from workbench.graph.schemas import check_attributes
 from workbench.graph.tensors import decode_tensors
 from workbench.graph.types import MAP_TYPES
+from workbench.limits import require_memory
 
 Source: TypeAlias = PathLike | bytes | bytearray | memoryview | onnx.ModelProto
 
@@ -38,12 +40,14 @@ def read_graph(source: Source, data_dir: PathLike | None = None) -> Graph:
             f"{type(source).__name__}."
         )
     model = _deserialize(proto, label)
+    check_attributes(model)
     decode_tensors(model, folder if data_dir is None else as_path(data_dir))
     lift_weights(model)
     return Graph(model)
 
 
 def _parse(content: bytes, label: str) -> onnx.ModelProto:
+    require_memory(len(content), label)
     try:
         proto = onnx.ModelProto.FromString(content)
     except DecodeError as error:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from workbench.errors import ModelError
 from workbench.graph.external import ExternalData
 from workbench.graph.mapped import MAPPED_FILES
 from workbench.graph.nodes import array_of
+from workbench.limits import require_memory
 
 # With more external data than this, a model maps it instead of copying it.
 _MAX_COPIED_BYTES = 1 << 30
@@ -67,6 +69,9 @@ def _decoded(tensor: ir.TensorProtocol, external: ExternalData) -> ir.TensorProt
     if tensor.dtype == ir.DataType.STRING:
         array_of(tensor)
         return tensor
+    if tensor.dtype.bitwidth < 8 or not tensor.size:
+        # Neither is held to the length of its data before it is unpacked or walked along.
+        require_memory(prod(filter(None, shape)), f"Tensor {tensor.name!r} of shape {shape}")
     if not isinstance(tensor, ir.ExternalTensor):
         array = frozen_copy(np.asarray(tensor.numpy()))
     elif tensor.dtype.bitwidth >= 8:

@@ -1,6 +1,7 @@
 """Runs a graph on made-up inputs, to see what its declarations do not tell."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,12 @@ from workbench.errors import ModelError, WorkbenchError
 from workbench.graph.batch_axis import batch_axes
 from workbench.graph.graph import Graph
 from workbench.graph.types import TensorType
+from workbench.limits import require_memory
 from workbench.primitives.tensor import Tensor, constant
 
 # Tried in turn for free dimensions. Networks that halve an image need the larger ones.
 FREE_SIZES = (7, 32, 64, 224)
+_BYTES_PER_DRAW = 16  # drawn with 64 bits, and then converted
 
 
 def made_up_feeds(
@@ -32,6 +35,7 @@ def made_up_feeds(
             size if isinstance(size, int) else batch if axis == axes.get(name) else free
             for axis, size in enumerate(declared.shape)
         ]
+        require_memory(_BYTES_PER_DRAW * prod(shape), f"An example of input {name!r}")
         if is_float(declared.dtype):
             feeds[name] = np.asarray(random.uniform(0.1, 1, shape), declared.dtype)
             continue
@@ -48,9 +52,11 @@ def _index_limit(graph: Graph, name: str) -> int:
     uses = graph.flows.uses(graph.values[name])
     tables = [(node, node.inputs[0]) for node, i in uses if node.op_type == "Gather" and i == 1]
     sizes = [
-        table.const_value.shape.numpy()[node.attributes.get_int("axis", 0)]
+        size
         for node, table in tables
         if table and table.const_value is not None
+        for size in table.const_value.shape.numpy()[node.attributes.get_int("axis", 0) :][:1]
+        if size
     ]
     return min([*sizes, 100]) if sizes else 2
 

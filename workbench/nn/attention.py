@@ -11,6 +11,7 @@ from workbench.nn.arguments import SEQUENCE, count, number, sample_shape
 from workbench.nn.builder import Builder, Layer, Signal
 from workbench.nn.dense import project
 from workbench.nn.shapes import permuted, reshaped
+from workbench.operators.operands import require_table
 
 _SWAP_STEPS_AND_HEADS = (0, 2, 1, 3)
 
@@ -159,6 +160,7 @@ class PositionalEncoding(Layer):
 
     def _build(self, builder: Builder, x: Signal) -> Signal:
         steps, features = sample_shape(builder, x, SEQUENCE)
+        require_table(steps, features)
         feature = np.arange(features)
         angles = np.arange(steps)[:, None] / 10000 ** (feature // 2 * 2 / features)
         table = np.where(feature % 2, np.cos(angles), np.sin(angles)).astype(FLOAT32)

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from math import prod
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -15,6 +16,7 @@ import onnx
 from workbench.arrays import FLOAT32, INT64, Array, Shape
 from workbench.errors import ArgumentError
 from workbench.graph.roles import NOT_TRAINED
+from workbench.limits import require_memory
 
 # The first opset with Gelu. ONNX Runtime has read it since 1.17.
 _OPSET = 20
@@ -181,6 +183,7 @@ class Builder:
                     f"but now needs the shape {shape}. Make a second layer."
                 )
             return tensor.name
+        require_memory(16 * prod(shape), f"The weight '{self._scope}.{name}'")  # with its copies
         tensor = onnx.numpy_helper.from_array(draw(shape).astype(FLOAT32), f"{self._scope}.{name}")
         self.initializers.append(tensor)
         self._weights.append(tensor)

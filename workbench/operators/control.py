@@ -1,6 +1,7 @@
 """If, Loop and Scan. They unroll while tracing, so they run on the tape and differentiate."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from itertools import count
 from typing import Any
 
@@ -13,10 +14,26 @@ from workbench.primitives.movement import (
     unstack,
 )
 from workbench.primitives.reductions import Sum
-from workbench.primitives.tensor import ShapeError, Tensor, constant, require_eager
+from workbench.primitives.tensor import ShapeError, Tensor, constant, require_eager, setting
 
 # A longer loop is cheaper to evaluate than to trace, and one that never ends can be interrupted.
 _MAX_UNROLLED = 512
+_MAX_UNROLLED_IN_ALL = 16_384
+
+_rounds: ContextVar[Iterator[int] | None] = ContextVar("rounds", default=None)
+
+
+def _counted(body: Subgraph) -> Callable[..., tuple[Any, ...]]:
+    """Loops inside each other multiply their rounds, so they share the outermost one's count."""
+    rounds = _rounds.get() or count()
+
+    def run(*inputs: Any) -> tuple[Any, ...]:
+        if next(rounds) >= _MAX_UNROLLED_IN_ALL:
+            require_eager()
+        with setting(_rounds, rounds):
+            return body(*inputs)
+
+    return run
 
 
 @operator("If", since=1)
@@ -30,12 +47,13 @@ def loop(
 ) -> tuple[Any, ...]:
     going = constant(True, BOOL) if condition is None else condition
     steps: list[Sequence[Tensor]] = []
+    run_body = _counted(body)
     for step in count() if trip_count is None else range(*integers(trip_count)):
         if not going:
             break
         if step == _MAX_UNROLLED:
             require_eager()
-        going, *outputs = body(constant(step, INT64), going, *carried)
+        going, *outputs = run_body(constant(step, INT64), going, *carried)
         if condition is None and trip_count is not None:  # a plain for loop ignores it
             going = constant(True, BOOL)
         carried, scanned = tuple(outputs[: len(carried)]), outputs[len(carried) :]
@@ -64,31 +82,31 @@ def scan(
     scan_output_axes: Sequence[int] = (),
     scan_output_directions: Sequence[int] = (),
 ) -> tuple[Tensor, ...]:
-    def setting(values: Sequence[int], index: int) -> int:
+    def option(values: Sequence[int], index: int) -> int:
         return values[index] if values else 0
 
     states = inputs[:-num_scan_inputs]
     columns = [
-        unstack(x, setting(scan_input_axes, i))[:: -1 if setting(scan_input_directions, i) else 1]
+        unstack(x, option(scan_input_axes, i))[:: -1 if option(scan_input_directions, i) else 1]
         for i, x in enumerate(inputs[len(states) :])
     ]
     if len(set(map(len, columns))) != 1:
         raise ShapeError(f"the scanned inputs have different lengths: {list(map(len, columns))}")
     if len(columns[0]) > _MAX_UNROLLED:
         require_eager()
-    steps = []
+    steps, run_body = [], _counted(body)
     for elements in zip(*columns, strict=True):
-        outputs = body(*states, *elements)
+        outputs = run_body(*states, *elements)
         states = outputs[: len(states)]
         steps.append(outputs[len(states) :])
     if not steps:
         scanned = enumerate(inputs[len(states) :])
-        examples = (Sum.of(x, [setting(scan_input_axes, i)]) for i, x in scanned)
+        examples = (Sum.of(x, [option(scan_input_axes, i)]) for i, x in scanned)
         empties = enumerate(body.empty_outputs(*states, *examples)[len(states) :])
-        return *states, *(_first_axis_at(x, setting(scan_output_axes, i)) for i, x in empties)
+        return *states, *(_first_axis_at(x, option(scan_output_axes, i)) for i, x in empties)
     return *states, *(
         stack(
-            column[:: -1 if setting(scan_output_directions, i) else 1], setting(scan_output_axes, i)
+            column[:: -1 if option(scan_output_directions, i) else 1], option(scan_output_axes, i)
         )
         for i, column in enumerate(zip(*steps, strict=True))
     )

@@ -160,11 +160,12 @@ def local_response_normalization(
     x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Tensor:
     wide, channels = ew.widen(x), x.shape[1]
-    shape = (x.shape[0], channels + size - 1, *x.shape[2:])
+    span = min(size, 2 * channels + 1)  # a wider window only takes in more zeros
+    shape = (x.shape[0], channels + span - 1, *x.shape[2:])
 
     def from_channel(first: int) -> tuple[range, ...]:
         return ranges_along(shape, 1, range(first, first + channels))
 
-    squares = Embed(from_channel((size - 1) // 2), shape)(wide * wide)
-    total = reduce(ew.add, (Slice(from_channel(first))(squares) for first in range(size)))
+    squares = Embed(from_channel((span - 1) // 2), shape)(wide * wide)
+    total = reduce(ew.add, (Slice(from_channel(first))(squares) for first in range(span)))
     return ew.cast(wide * ew.exp(-beta * ew.log(bias + alpha / size * total)), x.dtype)

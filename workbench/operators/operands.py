@@ -3,7 +3,9 @@
 from collections.abc import Collection
 
 from workbench.arrays import Shape
-from workbench.primitives.tensor import ShapeError, Tensor
+from workbench.primitives.tensor import ShapeError, Tensor, require_tensor
+
+_BYTES_PER_ENTRY = 32  # 64 bits, and a few temporaries as large
 
 
 def integers(tensor: Tensor) -> list[int]:
@@ -24,6 +26,11 @@ def require_shape(name: str, tensor: Tensor | None, shape: Shape) -> None:
     """Refuses an input that broadcasting or reshaping might otherwise let through."""
     if tensor is not None and tensor.shape != shape:
         raise ShapeError(f"{name} must have shape {shape}, but has {tensor.shape}")
+
+
+def require_table(*sizes: int) -> None:
+    """Before NumPy works out positions or weights, in numbers that the model is free to choose."""
+    require_tensor(sizes, _BYTES_PER_ENTRY)
 
 
 def require_choice(name: str, value: object, choices: Collection[object]) -> None:

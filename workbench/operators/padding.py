@@ -5,7 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from workbench.arrays import DType
-from workbench.operators.operands import integers, optional_integers, present, require_choice
+from workbench.operators.operands import (
+    integers,
+    optional_integers,
+    present,
+    require_choice,
+    require_table,
+)
 from workbench.operators.registry import operator
 from workbench.primitives.elementwise import cast, where
 from workbench.primitives.indexing import gather
@@ -71,6 +77,7 @@ def _pad(x: Tensor, widths: Widths, mode: str = "constant", value: Tensor | None
         return _surrounded(x, widths, _blank(x.dtype) if value is None else reshape(value, ()))
     for axis, pair in enumerate(widths):
         if any(pair):
+            require_table(x.shape[axis] + sum(pair))
             sources = np.pad(np.arange(x.shape[axis]), pair, mode)  # type: ignore[call-overload]
             x = gather(x, constant(sources), axis)
     return x
@@ -112,7 +119,7 @@ def center_crop_pad(x: Tensor, shape: Tensor, *, axes: Sequence[int] | None = No
 @operator("Trilu", since=14)
 def trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
     rows, columns = x.shape[-2:]
-    diagonals = constant(np.arange(columns) - np.arange(rows)[:, None])
+    diagonals = constant(np.arange(columns)) - constant(np.arange(rows)[:, None])
     k = present(k)
     edge = constant(0) if k is None else cast(reshape(k, ()), diagonals.dtype)
     return where(diagonals >= edge if upper else diagonals <= edge, x, _blank(x.dtype))

@@ -5,12 +5,24 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from workbench.arrays import INT64, is_float
-from workbench.operators.operands import integers
+from workbench.arrays import INT64, Array, is_float
+from workbench.operators.operands import integers, require_table
 from workbench.operators.registry import operator
 from workbench.primitives.elementwise import cast, equal, where
 from workbench.primitives.movement import along_axis, expand_dims, reshape, unstack
-from workbench.primitives.tensor import ShapeError, Tensor, common_dtype, constant, normalize_axis
+from workbench.primitives.tensor import (
+    ShapeError,
+    Tensor,
+    common_dtype,
+    constant,
+    normalize_axis,
+    require_tensor,
+)
+
+
+def _counting(length: int) -> Array:
+    require_table(length)
+    return np.arange(max(length, 0))
 
 
 @operator("Range", since=11)
@@ -19,16 +31,18 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
     if not delta:
         raise ValueError("delta is 0")
     if not is_float(dtype):
-        return constant(np.arange(*integers(start), *integers(limit), *integers(delta)), dtype)
+        numbers = range(*integers(start), *integers(limit), *integers(delta))
+        return constant(numbers.start + numbers.step * _counting(len(numbers)), dtype)
     wide = ir.DataType(stash_type).numpy() if dtype.itemsize < 4 else dtype
     first, last, step = (x.numpy().astype(wide).reshape(()) for x in (start, limit, delta))
-    counts = constant(np.arange(max(math.ceil((last - first) / step), 0)), wide)
+    counts = constant(_counting(math.ceil((last - first) / step)), wide)
     return cast(reshape(cast(start, wide), ()) + counts * reshape(cast(delta, wide), ()), dtype)
 
 
 @operator("EyeLike", since=9)
 def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
     rows, columns = x.shape
+    require_tensor(x.shape, x.dtype.itemsize)
     element = x.dtype if dtype is None else ir.DataType(dtype).numpy()
     return constant(np.eye(rows, columns, k, bool), element)
 
@@ -39,7 +53,7 @@ def one_hot_9(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1)
     if classes < 0 or values.size != 2:
         raise ShapeError(f"cannot code {classes} classes with {values.size} values")
     axis = normalize_axis(axis, indices.ndim + 1)
-    numbers = along_axis(np.arange(classes), axis, indices.ndim + 1)
+    numbers = along_axis(_counting(classes), axis, indices.ndim + 1)
     off, on = unstack(reshape(values, [2]), 0)
     return where(equal(expand_dims(cast(indices, INT64), [axis]), numbers), on, off)
 

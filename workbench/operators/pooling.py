@@ -29,10 +29,11 @@ operator("GlobalMaxPool", since=1)(lambda x: Max.of(x, range(2, x.ndim), keepdim
 def average_pool(x: Tensor, *, count_include_pad: int = 0, **attributes: Any) -> Tensor:
     sliding = Sliding(**attributes)
     window, counts = sliding.window(x.shape[2:]), []
+    total = SumPool(window)(ew.widen(x))
     for axis, slide in enumerate(window):
         before, after = sliding.padding(axis, slide.size) if count_include_pad else (0, 0)
         counts.append(slide.count_between(-before, slide.size + after))
-    total, cells = SumPool(window)(ew.widen(x)), np.maximum(reduce(np.multiply.outer, counts), 1)
+    cells = np.maximum(reduce(np.multiply.outer, counts), 1)
     return ew.cast(total / constant(cells, total.dtype), x.dtype)
 
 

@@ -7,7 +7,13 @@ import numpy as np
 
 from workbench.arrays import INT64, Array, widened
 from workbench.errors import FeedError
-from workbench.operators.operands import optional_integers, present, require_choice, require_shape
+from workbench.operators.operands import (
+    optional_integers,
+    present,
+    require_choice,
+    require_shape,
+    require_table,
+)
 from workbench.operators.registry import operator
 from workbench.operators.warping import Tap, linear_taps, weighted_pixels
 from workbench.primitives import elementwise as ew
@@ -37,6 +43,7 @@ def _pool_aligned(
         shape = [1] * 5
         shape[1 + 2 * axis : 3 + 2 * axis] = bins[axis], samples[axis]
         total = bins[axis] * samples[axis]
+        require_table(total)
         fractions = constant(((np.arange(total) + 0.5) / total).reshape(shape), x.dtype)
         start, extent = (
             reshape(unstack(t, 1)[axis], (count, 1, 1, 1, 1)) for t in (starts, extents)
@@ -70,6 +77,8 @@ def roi_align(
     require_choice("coordinate_transformation_mode", transform, ("half_pixel", "output_half_pixel"))
     require_shape("rois", rois, (batch_indices.size, 4))
     bins, wide = (output_height, output_width), widen(x)
+    if min(bins) < 1:
+        raise ValueError(f"the output's height and width must be at least 1, not {bins}")
     images = checked_indices(reshape(batch_indices, [rois.shape[0]]), range(x.shape[0]))
     corners = ew.cast(rois, wide.dtype) * spatial_scale
     starts, ends = (gather(corners, constant(columns), 1) for columns in ([1, 0], [3, 2]))

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from workbench.arrays import Array, is_float
-from workbench.operators.operands import integers, present, require_choice
+from workbench.operators.operands import integers, present, require_choice, require_table
 from workbench.operators.registry import operator
 from workbench.primitives import elementwise as ew
 from workbench.primitives.elementwise import widen
@@ -32,6 +32,7 @@ class _Axis:
 
     def places(self, transform: str) -> Array:
         """Where each element of the result lies in the original."""
+        require_table(self.resized)
         steps, last = np.arange(self.resized, dtype=np.float64), self.length - 1
         numerator, denominator = self.scale
         centres = (steps + 0.5) * denominator / numerator
@@ -91,6 +92,7 @@ class _Filter:
         """Indices and weights, with a row per tap and a column per place."""
         stretch = max(1, 1 / axis.factor) if self.antialias else 1
         reach = math.ceil(self.radius * stretch)
+        require_table(2 * reach, len(places))
         places = np.clip(places, -reach, axis.length + reach)
         indices = np.floor(places) + np.arange(1 - reach, reach + 1)[:, None]
         weights = self.shape(np.abs(indices - places) / stretch)
@@ -200,6 +202,8 @@ def resize(
 ) -> Tensor:
     require_choice("mode", mode, ("nearest", "linear", "cubic"))
     require_choice("nearest_mode", nearest_mode, _ROUNDINGS)
+    if not math.isfinite(cubic_coeff_a):
+        raise ValueError(f"cubic_coeff_a is {cubic_coeff_a}")
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
     targets = present(roi) if crops else None, present(scales), present(sizes)
     measured = _measure(x, axes or range(x.ndim), *targets, keep_aspect_ratio_policy)

@@ -6,7 +6,7 @@ from workbench.arrays import BOOL, INT64
 from workbench.operators.operands import integers, present
 from workbench.operators.registry import Subgraph, operator
 from workbench.primitives.movement import concatenate, split, stack, unstack
-from workbench.primitives.tensor import ShapeError, Tensor, constant
+from workbench.primitives.tensor import ShapeError, Tensor, constant, require_tensors
 
 operator("SequenceEmpty", since=11)(lambda *, dtype=1: [])
 operator("SequenceConstruct", since=11)(lambda *tensors: list(tensors))
@@ -53,6 +53,7 @@ def split_to_sequence(
     if sizes is not None and sizes.ndim:
         return split(x, integers(sizes), axis)
     length, (part,) = x.shape[axis], [1] if sizes is None else integers(sizes)
+    require_tensors(length // part)
     return split(x, [min(part, length - start) for start in range(0, length, part)], axis)
 
 

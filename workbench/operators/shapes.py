@@ -7,7 +7,13 @@ from workbench.operators.operands import integers, optional_integers, require_ch
 from workbench.operators.registry import operator
 from workbench.primitives import indexing, movement
 from workbench.primitives.elementwise import broadcast_shapes
-from workbench.primitives.tensor import ShapeError, Tensor, constant, normalize_axis
+from workbench.primitives.tensor import (
+    ShapeError,
+    Tensor,
+    constant,
+    normalize_axis,
+    require_tensors,
+)
 
 operator("Concat", since=1)(lambda *parts, axis=1: movement.concatenate(parts, axis))
 operator("Gather", since=1)(lambda data, indices, *, axis=0: indexing.gather(data, indices, axis))
@@ -164,6 +170,7 @@ def split_(
     axis: int = 0,
     num_outputs: int = 0,
 ) -> tuple[Tensor, ...]:
+    require_tensors(num_outputs)
     return split_2(
         x, output_count=num_outputs or output_count, axis=axis, split=optional_integers(sizes)
     )

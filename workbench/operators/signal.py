@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from workbench.operators.operands import optional_integers
+from workbench.operators.operands import optional_integers, require_table
 from workbench.operators.registry import operator
 from workbench.primitives import elementwise as ew
 from workbench.primitives.fourier import Fourier
@@ -38,6 +38,7 @@ def _transform(x: Tensor, axis: int, length: int, *, inverse: bool, onesided: bo
     y = ew.widen(x)
     if inverse and onesided:
         # Each bin stands for its mirror image too, unless it is its own.
+        require_table(bins)
         copies = np.where(2 * np.arange(bins) % length, 2, 1).reshape(-1, *[1] * (parts - axis))
         y = _with_length(y, axis, bins) * constant(copies, y.dtype)
     y = Fourier(axis, inverse)(_with_length(_with_length(y, axis, length), parts, 2))
@@ -85,6 +86,7 @@ def stft(
     length = _scalar(frame_length, samples if window is None else window.size)
     if step < 1 or not 0 < length <= samples:
         raise ShapeError(f"{samples} samples hold no frames of {length}, {step} apart")
+    require_table((samples - length) // step + 1, length)
     positions = np.arange(0, samples - length + 1, step)[:, None] + np.arange(length)
     frames = gather(ew.widen(signal), constant(positions), 1)
     if window is not None:
@@ -106,6 +108,7 @@ def mel_weight_matrix(
     """The specification leaves open where the corners lie. These are ONNX Runtime's."""
     bands, length, rate = map(_scalar, (num_mel_bins, dft_length, sample_rate))
     edges = np.array([float(x.numpy().item()) for x in (lower_edge_hertz, upper_edge_hertz)])
+    require_table(length // 2 + 1, bands + 2)
     bins = np.arange(length // 2 + 1)[:, None]
     if bands < 0 or rate < 1 or not 0 <= edges[0] <= edges[1] < len(bins) * rate / (length + 1):
         raise ValueError(f"the edges {edges.tolist()} lie outside the spectrum")

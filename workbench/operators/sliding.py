@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 
 from workbench.arrays import Shape
+from workbench.limits import MAX_WINDOW_CELLS
 from workbench.primitives.tensor import ShapeError
 from workbench.primitives.windows import Slide, Window
 
@@ -86,6 +88,11 @@ class Sliding:
             raise ValueError("kernel sizes, strides and dilations must be at least 1")
         if max(map(abs, [*self.strides, *self.dilations, *self.pads]), default=0) >= 2**31:
             raise ValueError("strides, dilations and pads must be below 2³¹")
+        if prod(self.kernel_shape) > max(prod(sizes), MAX_WINDOW_CELLS):
+            raise ValueError(
+                f"a window of {list(self.kernel_shape)} is larger than its input, and than the "
+                f"limit of {MAX_WINDOW_CELLS:,} cells"
+            )
         if self.auto_pad and self.auto_pad not in _AUTO_PADS:
             raise ValueError(f"auto_pad must be one of {_AUTO_PADS}, not {self.auto_pad!r}")
         return sizes

@@ -107,7 +107,10 @@ def tf_idf_vectorizer(
         raise NotImplementedError(f"the mode {mode!r}")
     if x.ndim not in (1, 2) or (pool_int64s if x.dtype.hasobject else pool_strings):
         raise ShapeError(f"{x} is not one or several rows of tokens of the pool's type")
-    positions = _pool_positions(pool_strings or pool_int64s, ngram_counts)
+    pool = pool_strings or pool_int64s
+    if min_gram_length < 1 or not all(0 <= start <= len(pool) for start in ngram_counts):
+        raise ValueError("min_gram_length must be at least 1, and ngram_counts lie within the pool")
+    positions = _pool_positions(pool, ngram_counts)
     size = len(ngram_indexes)
     if sum(map(len, positions.values())) != size or len(weights) not in (0, size):
         raise ValueError("the pool, its indexes and its weights differ in length")

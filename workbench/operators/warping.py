@@ -9,7 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.arrays import INT64, Array, Shape, is_float
-from workbench.operators.operands import integers, present, require_choice, require_shape
+from workbench.operators.operands import (
+    integers,
+    present,
+    require_choice,
+    require_shape,
+    require_table,
+)
 from workbench.operators.registry import operator
 from workbench.primitives import elementwise as ew
 from workbench.primitives.elementwise import widen
@@ -124,6 +130,7 @@ def grid_sample(
 def affine_grid(theta: Tensor, size: Tensor, *, align_corners: int = 0) -> Tensor:
     batch, _, *sizes = integers(size)
     require_shape("theta", theta, (batch, len(sizes), len(sizes) + 1))
+    require_table(*sizes, len(sizes) + 1)
     lines = [np.linspace(-1, 1, n) * (1 if align_corners else 1 - 1 / n) for n in sizes]
     points = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(sizes)], -1)
     wide = widen(theta)
@@ -147,6 +154,7 @@ def _window_places(
     counts = (before + image + after - gaps * np.subtract(window, 1) - 1) // steps + 1
     if counts.min() < 1:
         raise ShapeError(f"a window of {list(window)} does not fit an image of {list(image)}")
+    require_table(rank, *window, *counts)
     cells = np.indices(window).reshape(rank, -1) * gaps[:, None]
     starts = np.indices(counts).reshape(rank, -1) * steps[:, None] - before[:, None]
     return cells[:, :, None] + starts[:, None, :], tuple(counts.tolist())

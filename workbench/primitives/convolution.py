@@ -27,7 +27,7 @@ class Convolution(Primitive):
     def _require(self, x: Shape, w: Shape, y: Shape) -> None:
         window, groups = self.window, self.groups
         spatial = input_sizes(window), tap_counts(window), output_sizes(window)
-        channels_fit = x[1] == w[1] * groups and y[1] == w[0] and w[0] % groups == 0
+        channels_fit = groups > 0 and x[1] == w[1] * groups and y[1] == w[0] and w[0] % groups == 0
         if (x[2:], w[2:], y[2:]) != spatial or x[0] != y[0] or not channels_fit:
             raise ShapeError(f"weights {w} in {groups} group(s) do not lead from {x} to {y}")
 

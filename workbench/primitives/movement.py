@@ -20,6 +20,7 @@ from workbench.primitives.tensor import (
     common_dtype,
     constant,
     normalize_axis,
+    require_tensors,
 )
 
 
@@ -242,4 +243,5 @@ def stack(tensors: Sequence[Tensor], axis: int) -> Tensor:
 def unstack(x: Tensor, axis: int) -> list[Tensor]:
     axis = normalize_axis(axis, x.ndim)
     shape = x.shape[:axis] + x.shape[axis + 1 :]
+    require_tensors(x.shape[axis])
     return [reshape(part, shape) for part in split(x, [1] * x.shape[axis], axis)]

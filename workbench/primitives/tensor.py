@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count
 from math import prod
+from operator import index
 from typing import ClassVar, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -84,8 +85,13 @@ def require_tensor(shape: Sequence[int], itemsize: int) -> None:
     """
     if len(shape) > MAX_AXES:
         raise ShapeError(f"a tensor has {len(shape)} axes, and the limit is {MAX_AXES}")
-    size = prod(shape) or prod(filter(None, shape))
+    size = prod(filter(None, map(index, shape)))  # `index` refuses a size that is a float
     require_memory(size * itemsize + _BYTES_PER_TENSOR, "A tensor")
+
+
+def require_tensors(count: int) -> None:
+    """However small they are."""
+    require_memory(count * _BYTES_PER_TENSOR, f"A list of {count:,} tensors")
 
 
 class Origin(NamedTuple):

@@ -41,9 +41,9 @@ class Slide(NamedTuple):
 
     def count_between(self, low: int, high: int) -> Array:
         """For each output, how many of its taps lie in [low, high)."""
-        taps = np.arange(self.taps) * self.dilation
-        positions = self.start + np.arange(self.outputs)[:, None] * self.stride + taps
-        return np.asarray(((positions >= low) & (positions < high)).sum(1))
+        firsts = self.start + np.arange(self.outputs) * self.stride
+        below = [np.clip(-((firsts - end) // self.dilation), 0, self.taps) for end in (low, high)]
+        return np.asarray(np.maximum(below[1] - below[0], 0))
 
 
 Window: TypeAlias = tuple[Slide, ...]

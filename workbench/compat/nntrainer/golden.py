@@ -21,6 +21,7 @@ from workbench.compat.nntrainer.report import (
 )
 from workbench.errors import ArgumentError, FileError, unknown_name, whole_number
 from workbench.files import PathLike, as_path
+from workbench.operators.operands import require_table
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,7 @@ def write_golden(
     def filled(section: str, given: Mapping[str, Any] | None) -> dict[str, Array]:
         drawn = {}
         for name, shape in case.layout[section].items():
+            require_table(*shape)
             if section == "inputs" and case.table_rows:
                 drawn[name] = random.integers(case.table_rows, size=shape).astype(FLOAT32)
             else:

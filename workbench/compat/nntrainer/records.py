@@ -86,7 +86,7 @@ def _read(file: BinaryIO, path: Path, record: _Record) -> Array:
             f"{spell_shape(record.shape)} has {size:,}. Check the layer, properties and input "
             "shapes, and that the name holds 'fp16' or 'w16a16' just if the file is float16."
         )
-    content = file.read(size * width)
+    content = file.read(min(size * width, path.stat().st_size))
     if len(content) < size * width:
         raise FileError(
             f"'{path}' ends before the end of {record}. It is cut short, or was recorded with "

@@ -7,6 +7,7 @@ import numpy as np
 
 from workbench.arrays import FLOAT32, INT64, Array
 from workbench.operators.ml.attributes import STRING, choose, ml_operator, one_list
+from workbench.operators.operands import require_table
 from workbench.primitives.tensor import ShapeError, Tensor, constant, require_eager
 
 
@@ -71,6 +72,7 @@ def cast_map(
         return constant([values], dtype)
     if outside := [key for key in keys if not 0 <= key < max_map]:
         raise ValueError(f"the map has the key {outside[0]}, but max_map is {max_map}")
+    require_table(max_map)
     row = np.full((1, max_map), padding, dtype)
     row[0, keys] = values
     return constant(row)

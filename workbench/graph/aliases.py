@@ -49,14 +49,14 @@ def _wish(name: str, node: ir.Node, index: int) -> str | None:
         part = _ELEMENTWISE_PARTS.get(node.op_type)
     if part == "weight" and node.op_type == "MatMul" and (bias := _bias_after(node)):
         return bias.removesuffix("bias") + "weight"
-    scope = _scope(node)
+    scope = module_of(node)
     return f"{scope}.{part}" if part and scope else None
 
 
 def recorded_name(node: ir.Node, index: int) -> str | None:
     """What this input was called in the source, if the node records the module that it was in."""
     part = _PARTS.get(node.op_type, {}).get(index) or _ELEMENTWISE_PARTS.get(node.op_type)
-    scope = _scope(node) if _SCOPES in node.metadata_props else ""
+    scope = module_of(node) if _SCOPES in node.metadata_props else ""
     return f"{scope}.{part}" if part and scope else None
 
 
@@ -67,7 +67,8 @@ def _bias_after(product: ir.Node) -> str | None:
     return next((name for name in names if name.endswith((".bias", "_bias"))), None)
 
 
-def _scope(node: ir.Node) -> str:
+def module_of(node: ir.Node) -> str:
+    """The dotted path of the PyTorch module that the node came from, or nothing."""
     if _SCOPES in node.metadata_props:
         # The paths of the modules around the node, and last the node's own name.
         paths: list[str] = re.findall(r"'([^']*)'", node.metadata_props[_SCOPES])

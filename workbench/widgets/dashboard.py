@@ -5,7 +5,6 @@ from typing import TypeVar
 
 import ipywidgets
 
-from workbench.training.batches import Data
 from workbench.training.runner import Runner
 from workbench.training.session import TrainingSession
 from workbench.widgets.cells import CellWatch
@@ -13,8 +12,9 @@ from workbench.widgets.controls import ControlsPanel
 from workbench.widgets.echo import EchoPanel
 from workbench.widgets.panel import Panel
 from workbench.widgets.parameters import ParametersPanel
+from workbench.widgets.subjects import Openable, OpenableData
 from workbench.widgets.tabs import TabsPanel
-from workbench.widgets.workspace import Openable, Workspace
+from workbench.widgets.workspace import Workspace
 
 Part = TypeVar("Part", bound=ipywidgets.Widget)
 
@@ -53,8 +53,8 @@ class Workbench(ipywidgets.Box):  # type: ignore[misc]
     def __init__(
         self,
         model_or_session_or_path: Openable,
-        data: Data | None = None,
-        validation: Data | None = None,
+        data: OpenableData = None,
+        validation: OpenableData = None,
     ) -> None:
         self._closing = ExitStack()
         workspace = Workspace(model_or_session_or_path, data, validation)

@@ -11,18 +11,20 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import traitlets
 from anywidget import AnyWidget
 
 from workbench.errors import WorkbenchError
-from workbench.training.batches import Data
+from workbench.widgets.cells import CellWatch
+from workbench.widgets.subjects import Openable, OpenableData
 from workbench.widgets.worker import Worker
-from workbench.widgets.workspace import Openable, Workspace, workspace_for
+from workbench.widgets.workspace import Workspace, workspace_for
 
 Content: TypeAlias = dict[str, Any]
 Drafts: TypeAlias = Iterator[Content | None]
@@ -63,6 +65,8 @@ def style(*names: str) -> str:
 
 def plain(value: Any) -> Any:
     """JSON has no NaN or infinity, so those travel as text."""
+    if isinstance(value, np.generic):
+        value = value.item()
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
     if isinstance(value, dict):
@@ -70,8 +74,8 @@ def plain(value: Any) -> Any:
     return [plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-class Panel(AnyWidget):
-    """Takes what `Workbench` takes, or a `Workbench` or another panel to be linked with."""
+class View(AnyWidget):
+    """A script in the browser, and the thread that serves it. It needs no model."""
 
     _css = style()
     _share = 0.005
@@ -83,34 +87,30 @@ class Panel(AnyWidget):
     working = traitlets.Bool(False).tag(sync=True)
     """Set by a panel while the user waits for a later draft."""
 
-    def __init__(
-        self,
-        model_or_session_or_path: Openable | Workspace | Any,
-        data: Data | None = None,
-        validation: Data | None = None,
-        *,
-        _shown: bool = True,
-    ) -> None:
-        self._workspace = workspace = workspace_for(model_or_session_or_path, data, validation)
+    def __init__(self, *, shown: bool = True, moving: Callable[[], bool] = lambda: False) -> None:
         self._drawing_failed = False
+        self._closing = ExitStack()
+        """Unwound on closing, once the thread has stopped."""
         super().__init__()
-        self._prepare()
-        self.layout.display = None if _shown else "none"
+        self._closing.callback(self.layout.close)
+        try:
+            self._prepare()
+        except BaseException:
+            self.close()
+            raise
+        self.layout.display = None if shown else "none"
         self._worker = Worker(
-            self._pulse, self._redraw, lambda: workspace.moving, self._share, _shown
+            self._pulse, self._redraw, moving, self._show_error, self._share, shown
         )
-        self._leave = workspace.join(self._worker, self.close)
         self.on_msg(self._receive)
 
     def close(self) -> None:
         """Closing the last of linked panels stops their training."""
-        if leave := self.__dict__.pop("_leave", None):
-            leave()
-            self.layout.close()
+        if hasattr(self, "_worker"):
+            self._worker.stop()
+        if hasattr(self, "_closing"):
+            self._closing.close()
         super().close()
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._workspace})"
 
     # What a panel defines
 
@@ -123,7 +123,7 @@ class Panel(AnyWidget):
 
     def _pulse(self) -> object:
         """Differs from the last one if the description would. It is cheap, and takes no lock."""
-        return self._workspace.pulse(), self._workspace.selection
+        return None
 
     def _commands(self) -> Commands:
         """What the script may ask for. A command may return a sentence for the user."""
@@ -134,7 +134,13 @@ class Panel(AnyWidget):
     def _perform(self, command: str, **details: Any) -> None:
         """As from the script, but returns only when all linked panels show the result."""
         self._worker.post(partial(self._carry_out, None, command, details))
-        self._workspace.settle()
+        self._settle()
+
+    def _settle(self) -> None:
+        self._worker.settle()
+
+    def _announce(self) -> None:
+        """Called after each command."""
 
     def _set_shown(self, shown: bool) -> None:
         self.layout.display = None if shown else "none"
@@ -162,7 +168,7 @@ class Panel(AnyWidget):
             outcome = self._commands()[command](**details)
         if isinstance(outcome, str):
             self.notice = {"text": outcome, "error": False}
-        self._workspace.changed()
+        self._announce()
         value, payload = outcome if isinstance(outcome, Reply) else Reply()
         answer = {"ticket": ticket, "failed": bool(self.notice.get("error")), "reply": value}
         return partial(self.send, answer, None if payload is None else [payload])
@@ -181,3 +187,35 @@ class Panel(AnyWidget):
             self._show_error(error)
         finally:
             self.working = False
+
+
+class Panel(View):
+    """Takes what `Workbench` takes, or a `Workbench` or another panel to be linked with."""
+
+    def __init__(
+        self,
+        model_or_session_or_path: Openable | Workspace | Any,
+        data: OpenableData = None,
+        validation: OpenableData = None,
+        *,
+        _shown: bool = True,
+    ) -> None:
+        self._workspace = workspace = workspace_for(model_or_session_or_path, data, validation)
+        super().__init__(shown=_shown, moving=lambda: workspace.moving)
+        workspace.join(self._worker)
+        self._closing.callback(workspace.leave, self._worker)
+        self._worker.nudge()  # for any news that came before it joined
+        if workspace is not model_or_session_or_path:  # else its dashboard closes it
+            self._closing.callback(CellWatch(rerun=self.close).close)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._workspace})"
+
+    def _pulse(self) -> object:
+        return self._workspace.pulse(), self._workspace.selection
+
+    def _settle(self) -> None:
+        self._workspace.settle()
+
+    def _announce(self) -> None:
+        self._workspace.changed()

@@ -17,7 +17,8 @@ _NEVER = object()
 class Worker:
     """`redraw` yields wherever it may be given up, and True once it has shown something.
 
-    While training goes on, redrawing takes at most `share` of the time. Neither callable raises.
+    While training goes on, redrawing takes at most `share` of the time. What goes wrong is
+    handed to `report`, and the thread carries on.
     """
 
     def __init__(
@@ -25,11 +26,12 @@ class Worker:
         pulse: Callable[[], object],
         redraw: Callable[[], Iterator[bool]],
         moving: Callable[[], bool],
+        report: Callable[[Exception], None],
         share: float,
         shown: bool,
     ) -> None:
         self._pulse, self._redraw, self._moving, self._share = pulse, redraw, moving, share
-        self._shown = shown
+        self._report, self._shown = report, shown
         self._tasks: deque[Task] = deque()
         self._drawn: object = _NEVER
         self._due = 0.0
@@ -82,10 +84,22 @@ class Worker:
                 if self._stopped:
                     return
                 nudged, self._nudged, self._busy = self._nudged, False, True
-            answers = [self._tasks.popleft()() for _ in range(len(self._tasks))]
+            try:
+                self._serve(nudged)
+            except Exception as error:
+                self._report(error)
+
+    def _serve(self, nudged: bool) -> None:
+        answers = []
+        try:
+            for _ in range(len(self._tasks)):
+                if not self._stopped:
+                    answers.append(self._tasks.popleft()())
             due = nudged or time.monotonic() >= self._due or not self._moving()
-            if self._shown and (answers or (due and self._pulse() != self._drawn)):
+            wanted = self._shown and not self._stopped
+            if wanted and (answers or (due and self._pulse() != self._drawn)):
                 self._draw(answers)
+        finally:  # or else the script would wait for ever
             for answer in answers:
                 answer()
 

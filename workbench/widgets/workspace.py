@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import os
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from workbench.analysis.probe import Probe, Subject
+from workbench.analysis.probe import Probe
 from workbench.analysis.samples import Samples
 from workbench.analysis.scoring import Scorer
 from workbench.errors import ArgumentError, ModelError
-from workbench.files import PathLike
 from workbench.graph.nodes import values_read
-from workbench.model.model import Model, load
-from workbench.training.batches import Data
+from workbench.model.model import Model
+from workbench.training.loss_choice import fitting_loss
 from workbench.training.runner import Runner, is_training
 from workbench.training.session import TrainingSession
 from workbench.widgets.cells import CellWatch
+from workbench.widgets.subjects import Openable, OpenableData, open_data, open_subject
 from workbench.widgets.worker import Worker
-
-Openable: TypeAlias = Subject | PathLike
 
 _BATCH_SIZE = 64
 
@@ -36,19 +33,16 @@ class Selection(NamedTuple):
 class Workspace:
     """A model, its training if it can be trained, and the selection that links the panels."""
 
-    def __init__(self, subject: Openable, data: Data | None, validation: Data | None) -> None:
-        if isinstance(subject, str | os.PathLike):
-            subject = load(subject)
-        if not isinstance(subject, Model | TrainingSession):
-            raise ArgumentError(
-                "This needs a Model, a TrainingSession or the path of an .onnx file, but got a "
-                f"{type(subject).__name__}. For example: Workbench('model.onnx', data)."
-            )
+    def __init__(self, subject: Openable, data: OpenableData, validation: OpenableData) -> None:
+        subject = open_subject(subject)
+        data = open_data(data, subject)
+        validation = open_data(validation, subject, data)
         self.obstacle = ""
         """Why there is no session, if there is none."""
         if isinstance(subject, Model):
             try:
-                subject = TrainingSession(subject)
+                loss = fitting_loss(subject._graph, validation if data is None else data)
+                subject = TrainingSession(subject, loss=loss)
             except ModelError as error:
                 self.obstacle = str(error)
         self.subject, self.probe = subject, Probe(subject)
@@ -73,7 +67,8 @@ class Workspace:
         """The title of the tab to show."""
         self.echo = ""
         """The line of Python that does what the last control did."""
-        self._members: dict[Worker, CellWatch] = {}
+        self._members: list[Worker] = []
+        self._cells: CellWatch | None = None
         self._edition_before_cell: object = None
         self._joining = threading.Lock()
         if first := next(iter(subject.parameters), None):
@@ -148,21 +143,20 @@ class Workspace:
 
     # Membership
 
-    def join(self, worker: Worker, close: Callable[[], None]) -> Callable[[], None]:
-        """Running the present cell again will `close` the panel. Returns the way to leave."""
-        cells = CellWatch(started=self._cell_started, finished=self._cell_finished, rerun=close)
+    def join(self, worker: Worker) -> None:
         with self._joining:
-            self._members[worker] = cells
+            if not self._members:
+                self._cells = CellWatch(started=self._cell_started, finished=self._cell_finished)
+            self._members.append(worker)
 
-        def leave() -> None:
-            cells.close()
-            worker.stop()
-            with self._joining:
-                del self._members[worker]
-                if self.runner and not self._members:
+    def leave(self, worker: Worker) -> None:
+        """The last one to leave stops the training."""
+        with self._joining:
+            self._members.remove(worker)
+            if self._cells and not self._members:
+                self._cells.close()
+                if self.runner:
                     self.runner.pause()
-
-        return leave
 
     def _cell_started(self) -> None:
         self._edition_before_cell = self.probe.edition
@@ -176,9 +170,11 @@ class Workspace:
         return f"{len(self.graph.nodes):,} nodes, {size:,} parameters"
 
 
-def workspace_for(subject: Any, data: Data | None, validation: Data | None) -> Workspace:
+def workspace_for(subject: Any, data: OpenableData, validation: OpenableData) -> Workspace:
     """A new one, or that of a dashboard or a panel."""
     linked = getattr(subject, "_workspace", subject)
+    if linked is None and subject is not None:
+        raise ArgumentError("This dashboard has no model yet. Press Start in its form first.")
     if not isinstance(linked, Workspace):
         return Workspace(subject, data, validation)
     if data is not None or validation is not None:

@@ -37,18 +37,24 @@ class CheckpointError(WorkbenchError):
 
 
 class NonFiniteError(WorkbenchError):
-    """A loss or gradient was NaN or infinite, so the step was not taken."""
+    """A loss or gradient was NaN or infinite, so the step was not taken.
 
-    def __init__(self, finding: str, cause: str | None = None) -> None:
-        super().__init__(finding, cause)
-        self.finding, self.cause = finding, cause
+    `node` is where that began, if it is known.
+    """
 
-    def __str__(self) -> str:
-        return (
-            f"{self.finding}, so the step was not taken. {self.cause + ' ' if self.cause else ''}"
+    def __init__(
+        self, finding: str, cause: str = "", advice: str = "", node: str | None = None
+    ) -> None:
+        super().__init__(finding, cause, advice, node)
+        self.finding, self.cause, self.node = finding, cause, node
+        self.advice = advice or (
             "Look for NaN or huge values in the data, or go back to earlier parameters and lower "
             "the learning rate."
         )
+
+    def __str__(self) -> str:
+        parts = f"{self.finding}, so the step was not taken.", self.cause, self.advice
+        return " ".join(filter(None, parts))
 
 
 def quoted(names: Iterable[object], limit: int = 8) -> str:

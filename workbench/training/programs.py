@@ -1,18 +1,18 @@
 """The programs of a training step. Each takes the feeds, and then the banks of a `State`."""
 
 from functools import reduce
+from math import isfinite
 from typing import NamedTuple
 
 from workbench.arrays import INT32, INT64
 from workbench.engine.program import Program
 from workbench.errors import ArgumentError
 from workbench.primitives.checks import CheckFinite
-from workbench.primitives.differentiation import watch
 from workbench.primitives.elementwise import add, cast, minimum, sqrt, where
 from workbench.primitives.randomness import scramble
 from workbench.primitives.reductions import SumSquares
 from workbench.primitives.tensor import Tensor, constant, current_node, setting
-from workbench.training.diagnosis import first_non_finite
+from workbench.training.diagnosis import Sources
 from workbench.training.objective import Backward, Named, Objective
 from workbench.training.optimizers import Updates
 from workbench.training.recipe import Recipe
@@ -77,15 +77,14 @@ def whole_step(objective: Objective, recipe: Recipe, feeds: Named, *banks: Named
 def explanation(objective: Objective, feeds: Named, *banks: Named) -> Program:
     """Run eagerly after a refused step, it says where the NaN or infinity began."""
     state = Banks(*banks)
-    inputs, parameters = (
-        {n: watch(x) for n, x in group.items()} for group in (feeds, state.parameters)
+    sources = Sources(feeds, state.parameters)
+    _, (loss, _), grads, statistics = objective.backward(
+        sources.feeds, sources.parameters, state.gradients, _key(state)
     )
-    sources = {x: f"The input {name!r}" for name, x in inputs.items()}
-    sources.update((x, f"The parameter {name!r}") for name, x in parameters.items())
-    _, loss, grads, statistics = objective.backward(
-        inputs, parameters, state.gradients, _key(state)
-    )
-    return Program({"cause": first_non_finite(loss.value, {**grads, **statistics}, sources)})
+    fault = sources.fault_behind([loss, *grads.values(), *statistics.values()], loss)
+    if fault is None and grads and not isfinite(_sum_of_squares(grads).numpy()):
+        fault = sources.steepest(grads, loss)
+    return Program({"fault": fault})
 
 
 def _key(state: Banks) -> Tensor:
@@ -118,8 +117,11 @@ def _require_trainable(gradients: Named) -> None:
 def _squared_norm(gradients: Named) -> Tensor:
     _require_trainable(gradients)
     with setting(current_node, "checks"):
-        squares = reduce(add, [SumSquares.of(grad) for grad in gradients.values()])
-        return CheckFinite("The norm of the gradients")(squares)
+        return CheckFinite("The norm of the gradients")(_sum_of_squares(gradients))
+
+
+def _sum_of_squares(gradients: Named) -> Tensor:
+    return reduce(add, [SumSquares.of(grad) for grad in gradients.values()])
 
 
 def _update(

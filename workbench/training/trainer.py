@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 from typing import Protocol
+from weakref import WeakSet
 
 from workbench.arrays import Array
 from workbench.checkpoints.snapshot import Snapshot
@@ -13,6 +14,7 @@ from workbench.errors import NonFiniteError, WorkbenchError
 from workbench.model.feeds import Feeds
 from workbench.model.forward import Forward, Outputs
 from workbench.training import programs
+from workbench.training.diagnosis import Fault, Refusal
 from workbench.training.objective import Named, Objective
 from workbench.training.state import State
 from workbench.training.turns import Turns
@@ -26,12 +28,20 @@ class Witness(Protocol):
     def before_restore(self) -> None: ...
 
 
+class Onlooker(Protocol):
+    def step_refused(self, refusal: Refusal) -> None:
+        """Called on the thread that trains, in its turn. It must be quick."""
+
+
 class Trainer:
     def __init__(self, objective: Objective, state: State, compiled: bool) -> None:
         self.objective, self.state, self.turns = objective, state, Turns()
         self._function = partial(Function, compiled=compiled)
         self._compiled = compiled
         self.witness: Witness | None = None
+        self.onlookers: WeakSet[Onlooker] = WeakSet()
+        self.refusal: Refusal | None = None
+        """Of the last step, if it met NaN or infinity."""
         self.forget_tapes()
 
     def forget_tapes(self) -> None:
@@ -111,11 +121,27 @@ class Trainer:
         if self.witness:
             self.witness.before_step()
         try:
-            return function(arrays, *banks)
+            outputs = function(arrays, *banks)
         except NonFiniteError as error:
-            replay = self._function(partial(programs.explanation, self.objective))
-            cause = replay.run_eagerly(arrays, *banks)["cause"]
-            raise NonFiniteError(error.finding, cause) from None
+            raise self._refuse(error.finding, arrays) from None
+        self.refusal = None
+        return outputs
+
+    def _refuse(self, finding: str, feeds: Mapping[str, Array]) -> NonFiniteError:
+        fault, step = self.explain(feeds, self.state.banks), len(self.state.losses)
+        kept = {name: x.copy() for name, x in feeds.items()}
+        self.refusal = Refusal(finding, fault, kept, step, self.state.recipe.rate_at(step))
+        for onlooker in list(self.onlookers):
+            onlooker.step_refused(self.refusal)
+        if fault is None:
+            return NonFiniteError(finding)
+        return NonFiniteError(finding, fault.cause, fault.advice, fault.node)
+
+    def explain(self, feeds: Mapping[str, Array], banks: tuple[Bank, ...]) -> Fault | None:
+        """Replays a step's forward and backward pass. It writes to none of the banks."""
+        replay = self._function(partial(programs.explanation, self.objective))
+        fault: Fault | None = replay.run_eagerly(feeds, *banks)["fault"]
+        return fault
 
     def eval_step(self, feeds: Feeds) -> dict[str, Array]:
         return self._evaluate(self.objective.eval_signature.convert(feeds), self.state.values)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ import numpy as np
 from workbench.analysis.probe import Probe
 from workbench.arrays import Array, as_array
 from workbench.data.dataset import Dataset
-from workbench.errors import FeedError, quoted
+from workbench.errors import ArgumentError, FeedError, quoted, whole_number
+from workbench.graph.graph import Graph
 from workbench.graph.types import TensorType
 from workbench.training.batches import EXHAUSTED, Columns, Data, batches_of
 from workbench.training.objective import LABELS, sample_count
@@ -30,20 +31,14 @@ class Samples:
         self.class_names = data.class_names if isinstance(data, Dataset) else None
         self.feature_names = data.feature_names if isinstance(data, Dataset) else None
         self.label_name = next(iter(probe.label_names), LABELS)
-        self._fixed_size = _fixed_batch_size(probe)
-        if probe.session:
-            objective = probe.session._trainer.objective
-            source = batches_of(data, objective)
-            chosen = source._arrays if isinstance(source, Columns) else source
-            convert = objective.signature.convert
-        else:
-            chosen, convert = _named(probe, data), _arrays
+        self.fixed_size = fixed_batch_size(probe.graph)
+        chosen, convert = _source(probe, data)
 
         self.batches: list[Mapping[str, Array]]
         self.rows: Array
         """Where each sample is in the data."""
         if isinstance(chosen, Mapping):
-            self.rows, size = _spread(chosen, self._fixed_size)
+            self.rows, size = _spread(chosen, self.fixed_size)
             parts = (self.rows[start : start + size] for start in range(0, len(self.rows), size))
             self.batches = [convert({n: x[part] for n, x in chosen.items()}) for part in parts]
         else:
@@ -57,8 +52,47 @@ class Samples:
     def one(self, index: int) -> dict[str, Array]:
         """A batch whose first row is that sample. A model with a fixed batch size gets copies."""
         batch = int(np.searchsorted(self._starts, index, "right")) - 1
-        rows = [index - self._starts[batch]] * (self._fixed_size or 1)
-        return {name: x[rows] if x.ndim else x for name, x in self.batches[batch].items()}
+        rows = [index - self._starts[batch]] * (self.fixed_size or 1)
+        return with_rows(self.batches[batch], rows)
+
+
+def with_rows(batch: Mapping[str, Array], rows: Sequence[int] | Array) -> dict[str, Array]:
+    return {name: x[np.asarray(rows)] if x.ndim else x for name, x in batch.items()}
+
+
+def every_batch(probe: Probe, data: Data | Array) -> Iterator[Mapping[str, Array]]:
+    """All of the data, in its own order."""
+    source, convert = _source(probe, data)
+    if not isinstance(source, Mapping):
+        return map(convert, source)
+    size = _spread(source, fixed_batch_size(probe.graph))[1]
+    starts = range(0, sample_count(source), size)
+    return (convert({n: x[start : start + size] for n, x in source.items()}) for start in starts)
+
+
+def pick_rows(probe: Probe, data: Data | Array, rows: Iterable[int]) -> list[dict[str, Array]]:
+    """These samples of the data, each as a batch of one."""
+    wanted = [whole_number("A sample's index", row, minimum=0) for row in rows]
+    source, convert = _source(probe, data)
+    found, start = {}, 0
+    for batch in [source] if isinstance(source, Mapping) else map(convert, source):
+        stop = start + sample_count(batch)
+        found |= {i: convert(with_rows(batch, [i - start])) for i in wanted if start <= i < stop}
+        start = stop
+    if missing := [row for row in wanted if row not in found]:
+        raise ArgumentError(f"There is no sample {missing[0]} among these {start:,}.")
+    return [found[row] for row in wanted]
+
+
+def _source(
+    probe: Probe, data: Any
+) -> tuple[Mapping[str, Array] | Iterable[Any], Callable[[Any], dict[str, Array]]]:
+    """Whole columns or else batches, and what turns a batch into the subject's feeds."""
+    if probe.session is None:
+        return _named(probe, data), _arrays
+    objective = probe.session._trainer.objective
+    source = batches_of(data, objective)
+    return source._arrays if isinstance(source, Columns) else source, objective.signature.convert
 
 
 def _spread(columns: Mapping[str, Array], fixed_size: int | None) -> tuple[Array, int]:
@@ -83,8 +117,8 @@ def _first(batches: Iterable[Mapping[str, Array]]) -> list[Mapping[str, Array]]:
     return taken
 
 
-def _fixed_batch_size(probe: Probe) -> int | None:
-    shapes = (kind.shape for kind in probe.graph.inputs.values() if isinstance(kind, TensorType))
+def fixed_batch_size(graph: Graph) -> int | None:
+    shapes = (kind.shape for kind in graph.inputs.values() if isinstance(kind, TensorType))
     return next((shape[0] for shape in shapes if shape and isinstance(shape[0], int)), None)
 
 

@@ -16,7 +16,7 @@ PUBLIC = {
     "plots register_operator schedules set_num_threads widgets",
     ".analysis": "",
     ".plots": "",
-    ".widgets": "ControlsPanel ParametersPanel",
+    ".widgets": "ControlsPanel FilesPanel ParametersPanel",
     ".data": "Dataset fashion_mnist load moons spirals wave",
     ".losses": "BCEWithLogits CrossEntropy Huber L1 MSE",
     ".schedules": "Constant Cosine Linear Step",
@@ -61,8 +61,11 @@ print(*sys.modules)
     assert not loaded & unwanted
 
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-EXAMPLES = {page.name: re.findall(r"```python\n(.*?)```", page.read_text(), re.S) for page in PAGES}
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+EXAMPLES = {
+    page.relative_to(ROOT).as_posix(): re.findall(r"```python\n(.*?)```", page.read_text(), re.S)
+    for page in PAGES
+}
 
 
 @pytest.mark.parametrize("page", [name for name, blocks in EXAMPLES.items() if blocks])

@@ -1,17 +1,24 @@
 """The whole dashboard: panels around one workspace."""
 
+from base64 import b64encode
 from contextlib import ExitStack
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import ipywidgets
 
+from workbench.errors import ArgumentError
 from workbench.training.runner import Runner
 from workbench.training.session import TrainingSession
+from workbench.training.timeline import Timeline
 from workbench.widgets.cells import CellWatch
+from workbench.widgets.choices import Opened
 from workbench.widgets.controls import ControlsPanel
 from workbench.widgets.echo import EchoPanel
+from workbench.widgets.files import FilesPanel
+from workbench.widgets.opening import OpenForm
 from workbench.widgets.panel import Panel
 from workbench.widgets.parameters import ParametersPanel
+from workbench.widgets.still import still_of
 from workbench.widgets.subjects import Openable, OpenableData
 from workbench.widgets.tabs import TabsPanel
 from workbench.widgets.workspace import Workspace
@@ -35,7 +42,7 @@ def _pages(workspace: Workspace) -> dict[str, type[Panel]]:
         # Buffers
         # Predictions
         # Diagnosis
-        # Files
+        ("Files", FilesPanel, workspace.session),
     ]
     return {title: kind for title, kind, basis in pages if basis}
 
@@ -43,64 +50,96 @@ def _pages(workspace: Workspace) -> dict[str, type[Panel]]:
 class Workbench(ipywidgets.Box):  # type: ignore[misc]
     """Shows a model's graph, parameters and predictions, and trains it live.
 
-    From a `Model` or the path of an .onnx file it makes a `TrainingSession` with the default
-    settings; pass a session to choose the loss or the optimizer. `data` and `validation` are as
-    for `TrainingSession.fit`.
+    It takes a `TrainingSession`, a `Model`, or the path of an .onnx file or of a folder of
+    training artifacts; with no arguments, it shows a form to choose from. A model gets AdamW and
+    the loss that fits its labels. `data` and `validation` are as for `TrainingSession.fit`, or
+    paths as for `workbench.data.load`.
 
     Running its cell again closes the dashboard, and so stops its training.
     """
 
     def __init__(
         self,
-        model_or_session_or_path: Openable,
+        model_or_session_or_path: Openable | None = None,
         data: OpenableData = None,
         validation: OpenableData = None,
     ) -> None:
         self._closing = ExitStack()
-        workspace = Workspace(model_or_session_or_path, data, validation)
-        super().__init__()
-        self.add_class("wb-dashboard")
-        self._closing.callback(self.layout.close)
-        self._closing.callback(CellWatch(rerun=self.close).close)
+        self._form: OpenForm | None = None
+        self._workspace: Workspace | None = None
+        super().__init__(_dom_classes=["wb-dashboard"])
+        with self._closing as closing:  # unwound if the opening fails
+            closing.callback(super().close)
+            closing.callback(self.layout.close)
+            closing.callback(CellWatch(rerun=self.close).close)
+            if model_or_session_or_path is not None:
+                self._open(Workspace(model_or_session_or_path, data, validation))
+            elif data is None and validation is None:
+                self._form = OpenForm(self._start)
+                self.children = [self._form]
+            else:
+                raise ArgumentError("Data needs a model to go with: Workbench('model.onnx', data).")
+            self._closing = closing.pop_all()
+
+    def _start(self, opened: Opened) -> None:
+        workspace = Workspace(opened.subject, opened.data, opened.validation)
+        workspace.echo = opened.code
         self._open(workspace)
+        form, self._form = self._form, None
+        assert form
+        form.close()
 
     def _open(self, workspace: Workspace) -> None:
-        self._workspace = workspace
-        top = [self._own(kind(workspace)) for kind in _top(workspace)]
-        graph = [self._own(kind(workspace)) for kind in _graph(workspace)]
-        pages = {
-            title: self._own(kind(workspace, _shown=False))
-            for title, kind in _pages(workspace).items()
-        }
-        tabs = self._own(TabsPanel(workspace, pages))
-        split = self._box("wb-split", *graph, self._box("wb-side", tabs, *pages.values()))
-        self._panels = {type(panel): panel for panel in (*top, *graph, *pages.values())}
-        self.children = [*top, split, self._own(EchoPanel(workspace))]
-        if workspace.runner:
-            self._closing.callback(workspace.runner.pause)
+        with ExitStack() as parts:
 
-    def _own(self, widget: Part) -> Part:
-        self._closing.callback(widget.layout.close)
-        self._closing.callback(widget.close)
-        return widget
+            def own(widget: Part) -> Part:
+                parts.callback(widget.layout.close)
+                parts.callback(widget.close)
+                return widget
 
-    def _box(self, name: str, *children: ipywidgets.Widget) -> ipywidgets.Box:
-        return self._own(ipywidgets.Box(children, _dom_classes=[name]))
+            def box(name: str, *children: ipywidgets.Widget) -> ipywidgets.Box:
+                return own(ipywidgets.Box(children, _dom_classes=[name]))
+
+            top = [own(kind(workspace)) for kind in _top(workspace)]
+            graph = [own(kind(workspace)) for kind in _graph(workspace)]
+            pages = {
+                title: own(kind(workspace, _shown=False))
+                for title, kind in _pages(workspace).items()
+            }
+            side = box("wb-side", own(TabsPanel(workspace, pages)), *pages.values())
+            self.children = [*top, box("wb-split", *graph, side), own(EchoPanel(workspace))]
+            self._workspace = workspace
+            self._panels = {type(panel): panel for panel in (*top, *graph, *pages.values())}
+            self._closing.push(parts.pop_all())
 
     @property
     def session(self) -> TrainingSession | None:
-        """Cells may use it at any time. None if the model cannot be trained."""
-        return self._workspace.session
+        """Cells may use it at any time. None until there is a model that can be trained."""
+        return self._workspace.session if self._workspace else None
 
     @property
     def runner(self) -> Runner | None:
         """What Train, Pause and Step drive. None if there is no data, or no session."""
-        return self._workspace.runner
+        return self._workspace.runner if self._workspace else None
+
+    @property
+    def timeline(self) -> Timeline | None:
+        """The session's snapshots and branches. None if there is no session."""
+        return Timeline(self.session) if self.session else None
 
     def close(self) -> None:
         """Stops training and removes the dashboard. The session stays usable."""
-        super().close()
+        if form := self._form:
+            form.close()  # which waits for a Start that is under way
+        if self.runner and self.comm:
+            self.runner.pause()
         self._closing.close()
 
     def __repr__(self) -> str:
-        return f"Workbench({self._workspace})"
+        return f"Workbench({self._workspace or ''})"
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        bundle: dict[str, Any] = super()._repr_mimebundle_(**options)
+        if self._workspace:
+            bundle["image/png"] = b64encode(still_of(self._workspace)).decode()
+        return bundle

@@ -21,7 +21,7 @@ class TabsPanel(Panel):
 
     def _describe(self) -> Content:
         wanted = self._workspace.page
-        shown = wanted if wanted in self._pages else next(iter(self._pages))
+        shown = wanted if wanted in self._pages else next(iter(self._pages), "")
         for title, page in self._pages.items():
             page._set_shown(title == shown)
         return {"titles": list(self._pages), "shown": shown}

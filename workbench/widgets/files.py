@@ -1,0 +1,147 @@
+"""Checkpoints and exports, in the kernel's folders or through the browser."""
+
+from functools import partial
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from workbench.analysis.buffers import Buffers
+from workbench.analysis.probe import between_steps
+from workbench.errors import ArgumentError, FileError, unknown_name
+from workbench.files import as_path
+from workbench.training.session import TrainingSession
+from workbench.widgets.folders import listing
+from workbench.widgets.panel import Commands, Content, Panel, Reply, script, style
+from workbench.widgets.transfer import Download, Upload
+
+Format: TypeAlias = Literal["safetensors", "ort"]
+Kind: TypeAlias = Literal["checkpoint", "model"]
+
+_SUFFIXES = {"safetensors": ".safetensors", "ort": ".ckpt"}
+
+
+class FilesPanel(Panel):
+    """Saves, loads and exports, and downloads or uploads the files. It asks before replacing one."""
+
+    _esm, _css = script("files.js"), style("transfer.css", "folders.css", "files.css")
+
+    def _prepare(self) -> None:
+        self._paths = {"checkpoint": "checkpoint.safetensors", "model": "trained.onnx"}
+        self._format: Format = "safetensors"
+        self._asking: Kind | None = None
+        self._offered = ""
+        self._upload, self._download = Upload(), Download()
+        self._closing.callback(self._upload.cancel)
+        self._closing.callback(self._download.withdraw)
+
+    def _commands(self) -> Commands:
+        return {
+            **self._upload.commands(),
+            **self._download.commands(),
+            "list": lambda path: Reply(listing(path)),
+            "path": self._set_path,
+            "format": self._set_format,
+            "write": self._write_unless_there,
+            "answer": self._answer,
+            "load": self._load,
+            "uploaded": self._load_upload,
+            "download": self._offer,
+            "downloaded": self._withdraw,
+        }
+
+    def _pulse(self) -> object:
+        return None
+
+    def _describe(self) -> Content:
+        return {
+            "obstacle": self._workspace.obstacle,
+            "paths": dict(self._paths),
+            "format": self._format,
+            "asking": self._asking,
+        }
+
+    def _set_path(self, kind: Kind, path: str) -> None:
+        self._paths[kind], self._asking = path.strip(), None
+
+    def _set_format(self, format: Format) -> None:
+        if format not in _SUFFIXES:
+            raise unknown_name("format", format, _SUFFIXES)
+        if (path := self._paths["checkpoint"]).endswith(old := _SUFFIXES[self._format]):
+            self._set_path("checkpoint", path.removesuffix(old) + _SUFFIXES[format])
+        self._format = format
+
+    # Writing
+
+    def _write_unless_there(self, kind: Kind) -> str | None:
+        path = as_path(self._path_of(kind))
+        if path.is_dir():
+            raise FileError(f"'{path}' is a folder. Add the name of a file to it.")
+        self._asking = kind
+        return None if path.exists() else self._answer(replace=True)
+
+    def _answer(self, replace: bool) -> str | None:
+        kind, self._asking = self._asking, None
+        if not (kind and replace):
+            return None
+        path = self._path_of(kind)
+        step = self._write(kind, path, path)
+        return f"{'Exported' if kind == 'model' else 'Saved'} step {step:,} to {path}."
+
+    def _offer(self, kind: Kind) -> Reply:
+        name = Path(self._path_of(kind)).name
+
+        def write(path: Path) -> None:
+            self._offered = f"step {self._write(kind, path, name):,} as {path.name}"
+
+        return self._download.offer(name, write)
+
+    def _withdraw(self, whole: bool) -> str | None:
+        self._download.withdraw()
+        return f"Downloaded {self._offered}." if whole else None
+
+    def _write(self, kind: Kind, path: Path | str, echoed: str) -> int:
+        """Returns the step that it wrote."""
+        session = self._session
+        with between_steps(session):
+            step = session.step_count
+            if kind == "model":
+                session.export(path)
+                line = f"export({echoed!r})"
+            else:
+                session.save_checkpoint(path, format=self._format)
+                choice = ", format='ort'" if self._format == "ort" else ""
+                line = f"save_checkpoint({echoed!r}{choice})"
+        self._workspace.echo = f"bench.session.{line}"
+        return step
+
+    # Loading
+
+    def _load_upload(self) -> str:
+        self._set_path("checkpoint", str(self._upload.finish()[0]))
+        return self._load()
+
+    def _load(self) -> str:
+        session, path, self._asking = self._session, self._path_of("checkpoint"), None
+        probe, scorer = self._workspace.probe, self._workspace.scorer
+        with between_steps(session) as state:
+            before = probe.parameters() if scorer and not state.awaits_parameters else None
+            rescued = Buffers(session).rescuing(partial(session.load_checkpoint, path))
+            after, step = probe.parameters() if before else None, session.step_count
+        self._workspace.echo = f"bench.session.load_checkpoint({path!r})"
+        sentences = [f"Loaded {path}, and now at step {step:,}."]
+        if scorer and before:
+            losses = (f"{scorer.score(parameters).loss:#.4g}" for parameters in (before, after))
+            sentences.append(f"Loss {' → '.join(losses)}.")
+        if rescued:
+            sentences.append(f"The parameters from before are in the buffer “{rescued}”.")
+        return " ".join(sentences)
+
+    def _path_of(self, kind: Kind) -> str:
+        if not self._paths[kind]:
+            raise ArgumentError(f"The {kind} has no path. Type one into its field.")
+        return self._paths[kind]
+
+    @property
+    def _session(self) -> TrainingSession:
+        if self._workspace.session is None:
+            raise ArgumentError(self._workspace.obstacle)
+        return self._workspace.session

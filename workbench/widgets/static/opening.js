@@ -1,0 +1,105 @@
+import { button, html } from "./dom.js";
+import { folderList } from "./folders.js";
+import { choice, entry, toggle } from "./inputs.js";
+import { panel } from "./panel.js";
+import { filePicker, transfers } from "./transfer.js";
+
+const captioned = (text, control) =>
+  html("div", { class: "wb-field" }, html("span", { class: "wb-caption" }, text), control);
+
+const step = (title, ...parts) => html("section", {}, html("h4", {}, title), html("div", {}, ...parts));
+
+/** A path that is typed, picked from the kernel's folders, or uploaded. */
+function fileField(role, label, placeholder, send, upload) {
+  const choose = (path) => send("choose", { role, path });
+  const [field, setPath] = entry(`${label} path`, choose);
+  const [browse, folders] = folderList(role, field, send, choose, { wholeFolders: true });
+  const uploadFiles = (files) => upload(files, "uploaded", { role });
+  const picker = filePicker("Upload…", `Upload the ${role}`, uploadFiles, { multiple: "" });
+  const status = html("p", { role: "status", "data-status": role });
+  function set({ path, sample, summary, problem }) {
+    setPath(path);
+    field.placeholder = sample ? `The sample: ${sample}` : placeholder;
+    status.textContent = problem || summary;
+    status.className = problem ? "wb-problem" : "wb-caption";
+  }
+  return [[html("div", { class: "wb-row" }, field, browse, ...picker), folders, status], set];
+}
+
+/** A box for each column. The label's is of no use, and so is disabled. */
+function columnBoxes(chosen) {
+  const element = html("div", { class: "wb-columns", role: "group", "aria-label": "Columns" });
+  const boxes = () => [...element.querySelectorAll("input")];
+  const onchange = () => chosen(boxes().filter((box) => !box.checked && !box.disabled).map((box) => box.value));
+  function set(columns, ignored, label) {
+    if (JSON.stringify(columns) !== JSON.stringify(boxes().map((box) => box.value))) {
+      const labelled = (value) => html("label", {}, html("input", { type: "checkbox", value, onchange }), html("span", {}, value));
+      element.replaceChildren(...columns.map(labelled));
+    }
+    for (const box of boxes()) {
+      box.disabled = box.value === label;
+      box.checked = !box.disabled && !ignored.includes(box.value);
+    }
+  }
+  return [element, set];
+}
+
+export default panel("open", "Open a model", ({ send }) => {
+  const { bar, upload } = transfers(send, (locked) => (fields.disabled = locked));
+  const setting = (name, convert = (value) => value) => (value) => send("set", { name, value: convert(value) });
+  const option = (name, convert = (value) => value) => (value) => send("option", { name, value: convert(value) });
+
+  const [model, setModel] = fileField("model", "Model", "An .onnx file, or a folder of ONNX Runtime training artifacts", send, upload);
+  const [data, setData] = fileField("data", "Data", "Optional: CSV, xlsx, .npz, .npy or IDX, or a folder of images", send, upload);
+  const [label, setLabel] = choice("Label", option("label"));
+  const [share, setShare] = choice("Validation share", setting("validation_percent", Number));
+  const [scale, setScale] = toggle("Standardize the features", setting("scale"));
+  const [drop, setDrop] = toggle("Drop rows with gaps", option("missing", (on) => on && "drop"));
+  const [classes, setClasses] = toggle("Labels name classes", option("classes"));
+  const [columns, setColumns] = columnBoxes(option("ignore"));
+  const [loss, setLoss] = choice("Loss", setting("loss"));
+  const [optimizer, setOptimizer] = choice("Optimizer", setting("optimizer"));
+  const [rate, setRate] = entry("Learning rate", (text) => send("rate", { text }));
+  classes.title = "For numbers that do not count from 0, such as 1 to 3";
+
+  const [labelField, columnsField] = [captioned("Label", label), captioned("Features", columns)];
+  const recipe = [captioned("Loss", loss), captioned("Optimizer", optimizer)];
+  const reading = html("div", { class: "wb-settings" }, labelField, captioned("Held out for validation", share), scale, drop, classes);
+  const fromFiles = html("p", { class: "wb-caption" }, "The artifacts bring their own loss and optimizer.");
+  const samples = html("div", { class: "wb-row" });
+  const fields = html(
+    "fieldset",
+    {},
+    step("Model", ...model),
+    step("Data", ...data, reading, columnsField),
+    step("Training", html("div", { class: "wb-settings" }, ...recipe, captioned("Learning rate", html("div", { class: "wb-row" }, rate))), fromFiles),
+    step("", html("div", { class: "wb-bar" }, button("Start", () => send("start"), { class: "wb-primary" }), samples)),
+  );
+
+  function update(form) {
+    if (!samples.children.length) {
+      const buttons = form.samples.map((title) => button(title, () => send("sample", { title })));
+      samples.append(html("span", { class: "wb-caption" }, "Or fill in a sample"), ...buttons);
+    }
+    setModel(form.model);
+    setData(form.data);
+    const { label: chosen = "", ignore = [], missing, classes: named } = form.options;
+    const automatic = form.found_label && !chosen ? `Automatic: ${form.found_label}` : "Automatic";
+    setLabel(chosen, [["", automatic], ...form.columns.map((name) => [name, name])]);
+    setShare(form.validation_percent, form.percents.map((n) => [n, n ? `${n}%` : "Nothing"]));
+    setScale(form.scale);
+    setDrop(Boolean(missing));
+    setClasses(Boolean(named));
+    setColumns(form.table ? form.columns : [], ignore, chosen || form.found_label);
+    setLoss(form.loss, form.losses);
+    setOptimizer(form.optimizer, form.optimizers.map((name) => [name, name]));
+    setRate(form.rate);
+
+    reading.hidden = !form.data.path;
+    labelField.hidden = !form.columns.length;
+    drop.hidden = columnsField.hidden = !form.table;
+    fromFiles.hidden = !form.artifacts;
+    for (const field of recipe) field.hidden = form.artifacts;
+  }
+  return { body: [fields, bar], update };
+});

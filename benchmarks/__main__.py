@@ -1,102 +1,90 @@
-"""Times each workload on every engine, in alternating rounds, and prints a table."""
+"""Measures Workbench beside PyTorch, JAX and ONNX Runtime, and prints Markdown tables."""
 
 import argparse
-import json
 import os
-import subprocess
 import sys
-import time
 from contextlib import ExitStack
 from pathlib import Path
-from statistics import median
-from tempfile import TemporaryDirectory, TemporaryFile
-from typing import Any
+from tempfile import TemporaryDirectory
+from time import perf_counter
 
-import numpy as np
-
-from benchmarks.environment import ROOT, peers_python
+from benchmarks import chart
+from benchmarks.bench import Bench
+from benchmarks.parts import Skipped, avx2, convolutions, memory, minilm, speed, threads, waiting
+from benchmarks.processes import BenchmarkError
+from benchmarks.report import Ratio
 from benchmarks.workloads import THREADS, WORKLOADS
 
-OURS = "Workbench"
-ENGINES = {
-    OURS: "ours",
-    "PyTorch": "pytorch",
-    "torch.compile": "pytorch_compiled",
-    "JAX": "jax_jit",
-    "ONNX Runtime": "ort_training",
+PARTS = {
+    "workloads": speed,
+    "convolutions": convolutions,
+    "minilm": minilm,
+    "threads": threads,
+    "avx2": avx2,
+    "waiting": waiting,
+    "memory": memory,
 }
-_ROUND_SECONDS = 0.5
-_REST_SECONDS = 0.25  # until the last engine's threads have stopped spinning
-_LOSS_TOLERANCE = 1e-3
 
 
-class Process:
-    """A module of this package, running. Its chatter is shown only if it fails."""
-
-    def __init__(self, stack: ExitStack, python: Path | str, module: str, *arguments: str) -> None:
-        self._log = stack.enter_context(TemporaryFile("w+"))  # noqa: SIM115
-        self._process = stack.enter_context(
-            subprocess.Popen(
-                [python, "-m", f"benchmarks.{module}", *arguments],
-                cwd=ROOT,
-                env={k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=self._log,
-                text=True,
-            )
-        )
-
-    def ask(self, request: object = None) -> Any:
-        if request is not None:
-            print(request, file=self._process.stdin, flush=True)
-        return json.loads(self._process.stdout.readline() or self.finish())
-
-    def finish(self) -> None:
-        self._process.communicate()
-        if self._process.returncode:
-            self._log.seek(0)
-            sys.exit(f"{self._log.read()}\n{self._process.args} failed.")
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description=__doc__,
+        epilog="parts:\n" + "\n".join(f"  {name:14}{p.__doc__}" for name, p in PARTS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("parts", nargs="*", metavar="part", help="default: all")
+    parser.add_argument(
+        "--only", default="", metavar="TEXT", help="just the workloads with this in their name"
+    )
+    parser.add_argument("--rounds", type=int, default=7, help="default: %(default)s")
+    parser.add_argument("--chart", type=Path, metavar="PATH", help="draw the ratios: .png or .svg")
+    arguments = parser.parse_args()
+    arguments.workloads = [w for w in WORKLOADS.values() if arguments.only in w.name]
+    if unknown := [name for name in arguments.parts if name not in PARTS]:
+        parser.error(f"there is no part {unknown[0]!r}; choose from {', '.join(PARTS)}")
+    if not arguments.workloads:
+        parser.error(f"{arguments.only!r} is in none of {', '.join(WORKLOADS)}")
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if arguments.chart and arguments.chart.suffix not in (".png", ".svg"):
+        parser.error("--chart must end in .png or .svg")
+    return arguments
 
 
-def measure(workload: str, rounds: int) -> dict[str, float]:
-    """Each engine's seconds per step: the median of its rounds' medians."""
-    with ExitStack() as stack:
-        folder = stack.enter_context(TemporaryDirectory())
-        Process(stack, peers_python(), "sources", workload, folder).finish()
-        workers, losses = {}, {}
-        for engine, module in ENGINES.items():
-            python = sys.executable if engine == OURS else peers_python()
-            workers[engine] = Process(stack, python, "worker", module, workload, folder)
-            losses[engine] = workers[engine].ask()
-            if not np.allclose(losses[engine], losses[OURS], rtol=_LOSS_TOLERANCE):
-                sys.exit(f"The engines do not train alike on {workload!r}. Losses: {losses}")
-
-        seconds = {engine: [] for engine in workers}
-        for _ in range(rounds):
-            for engine, worker in workers.items():
-                time.sleep(_REST_SECONDS)
-                seconds[engine].append(worker.ask(_ROUND_SECONDS))
-    return {engine: median(times) for engine, times in seconds.items()}
+def run(bench: Bench, parts: list[str]) -> tuple[list[Ratio], list[str]]:
+    """Prints each table when it is ready. Returns the ratios, and the parts that failed."""
+    ratios, failed = [], []
+    for name in parts:
+        print(f"Measuring {name}...", file=sys.stderr)
+        started = perf_counter()
+        try:
+            for table in PARTS[name].measure(bench):
+                if table.rows:
+                    print(table, flush=True)
+                ratios += table.ratios
+        except Skipped as reason:
+            print(f"Skipped {name}: {reason}.\n", flush=True)
+        except BenchmarkError as error:
+            print(f"Could not measure {name}. {error}\n", flush=True)
+            failed.append(name)
+        print(f"That took {perf_counter() - started:.0f} s.", file=sys.stderr)
+    return ratios, failed
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"any of {list(WORKLOADS)}; default: all")
-    parser.add_argument("--rounds", type=int, default=9)
-    arguments = parser.parse_args()
-    if unknown := set(arguments.workloads) - set(WORKLOADS):
-        parser.error(f"there is no workload {unknown}; choose from {list(WORKLOADS)}")
+    arguments = parse_arguments()
     if hasattr(os, "sched_setaffinity"):  # JAX has no setting for its thread count
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:THREADS])
-
-    print(f"| Workload (ms per step) | {' | '.join(ENGINES)} | Fastest peer ÷ {OURS} |")
-    print("|---" + "|--:" * (len(ENGINES) + 1) + "|", flush=True)
-    for workload in arguments.workloads or WORKLOADS:
-        seconds = measure(workload, arguments.rounds)
-        ratio = min(s for engine, s in seconds.items() if engine != OURS) / seconds[OURS]
-        cells = " | ".join(f"{s * 1e3:#.3g}" for s in seconds.values())
-        print(f"| {workload} | {cells} | {ratio:.2f}× |", flush=True)
+    with TemporaryDirectory() as scratch, ExitStack() as stack:
+        bench = Bench(stack, Path(scratch), arguments.workloads, arguments.rounds)
+        ratios, failed = run(bench, arguments.parts or list(PARTS))
+    if arguments.chart and ratios:
+        chart.draw(ratios, arguments.chart)
+    if failed:
+        sys.exit(f"Failed: {', '.join(failed)}.")
+    if arguments.chart and not ratios:
+        sys.exit("There is no chart: its ratios come from workloads, convolutions and minilm.")
 
 
 if __name__ == "__main__":

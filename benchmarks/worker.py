@@ -1,36 +1,86 @@
-"""One engine in a process of its own. It reports its first losses, then times a round per line."""
+"""One engine in a process of its own. It answers pickled calls of the methods of `Worker`."""
 
-import json
+import gc
 import os
+import pickle
+import re
 import sys
+from collections.abc import Callable, Iterable
 from importlib import import_module
-from itertools import cycle
+from itertools import cycle, islice
 from pathlib import Path
-from statistics import median
-from time import perf_counter
+from time import perf_counter, process_time, sleep
 
 import numpy as np
 
-from benchmarks.workloads import WORKLOADS
+from benchmarks.engines import Job, resized
 
-_CHECKED_STEPS = 8
+_FEWEST_TIMED_STEPS = 3
+_QUIET_SECONDS, _QUIET_ATTEMPTS = 0.01, 100
 
 
-def main(engine: str, workload: str, folder: str) -> None:
-    replies = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)  # engines print
-    step = import_module(f"benchmarks.engines.{engine}").prepare(WORKLOADS[workload], Path(folder))
-    data = np.load(Path(folder) / "data.npz")
-    batches = cycle(list(zip(data["x"], data["y"], strict=True)))
-    print(json.dumps([step(*next(batches)) for _ in range(_CHECKED_STEPS)]), file=replies)
+class Worker:
+    def __init__(self, engine: str) -> None:
+        self._engine = import_module(f"benchmarks.engines.{engine}")
 
-    for request in sys.stdin:
-        times, deadline = [], perf_counter() + float(request)
-        while (started := perf_counter()) < deadline:
-            step(*next(batches))
+    def start(self, job: Job, steps: int) -> np.ndarray:
+        """Changes to this job, and returns the results of its first steps."""
+        self._step = (self._engine.trainer if job.trains else self._engine.predictor)(job)
+        self._batches = cycle(job.batches())
+        return np.array([self._step(feeds) for feeds in islice(self._batches, steps)])
+
+    def run(self, steps: int) -> None:
+        for feeds in islice(self._batches, steps):
+            self._step(feeds)
+
+    def run_batch_sizes(self, sizes: Iterable[int]) -> None:
+        for size in sizes:
+            self._step(resized(next(self._batches), size))
+
+    def time(self, seconds: float, average: Callable[[list[float]], float]) -> float:
+        """One round. It ends when our threads have stopped spinning, to spare the next engine."""
+        self.run(1)  # wakes the threads and fills the caches
+        times, deadline = [], perf_counter() + seconds
+        while perf_counter() < deadline or len(times) < _FEWEST_TIMED_STEPS:
+            feeds = next(self._batches)
+            started = perf_counter()
+            self._step(feeds)
             times.append(perf_counter() - started)
-        print(json.dumps(median(times)), file=replies)
+        for _ in range(_QUIET_ATTEMPTS):
+            if self.rest(_QUIET_SECONDS) < _QUIET_SECONDS / 10:
+                break
+        return average(times)
+
+    def rest(self, seconds: float) -> float:
+        """The processor time that the process uses meanwhile."""
+        before = process_time()
+        sleep(seconds)
+        return process_time() - before
+
+    def rest_after_a_step(self, periods: Iterable[float]) -> list[float]:
+        self.run(1)
+        return [self.rest(seconds) for seconds in periods]
+
+    def memory(self) -> tuple[int, int]:
+        """Resident bytes, now and at the most. getrusage would count the parent's peak too."""
+        gc.collect()
+        kibibytes = dict(re.findall(r"(\w+):\s+(\d+) kB", Path("/proc/self/status").read_text()))
+        return 1024 * int(kibibytes["VmRSS"]), 1024 * int(kibibytes["VmHWM"])
+
+
+def main(engine: str) -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # engines print
+    worker = Worker(engine)
+    while sys.stdin.buffer.peek():
+        method, arguments = pickle.load(sys.stdin.buffer)
+        try:
+            reply = getattr(worker, method)(*arguments), None
+        except Exception as error:
+            reply = None, str(error) or repr(error)
+        pickle.dump(reply, replies)
+        replies.flush()
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(sys.argv[1])

@@ -1,28 +1,65 @@
 """What is timed. Every engine's process imports this, so it needs only the standard library."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 THREADS = 2
+VOCABULARY = 1000
 ADAMW = {"lr": 1e-3, "betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 1e-2}
 
 
 @dataclass(frozen=True)
 class Workload:
-    """A training step of a dense classifier: forward, cross-entropy, backward and AdamW."""
+    """A network on one batch. To train is forward, cross-entropy, backward and AdamW.
 
-    name: str
-    widths: tuple[int, ...]
-    activation: str
-    batch_size: int
+    `wanted` is the fastest peer's time divided by ours. An input holds floats, or tokens if
+    there is a `vocabulary`.
+    """
 
+    task: Literal["train", "infer"]
+    network: str
+    input_shape: tuple[int, ...]
+    wanted: float
+    vocabulary: int | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.task} {self.network}"
+
+    @property
+    def trains(self) -> bool:
+        return self.task == "train"
+
+    @property
+    def large(self) -> bool:
+        return self.network not in DENSE_NETWORKS
+
+    @property
+    def folder_name(self) -> str:
+        return self.name.replace(" ", "_")
+
+
+# The widths of the layers, and the activation between them.
+DENSE_NETWORKS = {"tiny": ((2, 32, 32, 2), "tanh"), "MLP": ((784, 500, 10), "relu")}
 
 WORKLOADS = {
     workload.name: workload
     for workload in [
-        Workload("train tiny", (2, 32, 32, 2), "tanh", batch_size=32),
-        Workload("train MLP", (784, 500, 10), "relu", batch_size=64),
+        Workload("train", "tiny", (32, 2), wanted=1.2),
+        Workload("train", "MLP", (64, 784), wanted=1.5),
+        Workload("train", "CNN", (64, 1, 28, 28), wanted=2),
+        Workload("train", "ResNet-20", (32, 3, 32, 32), wanted=1.5),
+        Workload("train", "transformer", (16, 64), wanted=1.8, vocabulary=VOCABULARY),
+        Workload("train", "depthwise", (32, 3, 32, 32), wanted=1),
+        Workload("train", "LSTM", (32, 64), wanted=1, vocabulary=VOCABULARY),
+        Workload("infer", "MLP", (1, 784), wanted=1),
+        Workload("infer", "ResNet-18", (1, 3, 224, 224), wanted=1),
+        Workload("infer", "encoder", (1, 128), wanted=1.1, vocabulary=VOCABULARY),
     ]
 }
+
+# Measures the processor's peak.
+MATMUL = Workload("infer", "matmul", (768, 768), wanted=1)
 
 # For the comparison of results with PyTorch's.
 AGREEMENT_STEPS = 20

@@ -1,35 +1,34 @@
-from pathlib import Path
+from contextlib import chdir
 
-import numpy as np
 import onnx
-import onnxruntime
 from onnxruntime.training import api, artifacts, onnxblock
 
-from benchmarks.engines import Step
-from benchmarks.workloads import ADAMW, THREADS, Workload
+from benchmarks.engines import Feeds, Job, Step
+from benchmarks.engines.ort_inference import best_options
+from benchmarks.workloads import ADAMW
 
 
-def prepare(workload: Workload, folder: Path) -> Step:
-    model = onnx.load(folder / "model.onnx")
-    artifacts.generate_artifacts(
-        model,
-        requires_grad=[tensor.name for tensor in model.graph.initializer],
-        loss=artifacts.LossType.CrossEntropyLoss,
-        optimizer=onnxblock.optim.AdamW(**{k: v for k, v in ADAMW.items() if k != "lr"}),
-        artifact_directory=folder,
-    )
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = THREADS
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    options.add_session_config_entry("session.set_denormal_as_zero", "1")
+def trainer(job: Job) -> Step:
+    model, folder = onnx.load(job.model), job.folder
+    names = [tensor.name for tensor in model.graph.initializer]
+    statistics = [name for name in names if name.endswith(("running_mean", "running_var"))]
+    with chdir(folder):  # it leaves scratch files where it runs
+        artifacts.generate_artifacts(
+            model,
+            requires_grad=[name for name in names if name not in statistics],
+            frozen_params=statistics,
+            loss=artifacts.LossType.CrossEntropyLoss,
+            optimizer=onnxblock.optim.AdamW(**{k: v for k, v in ADAMW.items() if k != "lr"}),
+            artifact_directory=folder,
+        )
     state = api.CheckpointState.load_checkpoint(folder / "checkpoint")
-    module = api.Module(folder / "training_model.onnx", state, session_options=options)
+    module = api.Module(folder / "training_model.onnx", state, session_options=best_options(job))
     optimizer = api.Optimizer(folder / "optimizer_model.onnx", module)
     optimizer.set_learning_rate(ADAMW["lr"])
 
-    def step(x: np.ndarray, y: np.ndarray) -> float:
+    def step(feeds: Feeds) -> float:
         module.lazy_reset_grad()
-        loss = module(x, y)
+        loss = module(feeds["input"], feeds["labels"])
         optimizer.step()
         return float(loss)
 

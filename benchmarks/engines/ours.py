@@ -1,11 +1,16 @@
-from pathlib import Path
-
 import workbench as wb
-from benchmarks.engines import Step
-from benchmarks.workloads import ADAMW, THREADS, Workload
+from benchmarks.engines import Job, Step
+from benchmarks.workloads import ADAMW
 
 
-def prepare(workload: Workload, folder: Path) -> Step:
-    wb.set_num_threads(THREADS)
-    session = wb.TrainingSession(wb.load(folder / "model.onnx"), optimizer=wb.AdamW(**ADAMW))
-    return lambda x, y: session.step({"input": x, "labels": y})
+def trainer(job: Job) -> Step:
+    wb.set_num_threads(job.threads)
+    model = wb.load(job.model)
+    return wb.TrainingSession(model, optimizer=wb.AdamW(**ADAMW), batch_norm="batch").step
+
+
+def predictor(job: Job) -> Step:
+    wb.set_num_threads(job.threads)
+    model = wb.load(job.model)
+    (output,) = model.outputs
+    return lambda feeds: model.run(feeds)[output]

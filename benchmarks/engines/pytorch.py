@@ -1,29 +1,46 @@
-from pathlib import Path
+from collections.abc import Callable
 
 import numpy as np
 import torch
 
-from benchmarks.engines import Step
-from benchmarks.sources import pytorch_model
-from benchmarks.workloads import ADAMW, THREADS, Workload
+from benchmarks.engines import Feeds, Job, Step
+from benchmarks.networks import network
+from benchmarks.workloads import ADAMW
+
+Compiler = Callable[[Callable], Callable]
 
 
-def prepare(workload: Workload, folder: Path, *, compiled: bool = False) -> Step:
+def _model(job: Job) -> torch.nn.Module:
     torch.set_flush_denormal(True)
-    torch.set_num_threads(THREADS)
-    model = pytorch_model(workload)
+    torch.set_num_threads(job.threads)
+    return network(job.network).train(job.trains).to(memory_format=torch.channels_last)
+
+
+def _input(feeds: Feeds) -> torch.Tensor:
+    x = torch.from_numpy(feeds["input"])
+    return x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x
+
+
+def trainer(job: Job, *, compiler: Compiler = lambda eager: eager) -> Step:
+    model = _model(job)
     optimizer = torch.optim.AdamW(model.parameters(), **ADAMW, fused=True)
+    loss_of = compiler(lambda x, y: torch.nn.functional.cross_entropy(model(x), y))
 
-    def loss_of(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-        return torch.nn.functional.cross_entropy(model(x), y)
-
-    forward = torch.compile(loss_of) if compiled else loss_of
-
-    def step(x: np.ndarray, y: np.ndarray) -> float:
+    def step(feeds: Feeds) -> float:
         optimizer.zero_grad()
-        loss = forward(torch.from_numpy(x), torch.from_numpy(y))
+        loss = loss_of(_input(feeds), torch.from_numpy(feeds["labels"]))
         loss.backward()
         optimizer.step()
         return loss.item()
+
+    return step
+
+
+def predictor(job: Job, *, compiler: Compiler = lambda eager: eager) -> Step:
+    forward = compiler(_model(job))
+
+    def step(feeds: Feeds) -> np.ndarray:
+        with torch.inference_mode():
+            return forward(_input(feeds)).numpy()
 
     return step

@@ -1,0 +1,137 @@
+"""The method: engines in their own processes agree on a job's results, then take turns at it."""
+
+import subprocess
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from benchmarks.arithmetic import operations
+from benchmarks.engines import Job
+from benchmarks.environment import ROOT, peers_python
+from benchmarks.processes import ORT, OURS, PYTORCH, BenchmarkError, Engine, Process
+from benchmarks.workloads import MATMUL, THREADS, Workload
+
+_CHECKED_TRAINING_STEPS = 8
+# Relative to the largest loss or output. Training magnifies rounding from step to step.
+_LOSS_TOLERANCE, _OUTPUT_TOLERANCE = 2e-3, 1e-4
+_ROUND_SECONDS = 0.3
+
+
+@dataclass(frozen=True)
+class Race:
+    seconds: dict[Engine, float]
+    """For one step."""
+    absent: dict[Engine, str]
+    """Why a peer could not take part."""
+
+    @property
+    def ratio(self) -> float:
+        """The fastest peer's time divided by ours."""
+        return min(s for engine, s in self.seconds.items() if engine != OURS) / self.seconds[OURS]
+
+
+class Bench:
+    """What the parts of one run share: exported models, running engines and the measured peak."""
+
+    def __init__(
+        self, stack: ExitStack, scratch: Path, workloads: list[Workload], rounds: int
+    ) -> None:
+        self.scratch, self.workloads, self.rounds = scratch, workloads, rounds
+        self._stack = stack
+        self._processes: dict[Engine, Process] = {}
+
+    @property
+    def few_rounds(self) -> int:
+        """For what takes seconds each time."""
+        return min(self.rounds, 3)
+
+    def job(self, workload: Workload) -> Job:
+        folder = self._exports / workload.folder_name
+        return Job(workload.name, folder, workload.trains, workload.network)
+
+    def process(self, engine: Engine) -> Process:
+        """Kept from job to job, since importing an engine can take longer than timing it."""
+        if engine not in self._processes or not self._processes[engine].alive:
+            self._processes[engine] = self._stack.enter_context(Process(engine))
+        return self._processes[engine]
+
+    def race(
+        self,
+        jobs: dict[Engine, Job],
+        *,
+        seconds: float = _ROUND_SECONDS,
+        average: Callable[[list[float]], float] = median,
+        rounds: int | None = None,
+    ) -> Race:
+        """The first two engines must run and agree. Others drop out if they do not."""
+        results, absent = self._start(jobs)
+        expected = next(iter(results.values()), None)
+        for engine, result in results.items():
+            tolerance = _LOSS_TOLERANCE if jobs[engine].trains else _OUTPUT_TOLERANCE
+            if not (error := _difference(result, expected)) <= tolerance:
+                absent[engine] = f"its results differ from the first engine's by {error:.0e}"
+        for engine in list(jobs)[:2]:
+            if engine in absent:
+                raise BenchmarkError(f"{engine.name} on {jobs[engine].name}: {absent[engine]}")
+        present = [engine for engine in jobs if engine not in absent]
+        return Race(
+            self.take_turns(present, seconds=seconds, average=average, rounds=rounds), absent
+        )
+
+    def take_turns(
+        self,
+        engines: Iterable[Engine],
+        *,
+        seconds: float = _ROUND_SECONDS,
+        average: Callable[[list[float]], float] = median,
+        rounds: int | None = None,
+    ) -> dict[Engine, float]:
+        """Each engine's seconds for a step of its current job: the median of its rounds."""
+        turns = {engine: [] for engine in engines}
+        for _ in range(rounds or self.rounds):
+            for engine, times in turns.items():
+                times.append(self.process(engine).call("time", seconds, average))
+        return {engine: median(times) for engine, times in turns.items()}
+
+    @cached_property
+    def peak(self) -> float:
+        """Operations per second on all threads, if each multiplied as fast as any engine can."""
+        job = replace(self.job(MATMUL), threads=1)
+        race = self.race(dict.fromkeys([OURS, ORT, PYTORCH], job), average=min)
+        return THREADS * operations(job) / min(race.seconds.values())
+
+    def share_of_peak(self, job: Job, race: Race) -> float:
+        return operations(job) / race.seconds[OURS] / self.peak
+
+    @cached_property
+    def _exports(self) -> Path:
+        command = [peers_python(), "-m", "benchmarks.sources", self.scratch]
+        done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+        if done.returncode:
+            raise BenchmarkError(f"PyTorch could not export the workloads.\n{done.stderr}")
+        return self.scratch
+
+    def _start(self, jobs: dict[Engine, Job]) -> tuple[dict[Engine, np.ndarray], dict[Engine, str]]:
+        """The engines' first results, or their errors. Nothing is timed yet, so all go at once."""
+        with ThreadPoolExecutor(len(jobs)) as pool:
+            calls = {
+                engine: pool.submit(
+                    self.process(engine).call,
+                    *("start", job, _CHECKED_TRAINING_STEPS if job.trains else 1),
+                )
+                for engine, job in jobs.items()
+            }
+        errors = {engine: str(c.exception()) for engine, c in calls.items() if c.exception()}
+        return {engine: c.result() for engine, c in calls.items() if engine not in errors}, errors
+
+
+def _difference(result: np.ndarray, expected: np.ndarray) -> float:
+    if result.shape != expected.shape:
+        return np.inf
+    return abs(result - expected).max() / abs(expected).max()

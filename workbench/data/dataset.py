@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
+import copy
+import sys
 from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 import numpy.typing as npt
 
-from workbench.arrays import as_array
+from workbench.arrays import Array, first_position, is_float
+from workbench.data.classes import as_classes, holds_text
+from workbench.data.rows import as_samples, chunks, derived
+from workbench.data.scaling import Scaling
 from workbench.errors import ArgumentError, FeedError, whole_number
+from workbench.graph.types import TensorType
 
 
 class Dataset:
-    """Inputs `x` and labels `y`, with one row per sample."""
+    """Inputs `x` and labels `y`, with one row per sample. Both may be arrays or come from pandas.
+
+    Labels that are text become class numbers, in the order of `class_names` or else sorted.
+    """
 
     def __init__(
         self,
@@ -22,37 +32,136 @@ class Dataset:
         feature_names: Sequence[str] | None = None,
         class_names: Sequence[str] | None = None,
     ) -> None:
-        self.x, self.y = as_array(x, "x"), as_array(y, "y")
+        if is_frame(x):
+            from workbench.data.tables.columns import features_of_frame
+
+            x, columns = features_of_frame(x)
+            feature_names = columns if feature_names is None else feature_names
+        self.x, self.y = as_samples(x, "x"), as_samples(_without_pandas(y), "y")
         if not self.x.ndim or self.x.shape[:1] != self.y.shape[:1]:
             raise FeedError(
                 f"x has shape {self.x.shape} and y has shape {self.y.shape}, but both must have "
                 "one row per sample."
             )
+        if holds_text(self.y):
+            self.y, class_names = as_classes(self.y, class_names)
         self.feature_names = None if feature_names is None else list(feature_names)
         self.class_names = None if class_names is None else list(class_names)
+        self.label_name: str | None = None
+        """The column or array that `y` came from."""
+        self.scaling: Scaling | None = None
+        """What `standardized` did to `x`. Call it on raw features to do the same to them."""
 
     def __len__(self) -> int:
         return len(self.x)
 
-    def split(self, fraction: float, seed: int = 0) -> tuple[Dataset, Dataset]:
-        """Two random parts, of which the first has `fraction` of the samples."""
+    def split(self, fraction: float, seed: int = 0, *, scale: bool = False) -> tuple[Self, Self]:
+        """Two random parts, of which the first has `fraction` of the samples.
+
+        With `scale`, both are standardized by the mean and deviation of the first alone.
+        """
         if not 0 < fraction < 1 or not 0 < (count := round(fraction * len(self))) < len(self):
             raise ArgumentError(
                 f"A fraction of {fraction} leaves one part of {len(self)} samples empty. Choose "
                 "one between 0 and 1, such as 0.8."
             )
         order = np.random.default_rng(whole_number("seed", seed, minimum=0)).permutation(len(self))
-        first, second = (
-            Dataset(
-                self.x[rows],
-                self.y[rows],
-                feature_names=self.feature_names,
-                class_names=self.class_names,
-            )
-            for rows in (order[:count], order[count:])
-        )
-        return first, second
+        first, second = self._part(order[:count]), self._part(order[count:])
+        if not scale:
+            return first, second
+        first = first.standardized()
+        return first, second.standardized(like=first)
+
+    def standardized(
+        self,
+        *,
+        like: Dataset | None = None,
+        mean: npt.ArrayLike | None = None,
+        std: npt.ArrayLike | None = None,
+    ) -> Self:
+        """With mean 0 and deviation 1 in each feature, or in each channel of an image.
+
+        For test data, `like` is the standardized training data. For a pretrained model, give the
+        `mean` and `std` that it was trained with.
+        """
+        if self.scaling is not None:
+            raise ArgumentError("This dataset is standardized already. Start from the raw one.")
+        if like is not None:
+            scaling = getattr(like, "scaling", None)
+            if scaling is None or mean is not None or std is not None:
+                raise ArgumentError("like must be a standardized Dataset, without mean or std.")
+            if like.feature_names and self.feature_names not in (None, like.feature_names):
+                raise FeedError("The two datasets have other columns. Load this one with like=.")
+        elif mean is None and std is None:
+            if not self.x.size:
+                raise FeedError("The data has no samples.")
+            require_numbers(self.x, "x", self.feature_names)
+            scaling = Scaling.fitted(self.x, self._feature_axis)
+        else:
+            mean, std = 0 if mean is None else mean, 1 if std is None else std
+            scaling = Scaling.given(mean, std, self.x.shape, self._feature_axis)
+        return self._with(x=derived(self.x, change=scaling), scaling=scaling)
+
+    @property
+    def _feature_axis(self) -> int | None:
+        """Channels are fewer than the pixels along a side, and features than steps in time."""
+        return min(reversed(range(1, self.x.ndim)), key=self.x.shape.__getitem__, default=None)
+
+    @property
+    def _labelled(self) -> bool:
+        return self.y.shape[1:] != (0,)
+
+    def _with(self, **changes: Any) -> Self:
+        other = copy.copy(self)
+        vars(other).update(changes)
+        return other
+
+    def _part(self, rows: Array) -> Self:
+        # One number per sample is no more than `rows` itself takes, so such labels are read.
+        y = self.y[rows] if self.y.ndim == 1 else derived(self.y, index=rows)
+        return self._with(x=derived(self.x, index=rows), y=y)
+
+    def _for_input(self, declared: TensorType) -> Self:
+        """As training should see it. Only images adapt by themselves."""
+        return self
 
     def __repr__(self) -> str:
-        classes = f", {len(self.class_names)} classes" if self.class_names else ""
-        return f"Dataset({len(self):,} samples of shape {self.x.shape[1:]}{classes})"
+        notes = [f"{len(self):,} samples of shape {self.x.shape[1:]}"]
+        notes += ["standardized"] if self.scaling else []
+        notes += [f"labels from {self.label_name!r}"] if self.label_name else []
+        notes += [f"{len(self.class_names)} classes"] if self.class_names else []
+        notes += [] if self._labelled else ["no labels"]
+        return f"Dataset({', '.join(notes)})"
+
+
+def no_labels(samples: int) -> Array:
+    return np.empty((samples, 0), np.float32)
+
+
+def is_frame(data: object) -> bool:
+    pandas = sys.modules.get("pandas")  # nobody has a DataFrame without it
+    return hasattr(pandas, "DataFrame") and isinstance(data, sys.modules["pandas"].DataFrame)
+
+
+def _without_pandas(labels: Any) -> Any:
+    """pandas has marks of its own for a missing value."""
+    if hasattr(labels, "isna") and (array := np.asarray(labels)).dtype.hasobject:
+        return np.where(np.asarray(labels.isna()), None, array)
+    return labels
+
+
+def require_numbers(
+    x: Array, what: str, columns: Sequence[str] | None = None, *, allow_infinity: bool = False
+) -> None:
+    """Refuses NaN, with its place."""
+    for start, chunk in chunks(x) if is_float(x.dtype) else ():
+        if (bad := np.isnan(chunk) if allow_infinity else ~np.isfinite(chunk)).any():
+            row, *within = position = first_position(bad)
+            place = f", at {within}" if within else ""
+            if len(within) == 1:
+                named = columns and len(columns) == x.shape[1]
+                place = f", column {columns[within[0]] if columns and named else within[0]!r}"
+            raise FeedError(
+                f"{what} holds {'NaN' if np.isnan(chunk[position]) else 'infinity'} in row "
+                f"{start + row}{place} (counting from 0). Leave that row out, or fill in a number."
+            )

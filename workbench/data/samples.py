@@ -1,6 +1,7 @@
 """The data that comes with the package."""
 
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -8,11 +9,11 @@ from workbench.arrays import FLOAT32, INT64
 from workbench.data.dataset import Dataset
 
 
-def _asset(name: str) -> Path:
-    """A wheel has its assets beside this file; a checkout has them in its own folder."""
-    here = Path(__file__).resolve()
-    packaged = here.with_name(name)
-    return packaged if packaged.exists() else here.parents[2] / "assets" / name
+def bundled(folder: Literal["assets", "notebooks"]) -> Path:
+    """A wheel has the folder inside the package, and a checkout has it beside the package."""
+    package = Path(__file__).resolve().parents[1]
+    inside = package / "bundled" / folder
+    return inside if inside.is_dir() else package.parent / folder
 
 
 def fashion_mnist() -> tuple[Dataset, Dataset]:
@@ -21,7 +22,7 @@ def fashion_mnist() -> tuple[Dataset, Dataset]:
     Each row of `x` is 28 × 28 pixels, flattened, from 0 to 1. The images are a sample of
     Fashion-MNIST by Zalando Research, under the MIT licence.
     """
-    with np.load(_asset("fashion_mnist.npz")) as arrays:
+    with np.load(bundled("assets") / "fashion_mnist.npz") as arrays:
         train, test = (
             Dataset(
                 arrays[f"{part}_images"].reshape(-1, 28 * 28).astype(FLOAT32) / 255,

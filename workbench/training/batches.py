@@ -1,15 +1,23 @@
 """The forms that training data may take, and the batches that come from each."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeAlias
+import copy
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from workbench.arrays import Array, as_array
-from workbench.data.dataset import Dataset
+from workbench.arrays import Array
+from workbench.data.classes import holds_text
+from workbench.data.dataset import Dataset, is_frame, require_numbers
+from workbench.data.loading import load
+from workbench.data.meaning import Meaning
+from workbench.data.rows import as_samples
 from workbench.errors import ArgumentError, FeedError, quoted
+from workbench.graph.types import TensorType
 from workbench.model.feeds import Feeds
 from workbench.training.objective import Objective
+from workbench.training.suitability import require_convertible, require_features, require_labels
 
 Data: TypeAlias = Dataset | tuple[Any, Any] | Mapping[str, Any] | Iterable[Feeds]
 
@@ -18,23 +26,54 @@ _EVALUATION_BATCH = 256
 
 
 class Columns:
-    """One array per feed, with a row per sample."""
+    """One array per feed, with a row per sample. All of it is checked, a chunk at a time."""
 
-    def __init__(self, feeds: Mapping[str, Any], objective: Objective, batch_size: int) -> None:
+    def __init__(
+        self,
+        feeds: Mapping[str, Any],
+        objective: Objective,
+        batch_size: int,
+        meaning: Meaning | None = None,
+    ) -> None:
+        """`meaning` is that of the `Dataset` which the arrays came from, if any."""
         named = objective.signature.named(feeds)
-        self._arrays = {name: as_array(x, f"Input {name!r}") for name, x in named.items()}
+        self._arrays = {name: as_samples(x, f"Input {name!r}") for name, x in named.items()}
         lengths = {name: len(x) if x.ndim else 0 for name, x in self._arrays.items()}
         self.samples = max(lengths.values())
         if set(lengths.values()) != {self.samples}:
             raise FeedError(f"All arrays must have one row per sample, but have {lengths} rows.")
         if not self.samples:
             raise FeedError("The data has no samples.")
-        self.batch_size = batch_size
+        self._objective, self.meaning = objective, meaning
+        self._check_values(meaning.feature_names if meaning else None)
+        self._resize(batch_size)
+
+    def _check_values(self, feature_names: Sequence[str] | None) -> None:
+        objective = self._objective
+        inputs = _inputs_of(objective)
+        for name, x in self._arrays.items():
+            what, declared = f"Input {name!r}", objective.signature.required.get(name)
+            if name not in inputs:
+                require_labels(x, declared, what)
+                continue
+            if not objective.takes_nan:
+                # Beside other inputs it may be a mask, where infinity is usual.
+                require_numbers(x, what, feature_names, allow_infinity=len(inputs) > 1)
+            require_convertible(x, declared, what)
+
+    def _resize(self, batch_size: int) -> None:
         for size in {min(batch_size, self.samples), self.samples % batch_size} - {0}:
-            objective.check(self._arrays, size)
+            self._objective.check(self._arrays, size)
+        self.batch_size = batch_size
+
+    def resized(self, batch_size: int) -> Self:
+        """Without reading the data again."""
+        other = copy.copy(self)
+        other._resize(batch_size)
+        return other
 
     def rows(self, selection: Array | slice) -> dict[str, Array]:
-        return {name: array[selection] for name, array in self._arrays.items()}
+        return {name: np.asarray(array[selection]) for name, array in self._arrays.items()}
 
     def __iter__(self) -> Iterator[dict[str, Array]]:
         for start in range(0, self.samples, self.batch_size):
@@ -42,20 +81,76 @@ class Columns:
 
 
 def batches_of(data: Data, objective: Objective, batch_size: int | None = None) -> Iterable[Feeds]:
-    """`Columns` for data that is in memory, checked against the model; other feeds as they are."""
+    """`Columns` for arrays, checked against the model; other feeds as they are.
+
+    A dataset gets the class numbers and the column order that the model was trained with.
+    """
+    return _batches(data, objective, batch_size, objective.meaning, strict=True)
+
+
+def batches_for_training(
+    data: Data, validation: Data | None, objective: Objective, batch_size: int
+) -> tuple[Iterable[Feeds], Iterable[Feeds] | None]:
+    """From now on, `data` says what the model's columns and class numbers mean."""
+    batches = _batches(data, objective, batch_size, objective.meaning, strict=False)
+    meaning = batches.meaning if isinstance(batches, Columns) else None
+    held_out = None
+    if validation is not None:
+        held_out = _batches(validation, objective, None, meaning, strict=True)
+    objective.meaning = meaning
+    return batches, list(held_out) if isinstance(held_out, Iterator) else held_out
+
+
+def _batches(
+    data: Any, objective: Objective, batch_size: int | None, known: Meaning | None, strict: bool
+) -> Iterable[Feeds]:
     batch_size = batch_size or objective.fixed_batch_size or _EVALUATION_BATCH
+    data, meaning = _as_dataset(data, objective), None
     if isinstance(data, Dataset):
-        data = data.x, data.y
+        data = _suited(data, objective, known or objective.stored_meaning)
+        if known and strict:
+            known.require(data)
+        data, meaning = (data.x, data.y), Meaning.of(data)
     if _is_pair(data, objective):
         data = _named_pair(*data, objective=objective)
     if isinstance(data, Mapping):
-        return Columns(data, objective, batch_size)
+        return Columns(data, objective, batch_size, meaning)
     if isinstance(data, str | bytes | np.ndarray) or not isinstance(data, Iterable):
+        is_path = isinstance(data, str | os.PathLike)
         raise ArgumentError(
             "Data must be a Dataset, a pair (x, y), a dict of arrays or an iterable of feeds, "
-            f"not a {type(data).__name__}."
+            f"not a {type(data).__name__}.{' Open a file with workbench.data.load.' * is_path}"
         )
     return data
+
+
+def _as_dataset(data: Any, objective: Objective) -> Any:
+    """A table, or a pair with a table or with text labels, needs what a `Dataset` does."""
+    if is_frame(data):
+        return load(data)
+    if _is_pair(data, objective) and not any(isinstance(part, Mapping) for part in data):
+        x, y = data
+        if is_frame(x) or holds_text(as_samples(y, "y")):
+            return Dataset(x, y)
+    return data
+
+
+def _suited(data: Dataset, objective: Objective, known: Meaning) -> Dataset:
+    if not data._labelled:
+        raise FeedError(
+            "The dataset has no labels. Say where they are with label=..., or give each class of "
+            "images a sub-folder."
+        )
+    declared = [objective.signature.required[name] for name in _inputs_of(objective)]
+    if len(declared) == 1 and isinstance(declared[0], TensorType):
+        data = data._for_input(declared[0])
+        require_features(data.x, declared[0], data.feature_names)
+    return known.applied(data)
+
+
+def _inputs_of(objective: Objective) -> list[str]:
+    targets = objective.label_names.values()
+    return [name for name in objective.signature.required if name not in targets]
 
 
 def _is_pair(data: Data, objective: Objective) -> bool:
@@ -67,8 +162,7 @@ def _is_pair(data: Data, objective: Objective) -> bool:
 
 def _named_pair(*pair: Any, objective: Objective) -> dict[str, Any]:
     x, y = pair
-    targets = objective.label_names
-    inputs = [name for name in objective.signature.required if name not in targets.values()]
+    targets, inputs = objective.label_names, _inputs_of(objective)
     if not isinstance(x, Mapping) and len(inputs) != 1:
         raise FeedError(f"The model has the inputs {quoted(inputs)}. Pass x as a dict.")
     if not isinstance(y, Mapping) and len(targets) != 1:

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
-from workbench.arrays import FLOAT32, INT64, DType, convert
+from workbench.arrays import FLOAT32, INT64, Array, DType, convert, first_position
+from workbench.data.rows import chunks
 from workbench.errors import ArgumentError, FeedError, ModelError
 from workbench.graph.graph import Graph
 from workbench.primitives import elementwise as ew
@@ -28,6 +29,18 @@ def _weights(name: str, values: object) -> tuple[float, ...] | None:
     if not (np.isfinite(array) & (array >= 0)).all():
         raise ArgumentError(f"{name} must be finite and not negative, but is {values!r}.")
     return tuple(array.tolist())
+
+
+def _first_outside(labels: Array, highest: int, ignored: int | None = None) -> str | None:
+    """A sentence on the first label that is not from 0 to `highest`."""
+    for start, chunk in chunks(labels):
+        if (outside := ((chunk < 0) | (chunk > highest)) & (chunk != ignored)).any():
+            row, *within = position = first_position(outside)
+            return (
+                f"Label {chunk[position]:g} at position {[start + row, *within]} is outside the "
+                f"range 0 to {highest}."
+            )
+    return None
 
 
 def _weighted_mean(terms: Tensor, weights: Tensor | None) -> Mean:
@@ -106,8 +119,27 @@ class CrossEntropy(Loss):
         counts = ew.logical_not(ew.equal(labels, self.ignore_index))
         return ew.where(counts, labels, 0), counts
 
-    def _check_labels(self, output: Tensor, labels: Tensor, all_labels: Tensor) -> None:
-        checked_labels(self._counted(all_labels)[0], output.shape[self._class_axis(output, labels)])
+    def _check_labels(self, output: Tensor, labels: Tensor, all_labels: Array) -> None:
+        classes = output.shape[self._class_axis(output, labels)]
+        if not (outlier := _first_outside(all_labels, classes - 1, self.ignore_index)):
+            return
+        counted = (convert(x, INT64, "labels") for _, x in chunks(all_labels))
+        ends = [(x.min(), x.max()) for y in counted if (x := y[y != self.ignore_index]).size]
+        low, high = min(low for low, _ in ends), max(high for _, high in ends)
+        if (low, high) == (1, classes):
+            advice = "They seem to count from 1. Subtract 1, or load them with classes=True."
+        elif low < 0:
+            advice = "Number them from 0: load them with classes=True, or set ignore_index."
+        else:
+            advice = (
+                f"If there are {high + 1} classes, use model.replace_head({high + 1}). If the "
+                "numbers are only names, load them with classes=True. If they are amounts, pass "
+                "loss='mse'."
+            )
+        raise FeedError(
+            f"{outlier} The model scores {classes} classes, and the labels go from {low} to "
+            f"{high}. {advice}"
+        )
 
     def _value(self, output: Tensor, labels: Tensor) -> Mean:
         axis = self._class_axis(output, labels)
@@ -163,8 +195,12 @@ class BCEWithLogits(Loss):
             )
         return self, ending
 
-    def _check_labels(self, output: Tensor, labels: Tensor, all_labels: Tensor) -> None:
-        CheckProbability()(all_labels)
+    def _check_labels(self, output: Tensor, labels: Tensor, all_labels: Array) -> None:
+        if outlier := _first_outside(all_labels, 1):
+            raise FeedError(
+                f"{outlier} Mark absent with 0 and present with 1, or load two other numbers with "
+                "classes=True. More than two classes need an output for each."
+            )
 
     def _value(self, output: Tensor, labels: Tensor) -> Mean:
         labels = aligned(CheckProbability()(labels), output)

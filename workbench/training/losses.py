@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from workbench.arrays import FLOAT32, DType, Shape, is_float
+from workbench.arrays import FLOAT32, Array, DType, Shape, is_float
 from workbench.errors import ArgumentError, FeedError
 from workbench.graph.graph import Graph
 from workbench.primitives import elementwise as ew
@@ -51,7 +51,7 @@ class Loss(Checked, ABC):
         """None takes integers as int64, and other numbers as float32."""
         return FLOAT32
 
-    def _check_labels(self, output: Tensor, labels: Tensor, all_labels: Tensor) -> None:
+    def _check_labels(self, output: Tensor, labels: Tensor, all_labels: Array) -> None:
         """Given a batch's placeholders, refuses a whole dataset's labels before training."""
 
     @abstractmethod

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from workbench.arrays import FLOAT32, Array
+from workbench.data.meaning import Meaning
 from workbench.errors import ModelError
 from workbench.graph.graph import Graph
 from workbench.model.feeds import Signature
@@ -58,6 +59,13 @@ class Objective(ABC):
 
     default_outputs: list[str] | None = None
     """Of predictions and exports, if not the graph's own."""
+
+    meaning: Meaning | None = None
+    """Of the `Dataset` that was last trained on."""
+    stored_meaning = Meaning()
+    """What the model's file says of its columns and classes."""
+    takes_nan = False
+    """Whether the model fills in missing values by itself."""
 
     @property
     @abstractmethod

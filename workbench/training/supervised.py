@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.arrays import FLOAT32, Array, is_float
+from workbench.data.meaning import Meaning
 from workbench.engine.walk import walk
 from workbench.errors import ArgumentError, FeedError, ModelError, quoted, unknown_name
 from workbench.graph.batch_axis import batch_axes
@@ -67,6 +68,8 @@ class Supervised(Objective):
         self.reads = [term.output for term in self._terms] or [self.scored_output]
         self.label_names = {term.output: term.labels for term in self._terms}
         self.output_names = ["loss"]
+        self.stored_meaning = Meaning.stored_in(graph)
+        self.takes_nan = any(node.op_type in ("Imputer", "IsNaN") for node in graph.nodes)
 
         inputs = signature_for(graph, self.reads).required
         if others := [name for name, kind in inputs.items() if not isinstance(kind, TensorType)]:
@@ -142,8 +145,7 @@ class Supervised(Objective):
             values = self._inference(feeds, {})
             self._total(values, feeds)
             for loss, output, _, labels in self._terms:
-                every_label = constant(self.signature.convert_one(labels, columns[labels]))
-                loss._check_labels(values[output], feeds[labels], every_label)
+                loss._check_labels(values[output], feeds[labels], columns[labels])
 
     def _inference(self, feeds: Named, parameters: Named) -> Named:
         return self._forward(feeds, self._as_computed(parameters), Mode("running"))

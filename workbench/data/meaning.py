@@ -1,0 +1,139 @@
+"""What a model's columns and class numbers stand for, in a session and in a file."""
+
+from __future__ import annotations
+
+import json
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import onnx_ir as ir
+
+from workbench.arrays import INT64, is_float
+from workbench.data.classes import loosely
+from workbench.data.dataset import Dataset
+from workbench.data.rows import derived
+from workbench.data.scaling import Scaling
+from workbench.data.shapes import sample_fits
+from workbench.errors import ArgumentError, FeedError, ModelError, quoted
+from workbench.graph.building import Builder
+from workbench.graph.graph import Graph
+from workbench.graph.types import TensorType, format_shape
+
+Data = TypeVar("Data", bound=Dataset)
+
+# Keys of a model's metadata. Names are lists in JSON.
+_FEATURES, _CLASSES, _SCALED = "feature_names", "class_names", "standardizes_input"
+
+
+class Meaning(NamedTuple):
+    feature_names: list[str] | None = None
+    class_names: list[str] | None = None
+    scaling: Scaling | None = None
+    """What the data must have undergone before it is fed."""
+
+    @classmethod
+    def of(cls, data: Dataset) -> Meaning:
+        return cls(data.feature_names, data.class_names, data.scaling)
+
+    @classmethod
+    def stored_in(cls, graph: Graph) -> Meaning:
+        """Class names that a new head has outlived do not count."""
+        classes = _names(graph.ir, _CLASSES)
+        scores = getattr(next(iter(graph.outputs.values()), None), "shape", None) or ()
+        if classes and len(scores) == 2 and isinstance(scores[1], int):
+            classes = classes if len(classes) <= max(scores[1], 2) else None
+        return cls(_names(graph.ir, _FEATURES), classes)
+
+    def applied(self, data: Data) -> Data:
+        """With these columns' order and these classes' numbers, where it has the same names."""
+        order = _positions(self.feature_names, data.feature_names)
+        if order and order != sorted(order) and len(order) == data.x.shape[-1]:
+            x = derived(data.x, change=partial(np.take, indices=order, axis=-1))
+            scaling = data.scaling and data.scaling.reordered(order)
+            data = data._with(x=x, feature_names=self.feature_names, scaling=scaling)
+        numbers = _positions(data.class_names, self.class_names)
+        if numbers == list(range(len(numbers or ()))):
+            return data._with(class_names=self.class_names)
+        if numbers and data.y.dtype.kind in "iu" and data.y.ndim == 1:
+            y, names = np.array(data.y, INT64), self.class_names
+            named = (y >= 0) & (y < len(numbers))  # others, such as -100, are there to be ignored
+            y[named] = np.array(numbers)[y[named]]
+            return data._with(y=y, class_names=names)
+        return data
+
+    def require(self, data: Dataset) -> None:
+        """Refuses test data whose numbers would mean something else, even after `applied`."""
+        ours, theirs = self.class_names, data.class_names
+        if ours and theirs and ours != theirs and set(ours) & set(theirs):
+            raise FeedError(
+                f"This data has the classes {quoted(theirs)}, but the training data had "
+                f"{quoted(ours)}. Load both with the same classes=[...]."
+            )
+        if self.scaling != data.scaling:
+            raise FeedError(
+                "This data is not scaled as the training data was, so its results would be wrong. "
+                "Use split(0.8, scale=True), or test.standardized(like=train)."
+            )
+
+
+def _positions(wanted: list[str] | None, among: list[str] | None) -> list[int] | None:
+    """None unless each is there. Letter case counts only where it tells names apart."""
+    exact = {str(name): index for index, name in enumerate(among or ())}
+    loose = {loosely(name): index for name, index in exact.items()}
+    found = [exact.get(str(name), loose.get(loosely(str(name)), -1)) for name in wanted or ()]
+    return found if found and -1 not in found and len(set(found)) == len(found) else None
+
+
+def _names(model: ir.Model, key: str) -> list[str] | None:
+    try:
+        names = json.loads(model.metadata_props.get(key, "null"))
+    except (ValueError, RecursionError):  # another tool's use of the same key
+        return None
+    return [str(name) for name in names] if isinstance(names, list) and names else None
+
+
+def scales_its_input(graph: Graph) -> bool:
+    return _SCALED in graph.ir.metadata_props
+
+
+def with_meaning(graph: Graph, data: Dataset, known: Meaning) -> ir.Model:
+    """A model that takes the raw features of `data`, and has its names as metadata."""
+    if not isinstance(data, Dataset):
+        raise ArgumentError(f"data must be the training Dataset, not a {type(data).__name__}.")
+    data = known.applied(data)
+    model = graph.ir.clone()
+    for key, names in [(_FEATURES, data.feature_names), (_CLASSES, data.class_names)]:
+        if names:
+            model.metadata_props[key] = json.dumps([str(name) for name in names])
+    if data.scaling is not None:
+        name, declared = next(iter(graph.inputs.items()))
+        if len(graph.inputs) > 1 or not (
+            isinstance(declared, TensorType) and is_float(declared.dtype)
+        ):
+            raise ModelError("Scaling can only go into a model that has one input, of floats.")
+        if not sample_fits(data.x.shape[1:], declared):
+            raise FeedError(
+                f"The data has shape {data.x.shape}, but the model takes "
+                f"{format_shape(declared.shape)}. Pass the dataset that it was trained on."
+            )
+        _prepend(model, name, data.scaling)
+        model.metadata_props[_SCALED] = "true"
+    return model
+
+
+def _prepend(model: ir.Model, name: str, scaling: Scaling) -> None:
+    raw = next(value for value in model.graph.inputs if value.name == name)
+    assert raw.dtype is not None
+    readers = list(raw.uses())
+    builder = Builder(model)
+    builder.before = next(iter(model.graph), None)
+    # Raw features may be too large for float16, so a narrow type is widened meanwhile.
+    wide = raw.dtype if raw.dtype.itemsize >= 4 else ir.DataType.FLOAT
+    x = raw if wide == raw.dtype else builder.node("scaling", "Cast", raw, to=wide)
+    for operator, numbers in [("Sub", scaling.mean), ("Div", scaling.std)]:
+        value = ir.tensor(numbers.astype(wide.numpy()))
+        x = builder.node("scaling", operator, x, builder.node("scaling", "Constant", value=value))
+    x = x if wide == raw.dtype else builder.node("scaling", "Cast", x, to=raw.dtype)
+    for node, index in readers:
+        node.replace_input_with(index, x)

@@ -1,0 +1,107 @@
+"""The arguments of `load`, checked."""
+
+from __future__ import annotations
+
+import codecs
+import math
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any, Literal, TypeAlias
+
+from workbench.data.classes import Classes
+from workbench.errors import ArgumentError, whole_number
+
+Column: TypeAlias = str | int
+Columns: TypeAlias = Column | Sequence[Column]
+
+_OF_COLUMNS = ("label", "classes", "features", "ignore", "categorical", "missing", "na_values")
+_APPLICABLE = {
+    "DataFrame": _OF_COLUMNS,
+    "text": (*_OF_COLUMNS, "header", "decimal", "delimiter", "encoding"),
+    "xlsx": (*_OF_COLUMNS, "header", "decimal", "sheet"),
+    "npy": ("label", "classes"),
+    "idx": ("label", "classes"),
+    "npz": ("label", "classes", "features"),
+    "images": ("classes", "size"),
+}
+
+
+@dataclass
+class Options:
+    label: Column | list[Column] | None = None
+    classes: Classes = None
+    features: list[Column] = field(default_factory=list)
+    ignore: list[Column] = field(default_factory=list)
+    categorical: list[Column] = field(default_factory=list)
+    missing: Literal["drop"] | float | None = None
+    na_values: list[str] = field(default_factory=list)
+    header: int | None = None
+    decimal: str | None = None
+    delimiter: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    size: tuple[int, int] | None = None
+
+    @classmethod
+    def of(cls, **given: Any) -> Options:
+        """None stands for the default, and one name for a list of one."""
+        options = cls(**{name: value for name, value in given.items() if value is not None})
+        for name in ("features", "ignore", "categorical"):
+            setattr(options, name, _listed(getattr(options, name)))
+        options.na_values = [str(value) for value in _listed(options.na_values)]
+        if options.label is not None:
+            options.label = _listed(options.label) if _many(options.label) else _one(options.label)
+        if options.classes is not None and not isinstance(options.classes, bool):
+            options.classes = [str(name) for name in _listed(options.classes)]
+        if options.size is not None:
+            sides = [whole_number("size", side, minimum=1) for side in _listed(options.size)]
+            if len(sides) not in (1, 2):
+                raise ArgumentError(f"size must be a side or (height, width), not {sides}.")
+            options.size = sides[0], sides[-1]
+        if options.header is not None:
+            options.header = whole_number("header", options.header or 0, minimum=0)
+        options._check()
+        return options
+
+    def _check(self) -> None:
+        fill = self.missing
+        if fill not in (None, "drop") and not (isinstance(fill, Real) and math.isfinite(fill)):
+            raise ArgumentError(f"missing must be 'drop' or a number to fill in, not {fill!r}.")
+        if self.decimal not in (None, ".", ","):
+            raise ArgumentError(f"decimal must be '.' or ',', not {self.decimal!r}.")
+        if (mark := self.delimiter) is not None and (
+            not isinstance(mark, str) or len(mark.encode()) != 1 or mark in '"\r\n'
+        ):
+            raise ArgumentError(f"delimiter must be one character, such as ';', not {mark!r}.")
+        try:
+            b"a".decode(codecs.lookup(self.encoding or "utf-8").name, "ignore")
+        except (LookupError, TypeError):
+            raise ArgumentError(f"There is no encoding {self.encoding!r}. Try 'cp1252'.") from None
+
+    def require_applicable(self, kind: str, what: str) -> None:
+        """An option that had no effect would mislead."""
+        for option in fields(self):
+            if (
+                getattr(self, option.name) not in (None, [])
+                and option.name not in _APPLICABLE[kind]
+            ):
+                raise ArgumentError(
+                    f"The option {option.name} does not apply to {what}. It takes "
+                    f"{', '.join(_APPLICABLE[kind])}."
+                )
+
+
+def _many(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes)
+
+
+def _one(value: object) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return int(value) if isinstance(value, Integral) else str(value)
+
+
+def _listed(value: Any) -> list[Any]:
+    return [_one(item) for item in (value if _many(value) else [value])]

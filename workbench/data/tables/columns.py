@@ -1,0 +1,144 @@
+"""Makes a dataset of a table's columns. No cell is dropped or changed unless an option says so."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from workbench.arrays import FLOAT32, INT64, Array, DType, is_integer
+from workbench.data.classes import name_of, numbered
+from workbench.data.dataset import Dataset, no_labels
+from workbench.data.options import Options
+from workbench.data.tables.cells import spelled_number
+from workbench.data.tables.roles import Feature, features_among, labels_among
+from workbench.data.tables.table import Table
+from workbench.data.tables.values import gap_error, gaps_in, holds_names, narrowed, numbers_in
+from workbench.errors import FeedError, quoted
+from workbench.graph.types import TensorType
+from workbench.limits import require_memory
+
+_TOTALS = ("total", "totals", "grand total", "sum")
+_HOLDS_A_ROW = re.compile(r"\n[-+\d.,]+[,;\t]")
+
+
+def from_table(
+    table: Table,
+    options: Options,
+    declared: TensorType | None = None,
+    known_features: list[str] | None = None,
+    *,
+    required: bool = False,
+) -> Dataset:
+    """`known_features` are taken if the table has them all, and must be there if `required`."""
+    if not len(table.rows):
+        raise FeedError(f"{table.source} has no samples.")
+    labels = labels_among(table, options)
+    features = features_among(table, options, labels, known_features, required)
+    classified = len(labels) == 1 and bool(
+        options.classes or (options.classes is None and holds_names(table, labels[0], options))
+    )
+    named = {f.column for f in features if f.value is not None} | set(labels if classified else ())
+    used = sorted({*(feature.column for feature in features), *labels})
+    gaps = {column: gaps_in(table, column, options, of_names=column in named) for column in used}
+
+    if options.missing == "drop":
+        whole = ~np.logical_or.reduce(list(gaps.values()))
+        if not whole.any():
+            emptiest = table.names[max(gaps, key=lambda column: gaps[column].sum())]
+            raise FeedError(f"Each row of {table.source} has a gap. Try ignore={emptiest!r}.")
+        table, gaps = table.take(whole), {column: gap[whole] for column, gap in gaps.items()}
+    fillable = set(used) - named - set(labels)
+    open_gaps = [
+        c for c in used if gaps[c].any() and (options.missing is None or c not in fillable)
+    ]
+    if open_gaps:
+        row, column = min((int(gaps[column].argmax()), column) for column in open_gaps)
+        raise gap_error(table, row, column, fillable=column in fillable)
+
+    wide = declared is not None and (is_integer(declared.dtype) or declared.dtype == np.float64)
+    x = _features(table, features, gaps, options, declared.dtype if declared and wide else FLOAT32)
+    y, class_names = no_labels(len(x)), None
+    if classified:
+        y, class_names = _classes(table, labels[0], options)
+    elif labels:
+        y = _targets(table, labels, gaps, options)
+    unnamed = all(table.nameless) and all(feature.value is None for feature in features)
+    names = None if unnamed else [feature.name for feature in features]
+    data = Dataset(x, y, feature_names=names, class_names=class_names)
+    data.label_name = table.names[labels[0]] if len(labels) == 1 else None
+    return data
+
+
+def features_of_frame(frame: Any) -> tuple[Array, list[str] | None]:
+    data = from_table(Table.of_frame(frame), Options(label=[]), _common_type(frame))
+    return data.x, data.feature_names
+
+
+def _common_type(frame: Any) -> TensorType | None:
+    """Integers stay exact, since they may be tokens."""
+    return TensorType(INT64, None) if all(t.kind in "iu" for t in frame.dtypes) else None
+
+
+def _features(
+    table: Table, features: list[Feature], gaps: dict[int, Array], options: Options, dtype: DType
+) -> Array:
+    shape = len(features), len(table.rows)
+    require_memory(2 * shape[0] * shape[1] * dtype.itemsize, f"The features of {table.source}")
+    x = np.empty(shape, dtype)
+    positions: dict[int, dict[str, int]] = {}
+    for index, (column, _, value) in enumerate(features):
+        if value is None:
+            numbers = numbers_in(table, column, gaps[column], options, label=False)
+            x[index] = narrowed(table, column, numbers, dtype)
+        else:
+            positions.setdefault(column, {})[value] = index
+    for column, values in positions.items():
+        codes, texts = table.columns[column].texts()
+        exact = {**{value.casefold(): index for value, index in values.items()}, **values}
+        found = np.array([exact.get(text, exact.get(text.casefold(), -1)) for text in texts])[codes]
+        if found.min() < 0:
+            row = int(found.argmin())
+            raise FeedError(
+                f"{table.place(row, column)} has {texts[codes[row]]!r}, but training knew only "
+                f"{quoted(values)}. Correct it, or pass na_values={texts[codes[row]]!r} and "
+                "missing='drop'."
+            )
+        x[list(values.values())] = 0
+        x[found, np.arange(len(found))] = 1
+    return np.ascontiguousarray(x.T)
+
+
+def _targets(table: Table, labels: list[int], gaps: dict[int, Array], options: Options) -> Array:
+    """Whole numbers may be class numbers, so they are int64."""
+    columns = [numbers_in(table, column, gaps[column], options, label=True) for column in labels]
+    whole = all(((y == np.rint(y)) & (np.abs(y) < 2**53)).all() for y in columns)
+    dtype = INT64 if whole else FLOAT32
+    y = [narrowed(table, c, values, dtype) for c, values in zip(labels, columns, strict=True)]
+    return np.stack(y, axis=1) if len(y) > 1 else y[0]
+
+
+def _classes(table: Table, column: int, options: Options) -> tuple[Array, list[str]]:
+    cells = table.columns[column]
+    codes, texts = cells.texts()
+    for code, cell in enumerate(() if cells.codes is None else cells.values):
+        if isinstance(cell, str) and _HOLDS_A_ROW.search(cell):
+            raise FeedError(
+                f"{table.place(int(np.argmax(cells.codes == code)), column)} runs on over the rows "
+                "below it. Look for a quote that is not closed there."
+            )
+    if options.classes is None:
+        last = texts[codes[-1]]
+        if last.casefold().rstrip(":") in _TOTALS and (codes == codes[-1]).sum() == 1:
+            raise FeedError(
+                f"{table.place(-1, column)} has {last!r}, so that row seems to be no sample. Pass "
+                f"na_values={last!r} and missing='drop' to leave it out, or else classes=True."
+            )
+    names = [_class_name(text, table.decimal.mark) for text in texts]
+    return numbered(codes, names, options.classes, lambda row: table.place(row, column))
+
+
+def _class_name(text: str, mark: str) -> str:
+    """The same whether pandas took it for a number, or a table was written with it kept as text."""
+    if (number := spelled_number(text, mark)) is not None and abs(number) < 2**53:
+        return name_of(number)
+    return re.sub(r"^'(?=[-+=@])", "", text)

@@ -1,0 +1,114 @@
+"""Decides which of a table's columns are features, and which are labels."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.data.classes import in_order
+from workbench.data.options import Options
+from workbench.data.tables.table import Table
+from workbench.data.tables.values import gaps_in
+from workbench.errors import ArgumentError, FeedError, quoted
+
+_USUAL_LABELS = ("label", "labels", "target", "class")
+_MAX_CATEGORIES = 1000
+
+
+class Feature(NamedTuple):
+    column: int
+    name: str
+    value: str | None = None
+    """If given, the feature is 1 where the column has this value, and otherwise 0."""
+
+
+def labels_among(table: Table, options: Options) -> list[int]:
+    label = options.label
+    if label is not None:
+        return [table.find(each) for each in (label if isinstance(label, list) else [label])]
+    taken = {table.find(c) for c in [*options.ignore, *options.features, *options.categorical]}
+    left = [column for column in range(len(table.names)) if column not in taken]
+    usual = [column for column in left if table.names[column].casefold() in _USUAL_LABELS]
+    if len(usual) > 1:
+        names = [table.names[column] for column in usual]
+        raise FeedError(
+            f"In {table.source}, each of {quoted(names)} could be the label. Choose one, as in "
+            f"label={names[0]!r}."
+        )
+    for column in [] if usual else left[-1:]:
+        _require_name(table, column)
+    return usual or left[-1:]
+
+
+def features_among(
+    table: Table, options: Options, labels: list[int], known: list[str] | None, required: bool
+) -> list[Feature]:
+    ignored = {table.find(column) for column in options.ignore}
+    categorical = {table.find(column) for column in options.categorical}
+    columns = [table.find(column) for column in options.features]
+    if both := set(labels) & {*columns, *categorical}:
+        raise ArgumentError(f"{table.names[min(both)]!r} cannot be both a label and a feature.")
+    if known and not columns and (not all(table.nameless) or any("=" in x for x in known)):
+        found = [_known_feature(table, name) for name in known]
+        usable = [f for f in found if f and f.column not in ignored and f.column not in labels]
+        if len(usable) == len(known):
+            return usable
+        if required or 2 * len(usable) >= len(known):
+            lacking = [name for name in known if name not in {f.name for f in usable}]
+            raise FeedError(
+                f"Training had the features {quoted(lacking)}, which are not among those of "
+                f"{table.source}. Add them, or name the columns to use with features=[...]."
+            )
+    if not columns:
+        columns = [
+            column for column in range(len(table.names)) if column not in {*labels, *ignored}
+        ]
+        for column in columns:
+            _require_name(table, column)
+    features = [
+        feature
+        for column in columns
+        if column not in ignored
+        for feature in (
+            _categories(table, column, options)
+            if column in categorical
+            else [Feature(column, table.names[column])]
+        )
+    ]
+    if not features:
+        raise FeedError(
+            f"{table.source} has only the columns {quoted(table.names)}, which leaves no features. "
+            "If they were not told apart, pass delimiter=';' or whatever lies between them."
+        )
+    return features
+
+
+def _require_name(table: Table, column: int) -> None:
+    """Values beside the named columns are row numbers, notes, or a row that slipped."""
+    name = table.names[column]
+    if name.startswith("Unnamed: ") or (table.nameless[column] and not all(table.nameless)):
+        row = int(np.argmin(table.columns[column].blank()))
+        raise FeedError(
+            f"{table.place(row, column)} has {table.columns[column].text_at(row)!r}, but the "
+            f"header has no name for that column. Correct the row, or pass ignore={name!r} if the "
+            "column holds row numbers or notes."
+        )
+
+
+def _known_feature(table: Table, name: str) -> Feature | None:
+    if table.has(name):
+        return Feature(table.find(name), name)
+    for cut in (index for index, letter in enumerate(name) if letter == "="):
+        if table.has(name[:cut]):
+            return Feature(table.find(name[:cut]), name, name[cut + 1 :])
+    return None
+
+
+def _categories(table: Table, column: int, options: Options) -> list[Feature]:
+    filled = ~gaps_in(table, column, options, of_names=True)
+    values, name = in_order(table.columns[column].take(filled).texts()[1]), table.names[column]
+    if not 0 < len(values) <= _MAX_CATEGORIES:
+        raise FeedError(
+            f"Column {name!r} of {table.source} has {len(values):,} different values, but a "
+            f"categorical one may have 1 to {_MAX_CATEGORIES:,}. Leave it out with ignore={name!r}."
+        )
+    return [Feature(column, f"{name}={value}", value) for value in values]

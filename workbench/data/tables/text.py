@@ -1,0 +1,142 @@
+"""Reads CSV and its relatives."""
+
+import csv
+import io
+import json
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+import pandas as pd
+
+from workbench.data.options import Options
+from workbench.data.tables.cells import DecimalMark, decimal_mark_of, looks_numeric, text_of
+from workbench.data.tables.header import find_start
+from workbench.data.tables.table import Table
+from workbench.errors import FileError
+
+_DELIMITERS = "\t;|,"  # a comma may be a decimal mark, so it comes last
+_HEAD_ROWS, _HEAD_CELLS = 200, 5_000
+
+
+def read_text(content: bytes, options: Options, source: str) -> Table:
+    """The first rows tell how the file is written; then pandas reads it in one go."""
+    content = _as_utf8(content, options.encoding, source)
+    delimiter = options.delimiter or _delimiter_of(content)
+    records = list(_head(content, delimiter, source, beyond=options.header or 0))
+    head = {row: cells for row, (cells, _) in enumerate(records, 1) if any(cells)}
+    start = find_start(head, options, source)
+    if start.first_row > max(head):
+        raise FileError(f"{source} has names but no samples. Check that it is the right file.")
+    body = [cells for row, cells in head.items() if row >= start.first_row]
+    cells = (cell for row in body for cell in row)
+    decimal = decimal_mark_of(cells, "," if delimiter == ";" else ".")
+    decimal = DecimalMark(options.decimal, certain=True) if options.decimal else decimal
+
+    width = max(map(len, [start.names or [], *(row for row, _ in records[start.first_row - 1 :])]))
+    worded = {
+        column
+        for row in body[:20]
+        for column, cell in enumerate(row)
+        if cell and not looks_numeric(cell)
+    }
+    stream = io.BytesIO(content)
+    stream.seek(records[start.first_row - 1][1])
+    try:
+        # A column that has text only further down comes as a mix, which `Cells` can take.
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            frame = pd.read_csv(
+                stream,
+                sep=delimiter,
+                decimal=decimal.mark,
+                names=range(width),
+                dtype=dict.fromkeys(worded, object),
+                keep_default_na=False,
+                na_values=[""],
+                skip_blank_lines=False,  # so that the index counts the file's rows
+                skipinitialspace=True,
+            )
+    except pd.errors.ParserError as error:
+        raise _reworded(str(error), start.first_row, source) from None
+    frame.index += start.first_row
+    return Table.of(frame, start.names, source, decimal)
+
+
+def _as_utf8(content: bytes, encoding: str | None, source: str) -> bytes:
+    """With plain line ends. What is no Unicode is taken as Windows-1252."""
+    if encoding or not content.isascii() or b"\0" in content:
+        try:
+            try:
+                text = content.decode(encoding or json.detect_encoding(content))
+            except UnicodeDecodeError:
+                text = content.decode(encoding or "cp1252")
+        except UnicodeError:
+            raise FileError(
+                f"{source} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}, nor a "
+                "known kind of data. If it is a table, name its encoding, as in encoding='gbk'."
+            ) from None
+        if (nul := text.find("\0")) >= 0:
+            row = text.count("\n", 0, nul) + 1
+            raise FileError(
+                f"{source} has a NUL character in row {row}, so it is no plain text, nor a known "
+                "kind of data. If it is a table, remove those, or save it again as CSV."
+            )
+        content = text.encode(errors="replace")
+    if b"\r" in content and re.search(rb"\r(?!\n)", content):
+        content = re.sub(rb"\r+\n|\r", b"\n", content)
+    return content
+
+
+def _head(
+    content: bytes, delimiter: str, source: str, beyond: int = 0
+) -> Iterator[tuple[list[str], int]]:
+    """The first rows, each with the offset at which it begins."""
+    stream = io.BytesIO(content)
+    reader = csv.reader(map(bytes.decode, stream), delimiter=delimiter, skipinitialspace=True)
+    offset = number = rows = cells = 0
+    try:
+        for number, record in enumerate(reader, 1):
+            yield (texts := [text_of(cell) for cell in record]), offset
+            offset = stream.tell()
+            if number > beyond and any(texts):
+                rows, cells = rows + 1, cells + len(texts)
+            if rows >= _HEAD_ROWS or (cells >= _HEAD_CELLS and rows >= 20):
+                return
+    except csv.Error:
+        raise FileError(
+            f"In {source}, a cell in row {number + 1} does not end. "
+            "Look for a quote that is never closed."
+        ) from None
+
+
+def _delimiter_of(content: bytes) -> str:
+    """That which cuts the most numbers out of rows of one width."""
+    lines = islice(filter(bytes.strip, io.BytesIO(content)), 40)
+    sample = [line[:2000].decode(errors="ignore").rstrip("\r\n") for line in lines]
+
+    def merit(delimiter: str) -> tuple[bool, int, int]:
+        rows = [next(csv.reader([x], delimiter=delimiter, skipinitialspace=True)) for x in sample]
+        divided = [row for row in rows if len(row) > 1]
+        numbers = sum(looks_numeric(text_of(cell)) for row in divided for cell in row)
+        alike = max(Counter(map(len, divided)).values(), default=0)
+        return 2 * len(divided) >= len(rows) and numbers > 0, numbers, alike
+
+    best = max(_DELIMITERS, key=merit)
+    return " " if not merit(best)[0] and merit(" ")[0] and merit(best)[2] < len(sample) else best
+
+
+def _reworded(message: str, first_row: int, source: str) -> FileError:
+    if found := re.search(r"Expected (\d+) fields in line (\d+), saw (\d+)", message):
+        expected, line, seen = map(int, found.groups())
+        return FileError(
+            f"In {source}, row {first_row + line - 1} has {seen} cells, but the rows above have "
+            f"{expected}. Correct it; a cell that holds the delimiter needs quotes around it."
+        )
+    if found := re.search(r"EOF inside string starting at row (\d+)", message):
+        return FileError(
+            f"In {source}, row {first_row + int(found[1])} opens a quote that is never closed. "
+            "Close it, or remove it."
+        )
+    return FileError(f"{source} cannot be read as a table: {message.strip()}")

@@ -1,0 +1,69 @@
+"""The arguments that several commands share."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from workbench.data.options import Options
+from workbench.errors import ArgumentError, FileError
+
+
+def option(metavar: str, help: str, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, **settings)
+
+
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx file.")]
+
+Label = Annotated[
+    list[str] | None,
+    option(
+        "COLUMN",
+        "The column of labels; by default the one named label, target or class, or else the last. "
+        "For .npz an array, and for .npy or IDX a file. Repeat it for several targets.",
+    ),
+]
+Features = Annotated[list[str] | None, option("COLUMN", "A column or array to use. Repeatable.")]
+Ignore = Annotated[list[str] | None, option("COLUMN", "A column to leave out. Repeatable.")]
+Categorical = Annotated[
+    list[str] | None, option("COLUMN", "A column that becomes one feature per value. Repeatable.")
+]
+Missing = Annotated[
+    str | None, option("drop|NUMBER", "Leave out the rows that have empty cells, or fill those in.")
+]
+NaValues = Annotated[list[str] | None, option("TEXT", "A text that counts as empty. Repeatable.")]
+Header = Annotated[int | None, option("ROW", "The row of names, from 1; 0 for none.", min=0)]
+Decimal = Annotated[str | None, option(".|,", "The decimal mark, where a table leaves it open.")]
+Delimiter = Annotated[str | None, option("CHAR", "What lies between cells; \\t for a tab.")]
+Encoding = Annotated[str | None, option("NAME", "If not UTF-8, UTF-16 or Windows-1252.")]
+Sheet = Annotated[str | None, option("NAME", "The sheet of an .xlsx file.")]
+Size = Annotated[int | None, option("PIXELS", "The side of images, if the model takes any.", min=1)]
+
+
+def data_options(
+    *, label: list[str] | None, missing: str | None, delimiter: str | None, **others: Any
+) -> Options:
+    try:
+        fill = missing if missing in (None, "drop") else float(str(missing))
+    except ValueError:
+        raise ArgumentError(f"--missing takes drop or a number, not {missing!r}.") from None
+    return Options.of(
+        label=label[0] if label and len(label) == 1 else label,
+        missing=fill,
+        delimiter="\t" if delimiter == "\\t" else delimiter,
+        **others,
+    )
+
+
+def require_writable(target: Path, option: str, sources: Iterable[Path | None]) -> None:
+    """Before the work is done, and so that none of the command's own files is lost."""
+    try:
+        if target.is_dir():
+            raise ArgumentError(f"{option} names the folder '{target}'. Name a file in it.")
+        if not target.parent.is_dir():
+            raise FileError(f"Cannot write '{target}': there is no folder '{target.parent}'.")
+        if any(source and source.resolve() == target.resolve() for source in sources):
+            raise ArgumentError(f"{option} would overwrite '{target}'. Choose another name.")
+    except OSError as error:
+        raise FileError(f"Cannot write '{target}': {error.strerror}.") from None

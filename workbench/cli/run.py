@@ -1,0 +1,101 @@
+"""`workbench run`"""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+
+from workbench.cli import arguments as a
+from workbench.cli.inputs import Inputs, read_inputs, run_all
+from workbench.cli.reporting import Json, note, print_json, reported
+from workbench.cli.results import FILE, FORMATS, PREDICTION, columns_of, write_results, write_text
+from workbench.data.meaning import Meaning
+from workbench.errors import ArgumentError
+from workbench.model.model import Model, load
+from workbench.training.losses import ending_of
+
+_INPUT = "A table, an image or a folder of images, or a .npy, .npz, IDX or .json file."
+_OUT = f"Where to write the results: {', '.join(FORMATS)}. Without it, they are printed as CSV."
+
+
+def run(
+    path: a.ModelPath,
+    input_path: Annotated[Path, a.option("FILE", _INPUT, "--input", "-i")],
+    out: Annotated[Path | None, a.option("FILE", _OUT, "--out", "-o")] = None,
+    output: Annotated[
+        list[str] | None, a.option("NAME", "An output, or any value in the graph. Repeatable.")
+    ] = None,
+    as_json: Json = False,
+    label: Annotated[list[str] | None, a.option("COLUMN", "Labels, which are left out.")] = None,
+    features: a.Features = None,
+    ignore: a.Ignore = None,
+    categorical: a.Categorical = None,
+    missing: a.Missing = None,
+    na_values: a.NaValues = None,
+    header: a.Header = None,
+    decimal: a.Decimal = None,
+    delimiter: a.Delimiter = None,
+    encoding: a.Encoding = None,
+    sheet: a.Sheet = None,
+    size: a.Size = None,
+) -> None:
+    """Run a model on the samples in a file.
+
+    A model that `train` wrote finds its columns by name, and adds the predicted class. For a
+    model with several inputs, give an .npz or .json file with their names.
+
+    \b
+    Example:
+      workbench run iris.onnx --input new.csv --out predictions.csv
+    """
+    with reported(as_json):
+        options = a.data_options(
+            label=label,
+            features=features,
+            ignore=ignore,
+            categorical=categorical,
+            missing=missing,
+            na_values=na_values,
+            header=header,
+            decimal=decimal,
+            delimiter=delimiter,
+            encoding=encoding,
+            sheet=sheet,
+            size=size,
+        )
+        if out is not None:
+            a.require_writable(out, "--out", [path, input_path])
+            if out.suffix.lower() not in FORMATS:
+                raise ArgumentError(f"--out must end in one of {', '.join(FORMATS)}.")
+        model = load(path)
+        inputs = read_inputs(input_path, model, options)
+        names = Meaning.stored_in(model._graph).class_names
+        results = run_all(model, inputs, output or None)
+        results = {**_remarks(model, inputs, results, names), **results}
+        if out is not None:
+            write_results(results, names, out)
+            note(f"Wrote '{out}'.")
+        if as_json:
+            print_json(results if out is None else {"out": str(out)})
+        elif out is None:
+            write_text(columns_of(results, names), sys.stdout, ",")
+
+
+def _remarks(
+    model: Model, inputs: Inputs, results: dict[str, Any], class_names: list[str] | None
+) -> dict[str, Any]:
+    """Each sample's file, and the name of its likeliest class."""
+    remarks = {FILE: np.array(inputs.files)} if inputs.files else {}
+    output = next(iter(model.outputs))
+    scores = results.get(output)
+    if not class_names or not isinstance(scores, np.ndarray) or scores.ndim not in (1, 2):
+        return remarks
+    if scores.shape[1:] in ((), (1,)) and len(class_names) == 2:
+        chosen = (scores.ravel() > (0.5 if ending_of(model._graph, output) else 0)).astype(int)
+    elif scores.ndim == 2 and scores.shape[1] >= len(class_names):
+        chosen = scores[:, : len(class_names)].argmax(axis=1)
+    else:
+        return remarks
+    known = ~np.isnan(scores.reshape(len(scores), -1)).any(axis=1)
+    return {**remarks, PREDICTION: np.where(known, np.array(class_names)[chosen], "")}

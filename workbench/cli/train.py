@@ -1,0 +1,187 @@
+"""`workbench train`"""
+
+import shlex
+import signal
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from tqdm import tqdm
+
+from workbench.checkpoints.safetensors_format import is_checkpoint
+from workbench.cli import arguments as a
+from workbench.cli.preparing import class_count, read_parts, suitable_loss
+from workbench.cli.reporting import ExitCode, Json, fail, note, print_json, reported
+from workbench.data.dataset import Dataset
+from workbench.errors import FileError
+from workbench.model.model import load
+from workbench.training.callbacks import Callback
+from workbench.training.optimizers import SGD, Adagrad, Adam, AdamW, RMSprop
+from workbench.training.session import TrainingSession
+
+_OPTIMIZERS = {kind.__name__.lower(): kind for kind in (AdamW, Adam, SGD, RMSprop, Adagrad)}
+OptimizerName = StrEnum("OptimizerName", list(_OPTIMIZERS))  # type: ignore[misc]
+LossName = StrEnum("LossName", "cross_entropy bce_with_logits mse l1 huber")
+
+_DATA = "A CSV, TSV or xlsx table, a .npy, .npz or IDX file, or a folder of images by class."
+_VALIDATION = "Data to score after each epoch, or the fraction of --data to hold out for that."
+_RESUME = "Go on from this checkpoint, and keep saving to it. --epochs is then the total."
+_CHECKPOINT = "Saved after each epoch and on Ctrl-C.  [default: beside --out]"
+_SCALE = "Standardize the features. The scaling goes into the model, which takes raw ones."
+_CLASSES = "Labels that are numbers, such as 1 to 3, are names of classes."
+
+
+def train(
+    path: a.ModelPath,
+    data: Annotated[Path, a.option("FILE", _DATA, "--data", "-d")],
+    out: Annotated[Path, a.option("MODEL", "The trained model, a plain .onnx.", "--out", "-o")],
+    label: a.Label = None,
+    epochs: Annotated[int, a.option("N", "Passes over the data.", min=1)] = 1,
+    batch_size: Annotated[int, a.option("N", "Samples per step.", min=1)] = 64,
+    lr: Annotated[float | None, a.option("RATE", "Learning rate.  [default: 0.001]")] = None,
+    optimizer: Annotated[
+        OptimizerName, typer.Option(case_sensitive=False, help="With PyTorch's defaults.")
+    ] = OptimizerName["adamw"],
+    loss: Annotated[
+        LossName | None, typer.Option(help="[default: what suits the labels and the output]")
+    ] = None,
+    validation: Annotated[str | None, a.option("FILE|FRACTION", _VALIDATION)] = None,
+    scale: Annotated[bool, typer.Option("--scale", help=_SCALE)] = False,
+    new_head: Annotated[
+        bool, typer.Option("--new-head", help="Start a fresh last layer for the data's classes.")
+    ] = False,
+    trainable: Annotated[
+        list[str] | None, a.option("PATTERN", "Train only the parameters that match. Repeatable.")
+    ] = None,
+    seed: Annotated[int, a.option("N", "For shuffling, the split and dropout.", min=0)] = 0,
+    checkpoint: Annotated[Path | None, a.option("FILE", _CHECKPOINT)] = None,
+    resume: Annotated[Path | None, a.option("CHECKPOINT", _RESUME)] = None,
+    as_json: Json = False,
+    classes: Annotated[bool, typer.Option("--classes", help=_CLASSES)] = False,
+    class_names: Annotated[
+        list[str] | None, a.option("NAME", "Repeat it to list the classes in order.", "--class")
+    ] = None,
+    features: a.Features = None,
+    ignore: a.Ignore = None,
+    categorical: a.Categorical = None,
+    missing: a.Missing = None,
+    na_values: a.NaValues = None,
+    header: a.Header = None,
+    decimal: a.Decimal = None,
+    delimiter: a.Delimiter = None,
+    encoding: a.Encoding = None,
+    sheet: a.Sheet = None,
+    size: a.Size = None,
+) -> None:
+    """Train a model on a file, and save the result.
+
+    The saved model knows its features' and classes' names. Ctrl-C leaves a checkpoint; the same
+    command with --resume then finishes the run, exactly as if it had not been interrupted.
+
+    \b
+    Example:
+      workbench train start.onnx --data iris.csv --label species --scale \\
+          --validation 0.2 --epochs 50 --lr 0.01 --out iris.onnx
+    """
+    with reported(as_json):
+        options = a.data_options(
+            label=label,
+            classes=class_names or classes or None,
+            features=features,
+            ignore=ignore,
+            categorical=categorical,
+            missing=missing,
+            na_values=na_values,
+            header=header,
+            decimal=decimal,
+            delimiter=delimiter,
+            encoding=encoding,
+            sheet=sheet,
+            size=size,
+        )
+        checkpoint = checkpoint or resume or out.parent / f"{out.stem}.checkpoint.safetensors"
+        a.require_writable(out, "--out", [data, checkpoint, resume, Path(validation or data)])
+        a.require_writable(checkpoint, "--checkpoint", [path, data])
+        if resume and not (resume.is_file() and is_checkpoint(resume)):
+            raise FileError(f"There is no checkpoint '{resume}'. Check the path, or start afresh.")
+
+        model = load(path)
+        samples, held_out = read_parts(data, validation, model, options, scale, seed)
+        model = model.replace_head(class_count(samples), seed=seed) if new_head else model
+        chosen_loss = str(loss or suitable_loss(model, samples))
+        session = TrainingSession(
+            model,
+            loss=chosen_loss,
+            optimizer=_OPTIMIZERS[optimizer](lr=1e-3 if lr is None else lr),
+            trainable=trainable or None,
+            seed=seed,
+        )
+        if resume:
+            session.load_checkpoint(resume)
+            if lr is not None and lr != session.learning_rate:
+                session.learning_rate = lr
+        if isinstance(samples, Dataset):
+            note(f"{samples}; loss {chosen_loss}")
+
+        with _Watch(epochs).catching_signals() as watch:
+            if (remaining := epochs - len(session.history.metrics)) > 0:
+                session.fit(
+                    samples,
+                    epochs=remaining,
+                    batch_size=batch_size,
+                    validation=held_out,
+                    callbacks=[watch],
+                    checkpoint=checkpoint,
+                    progress=sys.stderr.isatty(),
+                )
+        history = session.history.metrics
+        if len(history) < epochs:
+            message = (
+                f"Interrupted after step {session.step_count:,}. To finish, run the same command "
+                f"with --resume {shlex.quote(str(checkpoint))}"
+            )
+            fail(ExitCode.INTERRUPTED, "Interrupted", message, as_json, checkpoint=checkpoint)
+        session.export(out, data=samples if isinstance(samples, Dataset) else None)
+        if as_json:
+            last = {name: value for name, value in history[-1].items() if name != "epoch"}
+            files = {"out": out, "checkpoint": checkpoint}
+            print_json({**files, "epochs": len(history), **last, "history": history})
+        else:
+            typer.echo(f"Saved '{out}' after epoch {len(history)}: {_scores(history[-1])}")
+
+
+def _scores(metrics: Mapping[str, float]) -> str:
+    return ", ".join(f"{k} {v:.4g}" for k, v in metrics.items() if k not in ("epoch", "step"))
+
+
+class _Watch(Callback):
+    """Reports each epoch, and stops between two steps once a signal has come."""
+
+    def __init__(self, epochs: int) -> None:
+        self._epochs, self._signalled = epochs, False
+
+    def on_step(self, session: TrainingSession, loss: float) -> bool:
+        return self._signalled
+
+    def on_epoch(self, session: TrainingSession, metrics: Mapping[str, float]) -> None:
+        tqdm.write(f"Epoch {metrics['epoch']}/{self._epochs}: {_scores(metrics)}", sys.stderr)
+
+    @contextmanager
+    def catching_signals(self) -> Iterator["_Watch"]:
+        """A second signal does not wait for the step."""
+
+        def handle(*_: object) -> None:
+            if self._signalled:
+                raise KeyboardInterrupt
+            self._signalled = True
+
+        before = {kind: signal.signal(kind, handle) for kind in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            yield self
+        finally:
+            for kind, handler in before.items():
+                signal.signal(kind, handler)

@@ -15,8 +15,8 @@ PUBLIC = {
     "TensorType Timeline TrainingSession Workbench WorkbenchError analysis data load losses nn ops "
     "plots register_operator schedules set_num_threads widgets",
     ".analysis": "",
-    ".plots": "",
-    ".widgets": "ControlsPanel FilesPanel ParametersPanel",
+    ".plots": "timeline_branches training_curves",
+    ".widgets": "ControlsPanel CurvesPanel FilesPanel ParametersPanel TimelinePanel",
     ".data": "Dataset fashion_mnist load moons spirals wave",
     ".losses": "BCEWithLogits CrossEntropy Huber L1 MSE",
     ".schedules": "Constant Cosine Linear Step",

@@ -22,6 +22,12 @@ class Scorer:
         self._trainer, self._probe, self.samples = probe.session._trainer, probe, samples
         self._last: tuple[object, Score] | None = None
 
+    @property
+    def known(self) -> Score | None:
+        """The score of the session's present parameters, if it has been measured."""
+        last = self._last
+        return last[1] if last and last[0] == self._probe.edition else None
+
     def score(self, parameters: Bank | None = None) -> Score:
         """Of a bank that is laid out like the session's parameters, or else of those."""
         *_, score = self.scoring(parameters)
@@ -31,8 +37,8 @@ class Scorer:
     def scoring(self, parameters: Bank | None = None) -> Iterator[Score | None]:
         """None after each batch, so that the caller can give up, and at last the score."""
         edition = self._probe.edition if parameters is None else None
-        if (last := self._last) and last[0] == edition:
-            yield last[1]
+        if parameters is None and (known := self.known):
+            yield known
             return
         bank = self._probe.parameters() if parameters is None else parameters
         assert bank is not None

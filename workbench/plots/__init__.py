@@ -1,3 +1,8 @@
 """A matplotlib figure for each of the dashboard's pictures."""
 
-__all__: list[str] = []
+from workbench.plots.curves import timeline_branches, training_curves
+
+__all__ = [
+    "timeline_branches",
+    "training_curves",
+]

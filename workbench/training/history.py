@@ -39,10 +39,17 @@ class History:
         self._steps_before = steps_before
 
     def plot(self) -> Figure:
-        """A matplotlib figure of the loss, and of the validation results."""
+        """As `workbench.plots.training_curves` draws it by default."""
         from workbench.plots.curves import training_curves
 
-        return training_curves(self.loss, self.metrics, first_step=self._steps_before + 1)
+        return training_curves(self)
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]] | None:
+        if not len(self.loss):
+            return None
+        figure = self.plot()
+        figure.suptitle(repr(self), x=0.01, ha="left", fontsize=10, parse_math=False)
+        return figure._repr_png_()  # type: ignore[attr-defined, no-any-return]
 
     def __repr__(self) -> str:
         last = self.metrics[-1] if self.metrics else {}

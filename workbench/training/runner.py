@@ -5,36 +5,63 @@ from __future__ import annotations
 import atexit
 import threading
 import weakref
+from collections.abc import Iterator, Sequence
+from copy import copy
 from itertools import count
 from typing import Self
 
-from workbench.errors import ArgumentError, whole_number
+from workbench.errors import ArgumentError, WorkbenchError, whole_number
 from workbench.model.feeds import Feeds
 from workbench.training.batches import Data
 from workbench.training.epochs import Epochs
+from workbench.training.evaluation import evaluate
+from workbench.training.objective import sample_count
 from workbench.training.session import TrainingSession
 from workbench.training.trainer import Trainer
 from workbench.training.turns import Turns
 
 
 class _Steered(Epochs):
-    """Its batch size can change on the way, so a restored snapshot brings back its own."""
+    """It outlives restores, which bring back their batch size and their place in a list."""
 
     def __init__(self, trainer: Trainer, data: Data, batch_size: int, validation: Data | None):
         super().__init__(trainer, data, batch_size, validation)
         self._losses = trainer.state.losses
         trainer.state.batch_size = self.batch_size
 
+    @property
+    def next_size(self) -> int | None:
+        state, own = self._trainer.state, self.batch_size
+        return own if state.losses is self._losses else own and (state.batch_size or own)
+
     def follow_restores(self) -> None:
-        state = self._trainer.state
-        if state.losses is not self._losses:
-            self._losses = state.losses
-            if self.batch_size and state.batch_size and state.batch_size != self.batch_size:
-                self.resize_batches(state.batch_size)
+        if self._trainer.state.losses is self._losses:
+            return
+        if (size := self.next_size) and size != self.batch_size:
+            self.resize_batches(size)
+        if isinstance(self._batches, Sequence):
+            self._find_place(self._batches)
+        self._losses = self._trainer.state.losses
+
+    def _find_place(self, batches: Sequence[Feeds]) -> None:
+        self._stream = iter(batches)
+        self._upcoming = next(self._stream, None)
+        behind = self._trainer.state.position.samples_done
+        while behind > 0 and self._upcoming is not None:
+            behind -= sample_count(self._trainer.objective.signature.convert(self._upcoming))
+            self._upcoming = next(self._stream, None)
 
     def next_batch(self) -> Feeds:
         self.follow_restores()
         return super().next_batch()
+
+    def evaluate(self) -> dict[str, float]:
+        if self._validation is None and isinstance(self._data, Iterator):
+            raise ArgumentError(
+                "Evaluating would use up the generator of training batches. Pass validation data."
+            )
+        trainer, batches = self._trainer, self._validation
+        return evaluate(trainer, self._batches if batches is None else batches, {})
 
 
 class _Run:
@@ -75,6 +102,12 @@ def is_training(trainer: Trainer) -> bool:
     return (run := _runs.get(trainer)) is not None and run.thread.is_alive()
 
 
+def stop_training(trainer: Trainer) -> None:
+    """Pauses whichever runner is at work on it."""
+    if run := _runs.get(trainer):
+        run.stop()
+
+
 @atexit.register  # a run must not outlive the machine code that it calls
 def _stop_all() -> None:
     for run in list(_runs.values()):
@@ -102,6 +135,7 @@ class Runner:
         self._trainer = session._trainer
         self._epochs = _Steered(self._trainer, data, batch_size, validation)
         self._run: _Run | None = None
+        self._refusal: Exception | None = None
 
     @property
     def session(self) -> TrainingSession:
@@ -110,15 +144,14 @@ class Runner:
     @property
     def batch_size(self) -> int | None:
         """It can be assigned while training. None for data that comes as batches."""
-        with self._trainer.turns.door, self._trainer.turns.room:
-            self._epochs.follow_restores()
-            return self._epochs.batch_size
+        return self._epochs.next_size
 
     @batch_size.setter
     def batch_size(self, batch_size: int) -> None:
         with self._trainer.turns.door, self._trainer.turns.room:
             if (old := self.batch_size) is None:
                 raise ArgumentError("This data comes as batches. Pass arrays to choose their size.")
+            self._epochs.follow_restores()
             self._epochs.resize_batches(batch_size)
             if self._epochs.batch_size != old:
                 self._trainer.state.batch_size = self._epochs.batch_size
@@ -126,19 +159,19 @@ class Runner:
 
     @property
     def running(self) -> bool:
-        return self._run is not None and self._run.thread.is_alive()
+        return (run := self._run) is not None and run.thread.is_alive()
 
     @property
     def error(self) -> Exception | None:
-        """What stopped the last `start`, if something went wrong."""
-        return self._run.error if self._run else None
+        """What stopped the last `start`, `step` or `train_step`, if something went wrong."""
+        return run.error if (run := self._run) else self._refusal
 
     def start(self, *, steps: int | None = None) -> None:
         """Trains until paused, or for a number of steps, and returns at once."""
         steps = None if steps is None else whole_number("steps", steps, minimum=1)
         with _starting:
-            if earlier := _runs.get(self._trainer):
-                earlier.stop()
+            stop_training(self._trainer)
+            self._refusal = None
             self._run = _runs[self._trainer] = _Run(self._epochs, self._trainer.turns, steps)
 
     def pause(self) -> None:
@@ -155,20 +188,28 @@ class Runner:
 
     def step(self, n: int = 1) -> float:
         """Pauses, takes `n` steps on this thread, and returns the last loss."""
-        steps = whole_number("n", n, minimum=1)
-        self.pause()
-        self._run = None
-        for _ in range(steps):
-            with self._trainer.turns.for_loop():
-                loss = self._epochs.step()
-        return loss
+        return self._here(whole_number("n", n, minimum=1), update=True)
 
     def train_step(self) -> float:
         """Pauses, adds the next batch's gradients to the session's, and returns its loss."""
+        return self._here(1, update=False)
+
+    def evaluate(self) -> dict[str, float]:
+        """`session.evaluate` on the validation data, or else on the training data."""
+        with self._trainer.turns.door, self._trainer.turns.room:
+            return self._epochs.evaluate()
+
+    def _here(self, batches: int, *, update: bool) -> float:
         self.pause()
-        self._run = None
-        with self._trainer.turns.for_loop():
-            return self._epochs.step(update=False)
+        self._run = self._refusal = None
+        try:
+            for _ in range(batches):
+                with self._trainer.turns.for_loop():
+                    loss = self._epochs.step(update=update)
+        except WorkbenchError as error:
+            self._refusal = copy(error)  # whose traceback would keep this runner alive
+            raise
+        return loss
 
     def __enter__(self) -> Self:
         return self

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import wraps
@@ -444,6 +445,15 @@ class TrainingSession:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _repr_html_(self) -> str:
+        from workbench.analysis.status import Overview
+
+        table = Overview(self)._repr_html_()
+        if (picture := self.history._repr_png_()) is None:
+            return table
+        source, width = b64encode(picture[0]).decode(), picture[1]["width"]
+        return f'{table}<img alt="Curves" width="{width}" src="data:image/png;base64,{source}">'
 
     def __repr__(self) -> str:
         trainable, size = self.parameters_size(trainable_only=True), self.parameters_size()

@@ -2,75 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
-import numpy as np
-
-from workbench.arrays import FLOAT32
-from workbench.checkpoints.snapshot import Snapshot
-from workbench.errors import ArgumentError, whole_number
-from workbench.training.history import History, Record
+from workbench.errors import ArgumentError, unknown_name, whole_number
+from workbench.limits import MemoryLimitError, require_memory
+from workbench.training.branches import Branch, Moment, begins_with, leading_to, least_missed
 from workbench.training.session import TrainingSession
-from workbench.training.state import State
 
 DEFAULT_BUDGET = 256 << 20
 _MAX_MOMENTS = 128
 # A snapshot costs a few steps' time, so they come at least this many steps apart, and further
 # apart as a branch grows.
-_SHORTEST_GAP, _GAPS_PER_BRANCH = 10, 16
-
-
-@dataclass(eq=False, repr=False)
-class Branch:
-    """A stretch of training that left its `parent` after `first_step` steps."""
-
-    name: str
-    parent: Branch | None
-    first_step: int
-    _record: Record
-
-    @property
-    def last_step(self) -> int:
-        return len(self._record.losses)
-
-    @property
-    def history(self) -> History:
-        """From step 0, and so with the part that it shares with its parent."""
-        return History(self._record)
-
-    def __repr__(self) -> str:
-        return f"Branch({self.name!r}, steps {self.first_step:,} to {self.last_step:,})"
-
-
-@dataclass(eq=False, repr=False)
-class Moment:
-    """A state that the timeline can go back to."""
-
-    branch: Branch
-    step: int
-    _epochs: int
-    _snapshot: Snapshot
-    """Without its history, which the branch has."""
-    nbytes: int = field(init=False)
-
-    def __post_init__(self) -> None:
-        kept = self._snapshot
-        groups = kept.parameters, kept.gradients, kept.optimizer_state
-        self.nbytes = sum(array.nbytes for group in groups for array in group.values())
-
-    def snapshot(self) -> Snapshot:
-        """For `TrainingSession.restore`."""
-        record = self.branch._record
-        return replace(
-            self._snapshot,
-            losses=np.array(record.losses[: self.step], FLOAT32),
-            rates=np.array(record.rates[: self.step], FLOAT32),
-            metrics=tuple(record.metrics[: self._epochs]),
-        )
-
-    def __repr__(self) -> str:
-        return f"Moment({self.branch.name!r}, step {self.step:,})"
+_SHORTEST_GAP, _GAPS_PER_BRANCH = 10, 8
 
 
 class Timeline:
@@ -89,17 +33,18 @@ class Timeline:
     def __init__(self, session: TrainingSession, *, budget: int | None = None) -> None:
         budget = None if budget is None else whole_number("budget", budget, minimum=0)
         self._trainer = trainer = session._trainer
-        with trainer.turns.door, trainer.turns.room:
-            if trainer.witness is not self:
-                self._budget = DEFAULT_BUDGET
-                self._branch = Branch("main", None, 0, trainer.state.record)
-                self._branches, self._moments = [self._branch], list[Moment]()
-                self._rewound_to: tuple[Moment, State] | None = None
-                self._due = 0
+        if trainer.witness is not self:
+            self._branch = Branch("main", None, 0, trainer.state.record)
+            self._branches, self._moments = [self._branch], list[Moment]()
+            self._rewound_to: tuple[Branch, Sequence[float]] | None = None
+            """With the losses of the state that was restored from it."""
+            self._kept: Moment | None = None
+            self._budget, self._due = DEFAULT_BUDGET if budget is None else budget, 0
+            with trainer.turns.door, trainer.turns.room:
                 trainer.witness = self
-            self.budget = self._budget if budget is None else budget
-            if not self._moments and not trainer.state.awaits_parameters:
-                self.before_step()
+                self._keep_the_end()
+        elif budget is not None:
+            self.budget = budget
 
     @property
     def budget(self) -> int:
@@ -108,9 +53,11 @@ class Timeline:
 
     @budget.setter
     def budget(self, budget: int) -> None:
-        with self._trainer.turns.door, self._trainer.turns.room:
-            self._budget, self._due = whole_number("budget", budget, minimum=0), 0
+        with self._between_steps():
+            self._budget = whole_number("budget", budget, minimum=0)
             self._thin_out()
+            if not self._moments:
+                self._keep_the_end()
 
     @property
     def nbytes(self) -> int:
@@ -131,27 +78,30 @@ class Timeline:
         return list(self._moments)
 
     def keep(self) -> Moment:
-        """Takes a snapshot now. Like any other, it may later go to make room."""
-        with self._trainer.turns.door, self._trainer.turns.room:
+        """Takes a snapshot now, which no change at this step replaces. It may go to make room."""
+        with self._between_steps():
             if (needed := self._snapshot_size) > self._budget:
                 raise ArgumentError(
                     f"A snapshot takes {needed:,} bytes, but the budget is {self._budget:,}. "
                     "Assign a larger one to the timeline's budget."
                 )
             self._follow_restore()
-            return self._take()
+            self._kept = self._take()
+            return self._kept
 
-    def rewind(self, to: Moment | int) -> Moment:
-        """Goes to a moment, or to the last one at or before a step of the current branch.
+    def rewind(self, to: Moment | int, *, branch: Branch | str | None = None) -> Moment:
+        """Goes to a moment, or to the last one at or before a step of a branch (the current one).
 
         The state that is left is kept as the end of its branch.
         """
-        with self._trainer.turns.door, self._trainer.turns.room:
-            moment = self._find(to)
-            self._trainer.restore(moment.snapshot())
-            self._rewound_to = moment, self._trainer.state
-            if moment not in self._leading_to(self._branch):
-                self._branch = moment.branch
+        with self._between_steps():
+            followed = self._branch if branch is None else self._named(branch)
+            moment = self._find(to, followed)
+            self._keep_the_end(wanted=moment)
+            trainer = self._trainer
+            trainer.adopt(trainer.state.restored(moment.snapshot(), "The snapshot"))
+            self._rewound_to = moment.branch, trainer.state.losses
+            self._branch = followed if leading_to(followed, [moment]) else moment.branch
             return moment
 
     def close(self) -> None:
@@ -159,10 +109,17 @@ class Timeline:
         with self._trainer.turns.door, self._trainer.turns.room:
             if self._trainer.witness is self:
                 self._trainer.witness = None
-            self._moments, self._rewound_to = [], None
+            self._moments, self._rewound_to, self._kept = [], None, None
 
     def __repr__(self) -> str:
         return f"Timeline({len(self._moments)} moments, {len(self._branches)} branches)"
+
+    @contextmanager
+    def _between_steps(self) -> Iterator[None]:
+        with self._trainer.turns.door, self._trainer.turns.room:
+            if self._trainer.witness is not self:
+                raise ArgumentError("This timeline is closed. Timeline(session) starts a new one.")
+            yield
 
     # What the trainer calls
 
@@ -175,54 +132,56 @@ class Timeline:
             self._branch._record = state.record
             last = max((m.step for m in self._moments if m.branch is self._branch), default=step)
             self._due = min(self._due, step if last == step else last + _SHORTEST_GAP)
-        if step >= self._due:
+        if step >= self._due and not (self._kept and self._kept is self._end()):
+            self._kept = None
             grown = step - self._branch.first_step
             self._due = step + max(_SHORTEST_GAP, grown // _GAPS_PER_BRANCH)
-            if self._snapshot_size <= self._budget:
-                self._take()
+            self._take_if_it_fits()
 
     def before_restore(self) -> None:
-        state = self._trainer.state
-        if state.losses is self._branch._record.losses and not state.awaits_parameters:
-            self._branch._record = state.record
-            if not self._end_of(self._branch) and self._snapshot_size <= self._budget:
-                self._take()
+        self._keep_the_end()
 
     # Branches
 
+    def _standing_on(self) -> Branch | None:
+        """The branch of which the session's history is a beginning. Any thread may ask."""
+        losses, rewound = self._trainer.state.losses, self._rewound_to
+        if losses is self._branch._record.losses:
+            return self._branch
+        if rewound and rewound[1] is losses:
+            return rewound[0]
+        # Restored from elsewhere, but perhaps taken from this run.
+        sources = [branch for branch in self._branches if begins_with(branch, losses)]
+        ended = [branch for branch in sources if branch.last_step == len(losses)]
+        return next(iter(ended[-1:] or sources), None)
+
     def _follow_restore(self) -> None:
         """The first step after a restore decides whether a branch goes on, or a new one begins."""
-        state = self._trainer.state
-        if state.losses is self._branch._record.losses:
-            return
-        moment, restored = self._rewound_to or (None, None)
-        if moment and restored and restored.losses is state.losses:
-            sources = [moment.branch]
-        else:  # restored from elsewhere, but perhaps taken from this run
-            sources = [b for b in self._branches if _begins_with(b._record, state.record)]
+        state, source = self._trainer.state, self._standing_on()
         step = len(state.losses)
-        if ended := [branch for branch in sources if branch.last_step == step]:
-            self._branch = ended[-1]
-            self._branch._record = state.record
+        if source and source.last_step == step:
+            self._branch, source._record = source, state.record
         else:
-            parent, first = (sources[0], step) if sources else (None, 0)
-            self._branch = Branch(f"branch {len(self._branches)}", parent, first, state.record)
-            self._branches.append(self._branch)
+            name = f"branch {len(self._branches)}"
+            self._branch = Branch(name, source, step if source else 0, state.record)
+            self._branches = [*self._branches, self._branch]
         self._rewound_to, self._due = None, step
 
-    def _leading_to(self, branch: Branch) -> list[Moment]:
-        """The moments of a branch, after those of its ancestors up to each fork."""
-        own = [moment for moment in self._moments if moment.branch is branch]
-        inherited = self._leading_to(branch.parent) if branch.parent else []
-        return [moment for moment in inherited if moment.step <= branch.first_step] + own
+    def _named(self, branch: Branch | str) -> Branch:
+        for known in self._branches:
+            if branch in (known, known.name):
+                return known
+        raise unknown_name("branch", branch, [known.name for known in self._branches])
 
-    def _find(self, to: Moment | int) -> Moment:
+    def _find(self, to: Moment | int, branch: Branch) -> Moment:
         if isinstance(to, Moment):
             if to.branch not in self._branches:
                 raise ArgumentError(f"{to} belongs to another timeline. Restore its snapshot().")
             return to
         step = whole_number("The step", to, minimum=0)
-        if earlier := [m for m in self._leading_to(self._branch) if m.step <= step]:
+        if branch is self._branch and step >= branch.last_step and not self._end():
+            self._keep_the_end()
+        if earlier := [m for m in leading_to(branch, self._moments) if m.step <= step]:
             return earlier[-1]
         raise ArgumentError(
             f"There is no snapshot at or before step {step:,}. The timeline's moments list those "
@@ -237,36 +196,42 @@ class Timeline:
         banks = state.parameters, state.gradients, state.optimizer_state
         return sum(bank.memory.nbytes for bank in banks)
 
-    def _take(self) -> Moment:
-        state, branch = self._trainer.state, self._branch
-        step = len(state.losses)
-        self._moments = [m for m in self._moments if (m.branch, m.step) != (branch, step)]
-        self._thin_out(room=self._snapshot_size)
-        moment = Moment(branch, step, len(state.metrics), state.snapshot(history=False))
+    def _end(self) -> Moment | None:
+        end = self._branch, self._branch.last_step
+        return next((m for m in self._moments if (m.branch, m.step) == end), None)
+
+    def _keep_the_end(self, wanted: Moment | None = None) -> None:
+        """Of the current branch, if the session is there. `wanted` is about to be restored."""
+        state, end = self._trainer.state, self._end()
+        if state.losses is self._branch._record.losses and not (
+            end and end in (wanted, self._kept)
+        ):
+            self._branch._record = state.record
+            self._take_if_it_fits(wanted)
+
+    def _take_if_it_fits(self, wanted: Moment | None = None) -> None:
+        if self._snapshot_size <= self._budget and not self._trainer.state.awaits_parameters:
+            with suppress(MemoryLimitError):  # training matters more than its snapshots
+                self._take(wanted)
+
+    def _take(self, wanted: Moment | None = None) -> Moment:
+        state, branch, end = self._trainer.state, self._branch, self._end()
+        require_memory(self._snapshot_size, "A snapshot")
+        self._moments = [moment for moment in self._moments if moment is not end]
+        self._thin_out(self._snapshot_size, wanted)
+        moment = Moment(branch, branch.last_step, len(state.metrics), state.snapshot(history=False))
         self._moments = [*self._moments, moment]
         return moment
 
-    def _end_of(self, branch: Branch) -> Moment | None:
-        at_end = (m for m in self._moments if (m.branch, m.step) == (branch, branch.last_step))
-        return next(at_end, None)
-
-    def _thin_out(self, room: int = 0) -> None:
+    def _thin_out(self, room: int = 0, wanted: Moment | None = None) -> None:
         while self._moments and (
             self.nbytes + room > self._budget or len(self._moments) + bool(room) > _MAX_MOMENTS
         ):
-            least = min(self._worths(), key=lambda pair: pair[0])[1]
+            least = least_missed(self._moments, wanted)
             self._moments = [moment for moment in self._moments if moment is not least]
 
-    def _worths(self) -> Iterator[tuple[tuple[int, int], Moment]]:
-        """The gap that each moment would leave. A branch's start counts more, and its end most."""
-        for branch in self._branches:
-            own = [moment for moment in self._moments if moment.branch is branch]
-            steps = [branch.first_step, *(moment.step for moment in own), branch.last_step]
-            for index, moment in enumerate(own):
-                rank = 2 if moment.step == branch.last_step else int(index == 0)
-                yield (rank, steps[index + 2] - steps[index]), moment
 
-
-def _begins_with(whole: Record, start: Record) -> bool:
-    first, second = (np.array(r.losses[: len(start.losses)]) for r in (whole, start))
-    return np.array_equal(first, second, equal_nan=True)
+def timeline_of(session: TrainingSession) -> Timeline | None:
+    """Without starting one."""
+    witness = session._trainer.witness
+    return witness if isinstance(witness, Timeline) else None

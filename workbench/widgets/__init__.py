@@ -1,11 +1,15 @@
 """The dashboard's panels, each of which also works alone."""
 
 from workbench.widgets.controls import ControlsPanel
+from workbench.widgets.curves import CurvesPanel
 from workbench.widgets.files import FilesPanel
 from workbench.widgets.parameters import ParametersPanel
+from workbench.widgets.timeline import TimelinePanel
 
 __all__ = [
     "ControlsPanel",
+    "CurvesPanel",
     "FilesPanel",
     "ParametersPanel",
+    "TimelinePanel",
 ]

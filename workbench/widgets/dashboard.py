@@ -13,6 +13,7 @@ from workbench.training.timeline import Timeline
 from workbench.widgets.cells import CellWatch
 from workbench.widgets.choices import Opened
 from workbench.widgets.controls import ControlsPanel
+from workbench.widgets.curves import CurvesPanel
 from workbench.widgets.echo import EchoPanel
 from workbench.widgets.files import FilesPanel
 from workbench.widgets.opening import OpenForm
@@ -21,13 +22,14 @@ from workbench.widgets.parameters import ParametersPanel
 from workbench.widgets.still import still_of
 from workbench.widgets.subjects import Openable, OpenableData
 from workbench.widgets.tabs import TabsPanel
+from workbench.widgets.timeline import TimelinePanel
 from workbench.widgets.workspace import Workspace
 
 Part = TypeVar("Part", bound=ipywidgets.Widget)
 
 
 def _top(workspace: Workspace) -> list[type[Panel]]:
-    return [ControlsPanel]
+    return [ControlsPanel, CurvesPanel, TimelinePanel] if workspace.session else [ControlsPanel]
 
 
 def _graph(workspace: Workspace) -> list[type[Panel]]:

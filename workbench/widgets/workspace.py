@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from workbench.analysis.curves import Window
 from workbench.analysis.probe import Probe
 from workbench.analysis.samples import Samples
 from workbench.analysis.scoring import Scorer
@@ -13,7 +14,7 @@ from workbench.errors import ArgumentError, ModelError
 from workbench.graph.nodes import values_read
 from workbench.model.model import Model
 from workbench.training.loss_choice import fitting_loss
-from workbench.training.runner import Runner, is_training
+from workbench.training.runner import Runner, is_training, stop_training
 from workbench.training.session import TrainingSession
 from workbench.widgets.cells import CellWatch
 from workbench.widgets.subjects import Openable, OpenableData, open_data, open_subject
@@ -63,6 +64,8 @@ class Workspace:
         self.scorer = Scorer(self.probe, self.samples) if self.session and self.samples else None
 
         self.selection = Selection()
+        self.window: Window | None = None
+        """The steps that the curves and the timeline are zoomed to."""
         self.page = ""
         """The title of the tab to show."""
         self.echo = ""
@@ -122,6 +125,13 @@ class Workspace:
         """Whether the parameters are on their way, under a runner or in a cell that still runs."""
         before = self._edition_before_cell
         return self.training or (before is not None and before != self.probe.edition)
+
+    def pause(self) -> str:
+        """Stops any runner. If one was at work, it returns the start of an echo that says so."""
+        if not (self.session and self.training):
+            return ""
+        stop_training(self.session._trainer)
+        return "bench.runner.pause(); "
 
     def pulse(self) -> object:
         """Differs from the last one if the session has changed. It waits for no step."""

@@ -1,5 +1,19 @@
 import { button, decimal, html, percent, readings, textField, whole } from "./dom.js";
 import { panel } from "./panel.js";
+import { steering } from "./steering.js";
+
+function readingsOf(content) {
+  const { validates, validation_accuracy: accuracy, speed } = content;
+  return {
+    Step: whole(content.step),
+    Epoch: content.epoch?.toFixed(2) ?? "–",
+    "Steps per second": speed >= 100 ? whole(speed) : decimal(speed, 3),
+    "Batch loss": decimal(content.loss),
+    "Epoch loss": validates ? null : decimal(content.epoch_loss),
+    "Validation loss": validates ? decimal(content.validation_loss) : null,
+    "Validation accuracy": accuracy == null ? null : percent(accuracy),
+  };
+}
 
 export default panel("controls", "", ({ model, send }) => {
   // A disabled button drops the keyboard's focus, so Train and Pause hand it to each other.
@@ -50,31 +64,38 @@ export default panel("controls", "", ({ model, send }) => {
     slider.setAttribute("aria-valuetext", rate);
   }
 
-  const labels = ["Step", "Epoch", "Batch loss", "Validation loss", "Validation accuracy"];
-  const [status, setStatus] = readings("wb-status", labels);
+  const [status, setStatus] = readings("wb-status", Object.keys(readingsOf({})));
   const hint = html("p", { class: "wb-hint" });
+  const [more, setMore] = steering(send);
+  const expand = button("More", () => send("expand", { expanded: more.hidden }), {
+    "aria-label": "More controls",
+    title: "Single steps, the optimizer, the batch size and frozen layers",
+  });
+  more.hidden = true;
 
   function update(content) {
-    const blocked = Boolean(content.obstacle);
+    const [blocked, sessionless] = [Boolean(content.obstacle), content.step === undefined];
     train.disabled = blocked || content.running;
-    pause.disabled = blocked || !content.running;
-    step.disabled = slider.disabled = exact.disabled = blocked;
+    pause.disabled = !content.running;
+    step.disabled = blocked;
+    slider.disabled = exact.disabled = expand.disabled = sessionless;
     state.textContent = content.running ? "Training" : content.step ? "Paused" : "Ready";
     state.classList.toggle("wb-live", Boolean(content.running));
-    state.hidden = blocked;
+    state.hidden = blocked && !content.running;
     hint.textContent = content.obstacle;
-    status.hidden = blocked && !content.step && content.validation_loss == null;
     showRate(content.learning_rate);
-    setStatus([
-      whole(content.step),
-      content.epoch?.toFixed(2),
-      decimal(content.loss),
-      decimal(content.validation_loss),
-      percent(content.validation_accuracy),
-    ]);
+    expand.ariaExpanded = Boolean(content.more);
+    more.hidden = !content.more;
+    if (content.more) setMore(content.more, !blocked);
+
+    const texts = Object.values(readingsOf(content));
+    setStatus(texts);
+    texts.forEach((text, i) => (status.children[i].hidden = text === null));
+    status.hidden = blocked && !content.step && content.validation_loss == null;
   }
 
   const buttons = html("div", { class: "wb-row" }, train, pause, step, state);
   const rate = html("div", { class: "wb-row wb-rate" }, "Learning rate", slider, exact);
-  return { body: [html("div", { class: "wb-bar" }, buttons, rate), hint, status], update };
+  const bar = html("div", { class: "wb-bar" }, buttons, rate, expand);
+  return { body: [bar, more, hint, status], update };
 });

@@ -15,7 +15,7 @@ function tickText(tick) {
   return plain ? String(+tick.toPrecision(6)).replace("-", "−") : decimal(tick, 2);
 }
 
-function scaleOf({ low, high, log, integer, tight }, range, spacing) {
+export function scaleOf({ low, high, log, integer, tight }, range, spacing) {
   const count = Math.max(Math.abs(range[1] - range[0]) / spacing, 2);
   if (log && low > 0) return logScale(low, high, range, { count });
   return linearScale(low, high, range, { count, tight, finest: integer ? 1 : 0 });

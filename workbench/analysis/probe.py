@@ -34,6 +34,15 @@ def between_steps(session: TrainingSession) -> Iterator[State]:
         yield trainer.state
 
 
+def checked_subject(subject: object) -> Subject:
+    if not isinstance(subject, Model | TrainingSession):
+        raise ArgumentError(
+            f"Expected a Model or a TrainingSession, not a {type(subject).__name__}. Open a file "
+            "with workbench.load."
+        )
+    return subject
+
+
 class Probe:
     """Runs a subject as in evaluation: without dropout, and with the running statistics.
 
@@ -42,12 +51,7 @@ class Probe:
     """
 
     def __init__(self, subject: Subject) -> None:
-        if not isinstance(subject, Model | TrainingSession):
-            raise ArgumentError(
-                f"Expected a Model or a TrainingSession, not a {type(subject).__name__}. Open a "
-                "file with workbench.load."
-            )
-        self.subject = subject
+        self.subject = checked_subject(subject)
         self.session = subject if isinstance(subject, TrainingSession) else None
         self.graph, self.label_names = subject._graph, list[str]()
         if self.session:

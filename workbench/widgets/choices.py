@@ -92,7 +92,7 @@ class Choices:
             if self.learning_rate is not None:
                 subject.learning_rate = self.learning_rate
                 lines.append(f"session.learning_rate = {self.learning_rate!r}")
-        elif session := self._session(subject, loss := self.loss_for(subject, data)):
+        elif session := self._session(subject, loss := self._loss_for(subject, data)):
             optimizer = f"wb.{self.optimizer}(lr={self.rate!r})"
             lines.append(
                 f"session = wb.TrainingSession(model, loss={loss!r}, optimizer={optimizer})"
@@ -103,7 +103,7 @@ class Choices:
         code = "\n".join([*lines, f"bench = wb.Workbench({arguments})"])
         return Opened(subject, data, validation, code)
 
-    def loss_for(self, model: Model, data: Dataset | None) -> str:
+    def _loss_for(self, model: Model, data: Dataset | None) -> str:
         return self.loss or fitting_loss(model._graph, data)
 
     def _session(self, model: Model, loss: str) -> TrainingSession | None:

@@ -102,16 +102,17 @@ class Workbench(ipywidgets.Box):  # type: ignore[misc]
             def box(name: str, *children: ipywidgets.Widget) -> ipywidgets.Box:
                 return own(ipywidgets.Box(children, _dom_classes=[name]))
 
-            top = [own(kind(workspace)) for kind in _top(workspace)]
-            graph = [own(kind(workspace)) for kind in _graph(workspace)]
-            pages = {
-                title: own(kind(workspace, _shown=False))
-                for title, kind in _pages(workspace).items()
-            }
+            panels: dict[type[Panel], Panel] = {}
+
+            def panel(kind: type[Panel], shown: bool = True) -> Panel:
+                return panels.setdefault(kind, own(kind(workspace, _shown=shown)))
+
+            top = [panel(kind) for kind in _top(workspace)]
+            graph = [panel(kind) for kind in _graph(workspace)]
+            pages = {title: panel(kind, False) for title, kind in _pages(workspace).items()}
             side = box("wb-side", own(TabsPanel(workspace, pages)), *pages.values())
             self.children = [*top, box("wb-split", *graph, side), own(EchoPanel(workspace))]
-            self._workspace = workspace
-            self._panels = {type(panel): panel for panel in (*top, *graph, *pages.values())}
+            self._workspace, self._panels = workspace, panels
             self._closing.push(parts.pop_all())
 
     @property

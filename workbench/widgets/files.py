@@ -20,7 +20,7 @@ _SUFFIXES = {"safetensors": ".safetensors", "ort": ".ckpt"}
 
 
 class FilesPanel(Panel):
-    """Saves, loads and exports, and downloads or uploads the files. It asks before replacing one."""
+    """Saves, loads, exports, downloads and uploads. It asks before replacing a file."""
 
     _esm, _css = script("files.js"), style("transfer.css", "folders.css", "files.css")
 
@@ -29,6 +29,8 @@ class FilesPanel(Panel):
         self._format: Format = "safetensors"
         self._asking: Kind | None = None
         self._offered = ""
+        if self._workspace.session:
+            Buffers(self._workspace.session)  # so that "initial" is from before any training
         self._upload, self._download = Upload(), Download()
         self._closing.callback(self._upload.cancel)
         self._closing.callback(self._download.withdraw)

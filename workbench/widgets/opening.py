@@ -17,6 +17,7 @@ from workbench.widgets.choices import LOSSES, OPTIMIZERS, SAMPLES, Choices, Open
 from workbench.widgets.folders import artifacts_around, listing
 from workbench.widgets.panel import Commands, Content, Reply, View, script, style
 from workbench.widgets.transfer import Upload
+from workbench.widgets.typed import typed_number
 
 _SETTINGS: dict[str, Any] = {
     "validation_percent": (0, 5, 10, 20, 30),
@@ -126,10 +127,8 @@ class OpenForm(View):
         setattr(self._choices, name, value)
 
     def _set_rate(self, text: str) -> None:
-        rate: float | str = text
-        with suppress(ValueError):
-            rate = float(text)
-        self._choices.learning_rate = number("The learning rate", rate) if text.strip() else None
+        rate = typed_number(what := "The learning rate", text, float, example="0.001")
+        self._choices.learning_rate = number(what, rate)
 
     def _start(self) -> None:
         if any(self._problems.values()):  # the user may have mended the file meanwhile
@@ -148,9 +147,10 @@ class OpenForm(View):
         if len(names) > 2 * _COLUMNS_AT_EACH_END:  # where labels and ids are found
             names = names[:_COLUMNS_AT_EACH_END] + names[-_COLUMNS_AT_EACH_END:]
         artifacts = subject is not None and not isinstance(subject, Model)
-        fitting = subject and not artifacts and fitting_loss(subject._graph, self._data)
-        rate = choices.rate
-        if choices.learning_rate is None and subject and not isinstance(subject, Model):
+        automatic, rate = "Automatic", choices.rate
+        if isinstance(subject, Model):
+            automatic += f": {LOSSES[fitting_loss(subject._graph, self._data)].lower()}"
+        elif subject and choices.learning_rate is None:
             rate = subject.learning_rate
         return {
             "samples": [sample.title for sample in SAMPLES],
@@ -161,8 +161,7 @@ class OpenForm(View):
             "found_label": self._data.label_name if self._data else None,
             "options": choices.options,
             "artifacts": artifacts,
-            "losses": [("", f"Automatic: {LOSSES[fitting].lower()}" if fitting else "Automatic")]
-            + list(LOSSES.items()),
+            "losses": [("", automatic), *LOSSES.items()],
             "optimizers": list(OPTIMIZERS),
             "percents": _SETTINGS["validation_percent"],
             "rate": f"{rate:g}",

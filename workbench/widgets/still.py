@@ -4,7 +4,7 @@ It is drawn with Pillow, since importing matplotlib would take longer than openi
 """
 
 from collections.abc import Mapping
-from importlib.util import find_spec
+from importlib.metadata import distribution
 from io import BytesIO
 from pathlib import Path
 
@@ -26,10 +26,8 @@ class _Sheet:
     def __init__(self) -> None:
         self.image = Image.new("RGB", (_WIDTH, _HEIGHT), "white")
         self._draw = ImageDraw.Draw(self.image)
-        package = find_spec("matplotlib")
-        assert package and package.origin
-        font = Path(package.origin).with_name("mpl-data") / "fonts/ttf/DejaVuSans.ttf"
-        self._font = ImageFont.truetype(font, 12)
+        fonts = Path(str(distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf")))
+        self._font = ImageFont.truetype(fonts / "DejaVuSans.ttf", 12)
 
     def box(self, left: int, top: int, width: int, height: int, fill: str | None = None) -> None:
         self._draw.rounded_rectangle(

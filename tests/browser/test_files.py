@@ -1,0 +1,75 @@
+import filecmp
+
+import numpy as np
+import onnxruntime
+import pytest
+from playwright.sync_api import expect
+
+pytestmark = pytest.mark.browser
+
+
+def download(notebook, what):
+    with notebook.page.expect_download() as event:
+        notebook.control("button", f"Download the {what}").click()
+    expect(notebook.notice("files")).to_contain_text(f"as {event.value.suggested_filename}.")
+    return event.value.path()
+
+
+def test_it_saves_asks_loads_and_exports(notebook):
+    notebook.show("""
+panel = wb.widgets.FilesPanel(wb.nn.sequential((2,), [wb.nn.Dense(2)]), wb.data.moons())
+session, runner = panel._workspace.session, panel._workspace.runner
+panel""")
+    notebook.enter("Checkpoint path", "files.safetensors")
+    notebook.press("Save")
+    notebook.run("runner.step(3);")
+    notebook.press("Save")
+    expect(notebook.control("button", "Keep it")).to_be_focused()
+    notebook.screenshot("files")
+    notebook.page.keyboard.press("Enter")
+    expect(notebook.control("button", "Replace")).to_be_hidden()
+
+    notebook.press("ONNX Runtime")
+    expect(notebook.control("textbox", "Checkpoint path")).to_have_value("files.ckpt")
+    notebook.press("Save")
+    assert filecmp.cmp(download(notebook, "checkpoint"), notebook.folder / "files.ckpt", False)
+
+    notebook.enter("Model path", "files.onnx")
+    (notebook.folder / "files.onnx").write_text("mine")
+    notebook.press("Export")
+    notebook.press("Replace")
+    exported = onnxruntime.InferenceSession(notebook.folder / "files.onnx")
+    (outputs,) = exported.run(None, {"input": np.ones((1, 2), np.float32)})
+    expected = notebook.ask("session.predict([[1, 1]])['output'].tolist()")
+    np.testing.assert_allclose(outputs, expected, atol=1e-6)
+
+    notebook.press("Browse for the checkpoint")
+    notebook.press("files.safetensors")
+    notebook.press("Load")
+    assert notebook.ask("session.step_count") == 0
+    notebook.enter("Checkpoint path", "missing")
+    notebook.press("Load")
+    expect(notebook.notice("files")).to_contain_text("There is no file")
+
+
+def test_a_hundred_mebibytes_go_down_and_come_up_again(notebook):
+    notebook.show("""
+session = wb.TrainingSession(wb.nn.sequential((5200,), [wb.nn.Dense(5100)]), optimizer=wb.SGD())
+weight = session.parameters["dense1.weight"]
+original = weight.value
+wb.widgets.FilesPanel(session)""")
+    file = download(notebook, "model")
+    assert file.stat().st_size > 100 << 20
+    notebook.run("weight.value = np.zeros_like(original)")
+
+    field = notebook.dashboard.locator("input[type=file]")
+    field.set_input_files(file)
+    notebook.control("button", "Cancel").click()
+    expect(notebook.control("button", "Load")).to_be_enabled()
+    assert not list(notebook.folder.glob(f"uploads/**/{file.name}"))
+
+    field.set_input_files(file)
+    expect(notebook.control("progressbar", "Transfer")).to_be_visible()
+    expect(notebook.notice("files")).to_contain_text("Loaded")
+    assert notebook.ask("np.array_equal(weight.value, original)")
+    notebook.run("del session, weight, original")

@@ -1,0 +1,80 @@
+import pytest
+from playwright.sync_api import expect
+
+import workbench as wb
+
+pytestmark = pytest.mark.browser
+
+FORM = "bench = wb.Workbench()\nbench"
+MARKUP = "<img id=made src=x>$a$"
+
+
+def status(notebook, role):
+    return notebook.dashboard.locator(f"[data-status={role}]")
+
+
+def start(notebook):
+    notebook.control("button", "Start").click()
+    expect(notebook.dashboard.locator(".wb-echo code")).to_contain_text("bench = wb.Workbench(")
+    expect(notebook.dashboard.locator(".wb-open")).to_have_count(0)
+    notebook.settle()
+
+
+def test_a_picked_model_and_an_uploaded_table_train_with_the_chosen_settings(notebook, tmp_path):
+    (notebook.folder / "models").mkdir(exist_ok=True)
+    wb.nn.sequential((2,), [wb.nn.Dense(2)]).save(notebook.folder / "models" / f"{MARKUP}.onnx")
+    rows = [f"{i},{1 + i % 2},{i / 7},{i % 5}" for i in range(20)]
+    (table := tmp_path / "plants.csv").write_text(
+        "\n".join([f"id,kind,width,{MARKUP}", *rows, "20,1,,1"])
+    )
+    notebook.show(FORM)
+    notebook.screenshot("open_empty")
+    notebook.enter("Model path", "missing.onnx")
+    expect(status(notebook, "model")).to_contain_text("There is no file")
+    notebook.press("Browse for the model")
+    notebook.press("models/")
+    notebook.screenshot("open_browsing")
+    notebook.press(f"{MARKUP}.onnx")
+    expect(status(notebook, "model")).to_contain_text("6 parameters")
+
+    with notebook.page.expect_file_chooser() as dialog:
+        notebook.control("button", "Upload the data").press("Enter")
+    dialog.value.set_files(table)
+    expect(status(notebook, "data")).to_contain_text("row 22, column 'width'")
+    notebook.press("Start")
+    expect(notebook.notice("open")).to_contain_text("The data cannot be read")
+
+    choices = {"Label": "kind", "Validation share": "30", "Loss": "mse", "Optimizer": "RMSprop"}
+    for label, value in choices.items():
+        notebook.control("combobox", label).select_option(value)
+    for label in ("id", "Drop rows with gaps", "Labels name classes", "Standardize the features"):
+        notebook.control("checkbox", label).click()
+        notebook.settle()
+    expect(notebook.control("textbox", "Learning rate")).to_have_value("0.01")
+    notebook.enter("Learning rate", "0.05")
+    notebook.press("Start")
+    expect(notebook.notice("open")).to_contain_text("labels have shape")
+    notebook.control("combobox", "Loss").select_option("")
+    notebook.screenshot("open_filled")
+    assert notebook.ask("bench.session") is None
+
+    start(notebook)
+    notebook.screenshot("open_started")
+    assert notebook.ask("bench.session.optimizer == wb.RMSprop(lr=0.05)")
+    assert notebook.ask("repr(bench._workspace.validation)") == (
+        "Dataset(6 samples of shape (2,), standardized, labels from 'kind', 2 classes)"
+    )
+    assert notebook.ask("bench._workspace.data.feature_names") == ["width", MARKUP]
+    expect(notebook.page.locator("#made")).to_have_count(0)
+
+
+def test_a_sample_trains_and_its_cell_still_owns_it(notebook):
+    notebook.show(FORM)
+    notebook.run("old = bench")
+    notebook.press("Spirals")
+    start(notebook)
+    notebook.run("old = bench")
+    notebook.press("Train")
+    notebook.wait_until(lambda: notebook.ask("old.session.step_count") > 0)
+    notebook.show(FORM)
+    assert not notebook.ask("old.runner.running")

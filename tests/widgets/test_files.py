@@ -1,0 +1,105 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from workbench.analysis.buffers import Buffers
+from workbench.checkpoints.ort_format import is_ort_checkpoint
+
+pytestmark = pytest.mark.usefixtures("here")
+
+DATA = wb.data.moons(samples=64)
+MODEL = wb.nn.sequential((2,), [wb.nn.Dense(2)])
+
+
+@pytest.fixture
+def files(opened):
+    return opened(wb.widgets.FilesPanel(MODEL, DATA))
+
+
+@pytest.fixture
+def bench(files):
+    """It has what the echoed lines use."""
+    return files._workspace
+
+
+def test_it_asks_before_replacing_a_file(files, bench):
+    (path := Path("trained.onnx")).write_text("mine")
+    for then in [{"replace": False}, {"kind": "model", "path": "trained.onnx"}]:
+        files._perform("write", kind="model")
+        assert files.content["asking"] == "model"
+        files._perform("path" if "path" in then else "answer", **then)
+        files._perform("answer", replace=True)  # too late
+        assert (files.content["asking"], path.read_text()) == (None, "mine")
+
+    bench.runner.step(2)
+    files._perform("write", kind="model")
+    files._perform("answer", replace=True)
+    assert files.notice["text"] == "Exported step 2 to trained.onnx."
+    for name, value in bench.session.get_parameters().items():
+        np.testing.assert_array_equal(wb.load(path).parameters[name].value, value)
+
+
+@pytest.mark.parametrize(
+    ("kind", "format", "name"),
+    [
+        ("checkpoint", "safetensors", "checkpoint.safetensors"),
+        ("checkpoint", "ort", "checkpoint.ckpt"),
+        ("model", "ort", "trained.onnx"),
+    ],
+)
+def test_the_echo_writes_the_same_file(files, bench, kind, format, name):
+    files._perform("format", format=format)
+    files._perform("write", kind=kind)
+    written = Path(name).rename("written").read_bytes()
+    assert is_ort_checkpoint(written) == name.endswith(".ckpt")
+    exec(bench.echo, {"bench": bench})
+    assert len(Path(name).read_bytes()) == len(written)
+
+
+def test_loading_keeps_the_outgoing_parameters_and_tells_both_losses(files, bench):
+    session = bench.session
+    files._perform("write", kind="checkpoint")
+    before = session.evaluate(DATA)["loss"]
+    bench.runner.step(3)
+    trained, loss = session.get_parameters(), session.evaluate(DATA)["loss"]
+
+    files._perform("load")
+    assert session.step_count == 0
+    assert f"Loss {loss:#.4g} → {before:#.4g}" in files.notice["text"]
+    np.testing.assert_equal(dict(Buffers(session)["step 3"]), trained)
+    bench.runner.step()
+    exec(bench.echo, {"bench": bench})
+    assert session.step_count == 0
+
+
+def test_an_uploaded_checkpoint_is_loaded(files, bench, upload):
+    other = wb.TrainingSession(MODEL)
+    wb.Runner(other, DATA).step(2)
+    other.save_checkpoint("run.safetensors")
+    upload(files, {"run.safetensors": Path("run.safetensors").read_bytes()})
+    np.testing.assert_equal(bench.session.get_parameters(), other.get_parameters())
+    assert files.content["paths"]["checkpoint"] == str(Path("uploads/run/run.safetensors"))
+
+
+@pytest.mark.parametrize(
+    ("path", "command", "message"),
+    [
+        ("missing", "load", "no file"),
+        ("notes.txt", "load", "no checkpoint"),
+        (" ", "write", "no path"),
+        (".", "write", "is a folder"),
+        ("nowhere/run", "write", "no folder"),
+    ],
+)
+def test_a_bad_path_is_shown_and_changes_nothing(files, bench, here, path, command, message):
+    Path("notes.txt").write_text("Not a checkpoint")
+    buffers = Buffers(bench.session)
+    bench.runner.step()
+    files._perform("path", kind="checkpoint", path=path)
+    files._perform(command, **({"kind": "checkpoint"} if command == "write" else {}))
+    assert files.notice["error"]
+    assert message in files.notice["text"]
+    assert (bench.session.step_count, list(buffers)) == (1, ["initial"])
+    assert [file.name for file in here.iterdir()] == ["notes.txt"]

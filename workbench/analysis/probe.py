@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from workbench.arrays import FLOAT32, Array, is_float
 from workbench.engine.function import Function
 from workbench.engine.program import Bank, Program
+from workbench.engine.tape import Timing
 from workbench.errors import ArgumentError, ModelError
 from workbench.graph.graph import Graph
 from workbench.model.feeds import Feeds
@@ -98,6 +99,10 @@ class Probe:
         """Any values of the graph. Each choice of names is compiled once."""
         bank = self.parameters() if parameters is None else parameters
         return self._forward.run(feeds, names, *([] if bank is None else [bank]))
+
+    def profile(self, feeds: Feeds) -> list[Timing]:
+        """The steps of a forward pass, and the time of each."""
+        return self._forward.profile(feeds)
 
     def gradients(
         self, feeds: Feeds, names: Iterable[str], parameters: Bank | None = None

@@ -14,9 +14,11 @@ PUBLIC = {
     "": "Adagrad Adam AdamW Callback EarlyStopping History Model RMSprop Runner SGD Tensor "
     "TensorType Timeline TrainingSession Workbench WorkbenchError analysis data load losses nn ops "
     "plots register_operator schedules set_num_threads widgets",
-    ".analysis": "",
-    ".plots": "timeline_branches training_curves",
-    ".widgets": "ControlsPanel CurvesPanel FilesPanel ParametersPanel TimelinePanel",
+    ".analysis": "Buffers Edits blend_losses buffer_difference buffer_losses dead_units "
+    "loss_landscape parameter_map parameter_tensor update_ratios",
+    ".plots": "blend_losses buffer_difference dead_units loss_landscape parameter_map "
+    "parameter_tensor timeline_branches training_curves update_ratios",
+    ".widgets": "BuffersPanel ControlsPanel CurvesPanel FilesPanel ParametersPanel TimelinePanel",
     ".data": "Dataset fashion_mnist load moons spirals wave",
     ".losses": "BCEWithLogits CrossEntropy Huber L1 MSE",
     ".schedules": "Constant Cosine Linear Step",

@@ -113,15 +113,13 @@ class Buffers(Mapping[str, Mapping[str, Array]]):
 
     def remove(self, name: str) -> None:
         with between_steps(self._session):
-            self[name]
+            self._named(name)
             if name == INITIAL:
                 raise ArgumentError(f"{INITIAL!r} stays, since changes are measured from it.")
             del self._kept[name]
 
     def __getitem__(self, name: str) -> Mapping[str, Array]:
-        if (buffer := self._kept.get(name)) is None:
-            raise unknown_name("buffer", name, self)
-        return buffer.parameters
+        return self._named(name).parameters
 
     def __iter__(self) -> Iterator[str]:
         return iter(list(self._kept))
@@ -137,8 +135,12 @@ class Buffers(Mapping[str, Mapping[str, Array]]):
         if name is None:
             with between_steps(self._session) as state:
                 return self._copied(state.values, len(state.losses))
-        self[name]
-        return self._kept[name]
+        return self._named(name)
+
+    def _named(self, name: str) -> Buffer:
+        if (buffer := self._kept.get(name)) is None:
+            raise unknown_name("buffer", name, self)
+        return buffer
 
     def _holding(self, values: Mapping[str, Array]) -> Iterator[str]:
         """The buffers that equal these parameters."""
@@ -146,6 +148,11 @@ class Buffers(Mapping[str, Mapping[str, Array]]):
             pairs = [(x, buffer.parameters[n]) for n, x in values.items()]
             if all(_same(*p, _GLANCE) for p in pairs) and all(_same(*p) for p in pairs):
                 yield name
+
+    def _name_for(self, buffer: Buffer) -> str:
+        """Keeps it, unless there is an equal one."""
+        with between_steps(self._session):
+            return next(self._holding(buffer.parameters), None) or self._add(buffer, "")
 
     def _read(self, source: Origin, strict: bool) -> Buffer:
         content: Saved
@@ -164,18 +171,19 @@ class Buffers(Mapping[str, Mapping[str, Array]]):
         )
         rest = self._find(None).parameters if mismatch.missing or mismatch.misshapen else {}
         values |= {n: np.zeros_like(rest[n]) for n in merged_adapters(session._graph, mismatch)}
-        whole = {name: values[name] if name in values else rest[name] for name in session.parameters}
+        whole = {
+            name: values[name] if name in values else rest[name] for name in session.parameters
+        }
         return self._copied(whole, _step_of(content))
 
     def _copied(self, values: Mapping[str, Array], step: int | None) -> Buffer:
-        own = self._session._graph.parameters  # but a mapped file may change under them
-        known = [{n: x for n, x in own.items() if x.dtype == FLOAT32 and not is_mapped(x)}]
-        known = [buffer.parameters for buffer in list(self._kept.values())] + known
+        known = [buffer.parameters for buffer in list(self._kept.values())]
+        known.append({n: x for n, x in self._session._graph.parameters.items() if _lasts(x)})
 
         def shared(name: str, value: Array) -> Array:
-            for other in (values[name] for values in known if name in values):
+            for other in (group[name] for group in known if name in group):
                 if _same(value, other, _GLANCE) and _same(value, other):
-                    return np.broadcast_to(other, other.shape) if other.flags.writeable else other
+                    return other
             return frozen_copy(value)
 
         return Buffer(MappingProxyType({n: shared(n, x) for n, x in values.items()}), step)
@@ -205,6 +213,11 @@ def require_session(session: object) -> TrainingSession:
 
 def title(name: str | None) -> str:
     return "current" if name is None else name
+
+
+def _lasts(tensor: Array) -> bool:
+    """Whether a buffer can share one of the model's own. A mapped file may change under it."""
+    return tensor.dtype == FLOAT32 and not tensor.flags.writeable and not is_mapped(tensor)
 
 
 def _same(first: Array, second: Array, values: int | None = None) -> bool:

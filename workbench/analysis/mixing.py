@@ -1,14 +1,16 @@
-"""Weighted sums of whole sets of parameters."""
+"""Arithmetic on whole sets of parameters."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from workbench.arrays import FLOAT32, Array
 
+_PIECE = 1 << 16
+
 
 def weighted(parts: Sequence[Array], weights: Sequence[float]) -> Array:
-    """The weights add up to 1. A part without weight leaves no trace, not even its NaN."""
+    """A part without weight leaves no trace, not even its NaN. Equal parts give that part."""
     terms = [(part, weight) for part, weight in zip(parts, weights, strict=True) if weight]
     if all(part is terms[0][0] for part, _ in terms):
         return terms[0][0]  # a frozen tensor must not drift by rounding
@@ -21,3 +23,10 @@ def blended(
 ) -> dict[str, Array]:
     """Exactly `first` at a share of 0, and `second` at 1."""
     return {name: weighted([x, second[name]], [1 - share, share]) for name, x in first.items()}
+
+
+def pieces(*tensors: Array) -> Iterator[list[Array]]:
+    """Matching stretches of tensors of one shape, in double precision and small enough to cache."""
+    flat = [tensor.reshape(-1) for tensor in tensors]
+    for start in range(0, flat[0].size, _PIECE):
+        yield [values[start : start + _PIECE].astype(np.float64) for values in flat]

@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 from math import ceil, isqrt, log, prod
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,9 +14,21 @@ FULL_LEVEL, GAP, NOT_FINITE = 126, 127, -128
 _MAX_ROWS, _MAX_COLUMNS = 128, 512
 _SHEET_IMAGES, _SHEET_CELLS, _SHEET_ASPECT = 512, 1 << 16, 2
 _LONGEST_SIDE = 128
+_FILTERS, _FILTER_ROWS, _GRID_WIDTH = 128, 32, 128
 _UNITS_AS_IMAGES, _IMAGE_SIDES = 32, range(8, 65)
 _BINS = 49  # an odd number gives a constant the middle one
-_SAMPLE_SIZE = 1 << 18
+SAMPLE_SIZE = 1 << 18
+
+
+class Change:
+    """`now - before`, worked out only where a view looks."""
+
+    def __init__(self, now: Array, before: Array) -> None:
+        self.now, self.before = now, before
+        self.shape, self.ndim, self.size = now.shape, now.ndim, now.size
+
+
+Viewed: TypeAlias = Array | Change
 
 
 class Statistics(NamedTuple):
@@ -49,13 +61,13 @@ class HeatMap(NamedTuple):
     """Whether it holds images, whose cells must not be stretched."""
 
 
-def sample_of(tensor: Array, count: int = _SAMPLE_SIZE) -> Array:
+def sample_of(tensor: Viewed, count: int = SAMPLE_SIZE) -> Array:
     """The values in a row. Of more than `count`, that many, from the same places every time."""
-    values = tensor.ravel() if tensor.size <= count else _at(tensor, _places(tensor.size, count))
+    values = values_at(tensor, slice(None) if tensor.size <= count else _places(tensor.size, count))
     return values if values.dtype == FLOAT32 else values.astype(np.float64)
 
 
-def statistics(tensor: Array) -> Statistics:
+def statistics(tensor: Viewed) -> Statistics:
     """Those of a large tensor come from a sample."""
     seen = sample_of(tensor)
     values = _finite(seen)
@@ -71,26 +83,28 @@ def statistics(tensor: Array) -> Statistics:
     return Statistics(low, high, mean, deviation, zeros, not_finite, sampled)
 
 
-def histogram(tensor: Array) -> Histogram:
-    """Over the whole range of the finite values. That of a large tensor comes from a sample."""
+def histogram(tensor: Viewed, whole: Statistics | None = None) -> Histogram:
+    """That of a large tensor comes from a sample, and so does its range, unless `whole` has it."""
     values = _finite(sample_of(tensor))
     low, high = (float(values.min()), float(values.max())) if values.size else (0.0, 0.0)
+    if whole:
+        low, high = whole.minimum, whole.maximum
     if low == high:
         margin = abs(low) or 1.0
         low, high = low - margin, high + margin
     # In halves, whose difference cannot overflow.
     shares = (values.astype(np.float64) / 2 - low / 2) / (high / 2 - low / 2 or 1)
-    bins = np.minimum((shares * _BINS).astype(np.intp), _BINS - 1)
+    bins = np.clip(shares * _BINS, 0, _BINS - 1).astype(np.intp)
     return Histogram(low, high, np.bincount(bins, minlength=_BINS))
 
 
-def as_matrix(tensor: Array) -> HeatMap:
+def as_matrix(tensor: Viewed) -> HeatMap:
     """The first axis runs down and all others across. A large tensor is thinned out."""
     rows = tensor.shape[0] if tensor.ndim > 1 else 1
     columns = prod(tensor.shape[1:]) if tensor.ndim > 1 else tensor.size
     down, across = max(ceil(rows / _MAX_ROWS), 1), max(ceil(columns / _MAX_COLUMNS), 1)
     places = np.arange(0, rows, down)[:, None] * columns + np.arange(0, columns, across)
-    levels, limit = _levels(_at(tensor, places))
+    levels, limit = _levels(values_at(tensor, places))
     caption = f"{rows:,} × {columns:,}" if tensor.ndim > 1 else f"{columns:,} long"
     return HeatMap(levels, limit, caption + _thinning(down, across))
 
@@ -109,22 +123,43 @@ def as_sheet(images: Array, *, what: str = "images", total: int | None = None) -
     tall, wide = thinned.shape[-2] + 1, thinned.shape[-1] + 1  # with the gap between them
     shown = min(count, _SHEET_IMAGES, max(_SHEET_CELLS // (tall * wide), 8))
     tiles, limit = _levels(thinned[:shown])
-    if tiles.ndim == 4:
-        tiles = np.moveaxis(tiles, 1, -1)
 
     def awkwardness(across: int) -> float:
         down = ceil(shown / across)
         return abs(log(across * wide / (down * tall * _SHEET_ASPECT))) + (shown % across > 0) / 2
 
-    across = min(range(1, shown + 1), key=awkwardness)
-    down, colours = ceil(shown / across), tiles.shape[3:]
-    cells = np.full((down * across, tall, wide, *colours), GAP, np.int8)
-    cells[:shown, :-1, :-1] = tiles
-    grid = cells.reshape(down, across, tall, wide, *colours).swapaxes(1, 2)
-    sheet = grid.reshape(down * tall, across * wide, *colours)[:-1, :-1]
-    number = f"{shown:,}" if shown == (total or count) else f"{shown:,} of {total or count:,}"
-    caption = f"{number} {what}, {height:,} × {width:,} each{_thinning(step, step)}"
-    return HeatMap(sheet, limit, caption, square=True)
+    sheet = _tiled(tiles, across=min(range(1, shown + 1), key=awkwardness))
+    caption = f"{_some(shown, total or count)} {what}, {height:,} × {width:,} each"
+    return HeatMap(sheet, limit, caption + _thinning(step, step), square=True)
+
+
+def as_filters(weight: Viewed, *, colour: bool = True) -> HeatMap:
+    """A convolution's [filters, channels, *kernel]. With `colour`, three channels are RGB."""
+    filters, channels, *kernel = weight.shape
+    height, width = prod(kernel[:-1]), kernel[-1]
+    cells, shown = height * width, min(filters, _FILTERS)
+
+    def first(*counts: int) -> Array:
+        starts = np.arange(counts[0])[:, None] * channels + np.arange(counts[1])
+        return values_at(weight, starts[..., None] * cells + np.arange(cells))
+
+    if len(kernel) == 1:  # each filter is one image, with a row for each channel
+        rows = min(channels, _FILTER_ROWS)
+        what = "filters" if rows == channels else f"filters with {rows} of {channels:,} channels"
+        return as_sheet(first(shown, rows), what=what, total=filters)
+    if channels == 1:
+        return as_sheet(first(shown, 1).reshape(-1, height, width), what="filters", total=filters)
+    if channels == 3 and colour:
+        images = first(shown, 3).reshape(-1, 3, height, width)
+        return as_sheet(images, what="filters in RGB", total=filters)
+    across = min(filters, max(_GRID_WIDTH // (width + 1), 1))
+    down = min(channels, max(_GRID_WIDTH // _SHEET_ASPECT // (height + 1), 1))
+    tiles, limit = _levels(first(across, down).swapaxes(0, 1).reshape(-1, height, width))
+    caption = (
+        f"{_some(across, filters)} filters across, {_some(down, channels)} channels down, "
+        f"{' × '.join(map(str, kernel))} each"
+    )
+    return HeatMap(_tiled(tiles, across), limit, caption, square=True)
 
 
 def image_axis(shape: Shape, pixels: int) -> int | None:
@@ -135,12 +170,26 @@ def image_axis(shape: Shape, pixels: int) -> int | None:
     return next((axis for axis in (1, 0) if shape[axis] == pixels), None)
 
 
-def as_images(matrix: Array, axis: int) -> HeatMap:
+def as_images(matrix: Viewed, axis: int) -> HeatMap:
     """The first few units side by side, each with its `axis` folded into a square."""
-    units = matrix if axis == 1 else matrix.T
-    side = isqrt(units.shape[1])
-    images = units[:_UNITS_AS_IMAGES].reshape(-1, side, side)
-    return as_sheet(images, what="units", total=len(units))
+    pixels, units = matrix.shape[axis], matrix.shape[1 - axis]
+    unit, pixel = np.ogrid[: min(units, _UNITS_AS_IMAGES), :pixels]
+    images = values_at(matrix, unit * pixels + pixel if axis == 1 else pixel * units + unit)
+    return as_sheet(images.reshape(-1, isqrt(pixels), isqrt(pixels)), what="units", total=units)
+
+
+def _tiled(tiles: Array, across: int) -> Array:
+    tiles = np.moveaxis(tiles, 1, -1) if tiles.ndim == 4 else tiles
+    count, height, width, *colours = tiles.shape
+    down = ceil(count / across)
+    cells = np.full((down * across, height + 1, width + 1, *colours), GAP, np.int8)
+    cells[:count, :-1, :-1] = tiles
+    grid = cells.reshape(down, across, *cells.shape[1:]).swapaxes(1, 2)
+    return grid.reshape(down * (height + 1), across * (width + 1), *colours)[:-1, :-1]
+
+
+def _some(shown: int, total: int) -> str:
+    return f"{shown:,}" if shown == total else f"{shown:,} of {total:,}"
 
 
 def _thinning(down: int, across: int) -> str:
@@ -155,8 +204,11 @@ def _places(size: int, count: int) -> Array:
     return np.random.default_rng(0).integers(edges[:-1], edges[1:])
 
 
-def _at(tensor: Array, places: Array) -> Array:
-    """Flattening would copy all of a tensor that is not contiguous."""
+def values_at(tensor: Viewed, places: Array | slice) -> Array:
+    if isinstance(tensor, Change):
+        with np.errstate(all="ignore"):
+            return np.asarray(values_at(tensor.now, places) - values_at(tensor.before, places))
+    # Flattening would copy all of a tensor that is not contiguous.
     return np.asarray((tensor.reshape(-1) if tensor.flags.c_contiguous else tensor.flat)[places])
 
 

@@ -1,5 +1,6 @@
 """The dashboard's panels, each of which also works alone."""
 
+from workbench.widgets.buffers import BuffersPanel
 from workbench.widgets.controls import ControlsPanel
 from workbench.widgets.curves import CurvesPanel
 from workbench.widgets.files import FilesPanel
@@ -7,6 +8,7 @@ from workbench.widgets.parameters import ParametersPanel
 from workbench.widgets.timeline import TimelinePanel
 
 __all__ = [
+    "BuffersPanel",
     "ControlsPanel",
     "CurvesPanel",
     "FilesPanel",

@@ -10,6 +10,7 @@ from workbench.errors import ArgumentError
 from workbench.training.runner import Runner
 from workbench.training.session import TrainingSession
 from workbench.training.timeline import Timeline
+from workbench.widgets.buffers import BuffersPanel
 from workbench.widgets.cells import CellWatch
 from workbench.widgets.choices import Opened
 from workbench.widgets.controls import ControlsPanel
@@ -41,7 +42,7 @@ def _pages(workspace: Workspace) -> dict[str, type[Panel]]:
     pages: list[tuple[str, type[Panel], object]] = [
         # Node
         ("Parameters", ParametersPanel, workspace.graph.parameters),
-        # Buffers
+        ("Buffers", BuffersPanel, workspace.session),
         # Predictions
         # Diagnosis
         ("Files", FilesPanel, workspace.session),

@@ -1,22 +1,145 @@
-"""One parameter tensor: a heat map, a histogram and statistics."""
+"""The parameters: a map of them all, one tensor in detail, their health, and edits."""
 
-from workbench.arrays import FLOAT32
+from __future__ import annotations
+
+from itertools import count
+
+import traitlets
+
+from workbench.analysis import parameters
+from workbench.analysis.buffers import Buffers, require_session
+from workbench.analysis.edits import Edits
+from workbench.analysis.totals import totalling
+from workbench.analysis.units import DeadUnits, finding_dead_units
+from workbench.analysis.updates import ratios_in
+from workbench.errors import ArgumentError
 from workbench.graph.types import format_shape
-from workbench.widgets.panel import Commands, Content, Panel, script, style
+from workbench.widgets.meters import meters
+from workbench.widgets.panel import Commands, Content, Drafts, Panel, script, style
 from workbench.widgets.pictures import picture_of
+
+_VALUES_FOR_RATIOS = 1 << 17
 
 
 class ParametersPanel(Panel):
-    _esm, _css = script("parameters.js"), style("tensor.css", "parameters.css")
+    """Shows the parameters, their gradients and the optimizer's moments, and edits them."""
+
+    _esm, _css = script("parameters.js"), style("tensor.css", "meters.css", "parameters.css")
+
+    _tensors: traitlets.List[tuple[str, str, int]] = traitlets.List().tag(sync=True)
+    """The name, shape and size of each, apart from the content because they never change."""
+
+    def _prepare(self) -> None:
+        spans = parameters.parameter_map(self._workspace.subject)
+        self._tensors = [(span.name, format_shape(span.shape), span.size) for span in spans]
+        self._view, self._quantity, self._folded = "tensor", "values", True
+        self._seeds = count()
+        self._dead: tuple[object, DeadUnits] | None = None
+        if self._workspace.session:
+            Buffers(self._workspace.session)  # the change is measured from now
 
     def _commands(self) -> Commands:
-        return {"select": self._workspace.select_parameter}
-
-    def _describe(self) -> Content:
-        parameters, name = self._workspace.subject.parameters, self._workspace.selection.parameter
-        assert name is not None
         return {
-            "choices": [(p.name, f"{p.name} {format_shape(p.shape)}") for p in parameters.values()],
-            "selected": name,
-            "picture": picture_of(parameters[name].value.astype(FLOAT32, copy=False)),
+            "select": self._workspace.select_parameter,
+            "select_node": self._workspace.select_node,
+            "view": lambda view: setattr(self, "_view", view),
+            "show": lambda quantity: setattr(self, "_quantity", quantity),
+            "fold": lambda folded: setattr(self, "_folded", folded),
+            "edit": self._edit,
+            "undo": lambda: self._call("undo"),
         }
+
+    def _edit(self, how: str, name: str, amount: str = "") -> str:
+        """Noise and fresh values get a new seed each time."""
+        if how == "reinitialize":
+            return self._call(how, name, seed=next(self._seeds))
+        try:
+            number = float(
+                amount.replace("\N{MINUS SIGN}", "-").removesuffix("%" * (how == "prune"))
+            )
+        except ValueError:
+            raise ArgumentError(f"{amount!r} is no number. Type one such as 0.5.") from None
+        if how == "add_noise":
+            return self._call(how, name, number, seed=next(self._seeds))
+        if how == "prune" and not 0 <= number <= 100:
+            raise ArgumentError(f"Prune from 0 to 100 percent of the values, not {amount}.")
+        return self._call(how, name, number / 100 if how == "prune" else number)
+
+    def _call(self, method: str, *arguments: object, **options: int) -> str:
+        edits = Edits(require_session(self._workspace.session))
+        label: str = getattr(edits, method)(*arguments, **options)
+        listed = [*map(repr, arguments), *(f"{key}={value}" for key, value in options.items())]
+        self._workspace.echo = f"wb.analysis.Edits(bench.session).{method}({', '.join(listed)})"
+        return f"{label[0].upper()}{label[1:]}."
+
+    def _describe(self) -> Drafts:
+        workspace, name = self._workspace, self._workspace.selection.parameter
+        if name is None:
+            yield {"hint": "This model has no float parameters."}
+            return
+        spans = parameters.parameter_map(workspace.subject)
+        frame = {
+            "view": self._view,
+            "selected": name,
+            "kinds": bytes(parameters.KINDS.index(span.kind) for span in spans),
+        }
+        views = {"tensor": self._tensor, "updates": self._updates, "units": self._units}
+        for draft in views[self._view](name):
+            yield draft and frame | draft
+
+    def _tensor(self, name: str) -> Drafts:
+        workspace, session = self._workspace, self._workspace.session
+        subject, graph = workspace.subject, workspace.subject._graph
+        quantities = parameters.quantities_of(subject)
+        quantity = self._quantity if self._quantity in quantities else "values"
+        content: Content = {
+            "quantity": quantity,
+            "quantities": quantities,
+            "folds_into": parameters.picture_kind(graph, name),
+            "folded": self._folded,
+            "editable": session is not None,
+            "undoable": Edits(session).labels[-1:] if session else [],
+        }
+        # Without the lock: a picture that spans two steps is better than one that delays them.
+        tensor = parameters.live_tensor(subject, name, quantity)
+        if isinstance(tensor, str):
+            yield content | {"picture": {"absence": tensor}}
+            return
+        heat_map = parameters.heat_map_of(graph, name, tensor, self._folded)
+        picture = picture_of(tensor, heat_map)
+        yield content | {"picture": picture}
+        if picture["statistics"]["sampled"] and not workspace.moving:
+            for whole in totalling(tensor):
+                yield whole and content | {"picture": picture_of(tensor, heat_map, whole)}
+
+    def _updates(self, selected: str) -> Drafts:
+        if (session := self._workspace.session) is None:
+            yield {"hint": "This model is not being trained, so it has no updates."}
+            return
+        ratios = ratios_in(session._trainer.state, _VALUES_FOR_RATIOS)
+        if not any(row.gradient for row in ratios):
+            yield {"hint": "There are no gradients at the moment. Take a training step."}
+            return
+        rows = [(row.name, row.ratio, row.weight, row.gradient, row.update) for row in ratios]
+        yield meters(rows) | {"sampled": ratios.sampled}
+
+    def _units(self, selected: str) -> Drafts:
+        probe, samples = self._workspace.probe, self._workspace.samples
+        if samples is None:
+            yield {"hint": "Give the dashboard data to find the units that are dead on all of it."}
+            return
+        edition = probe.edition
+        if self._dead is None or self._dead[0] != edition:
+            self.working = self._dead is None or not self._workspace.moving
+            yield self._dead_rows(self._dead[1]) if self._dead else {"hint": "Running the model…"}
+            for found in finding_dead_units(probe, samples):
+                self._dead = self._dead if found is None else (edition, found)
+                yield None
+        assert self._dead
+        yield self._dead_rows(self._dead[1])
+
+    def _dead_rows(self, found: DeadUnits) -> Content:
+        if not found.rows:
+            return {"hint": "This model has no activation function whose units can die."}
+        rows = [(row.node, len(row.dead) / row.units, len(row.dead), row.units) for row in found]
+        return meters(rows) | {"samples": found.samples, "node": self._workspace.selection.node}

@@ -1,56 +1,128 @@
-import { button, decimal, html, percent, textField, whole } from "./dom.js";
+import { button, decimal, html, percent, readings, whole } from "./dom.js";
+import { keptPage } from "./buffer_list.js";
+import { canvas } from "./canvas.js";
+import { choice, segments, slider } from "./inputs.js";
+import { landscapeView } from "./landscape.js";
+import { meters } from "./meters.js";
+import { pagesOf } from "./pages.js";
 import { panel } from "./panel.js";
+import { axes, dots, hover, line } from "./plot.js";
+import { linearScale } from "./scales.js";
 
-export default panel("buffers", "Buffers", ({ send }) => {
-  const basis = html("span", { class: "wb-caption" });
-  const list = html("tbody");
-  const rows = new Map(); // kept between updates, so that a button keeps the keyboard's focus
+const titleOf = (name) => name || "current";
 
-  function newRow(name, removable) {
-    const act = (label, command, description) =>
-      button(label, () => send(command, { name }), { "aria-label": description });
-    const remove = act("×", "remove", `Remove ${name}`);
-    remove.className = "wb-plain";
-    remove.disabled = !removable;
-    return html(
-      "tr",
-      {},
-      html("th", { scope: "row", title: name }, name),
-      ...[html("td"), html("td"), html("td")],
-      html("td", {}, act("Swap in", "swap", `Swap in ${name}`), remove),
-    );
+/** A labelled list of the buffers for each role. */
+function bufferChoices(labels, send) {
+  const lists = Object.entries(labels).map(([role, label]) => {
+    const [list, set] = choice(label, (name) => send("choose", { role, name }));
+    return { role, set, element: html("label", {}, label, list) };
+  });
+  function show({ names, choices }) {
+    const options = ["", ...names].map((name) => [name, titleOf(name)]);
+    for (const { role, set } of lists) set(choices[role], options);
   }
+  return [html("div", { class: "wb-row wb-ends" }, ...lists.map((list) => list.element)), show];
+}
+
+function blendPage(send, signal) {
+  let [shown, area] = [{ points: [] }, null];
+  const [ends, showEnds] = bufferChoices({ first: "From", second: "To" }, send);
+  const limits = { min: 0, max: 1, step: 0.01 };
+  const [range, setShare] = slider("Blend", (share) => send("slide", { share }), limits);
+  const [numbers, setNumbers] = readings("wb-blend-readings", ["Share", "Blend loss", "Accuracy"]);
+
+  function paint(surface) {
+    const here = shown.here ? [[shown.share, shown.here[0]]] : [];
+    const finite = (points) => points.filter(([, loss]) => typeof loss === "number");
+    const losses = finite([...shown.points, ...here]).map(([, loss]) => loss);
+    const [low, high] = losses.length ? [Math.min(0, ...losses), Math.max(...losses)] : [0, 1];
+    const label = `Share of ${titleOf(shown.choices.second)}`;
+    const format = (share) => `${Math.round(100 * share)}%`;
+    area = axes(surface, { low: 0, high: 1, label, format }, { low, high, label: "Loss" });
+    surface.pen.fillStyle = surface.colour("warm");
+    surface.pen.fillRect(area.x.at(range.value) - 0.5, area.top, 1, area.bottom - area.top);
+    line(surface, area, finite(shown.points), "accent");
+    dots(surface, area, finite(shown.points), "accent");
+    dots(surface, area, finite(here), "warm", 5);
+  }
+  const [plot, repaint] = canvas("Loss between the two buffers", signal, paint);
+  range.addEventListener("input", repaint);
+  hover(plot, (x) => {
+    const distance = ([share]) => Math.abs(area.x.at(share) - x);
+    const [nearest] = area ? shown.points.toSorted((a, b) => distance(a) - distance(b)) : [];
+    return nearest && `Loss ${decimal(nearest[1])} at ${percent(nearest[0])}`;
+  });
+
+  function show(content) {
+    shown = { points: [], ...content };
+    plot.hidden = !content.points;
+    showEnds(content);
+    setShare(content.share);
+    const [loss, accuracy] = content.here ?? [];
+    setNumbers([`${Math.round(100 * content.share)}%`, decimal(loss), percent(accuracy)]);
+    repaint();
+  }
+  const apply = button("Apply blend", () => send("apply"), { class: "wb-primary" });
+  const result = html("div", { class: "wb-bar" }, numbers, apply);
+  return [[ends, html("div", { class: "wb-blend" }, plot, range), result], show];
+}
+
+function differencePage(send) {
+  const [ends, showEnds] = bufferChoices({ first: "From", second: "To" }, send);
+  const [table, showRows] = meters(
+    ["Layer", "Relative", "Largest", "Cosine"],
+    (relative, _, largest, cosine) => [percent(relative), decimal(largest, 2), decimal(cosine, 3)],
+  );
+  function show(content) {
+    const lengths = content.rows.map(([, value]) => (typeof value === "number" ? value : 0));
+    const scale = linearScale(0, Math.max(0, ...lengths), [0, 1], { count: 3 });
+    const tickText = (tick) => `${+(100 * tick).toPrecision(3)}%`;
+    showEnds(content);
+    showRows(content, { ...scale, tickText });
+  }
+  const meaning = "The length of each layer's difference, over its length in the first buffer.";
+  return [[ends, html("p", { class: "wb-caption" }, meaning), table], show];
+}
+
+function landscapePage(send, signal) {
+  const spans = { one: "Around one", three: "Through three" };
+  const [span, setSpan] = segments("Plane", spans, (value) =>
+    send("span", { through_three: value === "three" }),
+  );
+  const [centre, showCentre] = bufferChoices({ centre: "Centre" }, send);
+  const corners = { first: "First", second: "Second", third: "Third" };
+  const [three, showThree] = bufferChoices(corners, send);
+  const [view, showView] = landscapeView(signal);
+  centre.append(button("Other directions", () => send("redirect")));
+  function show(content) {
+    setSpan(content.through_three ? "three" : "one");
+    [centre.hidden, three.hidden] = [content.through_three, !content.through_three];
+    view.hidden = Boolean(content.hint);
+    for (const update of [showCentre, showThree, showView]) update(content);
+  }
+  return [[span, centre, three, view], show];
+}
+
+export default panel("buffers", "Buffers", ({ send, signal }) => {
+  const titles = { kept: "Kept", blend: "Blend", difference: "Difference", landscape: "Landscape" };
+  const [views, setView] = segments("View", titles, (view) => send("view", { view }));
+  const [pages, showPage] = pagesOf({
+    kept: keptPage(send),
+    blend: blendPage(send, signal),
+    difference: differencePage(send),
+    landscape: landscapePage(send, signal),
+  });
+  const [hint, basis] = [html("p", { class: "wb-hint" }), html("span", { class: "wb-caption" })];
+  const lag = html("p", { class: "wb-caption" });
 
   function update(content) {
-    basis.textContent = content.basis;
-    for (const [name, row] of rows) {
-      if (content.buffers.some((buffer) => buffer.name === name)) continue;
-      row.remove();
-      rows.delete(name);
-    }
-    for (const { name, step, loss, accuracy, in_use, removable } of content.buffers) {
-      if (!rows.has(name)) rows.set(name, list.appendChild(newRow(name, removable)));
-      const row = rows.get(name);
-      row.setAttribute("aria-current", in_use);
-      [whole(step), decimal(loss), percent(accuracy)].forEach((text, i) => {
-        row.cells[i + 1].textContent = text;
-      });
-    }
+    hint.textContent = content.hint ?? "";
+    basis.textContent = content.basis ?? "";
+    lag.hidden = content.copied_at == null;
+    lag.textContent = `While training goes on, “current” stays at step ${whole(content.copied_at)}.`;
+    views.hidden = !content.view;
+    setView(content.view);
+    showPage(content.view, content);
   }
-
-  const keep = () => {
-    send("keep", { name: name.value });
-    name.value = "";
-  };
-  const name = textField({ "aria-label": "Buffer name", placeholder: "Name (optional)" }, keep);
-  const headings = ["Name", "Step", "Loss", "Accuracy", ""].map((text) => html("th", {}, text));
-  const table = html("table", {}, html("thead", {}, html("tr", {}, ...headings)), list);
-  return {
-    tools: [basis],
-    body: [
-      html("div", { class: "wb-list" }, table),
-      html("div", { class: "wb-row" }, name, button("Keep current", keep)),
-    ],
-    update,
-  };
+  return { tools: [views, basis], body: [...pages, lag, hint], update };
 });

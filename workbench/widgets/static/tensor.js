@@ -25,22 +25,36 @@ function palette(colour) {
   return new Uint32Array(strip.getImageData(0, 0, 256, 1).data.buffer);
 }
 
+/** Zero is a middle grey. */
+function rgbPixels(levels, colours) {
+  const shade = (level) => Math.round(127.5 + (127.5 * level) / FULL_LEVEL);
+  return Uint32Array.from({ length: levels.length / 3 }, (_, i) => {
+    const channels = levels.subarray(3 * i, 3 * i + 3);
+    const special = channels.find((level) => level === GAP || level === NOT_FINITE);
+    if (special !== undefined) return colours[special & 255];
+    return channels.reduce((pixel, level, c) => pixel | (shade(level) << (8 * c)), 255 << 24);
+  });
+}
+
 function paintHeatMap({ pen, width, height, colour }, content) {
   const { heat_map, absence, statistics } = content;
   pen.fillStyle = colour("quiet");
   if (!heat_map) return write(pen, absence ?? "", width / 2, height / 2);
-  if (statistics.zeros === 1 && !statistics.not_finite) {
+  if (statistics.zeros === 1 && !statistics.not_finite && !statistics.sampled) {
     return write(pen, "All zeros.", width / 2, height / 2);
   }
-  const [rows, columns] = heat_map.shape;
+  const [rows, columns, rgb] = heat_map.shape;
   if (!rows || !columns) return;
   const colours = palette(colour);
-  const pixels = new Uint32Array(unpack(Uint8Array, heat_map.levels)).map((byte) => colours[byte]);
+  const levels = unpack(Int8Array, heat_map.levels);
+  const pixels = rgb ? rgbPixels(levels, colours) : new Uint32Array(levels.length);
+  if (!rgb) for (let i = 0; i < levels.length; i++) pixels[i] = colours[levels[i] & 255];
   const sheet = new OffscreenCanvas(columns, rows);
   const image = new ImageData(new Uint8ClampedArray(pixels.buffer), columns, rows);
   sheet.getContext("2d").putImageData(image, 0, 0);
 
-  const cell = heat_map.square ? Math.min(width / columns, height / rows) : LARGEST_CELL;
+  const fitting = Math.min(width / columns, height / rows, LARGEST_CELL);
+  const cell = heat_map.square ? fitting : LARGEST_CELL;
   const [across, down] = [Math.min(columns * cell, width), Math.min(rows * cell, height)];
   pen.imageSmoothingEnabled = false;
   pen.drawImage(sheet, (width - across) / 2, (height - down) / 2, across, down);
@@ -71,13 +85,17 @@ export function tensorView(signal) {
   const [heatMap, repaintHeatMap] = canvas("Heat map", signal, (on) => paintHeatMap(on, picture));
   const [bars, repaintBars] = canvas("Histogram", signal, (on) => paintHistogram(on, picture));
   const [caption, least, most] = [html("span"), html("span"), html("span")];
-  const key = html("span", { class: "wb-row" }, least, html("i", { class: "wb-ramp" }), most);
+  const ramp = html("i", { class: "wb-ramp" });
+  const key = html("span", { class: "wb-row" }, least, ramp, most);
   const [numbers, setNumbers] = readings("wb-statistics", ["Mean", "Std", "Zeros", "NaN, ∞"]);
 
   function show(next) {
     picture = next;
-    const { heat_map: map, statistics: { mean, deviation, zeros, not_finite } = {} } = picture;
-    caption.textContent = map?.caption ?? "";
+    const { heat_map: map, statistics: { mean, deviation, zeros, not_finite, sampled } = {} } =
+      picture;
+    const basis = sampled ? `; numbers from a sample of ${whole(sampled)}` : "";
+    caption.textContent = (map?.caption ?? "") + basis;
+    ramp.classList.toggle("wb-grey", map?.shape.length === 3);
     key.hidden = !map?.limit;
     [least.textContent, most.textContent] = [-1, 1].map((sign) => decimal(sign * map?.limit, 2));
     setNumbers([decimal(mean, 3), decimal(deviation, 3), percent(zeros), whole(not_finite)]);

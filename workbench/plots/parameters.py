@@ -1,0 +1,90 @@
+"""Figures of a model's parameters. Each takes what its namesake in `wb.analysis` takes."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import LinearSegmentedColormap, Normalize
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter, StrMethodFormatter
+
+from workbench.analysis import parameters, tensors, units, updates
+from workbench.analysis.probe import Subject
+from workbench.analysis.totals import totalling
+from workbench.arrays import Array
+from workbench.plots.bars import named_bars, shortened
+from workbench.plots.figure import TRAINING_COLOUR, VALIDATION_COLOUR, panels
+from workbench.training.batches import Data
+from workbench.training.session import TrainingSession
+
+RAMP = LinearSegmentedColormap.from_list("ramp", [TRAINING_COLOUR, "#f5f6f8", VALIDATION_COLOUR])
+_KIND_COLOURS = TRAINING_COLOUR, "#7b8494", "#1e9e57"
+
+
+def parameter_map(subject: Subject) -> Figure:
+    """Where each tensor lies in the flat buffer, coloured by its kind."""
+    spans = parameters.parameter_map(subject).rows
+    figure, axes = named_bars([s.name for s in spans], [0] * len(spans), "Index in the flat buffer")
+    for kind, colour in zip(parameters.KINDS, _KIND_COLOURS, strict=True):
+        if own := [(row, s.size, s.start) for row, s in enumerate(spans) if s.kind == kind]:
+            rows, sizes, starts = np.transpose(own)
+            # The edge keeps the smallest tensors in sight.
+            axes.barh(rows, sizes, 0.6, starts, color=colour, edgecolor=colour, label=kind)
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    axes.locator_params("x", nbins=5, integer=True)
+    if spans:
+        figure.legend(loc="outside upper right", ncols=3, frameon=False)
+    return figure
+
+
+def parameter_tensor(
+    subject: Subject, name: str, *, quantity: str = "values", folded: bool = True
+) -> Figure:
+    """A heat map beside a histogram. `folded` draws filters, or units over an image, as images."""
+    tensor = parameters.parameter_tensor(subject, name, quantity=quantity)
+    heat_map = parameters.heat_map_of(subject._graph, subject.parameters[name].name, tensor, folded)
+    figure, (left, right) = panels(2)
+    _draw_heat_map(figure, left, heat_map)
+    left.set_title(shortened(name), parse_math=False, fontsize=11)
+
+    *_, whole = totalling(tensor)
+    low, high, counts = tensors.histogram(tensor, whole)
+    edges = np.linspace(low, high, len(counts) + 1)
+    right.stairs(counts / max(counts.sum(), 1), edges, fill=True, color=TRAINING_COLOUR)
+    right.set(xlabel=quantity.replace("_", " ").capitalize(), ylabel="Share")
+    right.yaxis.set_major_formatter(PercentFormatter(1))
+    right.locator_params("x", nbins=5)
+    return figure
+
+
+def update_ratios(session: TrainingSession) -> Figure:
+    """On a logarithmic axis, with a line at the usual 0.001."""
+    rows = updates.update_ratios(session).rows
+    ratios = [row.ratio for row in rows]
+    figure, axes = named_bars([row.name for row in rows], ratios, "Update over weight, per step")
+    drawn = [1e-5, 0.1, *(ratio for ratio in ratios if 0 < ratio < np.inf)]
+    axes.set_xlim(min(drawn) / 10, max(drawn) * 10)
+    axes.set_xscale("log")
+    axes.axvline(1e-3, color=VALIDATION_COLOUR, linewidth=1)
+    return figure
+
+
+def dead_units(subject: Subject, data: Data | Array) -> Figure:
+    """The share of each activation function's units that are dead."""
+    rows = units.dead_units(subject, data).rows
+    shares = [len(row.dead) / row.units for row in rows]
+    figure, axes = named_bars([row.node for row in rows], shares, "Dead units")
+    axes.set_xlim(0, 1)
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
+def _draw_heat_map(figure: Figure, axes: Axes, heat_map: tensors.HeatMap) -> None:
+    levels, limit = heat_map.levels, heat_map.limit or 1
+    shares, in_colour = 0.5 + levels / (2 * tensors.FULL_LEVEL), levels.ndim == 3
+    pixels = shares if in_colour else RAMP(shares)[..., :3]
+    pixels[levels == tensors.GAP], pixels[levels == tensors.NOT_FINITE] = 1, 0
+    axes.imshow(pixels, aspect="equal" if heat_map.square else "auto", interpolation="nearest")
+    axes.set(xticks=[], yticks=[], frame_on=False)
+    axes.set_xlabel(heat_map.caption, fontsize=9)
+    scale = ScalarMappable(Normalize(-limit, limit), "gray" if in_colour else RAMP)
+    figure.colorbar(scale, ax=axes, shrink=0.8)

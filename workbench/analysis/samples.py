@@ -55,6 +55,15 @@ class Samples:
         rows = [index - self._starts[batch]] * (self.fixed_size or 1)
         return with_rows(self.batches[batch], rows)
 
+    def around(self, index: int, count: int) -> dict[str, Array]:
+        """A batch of up to `count` samples, or of a fixed size, that has this one among them."""
+        batch = int(np.searchsorted(self._starts, index, "right")) - 1
+        start, stop = self._starts[batch : batch + 2]
+        size = self.fixed_size or count
+        rows = (index - start) // size * size + np.arange(size)
+        rows = np.minimum(rows, stop - start - 1) if self.fixed_size else rows[rows < stop - start]
+        return with_rows(self.batches[batch], rows)
+
 
 def with_rows(batch: Mapping[str, Array], rows: Sequence[int] | Array) -> dict[str, Array]:
     return {name: x[np.asarray(rows)] if x.ndim else x for name, x in batch.items()}

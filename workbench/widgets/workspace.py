@@ -10,9 +10,11 @@ from workbench.analysis.curves import Window
 from workbench.analysis.probe import Probe
 from workbench.analysis.samples import Samples
 from workbench.analysis.scoring import Scorer
+from workbench.arrays import Array
 from workbench.errors import ArgumentError, ModelError
 from workbench.graph.nodes import values_read
 from workbench.model.model import Model
+from workbench.training.diagnosis import Refusal
 from workbench.training.loss_choice import fitting_loss
 from workbench.training.runner import Runner, is_training, stop_training
 from workbench.training.session import TrainingSession
@@ -21,6 +23,7 @@ from workbench.widgets.subjects import Openable, OpenableData, open_data, open_s
 from workbench.widgets.worker import Worker
 
 _BATCH_SIZE = 64
+_WEIGHTS_TIMES_SAMPLES = 200_000_000
 
 
 class Selection(NamedTuple):
@@ -76,6 +79,8 @@ class Workspace:
         self._joining = threading.Lock()
         if first := next(iter(subject.parameters), None):
             self.select_parameter(first)
+        if self.session:
+            self.session._trainer.onlookers.add(self)
 
     # The selection
 
@@ -105,6 +110,29 @@ class Workspace:
     def show(self, title: str) -> None:
         self.page = title
         self.changed()
+
+    @property
+    def batch(self) -> dict[str, Array] | None:
+        """The selected sample and its neighbours: the fewer, the larger the model."""
+        return self.samples.around(self.selection.sample, self.batch_size) if self.samples else None
+
+    @property
+    def batch_size(self) -> int:
+        size = sum(value.size for value in self.graph.parameters.values())
+        return max(min(_BATCH_SIZE, _WEIGHTS_TIMES_SAMPLES // (size or 1)), 1)
+
+    def step_refused(self, refusal: Refusal) -> None:
+        """Shows the diagnosis of a step that met NaN or infinity, whoever tried to take it."""
+        self.select_culprit(refusal.fault.node if refusal.fault else None)
+        self.show("Diagnosis")
+
+    def select_culprit(self, node: str | None) -> None:
+        """What went wrong in the loss or after it is laid at the node that gives the output."""
+        if node not in self.graph.node_ids.values():
+            last = self.graph.values[self.probe.output].producer()
+            node = self.graph.node_ids[last] if last else None
+        if node is not None:
+            self.select_node(node)
 
     def _parameters_of(self) -> dict[str, list[str]]:
         parameters = self.graph.parameters

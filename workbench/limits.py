@@ -1,5 +1,6 @@
 """How much a file or a model may ask for. docs/limits.md states the same for users."""
 
+import gc
 import os
 import re
 from collections.abc import Iterator
@@ -46,6 +47,9 @@ def require_memory(size: int, what: str) -> None:
         _granted_without_a_look -= max(size, 0)
         return
     free, bound = available_memory()
+    if 0 < size + _RESERVE - free <= _counts(Path("/proc/self/status")).get("VmData", 0):
+        gc.collect()  # the arenas of a model that was dropped wait for this
+        free, bound = available_memory()
     free = max(free - _RESERVE, 0)
     if size > free:
         _granted_without_a_look = 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from traceback import clear_frames
 from typing import Any
 
 import numpy as np
@@ -100,7 +101,7 @@ class Scope:
         inputs = [self.read(value) if value else None for value in node.inputs]
         del inputs[_count_present(node.inputs) :]
         count = _count_present(node.outputs)
-        with setting(current_node, node_id), _blaming(node, node_id):
+        with setting(current_node, node_id), _blaming(node, node_id, self.values):
             result = self._apply(node, inputs, count)
             results = result if isinstance(result, tuple) else (result,)
             if len(results) < count:
@@ -129,7 +130,7 @@ class Scope:
         if found is None:
             raise NotImplementedError(f"the operator {node.op_type}")
         if not isinstance(found, ir.Function):
-            kinds = tuple([x.dtype if isinstance(x, Tensor) else type(x) for x in inputs])
+            kinds: Any = tuple([x.dtype if isinstance(x, Tensor) else type(x) for x in inputs])
             if fault := input_fault(
                 node.domain, node.op_type, node_opset(node, self.opsets), kinds
             ):
@@ -200,8 +201,12 @@ def _count_present(values: Sequence[ir.Value | None]) -> int:
     return max((index + 1 for index, value in enumerate(values) if value and value.name), default=0)
 
 
+class _OutOfMemoryError(ModelError):
+    """A node's values do not fit."""
+
+
 @contextmanager
-def _blaming(node: ir.Node, node_id: str) -> Iterator[None]:
+def _blaming(node: ir.Node, node_id: str, values: dict[ir.Value, Any]) -> Iterator[None]:
     """Names the node in whatever its operator raises."""
     where = f"Node {node_id!r} ({node.op_type})"
     try:
@@ -213,16 +218,21 @@ def _blaming(node: ir.Node, node_id: str) -> Iterator[None]:
             f"{where} cannot run: {error}. Check that the inputs have the sizes for which the "
             "model was exported."
         ) from None
-    except MemoryLimitError as error:
-        raise ModelError(f"{where} cannot run. {error}") from None
+    except (MemoryError, _OutOfMemoryError, KeyboardInterrupt) as error:
+        # A notebook keeps its last traceback, which would keep all that filled the memory.
+        values.clear()
+        clear_frames(error.__traceback__)
+        if isinstance(error, MemoryLimitError):
+            raise _OutOfMemoryError(f"{where} cannot run. {error}") from None
+        if isinstance(error, MemoryError):
+            raise _OutOfMemoryError(f"{where} needs more memory than there is: {error}") from None
+        raise
     except WorkbenchError:
         raise
     except RecursionError:  # a subgraph that a function takes as an attribute can hold itself
         raise ModelError(
             f"{where} nests calls and subgraphs deeper than the limit of {MAX_NESTING}."
         ) from None
-    except MemoryError as error:
-        raise ModelError(f"{where} needs more memory than there is: {error}") from None
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
         raise ModelError(
             f"{where} has inputs or attributes that its operator does not allow: {error}"

@@ -2,6 +2,7 @@
 
 from enum import Enum, auto
 
+import numpy as np
 import onnx_ir as ir
 
 from workbench.arrays import Array
@@ -61,6 +62,7 @@ class Roles:
     def __init__(self, model: ir.Model) -> None:
         self.flows = Flows(model)
 
+    @np.errstate(invalid="ignore")  # a signalling NaN among the values
     def of(self, value: ir.Value, tensor: ir.TensorProtocol) -> Role | None:
         """What `value`, which holds the constant `tensor`, is to training."""
         if not tensor.dtype.is_floating_point() or not tensor.size:

@@ -69,8 +69,10 @@ def _decoded(tensor: ir.TensorProtocol, external: ExternalData) -> ir.TensorProt
     if tensor.dtype == ir.DataType.STRING:
         array_of(tensor)
         return tensor
+    if not _is_external(tensor) and tensor.dtype.bitwidth in (2, 4):
+        _check_packed_length(tensor)
     if tensor.dtype.bitwidth < 8 or not tensor.size:
-        # Neither is held to the length of its data before it is unpacked or walked along.
+        # The one grows as it is unpacked, and no data bounds the other's remaining axes.
         require_memory(prod(filter(None, shape)), f"Tensor {tensor.name!r} of shape {shape}")
     if not isinstance(tensor, ir.ExternalTensor):
         array = frozen_copy(np.asarray(tensor.numpy()))
@@ -82,6 +84,12 @@ def _decoded(tensor: ir.TensorProtocol, external: ExternalData) -> ir.TensorProt
         array = frozen_copy(ir.serde.TensorProtoTensor(packed).numpy())
     details = {"doc_string": tensor.doc_string, "metadata_props": tensor.metadata_props}
     return ir.Tensor(array, tensor.dtype, name=tensor.name, **details)  # type: ignore[arg-type]
+
+
+def _check_packed_length(tensor: ir.TensorProtocol) -> None:
+    """Unpacking would fill what is missing with zeros."""
+    if (length := len(tensor.tobytes())) != tensor.nbytes:
+        raise ValueError(f"it has {length:,} bytes, not {tensor.nbytes:,}")
 
 
 def _damaged(tensor: ir.TensorProtocol, reason: object) -> ModelError:

@@ -41,7 +41,7 @@ def made_up_feeds(
             continue
         numbers = np.asarray(random.integers(0, limit := _index_limit(graph, name), shape))
         if limit == 2:  # a mask leaves something in, and a length is not zero
-            numbers[(..., 0) if numbers.ndim > 1 else ...] = 1
+            numbers[(..., slice(1)) if numbers.ndim > 1 else ...] = 1
         texts = declared.dtype.kind == "O"
         feeds[name] = (numbers.astype(str) if texts else numbers).astype(declared.dtype)
     return feeds

@@ -35,7 +35,8 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
         return constant(numbers.start + numbers.step * _counting(len(numbers)), dtype)
     wide = ir.DataType(stash_type).numpy() if dtype.itemsize < 4 else dtype
     first, last, step = (x.numpy().astype(wide).reshape(()) for x in (start, limit, delta))
-    counts = constant(_counting(math.ceil((last - first) / step)), wide)
+    with np.errstate(all="ignore"):  # `ceil` refuses what is not finite
+        counts = constant(_counting(math.ceil((last - first) / step)), wide)
     return cast(reshape(cast(start, wide), ()) + counts * reshape(cast(delta, wide), ()), dtype)
 
 

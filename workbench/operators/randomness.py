@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.arrays import Array
+from workbench.operators.operands import require_table
 from workbench.operators.registry import operator
 from workbench.primitives import elementwise as ew
 from workbench.primitives.opaque import in_numpy
@@ -15,7 +16,8 @@ from workbench.primitives.softmax import softmax
 from workbench.primitives.tensor import ShapeError, Tensor, constant, require_eager
 
 
-def _generator(seed: float | None) -> np.random.Generator:
+def _generator(seed: float | None, shape: Sequence[int]) -> np.random.Generator:
+    require_table(*shape)
     if seed is None:
         require_eager()
         return np.random.default_rng()
@@ -31,7 +33,8 @@ def random_normal(
     scale: float = 1.0,
     seed: float | None = None,
 ) -> Tensor:
-    return constant(_generator(seed).normal(mean, scale, shape), ir.DataType(dtype).numpy())
+    values = _generator(seed, shape).normal(mean, scale, shape)
+    return constant(values, ir.DataType(dtype).numpy())
 
 
 @operator("RandomUniform", since=1)
@@ -43,7 +46,8 @@ def random_uniform(
     high: float = 1.0,
     seed: float | None = None,
 ) -> Tensor:
-    values = np.asarray(_generator(seed).uniform(low, high, shape), ir.DataType(dtype).numpy())
+    draws = _generator(seed, shape).uniform(low, high, shape)
+    values = np.asarray(draws, ir.DataType(dtype).numpy())
     # Rounding can reach the upper bound, which does not belong to the range.
     return constant(np.where(values < high, values, low), values.dtype)
 
@@ -69,7 +73,8 @@ def multinomial(
 ) -> Tensor:
     if logits.ndim != 2 or not logits.shape[1]:
         raise ShapeError(f"the logits must have shape (batch, classes), not {logits.shape}")
-    draws = _generator(seed).random((logits.shape[0], sample_size))
+    shape = logits.shape[0], sample_size
+    draws = _generator(seed, shape).random(shape)
 
     def choose(chances: Array) -> Array:
         if np.isnan(chances).any():

@@ -67,8 +67,9 @@ class Primitive(ABC):
 
     def __call__(self, *inputs: Tensor) -> Tensor:
         shape, dtype = self.infer(*inputs)
-        require_tensor(shape, 0 if self.selects and 0 not in shape else dtype.itemsize)
         values = [tensor.value for tensor in inputs if tensor.value is not None]
+        copies = 2 if len(values) == len(inputs) else 1  # NumPy works with a temporary
+        require_tensor(shape, 0 if self.selects and 0 not in shape else copies * dtype.itemsize)
         value = None
         if len(values) == len(inputs):
             value = evaluator.get()(self, values)

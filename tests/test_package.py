@@ -15,10 +15,13 @@ PUBLIC = {
     "TensorType Timeline TrainingSession Workbench WorkbenchError analysis data load losses nn ops "
     "plots register_operator schedules set_num_threads widgets",
     ".analysis": "Buffers Edits blend_losses buffer_difference buffer_losses dead_units "
-    "loss_landscape parameter_map parameter_tensor update_ratios",
-    ".plots": "blend_losses buffer_difference dead_units loss_landscape parameter_map "
-    "parameter_tensor timeline_branches training_curves update_ratios",
-    ".widgets": "BuffersPanel ControlsPanel CurvesPanel FilesPanel ParametersPanel TimelinePanel",
+    "loss_landscape measure_nodes node_activations node_gradients parameter_map parameter_tensor "
+    "update_ratios",
+    ".plots": "blend_losses buffer_difference dead_units loss_landscape model_graph "
+    "node_activations parameter_map parameter_tensor timeline_branches training_curves "
+    "update_ratios",
+    ".widgets": "BuffersPanel ControlsPanel CurvesPanel FilesPanel GraphPanel NodePanel "
+    "ParametersPanel TimelinePanel",
     ".data": "Dataset fashion_mnist load moons spirals wave",
     ".losses": "BCEWithLogits CrossEntropy Huber L1 MSE",
     ".schedules": "Constant Cosine Linear Step",

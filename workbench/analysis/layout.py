@@ -1,87 +1,140 @@
-"""Where boxes and arrows go. Graphviz decides, from their sizes: it never sees a name."""
+"""Has Graphviz place boxes and arrows.
+
+It works in a process of its own, since it holds the GIL, can take minutes and can crash.
+"""
 
 import json
 import subprocess
 import sys
-from collections.abc import Sequence
+import tempfile
+import time
+from collections import defaultdict
+from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
+from workbench.analysis.column import in_a_column, is_chain
+from workbench.analysis.geometry import FRAME_MARGIN, Layout, Point, Rectangle, Route, Sketch
+from workbench.analysis.sections import Section, joined, sections_of
 from workbench.errors import ModelError
-
-Point = tuple[float, float]
 
 _POINTS_PER_INCH = 72
 _WORKER = Path(__file__).with_name("layout_worker.py")
+_SECONDS = 15.0
+_MANY_BOXES = 300
 
 
-class Route(NamedTuple):
-    curve: list[Point]
-    """A start, then three points for each cubic Bézier piece."""
-    tip: Point
-    label: Point | None
+class Graphviz:
+    """A layout on its way."""
+
+    def __init__(self, sketch: Sketch, *, seconds: float = _SECONDS) -> None:
+        self._sketch, self._seconds, self._started = sketch, seconds, time.monotonic()
+        self._sections = sections_of(sketch)
+        try:
+            with tempfile.TemporaryFile() as dot:  # a pipe would make us wait for the reader
+                dot.write(json.dumps([_dot(sketch, each) for each in self._sections]).encode())
+                dot.seek(0)
+                self._process = subprocess.Popen(
+                    # Without the site module, which takes longer than most layouts do.
+                    [sys.executable, "-I", "-S", _WORKER, *map(str, sys.path)],
+                    stdin=dot,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE,
+                )
+        except OSError as error:
+            raise ModelError(f"Graphviz could not be started ({error}).") from None
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self._started
+
+    def wait(self, seconds: float) -> Layout | None:
+        """None if it is not ready by then."""
+        try:
+            output, errors = self._process.communicate(timeout=seconds)
+        except subprocess.TimeoutExpired:
+            if self.age < self._seconds:
+                return None
+            raise ModelError(f"Graphviz took over {self._seconds:g} s.") from None
+        if status := self._process.returncode:
+            reason = errors.decode(errors="replace").strip().rpartition("\n")[2]
+            raise ModelError(f"Graphviz failed ({reason or f'exit status {status}'}).")
+        try:
+            placed = zip(json.loads(output), self._sections, strict=True)
+            return joined(self._sections, [_layout(at, self._sketch, each) for at, each in placed])
+        except (ValueError, LookupError, AttributeError):
+            raise ModelError("Graphviz left a part of the graph without a place.") from None
+
+    def close(self) -> None:
+        with self._process:
+            self._process.kill()
 
 
-class Layout(NamedTuple):
-    """In pixels from the top left. Boxes and labels are given by their centres."""
+def lay_out(sketch: Sketch, *, seconds: float = _SECONDS) -> Layout:
+    """By Graphviz, or else in a column."""
+    try:
+        if not is_chain(sketch):
+            with closing(Graphviz(sketch, seconds=seconds)) as graphviz:
+                return graphviz.wait(seconds) or in_a_column(sketch)
+    except ModelError:
+        pass
+    return in_a_column(sketch)
 
-    size: Point
-    centres: list[Point]
-    routes: list[Route]
+
+def _dot(sketch: Sketch, section: Section) -> str:
+    members: defaultdict[int | None, list[str]] = defaultdict(list)
+    for index in section.boxes:
+        (width, height), frame = sketch.boxes[index]
+        size = f"width={width / _POINTS_PER_INCH:f}, height={height / _POINTS_PER_INCH:f}"
+        members[frame].append(f"{index} [{size}]")
+    for index in reversed(section.frames):
+        size, frame = _blank(*sketch.frames[index].size), sketch.frames[index].frame
+        inside = "\n".join(members[index])
+        members[frame].append(f"subgraph cluster{index} {{ label={size}\n{inside} }}")
+    lines = [
+        f"graph [ranksep=0.2, nodesep=0.25, labeljust=l, margin={FRAME_MARGIN}]",
+        "graph [nslimit=1, mclimit=0.3]" if len(section.boxes) > _MANY_BOXES else "",
+        'node [shape=box, fixedsize=true, label=""]',
+        "edge [arrowsize=0.6]",
+        *members[None],
+    ]
+    for index in section.links:
+        source, target, width = sketch.links[index]
+        lines.append(f"{source} -> {target} [id={index}, label={_blank(width, 14)}]")
+    for rank, waist in (("source", section.top), ("sink", section.bottom)):
+        lines.append("" if waist is None else f"{{ rank={rank}; {waist} }}")
+    return "digraph {\n" + "\n".join(lines) + "\n}"
 
 
-def lay_out(
-    sizes: Sequence[Point], arrows: Sequence[tuple[int, int, int]], *, seconds: float = 15
-) -> Layout:
-    """An arrow is the index of its source, that of its target, and its label's width."""
-    placed = json.loads(_run_graphviz(_dot(sizes, arrows), seconds))
+def _blank(width: float, height: float) -> str:
+    """A label of that size. It has no text, so no font is loaded."""
+    return (
+        f'<<table border="0" width="{width:.0f}" height="{height:.0f}"><tr><td></td></tr></table>>'
+    )
+
+
+def _layout(placed: dict[str, Any], sketch: Sketch, section: Section) -> Layout:
     *_, width, height = map(float, placed["bounds"].split(","))
 
     def point(text: str) -> Point:
         x, y = text.removeprefix("e,").split(",")
-        return float(x), round(height - float(y), 2)
+        return round(float(x), 1), round(height - float(y), 1)
 
-    def route(path: str, label: str | None) -> Route:
+    def box(centre: str, size: Point) -> Rectangle:
+        x, y = point(centre)
+        return Rectangle(x - size[0] / 2, y - size[1] / 2, *size)
+
+    def route(path: str, label: str) -> Route:
         tip, *curve = map(point, path.split())
-        return Route(curve, tip, point(label) if label else None)
+        return Route(curve, tip, point(label))
+
+    def frame(bounds: str) -> Rectangle:
+        left, bottom, right, top = map(float, bounds.split(","))
+        return Rectangle(left, height - top, right - left, top - bottom)
 
     return Layout(
         (width, height),
-        [point(placed["boxes"][str(index)]) for index in range(len(sizes))],
-        [route(*placed["arrows"][str(index)]) for index in range(len(arrows))],
+        [box(placed["boxes"][str(index)], sketch.boxes[index].size) for index in section.boxes],
+        [route(*placed["links"][str(index)]) for index in section.links],
+        [frame(placed["frames"][f"cluster{index}"]) for index in section.frames],
     )
-
-
-def _dot(sizes: Sequence[Point], arrows: Sequence[tuple[int, int, int]]) -> str:
-    lines = [
-        "graph [ranksep=0.2, nodesep=0.25]",
-        'node [shape=box, fixedsize=true, label=""]',
-        "edge [arrowsize=0.6]",
-    ]
-    for index, (width, height) in enumerate(sizes):
-        lines.append(
-            f"{index} [width={width / _POINTS_PER_INCH:f}, height={height / _POINTS_PER_INCH:f}]"
-        )
-    for index, (source, target, width) in enumerate(arrows):
-        blank = f'<<table border="0" width="{width}" height="14"><tr><td></td></tr></table>>'
-        lines.append(f"{source} -> {target} [id={index}, label={blank}]")
-    return "digraph {\n" + "\n".join(lines) + "\n}"
-
-
-def _run_graphviz(dot: str, seconds: float) -> str:
-    """In a process of its own, since Graphviz holds the GIL, can take minutes and can crash."""
-    advice = "model.summary() lists the nodes."
-    try:
-        done = subprocess.run(
-            [sys.executable, "-P", _WORKER],
-            input=dot,
-            capture_output=True,
-            text=True,
-            timeout=seconds,
-        )
-    except subprocess.TimeoutExpired:
-        raise ModelError(f"The graph took over {seconds:g} s to lay out. {advice}") from None
-    if done.returncode:
-        reason = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
-        raise ModelError(f"Graphviz could not lay out the graph ({reason}). {advice}")
-    return done.stdout

@@ -187,6 +187,11 @@ class Model:
         size = sum(value.size for value in graph.parameters.values())
         return f"Model({inputs} -> {outputs}; {len(graph.nodes)} nodes, {size:,} parameters)"
 
+    def _repr_svg_(self) -> str:
+        from workbench.analysis.svg import model_svg
+
+        return model_svg(self._graph)
+
 
 def load(
     source: Source,

@@ -4,6 +4,8 @@ from workbench.widgets.buffers import BuffersPanel
 from workbench.widgets.controls import ControlsPanel
 from workbench.widgets.curves import CurvesPanel
 from workbench.widgets.files import FilesPanel
+from workbench.widgets.graph import GraphPanel
+from workbench.widgets.node import NodePanel
 from workbench.widgets.parameters import ParametersPanel
 from workbench.widgets.timeline import TimelinePanel
 
@@ -12,6 +14,8 @@ __all__ = [
     "ControlsPanel",
     "CurvesPanel",
     "FilesPanel",
+    "GraphPanel",
+    "NodePanel",
     "ParametersPanel",
     "TimelinePanel",
 ]

@@ -6,7 +6,9 @@ from typing import Any, TypeVar
 
 import ipywidgets
 
+from workbench.arrays import Array
 from workbench.errors import ArgumentError
+from workbench.model.model import Model
 from workbench.training.runner import Runner
 from workbench.training.session import TrainingSession
 from workbench.training.timeline import Timeline
@@ -17,6 +19,8 @@ from workbench.widgets.controls import ControlsPanel
 from workbench.widgets.curves import CurvesPanel
 from workbench.widgets.echo import EchoPanel
 from workbench.widgets.files import FilesPanel
+from workbench.widgets.graph import GraphPanel
+from workbench.widgets.node import NodePanel
 from workbench.widgets.opening import OpenForm
 from workbench.widgets.panel import Panel
 from workbench.widgets.parameters import ParametersPanel
@@ -34,13 +38,13 @@ def _top(workspace: Workspace) -> list[type[Panel]]:
 
 
 def _graph(workspace: Workspace) -> list[type[Panel]]:
-    return []
+    return [GraphPanel]
 
 
 def _pages(workspace: Workspace) -> dict[str, type[Panel]]:
     """By title, those that have something to show."""
     pages: list[tuple[str, type[Panel], object]] = [
-        # Node
+        ("Node", NodePanel, workspace.graph.nodes),
         ("Parameters", ParametersPanel, workspace.graph.parameters),
         ("Buffers", BuffersPanel, workspace.session),
         # Predictions
@@ -130,6 +134,17 @@ class Workbench(ipywidgets.Box):  # type: ignore[misc]
     def timeline(self) -> Timeline | None:
         """The session's snapshots and branches. None if there is no session."""
         return Timeline(self.session) if self.session else None
+
+    @property
+    def model(self) -> Model | None:
+        """With the parameters as they are now. None until there is one."""
+        subject = self._workspace.subject if self._workspace else None
+        return subject.to_model() if isinstance(subject, TrainingSession) else subject
+
+    @property
+    def sample(self) -> dict[str, Array] | None:
+        """The feeds of the selected sample, with its label. None if there is no data."""
+        return self._workspace.sample() if self._workspace else None
 
     def close(self) -> None:
         """Stops training and removes the dashboard. The session stays usable."""

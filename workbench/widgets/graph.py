@@ -1,78 +1,202 @@
-"""The model's graph. A click on a node selects its parameter."""
+"""The model's graph: it folds, is searched and coloured, and a click selects a node."""
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import traitlets
 
-from workbench.analysis.layout import lay_out
-from workbench.analysis.outline import Box, outline
-from workbench.graph.graph import Graph
-from workbench.graph.types import format_shape
-from workbench.widgets.panel import Commands, Content, Panel, script
-from workbench.widgets.workspace import Workspace
+from workbench.analysis.drawing import FOLD_MARK, HEADING, PADDING, ROW, arrowheads
+from workbench.analysis.measures import MEASURES, Meter, NodeMeasures, shade
+from workbench.analysis.parts import Part
+from workbench.analysis.scopes import Tree
+from workbench.errors import ArgumentError
+from workbench.widgets.folding import Folding, Picture
+from workbench.widgets.panel import Commands, Content, Drafts, Panel, script, style
 
-# In pixels. The text is monospaced, so a box's size is known before a browser has seen it.
-_CHARACTER, _PADDING, _HEADING, _ROW = 6.7, 10, 26, 20
-_LONGEST_NAME = 24
+_LONGEST_TITLE = 200
 
 
 class GraphPanel(Panel):
-    _esm = script("graph.js")
+    """The graph, with shapes on its edges. Takes what `Workbench` takes, or a `Workbench`."""
+
+    _esm, _css = script("graph.js"), style("graph.css")
 
     drawing: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
-    """Apart from `content`, because it is large and never changes."""
+    """Apart from `content`, because it is large and changes only with the folding."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        super().__init__(workspace)
-        with self.showing_errors():
-            self.drawing = _draw(workspace.graph)
+    def _prepare(self) -> None:
+        self._meter = Meter(self._workspace.probe)
+        self._colour, self._query = "", ""
+        self._measures: NodeMeasures | None = None
+        self._measured: object = None
+        self._matches: list[Part] = []
+        self._seen = self._place()
+        self._reveals = 0
 
-    def commands(self) -> Commands:
-        return {"select": self._workspace.select}
+    @cached_property
+    def _folding(self) -> Folding:
+        folding = Folding(Tree(self._workspace.graph))
+        self._closing.callback(folding.close)
+        return folding
 
-    def describe(self) -> Content:
-        return {"selected": self._workspace.selected}
+    # Commands
+
+    def _commands(self) -> Commands:
+        return {
+            "select": self._select,
+            "toggle": lambda key: self._folding.toggle(self._folding.tree.parts[key]),
+            "unfold_all": self._folding.unfold_all,
+            "fold_all": self._folding.fold_all,
+            "search": self._search,
+            "next": self._next,
+            "colour": self._set_colour,
+        }
+
+    def _select(self, key: int, parameter: str | None = None) -> None:
+        workspace, part = self._workspace, self._folding.tree.parts[key]
+        if part.kind == "body":
+            part = part.children[-1]
+        if parameter is not None:
+            workspace.select_parameter(parameter)
+        self._choose(part)
+        if not (workspace.page == "Parameters" and part.parameters):
+            workspace.show("Node")
+        self._seen = self._place()  # the user is looking at it already
+
+    def _choose(self, part: Part) -> None:
+        if part.kind != "node" or part.owner is None:
+            raise ArgumentError(f"{part.name!r} is no node.")
+        self._workspace.select_node(part.owner, part if part.inner else None)
+
+    def _search(self, text: str) -> None:
+        self._query, self._matches = text, self._folding.tree.search(text)
+
+    def _next(self, step: int) -> None:
+        if not (matches := self._matches):
+            return
+        current = self._selected()
+        place = matches.index(current) + step if current in matches else min(step, 0)
+        self._choose(matches[place % len(matches)])
+        self._seen = None
+
+    def _set_colour(self, measure: str) -> None:
+        workspace = self._workspace
+        if measure and measure not in self._offered():
+            raise ArgumentError(f"The nodes cannot be coloured by {measure!r} here.")
+        self._colour = measure
+        arguments = [workspace.subject_code, *([repr(measure)] if measure else [])]
+        if measure not in ("", "parameters") and workspace.samples:
+            arguments.append("bench.sample")
+        workspace.echo = f"wb.plots.model_graph({', '.join(arguments)})"
+
+    # What to show
+
+    def _place(self) -> object:
+        return self._workspace.selection.node, self._workspace.selection.inner
+
+    def _selected(self) -> Part | None:
+        selection = self._workspace.selection
+        return selection.inner or self._folding.tree.by_node.get(selection.node or "")
+
+    def _offered(self) -> list[str]:
+        workspace = self._workspace
+        needs = {
+            "activations": workspace.samples,
+            "gradients": workspace.samples and workspace.session,
+        }
+        return [measure for measure in MEASURES if needs.get(measure, True)]
+
+    def _basis(self) -> object:
+        """What the colours depend on. Times are taken anew once training no longer slows them."""
+        workspace = self._workspace
+        if self._colour in ("", "parameters"):
+            return self._colour
+        news = {"flops": None, "time": workspace.moving}.get(self._colour, workspace.probe.edition)
+        return self._colour, workspace.selection.sample, news
+
+    def _pulse(self) -> object:
+        return self._workspace.selection, self._basis()
+
+    def _describe(self) -> Drafts:
+        if self._seen != (place := self._place()):
+            self._seen = place
+            if part := self._selected():
+                self._folding.reveal(part)
+                self._reveals += 1
+        shown = None
+        for picture in self._folding.pictures():
+            self.working = picture is None
+            yield None if picture is None else self._show(shown := picture)
+        if shown and self._measured != (basis := self._basis()):
+            self._measure()
+            self._measured = basis
+            yield self._show(shown)
+
+    def _measure(self) -> None:
+        colour, workspace = self._colour, self._workspace
+        self.working = self._measures is None or self._measures.measure != colour
+        self._measures = self._meter.measure(colour, workspace.sample()) if colour else None
+
+    def _show(self, picture: Picture) -> Content:
+        if self.drawing.get("number") != picture.number:
+            self.drawing = _drawn(picture)
+        folding, selected, measures = self._folding, self._selected(), self._measures
+        legend = None
+        if measures is not None and measures.measure == self._colour:
+            legend = shade(picture.drawing.outline.boxes, measures)._asdict()
+            legend |= {
+                "levels": [round(x, 2) for x in legend["levels"]],
+                "caption": measures.caption,
+            }
+        return {
+            "number": picture.number,
+            "remark": picture.remark,
+            "selected": selected and folding.shown_as(selected).key,
+            "parameter": self._workspace.selection.parameter,
+            "reveals": self._reveals,
+            "query": self._query,
+            "found": len(self._matches),
+            "match": self._matches.index(selected) + 1 if selected in self._matches else 0,
+            "matches": sorted({folding.shown_as(part).key for part in self._matches}),
+            "folds": any(part.children for part in folding.tree.root.children),
+            "colour": self._colour,
+            "colours": [("", "No colour"), *((m, MEASURES[m].title) for m in self._offered())],
+            "legend": legend,
+        }
 
 
-def _draw(graph: Graph) -> Content:
-    boxes, arrows = outline(graph)
-    lettered = [_letter(box, graph) for box in boxes]
-    layout = lay_out(
-        [box["size"] for box in lettered],
-        [(a.source, a.target, round(len(a.shape) * _CHARACTER) + _PADDING) for a in arrows],
-    )
+def _drawn(picture: Picture) -> Content:
+    number, drawing, layout, _ = picture
+    boxes, arrows, frames = drawing.outline
+
+    def facts(part: Part) -> Content:
+        parent = part.parent if part.parent and part.parent.parent else None
+        return {
+            "key": part.key,
+            "name": part.name[-_LONGEST_TITLE:],
+            "parent": parent and parent.key,
+        }
+
     return {
+        "number": number,
         "size": layout.size,
-        "spacing": {"padding": _PADDING, "heading": _HEADING, "row": _ROW},
-        "boxes": [box | {"centre": at} for box, at in zip(lettered, layout.centres, strict=True)],
+        "spacing": {"padding": PADDING, "heading": HEADING, "row": ROW, "mark": FOLD_MARK},
+        "boxes": [
+            facts(box.part)
+            | {"kind": text.kind, "lines": text.lines, "parameters": text.parameters}
+            | {"place": place, "radius": text.radius}
+            for box, text, place in zip(boxes, drawing.boxes, layout.boxes, strict=True)
+        ],
+        "frames": [
+            facts(group) | {"heading": heading, "place": place}
+            for group, heading, place in zip(frames, drawing.frames, layout.frames, strict=True)
+        ],
         "arrows": [
-            route._asdict() | {"shape": arrow.shape}
-            for arrow, route in zip(arrows, layout.routes, strict=True)
+            {"ends": arrow[:2], "curve": route.curve, "head": head, "text": text, "at": route.label}
+            for arrow, text, route, head in zip(
+                arrows, drawing.labels, layout.routes, arrowheads(layout), strict=True
+            )
         ],
     }
-
-
-def _letter(box: Box, graph: Graph) -> Content:
-    """Each line of a box has a text on the left and a quieter one on the right."""
-    name = _shorten(box.name)
-    heading = (box.operator, name) if box.operator else (name, "")
-    rows = [
-        (_shorten(p.removeprefix(f"{box.name}.")), format_shape(graph.parameters[p].shape))
-        for p in box.parameters
-    ]
-    characters = max(len("  ".join(line).strip()) for line in [heading, *rows])
-    return {
-        "kind": box.kind,
-        "name": box.name,
-        "heading": heading,
-        "rows": rows,
-        "parameters": box.parameters,
-        "size": (round(characters * _CHARACTER) + 2 * _PADDING, _HEADING + len(rows) * _ROW),
-    }
-
-
-def _shorten(name: str) -> str:
-    """Exporters' names differ at their ends."""
-    return name if len(name) <= _LONGEST_NAME else "…" + name[1 - _LONGEST_NAME :]

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from workbench.analysis.curves import Window
+from workbench.analysis.parts import Part
 from workbench.analysis.probe import Probe
 from workbench.analysis.samples import Samples
 from workbench.analysis.scoring import Scorer
@@ -32,6 +33,8 @@ class Selection(NamedTuple):
     parameter: str | None = None
     sample: int = 0
     """An index into the workspace's samples."""
+    inner: Part | None = None
+    """A node in a subgraph of `node`, or in the function that it calls."""
 
 
 class Workspace:
@@ -84,12 +87,12 @@ class Workspace:
 
     # The selection
 
-    def select_node(self, node: str) -> None:
+    def select_node(self, node: str, inner: Part | None = None) -> None:
         """Selects its first parameter too, unless the selected one is among its own."""
         own = self._parameters_of().get(node, [])
         kept = not own or self.selection.parameter in own
         parameter = self.selection.parameter if kept else own[0]
-        self.selection = self.selection._replace(node=node, parameter=parameter)
+        self.selection = self.selection._replace(node=node, parameter=parameter, inner=inner)
         self.changed()
 
     def select_parameter(self, name: str) -> None:
@@ -98,7 +101,7 @@ class Workspace:
         readers = [node for node, own in self._parameters_of().items() if name in own]
         kept = not readers or self.selection.node in readers
         node = self.selection.node if kept else readers[0]
-        self.selection = self.selection._replace(node=node, parameter=name)
+        self.selection = self.selection._replace(node=node, parameter=name, inner=None)
         self.changed()
 
     def select_sample(self, index: int) -> None:
@@ -106,6 +109,15 @@ class Workspace:
             raise ArgumentError(f"There is no sample {index} among these {count:,}.")
         self.selection = self.selection._replace(sample=index)
         self.changed()
+
+    def sample(self) -> dict[str, Array] | None:
+        """The feeds of the selected sample, if there are samples."""
+        return self.samples.one(self.selection.sample) if self.samples else None
+
+    @property
+    def subject_code(self) -> str:
+        """How an echo names the subject."""
+        return "bench.session" if self.session else "bench.model"
 
     def show(self, title: str) -> None:
         self.page = title

@@ -17,9 +17,9 @@ from benchmarks.environment import ROOT, peers_python
 from benchmarks.processes import ORT, OURS, PYTORCH, BenchmarkError, Engine, Process
 from benchmarks.workloads import MATMUL, THREADS, Workload
 
-_CHECKED_TRAINING_STEPS = 8
-# Relative to the largest loss or output. Training magnifies rounding from step to step.
-_LOSS_TOLERANCE, _OUTPUT_TOLERANCE = 2e-3, 1e-4
+# For each checked step, relative to its largest value. Training a deep network magnifies rounding
+# about tenfold with each of the first updates, also between the peers.
+_LOSS_TOLERANCES, _OUTPUT_TOLERANCES = (1e-5, 2e-4, 3e-3, 1e-2), (1e-4,)
 _ROUND_SECONDS = 0.3
 
 
@@ -73,9 +73,8 @@ class Bench:
         results, absent = self._start(jobs)
         expected = next(iter(results.values()), None)
         for engine, result in results.items():
-            tolerance = _LOSS_TOLERANCE if jobs[engine].trains else _OUTPUT_TOLERANCE
-            if not (error := _difference(result, expected)) <= tolerance:
-                absent[engine] = f"its results differ from the first engine's by {error:.0e}"
+            if reason := _disagreement(result, expected, _tolerances(jobs[engine])):
+                absent[engine] = reason
         for engine in list(jobs)[:2]:
             if engine in absent:
                 raise BenchmarkError(f"{engine.name} on {jobs[engine].name}: {absent[engine]}")
@@ -121,17 +120,22 @@ class Bench:
         """The engines' first results, or their errors. Nothing is timed yet, so all go at once."""
         with ThreadPoolExecutor(len(jobs)) as pool:
             calls = {
-                engine: pool.submit(
-                    self.process(engine).call,
-                    *("start", job, _CHECKED_TRAINING_STEPS if job.trains else 1),
-                )
+                engine: pool.submit(self.process(engine).call, "start", job, len(_tolerances(job)))
                 for engine, job in jobs.items()
             }
         errors = {engine: str(c.exception()) for engine, c in calls.items() if c.exception()}
         return {engine: c.result() for engine, c in calls.items() if engine not in errors}, errors
 
 
-def _difference(result: np.ndarray, expected: np.ndarray) -> float:
-    if result.shape != expected.shape:
-        return np.inf
-    return abs(result - expected).max() / abs(expected).max()
+def _tolerances(job: Job) -> tuple[float, ...]:
+    return _LOSS_TOLERANCES if job.trains else _OUTPUT_TOLERANCES
+
+
+def _disagreement(results: np.ndarray, expected: np.ndarray, tolerances: Iterable[float]) -> str:
+    if results.shape != expected.shape:
+        return f"its results have shape {results.shape}, and the first engine's {expected.shape}"
+    for step, tolerance in enumerate(tolerances):
+        error = np.max(abs(results[step] - expected[step])) / np.max(abs(expected[step]))
+        if not error <= tolerance:
+            return f"at step {step + 1} it differs from the first engine by {error:.0e}"
+    return ""

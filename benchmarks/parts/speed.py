@@ -1,12 +1,13 @@
 """The workloads on every engine."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from textwrap import shorten
 
 from benchmarks.bench import Bench
 from benchmarks.processes import COMPILED, JAX, ORT, ORT_TRAINING, OURS, PYTORCH
-from benchmarks.report import DASH, Ratio, Table, at_least, milliseconds
+from benchmarks.report import DASH, Ratio, Table, at_least, milliseconds, times
 
 _ENGINES = OURS, PYTORCH, COMPILED, JAX
 
@@ -25,6 +26,7 @@ def measure(bench: Bench) -> Iterator[Table]:
             f"{bench.share_of_peak(job, race):.0%}",
         )
         table.ratios.append(Ratio(job.name, race.ratio, workload.wanted))
+        print(f"  {job.name}: {times(race.ratio)}", file=sys.stderr)
         for engine, reason in race.absent.items():
             absences[engine.name, reason].append(job.name)
 

@@ -14,14 +14,16 @@ PUBLIC = {
     "": "Adagrad Adam AdamW Callback EarlyStopping History Model RMSprop Runner SGD Tensor "
     "TensorType Timeline TrainingSession Workbench WorkbenchError analysis data load losses nn ops "
     "plots register_operator schedules set_num_threads widgets",
-    ".analysis": "Buffers Edits blend_losses buffer_difference buffer_losses dead_units "
-    "loss_landscape measure_nodes node_activations node_gradients parameter_map parameter_tensor "
+    ".analysis": "Buffers Edits blend_losses buffer_difference buffer_losses compare dead_units "
+    "decision_boundary find_non_finite loss_landscape measure_nodes node_activations "
+    "node_gradients parameter_map parameter_tensor predict profile_nodes saliency_map "
     "update_ratios",
-    ".plots": "blend_losses buffer_difference dead_units loss_landscape model_graph "
-    "node_activations parameter_map parameter_tensor timeline_branches training_curves "
-    "update_ratios",
-    ".widgets": "BuffersPanel ControlsPanel CurvesPanel FilesPanel GraphPanel NodePanel "
-    "ParametersPanel TimelinePanel",
+    ".plots": "blend_losses buffer_difference compare confusion_matrix dead_units "
+    "decision_boundary find_non_finite fitted_curve hidden_units loss_landscape model_graph "
+    "node_activations parameter_map parameter_tensor profile_nodes residuals saliency_map "
+    "sample_grid timeline_branches training_curves update_ratios",
+    ".widgets": "BuffersPanel ControlsPanel CurvesPanel DiagnosisPanel FilesPanel GraphPanel "
+    "NodePanel ParametersPanel PredictionsPanel TimelinePanel",
     ".data": "Dataset fashion_mnist load moons spirals wave",
     ".losses": "BCEWithLogits CrossEntropy Huber L1 MSE",
     ".schedules": "Constant Cosine Linear Step",

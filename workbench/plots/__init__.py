@@ -2,18 +2,31 @@
 
 from workbench.plots.buffers import blend_losses, buffer_difference, loss_landscape
 from workbench.plots.curves import timeline_branches, training_curves
+from workbench.plots.diagnosis import compare, find_non_finite, profile_nodes
 from workbench.plots.nodes import model_graph, node_activations
 from workbench.plots.parameters import dead_units, parameter_map, parameter_tensor, update_ratios
+from workbench.plots.plane import decision_boundary, fitted_curve, hidden_units
+from workbench.plots.predictions import confusion_matrix, residuals, saliency_map, sample_grid
 
 __all__ = [
     "blend_losses",
     "buffer_difference",
+    "compare",
+    "confusion_matrix",
     "dead_units",
+    "decision_boundary",
+    "find_non_finite",
+    "fitted_curve",
+    "hidden_units",
     "loss_landscape",
     "model_graph",
     "node_activations",
     "parameter_map",
     "parameter_tensor",
+    "profile_nodes",
+    "residuals",
+    "saliency_map",
+    "sample_grid",
     "timeline_branches",
     "training_curves",
     "update_ratios",

@@ -6,6 +6,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 TRAINING_COLOUR, VALIDATION_COLOUR = "#2f6fde", "#e8710a"
+SERIES = [TRAINING_COLOUR, VALIDATION_COLOUR, "#1e9e57", "#9b59d0", "#d6457f"]
+SERIES += ["#12a0a8", "#b08d00", "#a06a4a", "#7b8494", "#79a818"]
+"""As in the dashboard."""
+
+_TILES_ACROSS = 8
 
 
 class NotebookFigure(Figure):
@@ -25,3 +30,11 @@ def panels(count: int) -> tuple[Figure, list[Axes]]:
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.2)
     return figure, row
+
+
+def tiles(count: int, height: float) -> tuple[Figure, list[Axes]]:
+    """A figure with `count` pictures, in rows that are `height` inches tall."""
+    across, down = min(count, _TILES_ACROSS) or 1, -(-count // _TILES_ACROSS) or 1
+    figure = NotebookFigure(figsize=(1.05 * max(across, 3), height * down), layout="constrained")
+    bare = {"xticks": [], "yticks": [], "frame_on": False}
+    return figure, [figure.add_subplot(down, across, i + 1, **bare) for i in range(count)]

@@ -17,6 +17,7 @@ from workbench.widgets.cells import CellWatch
 from workbench.widgets.choices import Opened
 from workbench.widgets.controls import ControlsPanel
 from workbench.widgets.curves import CurvesPanel
+from workbench.widgets.diagnosis import DiagnosisPanel
 from workbench.widgets.echo import EchoPanel
 from workbench.widgets.files import FilesPanel
 from workbench.widgets.graph import GraphPanel
@@ -24,6 +25,7 @@ from workbench.widgets.node import NodePanel
 from workbench.widgets.opening import OpenForm
 from workbench.widgets.panel import Panel
 from workbench.widgets.parameters import ParametersPanel
+from workbench.widgets.predictions import PredictionsPanel
 from workbench.widgets.still import still_of
 from workbench.widgets.subjects import Openable, OpenableData
 from workbench.widgets.tabs import TabsPanel
@@ -47,8 +49,8 @@ def _pages(workspace: Workspace) -> dict[str, type[Panel]]:
         ("Node", NodePanel, workspace.graph.nodes),
         ("Parameters", ParametersPanel, workspace.graph.parameters),
         ("Buffers", BuffersPanel, workspace.session),
-        # Predictions
-        # Diagnosis
+        ("Predictions", PredictionsPanel, workspace.samples),
+        ("Diagnosis", DiagnosisPanel, workspace.graph.nodes),
         ("Files", FilesPanel, workspace.session),
     ]
     return {title: kind for title, kind, basis in pages if basis}
@@ -145,6 +147,11 @@ class Workbench(ipywidgets.Box):  # type: ignore[misc]
     def sample(self) -> dict[str, Array] | None:
         """The feeds of the selected sample, with its label. None if there is no data."""
         return self._workspace.sample() if self._workspace else None
+
+    @property
+    def batch(self) -> dict[str, Array] | None:
+        """The feeds that a diagnosis runs on: the selected sample and its neighbours."""
+        return self._workspace.batch if self._workspace else None
 
     def close(self) -> None:
         """Stops training and removes the dashboard. The session stays usable."""

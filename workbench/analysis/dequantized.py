@@ -1,0 +1,150 @@
+"""A model's weights and values as the real numbers that they stand for, under their old names.
+
+Quantisers add a suffix to the name of whatever they replace, as in `weight_quantized`.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from workbench.analysis.stepping import Stepper
+from workbench.arrays import FLOAT32, Array, is_float, widened
+from workbench.graph.nodes import plain_value
+from workbench.operators.quantization import dequantize_linear
+from workbench.primitives.tensor import constant
+
+_SUFFIX = re.compile(r"(_Transposed)?(_quantized)?$")
+_FOLDED = ("Relu", "Clip")
+
+
+class Weight(NamedTuple):
+    read: Callable[[], Array]
+    """Only then is it computed, so that a whole model is never held twice."""
+    shape: tuple[int, ...]
+    node: ir.Node
+    """The first that computes with it."""
+    quantized: bool
+    transposed: bool
+    """Whether that node multiplies by its transpose."""
+
+
+class Reading(NamedTuple):
+    """How to see a value as later nodes do."""
+
+    source: str
+    node: ir.Node
+    quantized: bool = False
+    convert: Callable[[Array], Array] = widened
+
+
+def weights_of(side: Stepper) -> dict[str, Weight]:
+    """In the order in which they are used."""
+    found: dict[str, Weight] = {}
+    scaling = set[str]()
+    for node in side.nodes:
+        for index, value in enumerate(node.inputs):
+            if value is None or (stored := _stored(side, value)) is None:
+                continue
+            name, reader = value.name or "", node
+            convert = _dequantizer(side, node, index, stored)
+            if convert is None and name not in side.parameters:
+                continue
+            if node.op_type == "DequantizeLinear":
+                value = node.outputs[0]
+                reader = next(iter(value.consumers()), node)
+            flipped = reader.op_type == "Gemm" and reader.inputs[1] is value
+            flipped = flipped and bool(reader.attributes.get_int("transB"))
+            if convert:
+                scaling.add(f"{name.removesuffix('_quantized')}_scale")
+            read = partial(convert or widened, stored)
+            weight = Weight(read, stored.shape, reader, convert is not None, flipped)
+            found.setdefault(_SUFFIX.sub("", name, 1), weight)
+    return {name: weight for name, weight in found.items() if name not in scaling}
+
+
+def readings_of(side: Stepper) -> dict[str, Reading]:
+    """Of all values that depend on the inputs."""
+    found: dict[str, Reading] = {}
+    varying = {side.graph.values[name] for name in side.graph.inputs}
+    for node in side.nodes:
+        if not varying.intersection(node.inputs) and not _has_subgraph(node):
+            continue
+        varying.update(node.outputs)
+        for value in filter(lambda value: value.name, node.outputs):
+            name = value.name or ""
+            if rounded := _after_rounding(value):
+                found[name] = Reading(rounded, node, quantized=True)
+            else:
+                found[name] = Reading(name, node)
+            stem = name.removesuffix("_quantized")
+            if stem not in side.graph.values and (convert := _by_name(side, stem, 0)):
+                found[stem] = Reading(name, node, True, convert)
+    return found
+
+
+def folded_into(reading: Reading, side: Stepper) -> str | None:
+    """The result of the activation function that alone reads this value.
+
+    A quantiser drops it, since rounding clips anyway, and may give either name to what is left.
+    """
+    readers = side.graph.values[reading.source].consumers()
+    alone = len(readers) == 1 and readers[0].op_type in _FOLDED
+    return readers[0].outputs[0].name if alone else None
+
+
+def _has_subgraph(node: ir.Node) -> bool:
+    return any(a.type == ir.AttributeType.GRAPH for a in node.attributes.values())
+
+
+def _after_rounding(value: ir.Value) -> str | None:
+    for op_type in ("QuantizeLinear", "DequantizeLinear"):
+        readers = value.consumers()
+        if value.is_graph_output() or {node.op_type for node in readers} != {op_type}:
+            return None
+        value = readers[0].outputs[0]
+    return value.name
+
+
+def _stored(side: Stepper, value: ir.Value | None) -> Array | None:
+    if value is None or value.const_value is None:
+        return None
+    name = value.name or ""
+    return side.parameters[name] if name in side.parameters else value.const_value.numpy()
+
+
+def _dequantizer(
+    side: Stepper, node: ir.Node, index: int, stored: Array
+) -> Callable[[Array], Array] | None:
+    operands = [_stored(side, value) for value in node.inputs]
+    if node.op_type == "DequantizeLinear" and index == 0 and operands[1] is not None:
+        layout = {
+            n: plain_value(a) for n, a in node.attributes.items() if n in ("axis", "block_size")
+        }
+        return partial(_dequantized, [x for x in operands[1:] if x is not None], layout)
+    if is_float(stored.dtype):
+        return None
+    if node.op_type == "QLinearConv" and index == 8:
+        scale, weight_scale = operands[1], operands[4]
+        if scale is not None and weight_scale is not None:
+            return partial(_dequantized, [scale * weight_scale], {"axis": 0})
+    name = node.inputs[index].name or ""  # type: ignore[union-attr]
+    return _by_name(side, name.removesuffix("_quantized"), 0 if "Conv" in node.op_type else -1)
+
+
+def _by_name(side: Stepper, stem: str, axis: int) -> Callable[[Array], Array] | None:
+    named = (side.graph.values.get(f"{stem}_{part}") for part in ("scale", "zero_point"))
+    scale, zero = (_stored(side, value) for value in named)
+    if scale is None or zero is None:
+        return None
+    return partial(_dequantized, [scale, zero], {"axis": axis})
+
+
+def _dequantized(scaling: list[Array], layout: dict[str, int], levels: Array) -> Array:
+    operands = (constant(x) for x in (levels, *scaling))
+    return np.asarray(dequantize_linear(*operands, **layout).numpy(), FLOAT32)

@@ -1,0 +1,115 @@
+"""The tables of a comparison."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from workbench.analysis.stepping import Stepper
+from workbench.analysis.tables import Table
+from workbench.arrays import Array
+from workbench.graph.nodes import plain_value
+
+_CHUNK = 1 << 18
+
+
+class Difference(NamedTuple):
+    name: str
+    node: str
+    """In the first model."""
+    relative: float
+    """The norm of the difference, over that of the larger of the two."""
+    largest: float
+    note: str = ""
+
+
+class Change(NamedTuple):
+    what: str
+    first: str
+    second: str
+    node: str | None = None
+    """In the first model."""
+
+
+class Differences(Table[Difference]):
+    headings = ("Name", "Node", "Note", "Relative", "Largest")
+    numeric_columns = 2
+
+    def _cells(self, row: Difference) -> tuple[str, ...]:
+        return row.name, row.node, row.note, f"{row.relative:.3g}", f"{row.largest:.3g}"
+
+    def _footer(self) -> str:
+        return f"{sum(row.relative > 0 for row in self.rows):,} of {len(self):,} differ."
+
+
+class Changes(Table[Change]):
+    headings = ("", "First", "Second")
+    numeric_columns = 0
+
+    def _cells(self, row: Change) -> tuple[str, ...]:
+        return row.what, row.first, row.second
+
+    def _footer(self) -> str:
+        return f"The graphs differ in {len(self):,} ways." if self.rows else "The graphs are alike."
+
+
+def distance(a: Array, b: Array) -> tuple[float, float]:
+    """Relative, and largest. NaN or infinity in the same place of both is no difference."""
+    squares, largest = np.zeros(3), 0.0
+    flat = a.reshape(-1), b.reshape(-1)
+    for start in range(0, a.size, _CHUNK):
+        x, y = (part[start : start + _CHUNK].astype(np.float64) for part in flat)
+        if not (finite := np.isfinite(x) & np.isfinite(y)).all():
+            if not np.array_equal(x[~finite], y[~finite], equal_nan=True):
+                return inf, inf
+            x, y = x[finite], y[finite]
+        gap = x - y
+        squares += [np.square(part).sum() for part in (gap, x, y)]
+        largest = max(largest, float(np.abs(gap).max(initial=0)))
+    return float(np.sqrt(squares[0] / (squares[1:].max() or 1))), largest
+
+
+def graph_changes(first: Stepper, second: Stepper) -> Iterator[Change]:
+    """Declarations, then the number of each operator, and then single nodes."""
+    for kind, own, other in (
+        ("input", first.signature.required, second.signature.required),
+        ("output", *({n: s.graph.outputs.get(n) for n in s.outputs} for s in (first, second))),
+    ):
+        for name in {**own, **other}:
+            a, b = (str(side[name] or "?") if name in side else "none" for side in (own, other))
+            if a != b and "?" not in (a, b):
+                yield Change(f"{kind} {name}", a, b)
+    counts = [Counter(node.op_type for node in side.nodes) for side in (first, second)]
+    for operator in sorted(counts[0] | counts[1]):
+        if counts[0][operator] != counts[1][operator]:
+            yield Change(f"{operator} nodes", *(f"{count[operator]:,}" for count in counts))
+
+    by_result = {node.outputs[0].name: node for node in second.nodes}
+    by_name = {node.name: node for node in second.nodes if node.name}
+    for node in first.nodes:
+        name = first.graph.node_ids[node]
+        twin = by_name.get(node.name or "") or by_result.get(node.outputs[0].name)
+        if twin is None or twin.op_type != node.op_type:
+            yield Change(f"node {name}", node.op_type, twin.op_type if twin else "none", name)
+            continue
+        for attribute in {**node.attributes, **twin.attributes}:
+            values = [_setting(side.attributes.get(attribute)) for side in (node, twin)]
+            if not np.array_equal(*values):
+                yield Change(f"{attribute} of {name}", *map(_brief, values), name)
+
+
+def _setting(attribute: ir.Attr | None) -> Array:
+    if attribute is None:
+        return np.array("default")
+    value = plain_value(attribute)
+    plain = isinstance(value, int | float | str | bytes | np.ndarray | Sequence)
+    return np.asarray(value if plain and not isinstance(value, ir.Graph) else attribute.type.name)
+
+
+def _brief(value: Array) -> str:
+    if value.size > 8:
+        return f"{value.size:,} values"
+    return f"{value:.6g}" if not value.ndim and value.dtype.kind == "f" else str(value.tolist())

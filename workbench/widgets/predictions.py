@@ -1,0 +1,153 @@
+"""What the model says about the samples, in the views that fit its task."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from workbench.analysis.plane import Plane, features_of
+from workbench.analysis.predictions import Predictions
+from workbench.analysis.predictor import Predictor
+from workbench.errors import FeedError, ModelError, unknown_name
+from workbench.widgets import prediction_maps
+from workbench.widgets.panel import Commands, Content, Drafts, Panel, script, style
+from workbench.widgets.sample_browser import SampleBrowser
+
+_NO_DATA = "To see predictions, give the dashboard data: Workbench(model, data, validation)."
+
+
+class PredictionsPanel(Panel):
+    """Samples and the worst of them, saliency, confusion, a decision boundary and residuals."""
+
+    _esm, _css = script("predictions.js"), style("predictions.css")
+    _share = 0.03  # a boundary is worth watching
+
+    def _prepare(self) -> None:
+        self._view, self._output = "", 0
+        self._known: tuple[object, Predictions] | None = None
+        self._under_way: tuple[object, Iterator[Predictions | None]] | None = None
+        self._drawn_for: object = None
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        if self._workspace.samples is None:
+            raise FeedError(_NO_DATA)
+        return Predictor(self._workspace.probe, self._workspace.samples)
+
+    @cached_property
+    def _browser(self) -> SampleBrowser:
+        return SampleBrowser(self._predictor)
+
+    @cached_property
+    def _plane(self) -> Plane:
+        return Plane(self._predictor, features_of(self._predictor))
+
+    @cached_property
+    def _views(self) -> list[str]:
+        predictor = self._predictor
+        numbers, features = predictor.task.kind == "numbers", features_of(predictor)
+        fitting = {
+            "boundary": features == 2 and not numbers,
+            "surface": features == 2 and numbers,
+            "fit": features == 1 and numbers,
+            "samples": True,
+            "worst": predictor.labelled,
+            "confusion": predictor.labelled and not numbers,
+            "residuals": predictor.labelled and numbers,
+        }
+        return [view for view, fits in fitting.items() if fits]
+
+    def _commands(self) -> Commands:
+        workspace = self._workspace
+        return {
+            "view": self._show_view,
+            "select": workspace.select_sample,
+            "go_to": lambda row: workspace.select_sample(self._browser.index_of(row)),
+            "turn": lambda pages: self._browser.turn(pages),
+            "filter": self._filter,
+            "explain": lambda **choices: self._browser.explain(**choices),
+            "layer": workspace.select_node,
+            "output": self._choose_output,
+        }
+
+    def _show_view(self, view: str) -> None:
+        if view not in self._views:
+            raise unknown_name("view for this model", view, self._views)
+        self._view = view
+        self._browser.arrange(worst_first=view == "worst")
+
+    def _filter(self, label: int | None = None, predicted: int | None = None) -> None:
+        if self._known:
+            self._known[1].where(label=label, predicted=predicted)
+        self._browser.only(label, predicted)
+        self._show_view("worst" if self._view == "worst" else "samples")
+
+    def _choose_output(self, output: int) -> None:
+        if self._known:
+            self._known[1].residuals(output=output)
+        self._output = output
+
+    def _describe(self) -> Drafts:
+        try:
+            self._view = self._view or self._views[0]
+        except (FeedError, ModelError) as error:
+            yield {"hint": str(error)}
+            return
+        workspace, browser = self._workspace, self._browser
+        # After a click, the predictions of a moment ago answer at once.
+        choices = self._view, self._output, workspace.selection, browser.choices
+        clicked, self._drawn_for = choices != self._drawn_for, choices
+        if clicked:
+            yield self._content()
+        if self._view in ("samples", "worst") and browser.lacks_saliency(
+            workspace.selection.sample
+        ):
+            self.working = not workspace.moving
+            yield from browser.explaining(workspace.selection.sample)
+            if clicked:
+                yield self._content()
+        yield from self._predicting()
+        yield self._content()
+
+    def _predicting(self) -> Iterator[None]:
+        """A pass that a command has interrupted goes on where it was."""
+        predictor, workspace = self._predictor, self._workspace
+        while not self._known or self._known[0] != workspace.probe.edition:
+            self.working = not workspace.moving
+            edition, steps = self._under_way or (
+                workspace.probe.edition,
+                predictor.predicting(predictor.samples.batches),
+            )
+            self._under_way = None  # unless the step succeeds
+            if (found := next(steps)) is None:
+                self._under_way = edition, steps
+                yield None
+                continue
+            self._known = edition, found
+            if workspace.moving:
+                return
+
+    def _content(self) -> Content:
+        workspace, view = self._workspace, self._view
+        known, index = self._known and self._known[1], workspace.selection.sample
+        picture: Content | None = None
+        if view in ("samples", "worst"):
+            picture = self._browser.describe(known, index)
+        elif view in ("boundary", "surface"):
+            picture = prediction_maps.plane(self._plane, known, workspace)
+        elif known is not None:
+            if view == "confusion":
+                picture = prediction_maps.confusion(known)
+            elif view == "fit":
+                picture = prediction_maps.fit(self._plane, known)
+            else:
+                picture = prediction_maps.residuals(known, self._output)
+        source = "training" if workspace.validation is None else "validation"
+        rows = self._predictor.samples.rows
+        partly = f" of {rows[-1] + 1:,}" if rows[-1] >= len(rows) else ""
+        return {
+            "views": self._views,
+            "view": view,
+            "picture": picture,
+            "scope": f"{len(rows):,}{partly} {source if workspace.session else ''} samples",
+            "accuracy": None if known is None else known.accuracy,
+            "selected": {"index": index, **self._browser.caption(known, index)},
+        }

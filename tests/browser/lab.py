@@ -60,6 +60,28 @@ class Notebook:
         script = "async ([name, args]) => { await jupyterapp.commands.execute(name, args) }"
         self.page.evaluate(script, [name, arguments])
 
+    def wait_for_kernel(self):
+        self.page.wait_for_function(
+            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status"
+            " === 'idle'"
+        )
+
+    @contextmanager
+    def visiting(self, path):
+        """Meanwhile, the methods are about another notebook, with a kernel of its own."""
+        current = "jupyterapp.shell.currentWidget"
+        home = self.page.evaluate(f"{current}.context.path")
+        self.command("docmanager:open", path=path)
+        self.page.wait_for_function(f"path => {current}?.context.path === path", arg=path)
+        try:
+            self.wait_for_kernel()
+            yield
+        finally:
+            closing = "async (widget) => (await widget.sessionContext.shutdown(), widget.dispose())"
+            self.page.evaluate(f"({closing})({current})")
+            self.command("docmanager:open", path=home)
+            self.page.wait_for_function(f"path => {current}?.context.path === path", arg=home)
+
     def run_cell(self, cell_id, source=None):
         self.page.evaluate(
             """([id, source]) => {
@@ -214,10 +236,7 @@ def scratch_notebook(home):
         page.set_default_timeout(PATIENCE * 1000)
         notebook = Notebook(page, home / "notebooks")
         page.goto(address.format("notebooks/scratch.ipynb"))
-        page.wait_for_function(
-            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status"
-            " === 'idle'"
-        )
+        notebook.wait_for_kernel()
         notebook.command("application:toggle-left-area")
         notebook.run("import numpy as np, workbench as wb")
         yield notebook

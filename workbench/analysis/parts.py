@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 
 import onnx_ir as ir
 
-from workbench.graph.edits import with_inferred_types
 from workbench.graph.graph import Graph
 
 _MOST_INNER_NODES = 20_000  # calls multiply them; beyond this, bodies stay closed
@@ -61,7 +60,7 @@ class Part:
 
 def parts_of(graph: Graph) -> list[Part]:
     """The inputs, the nodes and the outputs. Constant nodes would only be clutter."""
-    typed = with_inferred_types(graph.ir)
+    typed = graph.typed
     parameters = {
         typed.graph.initializers[name]: (name, array.shape)
         for name, array in graph.parameters.items()

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from workbench.analysis.tables import Table
 from workbench.errors import quoted
-from workbench.graph.edits import with_inferred_types
 from workbench.graph.facts import SEPARATED
 from workbench.graph.graph import Graph
 from workbench.graph.nodes import values_read
@@ -54,7 +53,7 @@ def summarize(graph: Graph) -> Summary:
             shape_of(typed.outputs[0]) if typed.outputs else None,
             sum(sizes.get(value.name or "", 0) for value in set(values_read(node))),
         )
-        for node, typed in zip(graph.nodes, with_inferred_types(graph.ir).graph, strict=True)
+        for node, typed in zip(graph.nodes, graph.typed.graph, strict=True)
     ]
     separated = [name for name in graph.ir.graph.meta.get(SEPARATED, ()) if name in sizes]
     return Summary(rows, sum(sizes.values()), separated)

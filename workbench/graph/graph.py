@@ -11,6 +11,7 @@ from workbench.arrays import Array
 from workbench.errors import ArgumentError, UnknownNameError, quoted, unknown_name
 from workbench.graph import facts
 from workbench.graph.aliases import find_aliases
+from workbench.graph.edits import with_inferred_types
 from workbench.graph.mapped import MAPPED_FILES, MappedFile
 from workbench.graph.nodes import values_read
 from workbench.graph.roles import Roles
@@ -64,6 +65,11 @@ class Graph:
     def aliases(self) -> dict[str, str]:
         """The name of a parameter, by the name that it had before the export."""
         return find_aliases(self.ir.graph, self.flows, self.parameters, self.values)
+
+    @cached_property
+    def typed(self) -> ir.Model:
+        """A copy with the shapes of inner values, as far as they can be inferred."""
+        return with_inferred_types(self.ir)
 
     def parameter_name(self, name: str) -> str:
         """For a name or an alias."""

@@ -8,7 +8,7 @@ from workbench.arrays import Array
 from workbench.checkpoints.snapshot import Position
 from workbench.errors import ArgumentError, FeedError, whole_number
 from workbench.model.feeds import Feeds
-from workbench.training.batches import EXHAUSTED, Columns, Data, batches_of
+from workbench.training.batches import EXHAUSTED, Columns, Data, batches_for_training
 from workbench.training.evaluation import Metrics, checked_metrics, evaluate
 from workbench.training.objective import sample_count
 from workbench.training.trainer import Trainer
@@ -33,11 +33,9 @@ class Epochs:
             raise ArgumentError(
                 "metrics are taken on the validation data. Pass validation=... too."
             )
-        self._data = data
-        self.resize_batches(batch_size)
-        self._validation = None if validation is None else batches_of(validation, trainer.objective)
-        if isinstance(self._validation, Iterator):
-            self._validation = list(self._validation)
+        self._batches, self._validation = batches_for_training(
+            data, validation, trainer.objective, whole_number("batch_size", batch_size, minimum=1)
+        )
         self._shuffled: tuple[object, Array] | None = None
         self._stream: Iterator[Feeds] | None = None
         self._upcoming: Feeds | None = None
@@ -45,7 +43,8 @@ class Epochs:
     def resize_batches(self, batch_size: int) -> None:
         """The epoch goes on where it is. Data that comes as batches stays as it is."""
         batch_size = whole_number("batch_size", batch_size, minimum=1)
-        self._batches = batches_of(self._data, self._trainer.objective, batch_size)
+        if isinstance(self._batches, Columns):
+            self._batches = self._batches.resized(batch_size)
 
     @property
     def batch_size(self) -> int | None:

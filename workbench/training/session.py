@@ -16,6 +16,8 @@ from workbench.checkpoints.ort_format import OrtCheckpoint, write_ort_checkpoint
 from workbench.checkpoints.safetensors_format import write_checkpoint
 from workbench.checkpoints.snapshot import Snapshot
 from workbench.checkpoints.sources import read_any
+from workbench.data.dataset import Dataset
+from workbench.data.meaning import with_meaning
 from workbench.engine.program import Bank
 from workbench.errors import ArgumentError, WorkbenchError, whole_number
 from workbench.files import PathLike, as_path
@@ -421,19 +423,27 @@ class TrainingSession:
         return mismatch
 
     @_exclusive
-    def to_model(self, outputs: Outputs = None) -> Model:
-        """An inference model with the current parameters, cut down to `outputs` if given."""
+    def to_model(self, outputs: Outputs = None, *, data: Dataset | None = None) -> Model:
+        """An inference model with the current parameters, cut down to `outputs` if given.
+
+        With the training `data`, the model scales raw features itself, and has the names of the
+        features and classes as metadata.
+        """
         objective, values = self._trainer.objective, self._trainer.state.values
         source = self._source or objective.eval_graph
         model = with_initializers(source.ir, {name: values[name] for name in source.parameters})
         model = for_inference(model)
         if (outputs := objective.default_outputs if outputs is None else outputs) is not None:
             model = with_outputs(model, Graph(model).value_names(outputs))
+        if data is not None:
+            model = with_meaning(Graph(model), data, objective.meaning or objective.stored_meaning)
         return Model(Graph(model), compiled=self._compiled)
 
-    def export(self, path: PathLike, outputs: Outputs = None) -> None:
-        """Writes `to_model(outputs)` as a plain .onnx file."""
-        self.to_model(outputs).save(path)
+    def export(
+        self, path: PathLike, outputs: Outputs = None, *, data: Dataset | None = None
+    ) -> None:
+        """Writes `to_model(outputs, data=data)` as a plain .onnx file."""
+        self.to_model(outputs, data=data).save(path)
 
     @_exclusive
     def close(self) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench.data.classes import name_of
 
-_NO_VALUE = {"", "-", "--", "?", ".", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none"}
+NO_VALUE = {"", "-", "--", "?", ".", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none"}
 _TRUTH = {"false": 0.0, "true": 1.0}
 _INVISIBLE = re.compile("[\u200b-\u200f\u202a-\u202e\u2060\ufeff\x1a]")
 _ONE_GROUP = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1.234 reads either way
@@ -36,7 +36,7 @@ def text_of(cell: object) -> str:
 
 
 def says_nothing(text: str) -> bool:
-    return text.casefold() in _NO_VALUE
+    return text.casefold() in NO_VALUE
 
 
 def spelled_number(text: str, mark: str) -> float | None:

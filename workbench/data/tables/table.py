@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -15,42 +15,45 @@ from workbench.data.tables.cells import DecimalMark, text_of
 from workbench.errors import FeedError, unknown_name
 
 
-class Cells(NamedTuple):
+class Cells:
     """One column. Either `values` are its numbers, with NaN for an empty cell, or they are its
-    distinct cells, and `codes` says which is in each row. Each is then looked at only once.
+    distinct cells, and `codes` says which is in each row. Each is then looked at only once, and
+    in a column that is left out, never.
     """
 
-    values: Array
-    codes: Array | None = None
+    def __init__(self, column: pd.Series) -> None:
+        self._column = column
+        self.numeric = isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf"
 
-    @classmethod
-    def of(cls, column: pd.Series) -> Cells:
-        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf":
-            return cls(column.to_numpy())
-        codes, distinct = pd.factorize(column)
-        values = np.full(len(distinct) + 1, None, object)  # the code of a missing value is -1
-        values[:-1] = np.asarray(distinct, object)
-        return cls(values, codes % len(values))
+    @cached_property
+    def _distinct(self) -> tuple[Array, Array]:
+        codes, distinct = pd.factorize(self._column, use_na_sentinel=False)
+        return codes, np.where(pd.isna(distinct), None, np.asarray(distinct, object))
+
+    @property
+    def values(self) -> Array:
+        return self._column.to_numpy() if self.numeric else self._distinct[1]
+
+    @property
+    def codes(self) -> Array | None:
+        return None if self.numeric else self._distinct[0]
 
     def take(self, rows: Array) -> Cells:
-        if self.codes is None:
-            return Cells(self.values[rows])
-        return Cells(self.values, self.codes[rows])
+        return Cells(pd.Series(self._column.array[rows], dtype=self._column.dtype, copy=False))
 
     def texts(self) -> tuple[Array, list[str]]:
-        """The codes, and the texts that they stand for. Each text is in use."""
-        codes, used = pd.factorize(
-            self.values if self.codes is None else self.codes, use_na_sentinel=False
-        )
-        return codes, [text_of(x) for x in (used if self.codes is None else self.values[used])]
+        """The codes, and the texts that they stand for."""
+        codes, distinct = self._distinct
+        return codes, [text_of(cell) for cell in distinct]
 
     def text_at(self, row: int) -> str:
-        return text_of(self.values[row if self.codes is None else self.codes[row]])
+        return self.take(np.array([row])).texts()[1][0]
 
     def blank(self) -> Array:
-        if self.codes is None:
+        if self.numeric:
             return np.isnan(self.values)
-        return np.array([not text_of(value) for value in self.values])[self.codes]
+        codes, texts = self.texts()
+        return np.array([not text for text in texts], bool)[codes]
 
 
 @dataclass
@@ -70,15 +73,14 @@ class Table:
         cls, frame: pd.DataFrame, header: Sequence[str] | None, source: str, decimal: DecimalMark
     ) -> Table:
         """Without the rows and nameless columns that are wholly empty."""
-        columns = [Cells.of(column) for _, column in frame.items()]
+        columns = [Cells(column) for _, column in frame.items()]
         given = [*(header or ()), *[""] * len(columns)]
-        used, blank_rows = [], np.ones(len(frame), bool)
-        for index, cells in enumerate(columns):
-            blank_rows &= (blank := cells.blank())
-            if given[index] or not blank.all():
-                used.append(index)
-        if blank_rows.all():
+        empty = np.arange(len(frame))
+        for cells in sorted(columns, key=lambda cells: not cells.numeric):  # the quick ones first
+            empty = empty[(cells if len(empty) == len(frame) else cells.take(empty)).blank()]
+        if len(empty) == len(frame):
             raise FeedError(f"{source} has no samples. Check that it is the right table.")
+        used = [i for i, cells in enumerate(columns) if given[i] or not cells.blank().all()]
         table = cls(
             source,
             [columns[index] for index in used],
@@ -87,13 +89,13 @@ class Table:
             frame.index,
             decimal,
         )
-        return table.take(~blank_rows) if blank_rows.any() else table
+        return table.take(np.delete(np.arange(len(frame)), empty)) if len(empty) else table
 
     @classmethod
     def of_frame(cls, frame: pd.DataFrame) -> Table:
         """Every row stays, since labels may come beside it."""
         names = [text_of(name) for name in frame.columns]
-        columns = [Cells.of(column) for _, column in frame.items()]
+        columns = [Cells(column) for _, column in frame.items()]
         nameless = [False] * len(names)
         return cls("the DataFrame", columns, names, nameless, frame.index, DecimalMark())
 

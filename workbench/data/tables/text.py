@@ -12,7 +12,13 @@ from itertools import islice
 import pandas as pd
 
 from workbench.data.options import Options
-from workbench.data.tables.cells import DecimalMark, decimal_mark_of, looks_numeric, text_of
+from workbench.data.tables.cells import (
+    NO_VALUE,
+    DecimalMark,
+    decimal_mark_of,
+    looks_numeric,
+    text_of,
+)
 from workbench.data.tables.header import find_start
 from workbench.data.tables.table import Table
 from workbench.errors import FileError
@@ -36,12 +42,8 @@ def read_text(content: bytes, options: Options, source: str) -> Table:
     decimal = DecimalMark(options.decimal, certain=True) if options.decimal else decimal
 
     width = max(map(len, [start.names or [], *(row for row, _ in records[start.first_row - 1 :])]))
-    worded = {
-        column
-        for row in body[:20]
-        for column, cell in enumerate(row)
-        if cell and not looks_numeric(cell)
-    }
+    worded = _columns_of_words(body, width)
+    gaps = _gap_marks(options)
     stream = io.BytesIO(content)
     stream.seek(records[start.first_row - 1][1])
     try:
@@ -52,9 +54,9 @@ def read_text(content: bytes, options: Options, source: str) -> Table:
                 sep=delimiter,
                 decimal=decimal.mark,
                 names=range(width),
-                dtype=dict.fromkeys(worded, object),
+                dtype=worded,
                 keep_default_na=False,
-                na_values=[""],
+                na_values={column: [""] if column in worded else gaps for column in range(width)},
                 skip_blank_lines=False,  # so that the index counts the file's rows
                 skipinitialspace=True,
             )
@@ -64,14 +66,31 @@ def read_text(content: bytes, options: Options, source: str) -> Table:
     return Table.of(frame, start.names, source, decimal)
 
 
+def _columns_of_words(body: list[list[str]], width: int) -> dict[int, str]:
+    """With the type that keeps their text as it is: "category" is quicker where it repeats."""
+    types = {}
+    for column in range(width):
+        cells = [row[column] for row in body if column < len(row) and row[column]]
+        if 2 * sum(map(looks_numeric, cells)) < len(cells):
+            types[column] = "category" if 2 * len(set(cells)) < len(cells) else "object"
+    return types
+
+
+def _gap_marks(options: Options) -> list[str]:
+    """pandas is much quicker at passing over these, but then a message could not quote them."""
+    if options.missing is None or options.classes or options.categorical:
+        return [""]
+    return ["NaN", *NO_VALUE, *map(str.upper, NO_VALUE)]
+
+
 def _as_utf8(content: bytes, encoding: str | None, source: str) -> bytes:
     """With plain line ends. What is no Unicode is taken as Windows-1252."""
     if encoding or not content.isascii() or b"\0" in content:
         try:
             try:
-                text = content.decode(encoding or json.detect_encoding(content))
+                text = content.decode(used := encoding or json.detect_encoding(content))
             except UnicodeDecodeError:
-                text = content.decode(encoding or "cp1252")
+                text = content.decode(used := encoding or "cp1252")
         except UnicodeError:
             raise FileError(
                 f"{source} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}, nor a "
@@ -83,7 +102,7 @@ def _as_utf8(content: bytes, encoding: str | None, source: str) -> bytes:
                 f"{source} has a NUL character in row {row}, so it is no plain text, nor a known "
                 "kind of data. If it is a table, remove those, or save it again as CSV."
             )
-        content = text.encode(errors="replace")
+        content = content if used == "utf-8" else text.encode(errors="replace")
     if b"\r" in content and re.search(rb"\r(?!\n)", content):
         content = re.sub(rb"\r+\n|\r", b"\n", content)
     return content

@@ -154,7 +154,7 @@ class Notebook:
         return self.dashboard.locator(f"[data-reading='{label}']")
 
     def number(self, label):
-        return float(self.reading(label).inner_text().replace(",", ""))
+        return float(self.reading(label).inner_text().replace(",", "").replace("−", "-"))
 
     def notice(self, panel):
         return self.page.locator(f".wb-{panel} .wb-notice")

@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 
 from workbench.analysis import tensors
+from workbench.analysis.totals import totalling
 
 
 def test_statistics_describe_the_finite_values_and_count_the_others():
     found = tensors.statistics(np.array([0, 2, 4, 0, np.nan, -np.inf], np.float32))
-    assert found == pytest.approx((0, 4, 1.5, np.std([0, 2, 4, 0]), 0.5, 2))
+    assert found == pytest.approx((0, 4, 1.5, np.std([0, 2, 4, 0]), 0.5, 2, 0))
 
 
 @pytest.mark.parametrize("size", [3e38, 1e-30])
@@ -25,15 +26,16 @@ def test_odd_tensors_have_finite_views(tensor):
 
 
 def test_a_sampled_histogram_sees_every_column_and_the_whole_range():
-    tensor = np.zeros((2048, 64), np.float32)
+    tensor = np.zeros((16384, 64), np.float32)
     tensor[:, 1::2], tensor[7, 7] = 1, 3
-    low, high, counts = tensors.histogram(tensor)
+    *_, whole = totalling(tensor)
+    low, high, counts = tensors.histogram(tensor, whole)
     assert (low, high) == (0, 3)
     assert counts[0] / counts.sum() == pytest.approx(0.5, abs=0.02)
 
 
 def test_a_heat_map_is_symmetric_about_zero_and_marks_what_is_not_finite():
-    levels, limit, _ = tensors.as_matrix(np.array([[-2, 0], [1, np.nan]], np.float32))
+    levels, limit, *_ = tensors.as_matrix(np.array([[-2, 0], [1, np.nan]], np.float32))
     assert limit == 2
     assert levels.tolist() == [[-126, 0], [63, tensors.NOT_FINITE]]
 
@@ -45,7 +47,7 @@ def test_one_outlier_does_not_wash_out_a_heat_map():
 
 
 def test_a_huge_tensor_is_thinned_out_and_says_so():
-    levels, _, caption = tensors.as_matrix(np.broadcast_to(np.float32(1), (12_800, 25_600)))
+    levels, _, caption, _ = tensors.as_matrix(np.broadcast_to(np.float32(1), (12_800, 25_600)))
     assert levels.shape == (128, 512)
     assert "1 row in 100" in caption
 
@@ -63,5 +65,50 @@ def test_each_unit_becomes_one_image(axis):
     units = np.zeros((10, 64), np.float32)
     units[9, 2 * 8 + 3] = 1
     levels = tensors.as_images(units if axis else units.T, axis).levels
-    assert np.argwhere(levels == tensors.FULL_LEVEL).tolist() == [[9 + 2, 9 + 3]]
+    assert np.argwhere(levels == tensors.FULL_LEVEL).tolist() == [[9 + 2, 4 * 9 + 3]]  # 5 across
     assert (levels == tensors.GAP).sum() == levels.size - units.size
+
+
+def test_the_totals_of_a_large_tensor_are_exact_and_a_sample_says_that_it_is_one():
+    tensor = np.random.default_rng(0).normal(np.linspace(0, 9, 600_000)).astype(np.float32)
+    tensor[:1000], tensor[-3:] = 0, np.nan
+    finite = tensor[:-3].astype(np.float64)
+    *_, whole = totalling(tensor)
+    expected = finite.min(), finite.max(), finite.mean(), finite.std(), 1000 / finite.size, 3, 0
+    assert whole == pytest.approx(expected, rel=1e-5)
+    assert tensors.statistics(tensor).sampled == tensors.SAMPLE_SIZE
+
+
+def test_no_view_reads_all_of_a_tensor_that_is_larger_than_memory():
+    huge = np.broadcast_to(np.float32(3), (100_000, 100_000, 5, 5))
+    change = tensors.Change(huge, np.broadcast_to(np.float32(1), huge.shape))
+    assert tensors.statistics(change).mean == 2
+    assert tensors.histogram(huge).counts.sum() == tensors.SAMPLE_SIZE
+    views = tensors.as_matrix(change), tensors.as_filters(change), tensors.as_sheet(huge[0])
+    assert [(view.limit, view.levels.size <= 1 << 16) for view in views] == [
+        (2, True),
+        (2, True),
+        (3, True),
+    ]
+
+
+def test_a_sheet_says_what_it_leaves_out():
+    sheet = tensors.as_sheet(np.ones((20, 200, 150), np.int8), what="maps")
+    assert sheet.caption == "8 of 20 maps, 200 × 150 each, showing 1 row in 2, 1 column in 2"
+    assert (sheet.levels == tensors.FULL_LEVEL).sum() == 8 * 100 * 75
+
+
+@pytest.mark.parametrize(
+    ("shape", "one", "place"),
+    [
+        ((2, 3, 3, 3), (1, 2, 0, 1), [0, 4 + 1, 2]),  # blue, in the second filter
+        ((2, 1, 3, 3), (1, 0, 2, 0), [2, 4]),
+        ((5, 4, 3, 3), (4, 2, 1, 0), [2 * 4 + 1, 4 * 4]),  # filters across, channels down
+        ((2, 4, 5), (1, 3, 2), [3, 6 + 2]),
+        ((2, 1, 2, 2, 3), (1, 0, 1, 0, 2), [2, 4 + 2]),
+    ],
+)
+def test_each_value_of_a_filter_lands_in_its_place(shape, one, place):
+    weight = np.zeros(shape, np.float32)
+    weight[one] = 1
+    assert np.argwhere(tensors.as_filters(weight).levels == tensors.FULL_LEVEL).tolist() == [place]

@@ -44,8 +44,8 @@ class UpdateRatios(Table[UpdateRatio]):
 def update_ratios(session: TrainingSession) -> UpdateRatios:
     """For each trainable tensor, the update that `optimizer_step()` would make now.
 
-    It is worked out by the session's optimizer, from the gradients of the last batch. Nothing
-    changes. A ratio near 0.001 is usual; far above, steps are wild, and far below, it hardly learns.
+    The session's optimizer works it out from the gradients of the last batch, and nothing
+    changes. A ratio near 0.001 is usual.
     """
     with between_steps(require_session(session)) as state:
         return ratios_in(state, _VALUES_IN_ALL)

@@ -49,6 +49,13 @@ class Comparisons:
             self.choices.update(dict.fromkeys(gone))
             self._work.clear()
 
+    def span(self, through_three: bool) -> None:
+        """If the third buffer is one of the first two, the latest other takes its place."""
+        self.through_three, ends = through_three, (self.choices["first"], self.choices["second"])
+        others = [name for name in self._buffers if name not in ends]
+        if self.choices["third"] in ends and others:
+            self.choices["third"] = others[-1]
+
     def buffer(self, role: str) -> Buffer:
         if (name := self.choices[role]) is not None:
             return self._buffers._find(name)

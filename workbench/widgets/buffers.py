@@ -40,6 +40,7 @@ class BuffersPanel(Panel):
         self._comparisons = Comparisons(self._workspace, self._buffers)
         self._scores: WeakKeyDictionary[Buffer, Score] = WeakKeyDictionary()
         self._current: Score | None = None
+        self._in_use: list[str] = []
         self._effect: _Effect | None = None
 
     def _pulse(self) -> object:
@@ -60,7 +61,7 @@ class BuffersPanel(Panel):
             "choose": self._choose,
             "slide": lambda share: setattr(comparisons, "share", share),
             "apply": self._apply,
-            "span": lambda through_three: setattr(comparisons, "through_three", through_three),
+            "span": comparisons.span,
             "redirect": lambda: setattr(comparisons, "seed", comparisons.seed + 1),
         }
 
@@ -114,7 +115,7 @@ class BuffersPanel(Panel):
             incoming = self._buffers._find(None)
         listed = [*map(repr, arguments), *(f"{key}={value!r}" for key, value in options.items())]
         self._workspace.echo = f"{_BUFFERS}.{method}({', '.join(listed)})"
-        self._current = None
+        self._current, self._in_use = None, []
         if outgoing is not None:
             sentence += f" The parameters from before are kept as “{outgoing}”."
             self._effect = _Effect(sentence, self._buffers._find(outgoing), incoming)
@@ -152,7 +153,6 @@ class BuffersPanel(Panel):
     def _kept(self) -> Drafts:
         kept, workspace = dict(self._buffers._kept), self._workspace
         state = self._session._trainer.state
-        in_use: list[str] = []
 
         def draft() -> Content:
             return {
@@ -162,7 +162,7 @@ class BuffersPanel(Panel):
                         "name": name,
                         "step": buffer.step,
                         "score": self._scores.get(buffer),
-                        "in_use": name in in_use,
+                        "in_use": name in self._in_use,
                         "removable": name != INITIAL,
                     }
                     for name, buffer in kept.items()
@@ -172,8 +172,7 @@ class BuffersPanel(Panel):
             }
 
         yield draft()
-        if not workspace.moving:
-            in_use += self._buffers._holding(state.values)
+        self._in_use = [] if workspace.moving else list(self._buffers._holding(state.values))
         if workspace.scorer:
             for score in workspace.scorer.scoring():
                 self._current = score or self._current

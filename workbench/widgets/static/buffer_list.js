@@ -87,16 +87,19 @@ export function keptPage(send) {
       row.remove();
       rows.delete(name);
     }
+    const before = rows.size;
     for (const { name, step, score, in_use, removable } of content.buffers) {
       if (!rows.has(name)) rows.set(name, list.appendChild(newRow(name, removable)));
       rows.get(name).setAttribute("aria-current", in_use);
       fillRow(rows.get(name), step, score);
     }
+    if (before && rows.size > before) frame.scrollTop = frame.scrollHeight;
     showMoments(content.moments);
     showLayers(content.layers);
   }
 
   const headings = ["Name", "Step", "Loss", "Accuracy", ""].map((text) => html("th", {}, text));
   const table = html("table", {}, html("thead", {}, html("tr", {}, ...headings)), list);
-  return [[...keeping, html("div", { class: "wb-list wb-kept" }, table), ...choosing], show];
+  const frame = html("div", { class: "wb-list wb-kept" }, table);
+  return [[...keeping, frame, ...choosing], show];
 }

@@ -85,3 +85,21 @@ def test_a_generator_may_use_the_session_while_another_thread_does(session):
     poller.start()
     poller.join(timeout=120)
     assert (runner.error, session.step_count) == (None, 300)
+
+
+def test_a_refused_single_step_is_the_runners_error_until_the_next():
+    session = wb.TrainingSession(small_classifier())
+    runner, sound = wb.Runner(session, small_batch()), session.get_parameters()
+    session.parameters["dense2.bias"].value = [float("nan"), 0, 0]
+    with pytest.raises(wb.WorkbenchError) as refusal:
+        runner.train_step()
+    assert str(runner.error) == str(refusal.value)
+    session.load_parameters(sound)
+    runner.step()
+    assert runner.error is None
+
+
+def test_it_evaluates_on_the_validation_data_or_else_the_training_data():
+    session, data, held_out = wb.TrainingSession(small_classifier()), small_batch(), small_batch(5)
+    assert wb.Runner(session, data).evaluate() == session.evaluate(data)
+    assert wb.Runner(session, data, validation=held_out).evaluate() == session.evaluate(held_out)

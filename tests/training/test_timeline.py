@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 
 import workbench as wb
 from tests.support import small_batch, small_classifier, state_of
+from workbench.limits import MemoryLimitError
 
 DATA = small_batch(50)
 
@@ -121,3 +123,115 @@ def test_single_steps_through_the_runner_equal_whole_ones(session, runner):
         session.reset_grad()
         assert runner.train_step() == pytest.approx(other.step(), rel=1e-5)
         session.optimizer_step()
+
+
+def test_a_step_is_found_along_the_named_branch_and_its_ancestors(session, runner):
+    timeline = wb.Timeline(session)
+    runner.step(35)
+    timeline.rewind(20)
+    runner.step(15)
+    found = [timeline.rewind(step, branch="branch 1") for step in (15, 20, 99)]
+    assert [(m.branch.name, m.step) for m in found] == [
+        ("main", 10),
+        ("branch 1", 20),
+        ("branch 1", 35),
+    ]
+    assert timeline.rewind(34, branch="main").branch is timeline.branch is timeline.branches[0]
+    with pytest.raises(wb.WorkbenchError, match="Did you mean 'main'"):
+        timeline.rewind(0, branch="mian")
+    assert session.step_count == 30
+
+
+def test_rewinding_to_the_present_loses_no_step(session, runner):
+    timeline = wb.Timeline(session)
+    runner.step(25)
+    expected = state_of(session)
+    assert timeline.rewind(25).step == 25
+    assert state_of(session) == expected
+
+
+def test_the_end_that_is_left_has_the_changes_made_there(session, runner):
+    timeline = wb.Timeline(session)
+    runner.step(25)
+    session.restore(session.snapshot())
+    runner.step(1)
+    session.parameters["dense2.bias"].value = [1, 2, 3]
+    expected = state_of(session)
+    timeline.rewind(0)
+    timeline.rewind(26)
+    assert (state_of(session), len(timeline.branches)) == (expected, 1)
+
+
+def test_a_kept_moment_outlasts_a_change_at_its_step(session, runner):
+    timeline = wb.Timeline(session)
+    runner.step(5)
+    expected = state_of(session)
+    timeline.keep()
+    session.load_parameters_buffer(np.zeros(session.parameters_size()))
+    runner.step(3)
+    assert [moment.step for moment in timeline.moments] == [0, 5, 6]
+    timeline.rewind(5)
+    assert state_of(session) == expected
+
+
+def test_the_first_moment_has_the_batch_size_of_a_runner_that_came_later(session):
+    timeline = wb.Timeline(session)
+    runner = wb.Runner(session, DATA, batch_size=8)
+    runner.step(2)
+    runner.batch_size = 20
+    timeline.rewind(0)
+    assert runner.batch_size == 8
+
+
+@pytest.mark.parametrize("accumulate", [1, 2])
+def test_a_replay_is_exact_on_a_list_of_batches(accumulate):
+    session = wb.TrainingSession(small_classifier(), accumulate=accumulate)
+    runner = wb.Runner(session, [small_batch(4, seed) for seed in range(7)])
+    timeline = wb.Timeline(session)
+    while session.step_count < 25:
+        runner.step()
+    expected = state_of(session)
+    for moment in timeline.moments:
+        timeline.rewind(moment)
+        while session.step_count < 25:
+            runner.step()
+        assert state_of(session) == expected
+
+
+def test_room_for_the_end_is_not_made_by_dropping_the_moment_gone_back_to(session, runner):
+    timeline = wb.Timeline(session)
+    timeline.budget = 2 * timeline.nbytes + timeline._snapshot_size
+    runner.step(45)
+    for wanted in timeline.moments[1:2]:
+        timeline.rewind(wanted)
+    assert {wanted.step, 45} <= {moment.step for moment in timeline.moments}
+
+
+def test_asking_for_the_timeline_again_changes_nothing(session, runner):
+    timeline = wb.Timeline(session)
+    runner.step(3)
+    assert wb.Timeline(session) is timeline
+    runner.step(3)
+    assert [moment.step for moment in timeline.moments] == [0]
+
+
+def test_a_raised_budget_takes_a_snapshot_at_once_and_a_closed_timeline_none(session, runner):
+    timeline = wb.Timeline(session, budget=0)
+    runner.step(3)
+    timeline.budget = 1 << 20
+    assert [moment.step for moment in timeline.moments] == [3]
+    timeline.close()
+    runner.step(10)
+    with pytest.raises(wb.WorkbenchError, match="closed"):
+        timeline.keep()
+    assert timeline.nbytes == 0
+
+
+def test_training_goes_on_where_there_is_no_memory_for_a_snapshot(session, runner, monkeypatch):
+    def refuse(size, what):
+        raise MemoryLimitError(what)
+
+    timeline = wb.Timeline(session)
+    monkeypatch.setattr("workbench.training.timeline.require_memory", refuse)
+    runner.step(12)
+    assert (session.step_count, [moment.step for moment in timeline.moments]) == (12, [0])

@@ -55,6 +55,7 @@ def training_curves(
 
     progress = Progress(record, window, steps_before=before)
     shown = _chosen(progress, show)
+    end = max([before + len(record.losses), *(lane.branch.last_step for lane in others)])
     figure, row = panels(len(shown))
     for quantity, axes in zip(shown, row, strict=True):
         _draw_own(axes, progress.series(quantity, smoothing))
@@ -62,7 +63,7 @@ def training_curves(
             other = Progress(lane.branch._record, window)
             _draw_branch(axes, other.series(quantity, smoothing, since=lane.shared), lane)
         _finish(axes, quantity, log)
-        axes.set_xlim(window or (before, max(axes.get_xlim()[1], before + len(record.losses) + 1)))
+        axes.set_xlim(window or (before, end + max((end - before) / 50, 1)))
         _draw_marks(axes, record.marks, labelled=axes is row[0])
     if len(row[0].get_legend_handles_labels()[1]) > 1:
         row[0].legend(frameon=False, fontsize=8)
@@ -142,6 +143,9 @@ def _finish(axes: Axes, quantity: str, log: bool) -> None:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     elif log and axes.dataLim.ymax > 0:
         axes.set_yscale("log")
+        low, high = axes.get_ylim()
+        axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+        axes.yaxis.set_minor_formatter("{x:g}" if high < 10 * low else "")
 
 
 def _draw_marks(axes: Axes, marks: Sequence[Mark], labelled: bool) -> None:

@@ -56,7 +56,7 @@ class _Steered(Epochs):
         return super().next_batch()
 
     def evaluate(self) -> dict[str, float]:
-        if self._validation is None and isinstance(self._data, Iterator):
+        if self._validation is None and isinstance(self._batches, Iterator):
             raise ArgumentError(
                 "Evaluating would use up the generator of training batches. Pass validation data."
             )

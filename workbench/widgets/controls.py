@@ -144,11 +144,12 @@ class ControlsPanel(Panel):
             yield {"obstacle": workspace.obstacle}
             return
         moving, status = workspace.moving, status_of(self._session)
+        rate, scheduled = self._session.learning_rate, self._session._trainer.state.recipe.schedule
         self._report_error()
         content = {
             "obstacle": "" if runner else _NO_DATA,
             "running": workspace.training,
-            "learning_rate": float(f"{self._session.learning_rate:.6g}"),
+            "learning_rate": float(f"{rate:.3g}") if scheduled else rate,
             "step": status.step,
             "epoch": status.epoch,
             "loss": status.batch_loss,

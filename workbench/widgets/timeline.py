@@ -90,7 +90,7 @@ class TimelinePanel(Panel):
             "forks": not standing or step < standing.last_step,
             "moments": len(moments),
             "used": format_bytes(timeline.nbytes),
-            "budget": float(f"{timeline.budget / _MIB:.6g}"),
+            "budget": float(f"{timeline.budget / _MIB:.5g}"),
             "shortfall": _shortfall(timeline),
         }
 

@@ -4,10 +4,13 @@ import { steering } from "./steering.js";
 
 function readingsOf(content) {
   const { validates, validation_accuracy: accuracy, speed } = content;
+  const norm = content.more?.gradient_norm ?? null; // while paused, so it takes the speed's place
+  const pace = speed >= 100 ? whole(speed) : decimal(speed, 3);
   return {
     Step: whole(content.step),
     Epoch: content.epoch?.toFixed(2) ?? "–",
-    "Steps per second": speed >= 100 ? whole(speed) : decimal(speed, 3),
+    "Steps per second": norm === null ? pace : null,
+    "Gradient norm": norm === null ? null : decimal(norm),
     "Batch loss": decimal(content.loss),
     "Epoch loss": validates ? null : decimal(content.epoch_loss),
     "Validation loss": validates ? decimal(content.validation_loss) : null,
@@ -97,5 +100,5 @@ export default panel("controls", "", ({ model, send }) => {
   const buttons = html("div", { class: "wb-row" }, train, pause, step, state);
   const rate = html("div", { class: "wb-row wb-rate" }, "Learning rate", slider, exact);
   const bar = html("div", { class: "wb-bar" }, buttons, rate, expand);
-  return { body: [bar, more, hint, status], update };
+  return { body: [bar, hint, status, more], update };
 });

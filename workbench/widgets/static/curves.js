@@ -44,7 +44,7 @@ export default panel("curves", "Curves", ({ model, send, signal }) => {
     button("All", () => zoom({}), { "aria-label": "All steps" }),
   );
   const chooser = html("div", { class: "wb-quantities" });
-  const legend = html("div", { class: "wb-legend" });
+  const legend = html("div", { class: "wb-curve-keys" });
   const hint = html("p", { class: "wb-hint" });
   let [listed, setQuantity, keyed, behind] = ["", null, "", []];
 
@@ -52,8 +52,10 @@ export default panel("curves", "Curves", ({ model, send, signal }) => {
     if (JSON.stringify(quantities) === listed) return;
     listed = JSON.stringify(quantities);
     const focused = chooser.contains(document.activeElement) && document.activeElement.value;
+    const brief = (title) => title.replace(/^Validation (.)/, (_, first) => first.toUpperCase());
+    const options = Object.fromEntries(Object.entries(quantities).map(([k, v]) => [k, brief(v)]));
     let buttons;
-    [buttons, setQuantity] = segments("Curve", quantities, (quantity) => send("show", { quantity }));
+    [buttons, setQuantity] = segments("Curve", options, (quantity) => send("show", { quantity }));
     chooser.replaceChildren(buttons);
     [...buttons.children].find(({ value }) => value === focused)?.focus({ preventScroll: true });
   }

@@ -1,6 +1,6 @@
 // The controls that are a click away: single steps, the optimizer, the batch size, and layers.
 
-import { button, decimal, html, textField, whole } from "./dom.js";
+import { button, html, textField, whole } from "./dom.js";
 import { choice, entry } from "./inputs.js";
 
 const group = (caption, ...parts) =>
@@ -13,7 +13,7 @@ const group = (caption, ...parts) =>
 
 /** A checkbox for each layer, which is ticked while it trains. */
 function layerBoxes(send) {
-  const list = html("div", { class: "wb-layers", role: "group", "aria-label": "Layers that train" });
+  const list = html("div", { class: "wb-trained", role: "group", "aria-label": "Layers that train" });
   let [listed, waiting, known] = ["", 0, []];
   function show() {
     if (waiting) return;
@@ -53,7 +53,6 @@ export function steering(send) {
     button("Reset gradients", () => send("reset_grad")),
     button("Evaluate", () => send("evaluate")),
   ];
-  const norm = html("span", { "data-reading": "Gradient norm" });
   const [optimizer, setOptimizer] = choice("Optimizer", (name) => send("set_optimizer", { name }));
   const [batch, setBatch] = entry("Batch size", (text) => send("set_batch_size", { text }));
   const [layers, setLayers] = layerBoxes(send);
@@ -66,8 +65,7 @@ export function steering(send) {
     "div",
     { class: "wb-more" },
     group("Number of steps", count, runner),
-    group("One part of a step", html("div", { class: "wb-joined" }, backward, update, reset), evaluate),
-    group("Gradient norm", norm),
+    group("Single steps", html("div", { class: "wb-joined" }, backward, update, reset), evaluate),
     html("hr"),
     group("Optimizer", optimizer),
     group("Batch size", batch),
@@ -82,7 +80,6 @@ export function steering(send) {
     optimizer.title = more.settings;
     setBatch(more.batch_size);
     batch.disabled = more.batch_size === null;
-    norm.textContent = decimal(more.gradient_norm);
     setLayers(more.layers);
     hidden.textContent = `and ${whole(more.layer_count - more.layers.length)} more`;
     hidden.hidden = more.layer_count === more.layers.length;

@@ -128,8 +128,8 @@ export default panel("timeline", "Timeline", ({ send, signal }) => {
     frame.style.setProperty("--lanes", lanes.length);
     Object.assign(strip, { ariaValueMax: steps, ariaValueNow: step });
     strip.ariaValueText = `${branch}, step ${whole(step)}`;
-    const advice = steps && moments ? "Drag back to a dot, change something, and train on." : "";
-    state.textContent = forks ? `At step ${whole(step)}. Train starts a new branch here.` : advice;
+    const advice = steps && moments ? "Drag back to try something else." : "";
+    state.textContent = forks ? "Train starts a new branch here." : advice;
     setBranch(branch, content.branches.map((name) => [name, name]));
     branches.hidden = content.branches.length < 2;
     keep.disabled = Boolean(content.shortfall);

@@ -16,22 +16,22 @@ class Lane(NamedTuple):
     """Up to this step, the branch is the session's own history."""
     followed: bool
     """Whether the session's history runs through it at all."""
-
-    @property
-    def departs(self) -> bool:
-        """Whether it has steps that are not the session's."""
-        return self.shared < self.branch.last_step
+    departs: bool
+    """Whether it has steps that are not the session's."""
 
 
-def lanes(timeline: Timeline | None, most: int | None = MAX_LANES) -> list[Lane]:
-    """The branch that is followed, those that lead to the session, and then the newest."""
+def lanes(timeline: Timeline | None, most: int = MAX_LANES) -> list[Lane]:
+    """The current branch, those that lead to the session, and then the newest."""
     if timeline is None:
         return []
-    left_at = ancestry(timeline._standing_on(), len(timeline._trainer.state.losses))
-    followed, branches = timeline.branch, timeline.branches
-    chosen = list(dict.fromkeys([followed, *left_at, *reversed(branches)]))[:most]
-    return [
-        Lane(branch, number, max(left_at.get(branch, 0), branch.first_step), branch in left_at)
-        for number, branch in enumerate(branches)
-        if branch in chosen
-    ]
+    losses, branches = timeline._trainer.state.losses, timeline.branches
+    left_at = ancestry(timeline._standing_on(), len(losses))
+    chosen = list(dict.fromkeys([timeline.branch, *left_at, *reversed(branches)]))[:most]
+
+    def lane(number: int, branch: Branch) -> Lane:
+        shared = max(left_at.get(branch, 0), branch.first_step)
+        growing = branch._record.losses is losses  # and so perhaps longer than a moment ago
+        departs = not growing and shared < branch.last_step
+        return Lane(branch, number, shared, branch in left_at, departs)
+
+    return [lane(number, branch) for number, branch in enumerate(branches) if branch in chosen]

@@ -43,10 +43,6 @@ class Progress:
         self._names: dict[str, None] = {}
         self._epochs_named = 0
 
-    def follows(self, record: Record, window: Window | None) -> bool:
-        """False after a restore, which starts a new record."""
-        return record.losses is self._record.losses and window == self._window
-
     def quantities(self) -> list[str]:
         """What there is to plot. The validation loss goes with the loss."""
         epochs = self._record.metrics[self._epochs_named :]

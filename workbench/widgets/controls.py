@@ -173,7 +173,7 @@ class ControlsPanel(Panel):
         session, runner = self._session, self._workspace.runner
         training, optimizer = session._trainer.state.gradients, session.optimizer
         return {
-            "optimizer": _MOMENTUM if _has_momentum(optimizer) else type(optimizer).__name__,
+            "optimizer": _name_of(optimizer),
             "optimizers": sorted(_OPTIMIZERS),
             "settings": str(optimizer),
             "batch_size": runner and runner.batch_size,
@@ -213,5 +213,8 @@ class ControlsPanel(Panel):
         return self._speed
 
 
-def _has_momentum(optimizer: Optimizer) -> bool:
-    return isinstance(optimizer, SGD) and optimizer.momentum > 0
+def _name_of(optimizer: Optimizer) -> str:
+    if isinstance(optimizer, SGD) and optimizer.momentum:
+        return _MOMENTUM
+    name = type(optimizer).__name__
+    return name if name in OPTIMIZERS else "From the artifacts"

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import traitlets
 
 from workbench.analysis.curves import Window, checked_smoothing
 from workbench.analysis.lanes import Lane, lanes
-from workbench.analysis.progress import LEARNING_RATE, LOSS, Progress, Series, is_share, title_of
+from workbench.analysis.progress import LEARNING_RATE, LOSS, Progress, is_share, title_of
 from workbench.errors import unknown_name
-from workbench.training.branches import Branch
 from workbench.training.history import Record
 from workbench.training.timeline import timeline_of
 from workbench.widgets.panel import Commands, Content, Drafts, Panel, script, style
@@ -30,8 +30,8 @@ class CurvesPanel(Panel):
 
     def _prepare(self) -> None:
         self._quantity, self._smoothing, self._log = LOSS, 0.0, False
-        self._progress: dict[Branch | None, Progress] = {}
-        """None stands for the session's own history."""
+        self._progress: dict[tuple[int, Window | None], Progress] = {}
+        """By the identity of a record's losses, which a restore replaces, and by window."""
         self._backdrop_of: object = None
 
     # Commands
@@ -92,16 +92,16 @@ class CurvesPanel(Panel):
             yield {"obstacle": workspace.obstacle}
             return
         moving, record = workspace.moving, workspace.session._trainer.state.record
-        others = [lane for lane in lanes(timeline_of(workspace.session)) if lane.departs]
-        records = {None: record} | {lane.branch: lane.branch._record for lane in others}
-        self._progress = {key: self._following(key, each) for key, each in records.items()}
+        shown, window = lanes(timeline_of(workspace.session)), workspace.window
+        others = {lane: lane.branch._record for lane in shown if lane.departs}
+        self._follow([record, *others.values()], window)
         quantities = self._quantities()
         if self._quantity not in quantities:
             self._quantity = LOSS
-        self._describe_backdrop(record, others)
+        self._describe_backdrop(record, others, window)
         content = {
             **step_axis(workspace),
-            **_as_bytes(self._progress[None].series(self._quantity, self._smoothing)),
+            **self._series(record, window),
             "step": len(record.losses),
             "quantities": {name: title_of(name) for name in quantities},
             "quantity": self._quantity,
@@ -120,29 +120,40 @@ class CurvesPanel(Panel):
         for score in workspace.scorer.scoring():
             yield score and content | {"now": getattr(score, field)}
 
-    def _following(self, key: Branch | None, record: Record) -> Progress:
-        known, window = self._progress.get(key), self._workspace.window
-        return known if known and known.follows(record, window) else Progress(record, window)
+    def _follow(self, records: list[Record], zoomed: Window | None) -> None:
+        """Whole curves are kept beside zoomed ones, so that zooming out reads nothing twice."""
+        known = self._progress
+        self._progress = {
+            (key := (id(record.losses), window)): known.get(key) or Progress(record, window)
+            for record in records
+            for window in (None, zoomed)
+        }
+        if known and self._progress.keys() - known.keys():
+            self._worker.nudge()  # or this frame's cost would be taken for that of every frame
+
+    def _series(self, record: Record, window: Window | None, since: int = 0) -> Content:
+        progress = self._progress[id(record.losses), window]
+        series = progress.series(self._quantity, self._smoothing, since=since)
+        return {name: points.tobytes() for name, points in series._asdict().items()}
 
     def _quantities(self) -> list[str]:
-        named = (name for each in self._progress.values() for name in each.quantities()[:-1])
-        return [*list(dict.fromkeys(named))[:_MAX_QUANTITIES], LEARNING_RATE]
+        whole = (each for (_, window), each in self._progress.items() if window is None)
+        named = dict.fromkeys(name for each in whole for name in each.quantities()[:-1])
+        return [*list(named)[:_MAX_QUANTITIES], LEARNING_RATE]
 
-    def _describe_backdrop(self, record: Record, others: list[Lane]) -> None:
-        sources = [(lane, lane.branch.last_step, self._progress[lane.branch]) for lane in others]
-        basis = sources, record.marks, self._quantity, self._smoothing
+    def _describe_backdrop(
+        self, record: Record, others: Mapping[Lane, Record], window: Window | None
+    ) -> None:
+        ends = [(lane, len(each.losses)) for lane, each in others.items()]
+        basis = ends, record.marks, window, self._quantity, self._smoothing
         if basis == self._backdrop_of:
             return
         self.backdrop = {
             "marks": [(mark.step, mark.label[:_LABEL_LENGTH]) for mark in record.marks],
             "branches": [
                 {"name": lane.branch.name, "number": lane.number}
-                | _as_bytes(progress.series(self._quantity, self._smoothing, since=lane.shared))
-                for lane, _, progress in sources
+                | self._series(each, window, since=lane.shared)
+                for lane, each in others.items()
             ],
         }
         self._backdrop_of = basis
-
-
-def _as_bytes(series: Series) -> Content:
-    return {name: points.tobytes() for name, points in series._asdict().items()}

@@ -87,7 +87,7 @@ class TimelinePanel(Panel):
             "branch": timeline.branch.name,
             "standing": standing and standing.name,
             "step": step,
-            "forks": not standing or step < standing.last_step,
+            "forks": all(lane.departs for lane in shown if lane.branch is standing),
             "moments": len(moments),
             "used": format_bytes(timeline.nbytes),
             "budget": float(f"{timeline.budget / _MIB:.5g}"),
@@ -100,14 +100,14 @@ def _stops(moments: list[Moment]) -> list[int]:
 
 
 def _describe_lane(lane: Lane, moments: list[Moment]) -> Content:
-    branch = lane.branch
+    branch, last = lane.branch, lane.branch.last_step
     return {
         "name": branch.name,
         "number": lane.number,
         "parent": branch.parent and branch.parent.name,
         "first": branch.first_step,
-        "last": branch.last_step,
-        "shared": lane.shared,
+        "last": last,
+        "shared": lane.shared if lane.departs else last,
         "followed": lane.followed,
         "moments": [moment.step for moment in moments if moment.branch is branch],
         "stops": _stops(leading_to(branch, moments)),

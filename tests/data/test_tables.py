@@ -108,6 +108,7 @@ REFUSED = {
     "units": (CLEAN.replace("kind\n", "kind\nm,cm,\n"), "row 2.*may hold units"),
     "total": ("label,a\nx,1\ny,2\nTotal,3\n", "row 4.*'Total'"),
     "names or sample": ("2020,2021,kind\n" + "1,2,x\n3,4,z\n" * 3, "header=1.*header=0"),
+    "counting or sample": ("0,1,2,3,4\n5,6,7,8,9\n", "header=1.*header=0"),
     "two spellings": (CLEAN.replace("birch", "Oak"), r"'Oak'.*classes=\['oak', 'épicéa'\]"),
     "two labels": ("a,label,target\n1,2,3\n", "label='label'"),
     "only names": (LINES[0], "no samples"),
@@ -151,6 +152,11 @@ def test_the_advised_option_resolves_it(load, fault, options, x, y):
 def test_without_a_header_the_first_row_is_a_sample(load):
     data = load("\n".join(LINES[1:]))
     assert (data.x.tolist(), data.feature_names, data.label_name) == (X, None, "column3")
+
+
+@pytest.mark.parametrize("top", ["0,1,2", "Year,2024,all\na,b,y"])
+def test_numbers_above_the_samples_are_not_always_one(load, top):
+    assert load(f"{top}\n0.5,2,1\n1.5,3,0\n").x.tolist() == [[0.5, 2], [1.5, 3]]
 
 
 def test_the_label_is_found_by_its_usual_name_and_may_be_several_columns(load):

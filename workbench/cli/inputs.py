@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from workbench.arrays import Array, as_array
+from workbench.arrays import Array, as_array, is_mapped
 from workbench.data.dataset import require_numbers
 from workbench.data.loading import read
 from workbench.data.options import Options
@@ -50,7 +50,10 @@ def read_inputs(path: Path, model: Model, options: Options) -> Inputs:
         x = source.array()
         if declared.shape is not None and x.ndim + 1 == len(declared.shape):
             x = x[None] if sample_fits(x.shape, declared) else x
-        return Inputs({name: arranged(x, declared) if x.ndim else x}, _has_samples(model))
+        # Its rows may belong together, so it goes in whole wherever that is possible.
+        too_many = is_mapped(x) or (declared.shape or ())[:1] == (1,)
+        x = arranged(x, declared) if x.ndim else x
+        return Inputs({name: x}, by_rows=bool(x.ndim) and too_many and _has_samples(model))
     if source.kind in ("text", "xlsx") and options.label is not None:
         # Its cells may be empty or of new classes, since nothing is learnt from them.
         labels = options.label if isinstance(options.label, list) else [options.label]
@@ -90,8 +93,8 @@ def run_all(model: Model, inputs: Inputs, outputs: list[str] | None) -> dict[str
     if isinstance(first, int) and first != 1 and len(x) % first:
         model, first = model.with_dynamic_batch(), None
     size = first if isinstance(first, int) else _BATCH
-    if not x.ndim or len(x) <= size:
-        return model.run({name: x}, outputs)
+    if len(x) <= size:
+        return model.run({name: x[:]}, outputs)
     starts = tqdm(range(0, len(x), size), unit="batch", delay=0.5, leave=False, disable=None)
     parts = [model.run({name: x[start : start + size]}, outputs) for start in starts]
     return {output: _joined([part[output] for part in parts]) for output in parts[0]}

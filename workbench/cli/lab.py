@@ -18,6 +18,7 @@ from workbench.errors import ArgumentError, FileError
 from workbench.files import as_path, read_bytes, replacing
 from workbench.model.model import load
 
+_HOW_TO_RUN = "# Press Shift+Enter to open the dashboard."
 _FOLDER = "Where the notebooks are copied to. Files that are there already stay as they are."
 _JUPYTER = "An option for JupyterLab, such as --jupyter=--port=8890. Repeatable."
 
@@ -54,7 +55,7 @@ def lab(
 def start_jupyter(arguments: list[str]) -> None:
     from jupyterlab.labapp import LabApp
 
-    LabApp.launch_instance(arguments)
+    LabApp.launch_instance(arguments)  # type: ignore[no-untyped-call]
 
 
 def copy_examples(folder: Path) -> list[Path]:
@@ -78,7 +79,7 @@ def copy_examples(folder: Path) -> list[Path]:
 def _dashboard_code(path: Path, data: Path | None, label: str | None) -> str:
     """The files are opened once here, so that a mistake shows before JupyterLab starts."""
     model = load(path)
-    lines = ["import workbench as wb", "", f"model = wb.load({_literal(path)})"]
+    lines = [_HOW_TO_RUN, "import workbench as wb", "", f"model = wb.load({_literal(path)})"]
     if data is None:
         return "\n".join([*lines, "wb.Workbench(model)"])
     dataset = load_data(data, label, model=model)
@@ -99,17 +100,19 @@ def _literal(path: Path) -> str:
 
 def _notebook_with(code: str, folder: Path, stem: str) -> Path:
     """A new notebook, or the one that an earlier call made for the same files."""
-    from nbformat import v4
-
     names = (f"{stem.lstrip('.')}{f'-{n}' if n > 1 else ''}.ipynb" for n in count(1))
     target = next(p for p in map(folder.joinpath, names) if not p.exists() or _made_for(p, code))
     if not target.exists():
         kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
-        notebook = v4.new_notebook(metadata={"kernelspec": kernel, "workbench": {"code": code}})
-        notebook.cells = [v4.new_markdown_cell("Press Shift+Enter in the cell below.")]
-        notebook.cells.append(v4.new_code_cell(code))
+        cell = {"cell_type": "code", "source": code, "outputs": [], "execution_count": None}
+        notebook = {
+            "cells": [{**cell, "metadata": {}}],
+            "metadata": {"kernelspec": kernel, "workbench": {"code": code}},
+            "nbformat": 4,
+            "nbformat_minor": 4,
+        }
         with replacing(target) as file:
-            file.write(v4.writes(notebook).encode())
+            file.write(json.dumps(notebook, indent=1).encode())
     return target
 
 

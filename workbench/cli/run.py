@@ -97,5 +97,5 @@ def _remarks(
         chosen = scores[:, : len(class_names)].argmax(axis=1)
     else:
         return remarks
-    known = ~np.isnan(scores.reshape(len(scores), -1)).any(axis=1)
+    known = ~np.isnan(scores).any(axis=tuple(range(1, scores.ndim)))
     return {**remarks, PREDICTION: np.where(known, np.array(class_names)[chosen], "")}

@@ -17,6 +17,7 @@ from workbench.cli import arguments as a
 from workbench.cli.preparing import class_count, read_parts, suitable_loss
 from workbench.cli.reporting import ExitCode, Json, fail, note, print_json, reported
 from workbench.data.dataset import Dataset
+from workbench.data.meaning import Meaning
 from workbench.errors import FileError
 from workbench.model.model import load
 from workbench.training.callbacks import Callback
@@ -110,6 +111,8 @@ def train(
             raise FileError(f"There is no checkpoint '{resume}'. Check the path, or start afresh.")
 
         model = load(path)
+        if new_head and Meaning.stored_in(model._graph).class_names:
+            model = model.replace_head(2)  # or the old classes would number the new labels
         samples, held_out = read_parts(data, validation, model, options, scale, seed)
         model = model.replace_head(class_count(samples), seed=seed) if new_head else model
         chosen_loss = str(loss or suitable_loss(model, samples))

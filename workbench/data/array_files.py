@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from math import prod
 from pathlib import Path
 from tokenize import TokenError
+from typing import IO
 
 import numpy as np
 
@@ -46,7 +47,7 @@ def read_npy(path: Path, unpacked: bytes | None = None) -> Array:
         return mapped if mapped.nbytes > MAPPED_ABOVE else np.array(mapped)
 
 
-def _from_stream(stream: io.BufferedIOBase, size: int, path: Path) -> Array:
+def _from_stream(stream: IO[bytes], size: int, path: Path) -> Array:
     """NumPy would allocate whatever the header declares."""
     npy = np.lib.format
     read_header = npy.read_array_header_1_0

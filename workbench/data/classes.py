@@ -25,7 +25,9 @@ def name_of(label: object) -> str:
 
 
 def loosely(name: str) -> str:
-    """The same for names that differ only as typing does: in case, width or a final period."""
+    """The same for names that differ only as typing does: in case, width, zeros or a period."""
+    if is_number(name) and len(name) < 16:
+        return name_of(float(name))
     return normalize("NFKC", name).casefold().removesuffix(".")
 
 

@@ -145,8 +145,8 @@ def is_frame(data: object) -> bool:
 
 def _without_pandas(labels: Any) -> Any:
     """pandas has marks of its own for a missing value."""
-    if hasattr(labels, "isna") and (array := np.asarray(labels)).dtype.hasobject:
-        return np.where(np.asarray(labels.isna()), None, array)
+    if hasattr(labels, "isna") and np.asarray(labels).dtype.hasobject:
+        return labels.astype(object).to_numpy(na_value=None)
     return labels
 
 

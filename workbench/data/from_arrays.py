@@ -1,5 +1,6 @@
 """Finds the features and the labels among arrays."""
 
+import re
 from functools import partial
 
 import numpy as np
@@ -24,21 +25,20 @@ def from_array(source: Source, options: Options, declared: TensorType | None) ->
     x, label = source.array(), options.label
     if not x.ndim:
         raise FileError(f"'{source.path}' holds one value, but must have a row per sample.")
-    name: str | None = None
-    if isinstance(label, int):
-        if x.ndim != 2 or not -x.shape[1] <= label < x.shape[1]:
-            raise ArgumentError(f"'{source.path}' has shape {x.shape}, so no column {label}.")
-        y = np.asarray(derived(x, change=partial(np.take, indices=label, axis=1)))
-        x = derived(x, change=partial(np.delete, obj=label, axis=1))
-    elif isinstance(label, list) and label:
+    if isinstance(label, list) and label:
         raise ArgumentError("For an array, label is a file of labels or the number of a column.")
-    elif label != [] and (file := labels_beside(source.path) if label is None else as_path(label)):
+    y, name = no_labels(len(x)), None
+    if re.fullmatch(r"-?\d+", str(label)):
+        column = int(str(label))
+        if x.ndim != 2 or not -x.shape[1] <= column < x.shape[1]:
+            raise ArgumentError(f"'{source.path}' has shape {x.shape}, so no column {column}.")
+        y = np.asarray(derived(x, change=partial(np.take, indices=column, axis=1)))
+        x = derived(x, change=partial(np.delete, obj=column, axis=1))
+    elif label != [] and (file := as_path(str(label)) if label else labels_beside(source.path)):
         if not file.exists() and (source.path.parent / file).exists():
             file = source.path.parent / file
         y, name = open_source(file).array(), file.name
         y = y.astype(np.int64) if source.kind == "idx" and y.dtype.kind in "iu" else y
-    else:
-        y = no_labels(len(x))
     if source.kind == "idx" and x.dtype == np.uint8 and x.ndim > 2:
         return _labelled(Pictures, shades(x, declared), y, name, options)
     return _labelled(Dataset, x, y, name, options)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from workbench.arrays import Array
 from workbench.data.shapes import ImageLayout
@@ -40,7 +40,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
     except Image.DecompressionBombError:
         raise too_large from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
-        unknown = isinstance(error, Image.UnidentifiedImageError)
+        unknown = isinstance(error, UnidentifiedImageError)
         cause = "it is damaged, or of a kind that is not supported" if unknown else error
         raise FileError(
             f"Cannot read the image '{path}': {cause}. Save it as PNG or JPEG, or move it away."

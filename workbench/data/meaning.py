@@ -18,12 +18,10 @@ from workbench.data.shapes import sample_fits
 from workbench.errors import ArgumentError, FeedError, ModelError, quoted
 from workbench.graph.building import Builder
 from workbench.graph.graph import Graph
+from workbench.graph.metadata import CLASS_NAMES, FEATURE_NAMES, STANDARDIZES_INPUT
 from workbench.graph.types import TensorType, format_shape
 
 Data = TypeVar("Data", bound=Dataset)
-
-# Keys of a model's metadata. Names are lists in JSON.
-_FEATURES, _CLASSES, _SCALED = "feature_names", "class_names", "standardizes_input"
 
 
 class Meaning(NamedTuple):
@@ -38,12 +36,7 @@ class Meaning(NamedTuple):
 
     @classmethod
     def stored_in(cls, graph: Graph) -> Meaning:
-        """Class names that a new head has outlived do not count."""
-        classes = _names(graph.ir, _CLASSES)
-        scores = getattr(next(iter(graph.outputs.values()), None), "shape", None) or ()
-        if classes and len(scores) == 2 and isinstance(scores[1], int):
-            classes = classes if len(classes) <= max(scores[1], 2) else None
-        return cls(_names(graph.ir, _FEATURES), classes)
+        return cls(_names(graph.ir, FEATURE_NAMES), _names(graph.ir, CLASS_NAMES))
 
     def applied(self, data: Data) -> Data:
         """With these columns' order and these classes' numbers, where it has the same names."""
@@ -94,7 +87,7 @@ def _names(model: ir.Model, key: str) -> list[str] | None:
 
 
 def scales_its_input(graph: Graph) -> bool:
-    return _SCALED in graph.ir.metadata_props
+    return STANDARDIZES_INPUT in graph.ir.metadata_props
 
 
 def with_meaning(graph: Graph, data: Dataset, known: Meaning) -> ir.Model:
@@ -103,7 +96,7 @@ def with_meaning(graph: Graph, data: Dataset, known: Meaning) -> ir.Model:
         raise ArgumentError(f"data must be the training Dataset, not a {type(data).__name__}.")
     data = known.applied(data)
     model = graph.ir.clone()
-    for key, names in [(_FEATURES, data.feature_names), (_CLASSES, data.class_names)]:
+    for key, names in [(FEATURE_NAMES, data.feature_names), (CLASS_NAMES, data.class_names)]:
         if names:
             model.metadata_props[key] = json.dumps([str(name) for name in names])
     if data.scaling is not None:
@@ -118,7 +111,7 @@ def with_meaning(graph: Graph, data: Dataset, known: Meaning) -> ir.Model:
                 f"{format_shape(declared.shape)}. Pass the dataset that it was trained on."
             )
         _prepend(model, name, data.scaling)
-        model.metadata_props[_SCALED] = "true"
+        model.metadata_props[STANDARDIZES_INPUT] = "true"
     return model
 
 

@@ -26,7 +26,8 @@ _KEPT_AS_BYTES_ABOVE = 1 << 28
 
 
 def _as_fractions(pixels: Array) -> Array:
-    return pixels.astype(FLOAT32) / 255
+    fractions: Array = pixels.astype(FLOAT32) / 255
+    return fractions
 
 
 def shades(pixels: Array, declared: TensorType | None) -> Array:

@@ -70,7 +70,7 @@ def deferred(
     samples: Array, *, index: Array | None = None, change: Callable[[Array], Array] | None = None
 ) -> Array:
     """`change(samples[index])`, computed batch by batch."""
-    return cast("Array", Rows(samples, index, change))
+    return cast("Array", Rows(samples, index, change))  # type: ignore[abstract]
 
 
 def derived(

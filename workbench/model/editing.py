@@ -10,6 +10,7 @@ from workbench.graph.edits import with_functions_inlined, with_outputs
 from workbench.graph.facts import ALIASES, KNOWN_PARAMETERS
 from workbench.graph.graph import Graph
 from workbench.graph.heads import has_head, with_fresh_head
+from workbench.graph.metadata import CLASS_NAMES
 from workbench.graph.pooled_head import with_pooled_head
 from workbench.model.probing import example_run
 
@@ -29,6 +30,12 @@ def cut(graph: Graph, names: Sequence[str]) -> ir.Model:
 
 
 def replace_head(graph: Graph, classes: int, seed: int) -> ir.Model:
+    model = _with_new_head(graph, classes, seed)
+    model.metadata_props.pop(CLASS_NAMES, None)  # they were those of the old head
+    return model
+
+
+def _with_new_head(graph: Graph, classes: int, seed: int) -> ir.Model:
     if graph.ir.functions:  # the last layer may lie in one
         graph = Graph(with_functions_inlined(graph.ir))
     output = next(iter(graph.outputs))

@@ -31,8 +31,8 @@ def from_table(
 ) -> Dataset:
     """`known_features` are taken if the table has them all, and must be there if `required`."""
     if not len(table.rows):
-        raise FeedError(f"{table.source} has no samples.")
-    labels = labels_among(table, options)
+        raise FeedError(f"There are no samples in {table.source}.")
+    labels = labels_among(table, options, known_features)
     features = features_among(table, options, labels, known_features, required)
     classified = len(labels) == 1 and bool(
         options.classes or (options.classes is None and holds_names(table, labels[0], options))

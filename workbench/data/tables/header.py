@@ -36,6 +36,10 @@ def _filled(cells: list[str]) -> int:
     return sum(map(bool, cells))
 
 
+def _is_wide(cells: list[str], width: int) -> bool:
+    return 2 * _filled(cells) > width or (width == 2 and not cells[0])
+
+
 def _begins_data(cells: list[str]) -> bool:
     return any(map(looks_numeric, cells)) and not cells[0].startswith("#")
 
@@ -44,42 +48,56 @@ def _header_row(head: Head, options: Options, source: str) -> int | None:
     counts = Counter(map(_filled, head.values()))
     width = max(counts, key=lambda count: (counts[count] * count, count))
     full = [row for row, cells in head.items() if _filled(cells) >= width]
-    data = next((row for row in full if _begins_data(head[row])), None)
-    if data is None:
+    samples = (
+        row
+        for row, following in zip(full, [*full[1:], full[-1]], strict=True)
+        if _begins_data(head[row]) and not _is_a_detail(head[row], head[following])
+    )
+    if (data := next(samples, None)) is None:
         return full[0]
     # A title is narrower than the table. A header may lack a name, or be a comment itself.
     worded = [
         row
         for row, cells in head.items()
-        if row < data and 2 * _filled(cells) >= width + (width > 2) and not _begins_data(cells)
+        if row < data and _is_wide(cells, width) and not _begins_data(cells)
     ]
-    if width == 2 and (wide := [row for row in worded if len(head[row]) > 1 and head[row][1]]):
-        worded = wide
-    elif width == 2:
-        worded = []
     if worded:
         return min(
             worded, key=lambda row: (-min(_filled(head[row]), width), head[row][0][:1] == "#", row)
         )
     first = next(row for row, cells in head.items() if _begins_data(cells))
-    for row in dict.fromkeys([first, data]):
-        if _are_names(head[row], options):
+    below = [cells for row, cells in head.items() if row > data]
+    for row in (first, data):
+        if _are_names(head[row], below, options):
             return row
-    if word := _alien_word(head[data], [cells for row, cells in head.items() if row > data]):
+    word = _alien_word(head[data], below)
+    if word or _counts_from_zero(head[data]) > 4:
+        found = f"both numbers and {word!r}" if word else "the numbers 0, 1, 2 and so on"
         raise FileError(
-            f"Row {data} of {source} has both numbers and {word!r}, so it could be the names or a "
-            f"sample. Pass header={data} if it names the columns, or header=0 if nothing does."
+            f"Row {data} of {source} has {found}, so it could be the names or a sample. Pass "
+            f"header={data} if it names the columns, or header=0 if nothing does."
         )
     return None
 
 
-def _are_names(cells: list[str], options: Options) -> bool:
-    """Though some are numbers: the label's name is there, or the 0, 1, 2 that pandas writes."""
+def _is_a_detail(cells: list[str], following: list[str]) -> bool:
+    """Such as "Year, 2024" above the names of a narrow table."""
+    return not any(looks_numeric(x) or (x and says_nothing(x)) for x in [cells[0], *following])
+
+
+def _counts_from_zero(cells: list[str]) -> int:
+    """How far, if it does. pandas names an array's columns so."""
+    numbers = [cell for cell in cells if looks_numeric(cell)]
+    return len(numbers) if numbers == [str(index) for index in range(len(numbers))] else 0
+
+
+def _are_names(cells: list[str], below: list[list[str]], options: Options) -> bool:
+    """Though some are numbers: the label's name is there, or 0, 1, 2 stand above fractions."""
     label = options.label
     if isinstance(label, str) and not looks_numeric(label):
         return label.casefold() in map(str.casefold, cells)
-    numbers = [cell for cell in cells if looks_numeric(cell)]
-    return len(numbers) > 4 and numbers == [str(index) for index in range(len(numbers))]
+    fractions = [looks_numeric(row[0]) and not row[0].lstrip("-").isdigit() for row in below]
+    return _counts_from_zero(cells) > 2 and 2 * sum(fractions) > len(fractions)
 
 
 def _alien_word(cells: list[str], below: list[list[str]]) -> str | None:

@@ -21,11 +21,12 @@ class Feature(NamedTuple):
     """If given, the feature is 1 where the column has this value, and otherwise 0."""
 
 
-def labels_among(table: Table, options: Options) -> list[int]:
+def labels_among(table: Table, options: Options, known: list[str] | None) -> list[int]:
     label = options.label
     if label is not None:
         return [table.find(each) for each in (label if isinstance(label, list) else [label])]
     taken = {table.find(c) for c in [*options.ignore, *options.features, *options.categorical]}
+    taken |= {f.column for name in known or () if (f := _known_feature(table, name))}
     left = [column for column in range(len(table.names)) if column not in taken]
     usual = [column for column in left if table.names[column].casefold() in _USUAL_LABELS]
     if len(usual) > 1:
@@ -76,7 +77,7 @@ def features_among(
     ]
     if not features:
         raise FeedError(
-            f"{table.source} has only the columns {quoted(table.names)}, which leaves no features. "
+            f"No features are left among the columns of {table.source}: {quoted(table.names)}. "
             "If they were not told apart, pass delimiter=';' or whatever lies between them."
         )
     return features

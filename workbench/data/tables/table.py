@@ -27,8 +27,13 @@ class Cells:
 
     @cached_property
     def _distinct(self) -> tuple[Array, Array]:
-        codes, distinct = pd.factorize(self._column, use_na_sentinel=False)
-        return codes, np.where(pd.isna(distinct), None, np.asarray(distinct, object))
+        try:
+            codes, distinct = pd.factorize(self._column, use_na_sentinel=False)
+        except TypeError:  # a DataFrame's cells may be lists
+            codes, distinct = pd.factorize(self._column.map(str))
+        cells = np.array(distinct, object)
+        cells[pd.isna(cells)] = None
+        return codes, cells
 
     @property
     def values(self) -> Array:
@@ -103,12 +108,18 @@ class Table:
         columns = [cells.take(rows) for cells in self.columns]
         return Table(self.source, columns, self.names, self.nameless, self.rows[rows], self.decimal)
 
+    @cached_property
+    def _by_name(self) -> dict[str, list[int]]:
+        columns: dict[str, list[int]] = {}
+        for column, name in enumerate(self.names):
+            columns.setdefault(name.casefold(), []).append(column)
+        return columns
+
     def _matches(self, name: str) -> list[int]:
         """Letter case counts only where it tells columns apart."""
         name = text_of(name)
-        return [i for i, own in enumerate(self.names) if own == name] or [
-            i for i, own in enumerate(self.names) if own.casefold() == name.casefold()
-        ]
+        alike = self._by_name.get(name.casefold(), [])
+        return [column for column in alike if self.names[column] == name] or alike
 
     def has(self, name: str) -> bool:
         return bool(self._matches(name))
@@ -118,7 +129,7 @@ class Table:
         found = self._matches(str(column))
         if len(found) > 1:
             raise FeedError(
-                f"{self.source} has {len(found)} columns named {column!r}. Rename all but one."
+                f"In {self.source}, {len(found)} columns are named {column!r}. Rename all but one."
             )
         if not found and isinstance(column, int) and -len(self.names) <= column < len(self.names):
             return column % len(self.names)

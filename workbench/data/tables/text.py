@@ -8,6 +8,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 
 import pandas as pd
 
@@ -43,7 +44,7 @@ def read_text(content: bytes, options: Options, source: str) -> Table:
 
     width = max(map(len, [start.names or [], *(row for row, _ in records[start.first_row - 1 :])]))
     worded = _columns_of_words(body, width)
-    gaps = _gap_marks(options)
+    gaps: Any = dict.fromkeys(range(width), _gap_marks(options)) | dict.fromkeys(worded, ("",))
     stream = io.BytesIO(content)
     stream.seek(records[start.first_row - 1][1])
     try:
@@ -56,7 +57,7 @@ def read_text(content: bytes, options: Options, source: str) -> Table:
                 names=range(width),
                 dtype=worded,
                 keep_default_na=False,
-                na_values={column: [""] if column in worded else gaps for column in range(width)},
+                na_values=gaps,
                 skip_blank_lines=False,  # so that the index counts the file's rows
                 skipinitialspace=True,
             )
@@ -76,11 +77,11 @@ def _columns_of_words(body: list[list[str]], width: int) -> dict[int, str]:
     return types
 
 
-def _gap_marks(options: Options) -> list[str]:
+def _gap_marks(options: Options) -> tuple[str, ...]:
     """pandas is much quicker at passing over these, but then a message could not quote them."""
     if options.missing is None or options.classes or options.categorical:
-        return [""]
-    return ["NaN", *NO_VALUE, *map(str.upper, NO_VALUE)]
+        return ("",)
+    return ("NaN", *NO_VALUE, *map(str.upper, NO_VALUE))
 
 
 def _as_utf8(content: bytes, encoding: str | None, source: str) -> bytes:

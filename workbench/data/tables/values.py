@@ -68,8 +68,8 @@ def numbers_in(table: Table, column: int, gaps: Array, options: Options, *, labe
     values = cells.values
     if cells.codes is not None:
         values = np.array([number_in(x, table.decimal) for x in values], float)[cells.codes]
-    if gaps.any():
-        values = np.where(gaps, options.missing, values)  # type: ignore[call-overload]
+    if options.missing is not None and options.missing != "drop":
+        values = np.where(gaps, options.missing, values)
     if (bad := ~np.isfinite(values)).any():
         row = int(bad.argmax())
         text = cells.text_at(row)

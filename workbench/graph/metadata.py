@@ -1,0 +1,7 @@
+"""The keys under which a model's file says what its input and output mean."""
+
+FEATURE_NAMES = "feature_names"
+CLASS_NAMES = "class_names"
+"""Both are lists in JSON."""
+
+STANDARDIZES_INPUT = "standardizes_input"

@@ -127,6 +127,14 @@ def test_every_tab_draws_without_data_and_without_weights(opened):
     assert "nothing to train" in bench._workspace.obstacle
 
 
+def test_data_without_labels_is_looked_at(opened, here):
+    np.save("points.npy", DATA.x)
+    for data in (DATA.x, "points.npy"):
+        bench = opened(wb.Workbench(MODEL, data))
+        assert (bench.session, len(bench._workspace.samples)) == (None, len(DATA))
+        assert not visit_every_tab(bench)
+
+
 def test_a_generator_loses_no_batch_to_the_dashboard(opened):
     batches = [{"input": DATA.x[i:][:8], "labels": DATA.y[i:][:8]} for i in (0, 8)]
     bench = opened(wb.Workbench(MODEL, iter(batches)))

@@ -116,7 +116,7 @@ def test_forgotten_weights_join_their_model_and_no_other(bench, form, upload):
     np.testing.assert_array_equal(bench.session.parameters["dense1.weight"].value, expected)
 
 
-def test_uploaded_artifacts_and_arrays_start(bench, form, upload, here):
+def test_uploaded_artifacts_and_arrays_start(bench, form, upload, opened):
     Path("made").mkdir()
     artifacts.generate_artifacts(
         onnx.load("model.onnx"),
@@ -133,6 +133,13 @@ def test_uploaded_artifacts_and_arrays_start(bench, form, upload, here):
     form._perform("rate", text="0.5")
     start(bench)
     assert (bench.session.learning_rate, bench.session.step_count) == (0.5, 2)
+
+    Path("made/eval_model.onnx").unlink()
+    with pytest.raises(wb.WorkbenchError, match="no eval model"):
+        wb.Workbench("made", data, data)
+    bare = opened(wb.Workbench("made", data))
+    assert bare.runner.step() > 0
+    assert not any(panel.notice for panel in bare._panels.values())
 
 
 def test_a_model_that_cannot_train_opens_to_be_looked_at(bench, form):

@@ -18,6 +18,7 @@ from workbench.model.forward import Forward, Outputs
 from workbench.model.model import Model
 from workbench.primitives.differentiation import gradients
 from workbench.primitives.tensor import Tensor, constant
+from workbench.training.artifacts.files import RESET
 from workbench.training.objective import Named, Objective
 from workbench.training.session import TrainingSession
 from workbench.training.state import State
@@ -77,6 +78,11 @@ class Probe:
         if self.session:
             return self.session._trainer.objective.scored_output
         return next(iter(self.graph.outputs))
+
+    @property
+    def runs(self) -> bool:
+        """Artifacts without an eval model can only be trained."""
+        return RESET not in self.graph.inputs
 
     @property
     def edition(self) -> object:

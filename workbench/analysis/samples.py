@@ -133,7 +133,7 @@ def fixed_batch_size(graph: Graph) -> int | None:
 
 def _named(probe: Probe, data: Any) -> Mapping[str, Array] | Iterable[Any]:
     if isinstance(data, Dataset):
-        data = data.x, data.y
+        data = (data.x, data.y) if data._labelled else data.x
     labels = {}
     if isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[1], Mapping):
         data, labels = data[0], {LABELS: data[1]}

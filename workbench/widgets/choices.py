@@ -14,7 +14,7 @@ from workbench.model.model import Model
 from workbench.training.loss_choice import fitting_loss
 from workbench.training.optimizers import SGD, Adagrad, Adam, AdamW, RMSprop
 from workbench.training.session import TrainingSession
-from workbench.widgets.subjects import open_subject
+from workbench.widgets.subjects import lacks_labels, open_subject
 
 OPTIMIZERS = {kind.__name__: kind for kind in (AdamW, Adam, SGD, RMSprop, Adagrad)}
 LOSSES = {
@@ -88,11 +88,12 @@ class Choices:
         name = "model" if isinstance(subject, Model) else "session"
         data, validation, data_lines = self._parts(whole, name)
         lines = [f"{name} = {self._model_code(subject)}", *data_lines]
+        loss = self.loss or fitting_loss(subject._graph, data)
         if not isinstance(subject, Model):
             if self.learning_rate is not None:
                 subject.learning_rate = self.learning_rate
                 lines.append(f"session.learning_rate = {self.learning_rate!r}")
-        elif session := self._session(subject, loss := self._loss_for(subject, data)):
+        elif not lacks_labels(data) and (session := self._session(subject, loss)):
             optimizer = f"wb.{self.optimizer}(lr={self.rate!r})"
             lines.append(
                 f"session = wb.TrainingSession(model, loss={loss!r}, optimizer={optimizer})"
@@ -102,9 +103,6 @@ class Choices:
         arguments = ", ".join(word for word, value in given.items() if value is not None)
         code = "\n".join([*lines, f"bench = wb.Workbench({arguments})"])
         return Opened(subject, data, validation, code)
-
-    def _loss_for(self, model: Model, data: Dataset | None) -> str:
-        return self.loss or fitting_loss(model._graph, data)
 
     def _session(self, model: Model, loss: str) -> TrainingSession | None:
         try:

@@ -3,6 +3,8 @@
 import os
 from typing import TypeAlias
 
+import numpy as np
+
 from workbench.analysis.probe import Subject
 from workbench.data.dataset import Dataset, is_frame
 from workbench.data.loading import load as load_data
@@ -34,3 +36,7 @@ def open_data(data: OpenableData, subject: Subject, training: Data | None = None
         like = training if isinstance(training, Dataset) else None
         return load_data(data, model=subject, like=like)  # type: ignore[arg-type]
     return data
+
+
+def lacks_labels(data: object) -> bool:
+    return isinstance(data, np.ndarray) or (isinstance(data, Dataset) and not data._labelled)

@@ -20,7 +20,7 @@ from workbench.training.loss_choice import fitting_loss
 from workbench.training.runner import Runner, is_training, stop_training
 from workbench.training.session import TrainingSession
 from workbench.widgets.cells import CellWatch
-from workbench.widgets.subjects import Openable, OpenableData, open_data, open_subject
+from workbench.widgets.subjects import Openable, OpenableData, lacks_labels, open_data, open_subject
 from workbench.widgets.worker import Worker
 
 _BATCH_SIZE = 64
@@ -46,7 +46,11 @@ class Workspace:
         validation = open_data(validation, subject, data)
         self.obstacle = ""
         """Why there is no session, if there is none."""
-        if isinstance(subject, Model):
+        if isinstance(subject, Model) and lacks_labels(data):
+            self.obstacle = (
+                "The data has no labels, so the model can be looked at, but not trained."
+            )
+        elif isinstance(subject, Model):
             try:
                 loss = fitting_loss(subject._graph, validation if data is None else data)
                 subject = TrainingSession(subject, loss=loss)
@@ -55,6 +59,11 @@ class Workspace:
         self.subject, self.probe = subject, Probe(subject)
         self.session, self.graph = self.probe.session, self.probe.graph
 
+        if validation is not None and not self.probe.runs:
+            raise ArgumentError(
+                "These artifacts have no eval model, so they cannot validate. Add eval_model.onnx, "
+                "or hold out no data for validation."
+            )
         if isinstance(validation, Iterator):  # the runner and the samples both read it
             validation = list(validation)
         self.data, self.validation = data, validation
@@ -64,7 +73,7 @@ class Workspace:
             self.runner = Runner(self.session, data, batch_size=size, validation=validation)
         # Looking at a generator would use up batches that are meant for training.
         seen = validation if validation is not None else data
-        looks = seen is not None and not isinstance(seen, Iterator)
+        looks = self.probe.runs and not isinstance(seen, Iterator)
         self.samples = Samples(self.probe, seen) if seen is not None and looks else None
         """From the validation data, or else from the training data."""
         self.scorer = Scorer(self.probe, self.samples) if self.session and self.samples else None

@@ -48,7 +48,7 @@ class Workspace:
         """Why there is no session, if there is none."""
         if isinstance(subject, Model) and lacks_labels(data):
             self.obstacle = (
-                "The data has no labels, so the model can be looked at, but not trained."
+                "The data has no labels, so the model can only be looked at."
             )
         elif isinstance(subject, Model):
             try:

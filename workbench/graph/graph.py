@@ -14,6 +14,7 @@ from workbench.graph.aliases import find_aliases
 from workbench.graph.edits import with_inferred_types
 from workbench.graph.mapped import MAPPED_FILES, MappedFile
 from workbench.graph.nodes import values_read
+from workbench.graph.pickling import Packed, packed, unpacked
 from workbench.graph.roles import Roles
 from workbench.graph.types import type_of
 
@@ -42,6 +43,16 @@ class Graph:
         if only_parameters is not None:
             tensors = {name: graph.initializers[name].const_value for name in only_parameters}
             self.parameters = {name: x.numpy() for name, x in tensors.items() if x is not None}
+
+    def __getstate__(self) -> tuple[Packed, list[str]]:
+        self.check_files()
+        return packed(self.ir), list(self.parameters)
+
+    def __setstate__(self, state: tuple[Packed, list[str]]) -> None:
+        Graph.__init__(self, unpacked(state[0]), only_parameters=state[1])
+
+    def __deepcopy__(self, memo: object) -> "Graph":
+        return self
 
     def _find_parameters(self) -> None:
         meta, initializers = self.ir.graph.meta, self.ir.graph.initializers

@@ -42,6 +42,9 @@ class Blocked(ModelError):
         )
         self.node = node
 
+    def __reduce__(self) -> tuple[type[ModelError], tuple[object, ...]]:
+        return ModelError, self.args  # a node does not pickle
+
 
 def agree(actual: Array, expected: Array, tolerance: float = 1e-4) -> bool:
     if actual.shape != expected.shape or not is_float(expected.dtype):

@@ -178,6 +178,12 @@ class Model:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def __getstate__(self) -> tuple[Graph, bool]:
+        return self._graph, self._compiled
+
+    def __setstate__(self, state: tuple[Graph, bool]) -> None:
+        Model.__init__(self, state[0], compiled=state[1])
+
     def __repr__(self) -> str:
         graph = self._graph
         inputs, outputs = (

@@ -35,6 +35,8 @@ OwnGraph = Callable[[Mapping[str, Any], str], Any]
 @dataclass(frozen=True)
 class Operator:
     function: Callable[..., Any]
+    is_users: bool = False
+    """Then another process does not have it."""
 
     @cached_property
     def extras(self) -> set[str]:
@@ -49,12 +51,12 @@ OPERATORS: dict[tuple[str, str], dict[int, Operator]] = {}
 
 
 def operator(
-    name: str, *, since: int, domain: str = ""
+    name: str, *, since: int, domain: str = "", is_users: bool = False
 ) -> Callable[[Implementation], Implementation]:
     """Registers a function for `name`, from opset `since` up to the next one registered."""
 
     def register(function: Implementation) -> Implementation:
-        OPERATORS.setdefault((domain, name), {})[since] = Operator(function)
+        OPERATORS.setdefault((domain, name), {})[since] = Operator(function, is_users)
         return function
 
     return register
@@ -70,7 +72,8 @@ def register_operator(
     """
     if not isinstance(name, str):
         raise ArgumentError('Give the operator\'s name, as in @register_operator("MyOperator").')
-    return operator(name, since=whole_number("since", since, minimum=1), domain=domain)
+    since = whole_number("since", since, minimum=1)
+    return operator(name, since=since, domain=domain, is_users=True)
 
 
 def find_operator(domain: str, name: str, opset: int) -> Operator | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from copy import copy
 from dataclasses import replace
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Self, TypeVar, cast
@@ -49,6 +50,7 @@ from workbench.training.parameters import (
     in_brief,
     set_trainable,
 )
+from workbench.training.pickling import PackedState
 from workbench.training.recipe import Recipe
 from workbench.training.state import State
 from workbench.training.supervised import LossChoice, Supervised
@@ -455,6 +457,16 @@ class TrainingSession:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    @_exclusive
+    def __getstate__(self) -> tuple[Any, ...]:
+        """Without the tapes, and without a timeline or a runner."""
+        state = PackedState.of(self._trainer.state)
+        return self._source, self._graph, copy(self._trainer.objective), state, self._compiled
+
+    def __setstate__(self, parts: tuple[Any, ...]) -> None:
+        source, graph, objective, state, compiled = parts
+        self._assemble(source, graph, objective, state.unpacked(), compiled)
 
     def _repr_html_(self) -> str:
         from workbench.analysis.status import Overview

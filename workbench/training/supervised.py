@@ -63,6 +63,7 @@ class Supervised(Objective):
     ) -> None:
         """`why_fixed` says what kept the model's batch size from being made free."""
         self._graph, self._batch_norm, self._why_fixed = graph, batch_norm, why_fixed
+        self._choice = dict(loss) if isinstance(loss, Mapping) else loss
         self._terms = _terms(graph, loss)
         self.scored_output = self._terms[0].output if self._terms else next(iter(graph.outputs))
         self.reads = [term.output for term in self._terms] or [self.scored_output]
@@ -84,6 +85,11 @@ class Supervised(Objective):
             dtype = term.loss._labels_dtype
             inputs[term.labels] = Numbers() if dtype is None else TensorType(dtype, None)
         self.signature = Signature(inputs, {}, ignored=graph.inputs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The terms point at nodes, so they are found anew."""
+        arguments = self._graph, self._choice, self._batch_norm, self._why_fixed
+        return Supervised, arguments, {"meaning": self.meaning}
 
     @property
     def eval_graph(self) -> Graph:

@@ -1,0 +1,60 @@
+"""A model in a form that pickles. `onnx_ir` links its nodes, so pickle would overflow the stack."""
+
+from typing import Any, NamedTuple
+
+import onnx
+import onnx_ir as ir
+
+from workbench.arrays import Array, frozen_copy
+from workbench.graph.mapped import MAPPED_FILES
+from workbench.graph.tensors import all_tensors
+
+
+class Packed(NamedTuple):
+    structure: bytes
+    """A proto without the tensors' data, since protobuf stops at 2 GiB."""
+    arrays: list[Array]
+    facts: dict[str, Any]
+    node_facts: dict[int, dict[str, Any]]
+    """By the node's position."""
+
+
+def packed(model: ir.Model) -> Packed:
+    copy, arrays = model.clone(), list[Array]()
+    for tensor, replace in all_tensors(copy):
+        if tensor.dtype != ir.DataType.STRING:
+            shape = ir.Shape(tensor.shape.numpy())
+            replace(
+                ir.ExternalTensor(
+                    str(len(arrays)), None, None, tensor.dtype, shape=shape, **_notes(tensor)
+                )
+            )
+            arrays.append(tensor.numpy())
+    nodes = enumerate(model.graph.all_nodes())
+    return Packed(
+        ir.serde.serialize_model(copy).SerializeToString(),
+        arrays,
+        {key: fact for key, fact in model.graph.meta.items() if key != MAPPED_FILES},
+        {position: dict(node.meta) for position, node in nodes if node.meta},
+    )
+
+
+def unpacked(parts: Packed) -> ir.Model:
+    model = ir.serde.deserialize_model(onnx.ModelProto.FromString(parts.structure))
+    for tensor, replace in all_tensors(model):
+        if isinstance(tensor, ir.ExternalTensor):
+            array = frozen_copy(parts.arrays[int(str(tensor.location))])
+            replace(ir.Tensor(array, tensor.dtype, **_notes(tensor)))
+    model.graph.meta.update(parts.facts)
+    for position, node in enumerate(model.graph.all_nodes()):
+        if position in parts.node_facts:
+            node.meta.update(parts.node_facts[position])
+    return model
+
+
+def _notes(tensor: ir.TensorProtocol) -> dict[str, Any]:
+    return {
+        "name": tensor.name,
+        "doc_string": tensor.doc_string,
+        "metadata_props": dict(tensor.metadata_props or {}),
+    }

@@ -12,8 +12,8 @@ ROOT = Path(__file__).parents[1]
 # Every later release has to keep these working. Add to the list with care, and never remove.
 PUBLIC = {
     "": "Adagrad Adam AdamW Callback EarlyStopping History Model RMSprop Runner SGD Tensor "
-    "TensorType Timeline TrainingSession Workbench WorkbenchError analysis data load losses nn ops "
-    "plots register_operator schedules set_num_threads widgets",
+    "TensorType Timeline TrainingSession Workbench WorkbenchError analysis cluster data load losses "
+    "nn ops plots register_operator schedules set_num_threads widgets",
     ".analysis": "Buffers Edits blend_losses buffer_difference buffer_losses compare dead_units "
     "decision_boundary find_non_finite loss_landscape measure_nodes node_activations "
     "node_gradients parameter_map parameter_tensor predict profile_nodes saliency_map "
@@ -24,6 +24,7 @@ PUBLIC = {
     "sample_grid timeline_branches training_curves update_ratios",
     ".widgets": "BuffersPanel ControlsPanel CurvesPanel DiagnosisPanel FilesPanel GraphPanel "
     "NodePanel ParametersPanel PredictionsPanel TimelinePanel",
+    ".cluster": "LogUniform Uniform fit sweep",
     ".data": "Dataset fashion_mnist load moons spirals wave",
     ".losses": "BCEWithLogits CrossEntropy Huber L1 MSE",
     ".schedules": "Constant Cosine Linear Step",

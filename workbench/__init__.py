@@ -22,7 +22,7 @@ from workbench.training.session import TrainingSession
 from workbench.training.timeline import Timeline
 
 if TYPE_CHECKING:
-    from workbench import analysis, plots, widgets
+    from workbench import analysis, cluster, plots, widgets
     from workbench.widgets.dashboard import Workbench
 
 __all__ = [
@@ -43,6 +43,7 @@ __all__ = [
     "Workbench",
     "WorkbenchError",
     "analysis",
+    "cluster",
     "data",
     "load",
     "losses",

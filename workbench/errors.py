@@ -36,6 +36,14 @@ class CheckpointError(WorkbenchError):
     """A checkpoint is damaged, or belongs to another model."""
 
 
+class ClusterError(WorkbenchError):
+    """A cluster cannot be reached, or cannot do the work."""
+
+
+class MissingExtraError(WorkbenchError, ImportError):
+    """An optional package is not installed."""
+
+
 class NonFiniteError(WorkbenchError):
     """A loss or gradient was NaN or infinite, so the step was not taken.
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from workbench.errors import ArgumentError
 from workbench.files import PathLike
 from workbench.training.callbacks import Callback, EarlyStopping, OnEpoch, Saving, as_callback
-from workbench.training.epochs import Epochs
 from workbench.training.history import History
 
 if TYPE_CHECKING:
@@ -38,9 +37,19 @@ def _stoppers(callbacks: Iterable[Callback]) -> list[EarlyStopping]:
     return [callback for callback in callbacks if isinstance(callback, EarlyStopping)]
 
 
+class Loop(Protocol):
+    """As `Epochs` does it."""
+
+    def batches_in(self, epochs: int) -> int | None: ...
+
+    def close_if_due(self) -> bool: ...
+
+    def step(self) -> float: ...
+
+
 def fit(
     session: TrainingSession,
-    loop: Epochs,
+    loop: Loop,
     epochs: int,
     callbacks: Sequence[Callback],
     *,

@@ -1,0 +1,126 @@
+"""The cluster that a call runs on: the user's, or one of its own on this machine."""
+
+import logging
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from typing import TypeAlias
+
+import dask
+from dask.system import CPU_COUNT
+from distributed import Client, LocalCluster, Worker, WorkerPlugin
+from distributed.deploy import Cluster
+
+from workbench.errors import ArgumentError, ClusterError, whole_number
+
+ClientChoice: TypeAlias = Client | Cluster | str | None
+
+_LOOPBACK = "127.0.0.1"
+# Data and parameters travel inside tasks on purpose: unlike scattered data, that outlives a worker.
+_LARGE_TASKS_ARE_MEANT = {"distributed.admin.large-graph-warning-threshold": "1 PB"}
+
+
+def local_workers(choice: ClientChoice, workers: int | None, useful: int | None) -> int:
+    """How many processes a cluster of our own would have."""
+    if not isinstance(choice, Client | Cluster | str | None):
+        raise ArgumentError(
+            "client must be a dask.distributed Client, a cluster, or a scheduler's address, not a "
+            f"{type(choice).__name__}."
+        )
+    if workers is None:
+        return min(CPU_COUNT, useful or CPU_COUNT)
+    if choice is not None:
+        raise ArgumentError("workers is the size of a new local cluster. Pass it or client.")
+    return whole_number("workers", workers, minimum=1)
+
+
+@contextmanager
+def connected(choice: ClientChoice, workers: int) -> Iterator[Client]:
+    """What the user opened stays open."""
+    with dask.config.set(_LARGE_TASKS_ARE_MEANT), _client(choice, workers) as client:
+        if client.status != "running":
+            raise ClusterError(f"The client is {client.status}. Connect a new one.")
+        client.wait_for_workers(1)
+        if choice is not None:
+            _require_package(client)
+        yield client
+
+
+@contextmanager
+def _client(choice: ClientChoice, workers: int) -> Iterator[Client]:
+    if isinstance(choice, Client):
+        yield choice
+    elif choice is None:
+        with local_client(workers) as client:
+            yield client
+    else:
+        try:
+            client = Client(choice, set_as_default=False)
+        except (OSError, ValueError, RuntimeError) as error:
+            raise ClusterError(
+                f"Cannot connect to {choice!r}: {error}. Give the address that the scheduler "
+                "printed, such as 'tcp://scheduler:8786'."
+            ) from None
+        with client:
+            yield client
+
+
+def _require_package(client: Client) -> None:
+    try:
+        client.run_on_scheduler(_import_package())
+        client.run(_import_package())
+    except ImportError as error:
+        raise ClusterError(
+            f"A machine of the cluster lacks a package ({error}). On the scheduler and on every "
+            'worker, run: pip install "onnx-workbench[cluster]"'
+        ) from None
+
+
+def _import_package() -> object:
+    # A lambda travels by value, and so reaches a machine that lacks this module.
+    return lambda: import_module("workbench.cluster.cores").__name__
+
+
+class _Local(WorkerPlugin):
+    def setup(self, worker: Worker) -> None:
+        # Ctrl-C reaches the whole process group, but the client must be the one to act on it.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        worker.http_server.stop()
+
+
+@contextmanager
+def local_client(workers: int) -> Iterator[Client]:
+    """One process for each worker, on loopback, without Dask's web pages."""
+    with (
+        _without_rerunning_the_script(),
+        LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            host=_LOOPBACK,
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0"},
+            memory_limit=0,  # or else Dask kills a worker that needs more than an equal share
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.http_server.stop())
+        client.register_plugin(_Local())
+        yield client
+
+
+@contextmanager
+def _without_rerunning_the_script() -> Iterator[None]:
+    """A spawned process imports the user's script, unless that goes by the name `__main__`.
+
+    So a script needs no `if __name__ == "__main__"`. Its functions travel by value anyway.
+    """
+    main = sys.modules["__main__"]
+    before, main.__spec__ = getattr(main, "__spec__", None), ModuleSpec("__main__", None)
+    try:
+        yield
+    finally:
+        main.__spec__ = before

@@ -1,0 +1,38 @@
+"""Users' objects on their way to a worker, as bytes that the scheduler never opens."""
+
+import pickle
+from typing import Generic, TypeVar
+
+import cloudpickle
+
+from workbench.errors import ArgumentError
+from workbench.graph.graph import Graph
+from workbench.operators.registry import OPERATORS
+
+Content = TypeVar("Content")
+
+
+class Parcel(Generic[Content]):
+    """Lambdas and a notebook's functions travel too, and so do the user's operators in `graph`."""
+
+    def __init__(self, content: Content, graph: Graph) -> None:
+        bodies = graph.ir.graph, *graph.ir.functions.values()
+        used = {(node.domain, node.op_type) for body in bodies for node in body.all_nodes()}
+        operators = {
+            key: own
+            for key in used
+            if (own := {n: op for n, op in OPERATORS.get(key, {}).items() if op.is_users})
+        }
+        try:
+            self._operators, self._content = map(cloudpickle.dumps, (operators, content))
+        except (pickle.PicklingError, TypeError) as error:
+            raise ArgumentError(
+                f"The job cannot be sent to the workers: {error}. Its data, loss, schedule and "
+                "metrics must not hold a generator, an open file, a lock or a widget."
+            ) from error
+
+    def open(self) -> Content:
+        for key, versions in pickle.loads(self._operators).items():
+            OPERATORS.setdefault(key, {}).update(versions)
+        content: Content = pickle.loads(self._content)
+        return content

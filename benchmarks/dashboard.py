@@ -1,0 +1,195 @@
+"""What an open dashboard costs and how fast it answers, in JupyterLab and headless Chromium.
+
+The kernel, the server and the browser share the same cores, so the browser's work counts too.
+"""
+
+import argparse
+import os
+from collections import defaultdict
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from playwright.sync_api import Locator
+
+from benchmarks.environment import ROOT
+from benchmarks.workloads import THREADS
+from tests.browser.lab import Notebook, find_chromium, scratch_notebook
+
+_ALONE = "no dashboard"
+_WARM_UP_SECONDS = 1.0
+
+# Python answers a command after the content that shows its effect. Then comes one frame, to paint.
+_TIME_A_CLICK = """async (control) => {
+    const { kernel } = jupyterapp.shell.currentWidget.sessionContext.session;
+    const started = performance.now();
+    await new Promise((resolve) => {
+        kernel.iopubMessage.connect(function listen(_, { content }) {
+            if (!content.data?.content?.ticket) return;
+            kernel.iopubMessage.disconnect(listen);
+            resolve();
+        });
+        control.click();
+    });
+    await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
+    return performance.now() - started;
+}"""
+
+_COUNT_BYTES = """() => {
+    window.received = 0;
+    const { kernel } = jupyterapp.shell.currentWidget.sessionContext.session;
+    kernel.iopubMessage.connect((_, { content, buffers = [] }) => {
+        received += JSON.stringify(content).length;
+        for (const buffer of buffers) received += buffer.byteLength;
+    });
+}"""
+
+
+class Bench:
+    def __init__(self, notebook: Notebook, rounds: int, seconds: float) -> None:
+        self.notebook, self.rounds, self.seconds = notebook, rounds, seconds
+        notebook.page.evaluate(_COUNT_BYTES)
+        notebook.run(f"import sys, time; sys.path.append({str(ROOT)!r})")
+        notebook.run("from benchmarks import dashboard_scenes as scenes")
+
+    def prepare(self, scene: str) -> None:
+        self.notebook.run_cell("first", "bench = runner = None")  # which closes the dashboard
+        self.notebook.run(f"session, train, test = scenes.{scene}")
+
+    def open(self) -> list[str]:
+        """Returns the titles of the tabs."""
+        self.notebook.show("bench = wb.Workbench(session, train, test)\nbench")
+        return self.notebook.dashboard.get_by_role("tab").all_inner_texts()
+
+    def wait(self, seconds: float) -> None:
+        self.notebook.page.wait_for_timeout(1000 * seconds)
+
+    def received(self) -> int:
+        return self.notebook.page.evaluate("received")
+
+    def steps_per_second(self) -> float:
+        now = "[time.perf_counter(), session.step_count]"
+        self.wait(_WARM_UP_SECONDS)
+        started, first = self.notebook.ask(now)
+        self.wait(self.seconds)
+        ended, last = self.notebook.ask(now)
+        return (last - first) / (ended - started)
+
+    def throughput(self, scene: str) -> dict[str, float]:
+        """Steps per second without a dashboard, and with each of its tabs."""
+        rates = defaultdict(list)
+        for _ in range(self.rounds):
+            self.prepare(scene)
+            self.notebook.run(
+                "runner = wb.Runner(session, train, validation=test); runner.step(); runner.start()"
+            )
+            rates[_ALONE].append(self.steps_per_second())
+            self.prepare(scene)
+            tabs = self.open()
+            self.notebook.run("bench.runner.step(); bench.runner.start()")
+            for tab in tabs:
+                self.notebook.open_tab(tab)
+                rates[tab].append(self.steps_per_second())
+        return {name: median(values) for name, values in rates.items()}
+
+    def clicks(self, scene: str) -> tuple[dict[str, list[float]], int, float]:
+        """Milliseconds by control while training, the bytes to open, and bytes per second."""
+        notebook, times = self.notebook, defaultdict(list)
+
+        def click(name: str, control: Locator) -> None:
+            times[name].append(control.evaluate(_TIME_A_CLICK))
+            notebook.settle()
+            self.wait(0.3)
+
+        self.prepare(scene)
+        before = self.received()
+        tabs = self.open()
+        opening = self.received() - before
+        notebook.run("bench.runner.step(); bench.runner.start()")
+        notebook.open_tab("Parameters")
+        before = self.received()
+        self.wait(self.seconds)
+        stream = (self.received() - before) / self.seconds
+        for _ in range(self.rounds):
+            for tab in reversed(tabs):
+                click("Tabs", notebook.control("tab", tab))
+            notebook.open_tab("Parameters")
+            for name in ("Pause", "Train", "Update ratios", "Tensor"):
+                click(name, notebook.control("button", name))
+            for _ in ("on", "off"):
+                click("Log scale", notebook.control("checkbox", "Log scale"))
+        return times, opening, stream
+
+    def graph_seconds(self, nodes: int) -> float:
+        """From running the cell until the nodes are painted. Each round has a graph of its own."""
+        page, times = self.notebook.page, []
+        for round_number in range(self.rounds):
+            self.notebook.run_cell("first", "bench = None")
+            self.notebook.run(f"model = scenes.deep({nodes + 2 * round_number})")
+            started = page.evaluate("performance.now()")
+            self.notebook.run_cell("first", "wb.Workbench(model)")
+            painted = page.wait_for_function(
+                "document.querySelector('.wb-graph .wb-box-node') && performance.now()"
+            )
+            times.append((painted.json_value() - started) / 1000)
+        return median(times)
+
+
+def report_throughput(bench: Bench) -> None:
+    print("\n| Steps per second | Tab | Without | With the dashboard | Cost |")
+    print("|---|---|--:|--:|--:|")
+    for name, scene in {"Sample MLP": "mlp()", "Small CNN": "cnn()"}.items():
+        rates = bench.throughput(scene)
+        alone = rates.pop(_ALONE)
+        for tab, rate in rates.items():
+            print(f"| {name} | {tab} | {alone:,.1f} | {rate:,.1f} | {1 - rate / alone:.1%} |")
+
+
+def report_clicks(bench: Bench, parameters: int, steps: int) -> None:
+    scenes = {
+        "Sample MLP": "mlp()",
+        f"{parameters:,} parameters": f"wide({parameters})",
+        f"{steps:,} steps": f"long({steps})",
+    }
+    for index, (name, scene) in enumerate(scenes.items()):
+        times, opening, stream = bench.clicks(scene)
+        if not index:
+            print(f"\n| Median / slowest click, ms | {' | '.join(times)} | KiB to open | KiB/s |")
+            print("|---" + "|--:" * (len(times) + 2) + "|")
+        cells = " | ".join(f"{median(each):.0f} / {max(each):.0f}" for each in times.values())
+        print(f"| {name} | {cells} | {opening / 1024:,.0f} | {stream / 1024:,.0f} |")
+
+
+def main() -> None:
+    parts = ["throughput", "clicks", "graph"]
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.dashboard", description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {parts}; default: all")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=3, help="of each measured stretch")
+    parser.add_argument("--nodes", type=int, default=1000)
+    parser.add_argument("--parameters", type=int, default=100_000_000)
+    parser.add_argument("--steps", type=int, default=1_000_000)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(parts):
+        parser.error(f"there is no part {unknown}; choose from {parts}")
+    if find_chromium() is None:
+        parser.error("there is no Chromium on PATH")
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:THREADS])
+
+    parts = arguments.parts or parts
+    with TemporaryDirectory() as home, scratch_notebook(Path(home)) as notebook:
+        bench = Bench(notebook, arguments.rounds, arguments.seconds)
+        if "throughput" in parts:
+            report_throughput(bench)
+        if "clicks" in parts:
+            report_clicks(bench, arguments.parameters, arguments.steps)
+        if "graph" in parts:
+            seconds = bench.graph_seconds(arguments.nodes)
+            print(f"\nA graph of {arguments.nodes:,} nodes appears after {seconds:.2f} s.")
+        if notebook.faults:
+            raise SystemExit("\n".join(notebook.faults))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,15 +1,9 @@
 import numpy as np
-import onnx.parser
 import pytest
 
 import workbench as wb
+from tests.analysis.graphs import parsed
 from workbench.analysis.costs import example_feeds, node_flops
-
-
-def parsed(text):
-    return wb.load(
-        onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 20]> {text}')
-    )._graph
 
 
 def test_layers_cost_what_the_textbook_says():
@@ -25,7 +19,7 @@ def test_a_grouped_transposed_convolution_counts_each_product_once():
     graph = parsed(
         """g (float[1, 4, 5, 5] x, float[4, 3, 2, 2] w) => (float[1, 6, 10, 10] y) {
             y = ConvTranspose<group = 2, strides = [2, 2]>(x, w) }"""
-    )
+    )._graph
     assert list(node_flops(graph, example_feeds(graph)).values()) == [2 * 100 * 3 * 2 * 2]
 
 
@@ -35,7 +29,7 @@ def test_a_loop_counts_the_rounds_that_its_feeds_ask_for(rounds):
         """g (int64 n, float[3, 3] x) => (float[3, 3] y) {
             y = Loop(n, , x) <body = b (int64 i, bool go, float[3, 3] v) => (bool on, float[3, 3] u)
                 { on = Identity(go) u = MatMul(v, x) }> }"""
-    )
+    )._graph
     assert list(node_flops(graph, {"n": rounds, "x": np.eye(3)}).values()) == [rounds * 54]
 
 
@@ -43,7 +37,7 @@ def test_made_up_images_are_large_enough_for_the_model():
     graph = parsed(
         """g (float[n, 1, h, w] x) => (float[n, 1, a, b] y) {
             w = Constant<value_ints = [1, 1, 9, 9]>() k = ConstantOfShape(w) y = Conv(x, k) }"""
-    )
+    )._graph
     assert example_feeds(graph)["x"].shape == (1, 1, 32, 32)
 
 

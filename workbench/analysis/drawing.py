@@ -123,7 +123,8 @@ def _letter(box: Box) -> Lettering:
     elif part.children:
         size = sum(map(prod, part.all_parameters().values()))
         count = len(part.nodes()) - (part.kind == "body")
-        nodes = f"{count:,} node{'s' * (count != 1)}"
+        values = sum(not each.children for each in part.walk())
+        nodes = f"{count:,} node{'s' * (count != 1)}" if count else f"{values:,} values"
         lines = [_heading(part), (nodes, f"{abbreviated(size)} parameters" if size else "")]
         mark = FOLD_MARK
     else:

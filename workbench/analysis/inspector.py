@@ -45,8 +45,8 @@ def activation_map(activation: Array) -> tensors.HeatMap:
     if activation.ndim < 3 or not activation.size:
         return tensors.as_matrix(activation)
     first, middle, last = activation.shape[-3:]
-    if activation.ndim == 3 and first == middle != last and first > 1:  # channels last
-        activation = np.moveaxis(activation, -1, 0)
+    if activation.ndim == 3 and first == middle != last and first > 1:
+        return tensors.as_sheet(np.moveaxis(activation, -1, 0), what="maps along the last axis")
     return tensors.as_sheet(activation.reshape(-1, *activation.shape[-2:]), what="maps")
 
 

@@ -18,7 +18,7 @@ from workbench.graph.nodes import values_read
 from workbench.graph.types import format_shape
 from workbench.model.feeds import Feeds
 
-_LOGARITHMIC_FROM = 100
+_LOGARITHMIC_FROM = 20
 
 
 def _duration(seconds: float) -> str:

@@ -43,7 +43,7 @@ def outline(tree: Tree, unfolded: Collection[Part]) -> Outline:
         for source, value in leaf.sources:
             if homes[source] is not part:
                 shapes = reads[part].setdefault(homes[source], {})
-                shapes[value.name or ""] = _label(shape_of(value))
+                shapes[value.name or ""] = shape_label(shape_of(value))
 
     depths = _depths(reads)
     boxes: list[Box] = []
@@ -66,7 +66,7 @@ def outline(tree: Tree, unfolded: Collection[Part]) -> Outline:
     return Outline(boxes, arrows, sorted(around, key=lambda group: group.key))
 
 
-def _label(shape: tuple[int | str | None, ...] | None) -> str:
+def shape_label(shape: tuple[int | str | None, ...] | None) -> str:
     """Shape inference makes up names for sizes, and exporters write whole formulas."""
     if shape is None:
         return ""

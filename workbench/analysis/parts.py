@@ -73,7 +73,26 @@ def parts_of(graph: Graph) -> list[Part]:
         if not _is_constant(node)
     ]
     outputs = [Part("output", y.name or "", sources=reader.find([y])) for y in typed.graph.outputs]
-    return [*inputs, *nodes, *outputs]
+    return [*inputs, *_just_in_time(nodes), *outputs]
+
+
+def _just_in_time(nodes: list[Part]) -> list[Part]:
+    """Work on constants, such as dequantising weights, moves down to where it is first read."""
+    homes = {leaf: part for part in nodes for leaf in part.walk()}
+    reads = {
+        part: {homes.get(source.part) for leaf in part.walk() for source in leaf.sources} - {part}
+        for part in nodes
+    }
+    constant: set[Part | None] = set()
+    for part in nodes:
+        if reads[part] <= constant:
+            constant.add(part)
+    places: dict[Part | None, int] = {}
+    for index, part in reversed(list(enumerate(nodes))):
+        place = places.setdefault(part, index)
+        for source in reads[part] & constant:
+            places[source] = min(places.get(source, place), place)
+    return sorted(nodes, key=places.__getitem__)
 
 
 def _is_constant(node: ir.Node) -> bool:

@@ -14,7 +14,7 @@ from workbench.graph.graph import Graph
 
 Path = tuple[str, ...]
 
-_RUNS = 10
+_RUNS, _MOST_LOOSE = 10, 8
 
 
 class Tree:
@@ -84,7 +84,12 @@ def _grouped(group: Part, widest: int) -> list[Part]:
     known = set(paths.values())
     # A layer's last node may bear the layer's own name.
     paths |= {part: own for part in middle if (own := _steps(part.name)) in known}
-    return [*first, *_nested(middle, paths, 0, widest), *last]
+    nested = _nested(middle, paths, 0, widest)
+    return [*_bundled("inputs", first, widest), *nested, *_bundled("outputs", last, widest)]
+
+
+def _bundled(name: str, values: list[Part], widest: int) -> list[Part]:
+    return [_scope(name, _in_runs(values, widest))] if len(values) > _MOST_LOOSE else values
 
 
 def _path(part: Part) -> Path:

@@ -25,7 +25,7 @@ from workbench.graph.graph import Graph
 GREY, INK, QUIET, EDGE, TINT = "#7b8494", "#222222", "#636a75", "#aab0ba", "#f5f6f8"
 
 _BOXES, _MOST_LISTED = 14, 6
-_BORDER, _GAP, _LINE = 4, 36, 18
+_BORDER, _GAP, _LINE, _WIDEST = 4, 36, 18, 1100
 
 
 def model_svg(graph: Graph) -> str:
@@ -37,7 +37,9 @@ def model_svg(graph: Graph) -> str:
     _draw_graph(_add(facts, "g", transform=f"translate({left + _GAP:g} 0)"), drawing, layout)
     width = round(left + _GAP + layout.size[0]) + 2 * _BORDER
     height = round(max(bottom, layout.size[1])) + 2 * _BORDER
-    root.attrib.update(width=str(width), height=str(height), viewBox=f"0 0 {width} {height}")
+    scale = min(_WIDEST / width, 1)
+    root.attrib.update(width=f"{width * scale:.0f}", height=f"{height * scale:.0f}")
+    root.set("viewBox", f"0 0 {width} {height}")
     return tostring(root, encoding="unicode")
 
 

@@ -7,6 +7,7 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch, PathPatch, Polygon
 from matplotlib.path import Path
+from matplotlib.patheffects import withStroke
 
 from workbench.analysis import inspector
 from workbench.analysis.drawing import FONT_SIZE, arrowheads, overview, placed_texts, shorten
@@ -23,6 +24,7 @@ from workbench.plots.parameters import RAMP
 _SHADES = LinearSegmentedColormap.from_list("shades", [TINT, "#ee9f59"]).with_extremes(
     bad="#f3a5a3"
 )
+_HALO = withStroke(linewidth=2.5, foreground="white")
 _SIDES = {"start": "left", "middle": "center", "end": "right"}
 _PIXELS_PER_INCH, _MOST_INCHES = 96, 80
 _BORDER, _LEGEND, _NARROWEST = 16, 64, 340
@@ -50,10 +52,20 @@ def model_graph(
     )
     axes.set_axis_off()
 
-    def write(text: str, x: float, y: float, anchor: str, ink: str, bold: bool = False) -> None:
+    def write(text: str, x: float, y: float, anchor: str, ink: str, bold: bool, halo: bool) -> None:
         size, weight = FONT_SIZE * 72 / inch, "bold" if bold else "normal"
         font = {"family": "monospace", "size": size, "weight": weight}
-        axes.text(x, y, text, font, color=ink, ha=_SIDES[anchor], va="center", parse_math=False)
+        axes.text(
+            x,
+            y,
+            text,
+            font,
+            color=ink,
+            ha=_SIDES[anchor],
+            va="center",
+            parse_math=False,
+            path_effects=[_HALO] if halo else [],
+        )
 
     for frame in layout.frames:
         _rectangle(axes, frame, 8, (GREY, 0.06))
@@ -65,10 +77,18 @@ def model_graph(
         fill = _SHADES(float(shading.levels[index])) if shading else TINT
         _rectangle(axes, place, box.radius, fill, dashed=box.kind == "stub")
         if shading:
-            write(shading.texts[index], place.x + place.width / 2 - 7, place.y - 8, "end", INK)
+            write(
+                shading.texts[index],
+                place.x + place.width - 4,
+                place.y - 2,
+                "end",
+                INK,
+                bold=True,
+                halo=True,
+            )
     for text in placed_texts(drawing, layout):
         ink = INK if text.boxed and text.anchor == "start" else QUIET
-        write(text.text, *text.at, text.anchor, ink, text.bold)
+        write(text.text, *text.at, text.anchor, ink, text.bold, halo=not text.boxed)
     if shading and measures is not None:
         bar = figure.add_axes((0.5 - 100 / width, 48 / height, 200 / width, 8 / height))
         _legend(figure, bar, shading, MEASURES[measures.measure].title)

@@ -14,7 +14,7 @@ from workbench.analysis.scopes import Tree
 from workbench.errors import ArgumentError, ModelError
 
 _FIRST_BOXES, _MOST_BOXES = 40, 4000
-_PATIENCE, _GLANCE = 0.8, 0.02  # seconds
+_PATIENCE, _GLANCE = 0.7, 0.02  # seconds
 _KEPT = 6
 
 
@@ -40,7 +40,7 @@ class Folding:
         self._change(frozenset(part for part in self.tree.parts if part.children))
 
     def fold_all(self) -> None:
-        self.unfolded = self.tree.overview(0)
+        self.unfolded = frozenset()
 
     def reveal(self, part: Part) -> None:
         """A node that has a body shows as that, folded or not."""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import json
 from functools import cached_property
-from typing import Any
 
 import traitlets
 
@@ -23,8 +23,9 @@ class GraphPanel(Panel):
 
     _esm, _css = script("graph.js"), style("graph.css")
 
-    drawing: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
-    """Apart from `content`, because it is large and changes only with the folding."""
+    drawing = traitlets.Unicode().tag(sync=True)
+    """Apart from `content`, because it is large and changes only with the folding. It is JSON
+    already, since ipywidgets would walk through a dict of this size several times."""
 
     def _prepare(self) -> None:
         self._meter = Meter(self._workspace.probe)
@@ -32,8 +33,9 @@ class GraphPanel(Panel):
         self._measures: NodeMeasures | None = None
         self._measured: object = None
         self._matches: list[Part] = []
-        self._seen = self._place()
-        self._reveals = 0
+        self._visited = False  # any match; the first step goes to the selected node, if it is one
+        self._seen = self._workspace.selection
+        self._reveals, self._drawn = 0, -1
 
     @cached_property
     def _folding(self) -> Folding:
@@ -63,7 +65,7 @@ class GraphPanel(Panel):
         self._choose(part)
         if not (workspace.page == "Parameters" and part.parameters):
             workspace.show("Node")
-        self._seen = self._place()  # the user is looking at it already
+        self._seen = workspace.selection  # the user is looking at it already
 
     def _choose(self, part: Part) -> None:
         if part.kind != "node" or part.owner is None:
@@ -72,14 +74,17 @@ class GraphPanel(Panel):
 
     def _search(self, text: str) -> None:
         self._query, self._matches = text, self._folding.tree.search(text)
+        self._visited = False
 
     def _next(self, step: int) -> None:
         if not (matches := self._matches):
             return
         current = self._selected()
-        place = matches.index(current) + step if current in matches else min(step, 0)
+        place = (
+            matches.index(current) + step * self._visited if current in matches else min(step, 0)
+        )
+        self._visited = True
         self._choose(matches[place % len(matches)])
-        self._seen = None
 
     def _set_colour(self, measure: str) -> None:
         workspace = self._workspace
@@ -93,8 +98,13 @@ class GraphPanel(Panel):
 
     # What to show
 
-    def _place(self) -> object:
-        return self._workspace.selection.node, self._workspace.selection.inner
+    def _follow_selection(self) -> None:
+        """Choosing the same node again reveals it again. Choosing a sample moves nothing."""
+        seen, self._seen = self._seen, (now := self._workspace.selection)
+        only_the_sample = now.sample != seen.sample and now.node == seen.node
+        if now is not seen and not only_the_sample and (part := self._selected()):
+            self._folding.reveal(part)
+            self._reveals += 1
 
     def _selected(self) -> Part | None:
         selection = self._workspace.selection
@@ -117,14 +127,11 @@ class GraphPanel(Panel):
         return self._colour, workspace.selection.sample, news
 
     def _pulse(self) -> object:
-        return self._workspace.selection, self._basis()
+        selection = self._workspace.selection
+        return selection, id(selection), self._basis()
 
     def _describe(self) -> Drafts:
-        if self._seen != (place := self._place()):
-            self._seen = place
-            if part := self._selected():
-                self._folding.reveal(part)
-                self._reveals += 1
+        self._follow_selection()
         shown = None
         for picture in self._folding.pictures():
             self.working = picture is None
@@ -140,8 +147,8 @@ class GraphPanel(Panel):
         self._measures = self._meter.measure(colour, workspace.sample()) if colour else None
 
     def _show(self, picture: Picture) -> Content:
-        if self.drawing.get("number") != picture.number:
-            self.drawing = _drawn(picture)
+        if self._drawn != picture.number:
+            self.drawing, self._drawn = json.dumps(_geometry(picture)), picture.number
         folding, selected, measures = self._folding, self._selected(), self._measures
         legend = None
         if measures is not None and measures.measure == self._colour:
@@ -167,7 +174,7 @@ class GraphPanel(Panel):
         }
 
 
-def _drawn(picture: Picture) -> Content:
+def _geometry(picture: Picture) -> Content:
     number, drawing, layout, _ = picture
     boxes, arrows, frames = drawing.outline
 

@@ -12,6 +12,7 @@ import traitlets
 from workbench.analysis import parameters
 from workbench.analysis.inspector import Inspector, activation_map, find_node
 from workbench.analysis.node_facts import Slot, attributes_of, in_brief, slots_of, stored_value
+from workbench.analysis.outline import shape_label
 from workbench.arrays import Array, is_float, is_integer
 from workbench.errors import ArgumentError
 from workbench.graph.types import format_shape, shape_of
@@ -48,6 +49,11 @@ class NodePanel(Panel):
     @cached_property
     def _activations(self) -> set[str]:
         return set(self._inspector.names)
+
+    @cached_property
+    def _typed(self) -> dict[str, ir.Value]:
+        graph = self._workspace.graph.typed.graph
+        return ir.convenience.create_value_mapping(graph, include_subgraphs=False)
 
     # Commands
 
@@ -160,7 +166,7 @@ class NodePanel(Panel):
         return ""
 
     def _run(self, slot: Slot, stale: bool) -> None:
-        """All activations come from one run. Weights are too large for that, so each has its own."""
+        """All activations come from one run. Weights are large, so each has a run of its own."""
         probe, feeds, name = self._workspace.probe, self._workspace.sample(), slot.value.name or ""
         assert feeds is not None
         values = self._quantity == "values"
@@ -198,7 +204,8 @@ class NodePanel(Panel):
         if isinstance(tensor, np.ndarray):
             brief = slot.role == "constant" and tensor.size <= _FEW_VALUES and tensor.ndim < 2
             return in_brief(tensor) if brief else format_shape(tensor.shape)
-        return "" if (shape := shape_of(slot.value)) is None else format_shape(shape)
+        inner = self._workspace.selection.inner
+        return shape_label(shape_of(slot.value if inner else self._typed[slot.value.name or ""]))
 
     def _sample(self) -> Content | None:
         samples, index = self._workspace.samples, self._workspace.selection.sample

@@ -14,10 +14,14 @@ function searchBar(send) {
     placeholder: "Search",
     "aria-label": "Search nodes",
     oninput: () => send("search", { text: field.value }),
-    onkeydown: (event) => event.key === "Enter" && !event.isComposing && next(event.shiftKey ? -1 : 1),
+    onkeydown: (event) =>
+      event.key === "Enter" && !event.isComposing && next(event.shiftKey ? -1 : 1),
   });
   const count = html("span", { class: "wb-caption", "data-reading": "Matches", role: "status" });
-  const steps = joined(named("↑", "Previous match", () => next(-1)), named("↓", "Next match", () => next(1)));
+  const steps = joined(
+    named("↑", "Previous match", () => next(-1)),
+    named("↓", "Next match", () => next(1)),
+  );
   let started = false;
   function show({ query, found, match }) {
     if (!started) field.value = query;
@@ -53,12 +57,16 @@ export default panel("graph", "Graph", ({ model, send, signal }) => {
     named("Fold", "Fold all", () => send("fold_all")),
     named("Unfold", "Unfold all", () => send("unfold_all")),
   );
-  const widen = button("↔", () => widen.setAttribute("aria-pressed", widen.ariaPressed !== "true"), {
-    class: "wb-widen",
-    title: "Full width",
-    "aria-label": "Full width",
-    "aria-pressed": false,
-  });
+  const widen = button(
+    "↔",
+    () => widen.setAttribute("aria-pressed", widen.ariaPressed !== "true"),
+    {
+      class: "wb-widen",
+      title: "Full width",
+      "aria-label": "Full width",
+      "aria-pressed": false,
+    },
+  );
   const zooms = joined(
     named("−", "Zoom out", () => graph.zoom(-1)),
     named("+", "Zoom in", () => graph.zoom(1)),
@@ -66,8 +74,9 @@ export default panel("graph", "Graph", ({ model, send, signal }) => {
   );
   legend.hidden = folds.hidden = true;
 
+  let drawing = {};
   function update(content) {
-    const drawing = model.get("drawing");
+    if (drawing.number !== content.number) drawing = JSON.parse(model.get("drawing"));
     if (drawing.number !== content.number) return; // the content for a new drawing is on its way
     showSearch(content);
     showColour(content.colour, content.colours);
@@ -77,5 +86,9 @@ export default panel("graph", "Graph", ({ model, send, signal }) => {
     graph.show(drawing, content);
   }
   const bar = html("div", { class: "wb-row" }, ...search, colours);
-  return { tools: [folds, zooms, joined(widen)], body: [bar, graph.element, legend, remark], update };
+  return {
+    tools: [folds, zooms, joined(widen)],
+    body: [bar, graph.element, legend, remark],
+    update,
+  };
 });

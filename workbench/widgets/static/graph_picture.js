@@ -20,21 +20,20 @@ function drawMark(sign, { padding, heading, mark }) {
   );
 }
 
-function drawFrame({ key, name, heading: [title, aside], place: [x, y, width, height] }, spacing) {
+function drawFrame({ place: [x, y, width, height] }) {
+  return svg("rect", { x, y, width, height, rx: 8 });
+}
+
+function drawHeading({ key, name, heading: [title, aside], place: [x, y, width] }, spacing) {
   const label = svg("text", { x: spacing.padding + spacing.mark, y: spacing.heading / 2 }, title);
   label.append(svg("tspan", { class: "wb-aside", dx: 12 }, aside));
   return svg(
     "g",
-    { class: "wb-group", transform: `translate(${x} ${y})` },
-    svg("rect", { width, height, rx: 8 }),
-    svg(
-      "g",
-      { class: "wb-heading", "data-frame": key },
-      svg("title", {}, `Fold ${name}`),
-      svg("rect", { width, height: spacing.heading }),
-      drawMark("−", spacing),
-      label,
-    ),
+    { class: "wb-heading", transform: `translate(${x} ${y})`, "data-frame": key },
+    svg("title", {}, `Fold ${name}`),
+    svg("rect", { width, height: spacing.heading, rx: 8 }),
+    drawMark("−", spacing),
+    label,
   );
 }
 
@@ -66,19 +65,32 @@ function drawBox({ kind, name, lines, parameters, place, radius }, index, spacin
   );
 }
 
-/** Returns the layers, the element of each box, and a function that colours the boxes. */
+/**
+ * Elements are made when `extend` first comes near them, so a tall graph shows as soon as a short
+ * one. `elements` has those of the boxes so far, by index.
+ */
 export function graphPicture({ boxes, frames, arrows, spacing }) {
-  const layer = (name, items, draw) => {
-    const group = svg("g", { class: name });
-    items.forEach((item, index) => group.append(...[draw(item, index)].flat()));
-    return group;
-  };
-  const layers = [
-    layer("wb-groups", frames, (frame) => drawFrame(frame, spacing)),
-    layer("wb-arrows", arrows, drawArrow),
-    layer("wb-boxes", boxes, (box, index) => drawBox(box, index, spacing)),
-  ];
-  const elements = [...layers[2].children];
+  const layers = ["groups", "arrows", "headings", "boxes"].map((name) =>
+    svg("g", { class: `wb-${name}` }),
+  );
+  layers[0].append(...frames.map(drawFrame));
+  layers[2].append(...frames.map((frame) => drawHeading(frame, spacing)));
+  const [elements, drawnArrows] = [[], new Set()];
+
+  /** Says whether any box was added. */
+  function extend(top, bottom) {
+    for (const arrow of arrows) {
+      if (drawnArrows.has(arrow) || arrow.curve[0][1] > bottom || arrow.head[0][1] < top) continue;
+      drawnArrows.add(arrow);
+      layers[1].append(...drawArrow(arrow));
+    }
+    const before = layers[3].childElementCount;
+    boxes.forEach((box, index) => {
+      if (elements[index] || box.place[1] > bottom || box.place[1] + box.place[3] < top) return;
+      elements[index] = layers[3].appendChild(drawBox(box, index, spacing));
+    });
+    return layers[3].childElementCount > before;
+  }
 
   // Only what has changed is touched, so that a new frame of colours repaints little.
   const [shown, figures] = [[], []];
@@ -90,10 +102,10 @@ export function graphPicture({ boxes, frames, arrows, spacing }) {
       element.style.setProperty("--level", typeof level === "number" ? level : 0);
       element.classList.toggle("wb-not-finite", typeof level !== "number");
       figures[index] ??= element.appendChild(
-        svg("text", { class: "wb-figure", x: boxes[index].place[2] / 2 - 7, y: -8 }),
+        svg("text", { class: "wb-figure", x: boxes[index].place[2] - 4, y: -2 }),
       );
       figures[index].textContent = text;
     });
   }
-  return { layers, elements, colour };
+  return { layers, elements, extend, colour };
 }

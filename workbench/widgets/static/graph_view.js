@@ -10,7 +10,8 @@ const KEYS = "Arrow keys move, Enter unfolds, Backspace folds, plus and minus zo
 const topOf = ({ place: [x, y, width] }) => [x + width / 2, y];
 
 export function graphView(send, signal) {
-  const port = viewport({ role: "application", "aria-label": "Nodes", "aria-description": KEYS });
+  const described = { role: "application", "aria-label": "Nodes", "aria-description": KEYS };
+  const port = viewport(described, extend);
   const status = html("span", { class: "wb-unseen", "aria-live": "polite" });
   let drawing = { boxes: [], frames: [], arrows: [] };
   let picture, content, toggled, cursor; // the last two are keys
@@ -22,16 +23,24 @@ export function graphView(send, signal) {
   const fit = () => port.zoomTo(port.fitting());
 
   function mark() {
+    picture.colour(content.legend);
     const matches = new Set(content.matches);
-    drawing.boxes.forEach(({ key, kind }, index) => {
-      const [{ classList }, real] = [picture.elements[index], kind !== "stub"];
+    picture.elements.forEach(({ classList }, index) => {
+      const { key, kind } = drawing.boxes[index];
+      const real = kind !== "stub";
       classList.toggle("wb-selected", real && key === content.selected);
       classList.toggle("wb-cursor", real && key === cursor);
       classList.toggle("wb-match", real && matches.has(key));
     });
     port.view.querySelector(".wb-chosen")?.classList.remove("wb-chosen");
     const rows = picture.elements[indexOf(content.selected)]?.querySelectorAll(".wb-tensor") ?? [];
-    [...rows].find((row) => row.dataset.parameter === content.parameter)?.classList.add("wb-chosen");
+    [...rows]
+      .find((row) => row.dataset.parameter === content.parameter)
+      ?.classList.add("wb-chosen");
+  }
+
+  function extend() {
+    if (placed && picture.extend(...port.surroundings())) mark();
   }
 
   function moveTo(index, parameter = null) {
@@ -106,16 +115,25 @@ export function graphView(send, signal) {
     const [[x, y], [left, top]] = [port.middle(), port.spotOf([0, 0])];
     const spot = (item) => topOf(item).map((at, axis) => [left, top][axis] + at * port.scale());
     const away = (item) => Math.hypot(spot(item)[0] - x, spot(item)[1] - y);
-    const nearest = drawing.boxes.filter(({ kind }) => kind !== "stub").sort((a, b) => away(a) - away(b));
-    const anchors = [find(toggled), ...nearest].filter(Boolean).map((item) => [item.key, spot(item)]);
+    const nearest = drawing.boxes
+      .filter(({ kind }) => kind !== "stub")
+      .sort((a, b) => away(a) - away(b));
+    const anchors = [find(toggled), ...nearest]
+      .filter(Boolean)
+      .map((item) => [item.key, spot(item)]);
     [drawing, toggled] = [next, undefined];
     picture = graphPicture(drawing);
     port.show(drawing.size, picture.layers);
-    const kept = new Set([...drawing.frames, ...drawing.boxes.filter((b) => b.kind !== "stub")].map((item) => item.key));
+    const kept = new Set(
+      [...drawing.frames, ...drawing.boxes.filter((b) => b.kind !== "stub")].map(
+        (item) => item.key,
+      ),
+    );
     const [key, at] = anchors.find(([key]) => kept.has(key)) ?? [];
     if (placed && at) port.put(topOf(find(key)), at);
     if (port.scale() < port.fitting()) fit();
-    if (indexOf(cursor) < 0) cursor = drawing.boxes.find((box) => box.parent === cursor && box.kind !== "stub")?.key;
+    if (indexOf(cursor) < 0)
+      cursor = drawing.boxes.find((box) => box.parent === cursor && box.kind !== "stub")?.key;
   }
 
   // The view has no size until it is on the page.
@@ -125,7 +143,10 @@ export function graphView(send, signal) {
       const across = port.view.clientWidth / (drawing.size[0] + 40);
       const legible = Math.min(Math.max(across, SMALLEST_LEGIBLE), 1);
       port.zoomTo(port.fitting() < SMALLEST_LEGIBLE ? legible : port.fitting());
-      port.put(topOf(drawing.boxes[0]), [port.middle()[0], 40]);
+      port.put(topOf(drawing.boxes.find(({ kind }) => kind === "input") ?? drawing.boxes[0]), [
+        port.middle()[0],
+        40,
+      ]);
       placed = true;
     }
     if (content.reveals !== reveals && find(content.selected)) {
@@ -133,6 +154,7 @@ export function graphView(send, signal) {
       if (port.scale() < SMALLEST_LEGIBLE && port.fitting() < SMALLEST_LEGIBLE) port.zoomTo(1);
       port.centre(find(content.selected).place);
     }
+    extend();
   }
   const appearance = new ResizeObserver(place);
   appearance.observe(port.view);
@@ -141,7 +163,6 @@ export function graphView(send, signal) {
   function show(nextDrawing, nextContent) {
     content = nextContent;
     if (nextDrawing.number !== drawing.number) redraw(nextDrawing);
-    picture.colour(content.legend);
     place();
     mark();
   }

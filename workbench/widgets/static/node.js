@@ -19,7 +19,13 @@ function sampleChooser(send) {
     button("›", () => step(1), { "aria-label": "Next sample" }),
   );
   const about = html("span", { class: "wb-caption", "data-reading": "Label" });
-  const element = html("div", { class: "wb-row wb-sample" }, about, html("label", {}, "Sample", field), arrows);
+  const element = html(
+    "div",
+    { class: "wb-row wb-sample" },
+    about,
+    html("label", {}, "Sample", field),
+    arrows,
+  );
   function show(sample) {
     element.hidden = !sample;
     if (!sample) return;
@@ -40,15 +46,23 @@ function tensorList(send) {
     if (names !== listed) {
       listed = names;
       const rows = tensors.map(([role, name], index) => {
-        const row = button("", () => send("tensor", { index }), { title: name, "aria-label": `${role} ${name}` });
-        row.append(html("span", { class: "wb-caption" }, role), html("code", {}, name), html("span"));
+        const row = button("", () => send("tensor", { index }), {
+          title: name,
+          "aria-label": `${role} ${name}`,
+        });
+        row.append(
+          html("span", { class: "wb-caption" }, role),
+          html("code", {}, name),
+          html("span"),
+        );
         return row;
       });
       element.replaceChildren(...rows);
     }
     [...element.children].forEach((row, index) => {
       row.setAttribute("aria-pressed", index === tensor);
-      if (row.lastChild.textContent !== tensors[index][2]) row.lastChild.textContent = tensors[index][2];
+      if (row.lastChild.textContent !== tensors[index][2])
+        row.lastChild.textContent = tensors[index][2];
     });
   }
   return [element, show];
@@ -70,7 +84,11 @@ function attributeList() {
 export default panel("node", "Node", ({ model, send, signal }) => {
   const [nodes, showNode] = choice("Node", (name) => send("node", { name }));
   const operator = html("h4", { "data-reading": "Operator" });
-  const [quantities, showQuantity] = segments("Quantity", { values: "Values", gradients: "Gradients" }, (quantity) => send("quantity", { quantity }));
+  const [quantities, showQuantity] = segments(
+    "Quantity",
+    { values: "Values", gradients: "Gradients" },
+    (quantity) => send("quantity", { quantity }),
+  );
   const [samples, showSample] = sampleChooser(send);
   const [slots, showSlots] = tensorList(send);
   const [attributes, showAttributes] = attributeList();
@@ -92,7 +110,9 @@ export default panel("node", "Node", ({ model, send, signal }) => {
     const listed = model.get("nodes");
     const among = listed.some(([name]) => name === content.listed);
     showNode(content.listed, among ? listed : [...listed, [content.listed, content.listed]]);
-    operator.textContent = content.inner ? `${content.operator} ${content.name}, inside` : content.operator;
+    operator.textContent = content.inner
+      ? `${content.operator} ${content.name}, inside`
+      : content.operator;
     showSlots(content);
     showAttributes(content);
     showQuantity(content.quantity);

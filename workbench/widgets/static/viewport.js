@@ -2,12 +2,17 @@
 
 import { html, svg } from "./dom.js";
 
-const [MARGIN, LARGEST_SCALE, DRAG_FROM] = [18, 2.5, 4];
+const [MARGIN, DRAG_FROM] = [18, 4];
+const [SMALLEST_LETTERED, LARGEST_SCALE] = [0.2, 2.5];
 
 /** Points and places [x, y, width, height] are the picture's own. Spots are pixels of the view. */
-export function viewport(attributes) {
+export function viewport(attributes, moved) {
   const picture = svg("svg", { "aria-hidden": true });
-  const view = html("div", { class: "wb-view", tabindex: 0, ...attributes }, picture);
+  const view = html(
+    "div",
+    { class: "wb-view", tabindex: 0, onscroll: moved, ...attributes },
+    picture,
+  );
   let [width, height, scale] = [1, 1, 1];
 
   const middle = () => [view.clientWidth / 2, view.clientHeight / 2];
@@ -20,6 +25,7 @@ export function viewport(attributes) {
   const put = (point, spot) => view.scrollBy(...spotOf(point).map((now, axis) => now - spot[axis]));
 
   function resize() {
+    picture.classList.toggle("wb-distant", scale < SMALLEST_LETTERED);
     picture.style.width = `${Math.floor(width * scale)}px`;
     picture.style.height = `${Math.floor(height * scale)}px`;
   }
@@ -28,6 +34,7 @@ export function viewport(attributes) {
     scale = Math.max(Math.min(wanted, LARGEST_SCALE), fitting());
     resize();
     put(point, spot);
+    moved();
   }
   function show(size, layers) {
     [width, height] = size.map((length) => length + 2 * MARGIN);
@@ -49,11 +56,14 @@ export function viewport(attributes) {
 
   // Once the pointer is captured, its click goes to the view and not to a box.
   let grip = null;
-  view.addEventListener("pointerdown", ({ button, pointerType, target, offsetX, offsetY, x, y }) => {
-    const onBar = target === view && (offsetX > view.clientWidth || offsetY > view.clientHeight);
-    if (button || onBar || pointerType === "touch") return;
-    grip = { x, y, left: view.scrollLeft, top: view.scrollTop };
-  });
+  view.addEventListener(
+    "pointerdown",
+    ({ button, pointerType, target, offsetX, offsetY, x, y }) => {
+      const onBar = target === view && (offsetX > view.clientWidth || offsetY > view.clientHeight);
+      if (button || onBar || pointerType === "touch") return;
+      grip = { x, y, left: view.scrollLeft, top: view.scrollTop };
+    },
+  );
   view.addEventListener("pointermove", ({ buttons, pointerId, x, y }) => {
     if (!buttons) grip = null;
     if (!grip) return;
@@ -72,6 +82,8 @@ export function viewport(attributes) {
     fitting,
     zoomTo,
     scale: () => scale,
+    /** The top and bottom of what is in sight, or a screen's height away. */
+    surroundings: () => [-1, 2].map((screens) => pointAt([0, screens * view.clientHeight])[1]),
     centre: ([x, y, across, down]) => put([x + across / 2, y + down / 2], middle()),
   };
 }

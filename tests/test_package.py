@@ -20,8 +20,8 @@ PUBLIC = {
     "update_ratios",
     ".plots": "blend_losses buffer_difference compare confusion_matrix dead_units "
     "decision_boundary find_non_finite fitted_curve hidden_units loss_landscape model_graph "
-    "node_activations parameter_map parameter_tensor profile_nodes residuals saliency_map "
-    "sample_grid timeline_branches training_curves update_ratios",
+    "node_activations parameter_map parameter_tensor profile_nodes residuals run_curves "
+    "saliency_map sample_grid timeline_branches training_curves update_ratios",
     ".widgets": "BuffersPanel ControlsPanel CurvesPanel DiagnosisPanel FilesPanel GraphPanel "
     "NodePanel ParametersPanel PredictionsPanel TimelinePanel",
     ".cluster": "LogUniform Uniform fit sweep",

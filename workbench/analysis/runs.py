@@ -6,7 +6,7 @@ import math
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from workbench.analysis.progress import LOSS
 from workbench.arrays import Array
 
 Status: TypeAlias = Literal[
-    "waiting", "running", "finished", "stopped", "diverged", "failed", "interrupted"
+    "running", "finished", "waiting", "interrupted", "stopped", "diverged", "failed"
 ]
 
 _POINTS = 128
@@ -31,6 +31,13 @@ class Goal(NamedTuple):
         """Of the last epoch. Lower is better, and what is not known comes last."""
         value = metrics[-1].get(self.metric, math.nan) if metrics else math.nan
         return math.inf if math.isnan(value) else value if self.mode == "min" else -value
+
+
+def standing(
+    status: Status, metrics: Sequence[Mapping[str, float]], goal: Goal
+) -> tuple[int, int, float]:
+    """For sorting runs. Scores compare only after the same number of epochs."""
+    return get_args(Status).index(status), -len(metrics), goal.rank(metrics)
 
 
 @dataclass(eq=False)

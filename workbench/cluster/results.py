@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from workbench.analysis.runs import Goal, Status
+from workbench.analysis.runs import Goal, Status, standing
 from workbench.checkpoints.snapshot import Snapshot
 from workbench.cluster.settings import Settings, as_cell
 from workbench.cluster.trials import reopened
@@ -17,8 +17,6 @@ from workbench.errors import ArgumentError, whole_number
 from workbench.model.model import Model
 from workbench.training.history import History, Record
 from workbench.training.session import TrainingSession
-
-_BY_STANDING: list[Status] = ["finished", "stopped", "interrupted", "diverged", "failed"]
 
 
 @dataclass(eq=False)
@@ -91,11 +89,7 @@ class Runs(pd.DataFrame):
 
 
 def table_of(runs: Sequence[Run], goal: Goal, model: Model, meaning: Meaning | None) -> Runs:
-    def standing(run: Run) -> tuple[int, int, float]:
-        """Scores compare only after the same number of epochs."""
-        return _BY_STANDING.index(run.status), -len(run.metrics), goal.rank(run.metrics)
-
-    ranked = sorted(runs, key=standing)
+    ranked = sorted(runs, key=lambda run: standing(run.status, run.metrics, goal))
     # The metric "loss" needs that column's name.
     settings = [
         {"loss_function" if n == "loss" else n: as_cell(x) for n, x in run.settings.items()}

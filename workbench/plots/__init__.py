@@ -7,6 +7,7 @@ from workbench.plots.nodes import model_graph, node_activations
 from workbench.plots.parameters import dead_units, parameter_map, parameter_tensor, update_ratios
 from workbench.plots.plane import decision_boundary, fitted_curve, hidden_units
 from workbench.plots.predictions import confusion_matrix, residuals, saliency_map, sample_grid
+from workbench.plots.runs import run_curves
 
 __all__ = [
     "blend_losses",
@@ -25,6 +26,7 @@ __all__ = [
     "parameter_tensor",
     "profile_nodes",
     "residuals",
+    "run_curves",
     "saliency_map",
     "sample_grid",
     "timeline_branches",

@@ -13,7 +13,7 @@ from workbench.analysis.progress import LEARNING_RATE, LOSS, Progress, Series, i
 from workbench.checkpoints.snapshot import Mark
 from workbench.errors import ArgumentError, unknown_name
 from workbench.plots.figure import TRAINING_COLOUR, VALIDATION_COLOUR, panels
-from workbench.training.history import History, Record
+from workbench.training.history import History
 from workbench.training.session import TrainingSession
 from workbench.training.timeline import Timeline, timeline_of
 
@@ -48,8 +48,7 @@ def training_curves(
     if isinstance(run, TrainingSession):
         record, before, others = run._trainer.state.record, 0, lanes(timeline_of(run))
     elif isinstance(run, History):
-        record = Record(run.loss, run.learning_rate, run.metrics, run.marks)  # type: ignore[arg-type]
-        before, others = run._steps_before, []
+        record, before, others = run._record, run._steps_before, []
     else:
         raise ArgumentError(f"Expected a History or a TrainingSession, not a {type(run).__name__}.")
 
@@ -62,7 +61,7 @@ def training_curves(
         for lane in filter(lambda lane: lane.departs, others):
             other = Progress(lane.branch._record, window)
             _draw_branch(axes, other.series(quantity, smoothing, since=lane.shared), lane)
-        _finish(axes, quantity, log)
+        finish_curves(axes, quantity, log)
         axes.set_xlim(window or (before, end + max((end - before) / 50, 1)))
         _draw_marks(axes, record.marks, labelled=axes is row[0])
     if len(row[0].get_legend_handles_labels()[1]) > 1:
@@ -90,7 +89,7 @@ def timeline_branches(timeline: Timeline, *, smoothing: float = 0.0, log: bool =
         strip.plot([first, first, last], [fork, row, row], color=colour, linewidth=1.2)
         moments = [moment.step for moment in timeline.moments if moment.branch is branch]
         strip.plot(moments, [row] * len(moments), "o", color=colour, markersize=3.5)
-    _finish(curves, LOSS, log)
+    finish_curves(curves, LOSS, log)
     curves.set_xlabel("")
     curves.tick_params(labelbottom=False)
     strip.set(xlabel="Step", ylim=(len(shown) - 0.4, -0.6))
@@ -134,7 +133,7 @@ def _draw_branch(axes: Axes, series: Series, lane: Lane) -> None:
     axes.plot(*validation, "--", color=_colour(lane), linewidth=1.1, zorder=1.5)
 
 
-def _finish(axes: Axes, quantity: str, log: bool) -> None:
+def finish_curves(axes: Axes, quantity: str, log: bool) -> None:
     axes.set_xlabel("Step")
     axes.set_ylabel(title_of(quantity), parse_math=False)
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))

@@ -38,6 +38,10 @@ class History:
         self.marks = [mark for mark in record.marks if mark.step >= steps_before]
         self._steps_before = steps_before
 
+    @property
+    def _record(self) -> Record:
+        return Record(self.loss, self.learning_rate, self.metrics, self.marks)  # type: ignore[arg-type]
+
     def plot(self) -> Figure:
         """As `workbench.plots.training_curves` draws it by default."""
         from workbench.plots.curves import training_curves

@@ -117,7 +117,7 @@ function valuesAt({ curves, marks = [], share }, { x, left, right }, position) {
   const format = share ? percent : decimal;
   const values = curves.toReversed().flatMap(({ label, points, band }) => {
     const within = (step, side) => side * (position - x.at(step)) >= -NEAR;
-    if (!points.length || !within(points[0].step, 1) || !within(points.at(-1).step, -1)) return [];
+    if (!label || !points.length || !within(points[0].step, 1) || !within(points.at(-1).step, -1)) return [];
     const { step, low, mean, high } = points.reduce((a, b) => (away(b.step) < away(a.step) ? b : a));
     const raw = low < high ? ` (${format(low)} to ${format(high)})` : ` (raw ${format(low)})`;
     const spread = band && (low !== mean || high !== mean) ? raw : "";

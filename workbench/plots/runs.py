@@ -1,0 +1,102 @@
+"""The curves of several runs, over one another."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from workbench.analysis.curves import checked_smoothing, smoothed
+from workbench.analysis.progress import LOSS, Progress
+from workbench.arrays import Array
+from workbench.errors import ArgumentError, unknown_name
+from workbench.plots.curves import finish_curves
+from workbench.plots.figure import SERIES, panels
+from workbench.training.history import History
+
+_INKS = [colour for colour in SERIES if colour != "#7b8494"]
+_AVERAGE, _OTHERS = "#222222", "#c4c9d1"
+_MAX_PLOTS, _MAX_DOTS, _LABEL_LENGTH = 3, 20, 60
+_HEADROOM = 8
+
+
+def run_curves(
+    runs: Any, *, show: str | Sequence[str] | None = None, smoothing: float = 0.0, log: bool = False
+) -> Figure:
+    """The result of `cluster.sweep` or `cluster.fit`, or a dict of histories by name.
+
+    `show` names "loss", "learning_rate", or metrics such as "val_loss". The first nine runs have a
+    colour and a label.
+    """
+    smoothing = checked_smoothing(smoothing)
+    curves = [(str(name), _progress(history)) for name, history in _histories(runs).items()]
+    inks = [*_INKS, *[_OTHERS] * len(curves)]
+    if isinstance(runs, History):
+        curves, inks = [("average", _progress(runs)), *curves], [_AVERAGE, *inks]
+    shown = _chosen([progress for _, progress in curves], show)
+    figure, row = panels(len(shown))
+    for quantity, axes in zip(shown, row, strict=True):
+        weight = smoothing if quantity == LOSS else 0
+        _draw(axes, [smoothed(each.points(quantity), weight) for _, each in curves], inks)
+        finish_curves(axes, quantity, log)
+        if quantity.endswith(LOSS) and not log:
+            _leave_out_divergence(axes)
+
+    labels = [name[:_LABEL_LENGTH] for name, _ in curves][: inks.index(_OTHERS)]
+    columns = max(round(13 * figure.get_figwidth() // (max(map(len, labels)) + 8)), 1)
+    figure.set_figheight(3.2 + 0.2 * -(-len(labels) // columns))
+    legend = figure.legend(
+        row[0].lines[: len(labels)],
+        labels,
+        loc="outside lower left",
+        ncols=columns,
+        frameon=False,
+        fontsize=8,
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    return figure
+
+
+def _progress(history: History) -> Progress:
+    return Progress(history._record, steps_before=history._steps_before)
+
+
+def _histories(runs: Any) -> Mapping[str, History]:
+    found = getattr(runs, "participants" if isinstance(runs, History) else "histories", runs)
+    if not isinstance(found, Mapping) or not all(isinstance(x, History) for x in found.values()):
+        raise ArgumentError(
+            "Expected the result of cluster.sweep or cluster.fit, or a dict of histories, not a "
+            f"{type(runs).__name__}. For one run, use training_curves."
+        )
+    if not found:
+        raise ArgumentError("There is no run to draw. Pass at least one.")
+    return found
+
+
+def _chosen(curves: Sequence[Progress], show: str | Sequence[str] | None) -> list[str]:
+    validated = any(len(progress.points("val_loss")) for progress in curves)
+    named = (name for progress in curves for name in progress.quantities()[:-1])
+    known = list(dict.fromkeys([LOSS, *["val_loss"] * validated, *named, "learning_rate"]))
+    if show is None:
+        return known[:-1][:_MAX_PLOTS]
+    chosen = list(map(str, show)) if isinstance(show, list | tuple) and show else [str(show)]
+    if unknown := [name for name in chosen if name not in known]:
+        raise unknown_name("curve", unknown[0], known)
+    return chosen
+
+
+def _draw(axes: Axes, curves: Sequence[Array], inks: Sequence[str]) -> None:
+    for place, (points, ink) in enumerate(zip(curves, inks, strict=False)):
+        marker = "o" if len(points) <= _MAX_DOTS else ""
+        look = {"color": ink, "linewidth": 1.1, "markersize": 3, "zorder": 2 + 1 / (place + 1)}
+        axes.plot(points[:, 0], points[:, 2], f"{marker}-", **look)  # type: ignore[arg-type]
+
+
+def _leave_out_divergence(axes: Axes) -> None:
+    """One run that blew up would flatten all others."""
+    drawn: list[Any] = [line.get_ydata() for line in axes.lines]
+    peaks = sorted(values.max() for values in drawn if len(values))
+    if peaks and 0 < (limit := _HEADROOM * peaks[(len(peaks) - 1) // 2]) < peaks[-1]:
+        low, high = axes.dataLim.ymin, max(peak for peak in peaks if peak <= limit)
+        axes.set_ylim(low - (high - low) / 20, high + (high - low) / 4 or high)

@@ -89,7 +89,9 @@ def fail(code: ExitCode, kind: str, message: str, as_json: bool, **details: Any)
 def reported(as_json: bool = False, *, reword: bool = True) -> Iterator[None]:
     """Ends a refusal with its message and an exit code, not a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show
+        # A terminal may be unable to show a name, but a file or a pipe must get it whole.
+        encoding = None if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
         yield
     except WorkbenchError as error:

@@ -108,7 +108,8 @@ class Probe:
 
     def profile(self, feeds: Feeds) -> list[Timing]:
         """The steps of a forward pass, and the time of each."""
-        return self._forward.profile(feeds)
+        bank = self.parameters()  # `values` shares the tapes, and so they must take the same banks
+        return self._forward.profile(feeds, *([] if bank is None else [bank]))
 
     def gradients(
         self, feeds: Feeds, names: Iterable[str], parameters: Bank | None = None

@@ -67,10 +67,10 @@ class Forward:
         signature, run = self._route(names)
         return run(signature.convert(feeds), *parameters)
 
-    def profile(self, feeds: Feeds) -> list[Timing]:
+    def profile(self, feeds: Feeds, *parameters: Bank) -> list[Timing]:
         self._graph.check_files()
         signature, run = self._route(self._all_outputs)
-        return run.profile(signature.convert(feeds))
+        return run.profile(signature.convert(feeds), *parameters)
 
     def clear(self) -> None:
         self._route.cache_clear()

@@ -146,7 +146,10 @@ def _weights(first: Stepper, second: Stepper) -> Iterator[Difference | Change]:
         node, b = first.graph.node_ids.get(a.node, ""), other.get(pairs.get(name, ""))
         if b is None or not _fits(a, b):
             yield Change(
-                f"weight {name}", format_shape(a.shape), format_shape(b.shape) if b else "none", node
+                f"weight {name}",
+                format_shape(a.shape),
+                format_shape(b.shape) if b else "none",
+                node,
             )
             continue
         notes = ["dequantised"] * (a.quantized or b.quantized)

@@ -6,7 +6,7 @@ Quantisers add a suffix to the name of whatever they replace, as in `weight_quan
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -88,14 +88,26 @@ def readings_of(side: Stepper) -> dict[str, Reading]:
     return found
 
 
-def folded_into(reading: Reading, side: Stepper) -> str | None:
-    """The result of the activation function that alone reads this value.
+def as_folded(
+    plain: Reading,
+    quantized: Reading,
+    readings: Mapping[str, Reading],
+    twin_of: Callable[[str], Reading | None],
+) -> Reading:
+    """The result of a layer's activation function, if the quantised model has dropped that.
 
-    A quantiser drops it, since rounding clips anyway, and may give either name to what is left.
+    Rounding clips anyway. What is left may have the name of either, and is the layer's doing.
     """
-    readers = side.graph.values[reading.source].consumers()
-    alone = len(readers) == 1 and readers[0].op_type in _FOLDED
-    return readers[0].outputs[0].name if alone else None
+    node = plain.node
+    if node.op_type in _FOLDED and quantized.node.op_type != node.op_type:
+        layer = node.inputs[0].producer() if node.inputs[0] else None
+        return plain._replace(node=layer or node)
+    readers = [reader for y in node.outputs if y.name == plain.source for reader in y.consumers()]
+    if len(readers) != 1 or readers[0].op_type not in _FOLDED:
+        return plain
+    twin = twin_of(after := readers[0].outputs[0].name or "")
+    kept = twin is not None and twin.node.op_type in _FOLDED
+    return plain if kept else readings.get(after, plain)._replace(node=node)
 
 
 def _has_subgraph(node: ir.Node) -> bool:

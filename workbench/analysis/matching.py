@@ -6,7 +6,7 @@ from math import prod
 
 import onnx_ir as ir
 
-from workbench.analysis.dequantized import Reading, Weight, folded_into, readings_of
+from workbench.analysis.dequantized import Reading, Weight, as_folded, readings_of
 from workbench.analysis.stepping import Stepper
 from workbench.errors import ModelError, quoted
 
@@ -43,15 +43,15 @@ def paired_values(
         pairs.update(zip(first.outputs, second.outputs, strict=False))
     pairs = _by_structure(first, second, own, other, {**inputs, **pairs})
 
-    found = {}
+    found, back = {}, {twin: name for name, twin in pairs.items()}
     for name in own:
-        if (twin := pairs.get(name)) not in other:
+        if (twin := pairs.get(name, "")) not in other:
             continue
         a, b = own[name], other[twin]
-        if b.quantized and (after := folded_into(a, first)) and after not in pairs:
-            a = own.get(after, a)._replace(node=a.node)
-        if a.quantized and (after := folded_into(b, second)) and after not in pairs.values():
-            b = other.get(after, b)
+        if b.quantized:
+            a = as_folded(a, b, own, lambda after: other.get(pairs.get(after, "")))
+        if own[name].quantized:
+            b = as_folded(b, a, other, lambda after: own.get(back.get(after, "")))
         found[name] = a, b
     return found
 

@@ -58,7 +58,7 @@ def profile_of(probe: Probe, feeds: Feeds | None, training: bool) -> NodeProfile
         raise ArgumentError("To time a training step, pass a TrainingSession and labelled feeds.")
     feeds = example_feeds(probe.graph) if feeds is None else feeds
     session = probe.session if training else None
-    timings = session.profile(feeds).rows if session else probe._forward.profile(feeds)
+    timings = session.profile(feeds).rows if session else probe.profile(feeds)
     operators = {name: node.op_type for node, name in probe.graph.node_ids.items()}
     return NodeProfile(_by_node(timings, operators, node_flops(probe.graph, feeds)))
 

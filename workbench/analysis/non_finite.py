@@ -13,6 +13,7 @@ from workbench.analysis.tables import Table
 from workbench.arrays import Array, is_float, widened
 from workbench.engine.program import Bank
 from workbench.engine.walk import walk
+from workbench.errors import ModelError
 from workbench.model.feeds import Feeds
 from workbench.primitives.tensor import Tensor
 from workbench.training.branches import leading_to
@@ -116,7 +117,10 @@ def _in_training(probe: Probe, feeds: Feeds) -> Fault | None:
         return None
     with between_steps(probe.session) as state:
         banks = (parameters, *state.banks[1:-1], Bank.of(state.progress))
-    return trainer.explain(trainer.objective.signature.convert(feeds), banks)
+    try:
+        return trainer.explain(trainer.objective.signature.convert(feeds), banks)
+    except ModelError:  # it takes no step, so only its forward pass can be at fault
+        return None
 
 
 def _behind(stepper: Stepper, feeds: Feeds, name: str) -> Fault | None:

@@ -154,7 +154,7 @@ class Predictor:
             terms = np.take_along_axis(logs, np.maximum(targets, 0)[..., None], -1)[..., 0]
         counted = targets >= 0
         losses = 0 - np.where(counted, terms, 0).sum(1) / np.maximum(counted.sum(1), 1)
-        return said, targets, losses, confidence
+        return said, targets, losses.astype(logs.dtype), confidence
 
 
 def log_softmax(logits: Array) -> Array:

@@ -101,7 +101,8 @@ class Sources:
             operands = [x for x in tensor.origin.inputs if _severity(x) > x.is_constant]
             if not operands:
                 break
-            reader, tensor = tensor.node, max(operands, key=lambda x: (_severity(x), -x.serial))
+            reader = tensor.node or reader
+            tensor = max(operands, key=lambda x: (_severity(x), -x.serial))
         if tensor in self._names:
             return self._in_source(tensor, reader)
         return _in_node(tensor, backward=loss is not None and tensor.serial > loss.serial)
@@ -110,10 +111,13 @@ class Sources:
         """For gradients that are all finite, while the sum of their squares is not."""
         peaks = {name: np.abs(grad.numpy()).max(initial=0) for name, grad in gradients.items()}
         name = max(peaks, key=peaks.__getitem__)
-        weight = self.parameters[name]
-        readers = (x.node for x in ancestry([loss]) if x.origin and weight in x.origin.inputs)
+        forms, reader = {self.parameters[name]}, None  # until it reaches a node
+        for x in ancestry([loss]):
+            if not reader and x.origin and forms.intersection(x.origin.inputs):
+                forms.add(x)
+                reader = x.node
         cause = f"The gradient of {name!r} reaches {peaks[name]:.3g}, too much to be squared."
-        return Fault(next(readers, None), cause, _OVERFLOW)
+        return Fault(reader, cause, _OVERFLOW)
 
     def _in_source(self, tensor: Tensor, reader: str | None) -> Fault:
         name, values = self._names[tensor], tensor.numpy()

@@ -73,6 +73,10 @@ class PredictionsPanel(Panel):
             raise unknown_name("view for this model", view, self._views)
         self._view = view
         self._browser.arrange(worst_first=view == "worst")
+        if self._known and view in ("samples", "worst"):
+            order, workspace = self._browser.order(self._known[1]), self._workspace
+            if len(order) and (view == "worst" or workspace.selection.sample not in order):
+                workspace.select_sample(int(order[0]))
 
     def _filter(self, label: int | None = None, predicted: int | None = None) -> None:
         if self._known:

@@ -26,7 +26,9 @@ class SampleBrowser:
         explains = self._pictures and Explainer.suits(predictor)
         self._explainer = Explainer(predictor) if explains else None
         self._page_size = _PICTURES if self._pictures else _ROWS
-        self._worst_first, self._page, self._followed = False, 0, 0
+        self._worst_first, self._page = False, 0
+        self._followed: int | None = None
+        """The selection that the page was last turned to."""
         self._only: tuple[int | None, int | None] = None, None
         self._target: int | None = None
         self._method: Method | None = self._explainer.methods[0] if self._explainer else None
@@ -37,9 +39,7 @@ class SampleBrowser:
         return self._worst_first, self._page, self._only, self._target, self._method
 
     def arrange(self, *, worst_first: bool) -> None:
-        self._worst_first, self._page = worst_first, 0
-        if not worst_first and self._only == (None, None):
-            self._page = self._followed // self._page_size
+        self._worst_first, self._page, self._followed = worst_first, 0, None
 
     def only(self, label: int | None, predicted: int | None) -> None:
         self._only = label, predicted
@@ -86,7 +86,7 @@ class SampleBrowser:
         return {"row": row, "predicted": said, "label": label, "wrong": wrong, "loss": loss}
 
     def describe(self, known: Predictions | None, selected: int) -> Content:
-        order, size = self._order(known), self._page_size
+        order, size = self.order(known), self._page_size
         if selected != self._followed:
             self._followed, self._target = selected, None
             if (places := np.flatnonzero(order == selected)).size:
@@ -106,7 +106,7 @@ class SampleBrowser:
             **self._portrait(selected),
         }
 
-    def _order(self, known: Predictions | None) -> Array:
+    def order(self, known: Predictions | None) -> Array:
         if known is None:
             return np.arange(0 if self._worst_first else len(self._samples))
         order = known.worst() if self._worst_first else np.arange(len(known))

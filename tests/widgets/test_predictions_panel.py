@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+from onnx.helper import make_node as node
+
+import workbench as wb
+from tests.support import floats, make_proto, small_batch, small_classifier
+from workbench.widgets import PredictionsPanel
+
+nn = wb.nn
+IMAGES = floats(30, 3, 8, 8), np.arange(30) % 3
+TOKENS = np.arange(120).reshape(30, 4) % 7
+CLASSES, NUMBERS = "samples worst confusion", "samples worst residuals"
+
+
+def dense(shape, outputs, *ending):
+    return nn.sequential(shape, [nn.Flatten(), nn.Dense(5), nn.Tanh(), nn.Dense(outputs), *ending])
+
+
+def lookup():
+    nodes = [node("Gather", ["table", "ids"], ["y"])]
+    return wb.load(make_proto(nodes, {"ids": TOKENS}, ["y"], {"table": floats(7, 5)}, free=1))
+
+
+def untrainable(op_type, output, x, **attributes):
+    return wb.load(make_proto([node(op_type, ["x"], ["y"], **attributes)], {"x": x[:4]}, [output]))
+
+
+X = floats(30, 3)
+TASKS = {
+    "spirals": (lambda: dense((2,), 3, nn.Softmax()), wb.data.spirals(), f"boundary {CLASSES}"),
+    "one logit": (lambda: dense((2,), 1), wb.data.moons(), f"boundary {CLASSES}"),
+    "wave": (lambda: dense((1,), 1), wb.data.wave(), f"fit {NUMBERS}"),
+    "surface": (lambda: dense((2,), 1), (X[:, :2], X[:, 2]), f"surface {NUMBERS}"),
+    "images": (lambda: dense((3, 8, 8), 3), IMAGES, CLASSES),
+    "marks": (lambda: dense((3, 8, 8), 3, nn.Sigmoid()), (IMAGES[0], 1.0 * (X > 0)), CLASSES),
+    "tokens": (lookup, (TOKENS, TOKENS % 5), CLASSES),
+    "no labels": (lambda: untrainable("Softmax", "y", X), X, "samples"),
+    "verdicts": (
+        lambda: untrainable("ArgMax", ("y", np.int64), X, axis=1),
+        (X, X.argmin(1)),
+        CLASSES,
+    ),
+}
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_only_the_views_that_fit_the_task_are_offered_and_each_draws(opened, task):
+    make, data, views = TASKS[task]
+    panel = opened(PredictionsPanel(make(), data))
+    assert panel.content["views"] == views.split()
+    assert panel.content["view"] == views.split()[0]
+    for view in views.split():
+        panel._perform("view", view=view)
+        assert (panel.notice, panel.content["view"]) == ({}, view)
+        assert panel.content["picture"]
+
+
+def test_a_cell_of_the_matrix_filters_the_samples_and_the_worst_is_selected(opened):
+    session, data = wb.TrainingSession(small_classifier()), small_batch(60)
+    panel, found = opened(PredictionsPanel(session, data)), wb.analysis.predict(session, data)
+    worst = found.worst()[0]
+    label, predicted = int(found.labels[worst]), int(found.predicted[worst])
+    panel._perform("filter", label=label, predicted=predicted)
+    shown = [item["index"] for item in panel.content["picture"]["items"]]
+    assert shown == found.where(label=label, predicted=predicted)[:9].tolist()
+    panel._perform("view", view="worst")
+    assert panel._workspace.selection.sample == worst
+    panel._perform("filter", label=7)
+    assert "no class 7" in panel.notice["text"]
+
+    session.fit(data, epochs=20, batch_size=8, progress=False)
+    panel._perform("filter")
+    assert panel.content["accuracy"] == session.evaluate(data)["accuracy"] != found.accuracy
+
+
+def test_samples_go_by_their_row_in_data_that_is_too_long_to_show(opened):
+    panel = opened(PredictionsPanel(small_classifier(), small_batch(5000)))
+    panel._perform("go_to", row="4,999")
+    assert panel.content["picture"]["items"][-1]["row"] == panel.content["selected"]["row"] == 4999
+    assert panel.content["scope"] == "2,048 of 5,000 training samples"
+    panel._perform("go_to", row="-1")
+    assert "from 0 to 4,999" in panel.notice["text"]
+
+
+def test_without_data_or_a_prediction_per_sample_there_is_a_hint(opened):
+    assert "give the dashboard data" in opened(PredictionsPanel(small_classifier())).content["hint"]
+    panel = opened(PredictionsPanel(untrainable("ReduceSum", "y", X), X))
+    assert ("for each sample" in panel.content["hint"], panel.notice) == (True, {})

@@ -54,7 +54,7 @@ export function axes({ pen, colour, width, height }, across, up, margins = {}) {
 export function line({ pen, colour }, { x, y }, points, ink, width = 1.5) {
   pen.strokeStyle = colour(ink);
   pen.lineWidth = width;
-  pen.lineJoin = "round";
+  pen.lineJoin = "bevel"; // at these widths it looks as round, and paints faster
   trace(pen, points.map(([across, up]) => [x.at(across), y.at(up)]));
   pen.stroke();
 }

@@ -104,9 +104,9 @@ def _notebook_with(code: str, folder: Path, stem: str) -> Path:
     target = next(p for p in map(folder.joinpath, names) if not p.exists() or _made_for(p, code))
     if not target.exists():
         kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
-        cell = {"cell_type": "code", "source": code, "outputs": [], "execution_count": None}
+        cell = {"cell_type": "code", "source": code, "execution_count": None}
         notebook = {
-            "cells": [{**cell, "metadata": {}}],
+            "cells": [{**cell, "metadata": {}, "outputs": []}],
             "metadata": {"kernelspec": kernel, "workbench": {"code": code}},
             "nbformat": 4,
             "nbformat_minor": 4,

@@ -1,3 +1,5 @@
+from itertools import islice
+
 import numpy as np
 import pytest
 
@@ -110,12 +112,10 @@ def test_the_views_show_what_the_functions_measure_and_leave_the_session_alone(p
 def test_a_landscape_that_is_given_up_goes_on_where_it_was_and_shows_coarse_grids_first(panel):
     landscape, sizes = panel._comparisons.landscape, []
     for _ in range(2):
-        drafts = landscape()
-        for _ in range(42):
-            next(drafts)
+        list(islice(landscape(), 42))  # a point takes two drafts
         draft = next(landscape())
         sizes.append((len(draft["losses"]), round(draft["progress"] * 17**2)))
-    assert sizes == [(9, 20), (25, 40)]
+    assert sizes == [(9, 19), (25, 39)]
 
 
 def test_while_training_a_view_stays_with_its_copy_and_says_so(panel, session):

@@ -4,42 +4,30 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from itertools import count
-from types import MappingProxyType
 from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from workbench.analysis.buffer_copies import Buffer, copied
 from workbench.analysis.mixing import blended
 from workbench.analysis.probe import between_steps
-from workbench.arrays import FLOAT32, Array, frozen_copy, is_mapped
+from workbench.arrays import Array
 from workbench.checkpoints.ort_format import OrtCheckpoint
 from workbench.checkpoints.snapshot import Snapshot
 from workbench.checkpoints.sources import read_any
 from workbench.errors import ArgumentError, unknown_name
 from workbench.files import PathLike, as_path
+from workbench.training.branches import Moment
 from workbench.training.loading import Saved, fitting_weights, merged_adapters
 from workbench.training.parameters import Patterns, in_brief
 from workbench.training.session import TrainingSession
 from workbench.training.settings import fraction
-from workbench.training.timeline import Moment
 
 INITIAL = "initial"
 
 Origin: TypeAlias = Moment | Snapshot | PathLike
-
-_GLANCE = 64  # values, which nearly always tell two tensors apart
-
-
-@dataclass(frozen=True, eq=False)
-class Buffer:
-    parameters: Mapping[str, Array]
-    """Read-only. Buffers share the tensors that they have in common, such as frozen ones."""
-    step: int | None
-    """None for a file that does not tell."""
-
 
 # Buffers live as long as their session, so running a dashboard's cell again loses none.
 _kept: WeakKeyDictionary[TrainingSession, dict[str, Buffer]] = WeakKeyDictionary()
@@ -144,10 +132,7 @@ class Buffers(Mapping[str, Mapping[str, Array]]):
 
     def _holding(self, values: Mapping[str, Array]) -> Iterator[str]:
         """The buffers that equal these parameters."""
-        for name, buffer in list(self._kept.items()):
-            pairs = [(x, buffer.parameters[n]) for n, x in values.items()]
-            if all(_same(*p, _GLANCE) for p in pairs) and all(_same(*p) for p in pairs):
-                yield name
+        return (name for name, buffer in list(self._kept.items()) if buffer.equals(values))
 
     def _name_for(self, buffer: Buffer) -> str:
         """Keeps it, unless there is an equal one."""
@@ -178,15 +163,7 @@ class Buffers(Mapping[str, Mapping[str, Array]]):
 
     def _copied(self, values: Mapping[str, Array], step: int | None) -> Buffer:
         known = [buffer.parameters for buffer in list(self._kept.values())]
-        known.append({n: x for n, x in self._session._graph.parameters.items() if _lasts(x)})
-
-        def shared(name: str, value: Array) -> Array:
-            for other in (group[name] for group in known if name in group):
-                if _same(value, other, _GLANCE) and _same(value, other):
-                    return other
-            return frozen_copy(value)
-
-        return Buffer(MappingProxyType({n: shared(n, x) for n, x in values.items()}), step)
+        return copied(values, step, [*known, self._session._graph.parameters])
 
     def _load(self, values: Mapping[str, Array], label: str) -> str | None:
         with between_steps(self._session) as state:
@@ -213,16 +190,6 @@ def require_session(session: object) -> TrainingSession:
 
 def title(name: str | None) -> str:
     return "current" if name is None else name
-
-
-def _lasts(tensor: Array) -> bool:
-    """Whether a buffer can share one of the model's own. A mapped file may change under it."""
-    return tensor.dtype == FLOAT32 and not tensor.flags.writeable and not is_mapped(tensor)
-
-
-def _same(first: Array, second: Array, values: int | None = None) -> bool:
-    """Bit for bit, so that NaN equals itself."""
-    return np.array_equal(*(x.reshape(-1)[:values].view(np.uint32) for x in (first, second)))
 
 
 def _step_of(content: Saved) -> int | None:

@@ -17,7 +17,7 @@ _LONGEST_SIDE = 128
 _FILTERS, _FILTER_ROWS, _GRID_WIDTH = 128, 32, 128
 _UNITS_AS_IMAGES, _IMAGE_SIDES = 32, range(8, 65)
 _BINS = 49  # an odd number gives a constant the middle one
-SAMPLE_SIZE = 1 << 18
+SAMPLE_SIZE = 1 << 16
 
 
 class Change:

@@ -73,6 +73,8 @@ def dead_units(subject: Subject, data: Data | Array) -> Figure:
     rows = units.dead_units(subject, data).rows
     shares = [len(row.dead) / row.units for row in rows]
     figure, axes = named_bars([row.node for row in rows], shares, "Dead units")
+    counts = [f"{len(row.dead):,} of {row.units:,}" for row in rows]
+    axes.bar_label(axes.containers[0], counts, padding=4, fontsize=9)  # type: ignore[arg-type]
     axes.set_xlim(0, 1)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     return figure

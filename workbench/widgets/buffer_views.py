@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from workbench.analysis import surveys
+from workbench.analysis.buffer_copies import Buffer
 from workbench.analysis.buffer_differences import LayerDifference, layer_differences
-from workbench.analysis.buffers import INITIAL, Buffer, Buffers, title
+from workbench.analysis.buffers import INITIAL, Buffers, title
+from workbench.analysis.weight_planes import Plane
 from workbench.errors import ArgumentError
 from workbench.widgets.meters import meters
 from workbench.widgets.panel import Content, Drafts
@@ -37,12 +39,13 @@ class Comparisons:
         }
         self.share, self.through_three, self.seed = 0.5, False, 0
         self._now: tuple[object, Buffer] | None = None
-        self._work: dict[str, tuple[object, Any]] = {}
+        self._work: dict[str, tuple[tuple[object, ...], Any]] = {}
 
     def catch_up(self) -> None:
-        """Lets go of a copy that the parameters have left behind."""
+        """Lets go of a copy that the parameters have left behind, and of the work on it."""
         if self._now and self._now[0] != self._workspace.probe.edition:
-            self._now = None
+            stale, self._now = self._now[1], None
+            self._work = {view: work for view, work in self._work.items() if stale not in work[0]}
 
     def drop_removed(self) -> None:
         if gone := [role for role, n in self.choices.items() if n and n not in self._buffers]:
@@ -59,16 +62,22 @@ class Comparisons:
     def buffer(self, role: str) -> Buffer:
         if (name := self.choices[role]) is not None:
             return self._buffers._find(name)
-        if not self._workspace.moving:
-            self.catch_up()
         self._now = self._now or (self._workspace.probe.edition, self._buffers._find(None))
         return self._now[1]
+
+    def _must_copy(self, *roles: str) -> bool:
+        """Which takes a while for a large model, so that a view first shows itself empty."""
+        if not self._workspace.moving:
+            self.catch_up()
+        return self._now is None and any(self.choices[role] is None for role in roles)
 
     def blend(self) -> Drafts:
         content: Content = {"share": self.share}
         if (scorer := self._workspace.scorer) is None:
             yield content | {"hint": NO_DATA}
             return
+        if self._must_copy("first", "second"):
+            yield content | {"points": []}
         ends = self.buffer("first"), self.buffer("second")
         survey = self._resumed(
             "blend", ends, lambda: surveys.survey_between(scorer, *(x.parameters for x in ends))
@@ -84,6 +93,8 @@ class Comparisons:
         yield from _paced(survey.visiting([(self.share,), *coarse_first]), draft)
 
     def difference(self) -> Drafts:
+        if self._must_copy("first", "second"):
+            yield meters([])
         ends = self.buffer("first"), self.buffer("second")
         graph, rows = self._workspace.subject._graph, list[LayerDifference]()
         rows, pending = self._resumed(
@@ -110,13 +121,15 @@ class Comparisons:
             yield content | {"hint": NO_DATA}
             return
         roles = ("first", "second", "third") if self.through_three else ("centre",)
+        if self._must_copy(*roles):
+            yield content | {"progress": 0}
         corners = [self.buffer(role) for role in roles]
 
-        def begin() -> tuple[surveys.Plane, surveys.Survey]:
+        def begin() -> tuple[Plane, surveys.Survey]:
             plane = surveys.plane_for(session, [x.parameters for x in corners], self.seed)
             return plane, surveys.Survey(scorer, plane.at)
 
-        key = corners, self.seed, list(session._trainer.state.gradients)
+        key = *corners, self.seed, *session._trainer.state.gradients
         if self._work.get("landscape", (None,))[0] != key:
             yield content | {"progress": 0}  # laying the plane reads all parameters
         try:
@@ -136,7 +149,7 @@ class Comparisons:
 
         yield from _paced(survey.visiting([place for grid in grids for place in grid]), draft)
 
-    def _resumed(self, view: str, key: object, begin: Callable[[], Work]) -> Work:
+    def _resumed(self, view: str, key: tuple[object, ...], begin: Callable[[], Work]) -> Work:
         if view not in self._work or self._work[view][0] != key:
             self._work.pop(view, None)  # before the next takes its memory
             self._work[view] = key, begin()

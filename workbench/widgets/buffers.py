@@ -5,13 +5,15 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from workbench.analysis.buffers import INITIAL, Buffer, Buffers, title
+from workbench.analysis.buffer_copies import Buffer
+from workbench.analysis.buffers import INITIAL, Buffers, title
 from workbench.analysis.probe import between_steps
 from workbench.analysis.scoring import Score
 from workbench.analysis.surveys import survey_of
 from workbench.analysis.weight_uses import layers_of
 from workbench.errors import ArgumentError
-from workbench.training.timeline import Moment, Timeline
+from workbench.training.branches import Moment
+from workbench.training.timeline import Timeline
 from workbench.widgets.buffer_views import Comparisons
 from workbench.widgets.panel import Commands, Content, Drafts, Panel, script, style
 
@@ -101,6 +103,8 @@ class BuffersPanel(Panel):
     def _apply(self) -> str:
         """Afterwards the ends are what they were, so that the same curve stays in view."""
         comparisons = self._comparisons
+        if not self._workspace.moving:
+            comparisons.catch_up()
         for role in ("first", "second"):
             if comparisons.choices[role] is None:
                 comparisons.choices[role] = self._buffers._name_for(comparisons.buffer(role))

@@ -42,7 +42,7 @@ function keepRow(send) {
   return [[html("div", { class: "wb-row" }, source, name, confirm), file], show];
 }
 
-/** Returns the element, its setter, and a function that gives the chosen layers, or null for all. */
+/** Returns the element, its setter, and a getter of the chosen layers, or of null for all. */
 function layerChoice() {
   const list = html("div", { class: "wb-layers", role: "group", "aria-label": "Layers" });
   const some = html("input", { type: "checkbox", onchange: () => (list.hidden = !some.checked) });

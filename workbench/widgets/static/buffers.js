@@ -119,7 +119,7 @@ export default panel("buffers", "Buffers", ({ send, signal }) => {
     hint.textContent = content.hint ?? "";
     basis.textContent = content.basis ?? "";
     lag.hidden = content.copied_at == null;
-    lag.textContent = `While training goes on, “current” stays at step ${whole(content.copied_at)}.`;
+    lag.textContent = `During training, “current” stays at step ${whole(content.copied_at)}.`;
     views.hidden = !content.view;
     setView(content.view);
     showPage(content.view, content);

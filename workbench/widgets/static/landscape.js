@@ -89,8 +89,9 @@ export function landscapeView(signal) {
     return `Loss ${loss}\nat ${at(shown.across, column)}, ${at(shown.up, row)}`;
   });
 
-  const [state, least, most] = [html("span", { "data-reading": "Grid" }), html("span"), html("span")];
-  const ramp = html("span", { class: "wb-row" }, "Loss", least, html("i", { class: "wb-ramp" }), most);
+  const state = html("span", { "data-reading": "Grid" });
+  const [least, shades, most] = [html("span"), html("i", { class: "wb-ramp" }), html("span")];
+  const ramp = html("span", { class: "wb-row" }, "Loss", least, shades, most);
   function show(content) {
     const changed = ["losses", "places"].some((key) => String(content[key]) !== String(shown[key]));
     const { losses, progress } = (shown = content);

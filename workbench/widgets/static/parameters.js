@@ -75,9 +75,10 @@ function updatesPage(send) {
   const caption = html("p", { class: "wb-caption" });
   function show(content) {
     showRows(content, RATIO_SCALE, content.selected);
+    const basis = content.sampled ? ", of a sample" : "";
     caption.textContent =
       "The size of one optimizer step from the last gradients, over the size of the weight. " +
-      `Around 0.001 is usual. Sizes are root mean squares${content.sampled ? ", of a sample" : ""}.`;
+      `Around 0.001 is usual. Sizes are root mean squares${basis}.`;
   }
   return [[caption, table], show];
 }

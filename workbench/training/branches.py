@@ -69,7 +69,7 @@ def ancestry(branch: Branch | None, step: int) -> dict[Branch, int]:
     left_at = {}
     while branch:
         left_at[branch] = step
-        branch, step = branch.parent, min(step, branch.first_step)
+        step, branch = min(step, branch.first_step), branch.parent
     return left_at
 
 

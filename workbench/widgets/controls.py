@@ -15,7 +15,10 @@ from workbench.widgets.typed import typed_number
 
 _NO_DATA = "To train, give the dashboard data: Workbench(model, data, validation)."
 _MOMENTUM = "SGD with momentum"
-_OPTIMIZERS = {_MOMENTUM: ("SGD", {"momentum": 0.9})} | {name: (name, {}) for name in OPTIMIZERS}
+_OPTIMIZERS: dict[str, tuple[str, dict[str, float]]] = {
+    **{name: (name, {}) for name in OPTIMIZERS},
+    _MOMENTUM: ("SGD", {"momentum": 0.9}),
+}
 _MAX_LAYERS = 200
 _SHORTEST_LAP = 0.5  # seconds
 

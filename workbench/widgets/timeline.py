@@ -1,5 +1,7 @@
 """A lane for each branch and a dot for each moment, to go back in time."""
 
+import time
+
 from workbench.analysis.lanes import Lane, lanes
 from workbench.errors import ModelError
 from workbench.limits import format_bytes
@@ -12,6 +14,7 @@ from workbench.widgets.workspace import Workspace
 
 _MIB = 1 << 20
 _MAX_LISTED = 200
+_BEAT = 0.6  # seconds; a browser without a GPU takes some 30 ms to paint a noisy curve
 
 
 class TimelinePanel(Panel):
@@ -132,10 +135,14 @@ def step_axis(workspace: Workspace) -> Content:
 
 
 def timeline_pulse(workspace: Workspace) -> object:
-    news = workspace.pulse(), workspace.window
-    if workspace.session is None or (timeline := timeline_of(workspace.session)) is None:
-        return news
+    """During training, the curves and the timeline move on together, and only now and then."""
+    if workspace.session is None:
+        return None
+    timeline = timeline_of(workspace.session)
+    settings = workspace.window, timeline and (timeline.branch, timeline.budget)
+    if workspace.moving:
+        return settings, workspace.session._trainer.state.marks, time.monotonic() // _BEAT
     # Nothing here may keep a snapshot alive that the timeline has let go.
-    moments = [(moment.branch, moment.step) for moment in timeline.moments]
-    rewound = timeline._rewound_to
-    return news, moments, timeline.branch, timeline.budget, rewound and rewound[0]
+    moments = timeline and [(moment.branch, moment.step) for moment in timeline.moments]
+    rewound = timeline._rewound_to if timeline else None
+    return settings, workspace.pulse(), moments, rewound and rewound[0]

@@ -27,7 +27,7 @@ export function pointsOf(bytes) {
 function extentOf(curves, { window, log }) {
   let [low, high] = [Infinity, -Infinity];
   for (const { points, band } of curves) {
-    const seen = window ? points.filter(({ step }) => step >= window[0] && step <= window[1]) : points;
+    const seen = points.filter(({ step }) => !window || (step >= window[0] && step <= window[1]));
     for (const point of seen.length ? seen : points.length > 1 ? points : []) {
       for (const value of band ? [point.low, point.mean, point.high] : [point.mean]) {
         if (log && value <= 0) continue;
@@ -42,7 +42,8 @@ function extentOf(curves, { window, log }) {
 function valueAxis(picture) {
   const { curves, title, share, log, fromZero } = picture;
   let [low, high] = extentOf(curves, picture);
-  if (low > high) return log ? valueAxis({ ...picture, log: false }) : { low: 0, high: 1, label: title };
+  if (low > high && log) return valueAxis({ ...picture, log: false });
+  if (low > high) return { low: 0, high: 1, label: title };
   const [, front] = extentOf(curves.filter((curve) => !curve.behind), picture);
   if (front > 0) high = Math.min(high, front * (log ? 1e3 : 8));
   if (fromZero && !log) low = Math.min(low, 0);
@@ -56,17 +57,20 @@ function paintCurve(surface, plot, { points, ink, band, dashed, behind, ring, do
   const edge = (key) => points.map((point) => [point.step, point[key]]);
   if (band) {
     const outline = [...edge("high"), ...edge("low").reverse()];
-    pen.globalAlpha = 0.17;
-    line(surface, plot, outline, ink, 1); // which also shows the raw values of a short curve
+    pen.globalAlpha = 0.2;
     pen.fillStyle = colour(ink);
+    trace(pen, outline.map(([step, value]) => [plot.x.at(step), plot.y.at(value)]));
     pen.fill();
+    // Single steps have no spread, so a line shows them as they were before smoothing.
+    if (points.every(({ low, high }) => low === high)) line(surface, plot, edge("low"), ink, 1);
   }
   pen.globalAlpha = behind ? 0.8 : 1;
   pen.setLineDash(dashed ? [5, 3] : []);
   line(surface, plot, edge("mean"), ink, behind ? 1.1 : 1.5);
   pen.setLineDash([]);
-  const span = points.length > 1 ? plot.x.at(points.at(-1).step) - plot.x.at(points[0].step) : Infinity;
-  if (!behind && span / points.length >= dotSpacing) dots(surface, plot, edge("mean"), ink, ring ? 4.5 : 2.5);
+  const at = (index) => plot.x.at(points.at(index).step);
+  const sparse = points.length < 2 || (at(-1) - at(0)) / points.length >= dotSpacing;
+  if (sparse && !behind) dots(surface, plot, edge("mean"), ink, ring ? 4.5 : 2.5);
   if (ring) dots(surface, plot, edge("mean"), "paper", 3);
 }
 
@@ -118,7 +122,8 @@ function valuesAt({ curves, marks = [], share }, { x, left, right }, position) {
   const values = curves.toReversed().flatMap(({ label, points, band }) => {
     const within = (step, side) => side * (position - x.at(step)) >= -NEAR;
     if (!label || !points.length || !within(points[0].step, 1) || !within(points.at(-1).step, -1)) return [];
-    const { step, low, mean, high } = points.reduce((a, b) => (away(b.step) < away(a.step) ? b : a));
+    const nearest = points.reduce((a, b) => (away(b.step) < away(a.step) ? b : a));
+    const { step, low, mean, high } = nearest;
     const raw = low < high ? ` (${format(low)} to ${format(high)})` : ` (raw ${format(low)})`;
     const spread = band && (low !== mean || high !== mean) ? raw : "";
     return `${label} ${format(mean)}${spread} at step ${whole(step)}`;

@@ -13,7 +13,8 @@ const group = (caption, ...parts) =>
 
 /** A checkbox for each layer, which is ticked while it trains. */
 function layerBoxes(send) {
-  const list = html("div", { class: "wb-trained", role: "group", "aria-label": "Layers that train" });
+  const named = { role: "group", "aria-label": "Layers that train" };
+  const list = html("div", { class: "wb-trained", ...named });
   let [listed, waiting, known] = ["", 0, []];
   function show() {
     if (waiting) return;
@@ -42,7 +43,7 @@ function layerBoxes(send) {
   return [list, set];
 }
 
-/** Returns the element, and a function that takes the content's `more` and whether there is data. */
+/** Returns the element, and a function that takes `content.more` and whether there is data. */
 export function steering(send) {
   const run = () => send("run", { text: count.value });
   const count = textField({ "aria-label": "Number of steps", value: "100" }, run);

@@ -114,7 +114,7 @@ export default panel("timeline", "Timeline", ({ send, signal }) => {
   const [branches, setBranch] = choice("Branch", (branch) => rewind({ branch }));
   const keep = button("Keep moment", () => send("keep"), { title: "Take a snapshot now" });
   const [budget, setBudget] = entry("Budget in MiB", (text) => send("set_budget", { text }));
-  const [state, used] = ["wb-caption wb-whereabouts", ""].map((name) => html("span", { class: name }));
+  const [state, used] = [html("span", { class: "wb-caption wb-whereabouts" }), html("span")];
   const memory = html("label", {}, used, budget, "MiB");
   const hint = html("p", { class: "wb-hint" });
 

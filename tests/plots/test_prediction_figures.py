@@ -35,6 +35,11 @@ def test_figures_of_few_features_show_the_samples_and_the_model():
     assert np.allclose(plane.collections[1].get_offsets(), data.x[data.y == 1])
     assert len(drawn(wb.plots.hidden_units(model, data))) == 5
 
+    model = nn.sequential((2,), [nn.Dense(1)])
+    surface = drawn(wb.plots.decision_boundary(model, (data.x, data.x[:, 0])))[0].images[0]
+    corner = model.run([surface.get_extent()[::2]])["output"].item()
+    assert surface.get_array()[0, 0] == pytest.approx(corner, abs=1e-6)
+
     model, data = nn.sequential((1,), [nn.Dense(1)]), wb.data.wave()
     x, y = drawn(wb.plots.fitted_curve(model, data))[0].lines[0].get_data()
     assert np.allclose(y, model.run(x[:, None])["output"][:, 0], atol=1e-6)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -157,6 +157,6 @@ def _by_name(side: Stepper, stem: str, axis: int) -> Callable[[Array], Array] | 
     return partial(_dequantized, [scale, zero], {"axis": axis})
 
 
-def _dequantized(scaling: list[Array], layout: dict[str, int], levels: Array) -> Array:
+def _dequantized(scaling: list[Array], layout: dict[str, Any], levels: Array) -> Array:
     operands = (constant(x) for x in (levels, *scaling))
     return np.asarray(dequantize_linear(*operands, **layout).numpy(), FLOAT32)

@@ -74,14 +74,11 @@ def distance(a: Array, b: Array) -> tuple[float, float]:
 
 def graph_changes(first: Stepper, second: Stepper) -> Iterator[Change]:
     """Declarations, then the number of each operator, and then single nodes."""
-    for kind, own, other in (
-        ("input", first.signature.required, second.signature.required),
-        ("output", *({n: s.graph.outputs.get(n) for n in s.outputs} for s in (first, second))),
-    ):
-        for name in {**own, **other}:
-            a, b = (str(side[name] or "?") if name in side else "none" for side in (own, other))
-            if a != b and "?" not in (a, b):
-                yield Change(f"{kind} {name}", a, b)
+    own, other = _declared(first), _declared(second)
+    for what in own | other:
+        a, b = own.get(what, "none"), other.get(what, "none")
+        if a != b and "?" not in (a, b):
+            yield Change(what, a, b)
     counts = [Counter(node.op_type for node in side.nodes) for side in (first, second)]
     for operator in sorted(counts[0] | counts[1]):
         if counts[0][operator] != counts[1][operator]:
@@ -96,9 +93,14 @@ def graph_changes(first: Stepper, second: Stepper) -> Iterator[Change]:
             yield Change(f"node {name}", node.op_type, twin.op_type if twin else "none", name)
             continue
         for attribute in {**node.attributes, **twin.attributes}:
-            values = [_setting(side.attributes.get(attribute)) for side in (node, twin)]
-            if not np.array_equal(*values):
-                yield Change(f"{attribute} of {name}", *map(_brief, values), name)
+            x, y = (_setting(side.attributes.get(attribute)) for side in (node, twin))
+            if not np.array_equal(x, y):
+                yield Change(f"{attribute} of {name}", _brief(x), _brief(y), name)
+
+
+def _declared(side: Stepper) -> dict[str, str]:
+    inputs = {f"input {name}": str(kind) for name, kind in side.signature.required.items()}
+    return inputs | {f"output {n}": str(side.graph.outputs.get(n, "?")) for n in side.outputs}
 
 
 def _setting(attribute: ir.Attr | None) -> Array:

@@ -58,7 +58,7 @@ class Images:
             levels = np.nan_to_num((pixels - self.low) / (self.high - self.low)).clip(0, 1)
         if levels.shape[-1] not in (3, 4):
             levels = levels.mean(-1, keepdims=True).repeat(3, -1)
-        return np.rint(255 * levels[..., :3]).astype(np.uint8)
+        return np.asarray(np.rint(255 * levels[..., :3]), np.uint8)
 
 
 def shrunk(pixels: Array, largest_side: int) -> Array:

@@ -60,3 +60,4 @@ def _logarithmic(axes: Axes, values: list[float]) -> None:
     drawn = [value for value in values if 0 < value < inf]
     axes.set_xlim(min(drawn) / 10, max(drawn) * 3)
     axes.set_xscale("log")
+    axes.minorticks_off()

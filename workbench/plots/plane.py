@@ -1,5 +1,7 @@
 """Figures of a model with one or two input features."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
@@ -15,6 +17,7 @@ from workbench.plots.parameters import RAMP
 from workbench.training.batches import Data
 
 _RESOLUTION, _UNIT_RESOLUTION, _UNITS = 200, 48, 32
+_OUTLINED: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.5}
 
 
 def decision_boundary(subject: Subject, data: Data | Array) -> Figure:
@@ -22,11 +25,12 @@ def decision_boundary(subject: Subject, data: Data | Array) -> Figure:
     predictor = predictor_for(subject, data)[0]
     plane, labels = Plane(predictor), _labels(predictor)
     boundary, extent = plane.boundary(_RESOLUTION), (*plane.ranges[0], *plane.ranges[1])
+    x, y = plane.points.T
     figure, (axes,) = panels(1)
     figure.set_size_inches(6, 4.6)
     if boundary.certainty is None:
         image = axes.imshow(boundary.predicted, RAMP, origin="lower", extent=extent, aspect="auto")
-        axes.scatter(*plane.points.T, 18, labels, cmap=RAMP, norm=image.norm, edgecolors="white")
+        axes.scatter(x, y, 18, image.to_rgba(labels), **_OUTLINED)
         figure.colorbar(image, label="Prediction")
     else:
         colours = to_rgba_array(SERIES)[boundary.predicted % len(SERIES)]
@@ -35,9 +39,8 @@ def decision_boundary(subject: Subject, data: Data | Array) -> Figure:
         for line in boundary.lines:
             axes.plot(*line.T, color="#636a75", linewidth=0.7)
         names, present = predictor.class_names or (), np.unique(labels[labels >= 0])
-        look = {"edgecolors": "white", "linewidths": 0.5}
         dots = [
-            axes.scatter(*plane.points[labels == i].T, 18, SERIES[i % len(SERIES)], **look)
+            axes.scatter(x[labels == i], y[labels == i], 18, SERIES[i % len(SERIES)], **_OUTLINED)
             for i in present
         ]
         titles = [shortened(str(names[i] if i < len(names) else i)) for i in present[: len(SERIES)]]

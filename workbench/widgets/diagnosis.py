@@ -87,7 +87,8 @@ class DiagnosisPanel(Panel):
         workspace = self._workspace
         if (samples := workspace.samples) is None:
             raise ArgumentError("To look for NaN, give the dashboard data: Workbench(model, data).")
-        start, scope, checks = 0, self._scope(f"{len(samples):,} samples"), []
+        start, checks = 0, list[NonFinite]()
+        scope = self._scope(f"{len(samples):,} samples")
         while start < len(samples) and not any(checks):
             batch = samples.around(start, workspace.batch_size)
             for found in searching(workspace.probe, batch):

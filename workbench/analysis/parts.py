@@ -122,7 +122,7 @@ class _Reader:
         return part
 
     def node(self, node: ir.Node, name: str, owner: str, *, inner: bool) -> Part:
-        own = dict(self._parameters[x] for x in node.inputs if x in self._parameters)
+        own = dict(self._parameters[x] for x in node.inputs if x and x in self._parameters)
         leaf = Part("node", name, node, owner, inner, own)
         unread, bodies = list(node.inputs), []
         for title, body in self._bodies(node):

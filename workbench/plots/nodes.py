@@ -79,7 +79,7 @@ def model_graph(
         if shading:
             write(
                 shading.texts[index],
-                place.x + place.width - 4,
+                place.x + max(place.width - 4, place.width / 2 + 50),
                 place.y - 2,
                 "end",
                 INK,

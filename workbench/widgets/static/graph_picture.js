@@ -101,8 +101,9 @@ export function graphPicture({ boxes, frames, arrows, spacing }) {
       shown[index] = `${level} ${text}`;
       element.style.setProperty("--level", typeof level === "number" ? level : 0);
       element.classList.toggle("wb-not-finite", typeof level !== "number");
+      const width = boxes[index].place[2]; // the figure keeps clear of an arrow in the middle
       figures[index] ??= element.appendChild(
-        svg("text", { class: "wb-figure", x: boxes[index].place[2] - 4, y: -2 }),
+        svg("text", { class: "wb-figure", x: Math.max(width - 4, width / 2 + 50), y: -2 }),
       );
       figures[index].textContent = text;
     });

@@ -1,5 +1,6 @@
 """What holds for the dashboard as a whole."""
 
+import re
 import shutil
 
 import pytest
@@ -99,14 +100,14 @@ def test_the_quick_start_trains_after_run_all(notebook):
     with notebook.visiting("notebooks/01_quick_start.ipynb"):
         notebook.command("notebook:run-all-cells")
         assert notebook.ask("session.step_count > 0 and live.step_count == 0")
-        notebook.wait_until(lambda: notebook.reading("Validation loss").inner_text()[0].isdigit())
+        expect(notebook.reading("Validation loss")).to_contain_text(".")
         untrained = notebook.number("Validation loss")
         assert untrained == pytest.approx(2.3, abs=0.05)
         notebook.press("Train")
-        notebook.wait_until(lambda: notebook.number("Validation loss") < 0.8)
+        expect(notebook.reading("Validation loss")).to_have_text(re.compile(r"^0\.[0-7]"))
         notebook.press("Pause")
         assert notebook.number("Step") == notebook.ask("live.step_count")
 
         notebook.open_tab("Buffers")
         notebook.press("Swap in initial")
-        notebook.wait_until(lambda: notebook.number("Validation loss") == untrained)
+        expect(notebook.reading("Validation loss")).to_have_text(f"{untrained:.3f}")

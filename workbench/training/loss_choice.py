@@ -58,6 +58,7 @@ def _alike(sizes: Sequence[int], declared: Sequence[Dimension]) -> bool:
 
 def _labels_in(data: Any) -> Array | None:
     """Rows from all over the data. A generator keeps its batches for training."""
+    labels: Any
     if isinstance(data, Dataset):
         labels = data.y
     elif isinstance(data, Mapping):

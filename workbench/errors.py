@@ -7,6 +7,10 @@ from difflib import get_close_matches
 class WorkbenchError(Exception):
     """Base of every refusal. The call that raised it changed nothing."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        # The default, spelled out: or else tblib, which Dask installs, fails on a MemoryError.
+        return type(self), self.args, vars(self)
+
 
 class ArgumentError(WorkbenchError, ValueError):
     """An argument has a value that cannot be used."""

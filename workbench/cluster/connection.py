@@ -43,7 +43,6 @@ def connected(choice: ClientChoice, workers: int) -> Iterator[Client]:
     with dask.config.set(_LARGE_TASKS_ARE_MEANT), _client(choice, workers) as client:
         if client.status != "running":
             raise ClusterError(f"The client is {client.status}. Connect a new one.")
-        client.wait_for_workers(1)
         if choice is not None:
             _require_package(client)
         yield client
@@ -69,19 +68,19 @@ def _client(choice: ClientChoice, workers: int) -> Iterator[Client]:
 
 
 def _require_package(client: Client) -> None:
+    def import_package() -> None:  # a nested function travels by value, so it needs no package
+        import_module("workbench.cluster.cores")
+
     try:
-        client.run_on_scheduler(_import_package())
-        client.run(_import_package())
+        client.run_on_scheduler(import_package)
+        for outcome in client.run(import_package, on_error="return").values():
+            if isinstance(outcome, ImportError):  # a worker that has just died is no obstacle
+                raise outcome
     except ImportError as error:
         raise ClusterError(
             f"A machine of the cluster lacks a package ({error}). On the scheduler and on every "
             'worker, run: pip install "onnx-workbench[cluster]"'
         ) from None
-
-
-def _import_package() -> object:
-    # A lambda travels by value, and so reaches a machine that lacks this module.
-    return lambda: import_module("workbench.cluster.cores").__name__
 
 
 class _Local(WorkerPlugin):

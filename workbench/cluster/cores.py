@@ -2,14 +2,14 @@
 
 import threading
 import time
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, lru_cache
 
 from dask.system import CPU_COUNT
-from distributed import Client, get_worker
+from distributed import get_worker
 from distributed.comm import get_address_host
+from distributed.utils import sync
 from threadpoolctl import ThreadpoolController
 
 from workbench.kernels import pool
@@ -17,19 +17,12 @@ from workbench.kernels import pool
 _FRESH_SECONDS = 2
 
 
-class Slots:
-    """Follows, from the client, how many tasks each host may run at once."""
-
-    def __init__(self, client: Client) -> None:
-        self._client, self._asked = client, -float("inf")
-        self._by_host: Counter[str] = Counter()
-
-    def by_host(self) -> dict[str, int]:
-        if time.monotonic() - self._asked > _FRESH_SECONDS:
-            self._by_host, self._asked = Counter(), time.monotonic()
-            for address, threads in self._client.nthreads().items():
-                self._by_host[get_address_host(address)] += threads
-        return dict(self._by_host)
+@lru_cache(maxsize=1)
+def _slots_on_host(address: str, _period: float) -> int:
+    """Asked anew in each period, since workers come and go."""
+    worker, host = get_worker(), get_address_host(address)
+    slots: dict[str, int] = sync(worker.loop, worker.scheduler.ncores)
+    return sum(count for other, count in slots.items() if get_address_host(other) == host) or 1
 
 
 def fair_share(slots: int) -> int:
@@ -45,14 +38,23 @@ _lock, _undo, _tasks = threading.Lock(), ExitStack(), 0
 
 
 @contextmanager
-def sharing_cores(slots_by_host: Mapping[str, int]) -> Iterator[None]:
-    """Around a task. The last to leave puts the counts back, as the process may be the user's."""
+def sharing_cores() -> Iterator[None]:
+    """Around a task. A count that is lower already stays, and the others are put back afterwards,
+    since the process may be the user's own.
+    """
+    threads = fair_share(_slots_on_host(get_worker().address, time.monotonic() // _FRESH_SECONDS))
+    with _kernels_limited(threads), _blas_limited(threads):
+        yield
+
+
+@contextmanager
+def _kernels_limited(threads: int) -> Iterator[None]:
+    """The pool is the whole process's, so the last task to leave restores it."""
     global _tasks
-    worker = get_worker()
-    slots = max(slots_by_host.get(get_address_host(worker.address), 0), worker.state.nthreads)
     with _lock:
-        if not _tasks:
-            _limit_threads(fair_share(slots))
+        if threads < (before := pool._threads or pool.default_thread_count()):
+            pool.set_num_threads(threads)
+            _undo.callback(pool.set_num_threads, before)
         _tasks += 1
     try:
         yield
@@ -63,10 +65,11 @@ def sharing_cores(slots_by_host: Mapping[str, int]) -> Iterator[None]:
                 _undo.close()
 
 
-def _limit_threads(threads: int) -> None:
-    """A count that someone has set lower stays."""
-    if threads < (before := pool._threads or pool.default_thread_count()):
-        pool.set_num_threads(threads)
-        _undo.callback(pool.set_num_threads, before)
-    if any(threads < library.num_threads for library in _blas().lib_controllers):
-        _undo.enter_context(_blas().limit(limits=threads))
+@contextmanager
+def _blas_limited(threads: int) -> Iterator[None]:
+    """Such a limit belongs to the thread that set it."""
+    with ExitStack() as limits:
+        with _lock:
+            if any(threads < library.num_threads for library in _blas().lib_controllers):
+                limits.enter_context(_blas().limit(limits=threads))
+        yield

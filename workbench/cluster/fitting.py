@@ -38,10 +38,10 @@ class SharedHistory(History):
             own.learning_rate, own._steps_before = self.learning_rate, self._steps_before
 
     def plot(self) -> Figure:
-        """As `workbench.plots.run_curves` draws it by default."""
+        """As `workbench.plots.run_curves` draws it, with the losses smoothed."""
         from workbench.plots.runs import run_curves
 
-        return run_curves(self)
+        return run_curves(self, smoothing=0.85)
 
 
 def fit(
@@ -99,8 +99,10 @@ def fit(
         raise
 
     with connected(client, workers) as cluster:
-        seats = min(sum(cluster.nthreads().values()) or 1, columns.samples)
-        parts = parts or sharding.dealt(columns, count or seats)
+        if count is None:
+            cluster.wait_for_workers(1)
+            count = min(sum(cluster.nthreads().values()) or 1, columns.samples)
+        parts = parts or sharding.dealt(columns, count)
         if resume and checkpoint is not None and as_path(checkpoint).exists():
             session.load_checkpoint(checkpoint)
         rounds = Rounds(cluster, session, loop, parts, local_steps)

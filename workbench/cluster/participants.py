@@ -60,7 +60,6 @@ class Round:
     update_counts: Sequence[int]
     steps: Sequence[Sequence[Step]]
     """Of each participant."""
-    slots: Mapping[str, int]
 
 
 @dataclass(frozen=True)
@@ -100,7 +99,7 @@ class Participant:
         return session
 
     def take_part(self, round_: Round) -> Contribution:
-        with sharing_cores(round_.slots):
+        with sharing_cores():
             trainer = self._session._trainer
             load_shared(self._session, round_.buffer)
             for count, value in zip(

@@ -13,7 +13,6 @@ from distributed import Client, Future, KilledWorker
 
 from workbench.arrays import FLOAT32, Array
 from workbench.checkpoints.snapshot import Position
-from workbench.cluster.cores import Slots
 from workbench.cluster.interrupts import deferring_interrupts
 from workbench.cluster.parcels import Parcel
 from workbench.cluster.participants import (
@@ -44,7 +43,7 @@ class Rounds:
         local_steps: int | None,
     ) -> None:
         self._client, self._session, self._epochs, self._shards = client, session, epochs, shards
-        self._trainer, self._slots = session._trainer, Slots(client)
+        self._trainer = session._trainer
         sizes = [len(shard.rows) for shard in shards]
         self._samples, accumulate = sum(sizes), self._trainer.state.recipe.accumulate
         self._timetable = Timetable(sizes, shards[0].columns.batch_size, accumulate)
@@ -79,7 +78,6 @@ class Rounds:
             int(state.progress["batches"]),
             list(map(int, update_counts(state))),
             [self._steps_of(shard, first, rates) for shard in range(len(self._shards))],
-            self._slots.by_host(),
         )
         loss = self._commit(round_, self._play(round_), position, rates)
         self.close_if_due()

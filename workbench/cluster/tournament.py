@@ -20,7 +20,6 @@ from distributed import Client, Future, KilledWorker
 
 from workbench.analysis.runs import Board
 from workbench.arrays import FLOAT32
-from workbench.cluster.cores import Slots
 from workbench.cluster.interrupts import deferring_interrupts
 from workbench.cluster.parcels import Parcel
 from workbench.cluster.results import Run
@@ -41,7 +40,7 @@ class Tournament:
         self, client: Client, runs: Sequence[Run], board: Board, show: Callable[[], None]
     ) -> None:
         self._client, self._runs, self._board, self._show = client, runs, board, show
-        self._slots, self._depot = Slots(client), f"workbench-sweep-{uuid4().hex}"
+        self._depot = f"workbench-sweep-{uuid4().hex}"
         # The scheduler keeps a topic's last events for ever, so the next sweep takes the same.
         self._topic = f"workbench-{client.id}-{threading.get_ident()}"
         self._flying: dict[Future[Outcome], Run] = {}
@@ -53,7 +52,8 @@ class Tournament:
         """The last rung is the end."""
         try:
             self._client.subscribe_topic(self._topic, self._receive)
-            self._client.register_plugin(Depot(parcel), name=self._depot)
+            with suppress(OSError):  # a worker has just died; its successor gets the plugin too
+                self._client.register_plugin(Depot(parcel), name=self._depot)
             alive = list(self._runs)
             for self._epoch in rungs:
                 for run in alive:
@@ -78,9 +78,8 @@ class Tournament:
         return ranked[:kept]
 
     def _submit(self, run: Run) -> None:
-        slots = self._slots.by_host()
         stretch = Stretch(
-            self._depot, self._topic, run.number, run.snapshot, self._epoch, STRETCH_SECONDS, slots
+            self._depot, self._topic, run.number, run.snapshot, self._epoch, STRETCH_SECONDS
         )
         with deferring_interrupts():
             key = f"{self._depot}-{uuid4().hex}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -91,7 +91,6 @@ class Stretch:
     start: Snapshot | None
     epoch: int
     seconds: float
-    slots: Mapping[str, int]
 
 
 @dataclass(frozen=True)
@@ -133,7 +132,7 @@ def train(stretch: Stretch) -> Outcome:
     started, job = time.monotonic(), depot.job()
     settings = job.runs[stretch.run]
     status: Status = "running"
-    with sharing_cores(stretch.slots), reopened(job.model, settings, stretch.start) as session:
+    with sharing_cores(), reopened(job.model, settings, stretch.start) as session:
         try:
             _advance(session, job.epochs_of(session, settings), stretch, depot)
             message = ""

@@ -42,7 +42,7 @@ class Blocked(ModelError):
         )
         self.node = node
 
-    def __reduce__(self) -> tuple[type[ModelError], tuple[object, ...]]:
+    def __reduce__(self) -> tuple[object, ...]:
         return ModelError, self.args  # a node does not pickle
 
 

@@ -42,7 +42,7 @@ class Task:
             return np.log(np.maximum(x, _TINY)) if self.squashed else x
         x = x.reshape(len(x), -1)
         if self.squashed:
-            return np.log(np.stack([1 - x, x], -1).clip(_TINY, 1))
+            return np.asarray(np.log(np.stack([1 - x, x], -1).clip(_TINY, 1)))
         return np.stack([np.zeros_like(x), x], -1)
 
     def targets(self, labels: Array) -> Array:

@@ -9,7 +9,7 @@ from tests.support import floats
 from workbench.arrays import frozen_copy
 from workbench.engine import function as function_module
 from workbench.engine.function import Function
-from workbench.engine.memory import plan_memory
+from workbench.engine.memory import Use, plan_memory
 from workbench.engine.program import Bank, Program
 from workbench.errors import NonFiniteError
 from workbench.kernels.views import Buffer
@@ -103,7 +103,7 @@ def test_a_deep_chain_needs_the_memory_of_two_layers():
 def test_buffers_that_are_alive_together_never_overlap(specs):
     lives = {Buffer(size): range(min(a, b), max(a, b) + 1) for size, a, b in specs}
     uses = [[b for b, life in lives.items() if step in (life[0], life[-1])] for step in range(10)]
-    offsets, size = plan_memory(uses)
+    offsets, size = plan_memory(list(map(Use, uses)))
     for step in range(10):
         owners = np.zeros(size, int)
         for buffer in (buffer for buffer, life in lives.items() if step in life):

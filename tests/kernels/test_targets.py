@@ -11,7 +11,7 @@ import pytest
 from workbench.arrays import FLOAT32
 from workbench.kernels.codegen.target import TARGET, Target
 from workbench.kernels.expressions import Expression, Operation
-from workbench.kernels.fused import Access, Loop
+from workbench.kernels.loops import Access, Loop
 
 ROOT = Path(__file__).parents[2]
 
@@ -25,8 +25,9 @@ PATHS = {
 WIDEST_REGISTER = """
 from workbench.kernels.codegen.library import optimized_module
 from workbench.kernels.codegen.target import TARGET
-from workbench.kernels.matmul import MATMUL
-assembly = TARGET.machine().emit_assembly(optimized_module(MATMUL.generate, "matmul"))
+from workbench.kernels.tiles import Reading, Tile
+tile = Tile(6, 2, Reading.BROADCAST)
+assembly = TARGET.machine().emit_assembly(optimized_module(tile.generate, "tile"))
 products = [line for line in assembly.splitlines() if "fmadd" in line or "mulps" in line]
 print(next(name for name in ("zmm", "ymm", "xmm") if any(name in line for line in products)))
 """

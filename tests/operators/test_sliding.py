@@ -244,3 +244,17 @@ def test_an_empty_zero_point_is_absent_and_an_empty_image_normalises():
     assert wb.load(proto).run(feeds)["y0"].tolist() == [[[21, 32]]]
     proto, feeds = case("InstanceNormalization", floats(2, 3, 0), floats(3), floats(3)).build()
     assert wb.load(proto).run(feeds)["y0"].shape == (2, 3, 0)
+
+
+@pytest.mark.parametrize("name", ["Conv", "MaxPool", "AveragePool"])
+def test_huge_pads_take_no_more_memory_than_the_result(name):
+    far = 10**6
+    x = floats(1, 1, 2, 2)
+    inputs = (x, np.ones((1, 1, 2, 2), np.float32)) if name == "Conv" else (x,)
+    window = {"kernel_shape": [2, 2], "pads": [far] * 4, "strides": [far] * 2}
+    proto, feeds = case(name, *inputs, **window).build()
+    model, reference = wb.load(proto), wb.load(proto, engine="reference")
+    expected = {"Conv": x.sum(), "MaxPool": x.max(), "AveragePool": x.mean()}[name]
+    assert model.run(feeds)["y0"][0, 0, 1, 1] == pytest.approx(expected)
+    seed = floats(1, 1, 3, 3)
+    assert_close(model.gradients(feeds, seed), reference.gradients(feeds, seed))

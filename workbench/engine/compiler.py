@@ -4,14 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from workbench.engine.fusion import Group, fuse
-from workbench.engine.lowering.elementwise import fusable, lower_group
+from workbench.engine.groups import lower_group
+from workbench.engine.keeping import Keeping
 from workbench.engine.lowering.rules import lower
+from workbench.engine.placement import place, send
 from workbench.engine.plan import Plan
 from workbench.engine.program import Program
+from workbench.engine.tape import WORTH_NO_COPY
 from workbench.kernels.views import View
 from workbench.primitives.checks import Check
-from workbench.primitives.movement import Reshape, Transpose
-from workbench.primitives.tensor import Tensor, ancestry
+from workbench.primitives.tensor import Tensor, ancestry, operands_of
 
 
 def compile_program(program: Program, placeholders: Mapping[Tensor, View]) -> Plan:
@@ -34,7 +36,7 @@ class _Compiler:
         self.tensors = _pending(self.roots)
         self.users: dict[Tensor, list[Tensor]] = defaultdict(list)
         for tensor in self.tensors:
-            for operand in tensor.origin.inputs if tensor.origin else ():
+            for operand in operands_of(tensor):
                 self.users[operand].append(tensor)
         self.lowered: set[Tensor] = set()
         self.updated_entry = {value: entry for entry, value in program.updates.items()}
@@ -43,16 +45,18 @@ class _Compiler:
     def run(self) -> Plan:
         plan, program = self.plan, self.program
         for entry, value in program.stores.items():
-            self._send(value, plan.view(entry))
+            send(plan, value, plan.view(entry))
         # Every check comes early, also one that only an update depends on.
         checks = [t for t in self.tensors if t.origin and isinstance(t.origin.primitive, Check)]
         early = _pending([*program.results.values(), *program.stores.values(), *checks])
+        place(plan, early)
         self._lower(early, committing=False)
         plan.node = "results"
-        plan.results = {name: self._detached(x) for name, x in program.results.items()}
+        plan.results = {name: self._result(x) for name, x in program.results.items()}
         for entry, value in self._misplaced(program.stores):
             plan.copy(plan.view(value), plan.view(entry))
 
+        plan.made.clear()  # the commit overwrites what those were made from
         self._lower([x for x in self.tensors if x not in self.lowered], committing=True)
         plan.node = "commit"
         sources = {entry: self._detached(x) for entry, x in self._misplaced(program.updates)}
@@ -61,25 +65,23 @@ class _Compiler:
         return plan
 
     def _lower(self, tensors: list[Tensor], *, committing: bool) -> None:
-        for item in fuse(tensors, fusable):
+        keeping = Keeping(self.plan, self.users, self.roots, () if committing else tensors)
+        for item in fuse(tensors):
             if isinstance(item, Group):
-                self._lower_group(item, committing)
-                self.lowered.update(item.members)
+                self._lower_group(item, keeping.outputs_of(item), committing)
+                self.lowered.update(item.tensors)
             else:
                 self.plan.node = item.node
                 lower(self.plan, item)
                 self.lowered.add(item)
 
-    def _lower_group(self, group: Group, committing: bool) -> None:
+    def _lower_group(self, group: Group, outputs: list[Tensor], committing: bool) -> None:
+        # Only a plain loop reads each element just before it writes that one.
         members = set(group.members)
-        outputs = [
-            x for x in group.members if x in self.roots or not members.issuperset(self.users[x])
-        ]
-        for output in outputs:
+        for output in outputs if committing and not group.product and not group.sums else ():
             entry = self.updated_entry.get(output)
-            if committing and entry is not None and self._is_last_reader(members, entry):
+            if entry is not None and self._is_last_reader(members, entry):
                 self.plan.destinations[output] = self.plan.view(entry)
-        self.plan.node = group.members[-1].node
         lower_group(self.plan, group, outputs)
 
     def _is_last_reader(self, members: set[Tensor], entry: Tensor) -> bool:
@@ -100,22 +102,19 @@ class _Compiler:
                     aliases.append(user)
         return True
 
-    def _send(self, tensor: Tensor, destination: View | None) -> None:
-        """Asks for `tensor`, and whatever it is a view of, to be computed at `destination`."""
-        while destination and tensor.origin:
-            self.plan.destinations[tensor] = destination
-            primitive, (tensor, *_) = tensor.origin
-            if isinstance(primitive, Transpose):
-                destination = destination.transposed(primitive.inverse)
-            elif isinstance(primitive, Reshape):
-                destination = destination.reshaped(tensor.shape)
-            else:
-                return
-
     def _misplaced(self, writes: Mapping[Tensor, Tensor]) -> list[tuple[Tensor, Tensor]]:
         """The writes whose value was not computed in its entry."""
         view = self.plan.view
         return [(e, x) for e, x in writes.items() if not view(x).coincides_with(view(e))]
+
+    def _result(self, tensor: Tensor) -> View:
+        """A large one gets a buffer of its own, which the tape can hand to the caller."""
+        view = self._detached(tensor)
+        if view.size * view.dtype.itemsize < WORTH_NO_COPY or view.fills_buffer:
+            return view
+        copy = View.fresh(view.shape, view.dtype)
+        self.plan.copy(view, copy)
+        return copy
 
     def _detached(self, tensor: Tensor) -> View:
         """The tensor's view, or a copy if the commit overwrites that memory."""

@@ -2,17 +2,35 @@
 
 from bisect import bisect
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from workbench.arrays import CACHE_LINE, round_up
 from workbench.kernels.views import Buffer
 
 
-def plan_memory(uses: Sequence[Iterable[Buffer]]) -> tuple[dict[Buffer, int], int]:
-    """Each buffer's offset and the arena's size, given the buffers that each step touches."""
-    touched = [list(dict.fromkeys(buffers)) for buffers in uses]
+class Use(NamedTuple):
+    """What one step does with the arena."""
+
+    buffers: Iterable[Buffer]
+    overwrites: Sequence[tuple[Buffer, Buffer]] = ()
+
+
+def plan_memory(uses: Sequence[Use]) -> tuple[dict[Buffer, int], int]:
+    """Each buffer's offset, and the arena's size."""
+    touched = [list(dict.fromkeys(use.buffers)) for use in uses]
     last_use = {buffer: step for step, buffers in enumerate(touched) for buffer in buffers}
-    arena, offsets = _Arena(), {}
+    arena = _Arena()
+    offsets: dict[Buffer, int] = {}
     for step, buffers in enumerate(touched):
+        # Memory that is being read is in the cache already.
+        for old, new in uses[step].overwrites:
+            if (
+                last_use.get(old) == step
+                and old in offsets
+                and new in buffers
+                and new not in offsets
+            ):
+                offsets[new], last_use[old] = offsets[old], -1
         for buffer in buffers:
             if buffer not in offsets:
                 offsets[buffer] = arena.take(_footprint(buffer))

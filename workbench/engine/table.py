@@ -36,6 +36,12 @@ class Table:
             table[positions] += address_of(buffer)
         return table
 
+    def mover(self, table: Array, buffer: Buffer) -> Callable[[int], None]:
+        """A function that gives a buffer another address in a linked table."""
+        positions = np.array(self._view_pointers.get(buffer, []), INT64)
+        offsets = self._template[positions]
+        return lambda address: table.put(positions, offsets + address)
+
     def _put(self, start: int, values: Iterable[Any]) -> None:
         for position, value in enumerate(values, start):
             if isinstance(value, View):

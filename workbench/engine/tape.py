@@ -1,6 +1,7 @@
 """A program compiled for one set of shapes, and the memory in which it runs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping, Sequence
 from itertools import groupby
 from statistics import median
 from time import perf_counter
@@ -8,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.arrays import Array, aligned_zeros, result_copy
-from workbench.engine.memory import plan_memory
+from workbench.arrays import FLOAT32, Array, aligned_empty, aligned_zeros, result_copy
+from workbench.engine.memory import Use, plan_memory
 from workbench.engine.plan import NumpyCall, Plan
 from workbench.engine.program import Bank
 from workbench.engine.table import Table
@@ -22,6 +23,9 @@ from workbench.primitives.tensor import evaluate_in_numpy
 # A session alternates between two gradient banks; more links than this are stale.
 _MAX_LINKS = 4
 _BYTES_PER_STEP = 2_000  # of Python objects, roughly
+
+WORTH_NO_COPY = 1 << 16
+"""From this many bytes on, a feed or a result is used where it lies, outside the arena."""
 
 
 class BankEntry(NamedTuple):
@@ -57,26 +61,33 @@ class Tape:
         self.table = Table(instructions)
         self.stretches = list(_stretches(instructions))
 
+        self.outside = _outside(feeds, self.results.values(), entries)
+        elsewhere = {*entries, *self.outside}
         uses = [feeds, *(list(step.views()) for step in self.steps), self.results.values()]
-        buffers = [[view.buffer for view in views if view.buffer not in entries] for views in uses]
-        self.offsets, self.arena_bytes = plan_memory(
-            [[buffer for buffer in step if buffer.constant is None] for step in buffers]
-        )
+        buffers = [
+            [view.buffer for view in views if view.buffer not in elsewhere] for views in uses
+        ]
+        overwrites = [call.overwrites if call else () for call in [None, *instructions, None]]
+        in_arena = ([buffer for buffer in step if buffer.constant is None] for step in buffers)
+        self.offsets, self.arena_bytes = plan_memory(list(map(Use, in_arena, overwrites)))
         folded = sum(b.nbytes for b in {b for step in buffers for b in step} if b.is_folded)
         self.nbytes = self.arena_bytes + folded + SCRATCH_BYTES + _BYTES_PER_STEP * len(self.steps)
         self._idle_frames: list[_Frame] = []
 
     def run(self, feeds: Iterable[Array], banks: tuple[Bank, ...]) -> dict[str, Array]:
-        """Runs in an arena that no other caller is using. The results are copies."""
+        """Runs in an arena that no other caller is using. The results are the caller's own."""
         try:
             frame = self._idle_frames.pop()
         except IndexError:
             frame = _Frame(self)
         link = frame.links.get(banks) or frame.link(self, banks)
         link.feed(feeds)
-        for stretch in self.stretches:
-            link.run(stretch)
-        results = {name: result_copy(array) for name, array in link.results}
+        try:
+            for stretch in self.stretches:
+                link.run(stretch)
+            results = link.results()
+        finally:
+            link.lent.clear()
         self._idle_frames.append(frame)
         return results
 
@@ -102,6 +113,22 @@ class Tape:
             Timing(step.node, step.name, stretch.native, max(median(times), 0))
             for step, stretch, times in zip(self.steps, alone, seconds, strict=True)
         ]
+
+
+def _outside(
+    feeds: Sequence[View], results: Iterable[View], entries: Container[Buffer]
+) -> set[Buffer]:
+    """Integer feeds are always copied, so that no other thread can change a checked index."""
+    fed = {view.buffer: view.dtype == FLOAT32 for view in feeds}
+    views = [*feeds, *results]
+    uses = Counter(view.buffer for view in views)
+    return {
+        buffer
+        for view in views
+        if (buffer := view.buffer).nbytes >= WORTH_NO_COPY and view.fills_buffer
+        if uses[buffer] == 1 and fed.get(buffer, True)
+        if buffer.constant is None and buffer not in entries
+    }
 
 
 def _stretches(instructions: Sequence[Instruction | None]) -> Iterable[_Stretch]:
@@ -136,15 +163,36 @@ class _Link:
         self._steps, self._offsets, self._entries = tape.steps, tape.offsets, tape.entries
         self._scratch = memory.ctypes.data
         self._bank_addresses = [bank.memory.ctypes.data for bank in banks]
+        self.lent: dict[Buffer, Array] = dict.fromkeys(tape.outside, memory)
+        """The arrays outside the arena, during a run."""
         self._table = tape.table.link(self._address_of)
         self._table_address = self._table.ctypes.data
-        self._feeds = [self._array(view) for view in tape.feeds]
-        self.results = [(name, self._array(view)) for name, view in tape.results.items()]
+        self._movers = {buffer: tape.table.mover(self._table, buffer) for buffer in tape.outside}
+        self._feeds = list(map(self._place, tape.feeds))
+        self._results = {name: self._place(view) for name, view in tape.results.items()}
+        self._handed_over = [view for view in self._results.values() if isinstance(view, View)]
 
     def feed(self, feeds: Iterable[Array]) -> None:
-        # The copy also settles the layout, and keeps other threads from changing checked data.
         for place, feed in zip(self._feeds, feeds, strict=True):
-            place[...] = feed
+            if isinstance(place, View):
+                self._lend(place.buffer, np.ascontiguousarray(feed, place.dtype))
+            else:
+                place[...] = feed
+        for view in self._handed_over:
+            self._lend(view.buffer, aligned_empty(view.shape, view.dtype))
+
+    def results(self) -> dict[str, Array]:
+        return {
+            name: self.lent[place.buffer] if isinstance(place, View) else result_copy(place)
+            for name, place in self._results.items()
+        }
+
+    def _place(self, view: View) -> Array | View:
+        return view if view.buffer in self._movers else self._array(view)
+
+    def _lend(self, buffer: Buffer, array: Array) -> None:
+        self.lent[buffer] = array
+        self._movers[buffer](array.ctypes.data)
 
     def run(self, stretch: _Stretch) -> None:
         start, count, native, shared = stretch
@@ -168,7 +216,9 @@ class _Link:
 
     def _address_of(self, buffer: Buffer) -> int:
         if buffer.constant is not None:
-            return buffer.constant.ctypes.data
+            return buffer.address
+        if buffer in self.lent:
+            return self.lent[buffer].ctypes.data
         if entry := self._entries.get(buffer):
             return self._bank_addresses[entry.bank] + entry.offset
         return self._scratch + SCRATCH_BYTES + self._offsets[buffer]

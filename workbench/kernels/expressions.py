@@ -99,7 +99,7 @@ _EMITTERS = {
     "sin": _Emitter(functions.sin, "f", 20),
     "cos": _Emitter(functions.cos, "f", 20),
     "tanh": _Emitter(functions.tanh, "f", 15),
-    "erf": _Emitter(functions.erf, "f", 20),
+    "erf": _Emitter(functions.erf, "f", 14),
     "sigmoid": _Emitter(functions.sigmoid, "f", 15),
     "softplus": _Emitter(functions.softplus, "f", 35),
     "relu": _Emitter(lambda x: select(x < 0, 0, x), "fi"),
@@ -118,6 +118,9 @@ _EMITTERS = {
 }
 
 
+_POLYNOMIALS = {"exp", "tanh", "erf", "sigmoid"}
+
+
 def supports(name: str, operands: Sequence[DType], result: DType) -> bool:
     """Whether the operation has vector code for these types."""
     if not all(dtype == FLOAT32 or dtype.kind in "iub" for dtype in (*operands, result)):
@@ -125,9 +128,17 @@ def supports(name: str, operands: Sequence[DType], result: DType) -> bool:
     return name == "cast" or (name in _EMITTERS and operands[-1].kind in _EMITTERS[name].kinds)
 
 
+def cycles_of(name: str) -> float:
+    """Roughly, for one vector."""
+    return _EMITTERS[name].cycles if name in _EMITTERS else 1
+
+
 def cycles_per_vector(expression: Expression) -> float:
-    names = (operation.name for operation in expression.operations)
-    return sum(_EMITTERS[name].cycles if name in _EMITTERS else 1 for name in names)
+    return sum(cycles_of(operation.name) for operation in expression.operations)
+
+
+def has_long_chains(expression: Expression) -> bool:
+    return any(operation.name in _POLYNOMIALS for operation in expression.operations)
 
 
 def stored_type(dtype: DType) -> Any:

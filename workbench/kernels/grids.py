@@ -10,8 +10,9 @@ from math import prod
 
 import numpy as np
 
-from workbench.arrays import Array, Shape
+from workbench.arrays import INT64, Array, Shape
 from workbench.kernels.views import View
+from workbench.limits import require_memory
 
 
 @dataclass(frozen=True)
@@ -38,17 +39,22 @@ class Grid:
         return self._offsets(0)
 
     @property
-    def row_offsets(self) -> View:
-        return View.of(self._offsets(1))
+    def row_offsets(self) -> Array:
+        return self._offsets(1)
 
     @property
-    def column_offsets(self) -> View:
-        return View.of(self._offsets(2))
+    def column_offsets(self) -> Array:
+        return self._offsets(2)
 
     @property
     def T(self) -> "Grid":
         batch, rows, columns = (range(self.view.ndim)[part] for part in self._parts)
         return Grid(self.view.transposed([*batch, *columns, *rows]), len(columns), len(rows))
+
+    def every(self, step: int) -> "Grid":
+        """Only every so many columns. The step divides the last axis."""
+        *others, last = map(range, self.view.shape)
+        return self if step == 1 else replace(self, view=self.view.sliced([*others, last[::step]]))
 
     def without_last_axis(self) -> "Grid":
         """For kernels that walk the channels themselves, a vector at a time."""
@@ -62,7 +68,8 @@ class Grid:
 
 @lru_cache(64)  # layers of one shape share their tables, also in the processor's cache
 def _offsets(sizes: Shape, strides: tuple[int, ...]) -> Array:
-    offsets = np.zeros((), np.int64)
+    require_memory(prod(sizes) * INT64.itemsize, "A table of offsets")
+    offsets = np.zeros((), INT64)
     for size, stride in zip(sizes, strides, strict=True):
         offsets = offsets[..., None] + np.arange(size) * stride
     return offsets.ravel()

@@ -5,9 +5,10 @@ are independent, and may run on any thread. `scratch` is that thread's own memor
 returns True stops the tape; its instruction must have a single chunk.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import Annotated, Any, TypeAlias, get_args, get_type_hints
 
 import numba
@@ -17,6 +18,7 @@ from workbench.kernels.codegen import library
 from workbench.kernels.codegen.pointers import Pointer
 from workbench.kernels.codegen.staging import inline, staged
 from workbench.kernels.codegen.values import BYTE, FLOAT, INT32, INT64, Value, builder, integer
+from workbench.kernels.views import Buffer, View
 
 # An argument is a pointer inside a kernel. When planning, it is given as a View, or as a
 # sequence of integers and Views, which becomes a table.
@@ -25,7 +27,7 @@ Integers: TypeAlias = Annotated[Any, INT64]
 Bytes: TypeAlias = Annotated[Any, BYTE]
 Vector: TypeAlias = Any
 
-SCRATCH_BYTES = 1 << 16
+SCRATCH_BYTES = 96 << 10
 
 # Handing a chunk to another thread costs about a microsecond, so it should hold several.
 CYCLES_PER_CHUNK = 12_000
@@ -42,6 +44,13 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
+@cache
+def _announce() -> None:
+    """Once in a process. numba takes seconds, and silence would look like a hang."""
+    if sys.stderr:
+        print("Compiling kernels for this processor. They are kept for next time.", file=sys.stderr)
+
+
 @dataclass(frozen=True, eq=False)
 class NativeFunction:
     """numba code from int64 arguments to an int64, compiled on first use and cached on disk."""
@@ -50,6 +59,7 @@ class NativeFunction:
     function: Callable[..., int]
 
     def generate(self) -> tuple[str, str]:
+        _announce()
         arguments = [numba.int64] * self.function.__code__.co_argcount
         compiled = numba.cfunc(numba.int64(*arguments), error_model="numpy", forceinline=True)(
             self.function
@@ -123,3 +133,21 @@ class Instruction:
     kernel: NativeFunction
     args: tuple[Any, ...]
     chunks: int = 1
+    overwrites: Sequence[tuple[Buffer, Buffer]] = ()
+    """Pairs of an input and an output that may have the same memory."""
+
+
+def overwrites(inputs: Sequence[View], outputs: Sequence[View]) -> list[tuple[Buffer, Buffer]]:
+    """For a kernel that reads each element before it writes the one in the same position."""
+    return [
+        (source.buffer, output.buffer)
+        for output in outputs
+        for source in inputs
+        if (source.buffer.nbytes, source.dtype.itemsize)
+        == (output.buffer.nbytes, output.dtype.itemsize)
+        and all(
+            replace(view, buffer=output.buffer).coincides_with(output)
+            for view in (*inputs, *outputs)
+            if view.buffer in (source.buffer, output.buffer)
+        )
+    ]

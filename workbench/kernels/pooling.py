@@ -26,6 +26,8 @@ from workbench.kernels.kernel import (
 from workbench.kernels.simd import count_blocks, least, load, store
 from workbench.kernels.views import View
 
+_STRIP = 4 * LANES
+
 
 class PoolArgs(NamedTuple):
     cells: Floats
@@ -41,6 +43,7 @@ class PoolArgs(NamedTuple):
     # Only for gradients: one value per window, and where they go, laid out like `cells`.
     values: Floats
     spread: Floats
+    adding: int  # or else every cell is in exactly one window, and is simply written
 
 
 def _pooling(
@@ -69,26 +72,27 @@ def _pooling(
 
 def _unpooling(name: str, only_maximum: bool) -> NativeFunction:
     def unpool(args: PoolArgs, chunk: int, scratch: Floats) -> None:
-        """A task is one vector of channels in one image: windows overlap, but tasks do not."""
-        strips = count_blocks(args.channels, LANES)
+        """A task is a strip of channels in one image: windows overlap, but tasks do not."""
+        strips = count_blocks(args.channels, _STRIP)
         first = chunk * args.tasks_per_chunk
         for task in range(first, least(first + args.tasks_per_chunk, args.tasks)):
-            image, channel = task // strips, task % strips * LANES
-            lanes = args.channels - channel
+            image, left = task // strips, task % strips * _STRIP
             for window in range(args.windows):
-                at = (image * args.windows + window) * args.channels + channel
-                value, peak = (
-                    load(args.values + at, lanes, LANES, 0),
-                    load(args.pooled + at, lanes, LANES, 0),
-                )
-                corner = args.image_offsets[image] + args.window_offsets[window] + channel
-                for tap in range(args.taps):
-                    cell, share = corner + args.tap_offsets[tap], value
-                    if only_maximum:
-                        share, value = _claim(value, load(args.cells + cell, lanes, LANES, 0), peak)
-                    store(
-                        args.spread + cell, lanes, load(args.spread + cell, lanes, LANES, 0) + share
-                    )
+                corner = args.image_offsets[image] + args.window_offsets[window]
+                for channel in range(left, least(left + _STRIP, args.channels), LANES):
+                    at = (image * args.windows + window) * args.channels + channel
+                    lanes = args.channels - channel
+                    value = load(args.values + at, lanes, LANES, 0)
+                    peak = load(args.pooled + at, lanes, LANES, 0)
+                    for tap in range(args.taps):
+                        cell, share = corner + channel + args.tap_offsets[tap], value
+                        if only_maximum:
+                            share, value = _claim(
+                                value, load(args.cells + cell, lanes, LANES, 0), peak
+                            )
+                        if args.adding:
+                            share += load(args.spread + cell, lanes, LANES, 0)
+                        store(args.spread + cell, lanes, share)
 
     return kernel(unpool, name)
 
@@ -112,18 +116,20 @@ def over_windows(
     pooled: View,
     values: View | None = None,
     spread: View | None = None,
+    adding: bool = True,
 ) -> Instruction:
     """Pools `cells` into `pooled`; or, given `values`, adds them to `spread`."""
     (images, windows, taps), channels = cells.shape, pooled.shape[-1]
-    strips = ceil_div(channels, LANES)
-    tasks = images * (strips if values else windows)
-    per_chunk = chunk_size(tasks, 3 * (taps + 2) * (windows if values else strips))
+    tasks = images * (ceil_div(channels, _STRIP) if values else windows)
+    per_chunk = chunk_size(
+        tasks, 3 * (taps + 2) * images * windows * ceil_div(channels, LANES) / tasks
+    )
     args = PoolArgs(
         cells=cells.view,
         pooled=pooled,
         image_offsets=View.of(cells.batch_offsets),
-        window_offsets=cells.row_offsets,
-        tap_offsets=cells.column_offsets,
+        window_offsets=View.of(cells.row_offsets),
+        tap_offsets=View.of(cells.column_offsets),
         windows=windows,
         taps=taps,
         channels=channels,
@@ -131,5 +137,6 @@ def over_windows(
         tasks_per_chunk=per_chunk,
         values=values or 0,
         spread=spread or 0,
+        adding=int(adding),
     )
     return Instruction(function, args, ceil_div(tasks, per_chunk))

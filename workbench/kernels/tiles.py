@@ -1,39 +1,117 @@
-"""A tile of registers: `TILE_ROWS` rows of a result, each one or more vectors wide."""
+"""The innermost loop of a product: a tile of the result, summed in registers.
 
-from workbench.kernels.codegen.pointers import Pointer
-from workbench.kernels.codegen.staging import staged
-from workbench.kernels.codegen.values import Value, builder, select, splat
-from workbench.kernels.simd import emit_load, emit_store
+Each step loads one row of B, and broadcasts one element of A for each row of the tile. Tables of
+offsets say where those lie, so all that is asked of the layout is unit stride along the rows of B.
+"""
 
-TILE_ROWS = 6
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
 
-Tile = tuple[Value, ...]
-Rows = tuple[Pointer, ...]
+from workbench.kernels.codegen.pointers import Pointer, first_lanes
+from workbench.kernels.codegen.routines import Routine
+from workbench.kernels.codegen.target import LANES, REGISTERS
+from workbench.kernels.codegen.values import (
+    FLOAT,
+    INT64,
+    Value,
+    Variable,
+    builder,
+    fma,
+    loop,
+    shuffle,
+    splat,
+)
+
+MAX_VECTORS = REGISTERS // 8
+_MAX_ROWS = 8  # each takes a general register for its address
 
 
-@staged
-def zero_tile(lanes: int) -> Tile:
-    return (splat(0, lanes),) * TILE_ROWS
+class Reading(Enum):
+    """How a step reads A."""
+
+    BROADCAST = auto()
+    LANES = auto()
+    """A vector for each vector of B: c[row, column] = Σ a[row, k, column] * b[k, column]. That is
+    a depthwise convolution."""
+    RAGGED_LANES = auto()
+    """The same, where A ends within the last vector."""
 
 
-@staged
-def tile_rows(base: Pointer, offsets: Pointer, count: Value) -> Rows:
-    """Pointers to the rows of a tile. Rows past `count` repeat the last: cheaper than a branch."""
-    return tuple(base + offsets[select(count > row, row, count - 1)] for row in range(TILE_ROWS))
+def tallest_tile(vectors: int) -> int:
+    """The registers that the sums leave free hold a row of B and a broadcast."""
+    return min((REGISTERS - vectors - 1) // vectors, _MAX_ROWS)
 
 
-@staged
-def store_tile(
-    tile: Tile, base: Pointer, offsets: Pointer, rows: Value, columns: Value, add: Value
-) -> None:
-    """Writes, or adds, as much of the tile as lies inside the result."""
-    with builder().if_else(add.ir) as branches:
-        for branch, adding in zip(branches, (True, False), strict=True):
-            with branch:
-                for row, total in enumerate(tile):
-                    assert total.lanes
-                    with builder().if_then((rows > row).ir, likely=True):
-                        place = base + offsets[row]
-                        if adding:
-                            total += emit_load(place, columns, total.lanes, 0)
-                        emit_store(place, columns, total)
+@dataclass(frozen=True)
+class Tile(Routine):
+    rows: int
+    vectors: int
+    reading: Reading
+    bundle: int = 1
+    """How many neighbouring steps of the depth are taken at once, in neighbouring lanes.
+
+    A product with few columns then has as much arithmetic for each load as a wide one.
+    """
+
+    def emit(
+        self,
+        a: Value,
+        row_offsets: Value,
+        depth_offsets: Value,
+        b: Value,
+        b_offsets: Value,
+        depth: Value,
+        columns: Value,
+        sums: Value,
+        resume: Value,
+        ahead: Value,
+        ahead_offsets: Value,
+    ) -> None:
+        """Writes the tile densely to `sums`, or with `resume` adds it to them.
+
+        Each step also starts one cache line on its way, for a later tile.
+        """
+        offsets = Pointer.at(row_offsets, INT64)
+        rows = [Pointer.at(a, FLOAT) + offsets[row] for row in range(self.rows)]
+        totals = [Variable(splat(0, LANES)) for _ in range(self.rows * self._width)]
+        with loop(0, depth) as k:
+            if self._width > 1:  # a narrower tile has no load to spare
+                (Pointer.at(ahead, FLOAT) + Pointer.at(ahead_offsets, INT64)[k]).prefetch()
+            at, b_at = (Pointer.at(table, INT64)[k] for table in (depth_offsets, b_offsets))
+            self._step([row + at for row in rows], Pointer.at(b, FLOAT) + b_at, columns, totals)
+
+        for _ in range(self.bundle.bit_length() - 1):
+            pairs = zip(totals[::2], totals[1::2], strict=True)
+            totals = [Variable(_add_neighbours(low.value, high.value)) for low, high in pairs]
+        homes = [Pointer.at(sums, FLOAT) + index * LANES for index in range(len(totals))]
+        with builder().if_then((resume > 0).ir):
+            for home, total in zip(homes, totals, strict=True):
+                total.value += home.load(LANES)
+        for home, total in zip(homes, totals, strict=True):
+            home.store(total.value)
+
+    @property
+    def _width(self) -> int:
+        return self.vectors * self.bundle
+
+    def _step(
+        self, places: Sequence[Pointer], b_row: Pointer, columns: Value, totals: Sequence[Variable]
+    ) -> None:
+        line = [(b_row + vector * LANES).load(LANES) for vector in range(self._width)]
+        for index, total in enumerate(totals):
+            row, vector = divmod(index, self._width)
+            total.value = fma(line[vector], self._factor(places[row], vector, columns), total.value)
+
+    def _factor(self, place: Pointer, vector: int, columns: Value) -> Value:
+        if self.reading is Reading.BROADCAST:
+            bundle = place.load(self.bundle)
+            return shuffle(bundle, bundle, [*range(self.bundle)] * (LANES // self.bundle))
+        ragged = self.reading is Reading.RAGGED_LANES and vector == self.vectors - 1
+        mask = first_lanes(columns - vector * LANES, LANES) if ragged else None
+        return (place + vector * LANES).load(LANES, mask)
+
+
+def _add_neighbours(low: Value, high: Value) -> Value:
+    even, odd = (shuffle(low, high, range(start, 2 * LANES, 2)) for start in (0, 1))
+    return even + odd

@@ -23,6 +23,11 @@ class Buffer:
     constant: Array | None = None
 
     @property
+    def address(self) -> int:
+        assert self.constant is not None
+        return self.constant.ctypes.data
+
+    @property
     def is_folded(self) -> bool:
         """Whether it is a constant made while tracing. A model's own are read-only."""
         return self.constant is not None and self.constant.flags.writeable
@@ -72,6 +77,11 @@ class View:
         """Whether broadcasting shows some element more than once."""
         return any(n > 1 and not stride for n, stride in zip(self.shape, self.strides, strict=True))
 
+    @property
+    def fills_buffer(self) -> bool:
+        """Whether it is all of its buffer, row-major."""
+        return self.is_dense() and self.size * self.dtype.itemsize == self.buffer.nbytes
+
     def is_dense(self, order: Order | None = None) -> bool:
         """Whether the elements fill one run of memory, row-major unless `order` says otherwise."""
         return self._steps_like(dense_strides(self.shape, order or range(self.ndim)))
@@ -84,6 +94,11 @@ class View:
     def _steps_like(self, strides: Sequence[int]) -> bool:
         axes = zip(self.shape, self.strides, strides, strict=True)
         return all(size == 1 or own == other for size, own, other in axes)
+
+    def runs_like(self, order: Order | None) -> bool:
+        """Whether neighbours in memory lie along the axis that is fastest in `order`."""
+        long_axes = [axis for axis in order or range(self.ndim) if self.shape[axis] > 1]
+        return not long_axes or self.is_unit(long_axes[-1])
 
     def is_unit(self, axis: int) -> bool:
         """Whether neighbours along `axis` are neighbours in memory."""
@@ -125,6 +140,12 @@ class View:
             strides.append(stride)
             left, stride = left // size, stride * size
         return replace(self, shape=shape, strides=tuple(reversed(strides)))
+
+    def split(self, shape: Shape) -> View:
+        """In a shape that only splits axes, which any strides allow."""
+        view = self.reshaped(shape)
+        assert view
+        return view
 
     def array_at(self, buffer_address: int) -> Array:
         """These elements as an array. The caller keeps the buffer's memory alive."""

@@ -8,31 +8,38 @@ from math import prod
 import numpy as np
 import numpy.typing as npt
 
-from workbench.arrays import Array, DType, Shape, widened
-from workbench.primitives.elementwise import broadcast_shapes
+from workbench.arrays import FLOAT32, Array, DType, Shape, widened
+from workbench.primitives.elementwise import broadcast_shapes, multiply
 from workbench.primitives.movement import broadcast_to, expand_dims, reshape
 from workbench.primitives.tensor import Gradients, Primitive, ShapeError, Tensor, common_dtype
 
 
 @dataclass(frozen=True)
 class Matmul(Primitive):
-    """(..., rows, depth) times (..., depth, columns), with equal leading axes."""
+    """(..., rows, depth) times (..., depth, columns), with equal leading axes, or none in b."""
 
     heavy = True
 
     def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
         a, b = inputs
-        if min(a.ndim, b.ndim) < 2 or (*a.shape[:-2], a.shape[-1]) != b.shape[:-1]:
+        batch = a.shape[:-2] if b.ndim > 2 else ()
+        if min(a.ndim, b.ndim) < 2 or (*batch, a.shape[-1]) != b.shape[:-1]:
             raise ShapeError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
         return (*a.shape[:-1], b.shape[-1]), common_dtype(a, b)
 
     def evaluate(self, *inputs: Array) -> npt.ArrayLike:
         a, b = inputs
-        return np.asarray(widened(a) @ widened(b))
+        rows = a.reshape(prod(a.shape[:-1]), len(b)) if b.ndim == 2 else a
+        return np.asarray(widened(rows) @ widened(b)).reshape(*a.shape[:-1], b.shape[-1])
 
     def gradients(self, grad: Tensor, output: Tensor, *inputs: Tensor) -> Gradients:
         a, b = inputs
-        return grad @ b.T, a.T @ grad
+        return grad @ b.T, as_rows(a).T @ as_rows(grad) if b.ndim == 2 else a.T @ grad
+
+
+def as_rows(x: Tensor) -> Tensor:
+    """One tall matrix, so that a weight's gradient is one product, and not a sum of many."""
+    return reshape(x, (prod(x.shape[:-1]), x.shape[-1]))
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -42,10 +49,20 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     if b.ndim == 1:
         return reshape(matmul(a, expand_dims(b, [1])), a.shape[:-1])
     if b.ndim == 2:
-        # One tall product, so that the gradient of b is one product too, and not a sum of many.
-        rows = reshape(a, (prod(a.shape[:-1]), a.shape[-1]))
-        return reshape(Matmul()(rows, b), (*a.shape[:-1], b.shape[-1]))
+        return Matmul()(a, b) if a.ndim > 1 else reshape(Matmul()(as_rows(a), b), b.shape[1:])
     if a.ndim == 1:
         return reshape(matmul(expand_dims(a, [0]), b), (*b.shape[:-2], b.shape[-1]))
+    # Attention scales its queries and keys, but scaling their product takes no pass of its own.
+    (a, a_scale), (b, b_scale) = _unscaled(a), _unscaled(b)
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    return Matmul()(broadcast_to(a, batch + a.shape[-2:]), broadcast_to(b, batch + b.shape[-2:]))
+    product = Matmul()(*(broadcast_to(x, batch + x.shape[-2:]) for x in (a, b)))
+    return product if a_scale == b_scale == 1 else product * (a_scale * b_scale)
+
+
+def _unscaled(x: Tensor) -> tuple[Tensor, float]:
+    if x.origin and x.origin.primitive is multiply and x.dtype == FLOAT32:
+        whole, scale = x.origin.inputs
+        moderate = scale.is_constant and scale.size == 1 and 1 / 32 <= scale.numpy().item() <= 32
+        if moderate and whole.shape == x.shape:
+            return whole, scale.numpy().item()
+    return x, 1

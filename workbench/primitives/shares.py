@@ -6,7 +6,9 @@ one by one, each step's share would be as large as the whole input, or as all th
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from math import prod
 
+from workbench.primitives.linear import as_rows
 from workbench.primitives.movement import Embed, concatenate, full
 from workbench.primitives.tensor import Tensor, current_node, setting
 
@@ -15,7 +17,7 @@ Ranges = tuple[range, ...]
 
 def is_thin_product(a: Tensor, b: Tensor) -> bool:
     """Whether the factors of the gradient of `b` in `a @ b` are smaller than that gradient."""
-    return b.ndim == 2 and a.shape[0] * sum(b.shape) <= b.size
+    return b.ndim == 2 and prod(a.shape[:-1]) * sum(b.shape) <= b.size
 
 
 class Shares:
@@ -39,7 +41,7 @@ class Shares:
     def add_product(self, a: Tensor, grad: Tensor) -> None:
         """The share `a.T @ grad`."""
         self._node = current_node.get()
-        self._products.append((a, grad))
+        self._products.append((as_rows(a), as_rows(grad)))
 
     def total(self, tensor: Tensor) -> Tensor:
         with setting(current_node, self._node):

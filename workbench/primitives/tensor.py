@@ -230,6 +230,10 @@ def constant(value: npt.ArrayLike, dtype: npt.DTypeLike | None = None) -> Tensor
     return Tensor(array.shape, array.dtype, array)
 
 
+def operands_of(tensor: Tensor) -> tuple[Tensor, ...]:
+    return tensor.origin.inputs if tensor.origin else ()
+
+
 def ancestry(
     roots: Iterable[Tensor], *, stop: Callable[[Tensor], bool] = lambda _: False
 ) -> list[Tensor]:

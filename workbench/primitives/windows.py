@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import product
+from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from workbench.arrays import Array, Shape
+
+_WASTEFUL_RATIO = 16
+_HARMLESS_CELLS = 1 << 16
 
 
 class Slide(NamedTuple):
@@ -29,6 +33,12 @@ class Slide(NamedTuple):
         """From the first position that is read to the last."""
         last = self.start + (self.outputs - 1) * self.stride + (self.taps - 1) * self.dilation
         return range(self.start, last + 1)
+
+    @property
+    def covers_once(self) -> bool:
+        """Whether every input lies in exactly one window."""
+        adjoining = self.dilation == 1 and (self.stride == self.taps or self.outputs == 1)
+        return adjoining and self.start <= 0 and self.reach.stop >= self.size
 
     def inside(self, tap: int) -> tuple[slice, slice]:
         """The outputs at which this tap is no padding, and the inputs that it reads there."""
@@ -59,6 +69,13 @@ def output_sizes(window: Window) -> Shape:
 
 def tap_counts(window: Window) -> Shape:
     return tuple(slide.taps for slide in window)
+
+
+def is_mostly_unread_padding(window: Window) -> bool:
+    """Whether huge pads, with strides or dilations to match, dwarf the input and all it reads."""
+    padded = prod(len(slide.reach) for slide in window)
+    used = prod(input_sizes(window)) + prod(output_sizes(window)) * prod(tap_counts(window))
+    return padded > max(_WASTEFUL_RATIO * used, _HARMLESS_CELLS)
 
 
 def each_tap(window: Window) -> Iterator[tuple[Any, Any, Any]]:

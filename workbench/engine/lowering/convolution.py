@@ -1,61 +1,73 @@
 """Convolutions, as products in which one operand is a view of an image's windows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import product
 from math import gcd, prod
 from typing import NamedTuple
 
+import numpy as np
+
+from workbench.arrays import FLOAT32
 from workbench.engine.lowering.products import emit_product
 from workbench.engine.lowering.rules import lowers
-from workbench.engine.lowering.windows import Padded, allocate_image, last
+from workbench.engine.lowering.windows import Padded, channels_last, last
 from workbench.engine.plan import Plan
 from workbench.kernels.grids import Grid
-from workbench.kernels.matmul import LANEWISE
+from workbench.kernels.outlets import Outlet
+from workbench.kernels.panels import panel_width
 from workbench.kernels.views import View
-from workbench.primitives.convolution import Convolve, ConvolveBack, Correlate
+from workbench.primitives.convolution import Convolution, Convolve, ConvolveBack, Correlate
 from workbench.primitives.tensor import Tensor
-from workbench.primitives.windows import Slide
+from workbench.primitives.windows import Slide, Window
+
+ZERO = View.of(np.zeros((), FLOAT32))
 
 
-def _by_group(plan: Plan, view: View, groups: int) -> View:
+def _by_group(view: View, groups: int) -> View:
     """(..., channels) as (groups, ..., channels per group)."""
-    split = plan.reshaped(view, (*view.shape[:-1], groups, view.shape[-1] // groups))
+    split = view.split((*view.shape[:-1], groups, view.shape[-1] // groups))
     return split.transposed([view.ndim - 1, *range(view.ndim - 1), view.ndim])
 
 
-def _filters(plan: Plan, w: View, groups: int) -> View:
+def _filters(w: View, groups: int) -> View:
     """(groups, filters per group, channels per group, taps...)."""
-    return plan.reshaped(w, (groups, w.shape[0] // groups, *w.shape[1:]))
+    return w.split((groups, w.shape[0] // groups, *w.shape[1:]))
 
 
-def _apply(plan: Plan, windows: View, filters: View, result: View) -> None:
-    groups, outputs, inputs, *taps = filters.shape
+def _apply(plan: Plan, windows: View, filters: View, outlet: Outlet) -> None:
+    groups, _, _, *taps = filters.shape
     rank = len(taps)
-    # The depth runs through the taps, and within each through the channels, as memory does.
-    filters = filters.transposed([0, 1, *range(3, 3 + rank), 2])
-    if inputs == outputs == 1:
-        weights = plan.reshaped(filters, (groups, prod(taps))).T
-        emit_product(
-            plan,
-            Grid(windows, 1 + rank, rank + 1).without_last_axis(),
-            weights,
-            Grid(result, 1 + rank),
-            LANEWISE,
-        )
+    if _is_depthwise(filters):
+        a = Grid(windows, 1 + rank, rank + 1).without_last_axis()
+        weights = filters.split((groups, *taps)).transposed([*range(1, rank + 1), 0])
+        emit_product(plan, a, Grid(weights, rank), outlet, lanewise=True)
     else:
-        a = Grid(_by_group(plan, windows, groups), 1 + rank, rank + 1)
-        weights = plan.reshaped(filters, (groups, outputs, prod(taps) * inputs)).T
-        emit_product(plan, a, weights, Grid(_by_group(plan, result, groups), 1 + rank))
+        # The depth runs through the taps, and within each through the channels, as memory does.
+        a = Grid(_by_group(windows, groups), 1 + rank, rank + 1)
+        weights = filters.transposed([0, *range(3, 3 + rank), 2, 1])
+        emit_product(
+            plan, a, Grid(weights, rank + 1), outlet.arranged(partial(_by_group, groups=groups))
+        )
+
+
+def _is_depthwise(filters: View) -> bool:
+    return filters.shape[1:3] == (1, 1)
+
+
+def _image_outlet(plan: Plan, result: Tensor) -> Outlet:
+    return plan.outlet(result, channels_last(result.ndim)).arranged(last)
 
 
 @lowers(Convolve)
 def convolve(plan: Plan, primitive: Convolve, result: Tensor, x: View, w: View) -> None:
-    window, y = primitive.window, allocate_image(plan, result)
+    window, outlet = primitive.window, _image_outlet(plan, result)
     if not w.size:
-        plan.zero(y)
+        plan.emit(outlet.fed_from(ZERO))
         return
-    windows = Padded.of(plan, last(x), [window]).windows(window)
-    _apply(plan, windows, _filters(plan, w, primitive.groups), y)
+    filters = _filters(w, primitive.groups)
+    padded = Padded.of(plan, last(x), [window], any_layout=not _is_depthwise(filters))
+    _apply(plan, padded.windows(window), filters, outlet)
 
 
 @lowers(Correlate)
@@ -64,24 +76,43 @@ def correlate(plan: Plan, primitive: Correlate, result: Tensor, x: View, y: View
     if not y.size:
         plan.zero(plan.allocate(result))
         return
-    windows = Padded.of(plan, last(x), [window]).windows(window)
-    maps = plan.reshaped(last(y), (y.size // y.shape[1], y.shape[1]))
     filters, inputs, *taps = result.shape
-    if inputs == 1 and filters == groups:
+    depthwise = inputs == 1 and filters == groups
+    windows = Padded.of(plan, last(x), [window], any_layout=not depthwise).windows(window)
+    if depthwise:
         w = View.fresh((*taps, filters), result.dtype)
         a = Grid(windows, 1 + rank, rank + 1).without_last_axis()
-        emit_product(plan, a.T, maps, Grid(w, rank), LANEWISE)
-        plan.views[result] = plan.reshaped(w.transposed([rank, *range(rank)]), result.shape)
+        emit_product(plan, a.T, Grid(last(y), 1 + rank), Outlet((w,)), lanewise=True)
+        as_stored = w.transposed([rank, *range(rank)])
+    elif groups == 1 and (lines := _lines(windows, filters)):
+        w = View.fresh((*taps[:-1], filters, taps[-1], inputs), result.dtype)
+        a = Grid(last(y).broadcast((*taps[:-1], *last(y).shape)), 1 + rank).T
+        emit_product(
+            plan, a, Grid(lines, 1 + rank), Outlet((w.split((*w.shape[:-2], lines.shape[-1])),))
+        )
+        as_stored = w.transposed([rank - 1, rank + 1, *range(rank - 1), rank])
     else:
         w = View.fresh((groups, *taps, inputs, filters // groups), result.dtype)
-        a = Grid(_by_group(plan, windows, groups), 1 + rank, rank + 1)
-        emit_product(plan, a.T, _by_group(plan, maps, groups), Grid(w, rank + 1))
+        a = Grid(_by_group(windows, groups), 1 + rank, rank + 1)
+        emit_product(plan, a.T, Grid(_by_group(last(y), groups), 1 + rank), Outlet((w,)))
         as_stored = w.transposed([0, rank + 2, rank + 1, *range(1, rank + 1)])
-        plan.views[result] = plan.reshaped(as_stored, result.shape)
+    plan.copy(as_stored, plan.allocate(result).split(as_stored.shape))
+
+
+def _lines(windows: View, filters: int) -> View | None:
+    """(taps but the last..., batch, outputs..., last tap and channels), if that makes wider tiles.
+
+    Along the last axis of a window, all taps and channels lie side by side.
+    """
+    rank = windows.ndim // 2 - 1
+    lines = windows.reshaped((*windows.shape[:-2], prod(windows.shape[-2:])))
+    if not lines or not lines.is_unit(-1) or panel_width(lines.shape[-1]) <= panel_width(filters):
+        return None
+    return lines.transposed([*range(1 + rank, 2 * rank), *range(1 + rank), 2 * rank])
 
 
 class _Phase(NamedTuple):
-    """Inputs that lie a stride apart, and so are reached by the same taps."""
+    """Inputs that lie a stride apart, and so are reached by the same taps, if by any."""
 
     inputs: range
     taps: range
@@ -98,26 +129,37 @@ def _phases(slide: Slide) -> Iterator[_Phase]:
             for k in range(slide.taps)
         ]
         hits = [k for k, (_, rest) in enumerate(reads) if not rest]
-        if hits:
-            taps = range(hits[-1], hits[0] - 1, -(slide.stride // common))
-            start = reads[taps[0]][0]
-            back = Slide(slide.outputs, len(inputs), len(taps), 1, slide.dilation // common, start)
-            yield _Phase(inputs, taps, back)
+        taps = range(hits[-1], hits[0] - 1, -(slide.stride // common)) if hits else range(0)
+        start = reads[taps[0]][0] if hits else 0
+        back = Slide(slide.outputs, len(inputs), len(taps), 1, slide.dilation // common, start)
+        yield _Phase(inputs, taps, back)
+
+
+def _window_of(phase: Sequence[_Phase]) -> Window | None:
+    return tuple(axis.slide for axis in phase) if all(axis.taps for axis in phase) else None
+
+
+def windows_read(primitive: Convolution) -> list[Window]:
+    """Those that slide over the first operand."""
+    if not isinstance(primitive, ConvolveBack):
+        return [primitive.window]
+    return list(filter(None, map(_window_of, product(*map(_phases, primitive.window)))))
 
 
 @lowers(ConvolveBack)
 def convolve_back(plan: Plan, primitive: ConvolveBack, result: Tensor, y: View, w: View) -> None:
-    x = allocate_image(plan, result)
-    phases = list(product(*map(_phases, primitive.window))) if y.size else []
-    if len(phases) < prod(min(slide.stride, slide.size) for slide in primitive.window):
-        plan.zero(x)  # no tap reaches some inputs
-    if not phases:
+    outlet, windows = _image_outlet(plan, result), windows_read(primitive)
+    if not y.size or not windows:
+        plan.emit(outlet.fed_from(ZERO))
         return
-    windows = [tuple(axis.slide for axis in phase) for phase in phases]
-    padded = Padded.of(plan, last(y), windows)
-    filters = _filters(plan, w, primitive.groups)
+    filters = _filters(w, primitive.groups)
     filters = filters.transposed([0, 2, 1, *range(3, filters.ndim)])
-    for phase, window in zip(phases, windows, strict=True):
-        taps = filters.sliced([*map(range, filters.shape[:3]), *(axis.taps for axis in phase)])
-        inputs = x.sliced([range(x.shape[0]), *(axis.inputs for axis in phase), range(x.shape[-1])])
-        _apply(plan, padded.windows(window), taps, inputs)
+    padded = Padded.of(plan, last(y), windows, any_layout=not _is_depthwise(filters))
+    for phase in product(*map(_phases, primitive.window)):
+        inputs = [range(result.shape[0]), *(axis.inputs for axis in phase), range(result.shape[1])]
+        part = outlet.arranged(partial(View.sliced, ranges=inputs))
+        if window := _window_of(phase):
+            taps = filters.sliced([*map(range, filters.shape[:3]), *(axis.taps for axis in phase)])
+            _apply(plan, padded.windows(window), taps, part)
+        else:
+            plan.emit(part.fed_from(ZERO))

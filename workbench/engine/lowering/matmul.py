@@ -5,46 +5,80 @@ layer with stored weights W and a small batch X, X @ Wᵀ would repack all the w
 W @ Xᵀ packs just the batch. The result is then a transposed view, which later steps take as it is.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
 
-from workbench.engine.lowering.products import emit_product, packs_once, reads_in_place
+from workbench.arrays import FLOAT32, Shape
+from workbench.engine.lowering.products import emit_product, packs_once
 from workbench.engine.lowering.rules import lowers
 from workbench.engine.plan import Plan
-from workbench.kernels import packing
+from workbench.kernels.blocking import tile_cycles
 from workbench.kernels.grids import Grid
-from workbench.kernels.matmul import tile_cycles
 from workbench.kernels.matvec import multiply_vector
-from workbench.kernels.views import View
+from workbench.kernels.outlets import Outlet
+from workbench.kernels.views import Order, View
 from workbench.primitives.linear import Matmul
 from workbench.primitives.tensor import Tensor
 
-
-class _Way(NamedTuple):
-    a: View
-    b: View
-    flipped: bool
+_TRANSPOSING = 1.5  # cycles per element
 
 
 @lowers(Matmul)
 def matmul(plan: Plan, primitive: Matmul, result: Tensor, a: View, b: View) -> None:
-    ways = (_Way(a, b, flipped=False), _Way(b.T, a.T, flipped=True))
-    for way in ways:
-        if a.ndim == 2 and way.b.shape[1] == 1 and way.a.is_unit(1):
-            plan.emit(multiply_vector(way.a, plan.dense(way.b), plan.allocate(result)))
-            return
+    left = Grid(a, row_axes=a.ndim - b.ndim + 1)
+    _, rows, depth = left.shape
+    matrices = a.reshaped((*b.shape[:-2], rows, depth))
+    if matrices and b.ndim == 2:
+        for matrix, vector in [(matrices, b), (b.T, matrices.T)]:
+            if vector.shape[1] == 1 and matrix.is_unit(1):
+                with _in_memory(plan, plan.outlet(result)) as product:
+                    plan.emit(multiply_vector(matrix, plan.dense(vector), product))
+                return
 
-    destination = plan.destinations.get(result)
     # With no layout prescribed, keep that of the left operand: usually the activations.
-    wants_flipped = not (destination or a).is_unit(-1)
-    mismatch_cycles = a.shape[-2] * b.shape[-1] * (1.5 if destination else 0.5)
-    best = min(ways, key=lambda w: _cycles(w) + mismatch_cycles * (w.flipped != wants_flipped))
+    wanted = plan.wanted(result)
+    mismatch = rows * b.shape[-1] * _TRANSPOSING * (1 if wanted else 0.5)
+    bonus = -mismatch if (wanted or a).is_unit(-1) else mismatch
+    # Weights that come again and again, as in a recurrent layer, are packed only once.
+    uses = next(plan.once((Matmul, b), lambda: count(1)))
+    if matrices and _cycles(Grid(b.T), matrices.T) - bonus < _cycles(left, b, uses**2):
+        _flipped(plan, result, matrices, b)
+    else:
+        emit_product(plan, left, Grid(b), plan.outlet(result))
 
-    *batch, row, column = range(result.ndim)
-    c = plan.allocate(result, (*batch, column, row) if best.flipped else None)
-    emit_product(plan, Grid(best.a), best.b, Grid(c.T if best.flipped else c))
+
+def _flipped(plan: Plan, result: Tensor, a: View, b: View) -> None:
+    batch, column = range(b.ndim - 2), result.ndim - 1
+    order = (*batch, column, *range(len(batch), column))
+    outlet, shape = plan.outlet(result, order), (*a.shape[:-1], b.shape[-1])
+
+    def emit(into: Outlet) -> None:
+        emit_product(plan, Grid(b.T), Grid(a.T), into.arranged(lambda view: view.split(shape).T))
+
+    if _fits(outlet, shape):
+        emit(outlet)
+    else:
+        with _in_memory(plan, outlet, order) as product:
+            emit(Outlet((product,)))
 
 
-def _cycles(way: _Way) -> float:
-    free = packs_once(way.b) or reads_in_place(way.b, way.a.shape[-2])
-    product = tile_cycles(way.a.shape[-2], way.b.shape[-1], way.a.shape[-1])
-    return product + (0 if free else packing.pack_cycles(way.b))
+def _fits(outlet: Outlet, shape: Shape) -> bool:
+    return all(view.reshaped(shape) for view in (*outlet.inputs, *outlet.outputs))
+
+
+@contextmanager
+def _in_memory(plan: Plan, outlet: Outlet, order: Order | None = None) -> Iterator[View]:
+    """Dense memory for a product, from which it then goes through the outlet."""
+    result = outlet.outputs[0]
+    if outlet.is_plain and result.is_dense(order):
+        yield result
+    else:
+        yield (product := View.fresh(result.shape, FLOAT32, order))
+        plan.emit(outlet.fed_from(product))
+
+
+def _cycles(a: Grid, b: View, uses: int = 1) -> float:
+    _, rows, depth = a.shape
+    packing = 0 if packs_once(b) or b.is_unit(-1) else depth * b.shape[-1] * _TRANSPOSING / uses
+    return tile_cycles(rows, b.shape[-1], depth) + packing

@@ -45,7 +45,8 @@ def embed(plan: Plan, primitive: Embed, result: Tensor, x: View) -> None:
 
 @lowers(Concatenate, dtype=None)
 def concatenate(plan: Plan, primitive: Concatenate, result: Tensor, *parts: View) -> None:
-    whole = plan.allocate(result, max(parts, key=lambda part: part.size).order)
+    model = plan.destinations.get(result) or max(parts, key=lambda part: part.size)
+    whole = plan.allocate(result, model.order, dense=False)
     start = 0
     for part in parts:
         place = range(start, start + part.shape[primitive.axis])

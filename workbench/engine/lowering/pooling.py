@@ -1,16 +1,17 @@
 """Pooling and its gradients, channels last."""
 
 import math
+from dataclasses import replace
 
 from workbench.engine.lowering.rules import lowers
-from workbench.engine.lowering.windows import Padded, allocate_image, last
+from workbench.engine.lowering.windows import Padded, allocate_image, first, last
 from workbench.engine.plan import Plan
 from workbench.kernels import pooling as kernels
 from workbench.kernels.grids import Grid
 from workbench.kernels.views import View
 from workbench.primitives.pooling import MaxPool, MaxUnpool, SumPool, SumUnpool
 from workbench.primitives.tensor import Tensor
-from workbench.primitives.windows import Window, input_sizes
+from workbench.primitives.windows import Window
 
 
 def _cells(image: Padded, window: Window) -> Grid:
@@ -35,15 +36,18 @@ def unpool(
     maxima: View | None = None,
 ) -> None:
     window, values = primitive.window, plan.dense(last(values))
-    spread = Padded.blank(last(View.fresh(result.shape, result.dtype)), [window])
-    plan.zero(spread.view)
+    spread = Padded.blank((result.shape[0], *result.shape[2:], result.shape[1]), [window])
+    if adding := not all(slide.covers_once for slide in window):
+        plan.zero(spread.view)
     into = _cells(spread, window)
     if x and maxima:
         # NaN equals no maximum, so the padding never takes a gradient.
-        cells = _cells(Padded.of(plan, last(x), [window], math.nan), window)
+        image = Padded.of(plan, last(x), [window], math.nan)
+        cells = _cells(replace(image, view=plan.dense(image.view)), window)  # laid out like `into`
         pooled = plan.dense(last(maxima))
-        plan.emit(kernels.over_windows(kernels.MAX_UNPOOL, cells, pooled, values, into.view))
+        plan.emit(
+            kernels.over_windows(kernels.MAX_UNPOOL, cells, pooled, values, into.view, adding)
+        )
     else:
-        plan.emit(kernels.over_windows(kernels.SUM_UNPOOL, into, values, values, into.view))
-    inside = spread.at([range(size) for size in input_sizes(window)])
-    plan.views[result] = inside.transposed([0, result.ndim - 1, *range(1, result.ndim - 1)])
+        plan.emit(kernels.over_windows(kernels.SUM_UNPOOL, into, values, values, into.view, adding))
+    plan.views[result] = first(spread.inside)

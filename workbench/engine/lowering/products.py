@@ -1,32 +1,34 @@
 """Emits one product: packs its right-hand operand if need be, and splits a very deep one."""
 
-from dataclasses import replace
-
-from workbench.arrays import is_mapped
+from workbench.arrays import FLOAT32, is_mapped
 from workbench.engine.lowering.reductions import fold
 from workbench.engine.plan import Plan
-from workbench.kernels import packing
+from workbench.kernels.blocking import depth_parts
 from workbench.kernels.grids import Grid
-from workbench.kernels.kernel import NativeFunction
-from workbench.kernels.matmul import MATMUL, Panels, depth_parts, multiply
+from workbench.kernels.matmul import multiply
+from workbench.kernels.outlets import Outlet
+from workbench.kernels.panels import PackConstant, Panels, bundle_for, packed_shape, packing_copies
 from workbench.kernels.reductions import SUM
-from workbench.kernels.tiles import TILE_ROWS
 from workbench.kernels.views import View
 
-# Rows this many elements apart fall into the same few cache sets.
-_CONFLICTING_STRIDE = 256
+_WORTH_BUNDLING = 1024  # rows; interleaving is a slow copy
 
 
-def emit_product(plan: Plan, a: Grid, b: View, c: Grid, function: NativeFunction = MATMUL) -> None:
-    """c = a @ b, where b is (..., depth, columns)."""
-    panels = _panels(plan, b, rows=a.shape[1])
-    parts = depth_parts(a, c.shape[2]) if c.view.is_dense() else 1
+def emit_product(plan: Plan, a: Grid, b: Grid, outlet: Outlet, *, lanewise: bool = False) -> None:
+    """a @ b, where b has one axis of columns."""
+    panels, name = _panels(plan, a, b, lanewise), "lanewise matmul" if lanewise else "matmul"
+    parts = depth_parts(a, b.shape[2])
     if parts == 1:
-        plan.emit(multiply(function, a, panels, c))
+        after = dict.fromkeys(operation.name for operation in outlet.expression.operations)
+        plan.emit(multiply(a, panels, outlet, lanewise), " ".join([name, *after]))
         return
-    partial = View.fresh((parts, *c.view.shape), c.view.dtype)
-    plan.emit(multiply(function, a, panels, replace(c, view=partial)))
-    fold(plan, SUM, SUM, plan.reshaped(partial, (1, parts, c.view.size)), c.view)
+    result = outlet.outputs[0]
+    partial = View.fresh((parts, *result.shape), FLOAT32)
+    plan.emit(multiply(a, panels, Outlet((partial,)), lanewise), name)
+    total = result if outlet.is_plain and result.is_dense() else View.fresh(result.shape, FLOAT32)
+    fold(plan, SUM, SUM, plan.reshaped(partial, (1, parts, total.size)), total)
+    if total is not result:
+        plan.emit(outlet.fed_from(total))
 
 
 def packs_once(b: View) -> bool:
@@ -34,18 +36,18 @@ def packs_once(b: View) -> bool:
     return b.buffer.constant is not None and not b.repeats and not is_mapped(b.buffer.constant)
 
 
-def reads_in_place(b: View, rows: int) -> bool:
-    reused = rows > 4 * TILE_ROWS
-    return Panels.fits(b) and not (reused and b.strides[-2] % _CONFLICTING_STRIDE == 0)
+def _panels(plan: Plan, a: Grid, b: Grid, lanewise: bool) -> Panels:
+    rows, once = a.shape[1], packs_once(b.view)
+    bundle = bundle_for(a, b) if not lanewise and (once or rows >= _WORTH_BUNDLING) else 1
+    if once:
+        return Panels.packed(plan.derive(b.view, PackConstant(packed_shape(b, bundle))))
+    if bundle == 1 and b.view.is_unit(-1):
+        return Panels.in_place(b, rows)
 
+    def pack() -> Panels:
+        packed = View.fresh(packed_shape(b, bundle), FLOAT32)
+        for source, destination in packing_copies(b.view, packed):
+            plan.copy(source, destination)
+        return Panels.packed(packed)
 
-def _panels(plan: Plan, b: View, rows: int) -> Panels:
-    if packs_once(b):
-        return packing.as_panels(plan.derive(b, packing.pack_constant))
-    if reads_in_place(b, rows):
-        return Panels.in_place(b)
-    if not b.is_unit(-1) and not b.is_unit(-2):
-        b = plan.dense(b)
-    packed = View.fresh(packing.packed_shape(b.shape), b.dtype)
-    plan.emit(packing.pack_panels(b, packed))
-    return packing.as_panels(packed)
+    return plan.once((b, bundle), pack)

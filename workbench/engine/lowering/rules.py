@@ -10,6 +10,7 @@ from workbench.arrays import FLOAT32, DType
 from workbench.engine.plan import NumpyCall, Plan
 from workbench.kernels.views import View
 from workbench.primitives.tensor import Primitive, Tensor, evaluate_in_numpy
+from workbench.primitives.windows import is_mostly_unread_padding
 
 Lower = TypeVar("Lower", bound=Callable[..., None])
 
@@ -35,6 +36,11 @@ def lowers(*kinds: type[Primitive], dtype: DType | None = FLOAT32) -> Callable[[
     return register
 
 
+def wastes_memory(primitive: Primitive) -> bool:
+    """Kernels read a padded copy of an image, whereas NumPy passes over the padding."""
+    return is_mostly_unread_padding(getattr(primitive, "window", ()))
+
+
 def lower(plan: Plan, tensor: Tensor) -> None:
     assert tensor.origin
     primitive, inputs = tensor.origin
@@ -45,7 +51,9 @@ def lower(plan: Plan, tensor: Tensor) -> None:
     elif not any(view.size for view in views):  # a sum of nothing, say: known already
         nothing = [np.zeros(view.shape, view.dtype) for view in views]
         plan.views[tensor] = View.of(evaluate_in_numpy(primitive, nothing).astype(tensor.dtype))
-    elif rule and (rule.dtype is None or rule.dtype == tensor.dtype):
+    elif (
+        rule and (rule.dtype is None or rule.dtype == tensor.dtype) and not wastes_memory(primitive)
+    ):
         rule.lower(plan, primitive, tensor, *views)
     else:
         plan.emit_numpy(NumpyCall(primitive, views, plan.allocate(tensor)))

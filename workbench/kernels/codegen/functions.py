@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 from llvmlite import ir
-from numpy.polynomial import Chebyshev, Polynomial
+from numpy.polynomial import Polynomial
 
 from workbench.kernels.codegen.values import (
     FLOAT,
@@ -147,14 +148,17 @@ def cos(x: Value) -> Value:
     return _wave(x, 1, "cos")
 
 
-def erf(x: Value) -> Value:
-    # Below 1, erf(x) / x is smooth in x². Above, log erfc is smooth, and from 4 on erf is 1.
-    def fit(function: np.ufunc, degree: int, low: float, high: float) -> list[float]:
-        series = Chebyshev.interpolate(lambda t: function(t).astype(float), degree, [low, high])
-        return [float(c) for c in series.convert(kind=Polynomial).coef]
+@cache
+def _erf_exponent() -> list[float]:
+    """The polynomial p for which erf(x) = 1 - exp(x p(x)) from 0 to 4. From there on it is 1."""
+    x = 2 + 2 * np.cos(np.linspace(0, np.pi, 200, endpoint=False))
+    erfs, tails = (np.array([function(t) for t in x]) for function in (math.erf, math.erfc))
+    weights = np.maximum(x * tails / erfs, 1e-4)  # how far an error in p moves the result
+    return [float(c) for c in Polynomial.fit(x, np.log(tails) / x, 9, w=weights).convert().coef]
 
-    ratio = fit(np.frompyfunc(lambda t: math.erf(t**0.5) / t**0.5, 1, 1), 6, 0, 1)
-    tail = fit(np.frompyfunc(lambda t: math.log(math.erfc(t + 1)), 1, 1), 8, 0, 3)
-    near = x * _polynomial(x * x, ratio)
-    far = -expm1(_polynomial(_clamp(abs(x), 1, 4) - 1, tail))
-    return select(abs(x) < 1, near, apply("copysign", far, x))
+
+def erf(x: Value) -> Value:
+    size = select(abs(x) > 4, 4, abs(x))
+    n, p = _split_exp(size * _polynomial(size, _erf_exponent()))
+    scale = _power_of_two(n)
+    return apply("copysign", fma(scale, p, scale - 1), x)

@@ -8,6 +8,7 @@ from typing import Any
 from llvmlite import ir
 
 from workbench.kernels.codegen.values import (
+    BYTE,
     INT32,
     INT64,
     VOID,
@@ -67,6 +68,18 @@ class Pointer:
         else:
             name = f"llvm.masked.store.{type_suffix(vector.ir.type)}.p0"
             call(name, VOID, vector.ir, destination, _UNALIGNED, mask.ir)
+
+    def prefetch(self) -> None:
+        """Starts this cache line on its way to the second level. Any address will do."""
+        reading, second_level, data = INT32(0), INT32(2), INT32(1)
+        call(
+            "llvm.prefetch.p0",
+            VOID,
+            builder().bitcast(self.ir, BYTE.as_pointer()),
+            reading,
+            second_level,
+            data,
+        )
 
     def gather(self, byte_step: Value, mask: Value) -> Value:
         """A vector of elements that lie `byte_step` apart."""

@@ -154,8 +154,25 @@ def fma(a: Value, b: Number, c: Number) -> Value:
     return apply("fmuladd", a, b, c)
 
 
+class Variable:
+    """A value that a loop changes. LLVM keeps it in a register."""
+
+    def __init__(self, first: Value) -> None:
+        with builder().goto_entry_block():
+            self._place = builder().alloca(first.ir.type)
+        self.value = first
+
+    @property
+    def value(self) -> Value:
+        return Value(builder().load(self._place))
+
+    @value.setter
+    def value(self, value: Value) -> None:
+        builder().store(value.ir, self._place)
+
+
 @contextmanager
-def loop(start: Number, stop: Number, step: int = 1) -> Iterator[Value]:
+def loop(start: Number, stop: Number, step: Number = 1) -> Iterator[Value]:
     """Emits `for index in range(start, stop, step)` around the block's code."""
     before = builder().block
     test, body, after = (builder().append_basic_block() for _ in range(3))

@@ -1,0 +1,166 @@
+"""Seeded random networks, forward and backward, on the tape and on the reference engine.
+
+Fusion, recomputation, placement and working in place depend on each other, so they are tried
+together. Their size thresholds are lowered, so that small tensors take the ways of large ones.
+"""
+
+import random
+
+import numpy as np
+import pytest
+
+from tests.support import assert_tape_agrees, floats
+from workbench.engine.function import Function
+from workbench.engine.program import Program
+from workbench.operators.convolution import conv
+from workbench.primitives import elementwise as ew
+from workbench.primitives.convolution import ConvolveBack
+from workbench.primitives.differentiation import gradients, watch
+from workbench.primitives.movement import concatenate, reshape, split, transpose
+from workbench.primitives.normalization import moments
+from workbench.primitives.pooling import MaxPool, SumPool
+from workbench.primitives.reductions import Sum, SumSquares, mean
+from workbench.primitives.softmax import softmax
+from workbench.primitives.tensor import constant
+from workbench.primitives.windows import Slide
+
+SEEDS = range(20)
+
+
+@pytest.fixture(autouse=True)
+def _small_counts_as_large(monkeypatch):
+    monkeypatch.setattr("workbench.engine.keeping._STAYS_IN_CACHE", 1)
+    monkeypatch.setattr("workbench.engine.plan._WORTH_TRANSPOSING", 1)
+    monkeypatch.setattr("workbench.engine.compiler.WORTH_NO_COPY", 64)
+    monkeypatch.setattr("workbench.engine.tape.WORTH_NO_COPY", 64)
+    monkeypatch.setattr("workbench.kernels.kernel.CYCLES_PER_CHUNK", 500)
+
+
+class Network:
+    """Makes the same choices for the same seed. Its weights are constants, or hang on a feed."""
+
+    def __init__(self, seed, one):
+        self.random, self.one, self.weights = random.Random(seed), one, []
+        self.pick = self.random.choice
+
+    def weight(self, *shape):
+        values = constant(
+            floats(*shape, seed=len(self.weights)) / np.float32(np.prod(shape[1:]) ** 0.5)
+        )
+        if self.random.random() < 0.3:
+            return values
+        self.weights.append(watch(values * self.one))
+        return self.weights[-1]
+
+    def activation(self, x):
+        return self.pick([ew.tanh, ew.relu, lambda x: x * (1 + ew.erf(x)), lambda x: x])(x)
+
+    def normalized(self, x, axes, shape):
+        average, variance = moments(x, axes)
+        return (x - average) * (self.weight(*shape) / ew.sqrt(variance + 0.1)) + self.weight(*shape)
+
+    def convolution(self, x, filters, stride=1):
+        groups = self.pick([1, 1, 1, np.gcd(x.shape[1], filters).item()])
+        taps = self.pick([1, 3, 3])
+        w, bias = self.weight(filters, x.shape[1] // groups, taps, taps), self.weight(filters)
+        return conv(x, w, bias, group=groups, pads=[taps // 2] * 4, strides=[stride] * 2)
+
+    def image_layer(self, x):
+        channels, width = x.shape[1], self.pick([3, 16, 16, 20, 32, 80])
+        halving = tuple(Slide(size, (size + 1) // 2, 3, 2, 1, -1) for size in x.shape[2:])
+        doubling = tuple(Slide(2 * size, size, 3, 2, 1, -1) for size in x.shape[2:])
+        return self.pick(
+            [
+                lambda: self.convolution(x, width, self.pick([1, 2])),
+                lambda: x + self.convolution(x, channels),
+                lambda: self.normalized(self.convolution(x, width), (0, 2, 3), (width, 1, 1)),
+                lambda: concatenate([x, self.convolution(x, width), ew.tanh(x)], 1),
+                lambda: self.pick([MaxPool, SumPool])(halving)(x),
+                lambda: x * ew.sigmoid(mean(x, (2, 3), keepdims=True)),
+                lambda: ConvolveBack(doubling, 1)(x, self.weight(channels, width, 3, 3)),
+            ]
+        )()
+
+    def attention(self, x):
+        batch, length, width = x.shape
+        q, k, v = (
+            transpose(reshape(part, (batch, length, 2, -1)), (0, 2, 1, 3))
+            for part in split(x @ self.weight(96, width).T, [32] * 3, 2)
+        )
+        mixed = softmax((q * 0.25) @ k.T, -1) @ v
+        return reshape(transpose(mixed, (0, 2, 1, 3)), (batch, length, 32))
+
+    def sequence_layer(self, x):
+        width, wider = x.shape[-1], self.pick([5, 16, 48, 100])
+        return self.pick(
+            [
+                lambda: x @ self.weight(wider, width).T + self.weight(wider),
+                lambda: x + x @ self.weight(width, width) * 0.5,
+                lambda: x @ self.weight(wider, width).T + self.weight(x.shape[1], wider),
+                lambda: self.normalized(x, (2,), (width,)),
+                lambda: x / ew.sqrt(1 + SumSquares.of(x, (self.pick([0, 1, 2]),), keepdims=True)),
+                lambda: concatenate([ew.tanh(x), x * x], self.pick([1, 2])),
+                lambda: transpose(x, (0, 2, 1)),
+                lambda: self.attention(x),
+            ]
+        )()
+
+
+def assert_network_agrees(seed, layer, shape, training):
+    def run(x, one):
+        network, layers = Network(seed, one), [watch(x)]
+        for _ in range(4):
+            layers.append(network.activation(layer(network, layers[-1])))
+        results = [layers[-1], network.pick(layers)]
+        if training:
+            seeds = {layers[-1]: constant(floats(*layers[-1].shape, seed=7))}
+            results += gradients(seeds, [layers[0], *network.weights])
+        return results
+
+    assert_tape_agrees(run, floats(*shape, seed=seed), np.ones((), np.float32), tolerance=3e-5)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_image_networks(seed):
+    pick = random.Random(seed).choice
+    shape = pick([1, 3]), pick([1, 3, 16]), pick([1, 5, 8]), pick([4, 7])
+    assert_network_agrees(seed, Network.image_layer, shape, training=seed % 4 > 0)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_sequence_networks(seed):
+    pick = random.Random(seed).choice
+    shape = pick([1, 3]), pick([1, 7, 16, 33]), pick([6, 32, 70])
+    assert_network_agrees(seed, Network.sequence_layer, shape, training=seed % 4 > 0)
+
+
+def steps_of(function, *arrays):
+    compiled = Function(lambda feeds: Program(dict(enumerate(function(*feeds.values())))))
+    return [step.name for step in compiled.tape(dict(enumerate(arrays))).steps]
+
+
+def test_bias_activation_and_residual_are_a_products_epilogue():
+    w, bias = constant(floats(32, 32)), constant(floats(32))
+    assert steps_of(lambda x: [x + ew.relu(x @ w + bias)], floats(2, 9, 32)) == ["matmul add relu"]
+
+
+def test_the_sums_of_one_tensor_share_a_pass(monkeypatch):
+    monkeypatch.setattr("workbench.kernels.kernel.CYCLES_PER_CHUNK", 10**6)
+
+    def sums(x, y):
+        return [Sum.of(ew.tanh(x) * z, [axis]) for z, axis in [(y, 0), (x, 1)]]
+
+    assert steps_of(sums, floats(9, 32), floats(9, 32, seed=1)) == ["tanh multiply sum"]
+
+
+def test_a_feed_is_never_written_and_results_share_no_memory():
+    x = floats(64, 64)
+    before = x.copy()
+    compiled = Function(
+        lambda feeds: Program({"y": (y := feeds["x"] + 1), "z": y, "x": feeds["x"]})
+    )
+    results = [*compiled({"x": x}).values(), *compiled({"x": x[::-1]}).values()]
+    np.testing.assert_array_equal(x, before)
+    np.testing.assert_array_equal(results[3], before[::-1] + 1)
+    arrays = [x, *results]
+    assert not any(np.shares_memory(a, b) for i, a in enumerate(arrays) for b in arrays[:i])

@@ -1,0 +1,81 @@
+"""How a product is cut up to suit the caches, and what its tiles fetch ahead of time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.arrays import CACHE_LINE, FLOAT32, Array, round_up
+from workbench.kernels.codegen.target import LANES
+from workbench.kernels.grids import Grid
+from workbench.kernels.kernel import SCRATCH_BYTES, ceil_div, chunk_size
+from workbench.kernels.panels import Panels, panel_width
+from workbench.kernels.tiles import tallest_tile
+
+# A layer of a panel stays in the nearest cache while the rows of a block stream past it.
+LAYER_ELEMENTS = 4 * 1024
+# A block's whole part of B stays in the second-level cache, from one block to the next.
+_BLOCK_ELEMENTS = 64 * 1024
+# This many tiles share the cost of fetching a layer.
+_TILES_PER_LAYER = 24
+_ENOUGH_BLOCKS = 16
+_SHALLOWEST_PART = 256
+_LINE = CACHE_LINE // FLOAT32.itemsize
+
+
+def tile_cycles(rows: int, columns: int, depth: int) -> float:
+    """Roughly what a product costs. Loads or latency, not arithmetic, limit a small tile."""
+    vectors = max(ceil_div(columns, LANES), 1.5)
+    return max(rows, 2) * vectors * (depth + 6) / 2
+
+
+def _even_blocks(length: int, limit: int, multiple: int) -> int:
+    """The size that cuts `length` into equal blocks of about `limit` at most."""
+    return round_up(ceil_div(length, ceil_div(length, max(limit, multiple))), multiple)
+
+
+class Blocking(NamedTuple):
+    tile_rows: int
+    rows: int
+    columns: int
+    layer: int
+    by_rows: bool
+    """Whether neighbouring blocks, which go to one thread, share their rows of A."""
+
+    @classmethod
+    def of(cls, rows: int, columns: int, depth: int, bundle: int = 1) -> "Blocking":
+        """`depth` counts bundles."""
+        panel = panel_width(columns)
+        tile_rows = _even_blocks(rows, tallest_tile(bundle * panel // LANES), 1)
+        layer = _even_blocks(depth, LAYER_ELEMENTS // (bundle * panel), 1)
+        tiles = chunk_size(ceil_div(rows, tile_rows), tile_cycles(tile_rows, panel, bundle * depth))
+        room = (SCRATCH_BYTES // FLOAT32.itemsize - LAYER_ELEMENTS) // (panel * tile_rows)
+        block_rows = _even_blocks(
+            rows, min(max(tiles, _TILES_PER_LAYER), room) * tile_rows, tile_rows
+        )
+        # With few blocks of rows, the threads have to share out the columns.
+        shared_out = columns * ceil_div(rows, block_rows) // _ENOUGH_BLOCKS
+        block_columns = _even_blocks(columns, min(_BLOCK_ELEMENTS // depth, shared_out), panel)
+        by_rows = depth * columns <= 2 * _BLOCK_ELEMENTS or rows > 4 * columns
+        return cls(tile_rows, block_rows, block_columns, layer, by_rows)
+
+    def blocks(self, rows: int, columns: int) -> int:
+        return ceil_div(rows, self.rows) * ceil_div(columns, self.columns)
+
+    def fetches(self, b: Panels, columns: int) -> Array:
+        """For each step of each tile, an offset in the next layer of B. Together they cover it."""
+        steps = ceil_div(self.rows, self.tile_rows) * self.layer
+        per_row = ceil_div(panel_width(columns) * b.bundle, _LINE)
+        row, line = np.divmod(np.arange(steps) * min(self.layer * per_row, steps) // steps, per_row)
+        return np.asarray(b.row_offsets[row] + line * _LINE)
+
+
+def depth_parts(a: Grid, columns: int) -> int:
+    """Into how many partial sums to split a deep product with a small result."""
+    batch, rows, depth = a.shape
+    blocks = batch * Blocking.of(rows, columns, depth).blocks(rows, columns)
+    parts = _ENOUGH_BLOCKS // blocks if blocks < _ENOUGH_BLOCKS // 4 else 1
+    if not a.view.is_unit(-1):
+        # A weight's gradient sums over the batch. Split there, each thread reads the samples that
+        # it has just made. That pays while the partial sums are small beside the operands.
+        parts = max(parts, depth * (rows + columns) // (4 * rows * columns))
+    return 1 << max(min(parts, _ENOUGH_BLOCKS, depth // _SHALLOWEST_PART), 1).bit_length() - 1

@@ -1,0 +1,193 @@
+"""Generated loops that apply an elementwise expression to a block of rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from workbench.arrays import CACHE_LINE, FLOAT32, DType
+from workbench.kernels import expressions
+from workbench.kernels.codegen.pointers import Pointer, first_lanes
+from workbench.kernels.codegen.routines import Routine
+from workbench.kernels.codegen.target import LANES, REGISTERS
+from workbench.kernels.codegen.values import (
+    INT64,
+    Value,
+    Variable,
+    builder,
+    integer,
+    loop,
+    select,
+    shuffle,
+    splat,
+)
+from workbench.kernels.expressions import Expression
+from workbench.kernels.simd import emit_fold
+
+
+class Access(Enum):
+    """How an operand moves along a row."""
+
+    REPEATED = auto()
+    UNIT = auto()
+    STREAMED = auto()
+    """Unit stride, in an epilogue, which fetches the next tile's part meanwhile."""
+    STRIDED = auto()
+    ROW_SUM = auto()
+    """An output with one element for each row, which gets that row's sum."""
+    COLUMN_SUM = auto()
+    """An output with one row, to which every row is added."""
+
+    @classmethod
+    def by_stride(cls, stride: int) -> "Access":
+        return {0: cls.REPEATED, 1: cls.UNIT}.get(stride, cls.STRIDED)
+
+
+@dataclass(frozen=True)
+class _RowByRow(Routine):
+    """The operands are the expression's inputs, and then its outputs."""
+
+    expression: Expression
+    dtypes: tuple[DType, ...]
+    accesses: tuple[Access, ...]
+
+    def _row(self, operand: int, address: Value, step: Value) -> "_Row":
+        return _Row(address, step, self.dtypes[operand], self.accesses[operand])
+
+    def _emit_row(self, operands: Sequence["_Row"], columns: Value) -> None:
+        done = integer(0)
+        for lanes in self._widths():
+            whole = columns - (columns & (lanes - 1))
+            with loop(done, whole, lanes) as column:
+                self._emit_vector(operands, _Span(column, lanes))
+            done = whole
+        with builder().if_then((done < columns).ir):
+            self._emit_vector(operands, _Span(done, LANES, first_lanes(columns - done, LANES)))
+        for operand in operands:
+            operand.finish()
+
+    def _widths(self) -> list[int]:
+        """Each step of exp and the like waits for the last, unless several vectors take turns."""
+        waits = expressions.has_long_chains(self.expression) and Access.STRIDED not in self.accesses
+        return [LANES * REGISTERS // 8, LANES] if waits else [LANES]
+
+    def _emit_vector(self, operands: Sequence["_Row"], span: "_Span") -> None:
+        # All loads come before any store, so an output may overwrite an input.
+        count = len(operands) - len(self.expression.outputs)
+        inputs = [operand.load(span) for operand in operands[:count]]
+        results = expressions.evaluate(self.expression, inputs, self.dtypes[:count])
+        for operand, result in zip(operands[count:], results, strict=True):
+            operand.store(span, result)
+
+
+class Loop(_RowByRow):
+    """Over evenly spaced rows."""
+
+    def emit(self, addresses: Value, strides: Value, rows: Value, columns: Value) -> None:
+        """`strides` has each operand's bytes between columns, then each one's between rows."""
+        count = len(self.dtypes)
+        bases = [Pointer.at(addresses, INT64)[i] for i in range(count)]
+        steps = [Pointer.at(strides, INT64)[i] for i in range(2 * count)]
+        with loop(0, rows) as row:
+            starts = [base + row * step for base, step in zip(bases, steps[count:], strict=True)]
+            self._emit_row(list(map(self._row, range(count), starts, steps)), columns)
+
+
+class Placement(NamedTuple):
+    """Where an epilogue finds an operand. All but the address count elements."""
+
+    address: Any
+    matrix_offsets: Any
+    row_offsets: Any
+    column_stride: Any
+    next_tile: Any
+
+
+class Epilogue(_RowByRow):
+    """Over a product's finished tile, which is the first operand. Tables place the others' rows."""
+
+    def emit(
+        self,
+        tile: Value,
+        tile_stride: Value,
+        placements: Value,
+        matrix: Value,
+        top: Value,
+        rows: Value,
+        left: Value,
+        columns: Value,
+    ) -> None:
+        words, fields = Pointer.at(placements, INT64), len(Placement._fields)
+        places = [
+            Placement(*(words[fields * index + field] for field in range(fields)))
+            for index in range(len(self.dtypes) - 1)
+        ]
+        corners = [
+            Pointer.at(place.matrix_offsets, INT64)[matrix] + left * place.column_stride
+            for place in places
+        ]
+        with loop(0, rows) as row:
+            operands = [self._row(0, tile + row * tile_stride * FLOAT32.itemsize, integer(0))]
+            for index, (place, corner) in enumerate(zip(places, corners, strict=True), 1):
+                size = self.dtypes[index].itemsize
+                start = (
+                    place.address
+                    + (corner + Pointer.at(place.row_offsets, INT64)[top + row]) * size
+                )
+                streamed = self.accesses[index] is Access.STREAMED
+                step = place.next_tile if streamed else place.column_stride
+                operands.append(self._row(index, start, step * size))
+            self._emit_row(operands, columns)
+
+
+class _Span(NamedTuple):
+    column: Value
+    lanes: int
+    mask: Value | None = None
+
+
+class _Row:
+    """One operand within one row. `step` is in bytes: to the next column, or to what it fetches."""
+
+    def __init__(self, address: Value, step: Value, dtype: DType, access: Access) -> None:
+        self.itemsize = dtype.itemsize
+        self.address, self.step, self.access = address, step, access
+        self.first = Pointer.at(address, expressions.stored_type(dtype))
+        self.repeated = self.first[0] if access is Access.REPEATED else None
+        self.total = Variable(splat(0, LANES)) if access is Access.ROW_SUM else None
+
+    def load(self, span: _Span) -> Value:
+        column, lanes, mask = span
+        self._fetch(span)
+        if self.repeated:
+            return splat(self.repeated, lanes)
+        if self.access is Access.STRIDED:
+            return self._at(column).gather(self.step, mask or first_lanes(lanes, lanes))
+        return (self.first + column).load(lanes, mask)
+
+    def store(self, span: _Span, vector: Value) -> None:
+        column, lanes, mask = span
+        self._fetch(span)
+        if self.total:
+            terms = select(mask, vector, 0) if mask else vector
+            for start in range(0, lanes, LANES):
+                self.total.value += shuffle(terms, terms, range(start, start + LANES))
+        elif self.access is Access.STRIDED:
+            self._at(column).scatter(vector, self.step, mask or first_lanes(lanes, lanes))
+        elif self.access is Access.COLUMN_SUM:
+            (self.first + column).store(vector + self.load(span), mask)
+        else:
+            (self.first + column).store(vector, mask)
+
+    def _fetch(self, span: _Span) -> None:
+        if self.access is Access.STREAMED:
+            later = Pointer.at(self.address + self.step, self.first.element) + span.column
+            for start in range(0, span.lanes, CACHE_LINE // self.itemsize):
+                (later + start).prefetch()
+
+    def finish(self) -> None:
+        if self.total:
+            builder().store(emit_fold(self.total.value, Value.__add__).ir, self.first.ir)
+
+    def _at(self, column: Value) -> Pointer:
+        return Pointer.at(self.address + column * self.step, self.first.element)

@@ -1,0 +1,30 @@
+"""Where a product's result goes: through an elementwise expression, into views."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from workbench.kernels.expressions import COPY, Expression
+from workbench.kernels.fused import map_elements
+from workbench.kernels.kernel import Instruction
+from workbench.kernels.views import View
+
+
+@dataclass(frozen=True)
+class Outlet:
+    """The product is the expression's first input. All views have the product's shape."""
+
+    outputs: tuple[View, ...]
+    inputs: tuple[View, ...] = ()
+    expression: Expression = COPY
+
+    @property
+    def is_plain(self) -> bool:
+        return self.expression == COPY
+
+    def arranged(self, arrange: Callable[[View], View]) -> "Outlet":
+        outputs, inputs = (tuple(map(arrange, views)) for views in (self.outputs, self.inputs))
+        return Outlet(outputs, inputs, self.expression)
+
+    def fed_from(self, product: View) -> Instruction:
+        """For a product that lies in memory already."""
+        return map_elements(self.expression, [product, *self.inputs], self.outputs)

@@ -1,0 +1,106 @@
+"""Copies between views whose neighbouring elements lie along different axes, a square at a time."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from workbench.arrays import FLOAT32
+from workbench.kernels.codegen.pointers import Pointer, first_lanes
+from workbench.kernels.codegen.staging import staged
+from workbench.kernels.codegen.target import LANES
+from workbench.kernels.codegen.values import Value, builder, select, shuffle
+from workbench.kernels.grids import Grid
+from workbench.kernels.kernel import Floats, Instruction, Integers, ceil_div, chunk_size, kernel
+from workbench.kernels.simd import count_blocks, least
+from workbench.kernels.views import View, merged_axes
+
+
+@staged
+def _transpose_square(
+    source: Pointer, source_stride: Value, lines: Value, length: Value, to: Pointer, stride: Value
+) -> None:
+    """Of LANES × LANES elements, touches only `lines` lines of `length`."""
+    starts = (source + select(lines > i, i, lines - 1) * source_stride for i in range(LANES))
+    along, across = first_lanes(length, LANES), first_lanes(lines, LANES)
+    square = [start.load(LANES, along) for start in starts]
+    # Interleaving the upper half of the lines with the lower, log2(LANES) times, transposes.
+    half = LANES // 2
+    zips = [[lane for i in range(s, s + half) for lane in (i, i + LANES)] for s in (0, half)]
+    for _ in range(LANES.bit_length() - 1):
+        square = [shuffle(square[i], square[i + half], z) for i in range(half) for z in zips]
+    for i, line in enumerate(square):
+        with builder().if_then((length > i).ir, likely=True):
+            (to + stride * i).store(line, across)
+
+
+class TransposeArgs(NamedTuple):
+    source: Floats  # (planes, lines, length)
+    destination: Floats  # (planes, length, lines)
+    source_offsets: Integers
+    destination_offsets: Integers
+    source_stride: int
+    destination_stride: int
+    lines: int
+    length: int
+    strips: int  # a strip of squares runs along the shorter side of a plane
+    strips_per_chunk: int
+
+
+@kernel
+def transpose(args: TransposeArgs, chunk: int, scratch: Floats) -> None:
+    tall = args.lines >= args.length
+    per_plane = count_blocks(args.lines if tall else args.length, LANES)
+    first = chunk * args.strips_per_chunk
+    for strip in range(first, least(first + args.strips_per_chunk, args.strips)):
+        plane, place = strip // per_plane, strip % per_plane * LANES
+        source = args.source + args.source_offsets[plane]
+        destination = args.destination + args.destination_offsets[plane]
+        for step in range(0, least(args.lines, args.length), LANES):
+            line, element = (place, step) if tall else (step, place)
+            _transpose_square(
+                source + line * args.source_stride + element,
+                args.source_stride,
+                args.lines - line,
+                args.length - element,
+                destination + element * args.destination_stride + line,
+                args.destination_stride,
+            )
+
+
+def transposing_copy(source: View, destination: View) -> Instruction | None:
+    """None if the copy is no transposition, or its squares would be mostly empty."""
+    if destination.dtype != FLOAT32:
+        return None
+    views = [
+        v.broadcast(destination.shape).transposed(destination.order) for v in (source, destination)
+    ]
+    *others, (lines, (source_stride, step)) = merged_axes(
+        views[0].shape, [view.strides for view in views]
+    ) or [(1, (0, 0))]
+    along = next((axis for axis in others if axis[1][0] == 1), None)
+    if along is None or step != 1 or source_stride in (0, 1):
+        return None
+    length, (_, destination_stride) = along
+    if min(lines, LANES) * min(length, LANES) < 2 * LANES:
+        return None
+
+    others.remove(along)
+    sizes = tuple(size for size, _ in others)
+    source_offsets, destination_offsets = (
+        Grid(replace(view, shape=sizes, strides=tuple(s[i] for _, s in others)), 0, 0).batch_offsets
+        for i, view in enumerate(views)
+    )
+    strips = len(source_offsets) * ceil_div(max(lines, length), LANES)
+    per_chunk = chunk_size(strips, 10 * LANES * ceil_div(min(lines, length), LANES))
+    args = TransposeArgs(
+        source=source,
+        destination=destination,
+        source_offsets=View.of(source_offsets),
+        destination_offsets=View.of(destination_offsets),
+        source_stride=source_stride,
+        destination_stride=destination_stride,
+        lines=lines,
+        length=length,
+        strips=strips,
+        strips_per_chunk=per_chunk,
+    )
+    return Instruction(transpose, args, ceil_div(strips, per_chunk))

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import workbench as wb
+from workbench.kernels.pool import default_thread_count
 
 settings.register_profile(
     "seeded",
@@ -48,4 +49,4 @@ def outside_data():
 def threads():
     """Sets the number of threads for one test."""
     yield wb.set_num_threads
-    wb.set_num_threads(wb.kernels.pool.default_thread_count())
+    wb.set_num_threads(default_thread_count())

@@ -7,22 +7,20 @@ other modules are internal.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from workbench import data, losses, nn, ops, schedules
-from workbench.errors import WorkbenchError
-from workbench.graph.types import TensorType
-from workbench.kernels.pool import set_num_threads
-from workbench.model.model import Model, load
-from workbench.operators.registry import register_operator
-from workbench.primitives.tensor import Tensor
-from workbench.training.callbacks import Callback, EarlyStopping
-from workbench.training.history import History
-from workbench.training.optimizers import SGD, Adagrad, Adam, AdamW, RMSprop
-from workbench.training.runner import Runner
-from workbench.training.session import TrainingSession
-from workbench.training.timeline import Timeline
-
 if TYPE_CHECKING:
-    from workbench import analysis, cluster, plots, widgets
+    from workbench import analysis, cluster, data, losses, nn, ops, plots, schedules, widgets
+    from workbench.errors import WorkbenchError
+    from workbench.graph.types import TensorType
+    from workbench.kernels.pool import set_num_threads
+    from workbench.model.model import Model, load
+    from workbench.operators.registry import register_operator
+    from workbench.primitives.tensor import Tensor
+    from workbench.training.callbacks import Callback, EarlyStopping
+    from workbench.training.history import History
+    from workbench.training.optimizers import SGD, Adagrad, Adam, AdamW, RMSprop
+    from workbench.training.runner import Runner
+    from workbench.training.session import TrainingSession
+    from workbench.training.timeline import Timeline
     from workbench.widgets.dashboard import Workbench
 
 __all__ = [
@@ -56,14 +54,31 @@ __all__ = [
     "widgets",
 ]
 
+_HOMES = {
+    "errors": ["WorkbenchError"],
+    "graph.types": ["TensorType"],
+    "kernels.pool": ["set_num_threads"],
+    "model.model": ["Model", "load"],
+    "operators.registry": ["register_operator"],
+    "primitives.tensor": ["Tensor"],
+    "training.callbacks": ["Callback", "EarlyStopping"],
+    "training.history": ["History"],
+    "training.optimizers": ["SGD", "Adagrad", "Adam", "AdamW", "RMSprop"],
+    "training.runner": ["Runner"],
+    "training.session": ["TrainingSession"],
+    "training.timeline": ["Timeline"],
+    "widgets.dashboard": ["Workbench"],
+}
+
 
 def __getattr__(name: str) -> Any:
-    # Jupyter and matplotlib take long to import, so they wait until they are used.
-    if name == "Workbench":
-        return import_module("workbench.widgets.dashboard").Workbench
-    if name in __all__:
-        return import_module(f"workbench.{name}")
-    raise AttributeError(f"module 'workbench' has no attribute {name!r}")
+    # numba, Jupyter and matplotlib take seconds to import, so each waits until it is used.
+    if name not in __all__:
+        raise AttributeError(f"module 'workbench' has no attribute {name!r}")
+    home = next((home for home, names in _HOMES.items() if name in names), None)
+    module = import_module(f"workbench.{home or name}")
+    globals()[name] = getattr(module, name) if home else module
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

@@ -13,6 +13,7 @@ from workbench.graph.edits import with_functions_inlined
 from workbench.graph.facts import ALIASES, KNOWN_PARAMETERS
 from workbench.graph.graph import Graph
 from workbench.graph.inference import in_inference_mode
+from workbench.model.batchwise import plain_mends
 from workbench.model.lockstep import Blocked, Lockstep, agree
 from workbench.model.probing import evaluate, free_sizes, made_up_feeds
 from workbench.primitives.tensor import Tensor, ValueNeeded, setting, tracing
@@ -71,6 +72,19 @@ def _rebatched(graph: Graph) -> ir.Model:
             "No input of the model is a tensor with a declared axis, so none has a batch axis. "
             "Export it again with a batch axis first."
         )
+    size = declared_batch_size(graph)
+    if size and (mends := plain_mends(graph, axes, size)) is not None:
+        model = with_free_batch(
+            graph.ir, size, mends, axes, dict.fromkeys(graph.outputs, (0, True))
+        )
+    else:
+        model = _rebatched_by_trial(graph, axes)
+    model.graph.meta[KNOWN_PARAMETERS] = set(graph.parameters)
+    model.graph.meta[ALIASES] = graph.aliases
+    return model
+
+
+def _rebatched_by_trial(graph: Graph, axes: Mapping[str, int]) -> ir.Model:
     # In training mode, BatchNormalization mixes samples and Dropout draws noise, as they should.
     quiet = Graph(in_inference_mode(graph.ir))
     size, run = _working_run(quiet, axes)
@@ -85,10 +99,7 @@ def _rebatched(graph: Graph) -> ir.Model:
 
     positions = {node.outputs[0].name: i for i, node in enumerate(graph.nodes) if node.outputs}
     mends = [m._replace(node=positions[quiet.nodes[m.node].outputs[0].name]) for m in run.mends]
-    model = with_free_batch(graph.ir, size, mends, axes, outputs)
-    model.graph.meta[KNOWN_PARAMETERS] = set(graph.parameters)
-    model.graph.meta[ALIASES] = graph.aliases
-    return model
+    return with_free_batch(graph.ir, size, mends, axes, outputs)
 
 
 def _working_run(graph: Graph, axes: Mapping[str, int]) -> tuple[int, Lockstep]:

@@ -98,8 +98,7 @@ class Bench:
 
         def click(name: str, control: Locator) -> None:
             times[name].append(control.evaluate(_TIME_A_CLICK))
-            notebook.settle()
-            self.wait(0.3)
+            self.wait(0.5)  # not for slow work to end: the next click has to get past it
 
         self.prepare(scene)
         before = self.received()

@@ -82,8 +82,11 @@ def test_every_tab_fits_in_both_themes_and_in_a_narrow_window(notebook):
     size = notebook.page.viewport_size
     too_wide = "all => all.filter((p) => p.scrollWidth > p.clientWidth).map((p) => p.className)"
     notebook.screenshot("dashboard_light")
+    curve = notebook.dashboard.locator(".wb-curves canvas").first
+    light = curve.evaluate(pixels := "canvas => canvas.toDataURL()")
     try:
         notebook.use_theme("Dark")
+        notebook.wait_until(lambda: curve.evaluate(pixels) != light)
         notebook.screenshot("dashboard_dark")
         notebook.page.set_viewport_size({"width": 900, "height": 2200})
         for _ in each_tab(notebook):

@@ -21,9 +21,11 @@ export function canvas(label, signal, paint) {
   }
 
   const repaint = () => (frame ||= requestAnimationFrame(paintNow));
-  const observers = [new ResizeObserver(repaint), new MutationObserver(repaint)];
+  // JupyterLab hides the page for a frame as it changes the theme, and a hidden canvas has no size.
+  const retheme = () => requestAnimationFrame(() => requestAnimationFrame(repaint));
+  const observers = [new ResizeObserver(repaint), new MutationObserver(retheme)];
   observers[0].observe(element);
-  observers[1].observe(document.body, { attributeFilter: ["data-jp-theme-name"] });
+  observers[1].observe(document.body, { attributeFilter: ["data-jp-theme-name", "data-jp-theme-light"] });
   signal.addEventListener("abort", () => observers.forEach((each) => each.disconnect()));
   return [html("div", { class: "wb-canvas" }, element), repaint];
 }

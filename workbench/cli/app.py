@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from workbench.cli.compile import compile_kernels
 from workbench.cli.info import info
 from workbench.cli.lab import lab
 from workbench.cli.run import run
@@ -19,6 +20,7 @@ app = typer.Typer(
 )
 for command in (lab, info, run, train):
     app.command()(command)
+app.command("compile")(compile_kernels)
 
 
 def _show_version(wanted: bool) -> None:

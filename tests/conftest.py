@@ -17,6 +17,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 _MAY_SKIP_LOCALLY = ("browser", "outside_data")
+# Each of these folders shares one JupyterLab or one cluster.
+_KEPT_TOGETHER = ("tests/browser", "tests/cluster")
+_SLOWEST_FIRST = ("tests/browser", "notebooks", "tests/cluster")
 
 
 def pytest_addoption(parser):
@@ -25,6 +28,20 @@ def pytest_addoption(parser):
         action="store_true",
         help="fail, rather than skip, a test that needs a browser or outside data",
     )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Deals the tests out by whole files, and begins with the slowest so that none ends last."""
+
+    def place(item):
+        return [not item.nodeid.startswith(folder) for folder in _SLOWEST_FIRST]
+
+    items.sort(key=place)
+    for item in items:
+        file = item.nodeid.partition("::")[0]
+        group = next(filter(file.startswith, _KEPT_TOGETHER), file)
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -3,7 +3,6 @@
 import huggingface_hub
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
@@ -51,8 +50,14 @@ def make_proto(nodes, inputs, outputs, initializers=None, *, opset=21, free=0, i
     )
 
 
+def oracle(module="onnxruntime"):
+    """Skips the test on a Python that is too new for onnxruntime."""
+    return pytest.importorskip(module)
+
+
 def run_onnxruntime(model, feeds):
     """`model` is a proto or a path."""
+    onnxruntime = oracle()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     options.intra_op_num_threads = 1

@@ -3,10 +3,11 @@ import onnx
 import pytest
 from onnx.helper import make_node as node
 from onnx.reference import ReferenceEvaluator
-from onnxruntime import quantization
 
 import workbench as wb
-from tests.support import floats, make_proto, small_batch, small_classifier
+from tests.support import floats, make_proto, oracle, small_batch, small_classifier
+
+quantization = oracle("onnxruntime.quantization")
 
 nn = wb.nn
 X = floats(8, 1, 8, 8)

@@ -1,9 +1,10 @@
 import filecmp
 
 import numpy as np
-import onnxruntime
 import pytest
 from playwright.sync_api import expect
+
+from tests.support import oracle
 
 pytestmark = pytest.mark.browser
 
@@ -38,7 +39,7 @@ panel""")
     (notebook.folder / "files.onnx").write_text("mine")
     notebook.press("Export")
     notebook.press("Replace")
-    exported = onnxruntime.InferenceSession(notebook.folder / "files.onnx")
+    exported = oracle().InferenceSession(notebook.folder / "files.onnx")
     (outputs,) = exported.run(None, {"input": np.ones((1, 2), np.float32)})
     expected = notebook.ask("session.predict([[1, 1]])['output'].tolist()")
     np.testing.assert_allclose(outputs, expected, atol=1e-6)

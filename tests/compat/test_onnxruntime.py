@@ -1,12 +1,11 @@
 import numpy as np
-import onnxruntime
 import pytest
 from onnx import TensorProto, helper
 
 import workbench as wb
 import workbench.compat.onnxruntime as ours
 from tests.operators.ml import map_type, ml_proto
-from tests.support import assert_close, declare, floats, make_proto, node
+from tests.support import assert_close, declare, floats, make_proto, node, oracle
 
 X = floats(5, 3)
 
@@ -61,7 +60,7 @@ def usual_script(ort, source):
 @pytest.mark.parametrize("as_source", [str, lambda path: path, lambda path: path.read_bytes()])
 def test_a_usual_script_gives_the_same_with_either_import(path, as_source):
     facts, results = usual_script(ours, as_source(path))
-    expected_facts, expected_results = usual_script(onnxruntime, as_source(path))
+    expected_facts, expected_results = usual_script(oracle(), as_source(path))
     assert facts == expected_facts
     assert_close(results, expected_results)
 
@@ -78,7 +77,7 @@ def test_types_are_spelled_as_in_onnxruntime():
     scores = helper.make_sequence_type_proto(map_type(TensorProto.INT64))
     proto = ml_proto("ZipMap", [X], [scores], classlabels_int64s=[1, 2, 3])
     proto.graph.input.extend(helper.make_value_info(f"v{i}", t) for i, t in enumerate(types))
-    mine, theirs = (ort.InferenceSession(proto.SerializeToString()) for ort in (ours, onnxruntime))
+    mine, theirs = (ort.InferenceSession(proto.SerializeToString()) for ort in (ours, oracle()))
     assert described(mine.get_inputs()) == described(theirs.get_inputs())
     assert described(mine.get_outputs()) == described(theirs.get_outputs())
 
@@ -113,4 +112,4 @@ def test_a_bad_run_is_refused_with_its_cause(path, arguments, message):
 
 def test_the_options_of_onnxruntime_itself_are_refused(path):
     with pytest.raises(wb.WorkbenchError, match="SessionOptions of workbench"):
-        ours.InferenceSession(path, onnxruntime.SessionOptions())
+        ours.InferenceSession(path, oracle().SessionOptions())

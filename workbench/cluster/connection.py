@@ -12,7 +12,7 @@ from typing import TypeAlias
 import dask
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Worker, WorkerPlugin
-from distributed.deploy import Cluster
+from distributed.deploy.cluster import Cluster
 
 from workbench.errors import ArgumentError, ClusterError, whole_number
 
@@ -21,6 +21,8 @@ ClientChoice: TypeAlias = Client | Cluster | str | None
 _LOOPBACK = "127.0.0.1"
 # Data and parameters travel inside tasks on purpose: unlike scattered data, that outlives a worker.
 _LARGE_TASKS_ARE_MEANT = {"distributed.admin.large-graph-warning-threshold": "1 PB"}
+# Dask would stop restarting a worker that is not back in 15 s, and the job would wait for ever.
+_NEVER_GIVE_UP_A_WORKER = {"distributed.deploy.lost-worker-timeout": "365 days"}
 
 
 def local_workers(choice: ClientChoice, workers: int | None, useful: int | None) -> int:
@@ -95,6 +97,7 @@ def local_client(workers: int) -> Iterator[Client]:
     """One process for each worker, on loopback, without Dask's web pages."""
     with (
         _without_rerunning_the_script(),
+        dask.config.set(_NEVER_GIVE_UP_A_WORKER),
         LocalCluster(
             n_workers=workers,
             threads_per_worker=1,

@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 
 from dask.system import CPU_COUNT
 from distributed import get_worker
-from distributed.comm import get_address_host
+from distributed.comm.addressing import get_address_host
 from distributed.utils import sync
 from threadpoolctl import ThreadpoolController
 

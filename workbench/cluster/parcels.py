@@ -16,7 +16,7 @@ class Parcel(Generic[Content]):
     """Lambdas and a notebook's functions travel too, and so do the user's operators in `graph`."""
 
     def __init__(self, content: Content, graph: Graph) -> None:
-        bodies = graph.ir.graph, *graph.ir.functions.values()
+        bodies = [graph.ir.graph, *(function.graph for function in graph.ir.functions.values())]
         used = {(node.domain, node.op_type) for body in bodies for node in body.all_nodes()}
         operators = {
             key: own

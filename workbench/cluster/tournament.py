@@ -56,10 +56,10 @@ class Tournament:
                 self._client.register_plugin(Depot(parcel), name=self._depot)
             alive = list(self._runs)
             for self._epoch in rungs:
-                for run in alive:
-                    self._submit(run)
-                while self._flying:
-                    self._work_off_inbox()
+                self._train(alive)
+                # Dask also blames a run that only waited on the workers which another one killed.
+                for run in [run for run in alive if run.message == _KILLED]:
+                    self._train([run])
                 alive = [run for run in alive if run.status not in _OVER]
                 alive = self._cut(alive, keep) if self._epoch < rungs[-1] else []
         except (KeyboardInterrupt, CancelledError) as error:
@@ -67,6 +67,13 @@ class Tournament:
             warnings.warn(f"{cause} ended the sweep. The result holds what was done.", stacklevel=3)
         finally:
             self._wind_up()
+
+    def _train(self, runs: list[Run]) -> None:
+        for run in runs:
+            self._submit(run)
+        while self._flying:
+            with suppress(queue.Empty):
+                self._inbox.get(timeout=0.5)()  # on Windows, Ctrl-C does not end an endless wait
 
     def _cut(self, alive: list[Run], keep: float) -> list[Run]:
         ranked = sorted(alive, key=lambda run: (self._board.goal.rank(run.metrics), run.number))
@@ -87,10 +94,6 @@ class Tournament:
             self._flying[future] = run
             future.add_done_callback(lambda done: self._inbox.put(partial(self._land, done)))
 
-    def _work_off_inbox(self) -> None:
-        with suppress(queue.Empty):
-            self._inbox.get(timeout=0.5)()  # on Windows, Ctrl-C does not end an endless wait
-
     def _land(self, future: Future[Outcome]) -> None:
         run = self._take(future)
         if run.metrics and (metric := self._board.goal.metric) not in run.metrics[-1]:
@@ -110,6 +113,7 @@ class Tournament:
             outcome = Outcome(run.snapshot, "failed", message)
         with deferring_interrupts():
             del self._flying[future]
+            future.release()
             run.snapshot, run.status, run.message = (
                 outcome.snapshot,
                 outcome.status,

@@ -17,7 +17,7 @@ from workbench.training.history import History
 _INKS = [colour for colour in SERIES if colour != "#7b8494"]
 _AVERAGE, _OTHERS = "#222222", "#c4c9d1"
 _MAX_PLOTS, _MAX_DOTS, _LABEL_LENGTH = 3, 20, 60
-_HEADROOM = 8
+_HEADROOM = 3
 
 
 def run_curves(

@@ -48,7 +48,7 @@ class RunsView(View):
             }
 
     def _row(self, trace: Trace, drawn: bool) -> Content:
-        metric = self._board.goal.metric
+        metric, losses = self._board.goal.metric, trace.losses()
         last = trace.metrics[-1] if trace.metrics else {}
         row = {
             "name": trace.name[:_TEXT_LENGTH],
@@ -58,10 +58,8 @@ class RunsView(View):
             "leads": trace.leads,
             "steps": trace.steps,
             "score": last.get(metric),
-            "loss": None,
+            "loss": last.get(LOSS, losses[-1, 2] if len(losses) else None),
         }
-        if len(losses := trace.losses()):
-            row["loss"] = losses[-1, 2]
         if drawn:
             row |= {"losses": losses.tobytes(), "scores": trace.by_epoch(metric).tobytes()}
         return row

@@ -46,6 +46,7 @@ function valueAxis(picture) {
   if (low > high) return { low: 0, high: 1, label: title };
   const [, front] = extentOf(curves.filter((curve) => !curve.behind), picture);
   if (front > 0) high = Math.min(high, front * (log ? 1e3 : 8));
+  if (picture.ceiling > low) high = Math.min(high, picture.ceiling);
   if (fromZero && !log) low = Math.min(low, 0);
   if (low === high && low) [low, high] = [low - Math.abs(low) / 10, high + Math.abs(high) / 10];
   const format = share ? (tick) => `${+(100 * tick).toPrecision(6)}%` : undefined;
@@ -172,7 +173,7 @@ function zoomable(frame, scaleNow, zoom, move) {
 
 /**
  * Returns the element, and a function that shows a picture: {curves, steps, title, absence} and
- * perhaps {window, marks, log, share, fromZero}. A curve is {label, points, ink} and perhaps {band,
+ * perhaps {window, marks, log, share, fromZero, ceiling}. A curve is {label, points, ink} and perhaps {band,
  * dashed, behind, ring, dotSpacing}; the last is on top. `zoom({first, last})` and
  * `move({scale, shift})` are to ask Python for another window. Its styles are in lines.css.
  */

@@ -16,6 +16,14 @@ function inksFor(rows, earlier) {
   return inks;
 }
 
+/** One run that blew up must not flatten the others. The one in front is always whole. */
+function ceilingOf(curves, headroom) {
+  const drawn = curves.filter(({ points }) => points.length);
+  const peaks = drawn.map(({ points }) => Math.max(...points.map(({ mean }) => mean)));
+  const usual = peaks.toSorted((a, b) => a - b)[(peaks.length - 1) >> 1];
+  return Math.max(peaks.at(-1), ...peaks.filter((peak) => peak <= headroom * usual));
+}
+
 export default panel("runs", "Runs", ({ signal }) => {
   let [content, window, pointedAt, inks] = [null, null, null, new Map()];
   const inkOf = (row) => (row.leads ? "text" : inks.get(row.name));
@@ -57,9 +65,12 @@ export default panel("runs", "Runs", ({ signal }) => {
   function draw() {
     const { steps, metric, share } = content;
     const both = { steps, window, absence: content.done < 1 ? "No values yet." : "No values." };
-    showLosses({ ...both, curves: curvesOf("losses"), title: "Loss", log: log.checked });
-    const scale = { share, log: log.checked && !share };
-    if (metric) showScores({ ...both, ...scale, curves: curvesOf("scores"), title: metric });
+    const picture = (curves, title, share) => {
+      const ceiling = /loss/i.test(title) ? ceilingOf(curves, log.checked ? 100 : 3) : undefined;
+      return { ...both, curves, title, share, ceiling, log: log.checked && !share };
+    };
+    showLosses(picture(curvesOf("losses"), "Loss", false));
+    if (metric) showScores(picture(curvesOf("scores"), metric, share));
   }
 
   function newLine(name) {

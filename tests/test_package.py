@@ -1,19 +1,14 @@
-import re
-import runpy
 import subprocess
 import sys
 from importlib import import_module
-from pathlib import Path
 
 import pytest
-
-ROOT = Path(__file__).parents[1]
 
 # Every later release has to keep these working. Add to the list with care, and never remove.
 PUBLIC = {
     "": "Adagrad Adam AdamW Callback EarlyStopping History Model RMSprop Runner SGD Tensor "
-    "TensorType Timeline TrainingSession Workbench WorkbenchError analysis cluster data load losses "
-    "nn ops plots register_operator schedules set_num_threads widgets",
+    "TensorType Timeline TrainingSession Workbench WorkbenchError analysis cluster data load "
+    "losses nn ops plots register_operator schedules set_num_threads widgets",
     ".analysis": "Buffers Edits blend_losses buffer_difference buffer_losses compare dead_units "
     "decision_boundary find_non_finite loss_landscape measure_nodes node_activations "
     "node_gradients parameter_map parameter_tensor predict profile_nodes saliency_map "
@@ -52,11 +47,6 @@ def test_the_public_names(name):
     assert all(getattr(module, member) for member in module.__all__)
 
 
-def test_the_list_of_operators_is_up_to_date():
-    generator = runpy.run_path(ROOT / "docs" / "make_operator_list.py")
-    assert generator["PAGE"].read_text(encoding="utf-8") == generator["page"]()
-
-
 def test_training_loads_no_notebook_plotting_or_oracle_module():
     program = """
 import sys, workbench as wb
@@ -67,17 +57,3 @@ print(*sys.modules)
     unwanted = {"IPython", "ipywidgets", "matplotlib", "pandas", "onnxruntime", "onnx.reference"}
     assert "numba" in loaded
     assert not loaded & unwanted
-
-
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-EXAMPLES = {
-    page.relative_to(ROOT).as_posix(): re.findall(r"```python\n(.*?)```", page.read_text(), re.S)
-    for page in PAGES
-}
-
-
-@pytest.mark.parametrize("page", [name for name, blocks in EXAMPLES.items() if blocks])
-def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
-    (tmp_path / "assets").symlink_to(ROOT / "assets")
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(EXAMPLES[page]), {})

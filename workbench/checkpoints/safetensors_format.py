@@ -1,4 +1,4 @@
-"""A snapshot as one safetensors file. docs/checkpoints.md describes the format."""
+"""A snapshot as one safetensors file. docs/formats.md describes the format."""
 
 import json
 import zlib

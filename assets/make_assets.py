@@ -13,6 +13,7 @@ import numpy as np
 import workbench as wb
 
 HERE = Path(__file__).parent
+SOURCE = "/usr/share/datasets/fashion-mnist"
 CLASS_NAMES = [
     "T-shirt/top",
     "Trouser",
@@ -41,7 +42,7 @@ def first_of_each_class(labels: np.ndarray, count: int) -> np.ndarray:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--source", type=Path, default="/usr/share/datasets/fashion-mnist")
+    parser.add_argument("--source", type=Path, default=SOURCE)
     source = parser.parse_args().source
 
     arrays = {"class_names": np.array(CLASS_NAMES)}

@@ -67,3 +67,11 @@ def test_a_history_and_a_session_show_by_themselves_and_names_stay_text():
     assert shown(history)[0].keys() == {"text/plain", "image/png"}
     html = shown(session)[0]["text/html"]
     assert ("&lt;b&gt;" in html, "<b>" in html, "data:image/png" in html) == (True, False, True)
+
+
+def test_ticks_are_enough_to_read_and_have_no_idle_zeros(session):
+    figure = wb.plots.training_curves(session, show=["learning_rate", "val_accuracy"], log=True)
+    rate, accuracy = figure.axes
+    assert {"0.002", "0.005", "0.01"} <= {label.get_text() for label in rate.get_yticklabels()}
+    labels = accuracy.yaxis.get_major_formatter().format_ticks([0.85, 0.855, -1e-17])
+    assert labels == ["85%", "85.5%", "0%"]

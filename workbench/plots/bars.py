@@ -18,7 +18,8 @@ def named_bars(names: Sequence[str], values: Sequence[float], label: str) -> tup
     rows, finite = np.arange(len(names)), np.isfinite(values)
     axes.barh(rows, np.where(finite, values, 0), height=0.6, color=TRAINING_COLOUR)
     for row in rows[~finite]:
-        axes.text(0.01, row, str(values[row]), va="center", transform=axes.get_yaxis_transform())
+        text = str(values[row]).replace("nan", "NaN").replace("inf", "∞")
+        axes.text(0.01, row, text, va="center", transform=axes.get_yaxis_transform())
     named = rows[:: len(names) // _MAX_NAMES + 1]
     axes.set_yticks(named, [shortened(names[row]) for row in named], parse_math=False, fontsize=9)
     axes.set(xlabel=label, ylim=(max(len(names), 1) - 0.4, -0.6), axisbelow=True)

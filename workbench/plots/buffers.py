@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.colors import BoundaryNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from workbench.analysis import buffer_differences, surveys
 from workbench.plots.bars import named_bars, shortened
-from workbench.plots.figure import TRAINING_COLOUR, panels
+from workbench.plots.figure import TRAINING_COLOUR, panels, percent
 from workbench.plots.parameters import RAMP
 from workbench.training.batches import Data
 from workbench.training.session import TrainingSession
@@ -24,7 +23,7 @@ def buffer_difference(session: TrainingSession, first: str | None, second: str |
     figure, axes = named_bars([row.layer for row in found], lengths, "Relative difference")
     axes.set_title(" → ".join(map(shortened, found.names)), parse_math=False, fontsize=11)
     axes.set_xlim(left=0)
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.xaxis.set_major_formatter(percent)
     return figure
 
 
@@ -45,9 +44,9 @@ def blend_losses(
         axes.plot(found.shares, values, "o-", color=TRAINING_COLOUR, markersize=3)
         axes.set_xlabel(f"Share of {end}, blended into {start}", parse_math=False)
         axes.set_ylabel(label)
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.xaxis.set_major_formatter(percent)
     for axes in row[1:]:
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.yaxis.set_major_formatter(percent)
     return figure
 
 

@@ -5,14 +5,14 @@ from itertools import groupby
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, StrMethodFormatter
 
 from workbench.analysis.curves import Window, checked_smoothing
 from workbench.analysis.lanes import Lane, lanes
 from workbench.analysis.progress import LEARNING_RATE, LOSS, Progress, Series, is_share, title_of
 from workbench.checkpoints.snapshot import Mark
 from workbench.errors import ArgumentError, unknown_name
-from workbench.plots.figure import TRAINING_COLOUR, VALIDATION_COLOUR, panels
+from workbench.plots.figure import TRAINING_COLOUR, VALIDATION_COLOUR, panels, percent
 from workbench.training.history import History
 from workbench.training.session import TrainingSession
 from workbench.training.timeline import Timeline, timeline_of
@@ -139,10 +139,12 @@ def finish_curves(axes: Axes, quantity: str, log: bool) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     if is_share(quantity):
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.yaxis.set_major_formatter(percent)
     elif log and axes.dataLim.ymax > 0:
         axes.set_yscale("log")
         low, high = axes.get_ylim()
+        if 10 * low <= high < 300 * low:  # or there might be a single label
+            axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
         axes.yaxis.set_minor_formatter("{x:g}" if high < 10 * low else "")
 

@@ -22,6 +22,11 @@ class NotebookFigure(Figure):
         return image.getvalue(), {"width": round(self.get_figwidth() * self.dpi)}
 
 
+def percent(share: float, _position: int) -> str:
+    """A tick's label. matplotlib's own pads it with zeros, as in 85.00%."""
+    return f"{round(100 * share, 6):zg}%"
+
+
 def panels(count: int) -> tuple[Figure, list[Axes]]:
     """A figure with `count` plots side by side."""
     figure = NotebookFigure(figsize=(1.5 + 4 * count, 3.2), layout="constrained")

@@ -5,14 +5,14 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import StrMethodFormatter
 
 from workbench.analysis import parameters, tensors, units, updates
 from workbench.analysis.probe import Subject
 from workbench.analysis.totals import totalling
 from workbench.arrays import Array
 from workbench.plots.bars import named_bars, shortened
-from workbench.plots.figure import TRAINING_COLOUR, VALIDATION_COLOUR, panels
+from workbench.plots.figure import TRAINING_COLOUR, VALIDATION_COLOUR, panels, percent
 from workbench.training.batches import Data
 from workbench.training.session import TrainingSession
 
@@ -51,7 +51,7 @@ def parameter_tensor(
     edges = np.linspace(low, high, len(counts) + 1)
     right.stairs(counts / max(counts.sum(), 1), edges, fill=True, color=TRAINING_COLOUR)
     right.set(xlabel=quantity.replace("_", " ").capitalize(), ylabel="Share")
-    right.yaxis.set_major_formatter(PercentFormatter(1))
+    right.yaxis.set_major_formatter(percent)
     right.locator_params("x", nbins=5)
     return figure
 
@@ -76,7 +76,7 @@ def dead_units(subject: Subject, data: Data | Array) -> Figure:
     counts = [f"{len(row.dead):,} of {row.units:,}" for row in rows]
     axes.bar_label(axes.containers[0], counts, padding=4, fontsize=9)  # type: ignore[arg-type]
     axes.set_xlim(0, 1)
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.xaxis.set_major_formatter(percent)
     return figure
 
 

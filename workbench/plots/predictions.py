@@ -36,7 +36,7 @@ def sample_grid(
         axes.imshow(images.coloured(batch[name], _LARGEST_SIDE)[0], interpolation="nearest")
         said, label, wrong = found.caption(index)
         text = (
-            f"{said[:16]}\n{'is ' * bool(label)}{label[:13]}"
+            f"{said[:16]}\n{'label ' * bool(label)}{label[:11]}"
             if wrong or not found.classes
             else said[:16]
         )

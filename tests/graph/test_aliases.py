@@ -61,7 +61,7 @@ def test_an_alias_reads_and_writes_its_parameter():
 def test_patterns_select_in_the_parameters_order_and_must_each_match():
     graph = load(chain("/a/query/MatMul", "/a/key/MatMul", "/b/query/MatMul"))._graph
     assert graph.match_parameters(["val_2", "*query*"]) == ["val_0", "val_2"]
-    assert graph.parameter_name("a.key.weight") == "val_1"
+    assert graph.match_parameters("a.key.weight") == ["val_1"]
     with pytest.raises(wb.WorkbenchError, match=r"'query' matches no.*try '\*query\*'"):
         graph.match_parameters(["val_0", "query"])
     with pytest.raises(wb.WorkbenchError, match="not 3"):

@@ -39,10 +39,9 @@ def gradient_norm(session: TrainingSession) -> float:
 def layers_of(session: TrainingSession) -> dict[str, list[str]]:
     """The parameters that can train, grouped by what precedes the last dot of their names."""
     graph, layers = session._graph, defaultdict(list)
-    alias_of = {name: alias for alias, name in graph.aliases.items()}
     for name in session.parameters:
         if name not in graph.running_statistics:
-            known_as = alias_of.get(name, name)
+            known_as = graph.alias_of.get(name, name)
             layers[known_as.rpartition(".")[0] or known_as].append(name)
     return dict(layers)
 

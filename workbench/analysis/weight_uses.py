@@ -58,10 +58,9 @@ def has_filters(graph: Graph, name: str) -> bool:
 
 def layers_of(graph: Graph) -> dict[str, list[str]]:
     """Parameters by the module that their names tell, or else by the node that reads them."""
-    alias_of = {name: alias for alias, name in graph.aliases.items()}
     layers: dict[str, list[str]] = {}
     for name in graph.parameters:
-        layer = alias_of.get(name, name).rpartition(".")[0]
+        layer = graph.alias_of.get(name, name).rpartition(".")[0]
         if not layer:
             node = use_of(graph, name).node
             layer = graph.node_ids.get(node, name) if node else name

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from workbench.arrays import Array, Shape
 from workbench.data.rows import derived
 from workbench.errors import FeedError
-from workbench.graph.types import Dimension, TensorType, format_shape
+from workbench.graph.types import TensorType, format_shape, shape_fits
 
 _CHANNEL_COUNTS = (1, 3, 4)
 
@@ -44,14 +44,7 @@ def image_layout(declared: TensorType | None) -> ImageLayout:
 
 
 def sample_fits(sample: Shape, declared: TensorType) -> bool:
-    return declared.shape is None or _matches(sample, declared.shape[1:])
-
-
-def _matches(sample: Shape, wanted: tuple[Dimension, ...]) -> bool:
-    return len(sample) == len(wanted) and all(
-        size == other or not isinstance(other, int)
-        for size, other in zip(sample, wanted, strict=True)
-    )
+    return declared.shape is None or shape_fits(sample, declared.shape[1:])
 
 
 def arranged(x: Array, declared: TensorType) -> Array:
@@ -71,7 +64,7 @@ def arranged(x: Array, declared: TensorType) -> Array:
     if sample == (prod(fixed),) and (len(fixed) < 3 or 1 in fixed):
         options.append((as_it_is, fixed))
     for axes, shape in options:
-        if _matches(shape, wanted):
+        if shape_fits(shape, wanted):
             return derived(x, change=partial(_rearranged, axes=axes, shape=shape))
     return x
 

@@ -9,7 +9,8 @@ import onnx_ir as ir
 
 import workbench.operators  # noqa: F401 - registers them
 from workbench.errors import ModelError
-from workbench.graph.schemas import Opsets, find_schema, node_opset
+from workbench.graph.contents import Opsets, opset_of
+from workbench.graph.schemas import find_schema
 from workbench.operators.registry import Operator, find_operator
 from workbench.primitives.tensor import Tensor
 
@@ -17,7 +18,7 @@ from workbench.primitives.tensor import Tensor
 def resolve(
     model: ir.Model, node: ir.Node, opsets: Opsets
 ) -> ir.Function | Operator | onnx.defs.OpSchema | None:
-    opset = node_opset(node, opsets)
+    opset = opset_of(opsets, node.domain)
     if (function := model.functions.get(node.op_identifier())) is not None:
         return function
     return find_operator(node.domain, node.op_type, opset) or schema_with_body(
@@ -76,7 +77,8 @@ def check_support(model: ir.Model) -> None:
         for node in graph.all_nodes():
             found = resolve(model, node, opsets)
             if found is None:
-                yield f"{node.domain}.{node.op_type} (opset {node_opset(node, opsets)})".lstrip(".")
+                opset = opset_of(opsets, node.domain)
+                yield f"{node.domain}.{node.op_type} (opset {opset})".lstrip(".")
             elif isinstance(found, ir.Function) and found not in checked:
                 checked.add(found)
                 yield from missing(found)

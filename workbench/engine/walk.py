@@ -15,9 +15,10 @@ from workbench.arrays import FLOAT32, is_float
 from workbench.engine.dispatch import resolve, specified_body
 from workbench.engine.nests import map_leaves
 from workbench.errors import ModelError, WorkbenchError
+from workbench.graph.contents import Opsets, opset_of
 from workbench.graph.graph import Graph
 from workbench.graph.nodes import array_of, plain_value
-from workbench.graph.schemas import Opsets, input_fault, node_opset
+from workbench.graph.schemas import input_fault
 from workbench.graph.types import shape_of
 from workbench.limits import MAX_NESTING, MemoryLimitError
 from workbench.operators.mode import current_mode
@@ -132,7 +133,7 @@ class Scope:
         if not isinstance(found, ir.Function):
             kinds: Any = tuple([x.dtype if isinstance(x, Tensor) else type(x) for x in inputs])
             if fault := input_fault(
-                node.domain, node.op_type, node_opset(node, self.opsets), kinds
+                node.domain, node.op_type, opset_of(self.opsets, node.domain), kinds
             ):
                 raise TypeError(fault)
         if isinstance(found, Operator):

@@ -7,7 +7,8 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.arrays import Shape
-from workbench.graph.building import Builder, all_graphs, discard
+from workbench.graph.building import Builder, discard
+from workbench.graph.contents import all_graphs
 from workbench.graph.flows import RECURRENT, Flows
 from workbench.graph.types import TensorType, ValueType, shape_of
 

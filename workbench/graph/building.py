@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.arrays import Array, DType, Shape
+from workbench.graph.contents import all_graphs, opset_of
 from workbench.graph.nodes import subgraphs_of, values_read
 from workbench.graph.tensors import stored
 
@@ -19,22 +20,11 @@ _IMPLICIT_BROADCASTING = 7
 _BROADCASTING = {"Add", "Div", "Gemm", "Mul"}
 
 
-def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
-    """The main graph, the functions' bodies, and the subgraphs of both."""
-    for graph in [model.graph, *(function.graph for function in model.functions.values())]:
-        yield graph
-        yield from graph.subgraphs()
-
-
-def opset_of(graph: ir.Graph) -> int:
-    return graph.opset_imports.get("") or graph.opset_imports.get("ai.onnx") or 1
-
-
 class Builder:
     """Changes `model` in place. No name that it gives is in use."""
 
     def __init__(self, model: ir.Model) -> None:
-        self.model, self.opset = model, opset_of(model.graph)
+        self.model, self.opset = model, opset_of(model.opset_imports)
         self.before: ir.Node | None = None
         """New nodes go ahead of this one, or at the end of the main graph."""
         self._names: set[str | None] = set()

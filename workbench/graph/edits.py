@@ -10,6 +10,7 @@ from onnx_ir.passes.common import InlinePass, ShapeInferencePass
 from workbench.arrays import Array, convert, frozen_copy
 from workbench.errors import ModelError
 from workbench.graph.building import discard
+from workbench.graph.contents import values_by_name
 from workbench.graph.facts import KNOWN_PARAMETERS
 
 
@@ -62,10 +63,8 @@ def with_outputs(model: ir.Model, names: Sequence[str]) -> ir.Model:
     """Only what computes these values."""
     copy = model.clone()
     graph = copy.graph
-    values = ir.convenience.create_value_mapping(graph, include_subgraphs=False)
-    inferred = ir.convenience.create_value_mapping(
-        with_inferred_types(model).graph, include_subgraphs=False
-    )
+    values = values_by_name(graph)
+    inferred = values_by_name(with_inferred_types(model).graph)
     for name in names:
         values[name].type, values[name].shape = inferred[name].type, inferred[name].shape
         if values[name].type is None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import onnx_ir as ir
 
-from workbench.graph.building import all_graphs
+from workbench.graph.contents import all_graphs
 from workbench.graph.nodes import subgraphs_of, values_read
 
 Use = tuple[ir.Node, int]

@@ -11,6 +11,7 @@ from workbench.arrays import Array
 from workbench.errors import ArgumentError, UnknownNameError, quoted, unknown_name
 from workbench.graph import facts
 from workbench.graph.aliases import find_aliases
+from workbench.graph.contents import values_by_name
 from workbench.graph.edits import with_inferred_types
 from workbench.graph.mapped import MAPPED_FILES, MappedFile
 from workbench.graph.nodes import values_read
@@ -29,7 +30,7 @@ class Graph:
         self._mapped_files: list[MappedFile] = graph.meta.get(MAPPED_FILES, [])
         self.nodes = list(graph)
         self.node_ids = _unique_ids(self.nodes)
-        self.values = ir.convenience.create_value_mapping(graph, include_subgraphs=False)
+        self.values = values_by_name(graph)
         declared = {value.name or "": type_of(value) for value in graph.inputs}
         self.inputs = {name: t for name, t in declared.items() if name not in graph.initializers}
         self.overridable = {name: t for name, t in declared.items() if name in graph.initializers}
@@ -78,17 +79,14 @@ class Graph:
         return find_aliases(self.ir.graph, self.flows, self.parameters, self.values)
 
     @cached_property
+    def alias_of(self) -> dict[str, str]:
+        """By parameter, for those that have one."""
+        return {name: alias for alias, name in self.aliases.items()}
+
+    @cached_property
     def typed(self) -> ir.Model:
         """A copy with the shapes of inner values, as far as they can be inferred."""
         return with_inferred_types(self.ir)
-
-    def parameter_name(self, name: str) -> str:
-        """For a name or an alias."""
-        if name in self.parameters:
-            return name
-        if name in self.aliases:
-            return self.aliases[name]
-        raise unknown_name("parameter", name, [*self.aliases, *self.parameters])
 
     def match_parameters(self, patterns: str | Iterable[str]) -> list[str]:
         """The parameters that names, aliases or globs select, in their own order."""

@@ -10,25 +10,20 @@ from workbench.errors import ModelError
 from workbench.graph import facts
 from workbench.graph.building import Builder, discard, fresh_weight
 from workbench.graph.edits import with_inferred_types
+from workbench.graph.endings import (
+    ENDINGS,
+    POOLS,
+    VERDICTS,
+    declare_again,
+    ending_after,
+    keep_class_axis,
+    recount_shapes,
+)
 from workbench.graph.flows import Flows
 from workbench.graph.graph import Graph
 from workbench.graph.merging import JOIN, remove_adapter
 from workbench.graph.tensors import stored
 from workbench.graph.types import shape_of
-
-_VERDICTS = {"ArgMax", "LogSoftmax", "Sigmoid", "Softmax", "TopK"}
-_POOLS = {"AveragePool", "GlobalAveragePool", "GlobalMaxPool", "ReduceMean"}
-_FLATTENING = {"Reshape", "Squeeze"}
-_ELEMENTWISE = {"Cast", "Div", "Dropout", "Identity", "Mul", "Relu", "Sigmoid"}
-# What may follow a head, and works for any number of classes.
-_ENDINGS = {
-    *_VERDICTS,
-    *_POOLS,
-    *_FLATTENING,
-    *_ELEMENTWISE,
-    *("Flatten", "Resize", "Transpose", "Unsqueeze", "Upsample"),
-}
-_SHAPE_INPUT = {"Reshape": 1, "Resize": 3}
 
 
 class _Head(NamedTuple):
@@ -67,13 +62,11 @@ def with_fresh_head(graph: Graph, classes: int, seed: int) -> ir.Model:
         zeros = np.zeros((classes, *[1] * trailing), dtype)
         names.append(_set_constant(builder, node, index, zeros, "head.bias"))
 
-    ending = _ending_after(head.result)
-    flattened = old == 1 and classes != 1 and _keep_class_axis(ending)
-    for node in ending:
-        if node.graph is not None and len(node.inputs) > _SHAPE_INPUT.get(node.op_type, 9):
-            _recount(builder, node, _SHAPE_INPUT[node.op_type], old, classes)
+    ending = ending_after(head.result)
+    flattened = old == 1 and classes != 1 and keep_class_axis(ending)
+    recount_shapes(builder, ending, old, classes)
     changed = [y for node in [layer, head.result.producer(), *ending] if node for y in node.outputs]
-    _declare_again(copy, changed, old, classes, is_convolution, flattened)
+    declare_again(copy, changed, old, classes, is_convolution, flattened)
     record_head(copy, graph, names)
     return copy
 
@@ -92,16 +85,16 @@ def _find_head(model: ir.Model) -> _Head | None:
         if head := _head_at(node, flows):
             kinds = {step.op_type for step in passed}
             # Features end in Relu. So does SqueezeNet, but it goes on to pool and give a verdict.
-            if "Relu" not in kinds or (kinds & _POOLS and kinds & _VERDICTS):
+            if "Relu" not in kinds or (kinds & POOLS and kinds & VERDICTS):
                 return head
             break
-        if node.op_type not in _ENDINGS or not _only_first_is_data(node, flows):
+        if node.op_type not in ENDINGS or not _only_first_is_data(node, flows):
             break
         passed.append(node)
         value = node.inputs[0] or value
     # A Sigmoid may well be the activation of a hidden layer.
     if node is not None and (
-        flows.function_of(node) is None and {s.op_type for s in passed} & (_VERDICTS - {"Sigmoid"})
+        flows.function_of(node) is None and {s.op_type for s in passed} & (VERDICTS - {"Sigmoid"})
     ):
         raise ModelError(
             f"The model's scores come from node {node.name or value.name!r} ({node.op_type}), "
@@ -177,74 +170,3 @@ def _set_constant(builder: Builder, node: ir.Node, index: int, array: Array, wis
     node.replace_input_with(index, new)
     discard([old])
     return new.name or ""
-
-
-def _ending_after(result: ir.Value) -> list[ir.Node]:
-    found: dict[ir.Node, None] = {}
-    pending = [result]
-    while pending:
-        for node, index in pending.pop().uses():
-            if node in found or node.op_type == "Shape":
-                continue
-            if node.op_type not in _ENDINGS or index or node.domain:
-                raise ModelError(
-                    f"The last layer also feeds node {node.name or node.outputs[0].name!r} "
-                    f"({node.op_type}), which may depend on the number of classes. Keep only the "
-                    "scores with cut(name), then call replace_head."
-                )
-            found[node] = None
-            pending += node.outputs
-    return list(found)
-
-
-def _keep_class_axis(ending: list[ir.Node]) -> bool:
-    """A single score is often squeezed away, which several cannot be."""
-    if any(node.op_type not in _ELEMENTWISE | _FLATTENING for node in ending):
-        return False
-    flattening = [node for node in ending if node.op_type in _FLATTENING]
-    for node in flattening:
-        settings = node.inputs[1:]
-        node.op_type = "Identity"
-        node.attributes.clear()
-        node.resize_inputs(1)
-        discard(settings)
-    return bool(flattening)
-
-
-def _recount(builder: Builder, node: ir.Node, index: int, old: int, classes: int) -> None:
-    """Puts the new number of classes into a shape that spells out the old one."""
-    shape = node.inputs[index]
-    if shape is None:
-        return
-    if (tensor := ir.convenience.get_const_tensor(shape)) is not None:
-        sizes = tensor.numpy().tolist()
-        places = [axis for axis, size in enumerate(sizes) if size == old]
-        if places:
-            sizes[1 if 1 in places and len(sizes) > 3 else places[-1]] = classes
-            node.replace_input_with(index, builder.integers("head.shape", sizes))
-            discard([shape])
-    elif (parts := shape.producer()) and parts.op_type == "Concat" and len(shape.uses()) == 1:
-        for position in range(1, len(parts.inputs)):
-            _recount(builder, parts, position, old, classes)
-
-
-def _declare_again(
-    model: ir.Model, changed: list[ir.Value], old: int, new: int, first: bool, regained: bool
-) -> None:
-    """`first` tells that the classes are the channels; `regained`, that their axis is back."""
-    declared = {y: shape_of(y) for y in changed if y.is_graph_output()}
-    for value in changed:
-        value.shape = None
-    inferred = dict(zip(model.graph.outputs, with_inferred_types(model).graph.outputs, strict=True))
-    for output, shape in declared.items():
-        found, sizes = shape_of(inferred[output]), list(shape or ())
-        if regained and found is None and shape is not None:
-            output.shape = ir.Shape([*sizes, new])
-        elif shape is None or (found is not None and len(found) != len(shape)):
-            output.shape = inferred[output].shape
-        else:
-            usual = 1 if first and len(sizes) > 2 else len(sizes) - 1
-            for axis in (axis for axis, size in enumerate(shape) if size == old):
-                known = found[axis] if found else None
-                sizes[axis] = known if isinstance(known, int) else new if axis == usual else None
-            output.shape = ir.Shape(sizes)

@@ -2,7 +2,8 @@
 
 import onnx_ir as ir
 
-from workbench.graph.building import all_graphs, discard, opset_of
+from workbench.graph.building import discard
+from workbench.graph.contents import all_graphs, opset_of
 from workbench.graph.merging import with_adapters_merged
 
 _WITHOUT_IS_TEST = 7  # the opset that dropped this attribute
@@ -19,7 +20,7 @@ def in_inference_mode(model: ir.Model) -> ir.Model:
         for node in list(graph):
             if node.domain or node.op_type not in ("BatchNormalization", "Dropout"):
                 continue
-            if opset_of(copy.graph) < _WITHOUT_IS_TEST and "" in copy.opset_imports:
+            if opset_of(copy.opset_imports) < _WITHOUT_IS_TEST and "" in copy.opset_imports:
                 node.attributes["is_test"] = ir.AttrInt64("is_test", 1)
             if node.op_type == "BatchNormalization":
                 _use_running_statistics(node, graph, graph is copy.graph)

@@ -37,12 +37,11 @@ def with_lora(
         )
     copy = graph.ir.clone()
     builder, random = Builder(copy), np.random.default_rng(seed)
-    alias_of = {name: alias for alias, name in graph.aliases.items()}
     adapters = {}
     for name, sites in _targeted(graph, copy.graph, targets).items():
         first = sites[0]
         inputs, outputs = graph.parameters[name].shape[:: -1 if first.flipped else 1]
-        stem = alias_of.get(name, name).removesuffix(".weight")
+        stem = graph.alias_of.get(name, name).removesuffix(".weight")
         down = fresh_weight(random, (inputs, rank), inputs, first.dtype)
         a = builder.initializer(f"{stem}.lora_A", down)
         b = builder.initializer(f"{stem}.lora_B", np.zeros((rank, outputs), first.dtype))
@@ -76,11 +75,10 @@ def _targeted(
     for pattern in pattern_list(targets):
         matches = graph.match_parameters(pattern)
         if found.keys().isdisjoint(matches):
-            alias_of = {name: alias for alias, name in graph.aliases.items()}
             raise ArgumentError(
                 f"{pattern!r} matches {quoted(matches)}, but an adapter needs a matrix that is "
                 "the second input of a MatMul or Gemm, and no new head's. Choose from "
-                f"{quoted(alias_of.get(name, name) for name in found)}."
+                f"{quoted(graph.alias_of.get(name, name) for name in found)}."
             )
         chosen.update(matches)
     if not chosen:

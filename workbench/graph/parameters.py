@@ -7,7 +7,8 @@ import onnx_ir as ir
 
 from workbench.graph import tables
 from workbench.graph.aliases import recorded_name
-from workbench.graph.building import Builder, all_graphs, register
+from workbench.graph.building import Builder, register
+from workbench.graph.contents import all_graphs, values_by_name
 from workbench.graph.edits import renamed
 from workbench.graph.facts import CHOSEN, SEPARATED
 from workbench.graph.flows import Flows
@@ -34,7 +35,7 @@ def lift_weights(model: ir.Model) -> None:
 
 def choosable(graph: ir.Graph, names: Iterable[str], parameters: Collection[str]) -> list[str]:
     """Those of the names that belong to float constants which are no parameters yet."""
-    values = ir.convenience.create_value_mapping(graph, include_subgraphs=False)
+    values = values_by_name(graph)
     others = (name for name in dict.fromkeys(names) if name in values and name not in parameters)
     tensors = ((name, _constant_tensor(values[name])) for name in others)
     return [name for name, x in tensors if x is not None and x.dtype.is_floating_point() and x.size]
@@ -44,7 +45,7 @@ def with_chosen(model: ir.Model, names: Collection[str]) -> ir.Model:
     """These float constants are parameters too, though no weights."""
     copy = model.clone()
     builder, flows = Builder(copy), Flows(copy)
-    values = ir.convenience.create_value_mapping(copy.graph, include_subgraphs=False)
+    values = values_by_name(copy.graph)
     for value in (values[name] for name in names):
         if not value.is_initializer() and (tensor := _constant_tensor(value)) is not None:
             _lift(builder, flows, value, tensor)
@@ -90,7 +91,7 @@ def _lift(builder: Builder, flows: Flows, old: ir.Value, tensor: ir.TensorProtoc
         if old.is_graph_output() or old.is_graph_input():
             return name
         # Other subgraphs may use the same name for something else.
-        if sum(name in _names_in(graph) for graph in all_graphs(model)) > 1:
+        if sum(name in values_by_name(graph) for graph in all_graphs(model)) > 1:
             name = builder.fresh(name)
     new = register(model, name, renamed(tensor, name, tensor.numpy()))
     old.replace_all_uses_with(_reachable(builder, flows, new, home, {}))
@@ -99,10 +100,6 @@ def _lift(builder: Builder, flows: Flows, old: ir.Value, tensor: ir.TensorProtoc
     else:
         home.remove(node, safe=True)
     return name
-
-
-def _names_in(graph: ir.Graph) -> Collection[str]:
-    return ir.convenience.create_value_mapping(graph, include_subgraphs=False)
 
 
 def _reachable(

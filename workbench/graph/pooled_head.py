@@ -8,6 +8,7 @@ import onnx_ir as ir
 from workbench.arrays import Array, is_float
 from workbench.errors import ModelError
 from workbench.graph.building import Builder, discard, fresh_weight
+from workbench.graph.contents import values_by_name
 from workbench.graph.flows import Flows
 from workbench.graph.graph import Graph
 from workbench.graph.heads import record_head
@@ -46,7 +47,7 @@ def with_pooled_head(
     bias = builder.initializer("head.bias", np.zeros(classes, sample.dtype))
     logits = builder.node("head", "Gemm", pooled, weight, bias, transB=1)
     if _OUTPUT in graph.values:
-        values = ir.convenience.create_value_mapping(copy.graph, include_subgraphs=False)
+        values = values_by_name(copy.graph)
         values[_OUTPUT].name = builder.fresh(_OUTPUT)
     logits.name, logits.type = _OUTPUT, ir.TensorType(ir.DataType.from_numpy(sample.dtype))
     declared = shape_of(features)

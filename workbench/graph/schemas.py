@@ -3,7 +3,6 @@
 Only kinds are compared: an operator that is defined for float32 takes float64 too.
 """
 
-from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -12,9 +11,7 @@ import onnx_ir as ir
 
 from workbench.arrays import DType, is_float, is_integer
 from workbench.errors import ModelError
-from workbench.graph.building import all_graphs
-
-Opsets = Mapping[str, int]
+from workbench.graph.contents import all_graphs, opset_of
 
 _Type = ir.AttributeType
 _SERVES_AS = {_Type.INT: _Type.FLOAT, _Type.INTS: _Type.FLOATS}
@@ -33,10 +30,6 @@ _SPELLINGS = {
 _CONTAINERS = {type(None): "absent", list: "a sequence", dict: "a map"}
 
 
-def node_opset(node: ir.Node, opsets: Opsets) -> int:
-    return opsets.get(node.domain) or (not node.domain and opsets.get("ai.onnx")) or 1
-
-
 @lru_cache(1024)
 def find_schema(domain: str, name: str, opset: int) -> Any:
     try:
@@ -50,7 +43,7 @@ def check_attributes(model: ir.Model) -> None:
         opsets = {**model.opset_imports, **graph.opset_imports}
         for node in graph:
             if node.attributes and node.op_identifier() not in model.functions:
-                _check_attributes(node, node_opset(node, opsets))
+                _check_attributes(node, opset_of(opsets, node.domain))
 
 
 def _check_attributes(node: ir.Node, opset: int) -> None:

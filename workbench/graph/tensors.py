@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from workbench.arrays import Array, frozen_copy
 from workbench.errors import ModelError
+from workbench.graph.contents import all_graphs
 from workbench.graph.external import ExternalData
 from workbench.graph.mapped import MAPPED_FILES
 from workbench.graph.nodes import array_of
@@ -29,8 +30,7 @@ def stored(array: Array, name: str | None = None) -> ir.TensorProtocol:
 
 def all_tensors(model: ir.Model) -> Iterator[tuple[ir.TensorProtocol, Replace]]:
     """Each tensor, those of subgraphs and functions too, with a function that replaces it."""
-    functions = [function.graph for function in model.functions.values()]
-    for graph in [*model.graphs(), *functions, *(g for f in functions for g in f.subgraphs())]:
+    for graph in list(all_graphs(model)):
         for value in graph.initializers.values():
             assert value.const_value is not None
             yield value.const_value, partial(setattr, value, "const_value")

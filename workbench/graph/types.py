@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -74,6 +75,14 @@ def format_shape(shape: tuple[Dimension, ...] | None) -> str:
         return "(...)"
     sizes = ", ".join("?" if size is None else str(size) for size in shape)
     return f"({sizes},)" if len(shape) == 1 else f"({sizes})"
+
+
+def shape_fits(shape: Sequence[int], declared: Sequence[Dimension]) -> bool:
+    """A free dimension takes any size."""
+    return len(shape) == len(declared) and all(
+        size == wanted or not isinstance(wanted, int)
+        for size, wanted in zip(shape, declared, strict=True)
+    )
 
 
 def shape_of(value: ir.Value) -> tuple[Dimension, ...] | None:

@@ -17,6 +17,7 @@ from workbench.graph.types import (
     TensorType,
     ValueType,
     format_shape,
+    shape_fits,
 )
 from workbench.primitives.tensor import Tensor
 
@@ -87,7 +88,7 @@ class Signature:
     def check_shapes(self, feeds: Mapping[str, Tensor], why_fixed: str = "") -> None:
         for name, feed in feeds.items():
             declared = getattr(self._types[name], "shape", None)
-            if declared is not None and not _fits(feed.shape, declared):
+            if declared is not None and not shape_fits(feed.shape, declared):
                 raise FeedError(
                     f"Input {name!r} has shape {feed.shape}, but the model takes "
                     f"{format_shape(declared)}. {_advice(feed.shape, declared, why_fixed)}"
@@ -113,23 +114,16 @@ def _converted(feed: Any, declared: ValueType | Numbers, what: str) -> Any:
     raise FeedError(f"{what} is a {declared}. Pass a {kind}, not a {type(feed).__name__}.")
 
 
-def _fits(shape: Shape, declared: tuple[Dimension, ...]) -> bool:
-    return len(shape) == len(declared) and all(
-        size == wanted or not isinstance(wanted, int)
-        for size, wanted in zip(shape, declared, strict=True)
-    )
-
-
 def _advice(shape: Shape, declared: tuple[Dimension, ...], why_fixed: str) -> str:
     sample = [size for size in declared[1:] if isinstance(size, int)]
-    if _fits((1, *shape), declared):
+    if shape_fits((1, *shape), declared):
         return "Add the batch axis: x[None]."
-    if shape and declared and _fits(shape[1:], declared[1:]):
+    if shape and declared and shape_fits(shape[1:], declared[1:]):
         way_out = why_fixed or "Feed that many samples, or use model.with_dynamic_batch()."
         return f"Its batch size is fixed at {declared[0]}. {way_out}"
-    if _fits((*shape[:1], 1, *shape[1:]), declared):
+    if shape_fits((*shape[:1], 1, *shape[1:]), declared):
         return "Add the channel axis: x[:, None]."
-    if len(shape) == 4 and _fits((shape[0], shape[3], *shape[1:3]), declared):
+    if len(shape) == 4 and shape_fits((shape[0], shape[3], *shape[1:3]), declared):
         return "Move the channels forward: x.transpose(0, 3, 1, 2)."
     if sample and len(sample) == len(declared) - 1 and prod(shape[1:]) == prod(sample):
         return f"Reshape it: x.reshape({', '.join(map(str, [-1, *sample]))})."

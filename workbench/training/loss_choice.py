@@ -1,6 +1,6 @@
 """The loss that suits a model and its labels, for when the user names none."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from workbench.data.classes import holds_text
 from workbench.data.dataset import Dataset
 from workbench.graph.edits import with_inferred_types
 from workbench.graph.graph import Graph
-from workbench.graph.types import Dimension, shape_of
+from workbench.graph.types import Dimension, shape_fits, shape_of
 from workbench.training.batches import Data
 from workbench.training.losses import ending_of, without_ones
 from workbench.training.objective import LABELS
@@ -32,7 +32,7 @@ def fitting_loss(graph: Graph, data: Data | None) -> str:
         return "bce_with_logits" if scores == () else "cross_entropy"
     if is_float(labels.dtype) and (labels != np.rint(labels)).any():
         return "mse"
-    if scores is None or not _alike(without_ones(labels.shape)[1:], scores):
+    if scores is None or not shape_fits(without_ones(labels.shape)[1:], scores):
         return "cross_entropy"
     if not np.isin(labels, (0, 1)).all():
         return "mse"
@@ -47,13 +47,6 @@ def _scores_per_sample(graph: Graph) -> tuple[Dimension, ...] | None:
     if shape is None or not all(isinstance(size, int) for size in shape[1:]):
         shape = shape_of(with_inferred_types(graph.ir).graph.outputs[0])
     return None if shape is None else tuple(size for size in shape[1:] if size != 1)
-
-
-def _alike(sizes: Sequence[int], declared: Sequence[Dimension]) -> bool:
-    return len(sizes) == len(declared) and all(
-        size == wanted or not isinstance(wanted, int)
-        for size, wanted in zip(sizes, declared, strict=True)
-    )
 
 
 def _labels_in(data: Any) -> Array | None:

@@ -1,0 +1,24 @@
+"""What a model holds: its graphs, their values, and the opsets in force."""
+
+from collections.abc import Iterator, Mapping
+
+import onnx_ir as ir
+
+Opsets = Mapping[str, int]
+
+
+def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
+    """The main graph, the functions' bodies, and the subgraphs of both."""
+    for graph in [model.graph, *(function.graph for function in model.functions.values())]:
+        yield graph
+        yield from graph.subgraphs()
+
+
+def values_by_name(graph: ir.Graph) -> dict[str, ir.Value]:
+    """Without those of its subgraphs."""
+    return ir.convenience.create_value_mapping(graph, include_subgraphs=False)
+
+
+def opset_of(opsets: Opsets, domain: str = "") -> int:
+    """The default domain has two spellings."""
+    return opsets.get(domain) or (not domain and opsets.get("ai.onnx")) or 1

@@ -2,7 +2,7 @@
 
 import mmap
 from collections.abc import Callable
-from math import prod
+from math import prod, sqrt
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -140,3 +140,8 @@ def first_position(mask: Array) -> tuple[int, ...]:
 def widened(array: Array) -> Array:
     """Floats narrower than float32 as float32, so that long sums of them stay accurate."""
     return array.astype(FLOAT32) if is_float(array.dtype) and array.itemsize < 4 else array
+
+
+def root_mean_square(array: Array) -> float:
+    """In double precision. Zero for an empty array."""
+    return sqrt(np.square(array, dtype=np.float64).sum() / max(array.size, 1))

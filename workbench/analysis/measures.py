@@ -12,7 +12,7 @@ from workbench.analysis.inspector import Inspector
 from workbench.analysis.outline import Box
 from workbench.analysis.probe import Probe, Subject
 from workbench.analysis.tables import Table
-from workbench.arrays import Array, is_float, is_integer, widened
+from workbench.arrays import Array, is_float, is_integer, root_mean_square, widened
 from workbench.errors import ArgumentError, unknown_name
 from workbench.graph.nodes import values_read
 from workbench.graph.types import format_shape
@@ -126,7 +126,7 @@ class Meter:
             raise ArgumentError(f"The {measure} depend on the data. Pass the feeds of a sample.")
         if measure == "activations":
             return self._over_outputs(measure, self._inspector.values(feeds), _range)
-        return self._over_outputs(measure, self._inspector.gradients(feeds), _root_mean_square)
+        return self._over_outputs(measure, self._inspector.gradients(feeds), root_mean_square)
 
     def _cost(self, measure: str, feeds: Feeds | None) -> NodeMeasures:
         graph, basis = self._probe.graph, ""
@@ -164,10 +164,6 @@ def _is_signal(x: Array) -> bool:
 def _range(x: Array) -> float:
     x = widened(x)
     return float(x.max()) - float(x.min())
-
-
-def _root_mean_square(x: Array) -> float:
-    return float(np.sqrt(np.square(x, dtype=np.float64).mean()))
 
 
 class Shading(NamedTuple):

@@ -12,7 +12,7 @@ import numpy as np
 
 from workbench.analysis.curves import Envelope, Window, smoothed
 from workbench.arrays import Array
-from workbench.training.history import Record
+from workbench.training.history import Record, scores_of
 
 LOSS, LEARNING_RATE = "loss", "learning_rate"
 
@@ -115,6 +115,5 @@ def in_words(results: Mapping[str, float]) -> str:
     """As in "loss 0.4123, accuracy 85.9%"."""
     return ", ".join(
         f"{name} {value:.1%}" if is_share(name) else f"{name} {value:.4g}"
-        for name, value in results.items()
-        if name not in ("epoch", "step")
+        for name, value in scores_of(results).items()
     )

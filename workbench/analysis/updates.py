@@ -11,7 +11,7 @@ from workbench.analysis.buffers import require_session
 from workbench.analysis.probe import between_steps
 from workbench.analysis.tables import Table
 from workbench.analysis.tensors import sample_of
-from workbench.arrays import FLOAT32, INT64, Array
+from workbench.arrays import FLOAT32, INT64, Array, root_mean_square
 from workbench.primitives.tensor import constant
 from workbench.training.session import TrainingSession
 from workbench.training.state import State
@@ -56,7 +56,7 @@ def ratios_in(state: State, budget: int) -> UpdateRatios:
     count = max(budget // max(len(state.gradients), 1), _LEAST_PER_TENSOR)
     weights = {name: sample_of(state.values[name], count) for name in state.gradients}
     gradients = {name: sample_of(x, count) for name, x in state.gradients.items()}
-    sizes = {name: _root_mean_square(x) for name, x in gradients.items()}
+    sizes = {name: root_mean_square(x) for name, x in gradients.items()}
     norm = math.hypot(*(sizes[name] * x.size**0.5 for name, x in state.gradients.items()))
     clipping = min(state.recipe.clip_norm / (norm + 1e-6), 1) if state.recipe.clip_norm else 1
 
@@ -80,7 +80,7 @@ def ratios_in(state: State, budget: int) -> UpdateRatios:
         updates.update(zip(names, np.split(update, ends[:-1]), strict=True))
 
     def row(name: str) -> UpdateRatio:
-        size, update = _root_mean_square(weights[name]), _root_mean_square(updates[name])
+        size, update = root_mean_square(weights[name]), root_mean_square(updates[name])
         ratio = update / size if size else update and math.inf
         return UpdateRatio(name, size, sizes[name], update, ratio)
 
@@ -103,7 +103,3 @@ def _update(state: State, weight: Array, gradient: Array, kept: Mapping[str, Arr
         value = new.get(old, old).value
         assert value is not None
         return np.asarray(value - weight)
-
-
-def _root_mean_square(values: Array) -> float:
-    return math.sqrt(np.square(values, dtype=np.float64).sum() / max(values.size, 1))

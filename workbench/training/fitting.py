@@ -11,7 +11,7 @@ import numpy as np
 from workbench.errors import ArgumentError
 from workbench.files import PathLike
 from workbench.training.callbacks import Callback, EarlyStopping, OnEpoch, Saving, as_callback
-from workbench.training.history import History
+from workbench.training.history import History, scores_of
 
 if TYPE_CHECKING:
     from workbench.training.session import TrainingSession
@@ -76,7 +76,7 @@ def fit(
                 metrics = dict(trainer.state.metrics[-1]) if closed else {"loss": loss or 0}
             if bar.update(loss is not None) or closed:
                 bar.set_description(f"Epoch {finished + 1}/{epochs}", refresh=False)
-                results = {k: f"{v:.4g}" for k, v in metrics.items() if k not in ("epoch", "step")}
+                results = {k: f"{v:.4g}" for k, v in scores_of(metrics).items()}
                 bar.set_postfix(results, refresh=False)
             finished += closed
             answers = [each.on_step(session, loss) for each in callbacks if loss is not None]

@@ -23,6 +23,11 @@ class Record(NamedTuple):
     marks: Sequence[Mark]
 
 
+def scores_of(epoch: Mapping[str, float]) -> dict[str, float]:
+    """An epoch's metrics, without those that only say when it was."""
+    return {name: value for name, value in epoch.items() if name not in ("epoch", "step")}
+
+
 class History:
     """`loss` has one value per step, taken before that step's update. So has `learning_rate`.
 
@@ -57,5 +62,5 @@ class History:
 
     def __repr__(self) -> str:
         last = self.metrics[-1] if self.metrics else {}
-        results = (f", {k}={v:.4g}" for k, v in last.items() if k not in ("epoch", "step"))
+        results = (f", {k}={v:.4g}" for k, v in scores_of(last).items())
         return f"History({len(self.loss):,} steps, {len(self.metrics)} epochs{''.join(results)})"

@@ -18,13 +18,10 @@ from workbench.checkpoints.safetensors_format import write_checkpoint
 from workbench.checkpoints.snapshot import Snapshot
 from workbench.checkpoints.sources import read_any
 from workbench.data.dataset import Dataset
-from workbench.data.meaning import with_meaning
 from workbench.engine.program import Bank
 from workbench.errors import ArgumentError, WorkbenchError, whole_number
 from workbench.files import PathLike, as_path
-from workbench.graph.edits import with_initializers, with_outputs
 from workbench.graph.graph import Graph
-from workbench.graph.inference import for_inference
 from workbench.graph.reading import Source
 from workbench.model.feeds import Feeds
 from workbench.model.forward import Outputs
@@ -37,6 +34,7 @@ from workbench.training.batches import Data, batches_of
 from workbench.training.callbacks import Callback, OnEpoch
 from workbench.training.epochs import Epochs
 from workbench.training.evaluation import Metrics, checked_metrics, evaluate
+from workbench.training.exporting import exported
 from workbench.training.fitting import fit, prepared_callbacks
 from workbench.training.history import History
 from workbench.training.loading import as_ort_checkpoint, loaded, merged_adapters
@@ -431,14 +429,7 @@ class TrainingSession:
         With the training `data`, the model scales raw features itself, and has the names of the
         features and classes as metadata.
         """
-        objective, values = self._trainer.objective, self._trainer.state.values
-        source = self._source or objective.eval_graph
-        model = with_initializers(source.ir, {name: values[name] for name in source.parameters})
-        model = for_inference(model)
-        if (outputs := objective.default_outputs if outputs is None else outputs) is not None:
-            model = with_outputs(model, Graph(model).value_names(outputs))
-        if data is not None:
-            model = with_meaning(Graph(model), data, objective.meaning or objective.stored_meaning)
+        model = exported(self._trainer, self._source, outputs, data)
         return Model(Graph(model), compiled=self._compiled)
 
     def export(

@@ -10,6 +10,9 @@ class Turns:
 
     A Python lock is not fair: a loop that releases it takes it again before a waiter has woken.
     So a caller holds `door` while it waits for `room`, and a loop passes the door at every step.
+
+    Callers write `with turns.door, turns.room`: unlike a context manager in Python, that cannot be
+    interrupted between taking a lock and the promise to release it.
     """
 
     def __init__(self) -> None:

@@ -5,12 +5,13 @@ The kernel, the server and the browser share the same cores, so the browser's wo
 
 import argparse
 import os
+import time
 from collections import defaultdict
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from playwright.sync_api import Locator
+from playwright.sync_api import Locator, expect
 
 from benchmarks.environment import ROOT
 from benchmarks.workloads import THREADS
@@ -128,10 +129,24 @@ class Bench:
             started = page.evaluate("performance.now()")
             self.notebook.run_cell("first", "wb.Workbench(model)")
             painted = page.wait_for_function(
-                "document.querySelector('.wb-graph .wb-box-node') && performance.now()"
+                "document.querySelector('.wb-graph .wb-box') && performance.now()"
             )
             times.append((painted.json_value() - started) / 1000)
         return median(times)
+
+    def transfer_seconds(self, mebibytes: int) -> tuple[float, float]:
+        """To download a model of this size, and to upload and load it."""
+        notebook = self.notebook
+        self.prepare(f"wide({mebibytes << 18})")
+        notebook.show("wb.widgets.FilesPanel(session)")
+        started = time.perf_counter()
+        with notebook.page.expect_download() as event:
+            notebook.control("button", "Download the model").click()
+        file, halfway = event.value.path(), time.perf_counter()
+        notebook.settle()
+        notebook.dashboard.locator("input[type=file]").set_input_files(file)
+        expect(notebook.notice("files")).to_contain_text("Loaded")
+        return halfway - started, time.perf_counter() - halfway
 
 
 def report_throughput(bench: Bench) -> None:
@@ -160,14 +175,15 @@ def report_clicks(bench: Bench, parameters: int, steps: int) -> None:
 
 
 def main() -> None:
-    parts = ["throughput", "clicks", "graph"]
+    parts = ["throughput", "clicks", "graph", "transfer"]
     parser = argparse.ArgumentParser(prog="python -m benchmarks.dashboard", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {parts}; default: all")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=3, help="of each measured stretch")
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--seconds", type=float, default=2, help="of each measured stretch")
     parser.add_argument("--nodes", type=int, default=1000)
     parser.add_argument("--parameters", type=int, default=100_000_000)
     parser.add_argument("--steps", type=int, default=1_000_000)
+    parser.add_argument("--mebibytes", type=int, default=101)
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"there is no part {unknown}; choose from {parts}")
@@ -186,6 +202,9 @@ def main() -> None:
         if "graph" in parts:
             seconds = bench.graph_seconds(arguments.nodes)
             print(f"\nA graph of {arguments.nodes:,} nodes appears after {seconds:.2f} s.")
+        if "transfer" in parts:
+            down, up = bench.transfer_seconds(arguments.mebibytes)
+            print(f"\n{arguments.mebibytes} MiB go down in {down:.1f} s, and up in {up:.1f} s.")
         if notebook.faults:
             raise SystemExit("\n".join(notebook.faults))
 

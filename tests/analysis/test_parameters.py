@@ -3,9 +3,10 @@ import pytest
 
 import workbench as wb
 from tests.small_cnn import BATCH, DATA, MODEL, new_session, train
-from tests.support import floats
+from tests.support import floats, make_proto, node
 from workbench import nn
 from workbench.analysis import Edits, parameter_tensor
+from workbench.analysis.parameters import picture_kind
 from workbench.analysis.updates import ratios_in
 
 
@@ -101,3 +102,11 @@ def test_a_unit_of_a_sequence_model_lives_if_one_sample_of_any_batch_wakes_it(ac
     x[7, 2] = 10
     (row,) = wb.analysis.dead_units(session.to_model(), x)
     assert (row.units, row.dead.tolist()) == (3, dead)
+
+
+def test_sixty_four_pixels_fold_into_an_image_but_as_many_tokens_do_not():
+    nodes = [node("Gather", ["table", "ids"], ["h"]), node("Add", ["h", "positions"], ["y"])]
+    tensors = {"table": floats(9, 4), "positions": floats(64, 4)}
+    tokens = wb.load(make_proto(nodes, {"ids": np.zeros((1, 64), np.int64)}, ["y"], tensors))
+    assert not picture_kind(tokens._graph, "positions")
+    assert picture_kind(nn.sequential((64,), [nn.Dense(4)])._graph, "dense1.weight")

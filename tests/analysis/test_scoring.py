@@ -63,3 +63,11 @@ def test_a_probe_sees_what_the_session_does_and_changes_nothing(session):
     session.train_step(DATA)
     expected = session.parameters["dense1.weight"].grad
     np.testing.assert_allclose(grads["dense1.weight"], expected, atol=1e-6)
+
+
+def test_a_costly_model_gets_fewer_samples_in_smaller_batches():
+    model = wb.nn.sequential((1, 32, 32), [wb.nn.Conv2d(64, 1), wb.nn.Conv2d(96, 5, padding=2)])
+    x = np.zeros((400, 1, 32, 32), np.float32)  # each takes 0.31 GFLOP
+    samples = Samples(Probe(model), x)
+    assert (len(samples), len(samples.batches[0]["input"]), samples.rows[-1]) == (152, 8, 399)
+    assert len(Samples(Probe(model), [{"input": x[:10]}] * 40)) == 160

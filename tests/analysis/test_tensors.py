@@ -112,3 +112,14 @@ def test_each_value_of_a_filter_lands_in_its_place(shape, one, place):
     weight = np.zeros(shape, np.float32)
     weight[one] = 1
     assert np.argwhere(tensors.as_filters(weight).levels == tensors.FULL_LEVEL).tolist() == [place]
+
+
+@pytest.mark.parametrize(
+    ("size", "shape"), [(10, (1, 10)), (100, (7, 16)), (128, (8, 16)), (784, (28, 28))]
+)
+def test_a_vector_is_wrapped_into_rows_in_its_own_order(size, shape):
+    vector = np.linspace(-1, 1, size)
+    levels = tensors.as_rows(vector).levels
+    assert levels.shape == shape
+    np.testing.assert_allclose(levels.ravel()[:size], vector * tensors.FULL_LEVEL, atol=1)
+    assert (levels.ravel()[size:] == tensors.GAP).all()

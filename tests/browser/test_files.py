@@ -8,6 +8,16 @@ from tests.support import oracle
 
 pytestmark = pytest.mark.browser
 
+# A click from outside the page could come after the end of so short a transfer.
+CANCEL_AT_ONCE = """(load) => {
+    const panel = load.closest(".wb-panel");
+    const cancel = () => {
+        window.cancelled = panel.querySelector("progress").checkVisibility();
+        panel.querySelector(".wb-transfer button").click();
+    };
+    panel.addEventListener("change", cancel, { once: true });
+}"""
+
 
 def download(notebook, what):
     with notebook.page.expect_download() as event:
@@ -53,24 +63,25 @@ panel""")
     expect(notebook.notice("files")).to_contain_text("There is no file")
 
 
-def test_a_hundred_mebibytes_go_down_and_come_up_again(notebook):
+def test_more_than_fits_in_one_of_jupyters_messages_goes_down_and_comes_up_again(notebook):
     notebook.show("""
-session = wb.TrainingSession(wb.nn.sequential((5200,), [wb.nn.Dense(5100)]), optimizer=wb.SGD())
+session = wb.TrainingSession(wb.nn.sequential((1700,), [wb.nn.Dense(1700)]), optimizer=wb.SGD())
 weight = session.parameters["dense1.weight"]
 original = weight.value
 wb.widgets.FilesPanel(session)""")
     file = download(notebook, "model")
-    assert file.stat().st_size > 100 << 20
+    assert file.stat().st_size > 10 << 20
     notebook.run("weight.value = np.zeros_like(original)")
 
     field = notebook.dashboard.locator("input[type=file]")
+    notebook.control("button", "Load").evaluate(CANCEL_AT_ONCE)
     field.set_input_files(file)
-    notebook.control("button", "Cancel").click()
+    assert notebook.page.evaluate("cancelled")
     expect(notebook.control("button", "Load")).to_be_enabled()
     assert not list(notebook.folder.glob(f"uploads/**/{file.name}"))
+    assert not notebook.ask("bool(weight.value.any())")
 
     field.set_input_files(file)
-    expect(notebook.control("progressbar", "Transfer")).to_be_visible()
     expect(notebook.notice("files")).to_contain_text("Loaded")
     assert notebook.ask("np.array_equal(weight.value, original)")
     notebook.run("del session, weight, original")

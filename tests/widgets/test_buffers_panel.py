@@ -111,11 +111,13 @@ def test_the_views_show_what_the_functions_measure_and_leave_the_session_alone(p
 
 def test_a_landscape_that_is_given_up_goes_on_where_it_was_and_shows_coarse_grids_first(panel):
     landscape, sizes = panel._comparisons.landscape, []
+    next(draft for draft in landscape() if draft and "losses" in draft)  # the plane is laid
+    steps = len(panel._session.parameters) + 2  # of each point
     for _ in range(2):
-        list(islice(landscape(), 42))  # a point takes two drafts
+        list(islice(landscape(), 1 + 20 * steps))
         draft = next(landscape())
         sizes.append((len(draft["losses"]), round(draft["progress"] * 17**2)))
-    assert sizes == [(9, 19), (25, 39)]
+    assert sizes == [(9, 20), (25, 40)]
 
 
 def test_while_training_a_view_stays_with_its_copy_and_says_so(panel, session):

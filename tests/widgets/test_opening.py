@@ -166,3 +166,15 @@ def test_a_listing_is_of_the_nearest_folder_sorted_and_bounded(here):
     assert [entry["path"] for entry in found["entries"][:3]] == ["models", "A.csv", "b.csv"]
     assert (len(found["entries"]), found["more"], found["parent"]) == (500, 103, "..")
     assert (listing("models")["parent"], listing(here.anchor)["parent"]) == (".", None)
+
+
+def test_a_column_of_text_becomes_categories_without_any_python(bench, form):
+    rows = [f"{['north', 'south'][i % 3 > 0]},{'ab'[i % 2]}" for i in range(20)]
+    Path("regions.csv").write_text("\n".join(["region,kind", *rows]))
+    form._perform("choose", role="model", path="model.onnx")
+    form._perform("choose", role="data", path="regions.csv")
+    form._perform("option", name="label", value="kind")
+    assert "tick it under Categories" in form.content["data"]["problem"]
+    form._perform("option", name="categorical", value=["region", "kind"])
+    start(bench)
+    assert bench._workspace.data.x.sum(1).tolist() == [1] * 16

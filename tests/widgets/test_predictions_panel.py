@@ -1,9 +1,12 @@
+import threading
+
 import numpy as np
 import pytest
 from onnx.helper import make_node as node
 
 import workbench as wb
 from tests.support import floats, make_proto, small_batch, small_classifier
+from workbench.analysis.probe import between_steps
 from workbench.widgets import PredictionsPanel
 
 nn = wb.nn
@@ -86,3 +89,38 @@ def test_without_data_or_a_prediction_per_sample_there_is_a_hint(opened):
     assert "give the dashboard data" in opened(PredictionsPanel(small_classifier())).content["hint"]
     panel = opened(PredictionsPanel(untrainable("ReduceSum", "y", X), X))
     assert ("for each sample" in panel.content["hint"], panel.notice) == (True, {})
+
+
+def test_a_costly_model_shows_something_at_once_and_then_a_coarser_boundary(opened, monkeypatch):
+    for budget in ("_PASS_FLOPS", "_BATCH_FLOPS"):
+        monkeypatch.setattr(f"workbench.analysis.samples.{budget}", 1)
+    bench, drafts = opened(wb.Workbench(dense((2,), 3), wb.data.spirals())), []
+    bench._panels[PredictionsPanel].observe(lambda change: drafts.append(change.new), "content")
+    bench._workspace.show("Predictions")
+    bench._workspace.settle()
+    assert drafts[0] == {"hint": "Running the model…"}
+    assert drafts[-1]["scope"] == "128 of 600 training samples"
+    assert drafts[-1]["picture"]["resolution"] == drafts[-1]["picture"]["units"]["resolution"] == 11
+
+
+def test_a_click_is_answered_while_the_panel_waits_for_a_step_to_end(opened):
+    session, data = wb.TrainingSession(dense((2,), 3)), wb.data.spirals()
+    panel, answered = opened(PredictionsPanel(session, data)), threading.Semaphore(0)
+    panel.send = lambda *_: answered.release()
+    with between_steps(session):
+        session.step({"input": data.x, "labels": data.y})
+        for view in ("samples", "confusion", "boundary"):
+            panel._receive(panel, {"ticket": 1, "command": "view", "details": {"view": view}}, [])
+            assert answered.acquire(timeout=30)
+            assert panel.content["view"] == view
+    panel._settle()
+    assert panel.content["accuracy"] == pytest.approx(session.evaluate(data)["accuracy"])
+
+
+def test_a_standardized_table_is_listed_in_its_own_units(opened):
+    x = np.array([[31.0, 0], [52_000, 1], [60, 0]])
+    data = wb.data.Dataset(x, [0, 1, 2]).standardized()
+    panel = opened(PredictionsPanel(dense((2,), 3), data))
+    panel._perform("view", view="samples")
+    cells = [item["cells"] for item in panel.content["picture"]["items"]]
+    assert cells == [["31", "0"], ["52,000", "1"], ["60", "0"]]

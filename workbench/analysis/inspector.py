@@ -42,6 +42,8 @@ def find_node(graph: Graph, name: str) -> ir.Node:
 
 def activation_map(activation: Array) -> tensors.HeatMap:
     """For one sample, without its batch axis. Three axes are taken for a stack of feature maps."""
+    if activation.size == max(activation.shape, default=0):
+        return tensors.as_rows(activation)
     if activation.ndim < 3 or not activation.size:
         return tensors.as_matrix(activation)
     first, middle, last = activation.shape[-3:]

@@ -10,7 +10,7 @@ from workbench.analysis.buffers import INITIAL, Buffers
 from workbench.analysis.probe import Subject, between_steps, checked_subject
 from workbench.analysis.tables import Table
 from workbench.analysis.weight_uses import has_filters, use_of
-from workbench.arrays import Array, Shape, frozen_copy
+from workbench.arrays import Array, Shape, frozen_copy, is_float
 from workbench.errors import ArgumentError, unknown_name
 from workbench.graph.graph import Graph
 from workbench.graph.types import TensorType, format_shape
@@ -103,10 +103,11 @@ def heat_map_of(graph: Graph, name: str, tensor: tensors.Viewed, folded: bool) -
         return tensors.as_filters(tensor, colour=use_of(graph, name).operator != "ConvTranspose")
     if folded and (axis := _image_axis(graph, name)) is not None:
         return tensors.as_images(tensor, axis)
-    return tensors.as_matrix(tensor)
+    return tensors.as_rows(tensor) if tensor.ndim == 1 else tensors.as_matrix(tensor)
 
 
 def _image_axis(graph: Graph, name: str) -> int | None:
-    shape = next((t.shape for t in graph.inputs.values() if isinstance(t, TensorType)), None)
+    inputs = (kind for kind in graph.inputs.values() if isinstance(kind, TensorType))
+    shape = next((x.shape for x in inputs if is_float(x.dtype) or x.dtype.itemsize == 1), None)
     pixels = prod(size if isinstance(size, int) else 0 for size in shape[1:]) if shape else 0
     return tensors.image_axis(graph.parameters[name].shape, pixels)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from contourpy import contour_generator
 from workbench.analysis.dequantized import weights_of
 from workbench.analysis.predictor import Predictor, log_softmax, predictor_for
 from workbench.analysis.probe import Subject
+from workbench.analysis.slowly import Slowly, finished
 from workbench.analysis.stepping import Stepper
 from workbench.arrays import FLOAT32, Array, is_float
 from workbench.engine.program import Bank
@@ -39,7 +39,7 @@ class Boundary(NamedTuple):
 def decision_boundary(subject: Subject, data: Data | Array, *, resolution: int = 200) -> Boundary:
     """The prediction on a grid around the data, which must have two features."""
     plane = Plane(predictor_for(subject, data)[0])
-    return plane.boundary(whole_number("resolution", resolution, minimum=2))
+    return finished(plane.boundary(whole_number("resolution", resolution, minimum=2)))
 
 
 def features_of(predictor: Predictor) -> int:
@@ -66,9 +66,9 @@ class Plane:
         names = predictor.samples.feature_names
         self.names = list(names or ()) if len(names or ()) == features else ["x1", "x2"][:features]
 
-    def boundary(self, resolution: int, parameters: Bank | None = None) -> Boundary:
+    def boundary(self, resolution: int, parameters: Bank | None = None) -> Slowly[Boundary]:
         predictor = self._predictor
-        (values,) = self.over_grid(resolution, [predictor.task.value], parameters)
+        values = yield from self._over_grid(resolution, predictor.task.value, parameters)
         x, y = self.ticks(resolution)
         if not predictor.classes:
             return Boundary(x, y, values.reshape(resolution, resolution), None, [])
@@ -82,9 +82,9 @@ class Plane:
             x, y, predicted, np.exp(best) - np.exp(second), list(map(np.asarray, lines))
         )
 
-    def curve(self, resolution: int) -> tuple[Array, Array]:
+    def curve(self, resolution: int) -> Slowly[tuple[Array, Array]]:
         """Of a regression on one feature."""
-        (values,) = self.over_grid(resolution, [self._predictor.task.value])
+        values = yield from self._over_grid(resolution, self._predictor.task.value)
         return self.ticks(resolution)[0], values.ravel()
 
     @cached_property
@@ -102,29 +102,34 @@ class Plane:
                     found[probe.graph.node_ids[node]] = name
         return found
 
-    def units(self, layer: str, resolution: int, parameters: Bank | None = None) -> Array:
+    def units(self, layer: str, resolution: int, parameters: Bank | None = None) -> Slowly[Array]:
         """Each unit's output, as (units, y, x)."""
         if layer not in self.layers:
             raise unknown_name("hidden layer", layer, self.layers)
-        (values,) = self.over_grid(resolution, [self.layers[layer]], parameters)
+        values = yield from self._over_grid(resolution, self.layers[layer], parameters)
         return values.T.reshape(-1, resolution, resolution).astype(FLOAT32)
 
     def ticks(self, resolution: int) -> list[Array]:
         return [np.linspace(low, high, resolution) for low, high in self.ranges]
 
-    def over_grid(
-        self, resolution: int, names: Sequence[str], parameters: Bank | None = None
-    ) -> list[Array]:
-        """These values of the graph, with a row for each point of the grid."""
+    def affordable(self, resolution: int) -> int:
+        """This resolution, or a lower one for a costly model."""
+        axes = len(self.ranges)
+        return round(float(self._predictor.samples.per_pass(resolution**axes) ** (1 / axes)))
+
+    def _over_grid(
+        self, resolution: int, name: str, parameters: Bank | None = None
+    ) -> Slowly[Array]:
+        """A value of the graph, with a row for each point of the grid."""
         predictor = self._predictor
         parameters = predictor.probe.parameters() if parameters is None else parameters
         grid = np.stack(np.meshgrid(*self.ticks(resolution)), -1).astype(FLOAT32)
         grid = grid.reshape(-1, *self._shape)
-        parts = [
-            predictor.values({self._input: grid[start : start + _BATCH]}, names, parameters)
-            for start in range(0, len(grid), _BATCH)
-        ]
-        return [np.concatenate(column) for column in zip(*parts, strict=True)]
+        parts, size = [], predictor.samples.per_batch(_BATCH)
+        for start in range(0, len(grid), size):
+            parts += predictor.values({self._input: grid[start : start + size]}, [name], parameters)
+            yield
+        return np.concatenate(parts)
 
 
 def _range(column: Array) -> tuple[float, float]:

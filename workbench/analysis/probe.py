@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache, partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
+from workbench.analysis.slowly import awaiting, set_aside
 from workbench.arrays import FLOAT32, Array, is_float
 from workbench.engine.function import Function
 from workbench.engine.program import Bank, Program
@@ -24,6 +26,7 @@ from workbench.training.session import TrainingSession
 from workbench.training.state import State
 
 Subject: TypeAlias = Model | TrainingSession
+Step = TypeVar("Step")
 
 _CACHED_CHOICES = 4
 
@@ -71,6 +74,8 @@ class Probe:
             batch_norm="running" if self.session else "as_exported",
         )
         self._copy: tuple[object, Bank] | None = None
+        self._held: dict[int, tuple[object, Bank]] = {}
+        """By thread, the copy that it works on `steadily`."""
 
     @property
     def output(self) -> str:
@@ -87,17 +92,41 @@ class Probe:
     @property
     def edition(self) -> object:
         """Differs from an earlier one if the parameters may have changed. It waits for no step."""
+        if held := self._held.get(threading.get_ident()):
+            return held[0]
         return self.session._trainer.state.edition if self.session else None
 
     def parameters(self) -> Bank | None:
         """A copy of the session's, which nobody may write to. None for a model."""
         if self.session is None:
             return None
+        return (self._held.get(threading.get_ident()) or self._latest())[1]
+
+    def steadily(self, work: Iterable[Step]) -> Iterator[Step | None]:
+        """Does the work on one copy of the parameters, and yields None while it waits for that.
+
+        A large model's step takes seconds, during which a panel has to go on answering clicks.
+        """
+        if self.session is None:
+            yield from work
+            return
+        copy = self._copy
+        if copy is None or copy[0] != self.edition:
+            del copy
+            copy = yield from awaiting(set_aside(self._latest))
+        self._held[thread := threading.get_ident()] = copy
+        try:
+            yield from work
+        finally:
+            self._held.pop(thread, None)
+
+    def _latest(self) -> tuple[object, Bank]:
+        assert self.session
         with between_steps(self.session) as state:
             if self._copy is None or self._copy[0] != state.edition:
                 self._copy = None  # before the next, so that there are not three at once
                 self._copy = state.edition, Bank.of(state.values)
-            return self._copy[1]
+            return self._copy
 
     def values(
         self, feeds: Feeds, names: Outputs, parameters: Bank | None = None

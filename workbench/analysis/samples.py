@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from workbench.analysis.costs import node_flops
 from workbench.analysis.probe import Probe
 from workbench.arrays import Array, as_array
 from workbench.data.dataset import Dataset
-from workbench.errors import ArgumentError, FeedError, quoted, whole_number
+from workbench.errors import ArgumentError, FeedError, WorkbenchError, quoted, whole_number
 from workbench.graph.graph import Graph
 from workbench.graph.types import TensorType
 from workbench.training.batches import EXHAUSTED, Columns, Data, batches_of
@@ -19,17 +21,21 @@ from workbench.training.objective import LABELS, sample_count
 MAX_SAMPLES = 2048
 _MAX_BYTES = 64 << 20
 _BATCH_BYTES, _MAX_BATCH = 1 << 20, 256
+_PASS_FLOPS, _FEWEST = 5e10, 128
+_BATCH_FLOPS, _SMALLEST_BATCH = 3e9, 8
 
 
 class Samples:
     """A copy of up to 2,048 samples or 64 MiB, spread over the data, as the subject takes them.
 
+    There are fewer where a pass over them would take over 50 GFLOP, but 128 even then.
     For a `Model`, the labels are the feed "labels", and data without them will do.
     """
 
     def __init__(self, probe: Probe, data: Data | Array) -> None:
         self.class_names = data.class_names if isinstance(data, Dataset) else None
         self.feature_names = data.feature_names if isinstance(data, Dataset) else None
+        self.scaling = data.scaling if isinstance(data, Dataset) else None
         self.label_name = next(iter(probe.label_names), LABELS)
         self.fixed_size = fixed_batch_size(probe.graph)
         chosen, convert = _source(probe, data)
@@ -38,16 +44,38 @@ class Samples:
         self.rows: Array
         """Where each sample is in the data."""
         if isinstance(chosen, Mapping):
-            self.rows, size = _spread(chosen, self.fixed_size)
+            first = with_rows(chosen, np.zeros(self.fixed_size or 1, int))
+            self._flops = _flops_per_sample(probe.graph, convert(first))
+            self.rows, size = self._spread(chosen)
             parts = (self.rows[start : start + size] for start in range(0, len(self.rows), size))
             self.batches = [convert({n: x[part] for n, x in chosen.items()}) for part in parts]
         else:
-            self.batches = _first(map(convert, chosen))
+            batches = map(convert, chosen)
+            if (batch := next(batches, None)) is None:
+                raise FeedError(EXHAUSTED)
+            self._flops = _flops_per_sample(probe.graph, batch)
+            self.batches = _first(chain([batch], batches), self.per_pass(MAX_SAMPLES))
             self.rows = np.arange(sum(map(sample_count, self.batches)))
         self._starts = np.cumsum([0, *map(sample_count, self.batches)])
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def per_pass(self, most: int) -> int:
+        """How many rows one picture or one measurement can afford to run."""
+        return min(max(int(_PASS_FLOPS / self._flops), _FEWEST), most)
+
+    def per_batch(self, most: int) -> int:
+        """How many rows to run at once, so that a click need not wait long."""
+        rows = max(int(_BATCH_FLOPS / self._flops), _SMALLEST_BATCH)
+        return min(1 << rows.bit_length() - 1, most)
+
+    def _spread(self, columns: Mapping[str, Array]) -> tuple[Array, int]:
+        """Rows from all over the data, which often comes sorted by class, and a batch size."""
+        total, size = sample_count(columns), self.fixed_size or self.per_batch(_batch_size(columns))
+        most = min(self.per_pass(MAX_SAMPLES), _MAX_BYTES // _row_bytes(columns))
+        count = min(total, max(most // size, 1) * size)
+        return np.linspace(0, total - 1, count).round().astype(int), size
 
     def one(self, index: int) -> dict[str, Array]:
         """A batch whose first row is that sample. A model with a fixed batch size gets copies."""
@@ -74,7 +102,7 @@ def every_batch(probe: Probe, data: Data | Array) -> Iterator[Mapping[str, Array
     source, convert = _source(probe, data)
     if not isinstance(source, Mapping):
         return map(convert, source)
-    size = _spread(source, fixed_batch_size(probe.graph))[1]
+    size = fixed_batch_size(probe.graph) or _batch_size(source)
     starts = range(0, sample_count(source), size)
     return (convert({n: x[start : start + size] for n, x in source.items()}) for start in starts)
 
@@ -104,25 +132,29 @@ def _source(
     return source._arrays if isinstance(source, Columns) else source, objective.signature.convert
 
 
-def _spread(columns: Mapping[str, Array], fixed_size: int | None) -> tuple[Array, int]:
-    """Rows from all over the data, which often comes sorted by class, and a batch size."""
-    total = sample_count(columns)
-    row_bytes = max(sum(x[:1].nbytes for x in columns.values()), 1)
-    size = fixed_size or int(np.clip(_BATCH_BYTES // row_bytes, 1, _MAX_BATCH))
-    most = max(min(MAX_SAMPLES, _MAX_BYTES // row_bytes) // size, 1) * size
-    return np.linspace(0, total - 1, min(total, most)).round().astype(int), size
+def _flops_per_sample(graph: Graph, batch: dict[str, Array]) -> float:
+    try:
+        return max(sum(node_flops(graph, batch).values()) / sample_count(batch), 1)
+    except WorkbenchError:  # whoever runs the model will tell
+        return 1
 
 
-def _first(batches: Iterable[Mapping[str, Array]]) -> list[Mapping[str, Array]]:
+def _row_bytes(columns: Mapping[str, Array]) -> int:
+    return max(sum(x[:1].nbytes for x in columns.values()), 1)
+
+
+def _batch_size(columns: Mapping[str, Array]) -> int:
+    return int(np.clip(_BATCH_BYTES // _row_bytes(columns), 1, _MAX_BATCH))
+
+
+def _first(batches: Iterable[Mapping[str, Array]], most: int) -> list[Mapping[str, Array]]:
     taken, samples, nbytes = [], 0, 0
     for batch in batches:
         taken.append(batch)
         samples += sample_count(batch)
         nbytes += sum(x.nbytes for x in batch.values())
-        if samples >= MAX_SAMPLES or nbytes >= _MAX_BYTES:
+        if samples >= most or nbytes >= _MAX_BYTES:
             break
-    if not taken:
-        raise FeedError(EXHAUSTED)
     return taken
 
 

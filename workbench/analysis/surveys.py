@@ -40,13 +40,14 @@ class Survey:
         self.scores: dict[Place, Score] = {}
 
     def visiting(self, places: Sequence[Place]) -> Iterator[bool]:
-        """Yields after each batch: whether a score was added."""
+        """Yields after each tensor and batch: whether a score was added."""
         missing = [place for place in dict.fromkeys(places) if place not in self.scores]
         like = self._scorer._trainer.state.parameters
         bank = Bank({name: (x.shape, FLOAT32) for name, x in like.items() if missing})
         for place in missing:
             for name in bank:
                 bank.write({name: self._tensor_at(*place, name)})
+                yield False
             for score in self._scorer.scoring(bank):
                 if score:
                     self.scores[place] = score

@@ -16,6 +16,7 @@ _SHEET_IMAGES, _SHEET_CELLS, _SHEET_ASPECT = 512, 1 << 16, 2
 _LONGEST_SIDE = 128
 _FILTERS, _FILTER_ROWS, _GRID_WIDTH = 128, 32, 128
 _UNITS_AS_IMAGES, _IMAGE_SIDES = 32, range(8, 65)
+_ONE_ROW, _SMALLEST_FLAT_IMAGE = 16, 20
 _BINS = 49  # an odd number gives a constant the middle one
 SAMPLE_SIZE = 1 << 16
 
@@ -107,6 +108,18 @@ def as_matrix(tensor: Viewed) -> HeatMap:
     levels, limit = _levels(values_at(tensor, places))
     caption = f"{rows:,} × {columns:,}" if tensor.ndim > 1 else f"{columns:,} long"
     return HeatMap(levels, limit, caption + _thinning(down, across))
+
+
+def as_rows(vector: Viewed) -> HeatMap:
+    """Wrapped like text. A square number of values is often an image, and so keeps its side."""
+    size, side = vector.size, isqrt(vector.size)
+    if not _ONE_ROW < size <= _SHEET_CELLS:
+        return as_matrix(vector)
+    is_image = side * side == size and side >= _SMALLEST_FLAT_IMAGE
+    across = side if is_image else 1 << round(log(size * _SHEET_ASPECT, 4) + 0.01)
+    levels, limit = _levels(values_at(vector, slice(None)))
+    rows = np.pad(levels, (0, -size % across), constant_values=GAP).reshape(-1, across)
+    return HeatMap(rows, limit, f"{size:,} long, in rows of {across}", square=True)
 
 
 def as_sheet(images: Array, *, what: str = "images", total: int | None = None) -> HeatMap:

@@ -10,13 +10,13 @@ from urllib.parse import quote
 import typer
 
 from workbench.cli import arguments as a
-from workbench.cli.preparing import suitable_loss
 from workbench.cli.reporting import note, reported
 from workbench.data.loading import load as load_data
 from workbench.data.samples import bundled
 from workbench.errors import ArgumentError, FileError
 from workbench.files import as_path, read_bytes, replacing
 from workbench.model.model import load
+from workbench.training.loss_choice import fitting_loss
 
 _HOW_TO_RUN = "# Press Shift+Enter to open the dashboard."
 _FOLDER = "Where the notebooks are copied to. Files that are there already stay as they are."
@@ -88,7 +88,7 @@ def _dashboard_code(path: Path, data: Path | None, label: str | None) -> str:
         is_file = dataset.label_name == Path(label).name and Path(label).is_file()
         of_label = f", {_literal(Path(label)) if is_file else repr(label)}"
     lines.append(f"data = wb.data.load({_literal(data)}{of_label}, model=model)")
-    if (loss := suitable_loss(model, dataset)) == "cross_entropy":
+    if (loss := fitting_loss(model._graph, dataset)) == "cross_entropy":
         return "\n".join([*lines, "wb.Workbench(model, data=data)"])
     lines.append(f"session = wb.TrainingSession(model, loss={loss!r})")
     return "\n".join([*lines, "wb.Workbench(session, data=data)"])

@@ -1,21 +1,17 @@
-"""What `workbench train` works out before the first step: the data's parts, and the loss."""
+"""What `workbench train` works out before the first step: the data's parts, and its classes."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
-from workbench.arrays import Array, is_float
+from workbench.arrays import Array
 from workbench.data.dataset import Dataset
 from workbench.data.loading import read
 from workbench.data.meaning import scales_its_input
 from workbench.data.options import Options
-from workbench.data.rows import chunks
 from workbench.data.sources import open_source
 from workbench.errors import ArgumentError, FeedError
 from workbench.model.model import Model
-from workbench.training.losses import ending_of
 from workbench.training.objective import LABELS
 
 Samples = Dataset | Mapping[str, Array]
@@ -83,20 +79,3 @@ def class_count(samples: Samples) -> int:
     if not labels.size or labels.dtype.kind not in "biu":
         raise FeedError("--new-head needs labels that are names or whole numbers.")
     return int(labels.max()) + 1
-
-
-def suitable_loss(model: Model, samples: Samples) -> str:
-    """Cross entropy for a class per sample. For labels in the output's shape, binary cross
-    entropy if they are classes or all 0 and 1, and otherwise the squared error.
-    """
-    output, declared = next(iter(model.outputs.items()))
-    labels, shape = labels_of(samples), getattr(declared, "shape", None)
-    scores = [size for size in (shape or (None, None))[1:] if size != 1]
-    if len(scores) > sum(size != 1 for size in labels.shape[1:]):
-        return "cross_entropy"
-    ending = ending_of(model._graph, output)
-    binary = all(np.isin(chunk, (0, 1)).all() for _, chunk in chunks(labels))
-    if ending and ending.op_type != "Sigmoid" and binary:
-        return "cross_entropy"  # which explains what to do with one-hot labels
-    named = getattr(samples, "class_names", None) and not is_float(labels.dtype)
-    return "bce_with_logits" if binary or named else "mse"

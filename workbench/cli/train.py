@@ -14,13 +14,14 @@ from tqdm import tqdm
 
 from workbench.checkpoints.safetensors_format import is_checkpoint
 from workbench.cli import arguments as a
-from workbench.cli.preparing import class_count, read_parts, suitable_loss
+from workbench.cli.preparing import class_count, read_parts
 from workbench.cli.reporting import ExitCode, Json, fail, note, print_json, reported
 from workbench.data.dataset import Dataset
 from workbench.data.meaning import Meaning
 from workbench.errors import FileError
 from workbench.model.model import load
 from workbench.training.callbacks import Callback
+from workbench.training.loss_choice import fitting_loss
 from workbench.training.optimizers import SGD, Adagrad, Adam, AdamW, RMSprop
 from workbench.training.session import TrainingSession
 
@@ -115,7 +116,7 @@ def train(
             model = model.replace_head(2)  # or the old classes would number the new labels
         samples, held_out = read_parts(data, validation, model, options, scale, seed)
         model = model.replace_head(class_count(samples), seed=seed) if new_head else model
-        chosen_loss = str(loss or suitable_loss(model, samples))
+        chosen_loss = str(loss or fitting_loss(model._graph, samples))
         session = TrainingSession(
             model,
             loss=chosen_loss,

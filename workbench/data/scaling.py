@@ -19,6 +19,11 @@ class Scaling:
     mean: Array
     std: Array
 
+    def undone(self, x: Array) -> Array:
+        """What is only a trace of rounding becomes the zero that it was."""
+        original = x * self.std + self.mean
+        return np.where(np.abs(original) < 1e-6 * np.abs(self.mean), 0, original)
+
     @classmethod
     def fitted(cls, x: Array, axis: int | None) -> Scaling:
         """One pair of numbers for each entry of `axis`, or one for all."""

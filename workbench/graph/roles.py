@@ -108,6 +108,9 @@ class Roles:
         """Whether this use shows that the tensor is no weight, whatever its other uses are."""
         if node.op_type not in ("Einsum", "Gemm", "MatMul", "Mul"):
             return False
+        other = _producer(node, 1 - index)
+        if node.op_type == "Mul" and other is not None and other.op_type == "DynamicQuantizeLinear":
+            return True  # the scales of quantised weights
         if tables.is_falling(array) and self._leads_only_to(node, {"Cos", "Sin"}):
             return True
         # The first step of an unrolled recurrence multiplies its empty state by a weight.

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from workbench.analysis.plane import Plane
 from workbench.analysis.predictor import Predictor, predictor_for
 from workbench.analysis.probe import Subject
+from workbench.analysis.slowly import finished
 from workbench.arrays import Array
 from workbench.errors import ArgumentError
 from workbench.plots.bars import shortened
@@ -24,7 +25,7 @@ def decision_boundary(subject: Subject, data: Data | Array) -> Figure:
     """The class, or a regression's value, all over the plane, under up to 2,048 samples."""
     predictor = predictor_for(subject, data)[0]
     plane, labels = Plane(predictor), _labels(predictor)
-    boundary, extent = plane.boundary(_RESOLUTION), (*plane.ranges[0], *plane.ranges[1])
+    boundary, extent = finished(plane.boundary(_RESOLUTION)), (*plane.ranges[0], *plane.ranges[1])
     x, y = plane.points.T
     figure, (axes,) = panels(1)
     figure.set_size_inches(6, 4.6)
@@ -51,6 +52,7 @@ def decision_boundary(subject: Subject, data: Data | Array) -> Figure:
             text.set_parse_math(False)
     axes.set_xlabel(plane.names[0], parse_math=False)
     axes.set_ylabel(plane.names[1], parse_math=False)
+    axes.locator_params(nbins=5)
     axes.grid(False)
     return figure
 
@@ -60,7 +62,7 @@ def hidden_units(subject: Subject, data: Data | Array, *, layer: str | None = No
     plane = Plane(predictor_for(subject, data)[0])
     if not plane.layers:
         raise ArgumentError("This model has no hidden layer. Look at its decision_boundary.")
-    units = plane.units(layer := layer or list(plane.layers)[-1], _UNIT_RESOLUTION)
+    units = finished(plane.units(layer := layer or list(plane.layers)[-1], _UNIT_RESOLUTION))
     figure, grid = tiles(min(len(units), _UNITS), height=1.15)
     for axes, unit in zip(grid, units, strict=False):
         limit = float(np.abs(np.nan_to_num(unit)).max()) or 1.0
@@ -78,7 +80,7 @@ def fitted_curve(subject: Subject, data: Data | Array) -> Figure:
     plane = Plane(predictor, features=1)
     figure, (axes,) = panels(1)
     axes.scatter(plane.points, _labels(predictor), 8, TRAINING_COLOUR, alpha=0.5, label="samples")
-    axes.plot(*plane.curve(_RESOLUTION), color=VALIDATION_COLOUR, label="model")
+    axes.plot(*finished(plane.curve(_RESOLUTION)), color=VALIDATION_COLOUR, label="model")
     axes.set_xlabel(plane.names[0], parse_math=False)
     axes.set_ylabel("Output")
     axes.legend(frameon=False)

@@ -10,6 +10,7 @@ from workbench.analysis import surveys
 from workbench.analysis.buffer_copies import Buffer
 from workbench.analysis.buffer_differences import LayerDifference, layer_differences
 from workbench.analysis.buffers import INITIAL, Buffers, title
+from workbench.analysis.slowly import awaiting, set_aside
 from workbench.analysis.weight_planes import Plane
 from workbench.errors import ArgumentError
 from workbench.widgets.meters import meters
@@ -62,22 +63,26 @@ class Comparisons:
     def buffer(self, role: str) -> Buffer:
         if (name := self.choices[role]) is not None:
             return self._buffers._find(name)
-        self._now = self._now or (self._workspace.probe.edition, self._buffers._find(None))
+        self._now = self._now or self._copy()
         return self._now[1]
 
-    def _must_copy(self, *roles: str) -> bool:
+    def _copy(self) -> tuple[object, Buffer]:
+        return self._workspace.probe.edition, self._buffers._find(None)
+
+    def _copying(self, *roles: str, meanwhile: Content) -> Drafts:
         """Which takes a while for a large model, so that a view first shows itself empty."""
         if not self._workspace.moving:
             self.catch_up()
-        return self._now is None and any(self.choices[role] is None for role in roles)
+        if self._now is None and any(self.choices[role] is None for role in roles):
+            yield meanwhile
+            self._now = yield from awaiting(set_aside(self._copy))
 
     def blend(self) -> Drafts:
         content: Content = {"share": self.share}
         if (scorer := self._workspace.scorer) is None:
             yield content | {"hint": NO_DATA}
             return
-        if self._must_copy("first", "second"):
-            yield content | {"points": []}
+        yield from self._copying("first", "second", meanwhile=content | {"points": []})
         ends = self.buffer("first"), self.buffer("second")
         survey = self._resumed(
             "blend", ends, lambda: surveys.survey_between(scorer, *(x.parameters for x in ends))
@@ -93,8 +98,7 @@ class Comparisons:
         yield from _paced(survey.visiting([(self.share,), *coarse_first]), draft)
 
     def difference(self) -> Drafts:
-        if self._must_copy("first", "second"):
-            yield meters([])
+        yield from self._copying("first", "second", meanwhile=meters([]))
         ends = self.buffer("first"), self.buffer("second")
         graph, rows = self._workspace.subject._graph, list[LayerDifference]()
         rows, pending = self._resumed(
@@ -121,19 +125,19 @@ class Comparisons:
             yield content | {"hint": NO_DATA}
             return
         roles = ("first", "second", "third") if self.through_three else ("centre",)
-        if self._must_copy(*roles):
-            yield content | {"progress": 0}
+        yield from self._copying(*roles, meanwhile=content | {"progress": 0})
         corners = [self.buffer(role) for role in roles]
 
-        def begin() -> tuple[Plane, surveys.Survey]:
-            plane = surveys.plane_for(session, [x.parameters for x in corners], self.seed)
+        def begin(seed: int = self.seed) -> tuple[Plane, surveys.Survey]:
+            plane = surveys.plane_for(session, [x.parameters for x in corners], seed)
             return plane, surveys.Survey(scorer, plane.at)
 
         key = *corners, self.seed, *session._trainer.state.gradients
-        if self._work.get("landscape", (None,))[0] != key:
+        laying = self._resumed("landscape", key, lambda: set_aside(begin))
+        if not laying.done():
             yield content | {"progress": 0}  # laying the plane reads all parameters
         try:
-            plane, survey = self._resumed("landscape", key, begin)
+            plane, survey = yield from awaiting(laying)
         except ArgumentError as error:  # nothing is wrong while the user still chooses
             yield content | {"hint": str(error)}
             return

@@ -178,7 +178,7 @@ class BuffersPanel(Panel):
         yield draft()
         self._in_use = [] if workspace.moving else list(self._buffers._holding(state.values))
         if workspace.scorer:
-            for score in workspace.scorer.scoring():
+            for score in workspace.probe.steadily(workspace.scorer.scoring()):
                 self._current = score or self._current
                 yield None
             for buffer in kept.values():

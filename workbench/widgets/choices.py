@@ -14,7 +14,7 @@ from workbench.model.model import Model
 from workbench.training.loss_choice import fitting_loss
 from workbench.training.optimizers import SGD, Adagrad, Adam, AdamW, RMSprop
 from workbench.training.session import TrainingSession
-from workbench.widgets.subjects import lacks_labels, open_subject
+from workbench.widgets.subjects import lacks_labels, open_subject, require_trainable
 
 OPTIMIZERS = {kind.__name__: kind for kind in (AdamW, Adam, SGD, RMSprop, Adagrad)}
 LOSSES = {
@@ -106,6 +106,7 @@ class Choices:
 
     def _session(self, model: Model, loss: str) -> TrainingSession | None:
         try:
+            require_trainable(model)
             optimizer = OPTIMIZERS[self.optimizer](lr=self.rate)
             return TrainingSession(model, loss=loss, optimizer=optimizer)
         except ModelError:

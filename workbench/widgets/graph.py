@@ -137,14 +137,16 @@ class GraphPanel(Panel):
             self.working = picture is None
             yield None if picture is None else self._show(shown := picture)
         if shown and self._measured != (basis := self._basis()):
-            self._measure()
-            self._measured = basis
-            yield self._show(shown)
+            self.working = self._measures is None or self._measures.measure != self._colour
+            measuring = self._measuring(shown, basis)
+            runs = self._colour not in ("", "parameters", "flops")
+            yield from self._workspace.probe.steadily(measuring) if runs else measuring
 
-    def _measure(self) -> None:
+    def _measuring(self, picture: Picture, basis: object) -> Drafts:
         colour, workspace = self._colour, self._workspace
-        self.working = self._measures is None or self._measures.measure != colour
         self._measures = self._meter.measure(colour, workspace.sample()) if colour else None
+        self._measured = basis
+        yield self._show(picture)
 
     def _show(self, picture: Picture) -> Content:
         if self._drawn != picture.number:

@@ -145,8 +145,7 @@ class NodePanel(Panel):
                 if list(view) != self.content.get("view"):  # a click shows before the run ends
                     self.working = True
                     yield self._content(node, name, slots, slot) | {"view": view}
-                self._run(slot, stale)
-                self._bases[self._quantity] = basis
+                yield from workspace.probe.steadily(self._running(slot, stale))
         yield self._content(node, name, slots, slot) | {"view": view}
 
     def _needs_a_run(self, slot: Slot) -> bool:
@@ -165,7 +164,7 @@ class NodePanel(Panel):
             return f"{'Gradients' if gradients else 'Activations'} need data to run on."
         return ""
 
-    def _run(self, slot: Slot, stale: bool) -> None:
+    def _running(self, slot: Slot, stale: bool) -> Drafts:
         """All activations come from one run. Weights are large, so each has a run of its own."""
         probe, feeds, name = self._workspace.probe, self._workspace.sample(), slot.value.name or ""
         assert feeds is not None
@@ -178,6 +177,8 @@ class NodePanel(Panel):
         else:
             known |= (self._inspector.values if values else self._inspector.gradients)(feeds)
         known.setdefault(name, _Absence("No gradient reaches this value."))
+        self._bases[self._quantity] = probe.edition, self._workspace.selection.sample
+        yield None
 
     def _content(self, node: ir.Node, name: str, slots: list[Slot], slot: Slot | None) -> Content:
         workspace = self._workspace

@@ -1,5 +1,6 @@
 """The form that a dashboard shows until it has a model."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -112,12 +113,14 @@ class OpenForm(View):
         try:
             self._data = self._choices.open_data(self._subject) if self._choices.data else None
         except WorkbenchError as error:
-            self._problems["data"] = str(error)
+            self._problems["data"] = _in_the_forms_words(str(error))
 
     # Settings
 
     def _set_option(self, name: str, value: Any) -> None:
         options = {**self._choices.options, name: value}
+        unused = [*options.get("ignore", ()), options.get("label")]
+        options["categorical"] = [x for x in options.get("categorical", ()) if x not in unused]
         self._choices.options = {name: value for name, value in options.items() if value}
         self._read_data()
 
@@ -175,3 +178,9 @@ class OpenForm(View):
             "summary": "" if found is None else repr(found)[:_LONGEST_SUMMARY],
             "problem": self._problems[role],
         }
+
+
+def _in_the_forms_words(problem: str) -> str:
+    """`workbench.data.load` names its own arguments as the way out."""
+    way_out = "Untick it under Features, tick it under Categories, or choose it as the label."
+    return re.sub(r"Pass ignore=.*categorical=.*", way_out, problem)

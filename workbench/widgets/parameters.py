@@ -133,7 +133,7 @@ class ParametersPanel(Panel):
         if self._dead is None or self._dead[0] != edition:
             self.working = self._dead is None or not self._workspace.moving
             yield self._dead_rows(self._dead[1]) if self._dead else {"hint": "Running the model…"}
-            for found in finding_dead_units(probe, samples):
+            for found in probe.steadily(finding_dead_units(probe, samples)):
                 self._dead = self._dead if found is None else (edition, found)
                 yield None
         assert self._dead

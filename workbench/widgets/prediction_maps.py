@@ -5,6 +5,7 @@ import numpy as np
 from workbench.analysis import tensors
 from workbench.analysis.plane import Plane
 from workbench.analysis.predictions import Predictions
+from workbench.analysis.slowly import Slowly
 from workbench.arrays import Array
 from workbench.widgets.panel import Content
 from workbench.widgets.workspace import Workspace
@@ -30,43 +31,49 @@ def residuals(known: Predictions, output: int) -> Content:
     }
 
 
+def curve(plane: Plane) -> Slowly[Content]:
+    x, y = yield from plane.curve(plane.affordable(_CURVE_POINTS))
+    return {"name": plane.names[0], "curve": {"x": _floats(x), "y": _floats(y)}}
+
+
 def fit(plane: Plane, known: Predictions) -> Content:
-    x, y = plane.curve(_CURVE_POINTS)
-    return {
-        "name": plane.names[0],
-        "x": _floats(plane.points),
-        "y": _floats(known.predicted if known.labels is None else known.labels),
-        "curve": {"x": _floats(x), "y": _floats(y)},
-    }
+    """The samples that go under the curve."""
+    y = known.predicted if known.labels is None else known.labels
+    return {"x": _floats(plane.points), "y": _floats(y)}
 
 
-def plane(plane: Plane, known: Predictions | None, workspace: Workspace) -> Content:
-    parameters = workspace.probe.parameters()
-    boundary = plane.boundary(_RESOLUTION, parameters)
+def grid(plane: Plane, workspace: Workspace) -> Slowly[Content]:
+    parameters, resolution = workspace.probe.parameters(), plane.affordable(_RESOLUTION)
+    boundary = yield from plane.boundary(resolution, parameters)
     content: Content = {
         "names": plane.names,
         "ranges": plane.ranges,
-        "resolution": _RESOLUTION,
+        "resolution": resolution,
         "grid": _floats(boundary.predicted),
         "certainty": None if boundary.certainty is None else _floats(boundary.certainty),
         "lines": [_floats(line) for line in boundary.lines],
         "points": _floats(plane.points),
     }
-    if known is not None:
-        content["predicted"] = _floats(known.predicted)
-        content["labels"] = _floats(known.predicted if known.labels is None else known.labels)
-        content["classes"] = [known.name_of(i) for i in range(min(known.classes, _NAMED_CLASSES))]
     if layers := list(plane.layers):
-        layer = _layer_at(workspace, layers)
-        units = plane.units(layer, _UNIT_RESOLUTION, parameters)
+        layer, resolution = _layer_at(workspace, layers), plane.affordable(_UNIT_RESOLUTION)
+        units = yield from plane.units(layer, resolution, parameters)
         content["units"] = {
             "layers": layers,
             "layer": layer,
             "count": len(units),
-            "resolution": _UNIT_RESOLUTION,
+            "resolution": resolution,
             "levels": [tensors.as_matrix(unit).levels.tobytes() for unit in units[:_UNITS]],
         }
     return content
+
+
+def points(known: Predictions) -> Content:
+    """The samples that go over the grid."""
+    return {
+        "predicted": _floats(known.predicted),
+        "labels": _floats(known.predicted if known.labels is None else known.labels),
+        "classes": [known.name_of(i) for i in range(min(known.classes, _NAMED_CLASSES))],
+    }
 
 
 def _layer_at(workspace: Workspace, layers: list[str]) -> str:

@@ -25,6 +25,7 @@ class PredictionsPanel(Panel):
         self._known: tuple[object, Predictions] | None = None
         self._under_way: tuple[object, Iterator[Predictions | None]] | None = None
         self._drawn_for: object = None
+        self._map: tuple[object, Content] | None = None
 
     @cached_property
     def _predictor(self) -> Predictor:
@@ -90,8 +91,12 @@ class PredictionsPanel(Panel):
         self._output = output
 
     def _describe(self) -> Drafts:
+        if not self.content:
+            self.working = True
+            yield {"hint": "Running the model…"}
         try:
-            self._view = self._view or self._views[0]
+            if not self._view:
+                yield from self._workspace.probe.steadily(self._choosing_a_view())
         except (FeedError, ModelError) as error:
             yield {"hint": str(error)}
             return
@@ -101,21 +106,37 @@ class PredictionsPanel(Panel):
         clicked, self._drawn_for = choices != self._drawn_for, choices
         if clicked:
             yield self._content()
-        if self._view in ("samples", "worst") and browser.lacks_saliency(
-            workspace.selection.sample
-        ):
-            self.working = not workspace.moving
-            yield from browser.explaining(workspace.selection.sample)
-            if clicked:
-                yield self._content()
+        self.working = clicked or not workspace.moving
+        yield from workspace.probe.steadily(self._catching_up(clicked))
+
+    def _choosing_a_view(self) -> Iterator[None]:
+        self._view = self._views[0]
+        yield
+
+    def _catching_up(self, clicked: bool) -> Drafts:
+        if self._view in ("samples", "worst"):
+            yield from self._browser.examining(self._workspace.selection.sample)
+        elif self._view in ("boundary", "surface", "fit"):
+            yield from self._mapping()
+        if clicked:
+            yield self._content()
         yield from self._predicting()
         yield self._content()
+
+    def _mapping(self) -> Iterator[None]:
+        workspace, plane = self._workspace, self._plane
+        basis = workspace.probe.edition, workspace.selection.node
+        if not self._map or self._map[0] != basis:
+            is_curve = self._view == "fit"
+            work = (
+                prediction_maps.curve(plane) if is_curve else prediction_maps.grid(plane, workspace)
+            )
+            self._map = basis, (yield from work)
 
     def _predicting(self) -> Iterator[None]:
         """A pass that a command has interrupted goes on where it was."""
         predictor, workspace = self._predictor, self._workspace
         while not self._known or self._known[0] != workspace.probe.edition:
-            self.working = not workspace.moving
             edition, steps = self._under_way or (
                 workspace.probe.edition,
                 predictor.predicting(predictor.samples.batches),
@@ -136,12 +157,15 @@ class PredictionsPanel(Panel):
         if view in ("samples", "worst"):
             picture = self._browser.describe(known, index)
         elif view in ("boundary", "surface"):
-            picture = prediction_maps.plane(self._plane, known, workspace)
+            points = {} if known is None else prediction_maps.points(known)
+            picture = self._map[1] | points if self._map else None
         elif known is not None:
             if view == "confusion":
                 picture = prediction_maps.confusion(known)
             elif view == "fit":
-                picture = prediction_maps.fit(self._plane, known)
+                picture = (
+                    self._map[1] | prediction_maps.fit(self._plane, known) if self._map else None
+                )
             else:
                 picture = prediction_maps.residuals(known, self._output)
         source = "training" if workspace.validation is None else "validation"

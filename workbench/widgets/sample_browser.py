@@ -8,7 +8,7 @@ import numpy as np
 from workbench.analysis import tensors
 from workbench.analysis.images import shrunk
 from workbench.analysis.predictions import Predictions, class_number
-from workbench.analysis.predictor import Predictor
+from workbench.analysis.predictor import Predictor, Score
 from workbench.analysis.saliency import Explainer, Method, Saliency, pictures_of
 from workbench.arrays import Array
 from workbench.errors import ArgumentError, unknown_name
@@ -33,6 +33,7 @@ class SampleBrowser:
         self._target: int | None = None
         self._method: Method | None = self._explainer.methods[0] if self._explainer else None
         self._saliency: tuple[object, object, Saliency] | None = None
+        self._scores: tuple[int, object, list[Score]] | None = None
 
     @property
     def choices(self) -> object:
@@ -63,14 +64,15 @@ class SampleBrowser:
             raise ArgumentError(f"Give a sample's number from 0 to {rows[-1]:,}, not {row!r}.")
         return int(np.abs(rows - int(digits)).argmin())
 
-    def lacks_saliency(self, index: int) -> bool:
-        wanted = self._subject_of_saliency(index), self._predictor.probe.edition
-        return bool(self._explainer) and (not self._saliency or self._saliency[:2] != wanted)
-
-    def explaining(self, index: int) -> Iterator[None]:
-        assert self._explainer
+    def examining(self, index: int) -> Iterator[None]:
+        """Finds the sample's scores and its saliency, unless they are known."""
         subject, edition = self._subject_of_saliency(index), self._predictor.probe.edition
         one = self._samples.one(index)
+        if not self._scores or self._scores[:2] != (index, edition):
+            self._scores = index, edition, self._predictor.best_scores(one, _SCORES)
+            yield None
+        if not self._explainer or (self._saliency and self._saliency[:2] == (subject, edition)):
+            return
         for found in self._explainer.explaining(one, self._target, self._method):
             if found:
                 self._saliency = subject, edition, found
@@ -95,7 +97,7 @@ class SampleBrowser:
         shown = order[self._page * size :][:size].tolist()
         words = zip(("labelled", "predicted"), self._only, strict=True)
         only = [f"{word} {known.name_of(n)}" for word, n in words if n is not None and known]
-        scores = self._predictor.best_scores(self._samples.one(selected), _SCORES)
+        scores = self._scores[2] if self._scores and self._scores[0] == selected else []
         return {
             "first": self._page * size,
             "count": len(order),
@@ -141,13 +143,20 @@ class SampleBrowser:
         return {"shape": picture.shape[:2], "colours": picture.tobytes()}
 
     def _features(self, index: int, count: int) -> dict[str, str]:
-        """The first of each input's, by name."""
+        """The first of each input's, by name, and as they were before any standardizing."""
         one, inputs, found = self._samples.one(index), self._predictor.inputs, {}
         for name in inputs[:count]:
-            values = np.ravel(one[name][0] if one[name].ndim else one[name])
+            x, scaling = one[name], self._samples.scaling
+            x = scaling.undone(x) if scaling and (x.ndim, scaling.mean.ndim) == (2, 1) else x
+            values = np.ravel(x[0] if x.ndim else x)
             names = self._samples.feature_names or ()
             for i, value in enumerate(values[: max(count // len(inputs), 1)].tolist()):
                 title = str(names[i]) if len(names) == len(values) else f"{name}[{i}]"
-                text = f"{value:.4g}" if isinstance(value, float) else str(value)[:60]
+                text = _number(value) if isinstance(value, float) else str(value)[:60]
                 found[f"{title} ({i})" if title in found else title] = text
         return found
+
+
+def _number(value: float) -> str:
+    text = f"{value:,.0f}" if 1e4 <= abs(value) < 1e7 else f"{value:.4g}"
+    return text.replace("-", "\N{MINUS SIGN}")

@@ -8,7 +8,7 @@ import numpy as np
 from workbench.analysis.probe import Subject
 from workbench.data.dataset import Dataset, is_frame
 from workbench.data.loading import load as load_data
-from workbench.errors import ArgumentError
+from workbench.errors import ArgumentError, ModelError
 from workbench.files import PathLike, as_path
 from workbench.model.model import Model, load
 from workbench.training.batches import Data
@@ -36,6 +36,16 @@ def open_data(data: OpenableData, subject: Subject, training: Data | None = None
         like = training if isinstance(training, Dataset) else None
         return load_data(data, model=subject, like=like)  # type: ignore[arg-type]
     return data
+
+
+def require_trainable(model: Model) -> None:
+    """A session would find this out only at its first step."""
+    for node, name in model._graph.node_ids.items():
+        if node.op_type in ("ConvInteger", "MatMulInteger"):
+            raise ModelError(
+                f"This model is quantised: {name!r} computes with integers, so it can be looked "
+                "at, but not trained. Train the float model, and quantise it afterwards."
+            )
 
 
 def lacks_labels(data: object) -> bool:

@@ -20,7 +20,14 @@ from workbench.training.loss_choice import fitting_loss
 from workbench.training.runner import Runner, is_training, stop_training
 from workbench.training.session import TrainingSession
 from workbench.widgets.cells import CellWatch
-from workbench.widgets.subjects import Openable, OpenableData, lacks_labels, open_data, open_subject
+from workbench.widgets.subjects import (
+    Openable,
+    OpenableData,
+    lacks_labels,
+    open_data,
+    open_subject,
+    require_trainable,
+)
 from workbench.widgets.worker import Worker
 
 _BATCH_SIZE = 64
@@ -47,11 +54,10 @@ class Workspace:
         self.obstacle = ""
         """Why there is no session, if there is none."""
         if isinstance(subject, Model) and lacks_labels(data):
-            self.obstacle = (
-                "The data has no labels, so the model can only be looked at."
-            )
+            self.obstacle = "The data has no labels, so the model can only be looked at."
         elif isinstance(subject, Model):
             try:
+                require_trainable(subject)
                 loss = fitting_loss(subject._graph, validation if data is None else data)
                 subject = TrainingSession(subject, loss=loss)
             except ModelError as error:

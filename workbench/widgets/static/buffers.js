@@ -25,7 +25,7 @@ function bufferChoices(labels, send) {
 }
 
 function blendPage(send, signal) {
-  let [shown, area] = [{ points: [] }, null];
+  let [shown, area] = [{ points: [], choices: {} }, null];
   const [ends, showEnds] = bufferChoices({ first: "From", second: "To" }, send);
   const limits = { min: 0, max: 1, step: 0.01 };
   const [range, setShare] = slider("Blend", (share) => send("slide", { share }), limits);

@@ -26,19 +26,19 @@ function fileField(role, label, placeholder, send, upload) {
   return [[html("div", { class: "wb-row" }, field, browse, ...picker), folders, status], set];
 }
 
-/** A box for each column. The label's is of no use, and so is disabled. */
-function columnBoxes(chosen) {
-  const element = html("div", { class: "wb-columns", role: "group", "aria-label": "Columns" });
+/** A box for each column. `chosen` gets the columns whose box is `listed`: ticked, or not. */
+function columnBoxes(name, listed, chosen) {
+  const element = html("div", { class: "wb-columns", role: "group", "aria-label": name });
   const boxes = () => [...element.querySelectorAll("input")];
-  const onchange = () => chosen(boxes().filter((box) => !box.checked && !box.disabled).map((box) => box.value));
-  function set(columns, ignored, label) {
+  const onchange = () => chosen(boxes().filter((box) => box.checked === listed && !box.disabled).map((box) => box.value));
+  function set(columns, list, unused) {
     if (JSON.stringify(columns) !== JSON.stringify(boxes().map((box) => box.value))) {
-      const labelled = (value) => html("label", {}, html("input", { type: "checkbox", value, onchange }), html("span", {}, value));
+      const labelled = (value) => html("label", {}, html("input", { type: "checkbox", value, onchange, "aria-label": listed ? `${value} holds categories` : value }), html("span", {}, value));
       element.replaceChildren(...columns.map(labelled));
     }
     for (const box of boxes()) {
-      box.disabled = box.value === label;
-      box.checked = !box.disabled && !ignored.includes(box.value);
+      box.disabled = unused.includes(box.value);
+      box.checked = !box.disabled && list.includes(box.value) === listed;
     }
   }
   return [element, set];
@@ -56,13 +56,15 @@ export default panel("open", "Open a model", ({ send }) => {
   const [scale, setScale] = toggle("Standardize the features", setting("scale"));
   const [drop, setDrop] = toggle("Drop rows with gaps", option("missing", (on) => on && "drop"));
   const [classes, setClasses] = toggle("Labels name classes", option("classes"));
-  const [columns, setColumns] = columnBoxes(option("ignore"));
+  const [columns, setColumns] = columnBoxes("Columns", false, option("ignore"));
+  const [categories, setCategories] = columnBoxes("Categories", true, option("categorical"));
   const [loss, setLoss] = choice("Loss", setting("loss"));
   const [optimizer, setOptimizer] = choice("Optimizer", setting("optimizer"));
   const [rate, setRate] = entry("Learning rate", (text) => send("rate", { text }));
   classes.title = "For numbers that do not count from 0, such as 1 to 3";
 
   const [labelField, columnsField] = [captioned("Label", label), captioned("Features", columns)];
+  const categoriesField = captioned("Categories: one feature for each value", categories);
   const recipe = [captioned("Loss", loss), captioned("Optimizer", optimizer)];
   const reading = html("div", { class: "wb-settings" }, labelField, captioned("Held out for validation", share), scale, drop, classes);
   const fromFiles = html("p", { class: "wb-caption" }, "The artifacts bring their own loss and optimizer.");
@@ -71,7 +73,7 @@ export default panel("open", "Open a model", ({ send }) => {
     "fieldset",
     {},
     step("Model", ...model),
-    step("Data", ...data, reading, columnsField),
+    step("Data", ...data, reading, columnsField, categoriesField),
     step("Training", html("div", { class: "wb-settings" }, ...recipe, captioned("Learning rate", html("div", { class: "wb-row" }, rate))), fromFiles),
     step("", html("div", { class: "wb-bar" }, button("Start", () => send("start"), { class: "wb-primary" }), samples)),
   );
@@ -83,21 +85,23 @@ export default panel("open", "Open a model", ({ send }) => {
     }
     setModel(form.model);
     setData(form.data);
-    const { label: chosen = "", ignore = [], missing, classes: named } = form.options;
+    const { label: chosen = "", ignore = [], categorical = [], missing, classes: named } = form.options;
     const automatic = form.found_label && !chosen ? `Automatic: ${form.found_label}` : "Automatic";
     setLabel(chosen, [["", automatic], ...form.columns.map((name) => [name, name])]);
     setShare(form.validation_percent, form.percents.map((n) => [n, n ? `${n}%` : "Nothing"]));
     setScale(form.scale);
     setDrop(Boolean(missing));
     setClasses(Boolean(named));
-    setColumns(form.table ? form.columns : [], ignore, chosen || form.found_label);
+    const [names, unused] = [form.table ? form.columns : [], [chosen || form.found_label]];
+    setColumns(names, ignore, unused);
+    setCategories(names, categorical, [...unused, ...ignore]);
     setLoss(form.loss, form.losses);
     setOptimizer(form.optimizer, form.optimizers.map((name) => [name, name]));
     setRate(form.rate);
 
     reading.hidden = !form.data.path;
     labelField.hidden = !form.columns.length;
-    drop.hidden = columnsField.hidden = !form.table;
+    drop.hidden = columnsField.hidden = categoriesField.hidden = !form.table;
     fromFiles.hidden = !form.artifacts;
     for (const field of recipe) field.hidden = form.artifacts;
   }

@@ -30,13 +30,20 @@ function refill(parent, items, make, show) {
 function pageOfSamples(send) {
   const onclick = ({ currentTarget }) => send("select", { index: Number(currentTarget.value) });
   const [head, list] = [html("div", { class: "wb-sample wb-caption" }), html("div")];
+  const page = html("div", { class: "wb-page" }, head, list);
+  let longest = 0;
   const writeCells = (line, texts) =>
     refill(line, texts, () => html("span"), (cell, text) => (cell.textContent = cell.title = text));
 
   function show({ items, columns }, selected) {
     list.className = columns ? "wb-sample-rows" : "wb-thumbnails";
     head.hidden = !columns;
-    if (columns) writeCells(head, ["Sample", ...columns, "Label", "Predicted", "Loss"]);
+    if (columns) {
+      writeCells(head, ["Sample", ...columns, "Label", "Predicted", "Loss"]);
+      longest = Math.max(longest, ...items.map((item) => item.label.length));
+      page.style.setProperty("--features", Math.max(columns.length, 1));
+      page.style.setProperty("--names", longest > 9 ? "1.7fr" : "1fr");
+    }
     const make = () => {
       const element = button("", onclick, { class: "wb-sample" });
       element.replaceChildren(...(columns ? [] : [html("canvas"), html("span")]));
@@ -57,7 +64,7 @@ function pageOfSamples(send) {
       element.lastChild.textContent = said;
     });
   }
-  return [html("div", { class: "wb-page" }, head, list), show];
+  return [page, show];
 }
 
 function paintSaliency({ pen, width, height, colour }, saliency) {

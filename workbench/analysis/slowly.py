@@ -1,0 +1,39 @@
+"""Work that can be given up: generators that yield None now and then, and return the result."""
+
+import threading
+from collections.abc import Callable, Generator
+from concurrent.futures import Future, wait
+from typing import TypeAlias, TypeVar, cast
+
+Result = TypeVar("Result")
+Slowly: TypeAlias = Generator[None, None, Result]
+
+_PATIENCE_SECONDS = 0.02
+
+
+def finished(work: Slowly[Result]) -> Result:
+    while True:
+        try:
+            next(work)
+        except StopIteration as end:
+            return cast(Result, end.value)
+
+
+def set_aside(call: Callable[[], Result]) -> Future[Result]:
+    """Starts, on a thread of its own, a call that cannot be broken into pieces."""
+    future = Future[Result]()
+
+    def run() -> None:
+        try:
+            future.set_result(call())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="workbench-aside").start()
+    return future
+
+
+def awaiting(future: Future[Result]) -> Slowly[Result]:
+    while not wait([future], _PATIENCE_SECONDS).done:
+        yield
+    return future.result()

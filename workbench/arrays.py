@@ -1,7 +1,6 @@
 """NumPy arrays as every layer needs them: their types, alignment and safe conversion."""
 
 import mmap
-from collections.abc import Callable
 from math import prod, sqrt
 from typing import Any, TypeAlias
 
@@ -39,18 +38,10 @@ def round_up(value: int, multiple: int) -> int:
 
 def aligned_zeros(shape: Shape, dtype: npt.DTypeLike) -> Array:
     """Zeros that start on a cache line, so that no vector load straddles two."""
-    return _aligned(np.zeros, shape, dtype)
-
-
-def aligned_empty(shape: Shape, dtype: npt.DTypeLike) -> Array:
-    return _aligned(np.empty, shape, dtype)
-
-
-def _aligned(allocate: Callable[..., Array], shape: Shape, dtype: npt.DTypeLike) -> Array:
     size = prod(shape) * np.dtype(dtype).itemsize
     require_memory(size, "An array")
     try:
-        memory = allocate(size + CACHE_LINE, np.uint8)
+        memory = np.zeros(size + CACHE_LINE, np.uint8)
     except (MemoryError, ValueError):
         raise _too_large(size) from None
     start = -memory.ctypes.data % CACHE_LINE

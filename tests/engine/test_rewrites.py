@@ -9,9 +9,9 @@ import random
 import numpy as np
 import pytest
 
-from tests.support import assert_tape_agrees, floats
+from tests.support import assert_close, assert_tape_agrees, floats
 from workbench.engine.function import Function
-from workbench.engine.program import Program
+from workbench.engine.program import Bank, Program
 from workbench.operators.convolution import conv
 from workbench.primitives import elementwise as ew
 from workbench.primitives.convolution import ConvolveBack
@@ -132,6 +132,47 @@ def test_random_sequence_networks(seed):
     pick = random.Random(seed).choice
     shape = pick([1, 3]), pick([1, 7, 16, 33]), pick([6, 32, 70])
     assert_network_agrees(seed, Network.sequence_layer, shape, training=seed % 4 > 0)
+
+
+@pytest.mark.parametrize(("taps", "stride"), [(1, 1), (1, 2), (3, 1), (3, 2)])
+@pytest.mark.parametrize("sizes", [(70,), (5, 37), (2, 3, 20)])
+def test_a_convolution_that_leaves_the_tape_is_computed_plane_by_plane(
+    taps, stride, sizes, monkeypatch
+):
+    monkeypatch.setattr("workbench.engine.lowering.planar.TRANSPOSING", 0)
+    monkeypatch.setattr("workbench.engine.lowering.planar.tile_cycles", lambda *sizes: -sizes[1])
+    rank, bias = len(sizes), constant(floats(7))
+
+    def layer(x, w):
+        return ew.relu(conv(x, w, bias, pads=[taps // 2] * 2 * rank, strides=[stride] * rank))
+
+    x, w = floats(2, 9, *sizes), floats(7, 9, *[taps] * rank)
+    assert_tape_agrees(layer, x, w)
+    assert steps_of(lambda *feeds: [layer(*feeds)], x, w)[-1] == "matmul add relu"
+
+
+def test_a_results_memory_serves_again_only_when_no_view_of_it_is_left():
+    compiled = Function(lambda feeds: Program({"y": feeds["x"] + 1}))
+    corner = compiled({"x": np.zeros((64, 64), np.float32)})["y"][:2, :2]
+    addresses = {compiled({"x": floats(64, 64)})["y"].ctypes.data for _ in range(5)}
+    assert corner.tolist() == [[1, 1], [1, 1]]
+    assert len(addresses) == 1
+
+
+def test_a_sum_over_two_products():
+    def towers(x, a, b):
+        return Sum.of((x @ a) * (x @ b), [1])
+
+    assert_tape_agrees(towers, floats(9, 6), floats(6, 20), floats(6, 20, seed=1))
+
+
+def test_an_update_may_be_a_product_of_the_entry_that_it_overwrites():
+    w = floats(40, 40)
+    bank = Bank.of({"w": w})
+    Function(lambda _, own: Program({}, updates={own["w"]: own["w"] + own["w"] @ own["w"]}))(
+        {}, bank
+    )
+    assert_close(bank["w"], w + w @ w)
 
 
 def steps_of(function, *arrays):

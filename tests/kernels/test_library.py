@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 # Prints whether the function had to be generated, and what it returns.
 PROGRAM = """
@@ -24,6 +25,12 @@ def test_code_is_compiled_once_and_again_if_its_file_is_damaged(tmp_path):
     (cached,) = tmp_path.rglob("*.o")
     cached.write_bytes(cached.read_bytes().replace(b"\x2a", b"\x2b"))
     assert run_with_cache(tmp_path) == "generated 42"
+
+
+def test_processes_may_compile_the_same_code_at_once(tmp_path):
+    with ThreadPoolExecutor() as threads:
+        assert all(x.endswith("42") for x in threads.map(run_with_cache, [tmp_path] * 3))
+    assert run_with_cache(tmp_path) == "42"
 
 
 def test_code_runs_where_no_cache_can_be_written(tmp_path):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from workbench.engine.fusion import Group, fuse
+from workbench.engine.fusion import Group, fuse, role_of
 from workbench.engine.groups import lower_group
 from workbench.engine.keeping import Keeping
 from workbench.engine.lowering.rules import lower
@@ -46,6 +46,9 @@ class _Compiler:
         plan, program = self.plan, self.program
         for entry, value in program.stores.items():
             send(plan, value, plan.view(entry))
+        for value in program.results.values():
+            if value.size * value.dtype.itemsize >= WORTH_NO_COPY and role_of(value):
+                send(plan, value, View.fresh(value.shape, value.dtype))
         # Every check comes early, also one that only an update depends on.
         checks = [t for t in self.tensors if t.origin and isinstance(t.origin.primitive, Check)]
         early = _pending([*program.results.values(), *program.stores.values(), *checks])
@@ -78,7 +81,8 @@ class _Compiler:
     def _lower_group(self, group: Group, outputs: list[Tensor], committing: bool) -> None:
         # Only a plain loop reads each element just before it writes that one.
         members = set(group.members)
-        for output in outputs if committing and not group.product and not group.sums else ():
+        plain = group.product is None and not group.sums
+        for output in outputs if committing and plain else ():
             entry = self.updated_entry.get(output)
             if entry is not None and self._is_last_reader(members, entry):
                 self.plan.destinations[output] = self.plan.view(entry)

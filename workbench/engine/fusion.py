@@ -118,10 +118,11 @@ class _Fuser:
             if shape is not None:
                 yield from self.join(tensor, shape)
             elif role_of(tensor) is Role.PRODUCT and self.users[tensor]:
+                self.open[tensor] = Group(tensor.shape, tensor)
                 # A product that is put off keeps its operands alive, and lets them grow cold.
                 if last_product is not None and last_product in self.open:
                     yield self.close(self.open[last_product])
-                self.open[tensor], last_product = Group(tensor.shape, tensor), tensor
+                last_product = tensor
             else:
                 yield tensor
         while self.open:

@@ -58,8 +58,7 @@ def _sweep(plan: Plan, shape: Shape, outputs: Sequence[Tensor], sums: Sequence[T
             lower(plan, tensor)
         return
     instruction, partials = sweep.run(expression)
-    names = [operation.name for operation in expression.operations] + ["sum"] * len(sums)
-    plan.emit(instruction, " ".join(dict.fromkeys(names)))
+    plan.emit(instruction)
     for index, partial in partials.items():
         fold(plan, SUM, SUM, partial, plan.view(sums[index]))
 

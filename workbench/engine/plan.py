@@ -133,12 +133,9 @@ class Plan:
         made: Made = self.made[key]
         return made
 
-    def emit(
-        self, instruction: Instruction, name: str = "", explanation: NumpyCall | None = None
-    ) -> None:
-        self.steps.append(
-            Step(self.node, name or instruction.kernel.name, instruction, explanation)
-        )
+    def emit(self, instruction: Instruction, explanation: NumpyCall | None = None) -> None:
+        name = instruction.name or instruction.kernel.name
+        self.steps.append(Step(self.node, name, instruction, explanation))
 
     def emit_numpy(self, call: NumpyCall) -> None:
         self.steps.append(Step(self.node, call.primitive.name, call))
@@ -146,7 +143,7 @@ class Plan:
     def copy(self, source: View, destination: View) -> None:
         if destination.size and not source.coincides_with(destination):
             transposing = transposing_copy(source, destination)
-            self.emit(transposing or map_elements(COPY, [source], [destination]), "copy")
+            self.emit(transposing or map_elements(COPY, [source], [destination]))
 
     def zero(self, destination: View) -> None:
         self.copy(View.of(np.zeros((), destination.dtype)), destination)

@@ -38,9 +38,14 @@ class Table:
 
     def mover(self, table: Array, buffer: Buffer) -> Callable[[int], None]:
         """A function that gives a buffer another address in a linked table."""
-        positions = np.array(self._view_pointers.get(buffer, []), INT64)
-        offsets = self._template[positions]
-        return lambda address: table.put(positions, offsets + address)
+        words = table.data.cast("B").cast("q")  # far quicker than NumPy for a few elements
+        offsets = [(at, int(self._template[at])) for at in self._view_pointers.get(buffer, [])]
+
+        def move(address: int) -> None:
+            for position, offset in offsets:
+                words[position] = address + offset
+
+        return move
 
     def _put(self, start: int, values: Iterable[Any]) -> None:
         for position, value in enumerate(values, start):

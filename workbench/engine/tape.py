@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.arrays import FLOAT32, Array, aligned_empty, aligned_zeros, result_copy
+from workbench.arrays import FLOAT32, Array, aligned_zeros, result_copy
+from workbench.engine.lending import SPARES, Lender
 from workbench.engine.memory import Use, plan_memory
 from workbench.engine.plan import NumpyCall, Plan
 from workbench.engine.program import Bank
@@ -24,7 +25,7 @@ from workbench.primitives.tensor import evaluate_in_numpy
 _MAX_LINKS = 4
 _BYTES_PER_STEP = 2_000  # of Python objects, roughly
 
-WORTH_NO_COPY = 1 << 16
+WORTH_NO_COPY = 1 << 14
 """From this many bytes on, a feed or a result is used where it lies, outside the arena."""
 
 
@@ -71,7 +72,11 @@ class Tape:
         in_arena = ([buffer for buffer in step if buffer.constant is None] for step in buffers)
         self.offsets, self.arena_bytes = plan_memory(list(map(Use, in_arena, overwrites)))
         folded = sum(b.nbytes for b in {b for step in buffers for b in step} if b.is_folded)
-        self.nbytes = self.arena_bytes + folded + SCRATCH_BYTES + _BYTES_PER_STEP * len(self.steps)
+        spares = SPARES * sum(
+            v.buffer.nbytes for v in plan.results.values() if v.buffer in self.outside
+        )
+        objects = _BYTES_PER_STEP * len(self.steps)
+        self.nbytes = self.arena_bytes + folded + spares + SCRATCH_BYTES + objects
         self._idle_frames: list[_Frame] = []
 
     def run(self, feeds: Iterable[Array], banks: tuple[Bank, ...]) -> dict[str, Array]:
@@ -170,16 +175,22 @@ class _Link:
         self._movers = {buffer: tape.table.mover(self._table, buffer) for buffer in tape.outside}
         self._feeds = list(map(self._place, tape.feeds))
         self._results = {name: self._place(view) for name, view in tape.results.items()}
-        self._handed_over = [view for view in self._results.values() if isinstance(view, View)]
+        self._lenders = {
+            view.buffer: Lender(view.shape, view.dtype)
+            for view in self._results.values()
+            if isinstance(view, View)
+        }
 
     def feed(self, feeds: Iterable[Array]) -> None:
         for place, feed in zip(self._feeds, feeds, strict=True):
             if isinstance(place, View):
-                self._lend(place.buffer, np.ascontiguousarray(feed, place.dtype))
+                self.lent[place.buffer] = array = np.ascontiguousarray(feed, place.dtype)
+                self._movers[place.buffer](array.ctypes.data)
             else:
                 place[...] = feed
-        for view in self._handed_over:
-            self._lend(view.buffer, aligned_empty(view.shape, view.dtype))
+        for buffer, lender in self._lenders.items():
+            self.lent[buffer], address = lender.lend()
+            self._movers[buffer](address)
 
     def results(self) -> dict[str, Array]:
         return {
@@ -189,10 +200,6 @@ class _Link:
 
     def _place(self, view: View) -> Array | View:
         return view if view.buffer in self._movers else self._array(view)
-
-    def _lend(self, buffer: Buffer, array: Array) -> None:
-        self.lent[buffer] = array
-        self._movers[buffer](array.ctypes.data)
 
     def run(self, stretch: _Stretch) -> None:
         start, count, native, shared = stretch

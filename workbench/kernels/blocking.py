@@ -18,7 +18,7 @@ _BLOCK_ELEMENTS = 64 * 1024
 # This many tiles share the cost of fetching a layer.
 _TILES_PER_LAYER = 24
 _ENOUGH_BLOCKS = 16
-_SHALLOWEST_PART = 256
+_PART_FOR_SHARING, _PART_FOR_NEARNESS = 1024, 256  # the least depth of a partial sum
 _LINE = CACHE_LINE // FLOAT32.itemsize
 
 
@@ -73,9 +73,11 @@ def depth_parts(a: Grid, columns: int) -> int:
     """Into how many partial sums to split a deep product with a small result."""
     batch, rows, depth = a.shape
     blocks = batch * Blocking.of(rows, columns, depth).blocks(rows, columns)
-    parts = _ENOUGH_BLOCKS // blocks if blocks < _ENOUGH_BLOCKS // 4 else 1
+    few = blocks < _ENOUGH_BLOCKS // 4
+    parts = min(_ENOUGH_BLOCKS // blocks, depth // _PART_FOR_SHARING) if few else 1
     if not a.view.is_unit(-1):
         # A weight's gradient sums over the batch. Split there, each thread reads the samples that
         # it has just made. That pays while the partial sums are small beside the operands.
-        parts = max(parts, depth * (rows + columns) // (4 * rows * columns))
-    return 1 << max(min(parts, _ENOUGH_BLOCKS, depth // _SHALLOWEST_PART), 1).bit_length() - 1
+        cheap = depth * (rows + columns) // (4 * rows * columns)
+        parts = max(parts, min(cheap, _ENOUGH_BLOCKS, depth // _PART_FOR_NEARNESS))
+    return 1 << max(parts, 1).bit_length() - 1

@@ -33,6 +33,10 @@ class Expression(NamedTuple):
     operations: tuple[Operation, ...]
     outputs: tuple[int, ...]
 
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(operation.name for operation in self.operations))
+
 
 COPY = Expression((), (0,))
 

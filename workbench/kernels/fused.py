@@ -149,7 +149,8 @@ class Sweep:
             blocks=blocks,
             blocks_per_chunk=per_chunk,
         )
-        return Instruction(fused, args, chunks, self._overwrites), partials
+        name = " ".join(expression.names + ["sum"] * bool(self.sums)) or "copy"
+        return Instruction(fused, args, chunks, self._overwrites, name), partials
 
 
 def map_elements(

@@ -135,6 +135,8 @@ class Instruction:
     chunks: int = 1
     overwrites: Sequence[tuple[Buffer, Buffer]] = ()
     """Pairs of an input and an output that may have the same memory."""
+    name: str = ""
+    """For profiles, if the kernel's own says too little."""
 
 
 def overwrites(inputs: Sequence[View], outputs: Sequence[View]) -> list[tuple[Buffer, Buffer]]:

@@ -202,4 +202,6 @@ def multiply(a: Grid, b: Panels, outlet: Outlet, lanewise: bool) -> Instruction:
         blocks_per_chunk=per_chunk,
     )
     spare = [x for x in outlet.inputs if x.buffer not in (a.view.buffer, b.view.buffer)]
-    return Instruction(matmul, args, ceil_div(blocks, per_chunk), overwrites(spare, outlet.outputs))
+    name = " ".join(["lanewise matmul" if lanewise else "matmul", *outlet.expression.names])
+    chunks = ceil_div(blocks, per_chunk)
+    return Instruction(matmul, args, chunks, overwrites(spare, outlet.outputs), name)

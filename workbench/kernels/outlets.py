@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from workbench.arrays import Shape
 from workbench.kernels.expressions import COPY, Expression
 from workbench.kernels.fused import map_elements
 from workbench.kernels.kernel import Instruction
@@ -20,6 +21,10 @@ class Outlet:
     @property
     def is_plain(self) -> bool:
         return self.expression == COPY
+
+    def fits(self, shape: Shape) -> bool:
+        """Whether all its views can take this shape where they lie."""
+        return all(view.reshaped(shape) for view in (*self.inputs, *self.outputs))
 
     def arranged(self, arrange: Callable[[View], View]) -> "Outlet":
         outputs, inputs = (tuple(map(arrange, views)) for views in (self.outputs, self.inputs))

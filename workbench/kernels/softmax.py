@@ -26,6 +26,7 @@ from workbench.kernels.simd import (
     emit_load,
     exp,
     least,
+    load,
     log1p,
     max_lanes,
     maximum,
@@ -34,6 +35,8 @@ from workbench.kernels.simd import (
     sum_lanes,
 )
 from workbench.kernels.views import View
+
+_LINES_AT_ONCE = 8
 
 
 class SoftmaxArgs(NamedTuple):
@@ -115,16 +118,26 @@ def _lines_of(args: SoftmaxArgs, chunk: int) -> range:
 
 @kernel
 def softmax(args: SoftmaxArgs, chunk: int, scratch: Floats) -> None:
-    for index in _lines_of(args, chunk):
-        line = _line(args, index)
-        peak, total = _peak(args, line), splat(0, LANES)
-        for i in range(line.vectors):
-            term = exp(_read(args.logits, line, i) - peak)
-            _write(args.result, line, i, term)
-            total += term
-        scale = splat(1, LANES) / _across(args, total)
-        for i in range(line.vectors):
-            _write(args.result, line, i, _read(args.result, line, i) * scale)
+    """Takes several lines through each phase, since within one line each waits for the last."""
+    first = chunk * args.lines_per_chunk
+    stop = least(first + args.lines_per_chunk, args.lines)
+    for top in range(first, stop, _LINES_AT_ONCE):
+        count = least(_LINES_AT_ONCE, stop - top)
+        for n in range(count):
+            store(scratch + n * LANES, LANES, _peak(args, _line(args, top + n)))
+        for n in range(count):
+            line, total = _line(args, top + n), splat(0, LANES)
+            peak = load(scratch + n * LANES, LANES, LANES, 0)
+            for i in range(line.vectors):
+                term = exp(_read(args.logits, line, i) - peak)
+                _write(args.result, line, i, term)
+                total += term
+            store(scratch + n * LANES, LANES, total)
+        for n in range(count):
+            line = _line(args, top + n)
+            scale = splat(1, LANES) / _across(args, load(scratch + n * LANES, LANES, LANES, 0))
+            for i in range(line.vectors):
+                _write(args.result, line, i, _read(args.result, line, i) * scale)
 
 
 @kernel

@@ -24,7 +24,8 @@ from workbench.kernels.codegen.values import (
 )
 
 MAX_VECTORS = REGISTERS // 8
-_MAX_ROWS = 8  # each takes a general register for its address
+# Each row's address takes a general register. Short of those, LLVM spills the sums as well.
+_MAX_ROWS = 7
 
 
 class Reading(Enum):
@@ -40,7 +41,7 @@ class Reading(Enum):
 
 def tallest_tile(vectors: int) -> int:
     """The registers that the sums leave free hold a row of B and a broadcast."""
-    return min((REGISTERS - vectors - 1) // vectors, _MAX_ROWS)
+    return min((REGISTERS - vectors - 1) // vectors, _MAX_ROWS + (vectors == 1))
 
 
 @dataclass(frozen=True)
@@ -76,10 +77,10 @@ class Tile(Routine):
         rows = [Pointer.at(a, FLOAT) + offsets[row] for row in range(self.rows)]
         totals = [Variable(splat(0, LANES)) for _ in range(self.rows * self._width)]
         with loop(0, depth) as k:
-            if self._width > 1:  # a narrower tile has no load to spare
-                (Pointer.at(ahead, FLOAT) + Pointer.at(ahead_offsets, INT64)[k]).prefetch()
             at, b_at = (Pointer.at(table, INT64)[k] for table in (depth_offsets, b_offsets))
             self._step([row + at for row in rows], Pointer.at(b, FLOAT) + b_at, columns, totals)
+            if self._width > 1:  # a narrower tile has no load to spare
+                (Pointer.at(ahead, FLOAT) + Pointer.at(ahead_offsets, INT64)[k]).prefetch()
 
         for _ in range(self.bundle.bit_length() - 1):
             pairs = zip(totals[::2], totals[1::2], strict=True)

@@ -3,7 +3,7 @@
 Most convolutional and dense networks are that plain, and so need no trial runs to be rebatched.
 """
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 
 import onnx_ir as ir
 
@@ -60,7 +60,7 @@ def plain_mends(graph: Graph, axes: Mapping[str, int], size: int) -> list[Mend] 
 
 
 def _keeps_samples_apart(
-    node: ir.Node, batched: Set[ir.Value], shapes: Mapping[ir.Value, Shape]
+    node: ir.Node, batched: set[ir.Value], shapes: Mapping[ir.Value, Shape]
 ) -> bool:
     if node.domain or "broadcast" in node.attributes:  # which followed other rules before opset 7
         return False

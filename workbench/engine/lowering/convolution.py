@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.arrays import FLOAT32
+from workbench.engine.lowering import planar
 from workbench.engine.lowering.products import emit_product
 from workbench.engine.lowering.rules import lowers
 from workbench.engine.lowering.windows import Padded, channels_last, last
@@ -61,7 +62,11 @@ def _image_outlet(plan: Plan, result: Tensor) -> Outlet:
 
 @lowers(Convolve)
 def convolve(plan: Plan, primitive: Convolve, result: Tensor, x: View, w: View) -> None:
-    window, outlet = primitive.window, _image_outlet(plan, result)
+    window = primitive.window
+    if w.size and primitive.groups == 1 and planar.is_cheaper(plan, window, result, x):
+        planar.convolve(plan, window, result, x, w)
+        return
+    outlet = _image_outlet(plan, result)
     if not w.size:
         plan.emit(outlet.fed_from(ZERO))
         return

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 
-from workbench.arrays import FLOAT32, Shape
-from workbench.engine.lowering.products import emit_product, packs_once
+from workbench.arrays import FLOAT32
+from workbench.engine.lowering.products import TRANSPOSING, emit_product, packs_once
 from workbench.engine.lowering.rules import lowers
 from workbench.engine.plan import Plan
 from workbench.kernels.blocking import tile_cycles
@@ -20,8 +20,6 @@ from workbench.kernels.outlets import Outlet
 from workbench.kernels.views import Order, View
 from workbench.primitives.linear import Matmul
 from workbench.primitives.tensor import Tensor
-
-_TRANSPOSING = 1.5  # cycles per element
 
 
 @lowers(Matmul)
@@ -38,7 +36,7 @@ def matmul(plan: Plan, primitive: Matmul, result: Tensor, a: View, b: View) -> N
 
     # With no layout prescribed, keep that of the left operand: usually the activations.
     wanted = plan.wanted(result)
-    mismatch = rows * b.shape[-1] * _TRANSPOSING * (1 if wanted else 0.5)
+    mismatch = rows * b.shape[-1] * TRANSPOSING * (1 if wanted else 0.5)
     bonus = -mismatch if (wanted or a).is_unit(-1) else mismatch
     # Weights that come again and again, as in a recurrent layer, are packed only once.
     uses = next(plan.once((Matmul, b), lambda: count(1)))
@@ -56,15 +54,11 @@ def _flipped(plan: Plan, result: Tensor, a: View, b: View) -> None:
     def emit(into: Outlet) -> None:
         emit_product(plan, Grid(b.T), Grid(a.T), into.arranged(lambda view: view.split(shape).T))
 
-    if _fits(outlet, shape):
+    if outlet.fits(shape):
         emit(outlet)
     else:
         with _in_memory(plan, outlet, order) as product:
             emit(Outlet((product,)))
-
-
-def _fits(outlet: Outlet, shape: Shape) -> bool:
-    return all(view.reshaped(shape) for view in (*outlet.inputs, *outlet.outputs))
 
 
 @contextmanager
@@ -80,5 +74,5 @@ def _in_memory(plan: Plan, outlet: Outlet, order: Order | None = None) -> Iterat
 
 def _cycles(a: Grid, b: View, uses: int = 1) -> float:
     _, rows, depth = a.shape
-    packing = 0 if packs_once(b) or b.is_unit(-1) else depth * b.shape[-1] * _TRANSPOSING / uses
+    packing = 0 if packs_once(b) or b.is_unit(-1) else depth * b.shape[-1] * TRANSPOSING / uses
     return tile_cycles(rows, b.shape[-1], depth) + packing

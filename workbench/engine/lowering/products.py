@@ -11,20 +11,21 @@ from workbench.kernels.panels import PackConstant, Panels, bundle_for, packed_sh
 from workbench.kernels.reductions import SUM
 from workbench.kernels.views import View
 
+TRANSPOSING = 1.5
+"""Roughly, the cycles per element of a copy into another layout."""
+
 _WORTH_BUNDLING = 1024  # rows; interleaving is a slow copy
 
 
 def emit_product(plan: Plan, a: Grid, b: Grid, outlet: Outlet, *, lanewise: bool = False) -> None:
     """a @ b, where b has one axis of columns."""
-    panels, name = _panels(plan, a, b, lanewise), "lanewise matmul" if lanewise else "matmul"
-    parts = depth_parts(a, b.shape[2])
+    panels, parts = _panels(plan, a, b, lanewise), depth_parts(a, b.shape[2])
     if parts == 1:
-        after = dict.fromkeys(operation.name for operation in outlet.expression.operations)
-        plan.emit(multiply(a, panels, outlet, lanewise), " ".join([name, *after]))
+        plan.emit(multiply(a, panels, outlet, lanewise))
         return
     result = outlet.outputs[0]
     partial = View.fresh((parts, *result.shape), FLOAT32)
-    plan.emit(multiply(a, panels, Outlet((partial,)), lanewise), name)
+    plan.emit(multiply(a, panels, Outlet((partial,)), lanewise))
     total = result if outlet.is_plain and result.is_dense() else View.fresh(result.shape, FLOAT32)
     fold(plan, SUM, SUM, plan.reshaped(partial, (1, parts, total.size)), total)
     if total is not result:

@@ -79,10 +79,12 @@ class Padded:
         fill: float = 0,
         *,
         any_layout: bool = False,
+        keep_layout: bool = False,
     ) -> "Padded":
-        """Channels are last in memory, unless `any_layout` will do and they are few."""
+        """Channels are last in memory, unless they are few and `any_layout` will do."""
         extents = _extents(image.shape, windows)
-        as_it_is = image.is_unit(-1) or (any_layout and image.shape[-1] < _FEW_CHANNELS)
+        few = any_layout and image.shape[-1] < _FEW_CHANNELS
+        as_it_is = image.is_unit(-1) or keep_layout or few
         if as_it_is and tuple(map(len, extents)) == image.shape[1:-1]:
             return cls(image, extents, image.shape)
         reserved: Padded | None = plan.made.get((Padded, image.buffer, repr(fill)))

@@ -17,9 +17,9 @@ from benchmarks.environment import ROOT, peers_python
 from benchmarks.processes import ORT, OURS, PYTORCH, BenchmarkError, Engine, Process
 from benchmarks.workloads import MATMUL, THREADS, Workload
 
-# For each checked step, relative to its largest value. Training a deep network magnifies rounding
-# about tenfold with each of the first updates, also between the peers.
-_LOSS_TOLERANCES, _OUTPUT_TOLERANCES = (1e-5, 2e-4, 3e-3, 1e-2), (1e-4,)
+# For each checked step, relative to its largest value. Training a deep network magnifies rounding:
+# at ResNet-20's second step, PyTorch in float32 is already 2e-4 away from PyTorch in float64.
+_LOSS_TOLERANCES, _OUTPUT_TOLERANCES = (1e-5, 1e-3, 3e-3, 1e-2), (1e-4,)
 _ROUND_SECONDS = 0.3
 
 

@@ -2,9 +2,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+WORKERS ?= 2
 READY := $(VENV)/.ready
 
-.PHONY: lab test lint format benchmark lock
+.PHONY: lab test test-package lint format benchmark lock
 
 # In a container one is often root, which Jupyter refuses unless told.
 LAB_ARGS ?= $(if $(filter 0,$(shell id -u)),--allow-root)
@@ -13,7 +14,10 @@ lab: $(READY)  ## JupyterLab, on the quick start
 	$(BIN)/jupyter lab $(LAB_ARGS) --LabApp.default_url=/lab/tree/notebooks/01_quick_start.ipynb
 
 test: $(READY)  ## The tests and the notebooks; ends with what it skipped, and why
-	$(BIN)/pytest $(PYTEST_ARGS)
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup --no-loadscope-reorder $(PYTEST_ARGS)
+
+test-package: $(READY)  ## Builds the package, installs it elsewhere, and runs the quick start there
+	$(BIN)/pytest tests/check_installation.py
 
 lint: $(READY)  ## Style, types and layers
 	$(BIN)/ruff check

@@ -1,10 +1,7 @@
-import zipfile
 from pathlib import Path
 
 import nbformat
 import pytest
-from hatchling.builders.sdist import SdistBuilder
-from hatchling.builders.wheel import WheelBuilder
 
 from workbench.cli import lab
 
@@ -51,12 +48,3 @@ def test_a_mistake_shows_before_jupyter_starts(workbench, started, line, code):
     workbench(f"lab --folder mine {line}", code=code)
     assert not started
     assert not Path("mine").exists()
-
-
-def test_the_distributions_carry_the_notebooks_and_assets(tmp_path):
-    wanted = {"assets/fashion_mnist.npz", "notebooks/01_quick_start.ipynb"}
-    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
-    with zipfile.ZipFile(wheel) as archive:
-        assert {f"workbench/bundled/{name}" for name in wanted} <= set(archive.namelist())
-    files = SdistBuilder(str(ROOT)).recurse_included_files()
-    assert wanted <= {Path(file.relative_path).as_posix() for file in files}

@@ -116,6 +116,9 @@ class Bench:
             notebook.open_tab("Parameters")
             for name in ("Pause", "Train", "Update ratios", "Tensor"):
                 click(name, notebook.control("button", name))
+            notebook.open_tab("Predictions")
+            for name in ("Confusion", "Samples"):
+                click(name, notebook.control("button", name))
             for _ in ("on", "off"):
                 click("Log scale", notebook.control("checkbox", "Log scale"))
         return times, opening, stream

@@ -23,12 +23,12 @@ from workbench.analysis.differences import (
 )
 from workbench.analysis.matching import paired_inputs, paired_values, paired_weights
 from workbench.analysis.probe import Probe, Subject
-from workbench.analysis.samples import fixed_batch_size, with_rows
+from workbench.analysis.samples import with_rows
 from workbench.analysis.stepping import Stepper
 from workbench.arrays import Array
 from workbench.errors import ArgumentError, WorkbenchError
 from workbench.files import PathLike
-from workbench.graph.types import format_shape
+from workbench.graph.types import fixed_batch_size, format_shape
 from workbench.model.feeds import Feeds
 from workbench.model.model import load
 from workbench.training.objective import sample_count
@@ -176,7 +176,7 @@ def _activations(
     """The second model runs only as far ahead as it must, so that few values wait."""
     inputs = paired_inputs(first, second)
     pairs = paired_values(first, second, inputs)
-    size = fixed_batch_size(first.graph) or fixed_batch_size(second.graph)
+    size = fixed_batch_size([*first.graph.inputs.values(), *second.graph.inputs.values()])
     if size and size != (count := sample_count(feeds)):
         feeds = with_rows(feeds, np.arange(size) % count)
     ahead = second.steps({inputs.get(name, name): x for name, x in feeds.items()})

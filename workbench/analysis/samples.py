@@ -14,7 +14,7 @@ from workbench.arrays import Array, as_array
 from workbench.data.dataset import Dataset
 from workbench.errors import ArgumentError, FeedError, WorkbenchError, quoted, whole_number
 from workbench.graph.graph import Graph
-from workbench.graph.types import TensorType
+from workbench.graph.types import fixed_batch_size
 from workbench.training.batches import EXHAUSTED, Columns, Data, batches_of
 from workbench.training.objective import LABELS, sample_count
 
@@ -37,7 +37,7 @@ class Samples:
         self.feature_names = data.feature_names if isinstance(data, Dataset) else None
         self.scaling = data.scaling if isinstance(data, Dataset) else None
         self.label_name = next(iter(probe.label_names), LABELS)
-        self.fixed_size = fixed_batch_size(probe.graph)
+        self.fixed_size = fixed_batch_size(probe.graph.inputs.values())
         chosen, convert = _source(probe, data)
 
         self.batches: list[Mapping[str, Array]]
@@ -102,7 +102,7 @@ def every_batch(probe: Probe, data: Data | Array) -> Iterator[Mapping[str, Array
     source, convert = _source(probe, data)
     if not isinstance(source, Mapping):
         return map(convert, source)
-    size = fixed_batch_size(probe.graph) or _batch_size(source)
+    size = fixed_batch_size(probe.graph.inputs.values()) or _batch_size(source)
     starts = range(0, sample_count(source), size)
     return (convert({n: x[start : start + size] for n, x in source.items()}) for start in starts)
 
@@ -111,7 +111,7 @@ def pick_rows(probe: Probe, data: Data | Array, rows: Iterable[int]) -> list[dic
     """These samples of the data, each as a batch of one."""
     wanted = [whole_number("A sample's index", row, minimum=0) for row in rows]
     source, convert = _source(probe, data)
-    found, start = {}, 0
+    found, start = dict[int, dict[str, Array]](), 0
     for batch in [source] if isinstance(source, Mapping) else map(convert, source):
         stop = start + sample_count(batch)
         found |= {i: convert(with_rows(batch, [i - start])) for i in wanted if start <= i < stop}
@@ -156,11 +156,6 @@ def _first(batches: Iterable[Mapping[str, Array]], most: int) -> list[Mapping[st
         if samples >= most or nbytes >= _MAX_BYTES:
             break
     return taken
-
-
-def fixed_batch_size(graph: Graph) -> int | None:
-    shapes = (kind.shape for kind in graph.inputs.values() if isinstance(kind, TensorType))
-    return next((shape[0] for shape in shapes if shape and isinstance(shape[0], int)), None)
 
 
 def _named(probe: Probe, data: Any) -> Mapping[str, Array] | Iterable[Any]:

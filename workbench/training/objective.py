@@ -8,6 +8,7 @@ from workbench.arrays import FLOAT32, Array
 from workbench.data.meaning import Meaning
 from workbench.errors import ModelError
 from workbench.graph.graph import Graph
+from workbench.graph.types import fixed_batch_size
 from workbench.model.feeds import Signature
 from workbench.primitives.elementwise import cast
 from workbench.primitives.movement import reshape
@@ -112,5 +113,4 @@ class Objective(ABC):
 
     @property
     def fixed_batch_size(self) -> int | None:
-        shapes = (getattr(declared, "shape", None) for declared in self.signature.required.values())
-        return next((shape[0] for shape in shapes if shape and isinstance(shape[0], int)), None)
+        return fixed_batch_size(self.signature.required.values())

@@ -9,7 +9,7 @@ from workbench.arrays import CACHE_LINE, FLOAT32, DType
 from workbench.kernels import expressions
 from workbench.kernels.codegen.pointers import Pointer, first_lanes
 from workbench.kernels.codegen.routines import Routine
-from workbench.kernels.codegen.target import LANES, REGISTERS
+from workbench.kernels.codegen.target import LANES
 from workbench.kernels.codegen.values import (
     INT64,
     Value,
@@ -23,6 +23,7 @@ from workbench.kernels.codegen.values import (
 )
 from workbench.kernels.expressions import Expression
 from workbench.kernels.simd import emit_fold
+from workbench.kernels.tiles import MAX_VECTORS
 
 
 class Access(Enum):
@@ -56,7 +57,8 @@ class _RowByRow(Routine):
 
     def _emit_row(self, operands: Sequence["_Row"], columns: Value) -> None:
         done = integer(0)
-        for lanes in self._widths():
+        wide = self._goes_wide() and Access.STRIDED not in self.accesses
+        for lanes in [MAX_VECTORS * LANES, LANES] if wide else [LANES]:
             whole = columns - (columns & (lanes - 1))
             with loop(done, whole, lanes) as column:
                 self._emit_vector(operands, _Span(column, lanes))
@@ -66,10 +68,9 @@ class _RowByRow(Routine):
         for operand in operands:
             operand.finish()
 
-    def _widths(self) -> list[int]:
+    def _goes_wide(self) -> bool:
         """Each step of exp and the like waits for the last, unless several vectors take turns."""
-        waits = expressions.has_long_chains(self.expression) and Access.STRIDED not in self.accesses
-        return [LANES * REGISTERS // 8, LANES] if waits else [LANES]
+        return expressions.has_long_chains(self.expression)
 
     def _emit_vector(self, operands: Sequence["_Row"], span: "_Span") -> None:
         # All loads come before any store, so an output may overwrite an input.
@@ -105,6 +106,10 @@ class Placement(NamedTuple):
 
 class Epilogue(_RowByRow):
     """Over a product's finished tile, which is the first operand. Tables place the others' rows."""
+
+    def _goes_wide(self) -> bool:
+        """A whole row of the tile is then one step."""
+        return True
 
     def emit(
         self,

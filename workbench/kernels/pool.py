@@ -100,6 +100,10 @@ def set_num_threads(n: int) -> None:
     _close()
 
 
+def num_threads() -> int:
+    return _threads or default_thread_count()
+
+
 def run(table_address: int, count: int, scratch_address: int, share: bool) -> int:
     """Runs `count` instructions, and returns how many passed."""
     if not share:
@@ -113,7 +117,7 @@ def _open() -> _Pool:
     global _pool
     with _lock:
         if _pool is None:
-            _pool = _Pool(_threads or default_thread_count())
+            _pool = _Pool(num_threads())
         return _pool
 
 

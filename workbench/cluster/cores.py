@@ -52,7 +52,7 @@ def _kernels_limited(threads: int) -> Iterator[None]:
     """The pool is the whole process's, so the last task to leave restores it."""
     global _tasks
     with _lock:
-        if threads < (before := pool._threads or pool.default_thread_count()):
+        if threads < (before := pool.num_threads()):
             pool.set_num_threads(threads)
             _undo.callback(pool.set_num_threads, before)
         _tasks += 1

@@ -22,7 +22,7 @@ class NotebookFigure(Figure):
         return image.getvalue(), {"width": round(self.get_figwidth() * self.dpi)}
 
 
-def percent(share: float, _position: int) -> str:
+def percent(share: float, _position: float) -> str:
     """A tick's label. matplotlib's own pads it with zeros, as in 85.00%."""
     return f"{round(100 * share, 6):zg}%"
 

@@ -23,7 +23,6 @@ bench
     expect(rows).to_have_count(3)
     notebook.wait_until(lambda: not notebook.ask("bench.runner.running"))
     assert notebook.ask(NODE) in ("dense1", "dense2")
-    notebook.screenshot("diagnosis")
     notebook.press("Go back to step 0")
     notebook.press("Lower the learning rate to 0.2")
     assert notebook.ask("[session.step_count, session.learning_rate]") == [0, 0.2]

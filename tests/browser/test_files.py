@@ -36,7 +36,6 @@ panel""")
     notebook.run("runner.step(3);")
     notebook.press("Save")
     expect(notebook.control("button", "Keep it")).to_be_focused()
-    notebook.screenshot("files")
     notebook.page.keyboard.press("Enter")
     expect(notebook.control("button", "Replace")).to_be_hidden()
 

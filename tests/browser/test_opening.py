@@ -28,12 +28,10 @@ def test_a_picked_model_and_an_uploaded_table_train_with_the_chosen_settings(not
         "\n".join([f"id,kind,width,{MARKUP}", *rows, "20,1,,1"])
     )
     notebook.show(FORM)
-    notebook.screenshot("open_empty")
     notebook.enter("Model path", "missing.onnx")
     expect(status(notebook, "model")).to_contain_text("There is no file")
     notebook.press("Browse for the model")
     notebook.press("models/")
-    notebook.screenshot("open_browsing")
     notebook.press(f"{MARKUP}.onnx")
     expect(status(notebook, "model")).to_contain_text("6 parameters")
 
@@ -50,16 +48,19 @@ def test_a_picked_model_and_an_uploaded_table_train_with_the_chosen_settings(not
     for label in ("id", "Drop rows with gaps", "Labels name classes", "Standardize the features"):
         notebook.control("checkbox", label).click()
         notebook.settle()
+    categories = notebook.control("checkbox", "width holds categories")
+    for spread in (True, False):
+        categories.click()
+        notebook.settle()
+        assert (notebook.ask("bench._form._data.x.shape[1]") > 2) == spread
     expect(notebook.control("textbox", "Learning rate")).to_have_value("0.01")
     notebook.enter("Learning rate", "0.05")
     notebook.press("Start")
     expect(notebook.notice("open")).to_contain_text("labels have shape")
     notebook.control("combobox", "Loss").select_option("")
-    notebook.screenshot("open_filled")
     assert notebook.ask("bench.session") is None
 
     start(notebook)
-    notebook.screenshot("open_started")
     assert notebook.ask("bench.session.optimizer == wb.RMSprop(lr=0.05)")
     assert notebook.ask("repr(bench._workspace.validation)") == (
         "Dataset(6 samples of shape (2,), standardized, labels from 'kind', 2 classes)"

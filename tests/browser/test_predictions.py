@@ -26,7 +26,6 @@ panel
     notebook.control("combobox", "Hidden layer").select_option("tanh2")
     expect(notebook.dashboard).to_contain_text("12 hidden units")
     assert notebook.ask("panel._workspace.selection.node") == "tanh2"
-    notebook.screenshot("boundary")
 
 
 def test_pictures_are_browsed_explained_and_filtered_by_the_matrix(notebook):

@@ -22,8 +22,8 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'workbench.cluster' has no attribute {name!r}")
     if lacking := [module for module in ("distributed", "threadpoolctl") if not find_spec(module)]:
         raise MissingExtraError(
-            f"workbench.cluster needs Dask, but {lacking[0]!r} is not installed. Run: "
-            'pip install "onnx-workbench[cluster]"'
+            f"workbench.cluster needs Dask, but {lacking[0]!r} is not installed. In a clone of "
+            'the project, run: pip install ".[cluster]"'
         )
     return getattr(import_module(f"workbench.cluster.{_HOMES[name]}"), name)
 

@@ -81,7 +81,7 @@ def _require_package(client: Client) -> None:
     except ImportError as error:
         raise ClusterError(
             f"A machine of the cluster lacks a package ({error}). On the scheduler and on every "
-            'worker, run: pip install "onnx-workbench[cluster]"'
+            'worker, run this in a clone of the project: pip install ".[cluster]"'
         ) from None
 
 

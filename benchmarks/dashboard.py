@@ -181,7 +181,7 @@ def main() -> None:
     parts = ["throughput", "clicks", "graph", "transfer"]
     parser = argparse.ArgumentParser(prog="python -m benchmarks.dashboard", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {parts}; default: all")
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=2, help="of each measured stretch")
     parser.add_argument("--nodes", type=int, default=1000)
     parser.add_argument("--parameters", type=int, default=100_000_000)

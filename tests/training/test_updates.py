@@ -91,7 +91,7 @@ def test_freezing_removes_work_and_state_and_a_late_layer_starts_gently():
     session.freeze("dense1.*")
     kept = {name: x for name, x in state.items() if "dense2" in name}
     assert_close(dict(session.snapshot().optimizer_state), kept, 0)
-    products = [row for row in session.profile(BATCH) if row.step == "matmul"]
+    products = [row for row in session.profile(BATCH) if row.step.startswith("matmul")]
     assert len(products) == 3  # both layers forward, and the last one's weight gradient
     assert len(session.profile(BATCH)) < steps
 

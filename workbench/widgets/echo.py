@@ -9,5 +9,7 @@ class EchoPanel(Panel):
     def _pulse(self) -> object:
         return self._workspace.echo
 
+    _steering = _pulse
+
     def _describe(self) -> Content:
         return {"line": self._workspace.echo}

@@ -100,7 +100,7 @@ class View(AnyWidget):
             raise
         self.layout.display = None if shown else "none"
         self._worker = Worker(
-            self._pulse, self._redraw, moving, self._show_error, self._share, shown
+            self._pulse, self._steering, self._redraw, moving, self._show_error, self._share, shown
         )
         self.on_msg(self._receive)
 
@@ -123,6 +123,10 @@ class View(AnyWidget):
 
     def _pulse(self) -> object:
         """Differs from the last one if the description would. It is cheap, and takes no lock."""
+        return None
+
+    def _steering(self) -> object:
+        """The part of the pulse that is somebody's doing, and so must show at once."""
         return None
 
     def _commands(self) -> Commands:
@@ -213,6 +217,9 @@ class Panel(View):
 
     def _pulse(self) -> object:
         return self._workspace.pulse(), self._workspace.selection
+
+    def _steering(self) -> object:
+        return self._workspace.steering()
 
     def _settle(self) -> None:
         self._workspace.settle()

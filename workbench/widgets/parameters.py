@@ -25,7 +25,6 @@ class ParametersPanel(Panel):
     """Shows the parameters, their gradients and the optimizer's moments, and edits them."""
 
     _esm, _css = script("parameters.js"), style("tensor.css", "meters.css", "parameters.css")
-    _share = 0.01
 
     _tensors: traitlets.List[tuple[str, str, int]] = traitlets.List().tag(sync=True)
     """The name, shape and size of each, apart from the content because they never change."""

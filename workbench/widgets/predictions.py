@@ -18,7 +18,7 @@ class PredictionsPanel(Panel):
     """Samples and the worst of them, saliency, confusion, a decision boundary and residuals."""
 
     _esm, _css = script("predictions.js"), style("predictions.css")
-    _share = 0.03  # a boundary is worth watching
+    _share = 0.02  # a boundary is worth watching
 
     def _prepare(self) -> None:
         self._view, self._output = "", 0

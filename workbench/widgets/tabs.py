@@ -19,6 +19,8 @@ class TabsPanel(Panel):
     def _pulse(self) -> object:
         return self._workspace.page
 
+    _steering = _pulse
+
     def _describe(self) -> Content:
         wanted = self._workspace.page
         shown = wanted if wanted in self._pages else next(iter(self._pages), "")

@@ -14,7 +14,7 @@ from workbench.widgets.workspace import Workspace
 
 _MIB = 1 << 20
 _MAX_LISTED = 200
-_BEAT = 0.6  # seconds; a browser without a GPU takes some 30 ms to paint a noisy curve
+_BEAT = 1.0  # seconds; a browser without a GPU takes some 30 ms to paint a noisy curve
 
 
 class TimelinePanel(Panel):

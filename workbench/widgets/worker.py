@@ -10,20 +10,21 @@ from typing import TypeAlias
 Task: TypeAlias = Callable[[], Callable[[], None]]
 """Does something, and returns what to call once the result can be seen."""
 
-_FRAME_SECONDS = 0.2
+_FRAME_SECONDS = 0.5
 _NEVER = object()
 
 
 class Worker:
     """`redraw` yields wherever it may be given up, and True once it has shown something.
 
-    While training goes on, redrawing takes at most `share` of the time. What goes wrong is
-    handed to `report`, and the thread carries on.
+    While training goes on, redrawing takes at most `share` of the time, unless `steering`
+    has changed. What goes wrong is handed to `report`, and the thread carries on.
     """
 
     def __init__(
         self,
         pulse: Callable[[], object],
+        steering: Callable[[], object],
         redraw: Callable[[], Iterator[bool]],
         moving: Callable[[], bool],
         report: Callable[[Exception], None],
@@ -31,9 +32,10 @@ class Worker:
         shown: bool,
     ) -> None:
         self._pulse, self._redraw, self._moving, self._share = pulse, redraw, moving, share
-        self._report, self._shown = report, shown
+        self._steering, self._report, self._shown = steering, report, shown
         self._tasks: deque[Task] = deque()
         self._drawn: object = _NEVER
+        self._steered: object = _NEVER
         self._due = 0.0
         self._nudged, self._busy, self._stopped = True, False, False
         self._changed = threading.Condition()
@@ -51,13 +53,14 @@ class Worker:
             self._changed.notify_all()
 
     def nudge(self) -> None:
-        """Has it look for news at once, whatever its share."""
+        """Has it look for news at once."""
         with self._changed:
             self._nudged = True
             self._changed.notify_all()
 
     def show(self, shown: bool) -> None:
-        self._shown = shown
+        if shown != self._shown:
+            self._shown, self._steered = shown, _NEVER
         self.nudge()
 
     @property
@@ -95,7 +98,9 @@ class Worker:
             for _ in range(len(self._tasks)):
                 if not self._stopped:
                     answers.append(self._tasks.popleft()())
-            due = nudged or time.monotonic() >= self._due or not self._moving()
+            # If every click redrew all that moves, the browser would show its answer late.
+            timely = not nudged and time.monotonic() >= self._due
+            due = timely or self._steering() != self._steered or not self._moving()
             wanted = self._shown and not self._stopped
             if wanted and (answers or (due and self._pulse() != self._drawn)):
                 self._draw(answers)
@@ -107,11 +112,11 @@ class Worker:
         return _FRAME_SECONDS if self._shown else None
 
     def _draw(self, answers: list[Callable[[], None]]) -> None:
-        started, self._drawn = time.thread_time(), self._pulse()
+        started, self._drawn, self._steered = time.thread_time(), self._pulse(), self._steering()
         for visible in self._redraw():
             while visible and answers:
                 answers.pop(0)()
             if self.interrupted:
-                self._drawn = _NEVER
+                self._drawn = self._steered = _NEVER
                 break
         self._due = time.monotonic() + (time.thread_time() - started) / self._share

@@ -195,6 +195,12 @@ class Workspace:
         state = self.session._trainer.state
         return state.edition, state.gradients.writes, state.marks, len(state.metrics), self.moving
 
+    def steering(self) -> object:
+        """Differs from the last one if a control or a cell has changed what the panels share."""
+        state = self.session._trainer.state if self.session else None
+        done = state and (state.parameters.writes, state.gradients.writes, state.marks)
+        return done, self.selection, self.window, self.moving
+
     def changed(self) -> None:
         """Has every panel look for news at once."""
         for worker in list(self._members):

@@ -77,7 +77,7 @@ class Bench:
         return (last - first) / (ended - started)
 
     def throughput(self, scene: str) -> dict[str, float]:
-        """Steps per second without a dashboard, and with each of its tabs."""
+        """Steps per second without a dashboard, with one that has just begun, and with each tab."""
         rates = defaultdict(list)
         for _ in range(self.rounds):
             self.prepare(scene)
@@ -88,6 +88,7 @@ class Bench:
             self.prepare(scene)
             tabs = self.open()
             self.notebook.run("bench.runner.step(); bench.runner.start()")
+            rates["The first seconds"].append(self.steps_per_second())
             for tab in tabs:
                 self.notebook.open_tab(tab)
                 rates[tab].append(self.steps_per_second())

@@ -1,6 +1,7 @@
 """A page of samples and the selected one in full, as static/sample_browser.js draws them."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from math import ceil
 
 import numpy as np
@@ -26,6 +27,7 @@ class SampleBrowser:
         explains = self._pictures and Explainer.suits(predictor)
         self._explainer = Explainer(predictor) if explains else None
         self._page_size = _PICTURES if self._pictures else _ROWS
+        self._image = lru_cache(4 * _PICTURES)(self._make_image)
         self._worst_first, self._page = False, 0
         self._followed: int | None = None
         """The selection that the page was last turned to."""
@@ -136,11 +138,12 @@ class SampleBrowser:
             content["saliency"] = {"target": found.target, "name": found.name, **levels}
         return content
 
-    def _image(self, index: int, side: int) -> Content:
+    def _make_image(self, index: int, side: int) -> Content:
         assert self._pictures
         name, images = self._pictures
         (picture,) = images.coloured(self._samples.one(index)[name][:1], side)
-        return {"shape": picture.shape[:2], "colours": picture.tobytes()}
+        opaque = np.dstack([picture, np.full(picture.shape[:2], 255, np.uint8)])
+        return {"shape": picture.shape[:2], "colours": opaque.tobytes()}
 
     def _features(self, index: int, count: int) -> dict[str, str]:
         """The first of each input's, by name, and as they were before any standardizing."""

@@ -11,10 +11,11 @@ export function channelsOf(colour, name) {
 /** `paintPixel(index, put)` calls `put([red, green, blue], opacity)`. */
 export function bitmap([rows, columns], paintPixel) {
   const image = new ImageData(columns, rows);
+  const bytes = image.data;
   let at = 0;
   const put = (channels, opacity = 1) => {
-    image.data.set(channels, at);
-    image.data[at + 3] = 255 * opacity;
+    for (let i = 0; i < 3; i++) bytes[at + i] = channels[i];
+    bytes[at + 3] = 255 * opacity;
   };
   for (let index = 0; index < rows * columns; index++, at += 4) paintPixel(index, put);
   const sheet = new OffscreenCanvas(columns, rows);

@@ -7,11 +7,10 @@ import { bitmap, fraction, signedInk } from "./pixels.js";
 
 const METHODS = { gradient: "Gradient", occlusion: "Occlusion" };
 
-function showImage(element, { shape, colours }) {
-  const bytes = unpack(Uint8Array, colours);
-  [element.height, element.width] = shape;
-  const sheet = bitmap(shape, (i, put) => put(bytes.subarray(3 * i, 3 * i + 3)));
-  element.getContext("2d").drawImage(sheet, 0, 0);
+function showImage(element, { shape: [rows, columns], colours }) {
+  if (element.height !== rows || element.width !== columns) [element.height, element.width] = [rows, columns];
+  const pixels = new ImageData(unpack(Uint8ClampedArray, colours), columns, rows);
+  element.getContext("2d", { willReadFrequently: true }).putImageData(pixels, 0, 0);
 }
 
 export function verdictOn({ predicted, label, loss }) {

@@ -92,8 +92,8 @@ def rounds(client: Client, data: wb.data.Dataset, epochs: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--epochs", type=int, default=30, help="of each run in the sweep")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--epochs", type=int, default=10, help="of each run in the sweep")
+    parser.add_argument("--repeats", type=int, default=2)
     arguments = parser.parse_args()
     train = wb.data.fashion_mnist()[0]
     data = wb.data.Dataset(train.x.reshape(len(train), -1), train.y)

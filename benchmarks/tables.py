@@ -49,7 +49,7 @@ def best_of(calls: list[Callable[[], object]], repeats: int) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     print("| Table | `pandas.read_csv` | `wb.data.load` | Ratio |\n|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:

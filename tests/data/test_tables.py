@@ -268,3 +268,18 @@ def test_test_data_is_read_like_the_training_data(load):
             load(table, like=train)
     from_one = load("a,y\n1,1\n2,2\n3,3\n", classes=True)
     assert load("a,y\n1,3\n", like=from_one).y.tolist() == [2]
+
+
+def test_a_table_large_enough_for_threads_keeps_its_rows_and_their_numbers(tmp_path):
+    rows = [f'{i}.5;-{i};"a label of some length, {i % 2}"' for i in range(200_000)]
+    rows.insert(120_000, "")
+    path = tmp_path / "large.csv"
+    path.write_text("\r\n".join(["A title", "a;b;label", *rows]))
+    data, numbers = wb.data.load(path), np.arange(200_000)
+    np.testing.assert_array_equal(data.x, np.column_stack([numbers + 0.5, -numbers]))
+    np.testing.assert_array_equal(data.y, numbers % 2)
+
+    rows[150_000] = "1.5;many;x"
+    path.write_text("\n".join(["a;b;label", *rows]))
+    with pytest.raises(wb.WorkbenchError, match="row 150002, column 'b' has 'many'"):
+        wb.data.load(path)

@@ -17,6 +17,7 @@ from workbench.errors import FeedError, quoted
 from workbench.graph.types import TensorType
 from workbench.limits import require_memory
 
+_STRIP = 4096
 _TOTALS = ("total", "totals", "grand total", "sum")
 _HOLDS_A_ROW = re.compile(r"\n[-+\d.,]+[,;\t]")
 
@@ -105,7 +106,15 @@ def _features(
             )
         x[list(values.values())] = 0
         x[found, np.arange(len(found))] = 1
-    return np.ascontiguousarray(x.T)
+    return _transposed(x)
+
+
+def _transposed(x: Array) -> Array:
+    """In strips that stay in the cache, which is several times quicker than all at once."""
+    rows = np.empty(x.shape[::-1], x.dtype)
+    for start in range(0, len(rows), _STRIP):
+        rows[start : start + _STRIP] = x[:, start : start + _STRIP].T
+    return rows
 
 
 def _targets(table: Table, labels: list[int], gaps: dict[int, Array], options: Options) -> Array:

@@ -7,7 +7,10 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import pandas as pd
@@ -26,6 +29,7 @@ from workbench.errors import FileError
 
 _DELIMITERS = "\t;|,"  # a comma may be a decimal mark, so it comes last
 _HEAD_ROWS, _HEAD_CELLS = 200, 5_000
+_WORTH_THREADS = 6 << 20  # bytes
 
 
 def read_text(content: bytes, options: Options, source: str) -> Table:
@@ -45,13 +49,14 @@ def read_text(content: bytes, options: Options, source: str) -> Table:
     width = max(map(len, [start.names or [], *(row for row, _ in records[start.first_row - 1 :])]))
     worded = _columns_of_words(body, width)
     gaps: Any = dict.fromkeys(range(width), _gap_marks(options)) | dict.fromkeys(worded, ("",))
-    stream = io.BytesIO(content)
-    stream.seek(records[start.first_row - 1][1])
     try:
         # A column that has text only further down comes as a mix, which `Cells` can take.
-        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+        with (
+            _for_pandas(memoryview(content)[records[start.first_row - 1][1] :]) as rows,
+            warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning),
+        ):
             frame = pd.read_csv(
-                stream,
+                rows,
                 sep=delimiter,
                 decimal=decimal.mark,
                 names=range(width),
@@ -65,6 +70,19 @@ def read_text(content: bytes, options: Options, source: str) -> Table:
         raise _reworded(str(error), start.first_row, source) from None
     frame.index += start.first_row
     return Table.of(frame, start.names, source, decimal)
+
+
+@contextmanager
+def _for_pandas(rows: memoryview) -> Iterator[Path | io.BytesIO]:
+    """pandas parses on several threads, but only from a file."""
+    with ExitStack() as stack:
+        path = None
+        with suppress(OSError):  # no room for it
+            if len(rows) >= _WORTH_THREADS:
+                file = Path(stack.enter_context(TemporaryDirectory()), "rows.csv")
+                file.write_bytes(rows)
+                path = file
+        yield path or io.BytesIO(rows)
 
 
 def _columns_of_words(body: list[list[str]], width: int) -> dict[int, str]:

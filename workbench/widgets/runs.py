@@ -16,14 +16,15 @@ class RunsView(View):
     _share = 0.02
 
     def __init__(self, board: Board) -> None:
-        self._board = board
-        super().__init__(moving=lambda: True)
+        self._board, self._finished = board, False
+        super().__init__(moving=lambda: not self._finished)
 
     def __repr__(self) -> str:
         return f"{self._board.title}: run the notebook to see its curves."
 
     def _finish(self) -> None:
         """The last picture stays, without a thread."""
+        self._finished = True
         self._worker.nudge()
         self._settle()
         self._worker.stop()

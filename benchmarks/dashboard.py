@@ -1,6 +1,10 @@
 """What an open dashboard costs and how fast it answers, in JupyterLab and headless Chromium.
 
 The kernel, the server and the browser share the same cores, so the browser's work counts too.
+
+A shared host can halve its speed from one second to the next, which drowns a cost of a few percent.
+So the cost is given twice: from plain steps per second, and corrected for the host's speed. The
+correction cannot see what slows every step alike; the plain figure can.
 """
 
 import argparse
@@ -8,17 +12,19 @@ import os
 import time
 from collections import defaultdict
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median, stdev
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
+import numpy as np
 from playwright.sync_api import Locator, expect
 
 from benchmarks.environment import ROOT
 from benchmarks.workloads import THREADS
 from tests.browser.lab import Notebook, find_chromium, scratch_notebook
 
-_ALONE = "no dashboard"
-_WARM_UP_SECONDS = 1.0
+_START = "Node, from the first step"
+_SETTLING_SECONDS = 0.5
 
 # Python answers a command after the content that shows its effect. Then comes one frame, to paint.
 _TIME_A_CLICK = """async (control) => {
@@ -46,6 +52,12 @@ _COUNT_BYTES = """() => {
 }"""
 
 
+class Pace(NamedTuple):
+    steps_per_second: float
+    evenness: float
+    """The same, as a share of what the undisturbed steps of those moments would give."""
+
+
 class Bench:
     def __init__(self, notebook: Notebook, rounds: int, seconds: float) -> None:
         self.notebook, self.rounds, self.seconds = notebook, rounds, seconds
@@ -68,39 +80,50 @@ class Bench:
     def received(self) -> int:
         return self.notebook.page.evaluate("received")
 
-    def steps_per_second(self) -> float:
-        now = "[time.perf_counter(), session.step_count]"
-        self.wait(_WARM_UP_SECONDS)
-        started, first = self.notebook.ask(now)
+    def pace(self, runner: str) -> Pace:
+        self.notebook.ask(f"scenes.clock_steps({runner})")
         self.wait(self.seconds)
-        ended, last = self.notebook.ask(now)
-        return (last - first) / (ended - started)
+        return Pace(*self.notebook.ask(f"scenes.pace({runner})"))
 
-    def throughput(self, scene: str) -> dict[str, float]:
-        """Steps per second without a dashboard, with one that has just begun, and with each tab."""
-        rates = defaultdict(list)
-        for _ in range(self.rounds):
+    def throughput(self, scene: str) -> dict[str, list[tuple[Pace, Pace]]]:
+        """By tab, each round's pace without a dashboard and with one."""
+
+        def alone() -> tuple[Pace, Pace]:
+            """From the first step, and later."""
             self.prepare(scene)
-            self.notebook.run(
-                "runner = wb.Runner(session, train, validation=test); runner.step(); runner.start()"
-            )
-            rates[_ALONE].append(self.steps_per_second())
+            self.notebook.run("runner = wb.Runner(session, train, validation=test)")
+            self.notebook.run("runner.step(); runner.start()")
+            return self.pace("runner"), self.pace("runner")
+
+        pairs, before = defaultdict(list), alone()
+        for _ in range(self.rounds):
             self.prepare(scene)
             tabs = self.open()
             self.notebook.run("bench.runner.step(); bench.runner.start()")
-            rates["The first seconds"].append(self.steps_per_second())
+            paces = {_START: self.pace("bench.runner")}
             for tab in tabs:
                 self.notebook.open_tab(tab)
-                rates[tab].append(self.steps_per_second())
-        return {name: median(values) for name, values in rates.items()}
+                self.wait(_SETTLING_SECONDS)
+                paces[tab] = self.pace("bench.runner")
+            after = alone()
+            early, later = (Pace(*np.mean(both, 0)) for both in zip(before, after, strict=True))
+            for tab, pace in paces.items():
+                pairs[tab].append((early if tab == _START else later, pace))
+            before = after
+        return pairs
 
     def clicks(self, scene: str) -> tuple[dict[str, list[float]], int, float]:
         """Milliseconds by control while training, the bytes to open, and bytes per second."""
         notebook, times = self.notebook, defaultdict(list)
 
         def click(name: str, control: Locator) -> None:
+            expect(control).to_be_enabled()
             times[name].append(control.evaluate(_TIME_A_CLICK))
             self.wait(0.5)  # not for slow work to end: the next click has to get past it
+
+        def open_tab(title: str) -> None:
+            click("Tabs", notebook.control("tab", title))
+            notebook.settle()
 
         self.prepare(scene)
         before = self.received()
@@ -114,10 +137,10 @@ class Bench:
         for _ in range(self.rounds):
             for tab in reversed(tabs):
                 click("Tabs", notebook.control("tab", tab))
-            notebook.open_tab("Parameters")
+            open_tab("Parameters")
             for name in ("Pause", "Train", "Update ratios", "Tensor"):
                 click(name, notebook.control("button", name))
-            notebook.open_tab("Predictions")
+            open_tab("Predictions")
             for name in ("Confusion", "Samples"):
                 click(name, notebook.control("button", name))
             for _ in ("on", "off"):
@@ -153,14 +176,20 @@ class Bench:
         return halfway - started, time.perf_counter() - halfway
 
 
+def _cost(pairs: list[tuple[Pace, Pace]], field: str) -> tuple[float, float]:
+    """The mean, and two standard errors."""
+    costs = [1 - getattr(pace, field) / getattr(alone, field) for alone, pace in pairs]
+    return fmean(costs), 2 * stdev(costs) / len(costs) ** 0.5
+
+
 def report_throughput(bench: Bench) -> None:
-    print("\n| Steps per second | Tab | Without | With the dashboard | Cost |")
+    print("\n| Model | Tab | Steps per second, alone | Plain cost | Corrected cost |")
     print("|---|---|--:|--:|--:|")
     for name, scene in {"Sample MLP": "mlp()", "Small CNN": "cnn()"}.items():
-        rates = bench.throughput(scene)
-        alone = rates.pop(_ALONE)
-        for tab, rate in rates.items():
-            print(f"| {name} | {tab} | {alone:,.1f} | {rate:,.1f} | {1 - rate / alone:.1%} |")
+        for tab, pairs in bench.throughput(scene).items():
+            alone = fmean(alone.steps_per_second for alone, _ in pairs)
+            costs = ("{:.1%} ± {:.1%}".format(*_cost(pairs, field)) for field in Pace._fields)
+            print(f"| {name} | {tab} | {alone:,.0f} | {' | '.join(costs)} |")
 
 
 def report_clicks(bench: Bench, parameters: int, steps: int) -> None:
@@ -182,8 +211,8 @@ def main() -> None:
     parts = ["throughput", "clicks", "graph", "transfer"]
     parser = argparse.ArgumentParser(prog="python -m benchmarks.dashboard", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {parts}; default: all")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=2, help="of each measured stretch")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=3, help="of each measured stretch")
     parser.add_argument("--nodes", type=int, default=1000)
     parser.add_argument("--parameters", type=int, default=100_000_000)
     parser.add_argument("--steps", type=int, default=1_000_000)
@@ -191,6 +220,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"there is no part {unknown}; choose from {parts}")
+    if arguments.rounds < 2:
+        parser.error("a spread needs two rounds or more")
     if find_chromium() is None:
         parser.error("there is no Chromium on PATH")
     if hasattr(os, "sched_setaffinity"):

@@ -1,11 +1,38 @@
 """What the dashboard's benchmark shows. The notebook's kernel imports this."""
 
+import time
 from dataclasses import replace
 
 import numpy as np
 
 import workbench as wb
 from workbench import nn
+
+_MOMENT_SECONDS = 0.5
+_step_ends: list[float] = []
+
+
+def clock_steps(runner: wb.Runner) -> None:
+    step = runner._epochs.step
+
+    def clocked() -> None:
+        step()
+        _step_ends.append(time.perf_counter())
+
+    _step_ends.clear()
+    runner._epochs.step = clocked
+
+
+def pace(runner: wb.Runner) -> tuple[float, float]:
+    """Since `clock_steps`. In each half second, the lower quartile is an undisturbed step."""
+    del runner._epochs.step
+    ends = np.array(_step_ends)
+    steps, moments = np.diff(ends), (ends[1:] - ends[0]) // _MOMENT_SECONDS
+    undisturbed = sum(
+        np.quantile(steps[moments == moment], 0.25) * np.count_nonzero(moments == moment)
+        for moment in np.unique(moments)
+    )
+    return float(len(steps) / steps.sum()), float(undisturbed / steps.sum())
 
 
 def mlp() -> tuple[wb.TrainingSession, wb.data.Dataset, wb.data.Dataset]:

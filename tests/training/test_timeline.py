@@ -1,3 +1,6 @@
+from itertools import count
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -235,3 +238,17 @@ def test_training_goes_on_where_there_is_no_memory_for_a_snapshot(session, runne
     monkeypatch.setattr("workbench.training.timeline.require_memory", refuse)
     runner.step(12)
     assert (session.step_count, [moment.step for moment in timeline.moments]) == (12, [0])
+
+
+def test_in_the_background_costly_snapshots_wait_but_not_that_of_a_change(monkeypatch):
+    clock = SimpleNamespace(monotonic=count().__next__)  # a snapshot takes as long as a step
+    monkeypatch.setattr("workbench.training.timeline.time", clock)
+    session = wb.TrainingSession(wb.nn.sequential((2,), [wb.nn.Dense(30_000), wb.nn.Dense(2)]))
+    timeline, runner = wb.Timeline(session), wb.Runner(session, wb.data.moons(), batch_size=2)
+    for rate in (0.01, 0.02):
+        session.learning_rate = rate
+        runner.start(steps=40)
+        runner.wait()
+    assert [moment.step for moment in timeline.moments] == [0, 40]
+    runner.step(15)
+    assert [moment.step for moment in timeline.moments] == [0, 40, 80, 90]

@@ -58,6 +58,33 @@ def test_only_the_views_that_fit_the_task_are_offered_and_each_draws(opened, tas
         assert panel.content["picture"]
 
 
+@pytest.mark.parametrize("task", ["spirals", "wave", "images", "no labels"])
+def test_each_control_echoes_a_line_that_gives_what_it_shows(opened, task):
+    make, data, views = TASKS[task]
+    bench = opened(wb.Workbench(make(), data))
+    bench._workspace.show("Predictions")
+    panel = bench._panels[PredictionsPanel]
+
+    def echoed(command, **details):
+        bench._workspace.echo = ""
+        panel._perform(command, **details)
+        return eval(bench._workspace.echo, {"wb": wb, "bench": bench})
+
+    bench._workspace.settle()
+    shown = {view: echoed("view", view=view) for view in views.split()}
+    assert np.array_equal(echoed("select", index=2), shown.pop("samples")[2])
+    if "worst" in shown:
+        assert echoed("view", view="worst")[0] == bench._workspace.selection.sample
+        del shown["worst"]
+    assert all(figure.axes for figure in shown.values())
+    if task == "images":
+        assert len(echoed("filter", label=1)) == panel.content["picture"]["count"] == 10
+        assert echoed("explain", target=2, method="occlusion").axes
+    if task == "spirals":
+        panel._perform("view", view="boundary")
+        assert echoed("layer", node=panel.content["picture"]["units"]["layer"]).axes
+
+
 def test_a_cell_of_the_matrix_filters_the_samples_and_the_worst_is_selected(opened):
     session, data = wb.TrainingSession(small_classifier()), small_batch(60)
     panel, found = opened(PredictionsPanel(session, data)), wb.analysis.predict(session, data)

@@ -1,5 +1,6 @@
 """The controls, the curves and the timeline, driven by the commands that their scripts send."""
 
+import threading
 import time
 from types import SimpleNamespace
 
@@ -104,6 +105,37 @@ def test_the_view_follows_and_pauses_a_runner_of_the_users_own(bench):
     controls._perform("pause")
     assert not runner.running
     assert controls.content["step"] == bench.session.step_count
+
+
+def test_pause_answers_before_a_long_step_has_ended(linked):
+    begun, finish = threading.Event(), threading.Event()
+
+    def batches():
+        yield from [DATA, DATA]
+        begun.set()
+        finish.wait()
+        yield from [DATA] * 5
+
+    bench = linked(data=batches(), validation=None)
+    bench.runner.start()
+    begun.wait()
+    try:
+        bench.controls._receive(None, {"ticket": 1, "command": "pause", "details": {}}, [])
+        eventually(lambda: bench.controls.content.get("pausing"))
+        assert bench.runner.running
+    finally:
+        finish.set()
+    eventually(lambda: "pausing" not in bench.controls.content)
+    assert (bench.controls.content["running"], bench.session.step_count) == (False, 2)
+
+
+def test_a_stream_of_clicks_leaves_training_half_of_the_time(bench, monkeypatch):
+    clock, resting = SimpleNamespace(monotonic=lambda: now), []
+    monkeypatch.setattr("workbench.training.turns.time", clock)
+    for now in np.arange(100, 130, 0.01):  # noqa: B007
+        bench.workspace.make_way()
+        resting.append(bench.session._trainer.turns.rest > 0)
+    assert np.mean(resting) == pytest.approx(0.5, abs=0.03)
 
 
 def test_bad_input_is_shown_and_changes_nothing(bench):

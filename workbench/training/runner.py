@@ -69,7 +69,7 @@ class _Run:
 
     def __init__(self, epochs: _Steered, turns: Turns, steps: int | None) -> None:
         self.error: Exception | None = None
-        self._stopping = threading.Event()
+        self.told_to_stop = threading.Event()
         self.thread = threading.Thread(
             target=self._train, args=(epochs, turns, steps), name="workbench-runner", daemon=True
         )
@@ -78,19 +78,16 @@ class _Run:
     def _train(self, epochs: _Steered, turns: Turns, steps: int | None) -> None:
         try:
             for _ in count() if steps is None else range(steps):
-                if self._stopping.is_set():
+                if self.told_to_stop.wait(turns.rest):
                     return
                 with turns.for_loop():
                     epochs.step()
         except Exception as error:  # nobody would see it on this thread
             self.error = error
 
-    def request_stop(self) -> None:
-        self._stopping.set()
-
-    def stop(self) -> None:
-        self.request_stop()
-        self.thread.join()
+    def stop(self, patience: float | None = None) -> None:
+        self.told_to_stop.set()
+        self.thread.join(patience)
 
 
 _runs: weakref.WeakKeyDictionary[Trainer, _Run] = weakref.WeakKeyDictionary()
@@ -102,10 +99,16 @@ def is_training(trainer: Trainer) -> bool:
     return (run := _runs.get(trainer)) is not None and run.thread.is_alive()
 
 
-def stop_training(trainer: Trainer) -> None:
-    """Pauses whichever runner is at work on it."""
+def stopping(trainer: Trainer) -> threading.Thread | None:
+    """The thread of a runner that has been paused, while it finishes its last step."""
+    run = _runs.get(trainer)
+    return run.thread if run and run.told_to_stop.is_set() and run.thread.is_alive() else None
+
+
+def stop_training(trainer: Trainer, *, patience: float | None = None) -> None:
+    """Pauses whichever runner is at work on it, and waits for its step, or for so many seconds."""
     if run := _runs.get(trainer):
-        run.stop()
+        run.stop(patience)
 
 
 @atexit.register  # a run must not outlive the machine code that it calls
@@ -219,7 +222,7 @@ class Runner:
 
     def __del__(self) -> None:
         if run := getattr(self, "_run", None):
-            run.request_stop()
+            run.told_to_stop.set()
 
     def __repr__(self) -> str:
         return (

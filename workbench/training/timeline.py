@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from workbench.errors import ArgumentError, unknown_name, whole_number
 from workbench.limits import MemoryLimitError, require_memory
 from workbench.training.branches import Branch, Moment, begins_with, leading_to, least_missed
+from workbench.training.runner import is_training
 from workbench.training.session import TrainingSession
 
 DEFAULT_BUDGET = 256 << 20
@@ -15,6 +17,8 @@ _MAX_MOMENTS = 128
 # A snapshot costs a few steps' time, so they come at least this many steps apart, and further
 # apart as a branch grows.
 _SHORTEST_GAP, _GAPS_PER_BRANCH = 10, 8
+# In the background, routine snapshots of this many bytes or more get only this share of the time.
+_COSTLY, _SHARE = 1 << 20, 0.015
 
 
 class Timeline:
@@ -40,6 +44,7 @@ class Timeline:
             """With the losses of the state that was restored from it."""
             self._kept: Moment | None = None
             self._budget, self._due = DEFAULT_BUDGET if budget is None else budget, 0
+            self._affordable_from = 0.0
             with trainer.turns.door, trainer.turns.room:
                 trainer.witness = self
                 self._keep_the_end()
@@ -132,11 +137,17 @@ class Timeline:
             self._branch._record = state.record
             last = max((m.step for m in self._moments if m.branch is self._branch), default=step)
             self._due = min(self._due, step if last == step else last + _SHORTEST_GAP)
-        if step >= self._due and not (self._kept and self._kept is self._end()):
-            self._kept = None
-            grown = step - self._branch.first_step
-            self._due = step + max(_SHORTEST_GAP, grown // _GAPS_PER_BRANCH)
-            self._take_if_it_fits()
+            self._affordable_from = 0.0
+        if step < self._due or (self._kept and self._kept is self._end()):
+            return
+        if (started := time.monotonic()) < self._affordable_from and is_training(self._trainer):
+            return
+        self._kept = None
+        grown = step - self._branch.first_step
+        self._due = step + max(_SHORTEST_GAP, grown // _GAPS_PER_BRANCH)
+        self._take_if_it_fits()
+        if self._snapshot_size >= _COSTLY:
+            self._affordable_from = started + (time.monotonic() - started) / _SHARE
 
     def before_restore(self) -> None:
         self._keep_the_end()
@@ -165,7 +176,7 @@ class Timeline:
             name = f"branch {len(self._branches)}"
             self._branch = Branch(name, source, step if source else 0, state.record)
             self._branches = [*self._branches, self._branch]
-        self._rewound_to, self._due = None, step
+        self._rewound_to, self._due, self._affordable_from = None, step, 0.0
 
     def _named(self, branch: Branch | str) -> Branch:
         for known in self._branches:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 
 
 class Turns:
@@ -18,6 +19,7 @@ class Turns:
     def __init__(self) -> None:
         self._door = threading.RLock()
         self.room = threading.RLock()
+        self._rest_until = 0.0
 
     @property
     def door(self) -> threading.RLock:
@@ -27,3 +29,13 @@ class Turns:
     def for_loop(self) -> threading.RLock:
         with self.door:
             return self.room
+
+    def ask_for_rest(self, seconds: float) -> None:
+        """Has background training leave the cores to others, but for half of the time at most."""
+        if (now := time.monotonic()) >= self._rest_until + seconds:
+            self._rest_until = now + seconds
+
+    @property
+    def rest(self) -> float:
+        """The seconds that are left of it."""
+        return max(self._rest_until - time.monotonic(), 0)

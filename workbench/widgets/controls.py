@@ -8,7 +8,7 @@ from workbench.analysis.progress import in_words
 from workbench.analysis.status import gradient_norm, layers_of, status_of
 from workbench.errors import ArgumentError, ModelError, unknown_name
 from workbench.training.optimizers import OPTIMIZERS, SGD, Optimizer
-from workbench.training.runner import Runner, stop_training
+from workbench.training.runner import Runner, stop_training, stopping
 from workbench.training.session import TrainingSession
 from workbench.widgets.panel import Commands, Content, Drafts, Panel, script, style
 from workbench.widgets.typed import typed_number
@@ -20,7 +20,7 @@ _OPTIMIZERS: dict[str, tuple[str, dict[str, float]]] = {
     _MOMENTUM: ("SGD", {"momentum": 0.9}),
 }
 _MAX_LAYERS = 200
-_SHORTEST_LAP = 0.5  # seconds
+_SHORTEST_LAP, _SHORT_STEP = 0.5, 0.03  # seconds
 
 
 class ControlsPanel(Panel):
@@ -72,7 +72,7 @@ class ControlsPanel(Panel):
         self._workspace.echo = "bench.runner.start()"
 
     def _pause(self) -> None:
-        stop_training(self._session._trainer)
+        stop_training(self._session._trainer, patience=_SHORT_STEP)
         self._workspace.echo = "bench.runner.pause()"
 
     def _step(self) -> None:
@@ -146,6 +146,11 @@ class ControlsPanel(Panel):
         if workspace.session is None:
             yield {"obstacle": workspace.obstacle}
             return
+        if last_step := stopping(workspace.session._trainer):
+            self.working = True
+            yield self.content | {"pausing": True}
+            last_step.join()
+            workspace.changed()
         moving, status = workspace.moving, status_of(self._session)
         rate, scheduled = self._session.learning_rate, self._session._trainer.state.recipe.schedule
         self._report_error()

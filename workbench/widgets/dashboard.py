@@ -9,6 +9,7 @@ import ipywidgets
 from workbench.arrays import Array
 from workbench.errors import ArgumentError
 from workbench.model.model import Model
+from workbench.training.batches import Data
 from workbench.training.runner import Runner
 from workbench.training.session import TrainingSession
 from workbench.training.timeline import Timeline
@@ -142,6 +143,11 @@ class Workbench(ipywidgets.Box):  # type: ignore[misc]
         """With the parameters as they are now. None until there is one."""
         subject = self._workspace.subject if self._workspace else None
         return subject.to_model() if isinstance(subject, TrainingSession) else subject
+
+    @property
+    def data(self) -> Data | None:
+        """What the panels take their samples from: the validation data, or else all there is."""
+        return self._workspace.seen if self._workspace else None
 
     @property
     def sample(self) -> dict[str, Array] | None:

@@ -226,3 +226,7 @@ class Panel(View):
 
     def _announce(self) -> None:
         self._workspace.changed()
+
+    def _receive(self, _panel: object, message: Content, buffers: list[memoryview]) -> None:
+        self._workspace.make_way()
+        super()._receive(_panel, message, buffers)

@@ -6,12 +6,22 @@ from functools import cached_property
 from workbench.analysis.plane import Plane, features_of
 from workbench.analysis.predictions import Predictions
 from workbench.analysis.predictor import Predictor
+from workbench.analysis.saliency import Method
 from workbench.errors import FeedError, ModelError, unknown_name
 from workbench.widgets import prediction_maps
 from workbench.widgets.panel import Commands, Content, Drafts, Panel, script, style
 from workbench.widgets.sample_browser import SampleBrowser
 
 _NO_DATA = "To see predictions, give the dashboard data: Workbench(model, data, validation)."
+_VIEW_LINES = {
+    "boundary": "wb.plots.decision_boundary({})",
+    "surface": "wb.plots.decision_boundary({})",
+    "fit": "wb.plots.fitted_curve({})",
+    "samples": "wb.analysis.predict({}).predicted",
+    "worst": "wb.analysis.predict({}).worst()",
+    "confusion": "wb.plots.confusion_matrix({})",
+    "residuals": "wb.plots.residuals({})",
+}
 
 
 class PredictionsPanel(Panel):
@@ -56,16 +66,17 @@ class PredictionsPanel(Panel):
         }
         return [view for view, fits in fitting.items() if fits]
 
+    # Commands
+
     def _commands(self) -> Commands:
-        workspace = self._workspace
         return {
             "view": self._show_view,
-            "select": workspace.select_sample,
-            "go_to": lambda row: workspace.select_sample(self._browser.index_of(row)),
+            "select": self._select,
+            "go_to": lambda row: self._select(self._browser.index_of(row)),
             "turn": lambda pages: self._browser.turn(pages),
             "filter": self._filter,
-            "explain": lambda **choices: self._browser.explain(**choices),
-            "layer": workspace.select_node,
+            "explain": self._explain,
+            "layer": self._choose_layer,
             "output": self._choose_output,
         }
 
@@ -78,17 +89,45 @@ class PredictionsPanel(Panel):
             order, workspace = self._browser.order(self._known[1]), self._workspace
             if len(order) and (view == "worst" or workspace.selection.sample not in order):
                 workspace.select_sample(int(order[0]))
+        self._echo(_VIEW_LINES[view], output=self._output if view == "residuals" else None)
+
+    def _select(self, index: int) -> None:
+        self._workspace.select_sample(index)
+        self._echo(f"{_VIEW_LINES['samples']}[{self._row}]")
 
     def _filter(self, label: int | None = None, predicted: int | None = None) -> None:
         if self._known:
             self._known[1].where(label=label, predicted=predicted)
         self._browser.only(label, predicted)
         self._show_view("worst" if self._view == "worst" else "samples")
+        if wanted := _keywords(label=label, predicted=predicted):
+            self._echo(f"wb.analysis.predict({{}}).where({', '.join(wanted)})")
+
+    def _explain(self, target: int | None = None, method: Method | None = None) -> None:
+        target, method = self._browser.explain(target, method)
+        if method:
+            self._echo("wb.plots.saliency_map({})", sample=self._row, target=target, method=method)
+
+    def _choose_layer(self, node: str) -> None:
+        self._workspace.select_node(node)
+        self._echo("wb.plots.hidden_units({})", layer=node)
 
     def _choose_output(self, output: int) -> None:
         if self._known:
             self._known[1].residuals(output=output)
         self._output = output
+        self._echo(_VIEW_LINES["residuals"], output=output)
+
+    @property
+    def _row(self) -> int:
+        """Of the selected sample, in the data."""
+        return int(self._predictor.samples.rows[self._workspace.selection.sample])
+
+    def _echo(self, line: str, **options: object) -> None:
+        arguments = self._workspace.subject_code, "bench.data", *_keywords(**options)
+        self._workspace.echo = line.format(", ".join(arguments))
+
+    # What it shows
 
     def _describe(self) -> Drafts:
         if not self.content:
@@ -179,3 +218,7 @@ class PredictionsPanel(Panel):
             "accuracy": None if known is None else known.accuracy,
             "selected": {"index": index, **self._browser.caption(known, index)},
         }
+
+
+def _keywords(**options: object) -> list[str]:
+    return [f"{name}={value!r}" for name, value in options.items() if value is not None]

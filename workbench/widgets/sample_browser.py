@@ -50,7 +50,10 @@ class SampleBrowser:
     def turn(self, pages: int) -> None:
         self._page += pages
 
-    def explain(self, target: int | None = None, method: Method | None = None) -> None:
+    def explain(
+        self, target: int | None, method: Method | None
+    ) -> tuple[int | None, Method | None]:
+        """Changes those that are given, and returns both."""
         methods = self._explainer.methods if self._explainer else []
         if method is not None and method not in methods:
             raise unknown_name("saliency method for this model", method, methods)
@@ -58,6 +61,7 @@ class SampleBrowser:
             most = max(self._predictor.classes, self._predictor.positions)
             self._target = class_number(target, most, None)
         self._method = method or self._method
+        return self._target, self._method
 
     def index_of(self, row: str) -> int:
         """Of the sample that lies nearest to this row of the data."""

@@ -32,6 +32,7 @@ from workbench.widgets.worker import Worker
 
 _BATCH_SIZE = 64
 _WEIGHTS_TIMES_SAMPLES = 200_000_000
+_CLICK_SECONDS = 0.15
 
 
 class Selection(NamedTuple):
@@ -79,9 +80,9 @@ class Workspace:
             self.runner = Runner(self.session, data, batch_size=size, validation=validation)
         # Looking at a generator would use up batches that are meant for training.
         seen = validation if validation is not None else data
-        looks = self.probe.runs and not isinstance(seen, Iterator)
-        self.samples = Samples(self.probe, seen) if seen is not None and looks else None
-        """From the validation data, or else from the training data."""
+        self.seen = seen = None if isinstance(seen, Iterator) else seen
+        """The validation data, or else the training data."""
+        self.samples = Samples(self.probe, seen) if seen is not None and self.probe.runs else None
         self.scorer = Scorer(self.probe, self.samples) if self.session and self.samples else None
 
         self.selection = Selection()
@@ -187,6 +188,11 @@ class Workspace:
             return ""
         stop_training(self.session._trainer)
         return "bench.runner.pause(); "
+
+    def make_way(self) -> None:
+        """Training takes every core, and a browser beside it would show a click's effect late."""
+        if self.session:
+            self.session._trainer.turns.ask_for_rest(_CLICK_SECONDS)
 
     def pulse(self) -> object:
         """Differs from the last one if the session has changed. It waits for no step."""

@@ -78,11 +78,12 @@ export default panel("controls", "", ({ model, send }) => {
 
   function update(content) {
     const [blocked, sessionless] = [Boolean(content.obstacle), content.step === undefined];
-    train.disabled = blocked || content.running;
-    pause.disabled = !content.running;
+    pause.disabled = !content.running || Boolean(content.pausing);
+    train.disabled = blocked || !pause.disabled;
     step.disabled = blocked;
     slider.disabled = exact.disabled = expand.disabled = sessionless;
     state.textContent = content.running ? "Training" : content.step ? "Paused" : "Ready";
+    if (content.pausing) state.textContent = "Pausing…";
     state.classList.toggle("wb-live", Boolean(content.running));
     state.hidden = blocked && !content.running;
     hint.textContent = content.obstacle;

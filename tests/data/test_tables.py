@@ -27,6 +27,13 @@ def load(tmp_path):
     return load
 
 
+@pytest.fixture(params=["small", "large"])
+def any_size(request, monkeypatch):
+    """A large file reaches pandas by another way."""
+    if request.param == "large":
+        monkeypatch.setattr("workbench.data.tables.text._WORTH_THREADS", 0)
+
+
 def assert_clean(data):
     assert (data.x.dtype, data.y.dtype) == (np.float32, np.int64)
     assert (data.x.tolist(), data.y.tolist()) == (X, [1, 2, 1, 0])
@@ -67,6 +74,9 @@ SAVED = {
     "no last line end": CLEAN.strip(),
     "title": "Trees, 2024\n\n" + CLEAN,
     "padded title": "Trees;;\nExported;2024;\n;;\n" + GERMAN,
+    "title of two lines": '"Trees\n2024"\n' + CLEAN,
+    "title with quotes": 'Trees, "north,"\n' + CLEAN,
+    "title with an inch": 'Trees over 5"\n' + CLEAN,
     "separator line": "sep=;\n" + GERMAN,
     "comments": "# by hand, in May, twice\n" + CLEAN,
     "header as a comment": "# " + CLEAN,
@@ -80,7 +90,7 @@ SAVED = {
 
 @pytest.mark.parametrize("label", ["kind", None])
 @pytest.mark.parametrize("variant", SAVED)
-def test_a_table_as_people_save_it_gives_the_clean_arrays(load, variant, label):
+def test_a_table_as_people_save_it_gives_the_clean_arrays(load, any_size, variant, label):
     assert_clean(load(SAVED[variant], label))
 
 
@@ -103,6 +113,8 @@ REFUSED = {
     "row numbers": (",a,y\n0,5,1\n1,6,0\n", "has no name.*ignore='column1'"),
     "slipped row": (CLEAN.replace("2.25", "2,25"), "row 3, column 'column4'"),
     "late slipped row": (FAR + "1,2,5,x\n", "row 302 has 4 cells"),
+    "slipped row below titles": ("T\n\n" + FAR + "1,2,5,x\n", "row 304 has 4 cells"),
+    "late NUL": (FAR + "1,2,x\n" * 20_000 + "1,\0,x\n", "NUL character in row 20302"),
     "open quote": (FAR + '1,2,"x\n1,2,x\n', "row 302 opens a quote"),
     "two open quotes": (CLEAN.replace(",oak", ',"oak'), "row 2.*runs on"),
     "units": (CLEAN.replace("kind\n", "kind\nm,cm,\n"), "row 2.*may hold units"),
@@ -119,7 +131,7 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("fault", REFUSED)
-def test_a_fault_is_named_by_its_place(load, fault):
+def test_a_fault_is_named_by_its_place(load, any_size, fault):
     content, message = REFUSED[fault]
     with pytest.raises(wb.WorkbenchError, match=message):
         load(content)

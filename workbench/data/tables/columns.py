@@ -47,7 +47,8 @@ def from_table(
         if not whole.any():
             emptiest = table.names[max(gaps, key=lambda column: gaps[column].sum())]
             raise FeedError(f"Each row of {table.source} has a gap. Try ignore={emptiest!r}.")
-        table, gaps = table.take(whole), {column: gap[whole] for column, gap in gaps.items()}
+        table = table.take(np.flatnonzero(whole))
+        gaps = dict.fromkeys(gaps, np.zeros(len(table.rows), bool))
     fillable = set(used) - named - set(labels)
     open_gaps = [
         c for c in used if gaps[c].any() and (options.missing is None or c not in fillable)

@@ -15,4 +15,4 @@ def read_table(source: Source | pd.DataFrame, options: Options) -> Table:
         from workbench.data.tables.spreadsheet import read_spreadsheet
 
         return read_spreadsheet(source.path, options)
-    return read_text(source.content(), options, f"'{source.path}'")
+    return read_text(source, options)

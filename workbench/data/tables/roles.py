@@ -105,7 +105,7 @@ def _known_feature(table: Table, name: str) -> Feature | None:
 
 
 def _categories(table: Table, column: int, options: Options) -> list[Feature]:
-    filled = ~gaps_in(table, column, options, of_names=True)
+    filled = np.flatnonzero(~gaps_in(table, column, options, of_names=True))
     values, name = in_order(table.columns[column].take(filled).texts()[1]), table.names[column]
     if not 0 < len(values) <= _MAX_CATEGORIES:
         raise FeedError(

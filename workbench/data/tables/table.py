@@ -21,9 +21,16 @@ class Cells:
     in a column that is left out, never.
     """
 
-    def __init__(self, column: pd.Series) -> None:
-        self._column = column
+    def __init__(self, column: pd.Series, rows: Array | None = None) -> None:
+        self._whole, self._rows = column, rows
         self.numeric = isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf"
+
+    @property
+    def _column(self) -> pd.Series:
+        """Picked anew each time, which is quicker than finding memory for a second table."""
+        if self._rows is None:
+            return self._whole
+        return pd.Series(self._whole.array[self._rows], dtype=self._whole.dtype, copy=False)
 
     @cached_property
     def _distinct(self) -> tuple[Array, Array]:
@@ -44,7 +51,8 @@ class Cells:
         return None if self.numeric else self._distinct[0]
 
     def take(self, rows: Array) -> Cells:
-        return Cells(pd.Series(self._column.array[rows], dtype=self._column.dtype, copy=False))
+        """`rows` are indices."""
+        return Cells(self._whole, rows if self._rows is None else self._rows[rows])
 
     def texts(self) -> tuple[Array, list[str]]:
         """The codes, and the texts that they stand for."""

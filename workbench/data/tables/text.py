@@ -2,8 +2,8 @@
 
 import csv
 import io
-import json
 import re
+import shutil
 import warnings
 from collections import Counter
 from collections.abc import Iterator
@@ -11,11 +11,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, BinaryIO
 
 import pandas as pd
 
 from workbench.data.options import Options
+from workbench.data.sources import Source
 from workbench.data.tables.cells import (
     NO_VALUE,
     DecimalMark,
@@ -23,6 +24,7 @@ from workbench.data.tables.cells import (
     looks_numeric,
     text_of,
 )
+from workbench.data.tables.encoding import PlainText, opened, plain_text
 from workbench.data.tables.header import find_start
 from workbench.data.tables.table import Table
 from workbench.errors import FileError
@@ -32,11 +34,13 @@ _HEAD_ROWS, _HEAD_CELLS = 200, 5_000
 _WORTH_THREADS = 6 << 20  # bytes
 
 
-def read_text(content: bytes, options: Options, source: str) -> Table:
+def read_text(file: Source, options: Options) -> Table:
     """The first rows tell how the file is written; then pandas reads it in one go."""
-    content = _as_utf8(content, options.encoding, source)
-    delimiter = options.delimiter or _delimiter_of(content)
-    records = list(_head(content, delimiter, source, beyond=options.header or 0))
+    text, source = plain_text(file, options.encoding), f"'{file.path}'"
+    with opened(text) as stream:
+        delimiter = options.delimiter or _delimiter_of(stream)
+        stream.seek(0)
+        records = list(_head(stream, delimiter, source, beyond=options.header or 0))
     head = {row: cells for row, (cells, _) in enumerate(records, 1) if any(cells)}
     start = find_start(head, options, source)
     if start.first_row > max(head):
@@ -52,11 +56,13 @@ def read_text(content: bytes, options: Options, source: str) -> Table:
     try:
         # A column that has text only further down comes as a mix, which `Cells` can take.
         with (
-            _for_pandas(memoryview(content)[records[start.first_row - 1][1] :]) as rows,
+            _for_pandas(text, start.first_row - 1, records[start.first_row - 1][1]) as (rows, skip),
             warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning),
         ):
             frame = pd.read_csv(
                 rows,
+                skiprows=skip,
+                compression=None,
                 sep=delimiter,
                 decimal=decimal.mark,
                 names=range(width),
@@ -67,22 +73,35 @@ def read_text(content: bytes, options: Options, source: str) -> Table:
                 skipinitialspace=True,
             )
     except pd.errors.ParserError as error:
-        raise _reworded(str(error), start.first_row, source) from None
+        raise _reworded(str(error), start.first_row - skip, source) from None
     frame.index += start.first_row
     return Table.of(frame, start.names, source, decimal)
 
 
 @contextmanager
-def _for_pandas(rows: memoryview) -> Iterator[Path | io.BytesIO]:
-    """pandas parses on several threads, but only from a file."""
+def _for_pandas(text: PlainText, above: int, offset: int) -> Iterator[tuple[Path | BinaryIO, int]]:
+    """The text without the rows `above` an offset, or else with how many rows pandas is to skip.
+
+    pandas parses on several threads, but only from a file.
+    """
     with ExitStack() as stack:
-        path = None
-        with suppress(OSError):  # no room for it
-            if len(rows) >= _WORTH_THREADS:
-                file = Path(stack.enter_context(TemporaryDirectory()), "rows.csv")
-                file.write_bytes(rows)
-                path = file
-        yield path or io.BytesIO(rows)
+        stream = stack.enter_context(opened(text))
+        heading = stream.read(offset)
+        # In rows that it skips, pandas has its own idea of where a quote begins.
+        skippable = heading.count(b"\n") == above and b' "' not in heading
+        large = stream.seek(0, io.SEEK_END) >= _WORTH_THREADS
+        found: tuple[Path | BinaryIO, int] = stream, 0
+        if large and skippable and isinstance(text, Path):
+            found = text.absolute(), above
+        elif large:
+            with suppress(OSError):  # no room for it
+                copy = Path(stack.enter_context(TemporaryDirectory()), "rows.csv")
+                with copy.open("wb") as file:
+                    stream.seek(offset)
+                    shutil.copyfileobj(stream, file)
+                found = copy, 0
+        stream.seek(offset)
+        yield found
 
 
 def _columns_of_words(body: list[list[str]], width: int) -> dict[int, str]:
@@ -102,36 +121,10 @@ def _gap_marks(options: Options) -> tuple[str, ...]:
     return ("NaN", *NO_VALUE, *map(str.upper, NO_VALUE))
 
 
-def _as_utf8(content: bytes, encoding: str | None, source: str) -> bytes:
-    """With plain line ends. What is no Unicode is taken as Windows-1252."""
-    if encoding or not content.isascii() or b"\0" in content:
-        try:
-            try:
-                text = content.decode(used := encoding or json.detect_encoding(content))
-            except UnicodeDecodeError:
-                text = content.decode(used := encoding or "cp1252")
-        except UnicodeError:
-            raise FileError(
-                f"{source} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}, nor a "
-                "known kind of data. If it is a table, name its encoding, as in encoding='gbk'."
-            ) from None
-        if (nul := text.find("\0")) >= 0:
-            row = text.count("\n", 0, nul) + 1
-            raise FileError(
-                f"{source} has a NUL character in row {row}, so it is no plain text, nor a known "
-                "kind of data. If it is a table, remove those, or save it again as CSV."
-            )
-        content = content if used == "utf-8" else text.encode(errors="replace")
-    if b"\r" in content and re.search(rb"\r(?!\n)", content):
-        content = re.sub(rb"\r+\n|\r", b"\n", content)
-    return content
-
-
 def _head(
-    content: bytes, delimiter: str, source: str, beyond: int = 0
+    stream: BinaryIO, delimiter: str, source: str, beyond: int = 0
 ) -> Iterator[tuple[list[str], int]]:
     """The first rows, each with the offset at which it begins."""
-    stream = io.BytesIO(content)
     reader = csv.reader(map(bytes.decode, stream), delimiter=delimiter, skipinitialspace=True)
     offset = number = rows = cells = 0
     try:
@@ -149,9 +142,9 @@ def _head(
         ) from None
 
 
-def _delimiter_of(content: bytes) -> str:
+def _delimiter_of(stream: BinaryIO) -> str:
     """That which cuts the most numbers out of rows of one width."""
-    lines = islice(filter(bytes.strip, io.BytesIO(content)), 40)
+    lines = islice(filter(bytes.strip, stream), 40)
     sample = [line[:2000].decode(errors="ignore").rstrip("\r\n") for line in lines]
 
     def merit(delimiter: str) -> tuple[bool, int, int]:

@@ -24,10 +24,8 @@ def gaps_in(table: Table, column: int, options: Options, *, of_names: bool) -> A
     cells = table.columns[column]
     if cells.codes is None:
         marks = [number_in(text, table.decimal) for text in options.na_values]
-        gaps: Array = np.isnan(cells.values) | np.isin(
-            cells.values, [x for x in marks if x is not None]
-        )
-        return gaps
+        gaps, numbers = cells.blank(), [x for x in marks if x is not None]
+        return gaps | np.isin(cells.values, numbers) if numbers else gaps
     texts = map(text_of, cells.values)
     empty = [_is_marked(x, options) or (not of_names and says_nothing(x)) for x in texts]
     return np.array(empty)[cells.codes]

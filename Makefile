@@ -5,6 +5,9 @@ BIN := $(VENV)/bin
 WORKERS ?= 2
 READY := $(VENV)/.ready
 
+# Containers often set this. Then every process that a test starts would compile all its imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: lab test test-package lint format benchmark lock
 
 # In a container one is often root, which Jupyter refuses unless told.

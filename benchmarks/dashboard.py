@@ -4,7 +4,7 @@ The kernel, the server and the browser share the same cores, so the browser's wo
 
 A shared host can halve its speed from one second to the next, which drowns a cost of a few percent.
 So the cost is given twice: from plain steps per second, and corrected for the host's speed. The
-correction cannot see what slows every step alike; the plain figure can.
+correction cannot see what slows every step alike, so steps with and without also take turns.
 """
 
 import argparse
@@ -112,6 +112,13 @@ class Bench:
             before = after
         return pairs
 
+    def cost_of_every_step(self, scene: str) -> float:
+        self.prepare(scene)
+        self.open()
+        self.notebook.run(f"twin = wb.Runner(*scenes.{scene}[:2])")
+        seconds = self.notebook.ask(f"scenes.in_turns([twin, bench.runner], {self.seconds})")
+        return 1 - seconds[0] / seconds[1]
+
     def clicks(self, scene: str) -> tuple[dict[str, list[float]], int, float]:
         """Milliseconds by control while training, the bytes to open, and bytes per second."""
         notebook, times = self.notebook, defaultdict(list)
@@ -190,6 +197,7 @@ def report_throughput(bench: Bench) -> None:
             alone = fmean(alone.steps_per_second for alone, _ in pairs)
             costs = ("{:.1%} ± {:.1%}".format(*_cost(pairs, field)) for field in Pace._fields)
             print(f"| {name} | {tab} | {alone:,.0f} | {' | '.join(costs)} |")
+        print(f"| {name} | The median step, in turns | | {bench.cost_of_every_step(scene):.1%} | |")
 
 
 def report_clicks(bench: Bench, parameters: int, steps: int) -> None:

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from timeit import timeit
 
 import numpy as np
 
@@ -33,6 +34,14 @@ def pace(runner: wb.Runner) -> tuple[float, float]:
         for moment in np.unique(moments)
     )
     return float(len(steps) / steps.sum()), float(undisturbed / steps.sum())
+
+
+def in_turns(runners: list[wb.Runner], seconds: float) -> list[float]:
+    """The median time of a step of each."""
+    times, end = [], time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        times.append([timeit(runner.step, number=1) for runner in runners])
+    return np.median(times, axis=0).tolist()
 
 
 def mlp() -> tuple[wb.TrainingSession, wb.data.Dataset, wb.data.Dataset]:

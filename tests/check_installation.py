@@ -10,7 +10,6 @@ import subprocess
 import sys
 import sysconfig
 import tarfile
-import time
 import tomllib
 import venv
 from contextlib import contextmanager
@@ -23,10 +22,11 @@ import pytest
 from hatchling.builders.sdist import SdistBuilder
 from packaging.requirements import Requirement
 
+from tests.jupyter_server import running
+
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
 OFFLINE = ["--quiet", "--no-index", "--no-build-isolation", "--no-cache-dir"]
-PATIENCE = 120  # seconds
 EDITED, EDIT = "02_inspect_and_debug.ipynb", nbformat.writes(nbformat.v4.new_notebook())
 
 
@@ -89,21 +89,9 @@ class Installation:
         """Runs `workbench lab`, and gives a function that fetches one of its pages."""
         options = ["--no-browser", "--jupyter=--ip=127.0.0.1", "--jupyter=--port=0"]
         command = [self.bin / "workbench", "lab", "--folder", self.notebooks.parent, *options]
-        log = self.home / "lab.log"
-        with log.open("w") as output:
-            server = subprocess.Popen(command, env=self.variables, cwd=self.home, stderr=output)
-        try:
-            deadline = time.monotonic() + PATIENCE
-            while "is running at" not in log.read_text():
-                assert server.poll() is None, log.read_text()
-                assert time.monotonic() < deadline, log.read_text()
-                time.sleep(0.1)
-            record = Path(self.variables["JUPYTER_RUNTIME_DIR"], f"jpserver-{server.pid}.json")
-            address = "{url}%s?token={token}".format_map(json.loads(record.read_text()))
+        with running(command, self.home, self.variables) as server:
+            address = "{url}%s?token={token}".format_map(server)
             yield lambda page: build_opener(ProxyHandler({})).open(address % page).read().decode()
-        finally:
-            server.terminate()
-            server.wait()
 
 
 @pytest.fixture(scope="module")

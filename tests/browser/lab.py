@@ -4,7 +4,6 @@ import json
 import os
 import secrets
 import shutil
-import subprocess
 import sys
 import time
 from contextlib import contextmanager
@@ -13,6 +12,8 @@ from urllib.parse import urlsplit
 
 import nbformat
 from playwright.sync_api import expect, sync_playwright
+
+from tests.jupyter_server import running
 
 ROOT = Path(__file__).parents[2]
 PATIENCE = 180  # seconds; the first step on a machine compiles the kernels
@@ -197,26 +198,8 @@ def serving(home):
         f"JUPYTER_{kind}_DIR": str(home / kind.lower()) for kind in ("CONFIG", "DATA", "RUNTIME")
     }
     environment["IPYTHONDIR"] = str(home / "ipython")
-    log = home / "lab.log"
-    with log.open("w") as output:
-        server = subprocess.Popen(
-            [sys.executable, "-m", "jupyterlab", *options],
-            cwd=home,
-            env=environment,
-            stdout=output,
-            stderr=output,
-        )
-    try:
-        deadline = time.monotonic() + PATIENCE
-        while "is running at" not in log.read_text():
-            assert server.poll() is None, log.read_text()
-            assert time.monotonic() < deadline, log.read_text()
-            time.sleep(0.2)
-        address = json.loads(next(home.glob("runtime/jpserver-*.json")).read_text())["url"]
-        yield f"{address}lab/tree/{{}}?token={token}&reset"
-    finally:
-        server.terminate()
-        server.wait()
+    with running([sys.executable, "-m", "jupyterlab", *options], home, environment) as server:
+        yield f"{server['url']}lab/tree/{{}}?token={token}&reset"
 
 
 @contextmanager

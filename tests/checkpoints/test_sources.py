@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 import safetensors.numpy
 from hypothesis import given
@@ -44,6 +45,16 @@ def test_the_format_is_read_from_the_content(session, tmp_path, kind):
     assert not session.load_checkpoint(tmp_path / "weights.bin")
     assert_close(session.get_parameters(), WEIGHTS, 0)
     assert session.step_count == (kind != "ort")
+
+
+def test_an_onnx_file_with_a_brace_where_safetensors_has_one_is_still_onnx(session, tmp_path):
+    OTHER.save(path := tmp_path / "weights.onnx")
+    proto = onnx.load(path)
+    proto.producer_name = "tool{1}"
+    onnx.save(proto, path)
+    assert path.read_bytes()[8:9] == b"{"
+    session.load_checkpoint(path)
+    assert_close(session.get_parameters(), WEIGHTS, 0)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float64])

@@ -55,7 +55,8 @@ def write_checkpoint(snapshot: Snapshot, path: PathLike) -> None:
 
 
 def is_safetensors(content: bytes) -> bool:
-    return content[8:9] == b"{"
+    """The last byte of the header's length, then its brace. A brace alone may be ONNX's."""
+    return content[7:9] == b"\0{"
 
 
 def is_checkpoint(path: PathLike) -> bool:

@@ -71,6 +71,14 @@ def as_if_huge(tmp_path, monkeypatch):
     return tmp_path / "big.onnx"
 
 
+def test_a_fixed_tensor_stays_fixed_when_it_moves_to_a_data_file(as_if_huge):
+    proto = make_proto([node("MatMul", ["x", "w"], ["y"])], {"x": X}, ["y"], {"w": W})
+    proto.graph.initializer[0].doc_string = "Not trained."
+    wb.load(proto).save(as_if_huge)
+    assert as_if_huge.stat().st_size < W.nbytes
+    assert not wb.load(as_if_huge).parameters
+
+
 def test_a_mapped_model_can_be_saved_over_its_own_files(as_if_huge):
     model = wb.load(as_if_huge)
     model.with_parameters({"w": 2 * W}).save(as_if_huge)

@@ -12,12 +12,14 @@ from workbench.errors import ModelError
 from workbench.graph.building import discard
 from workbench.graph.contents import values_by_name
 from workbench.graph.facts import KNOWN_PARAMETERS
+from workbench.graph.tensors import notes_of
 
 
 def renamed(tensor: ir.TensorProtocol, name: str | None, array: Array) -> ir.TensorProtocol:
     """A tensor with the notes of `tensor`, around a read-only `array`."""
-    notes = dict(tensor.metadata_props or {})
-    return ir.Tensor(array, name=name, doc_string=tensor.doc_string, metadata_props=notes)
+    notes = notes_of(tensor)
+    notes["name"] = name
+    return ir.Tensor(array, **notes)
 
 
 def overwrite(initializer: ir.Value, array: Array) -> None:

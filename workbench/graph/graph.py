@@ -63,7 +63,7 @@ class Graph:
             value = initializers[name]
             if (tensor := value.const_value) is None:
                 continue
-            if name in known or self._roles.of(value, tensor):
+            if name in known or self._roles.is_parameter(value, tensor):
                 self.parameters[name] = tensor.numpy()
                 if name not in chosen and self._roles.is_statistic(value):
                     self.running_statistics.add(name)

@@ -26,7 +26,7 @@ def lift_weights(model: ir.Model) -> None:
         for value in [*inner, *(node.outputs[0] for node in graph if len(node.outputs) == 1)]:
             copied = _copied_tensor(value)
             tensor = _own_tensor(value) if copied is None else copied
-            if tensor is not None and roles.of(value, tensor):
+            if tensor is not None and roles.is_parameter(value, tensor):
                 name = _lift(builder, roles.flows, value, tensor)
                 separated += [] if copied is None else [name]
     separated += _separate_fresh_tensors(builder, roles)
@@ -136,7 +136,7 @@ def _separate_fresh_tensors(builder: Builder, roles: Roles) -> list[str]:
         for use in value.uses():
             owners[recorded_name(*use) or _statistic_name(value, *use)].append(use)
         tensor = value.const_value
-        if len(owners) < 2 or tensor is None or not roles.of(value, tensor):
+        if len(owners) < 2 or tensor is None or not roles.is_parameter(value, tensor):
             continue
         if not tables.is_uniform(tensor.numpy()):
             continue

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from workbench.arrays import Array, frozen_copy
 from workbench.graph.mapped import MAPPED_FILES
-from workbench.graph.tensors import all_tensors
+from workbench.graph.tensors import all_tensors, notes_of, stored_at
 
 
 class Packed(NamedTuple):
@@ -23,12 +23,7 @@ def packed(model: ir.Model) -> Packed:
     copy, arrays = model.clone(), list[Array]()
     for tensor, replace in all_tensors(copy):
         if tensor.dtype != ir.DataType.STRING:
-            shape = ir.Shape(tensor.shape.numpy())
-            replace(
-                ir.ExternalTensor(
-                    str(len(arrays)), None, None, tensor.dtype, shape=shape, **_notes(tensor)
-                )
-            )
+            replace(stored_at(str(len(arrays)), 0, tensor))
             arrays.append(tensor.numpy())
     nodes = enumerate(model.graph.all_nodes())
     return Packed(
@@ -44,17 +39,9 @@ def unpacked(parts: Packed) -> ir.Model:
     for tensor, replace in all_tensors(model):
         if isinstance(tensor, ir.ExternalTensor):
             array = frozen_copy(parts.arrays[int(str(tensor.location))])
-            replace(ir.Tensor(array, tensor.dtype, **_notes(tensor)))
+            replace(ir.Tensor(array, tensor.dtype, **notes_of(tensor)))
     model.graph.meta.update(parts.facts)
     for position, node in enumerate(model.graph.all_nodes()):
         if position in parts.node_facts:
             node.meta.update(parts.node_facts[position])
     return model
-
-
-def _notes(tensor: ir.TensorProtocol) -> dict[str, Any]:
-    return {
-        "name": tensor.name,
-        "doc_string": tensor.doc_string,
-        "metadata_props": dict(tensor.metadata_props or {}),
-    }

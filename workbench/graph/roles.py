@@ -1,7 +1,5 @@
 """Tells a model's weights from its other constants, by where each flows and what it holds."""
 
-from enum import Enum, auto
-
 import numpy as np
 import onnx_ir as ir
 
@@ -11,11 +9,6 @@ from workbench.graph.flows import RECURRENT, Flows, is_rearrangement
 
 NOT_TRAINED = "Not trained."
 """The doc_string of an initializer that is no weight, wherever it flows."""
-
-
-class Role(Enum):
-    WEIGHT = auto()
-    RUNNING_STATISTIC = auto()
 
 
 # The inputs of each operator that are learned when they are constant.
@@ -63,19 +56,19 @@ class Roles:
         self.flows = Flows(model)
 
     @np.errstate(invalid="ignore")  # a signalling NaN among the values
-    def of(self, value: ir.Value, tensor: ir.TensorProtocol) -> Role | None:
-        """What `value`, which holds the constant `tensor`, is to training."""
+    def is_parameter(self, value: ir.Value, tensor: ir.TensorProtocol) -> bool:
+        """Whether `value`, which holds the constant `tensor`, is a weight or a statistic."""
         if not tensor.dtype.is_floating_point() or not tensor.size:
-            return None
+            return False
         if NOT_TRAINED in (tensor.doc_string, value.doc_string):
-            return None
+            return False
         if self.is_statistic(value):
-            return Role.RUNNING_STATISTIC
+            return True
         array = tensor.numpy()
         uses = list(self.flows.uses(value, self._passes if array.size > 1 else _keeps_one_number))
         if any(self._is_fixed(array, *use) for use in uses):
-            return None
-        return Role.WEIGHT if any(self._is_learned(value, array, *use) for use in uses) else None
+            return False
+        return any(self._is_learned(value, array, *use) for use in uses)
 
     def is_statistic(self, value: ir.Value) -> bool:
         return any(is_statistic_input(*use) for use in self.flows.uses(value))

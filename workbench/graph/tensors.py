@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from math import prod
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -26,6 +27,21 @@ Replace = Callable[[ir.TensorProtocol], None]
 def stored(array: Array, name: str | None = None) -> ir.TensorProtocol:
     """A read-only copy of `array`, for a graph to hold."""
     return ir.Tensor(frozen_copy(array), name=name)
+
+
+def notes_of(tensor: ir.TensorProtocol) -> dict[str, Any]:
+    """What a tensor that replaces this one must keep. Its doc_string may say that it is fixed."""
+    return {
+        "name": tensor.name,
+        "doc_string": tensor.doc_string,
+        "metadata_props": dict(tensor.metadata_props or {}),
+    }
+
+
+def stored_at(location: str, offset: int, tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+    """Stands for `tensor`, whose bytes now lie there."""
+    shape, notes = ir.Shape(tensor.shape.numpy()), notes_of(tensor)
+    return ir.ExternalTensor(location, offset, tensor.nbytes, tensor.dtype, shape=shape, **notes)
 
 
 def all_tensors(model: ir.Model) -> Iterator[tuple[ir.TensorProtocol, Replace]]:
@@ -82,8 +98,7 @@ def _decoded(tensor: ir.TensorProtocol, external: ExternalData) -> ir.TensorProt
         packed = onnx.TensorProto(dims=shape, data_type=tensor.dtype.value)
         packed.raw_data = external.read(tensor).tobytes()
         array = frozen_copy(ir.serde.TensorProtoTensor(packed).numpy())
-    details = {"doc_string": tensor.doc_string, "metadata_props": tensor.metadata_props}
-    return ir.Tensor(array, tensor.dtype, name=tensor.name, **details)  # type: ignore[arg-type]
+    return ir.Tensor(array, tensor.dtype, **notes_of(tensor))
 
 
 def _check_packed_length(tensor: ir.TensorProtocol) -> None:

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from workbench.arrays import round_up
 from workbench.files import PathLike, as_path, replacing
-from workbench.graph.tensors import all_tensors
+from workbench.graph.tensors import all_tensors, stored_at
 from workbench.graph.types import MAP_TYPES
 
 # Protobuf stops at 2 GiB, and the graph itself needs some of that.
@@ -20,7 +20,7 @@ def write_model(model: ir.Model, path: PathLike) -> None:
     """Neither file replaces an old one before both are written."""
     with ExitStack() as stack:
         file = stack.enter_context(replacing(path))
-        if sum(_nbytes(tensor) for tensor, _ in all_tensors(model)) > _MAX_INLINE_BYTES:
+        if not fits_one_file(model):
             name = f"{as_path(path).name}.data"
             data = stack.enter_context(replacing(as_path(path).with_name(name)))
             model = _with_weights_moved(model, data, name)
@@ -33,6 +33,10 @@ def write_model(model: ir.Model, path: PathLike) -> None:
         file.flush()
 
 
+def fits_one_file(model: ir.Model) -> bool:
+    return sum(_nbytes(tensor) for tensor, _ in all_tensors(model)) <= _MAX_INLINE_BYTES
+
+
 def _nbytes(tensor: ir.TensorProtocol) -> int:
     return 0 if tensor.dtype == ir.DataType.STRING else tensor.nbytes
 
@@ -43,10 +47,5 @@ def _with_weights_moved(model: ir.Model, data: BinaryIO, location: str) -> ir.Mo
         if _nbytes(tensor) > _SMALL_TENSOR_BYTES:
             offset = data.seek(round_up(data.tell(), _PAGE))
             tensor.tofile(data)  # type: ignore[attr-defined]
-            shape, name = ir.Shape(tensor.shape.numpy()), tensor.name or ""
-            replace(
-                ir.ExternalTensor(
-                    location, offset, tensor.nbytes, tensor.dtype, shape=shape, name=name
-                )
-            )
+            replace(stored_at(location, offset, tensor))
     return copy

@@ -12,9 +12,8 @@ from workbench.errors import ArgumentError, ModelError, quoted, unknown_name
 from workbench.files import PathLike, as_path, read_bytes
 from workbench.graph.preparing import prepared
 from workbench.graph.reading import read_graph
-from workbench.graph.tensors import all_tensors, decode_tensors
-
-_MAX_CONSTANT_BYTES = 2**31 - 2**26  # Protobuf stops at 2 GiB
+from workbench.graph.tensors import decode_tensors
+from workbench.graph.writing import fits_one_file
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ def read_forward(
         raise ArgumentError(
             f"Only float32 parameters train. Take {quoted(wrong)} out of requires_grad."
         )
-    if sum(tensor.nbytes for tensor, _ in all_tensors(model)) > _MAX_CONSTANT_BYTES:
+    if not fits_one_file(model):
         raise ModelError("A graph cannot hold 2 GiB of constants. List them in frozen_params.")
     return Forward(
         in_supported_version(ir.serde.serialize_model(model)),

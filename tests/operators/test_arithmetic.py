@@ -133,3 +133,8 @@ def test_an_equation_that_does_not_fit_is_refused(equation):
 def test_a_group_that_does_not_exist_is_refused():
     with pytest.raises(FeedError, match="Group -1"):
         run_operator("GroupedMatMul", floats(2, 3), X, np.array([[0], [-1]]))
+
+
+def test_gemm_on_integers_keeps_the_fractions_of_its_factors():
+    a, b, c = np.int32([[2, 4]]), np.int32([[3], [5]]), np.int32([8])
+    assert run_operator("Gemm", a, b, c, alpha=0.5, beta=1.25).tolist() == [[23]]

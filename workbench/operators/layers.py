@@ -4,7 +4,7 @@ from workbench.arrays import BOOL
 from workbench.operators.mode import mode
 from workbench.operators.operands import present
 from workbench.operators.registry import operator
-from workbench.primitives.elementwise import cast, where, widen
+from workbench.primitives.elementwise import cast, where, widen, widen_to_float
 from workbench.primitives.movement import broadcast_to, full
 from workbench.primitives.randomness import coin_flips
 from workbench.primitives.tensor import ShapeError, Tensor
@@ -30,10 +30,12 @@ def gemm(
 ) -> Tensor:
     if b.ndim != 2:
         raise ShapeError(f"the second operand must be a matrix, but has shape {b.shape}")
-    left, right = widen(a.T if transA and a.ndim > 1 else a), widen(b.T if transB else b)
+    # Among integers, a factor of 0.5 would become 0.
+    wide = widen_to_float if alpha % 1 or beta % 1 else widen
+    left, right = wide(a.T if transA and a.ndim > 1 else a), wide(b.T if transB else b)
     product = _scaled(left @ right, alpha)
     if beta and (c := present(c)) is not None:
-        product = product + broadcast_to(_scaled(widen(c), beta), product.shape)
+        product = product + broadcast_to(_scaled(wide(c), beta), product.shape)
     return cast(product, a.dtype)
 
 

@@ -114,6 +114,11 @@ def widen(x: Tensor) -> Tensor:
     return cast(x, np.float32) if is_float(x.dtype) and x.dtype.itemsize < 4 else x
 
 
+def widen_to_float(x: Tensor) -> Tensor:
+    """As `widen`, and integers as float64, for a formula that needs fractions."""
+    return widen(x) if is_float(x.dtype) else cast(x, np.float64)
+
+
 def _divide(a: Array, b: Array) -> npt.ArrayLike:
     # Integers round towards zero, as in C, where NumPy would round down.
     return np.divide(a, b) if is_float(a.dtype) else (a - np.fmod(a, b)) // b

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.arrays import INT64, is_float
+from workbench.arrays import INT64
 from workbench.operators.registry import operator
 from workbench.primitives import elementwise as ew
 from workbench.primitives.movement import reshape
@@ -22,8 +22,7 @@ def _rounded_once(formula: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
     @wraps(formula)
     def compute(*inputs: Tensor, **attributes: Any) -> Tensor:
-        wide = (ew.widen(x) if is_float(x.dtype) else ew.cast(x, np.float64) for x in inputs)
-        return ew.cast(formula(*wide, **attributes), inputs[0].dtype)
+        return ew.cast(formula(*map(ew.widen_to_float, inputs), **attributes), inputs[0].dtype)
 
     return compute
 
@@ -134,15 +133,15 @@ def _hardmax(x: Tensor, axis: int) -> Tensor:
     return ew.cast(ew.equal(constant(positions, INT64), ArgMax((axis,))(x)), x.dtype)
 
 
-def _on_rows(function: Callable[[Tensor, int], Tensor], x: Tensor, axis: int) -> Tensor:
+def on_rows(function: Callable[[Tensor, int], Tensor], x: Tensor, axis: int) -> Tensor:
     """Before opset 13, all axes from `axis` on count as one."""
     axis = normalize_axis(axis, x.ndim)
     return reshape(function(reshape(x, (*x.shape[:axis], prod(x.shape[axis:]))), axis), x.shape)
 
 
-operator("Softmax", since=1)(lambda x, *, axis=1: _on_rows(softmax, x, axis))
+operator("Softmax", since=1)(lambda x, *, axis=1: on_rows(softmax, x, axis))
 operator("Softmax", since=13)(lambda x, *, axis=-1: softmax(x, axis))
-operator("LogSoftmax", since=1)(lambda x, *, axis=1: _on_rows(log_softmax, x, axis))
+operator("LogSoftmax", since=1)(lambda x, *, axis=1: on_rows(log_softmax, x, axis))
 operator("LogSoftmax", since=13)(lambda x, *, axis=-1: log_softmax(x, axis))
-operator("Hardmax", since=1)(lambda x, *, axis=1: _on_rows(_hardmax, x, axis))
+operator("Hardmax", since=1)(lambda x, *, axis=1: on_rows(_hardmax, x, axis))
 operator("Hardmax", since=13)(lambda x, *, axis=-1: _hardmax(x, axis))

@@ -6,6 +6,7 @@ from math import inf, nan
 import numpy as np
 
 from workbench.arrays import is_float
+from workbench.operators.operands import present
 from workbench.operators.registry import operator
 from workbench.primitives import elementwise as ew
 from workbench.primitives.tensor import Tensor
@@ -104,5 +105,4 @@ def clip_6(
 
 @operator("Clip", since=11)
 def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
-    low, high = (bound if bound is not None and bound.size else None for bound in (low, high))
-    return ew.clip(x, low, high)
+    return ew.clip(x, present(low), present(high))

@@ -8,11 +8,7 @@ from typing import Any
 from workbench.arrays import BOOL, INT64
 from workbench.operators.operands import integers
 from workbench.operators.registry import Subgraph, operator
-from workbench.primitives.movement import (
-    stack,
-    transpose,
-    unstack,
-)
+from workbench.primitives.movement import move_axis, stack, unstack
 from workbench.primitives.reductions import Sum
 from workbench.primitives.tensor import ShapeError, Tensor, constant, require_eager, setting
 
@@ -60,16 +56,9 @@ def loop(
         if scanned or not steps:
             steps.append(scanned)
     if not steps:
-        return *carried, *body.empty_outputs(constant(0, INT64), going, *carried)[
-            1 + len(carried) :
-        ]
+        empties = body.empty_outputs(constant(0, INT64), going, *carried)
+        return *carried, *empties[1 + len(carried) :]
     return *carried, *(stack(column, 0) for column in zip(*steps, strict=True))
-
-
-def _first_axis_at(x: Tensor, axis: int) -> Tensor:
-    order = list(range(1, x.ndim))
-    order.insert(axis % x.ndim, 0)
-    return transpose(x, order)
 
 
 @operator("Scan", since=9)
@@ -103,7 +92,7 @@ def scan(
         scanned = enumerate(inputs[len(states) :])
         examples = (Sum.of(x, [option(scan_input_axes, i)]) for i, x in scanned)
         empties = enumerate(body.empty_outputs(*states, *examples)[len(states) :])
-        return *states, *(_first_axis_at(x, option(scan_output_axes, i)) for i, x in empties)
+        return *states, *(move_axis(x, 0, option(scan_output_axes, i)) for i, x in empties)
     return *states, *(
         stack(
             column[:: -1 if option(scan_output_directions, i) else 1], option(scan_output_axes, i)

@@ -39,13 +39,14 @@ def layer_normalization(
 
 
 @operator("RMSNormalization", since=23)
+@operator("SimplifiedLayerNormalization", since=1)  # ONNX Runtime's, which has the second output
 def rms_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
-) -> Tensor:
+) -> tuple[Tensor, Tensor]:
     axis, wide = normalize_axis(axis, x.ndim), ew.widen(x)
     squares = SumSquares.of(wide, range(axis, x.ndim), keepdims=True)
     inverse_root = 1 / ew.sqrt(squares / prod(x.shape[axis:]) + epsilon)
-    return ew.cast(wide * inverse_root, scale.dtype) * scale
+    return ew.cast(wide * inverse_root, scale.dtype) * scale, inverse_root
 
 
 def _standardized(

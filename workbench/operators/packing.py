@@ -88,11 +88,8 @@ def pack(x: Tensor, *, axis: int = -1, output_type: int = 2, **coding: int) -> T
 
 @operator("Unpack", since=29)
 def unpack(x: Tensor, count: Tensor, *, axis: int = -1, **coding: int) -> Tensor:
-    packing, rows, (length,) = (
-        _Packing.of(x.dtype, **coding),
-        swap_axes(x, axis, -1),
-        integers(count),
-    )
+    packing, rows = _Packing.of(x.dtype, **coding), swap_axes(x, axis, -1)
+    (length,) = integers(count)
     if length < 0 or rows.shape[-1] != packing.words(length):
         raise ShapeError(f"{rows.shape[-1]} words do not hold exactly {length} codes")
     shape = (*rows.shape[:-1], length)

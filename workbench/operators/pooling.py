@@ -21,8 +21,12 @@ from workbench.primitives.reductions import Max, Sum, mean
 from workbench.primitives.tensor import Origin, Primitive, ShapeError, Tensor, constant
 from workbench.primitives.windows import Window, each_tap, input_sizes
 
-operator("GlobalAveragePool", since=1)(lambda x: mean(x, range(2, x.ndim), keepdims=True))
 operator("GlobalMaxPool", since=1)(lambda x: Max.of(x, range(2, x.ndim), keepdims=True))
+
+
+@operator("GlobalAveragePool", since=1)
+def global_average_pool(x: Tensor) -> Tensor:
+    return mean(x, range(2, x.ndim), keepdims=True)
 
 
 @operator("AveragePool", since=1)

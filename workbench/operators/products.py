@@ -15,7 +15,7 @@ from workbench.primitives import elementwise as ew
 from workbench.primitives.checks import CheckRange
 from workbench.primitives.determinant import Determinant
 from workbench.primitives.indexing import gather
-from workbench.primitives.movement import Slice, ranges_along, reshape, transpose
+from workbench.primitives.movement import reshape, slice_along, transpose
 from workbench.primitives.reductions import Sum
 from workbench.primitives.tensor import ShapeError, Tensor, common_dtype, constant, current_node
 
@@ -57,7 +57,7 @@ def _diagonal(x: Tensor, labels: list[Label], label: Label) -> tuple[Tensor, lis
     rest = [axis for axis in range(x.ndim) if axis not in pair]
     size = x.shape[pair[0]]
     flat = reshape(transpose(x, rest + pair), [*(x.shape[axis] for axis in rest), size * size])
-    diagonal = Slice(ranges_along(flat.shape, len(rest), range(0, size * size, size + 1)))(flat)
+    diagonal = slice_along(flat, -1, range(0, size * size, size + 1))
     return diagonal, [*(labels[axis] for axis in rest), label]
 
 

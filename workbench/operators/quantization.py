@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from workbench.arrays import FLOAT32, INT32, DType, Shape, is_float
 from workbench.errors import ModelError
+from workbench.operators.operands import present
 from workbench.operators.registry import operator
 from workbench.primitives import elementwise as ew
 from workbench.primitives.conversion import convert
@@ -72,7 +73,7 @@ def quantize_linear(
         raise NotImplementedError(f"quantising to {dtype}")
     working = _arithmetic_type(precision, scale)
     scaled = ew.widen(ew.cast(x, working) / _spread(convert(scale, working), x, axis, block_size))
-    if zero_point is None or not zero_point.size:
+    if (zero_point := present(zero_point)) is None:
         return quantize(scaled, 0, dtype, saturate=bool(saturate))
     zero = _spread(convert(zero_point, scaled.dtype), x, axis, block_size)
     return quantize(scaled, zero, dtype, saturate=bool(saturate))
@@ -93,7 +94,7 @@ def dequantize_linear(
         (scale,) = scale.origin.inputs  # in a pair, the gradient passes straight through
     factor = ew.widen(convert(scale, dtype))
     levels = ew.cast(levels_of(x), factor.dtype)
-    if zero_point is not None and zero_point.size:
+    if (zero_point := present(zero_point)) is not None:
         levels -= _spread(convert(zero_point, factor.dtype), x, axis, block_size)
     return ew.cast(levels * _spread(factor, x, axis, block_size), dtype)
 
@@ -128,7 +129,7 @@ def _by_row(parameter: Tensor, a: Tensor) -> Tensor:
     return parameter
 
 
-def _by_column(parameter: Tensor, b: Tensor) -> Tensor:
+def by_column(parameter: Tensor, b: Tensor) -> Tensor:
     if parameter.size == 1:
         return reshape(parameter, ())
     if b.ndim < 2 or parameter.shape[-2:] not in ((b.shape[-1],), (1, b.shape[-1])):
@@ -143,10 +144,10 @@ def _centred(
     if a.dtype.itemsize != 1 or b.dtype.itemsize != 1:
         raise ShapeError(f"the operands must have 8 bits, but are {a.dtype} and {b.dtype}")
     left, right = (ew.cast(levels_of(x), FLOAT32) for x in (a, b))
-    if a_zero is not None and a_zero.size:
+    if (a_zero := present(a_zero)) is not None:
         left -= _by_row(convert(a_zero, FLOAT32), a)
-    if b_zero is not None and b_zero.size:
-        right -= _by_column(convert(b_zero, FLOAT32), b)
+    if (b_zero := present(b_zero)) is not None:
+        right -= by_column(convert(b_zero, FLOAT32), b)
     return left, right
 
 
@@ -172,6 +173,17 @@ def matmul_integer(
     return _exact_sum(_partial_products(*_centred(a, b, a_zero, b_zero)))
 
 
+def centred_product(a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None) -> Tensor:
+    """As float32, through which gradients pass."""
+    left, right = _centred(a, b, a_zero, b_zero)
+    if is_float(a.dtype) or is_float(b.dtype):
+        return left @ right
+    parts = _partial_products(left, right)
+    # The value is that of the exact sum, and the gradient that of the rounded one.
+    rounded = reduce(ew.add, parts)
+    return ew.cast(_exact_sum(parts), FLOAT32) + (rounded - ew.stop_gradient(rounded))
+
+
 @operator("QLinearMatMul", since=10)
 def qlinear_matmul(
     a: Tensor,
@@ -183,16 +195,9 @@ def qlinear_matmul(
     y_scale: Tensor,
     y_zero: Tensor,
 ) -> Tensor:
-    left, right = _centred(a, b, a_zero, b_zero)
-    if is_float(a.dtype) or is_float(b.dtype):
-        product = left @ right
-    else:
-        parts = _partial_products(left, right)
-        # The value is that of the exact sum, and the gradient that of the rounded one.
-        rounded = reduce(ew.add, parts)
-        product = ew.cast(_exact_sum(parts), FLOAT32) + (rounded - ew.stop_gradient(rounded))
+    product = centred_product(a, b, a_zero, b_zero)
     a_scale, b_scale, y_scale = (ew.cast(x, FLOAT32) for x in (a_scale, b_scale, y_scale))
-    factor = _by_row(a_scale, a) * _by_column(b_scale, b) / reshape(y_scale, ())
+    factor = _by_row(a_scale, a) * by_column(b_scale, b) / reshape(y_scale, ())
     if b.ndim == 1 and factor.ndim:  # the product has no axis for the one column
         factor = reshape(factor, factor.shape[:-1])
     return quantize(product * factor, reshape(convert(y_zero, FLOAT32), ()), y_zero.dtype)

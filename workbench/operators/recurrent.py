@@ -43,8 +43,9 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], dict[str, float]]] = {
     "affine": (lambda x, alpha, beta: alpha * x + beta, {"alpha": 1.0, "beta": 0.0}),
     "scaledtanh": (lambda x, alpha, beta: alpha * ew.tanh(beta * x), {"alpha": 1.0, "beta": 1.0}),
 }
-# Whether each pass runs backwards. The first GRU's specification misspells its default.
-_PASSES = {"forward": [False], "foward": [False], "reverse": [True], "bidirectional": [False, True]}
+RUNS_BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+"""For each pass of a layer with that direction."""
+_PASSES = RUNS_BACKWARDS | {"foward": [False]}  # so the first GRU's specification spells it
 
 
 def _activations(
@@ -83,8 +84,12 @@ class _Cell:
         return self.functions[number](x if self.clip is None else ew.clip(x, -self.clip, self.clip))
 
 
-def _gates(x: Tensor, count: int) -> list[Tensor]:
+def equal_parts(x: Tensor, count: int) -> list[Tensor]:
     return split(x, [x.shape[-1] // count] * count, -1)
+
+
+def _parts_of_pass(rows: Tensor, index: int, count: int) -> list[Tensor]:
+    return equal_parts(unstack(widen(rows), 0)[index], count)
 
 
 Step = Callable[[Tensor, State], State]
@@ -158,7 +163,7 @@ def _recur(
     results = []
     for index, backwards in enumerate(_PASSES[direction]):
         w_own, r_own = (unstack(widen(weights), 0)[index].T for weights in (w, r))
-        w_bias, r_bias = (None, None) if bias is None else _gates(unstack(widen(bias), 0)[index], 2)
+        w_bias, r_bias = (None, None) if bias is None else _parts_of_pass(bias, index, 2)
         cell = _Cell(w_own, r_own, w_bias, r_bias, functions[index * each :], clip, index)
         first = tuple(state[index] for state in states)
         results.append(_unroll(*prepare(cell, x), first, active, backwards))
@@ -207,14 +212,14 @@ def gru(
 
         def step(projected: Tensor, state: State) -> State:
             (h,) = state
-            x_update, x_reset, x_candidate = _gates(projected, 3)
+            x_update, x_reset, x_candidate = equal_parts(projected, 3)
             if linear_before_reset:
                 linear = h @ cell.state_weights
                 linear = linear if cell.state_bias is None else linear + cell.state_bias
-                h_update, h_reset, h_candidate = _gates(linear, 3)
+                h_update, h_reset, h_candidate = equal_parts(linear, 3)
                 h_candidate = cell.activate(0, x_reset + h_reset) * h_candidate
             else:
-                h_update, h_reset = _gates(h @ gate_weights, 2)
+                h_update, h_reset = equal_parts(h @ gate_weights, 2)
                 h_candidate = (cell.activate(0, x_reset + h_reset) * h) @ candidate_weights
             update = cell.activate(0, x_update + h_update)
             return ((1 - update) * cell.activate(1, x_candidate + h_candidate) + update * h,)
@@ -243,11 +248,11 @@ def lstm(
     require_shape("P", peepholes, (r.shape[0], 3 * r.shape[-1]))
 
     def prepare(cell: _Cell, x: Tensor) -> tuple[Tensor, Step]:
-        peeps = [] if peepholes is None else _gates(unstack(widen(peepholes), 0)[cell.index], 3)
+        peeps = [] if peepholes is None else _parts_of_pass(peepholes, cell.index, 3)
 
         def step(projected: Tensor, state: State) -> State:
             h, c = state
-            *linear, candidate = _gates(projected + h @ cell.state_weights, 4)
+            *linear, candidate = equal_parts(projected + h @ cell.state_weights, 4)
 
             def gate(number: int, c: Tensor) -> Tensor:
                 """The input, output and forget gates are numbered 0, 1 and 2."""

@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from math import inf
 
-from workbench.arrays import is_float
 from workbench.operators.operands import optional_integers
 from workbench.operators.registry import operator
 from workbench.primitives import elementwise as ew
-from workbench.primitives.movement import Slice, ranges_along, reshape
+from workbench.primitives.movement import reshape, slice_along
 from workbench.primitives.reductions import (
     ArgMax,
     ArgMin,
@@ -40,8 +39,7 @@ def _in_floats(fold: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """For a fold whose inner sum would overflow 16 bits, or needs fractions."""
 
     def compute(x: Tensor, axes: Sequence[int] | None, *, keepdims: bool) -> Tensor:
-        wide = ew.widen(x) if is_float(x.dtype) else ew.cast(x, "float64")
-        return ew.cast(fold(wide, axes, keepdims=keepdims), x.dtype)
+        return ew.cast(fold(ew.widen_to_float(x), axes, keepdims=keepdims), x.dtype)
 
     return compute
 
@@ -87,7 +85,7 @@ def _extreme_index(
     if not select_last_index:
         return find.of(x, [axis], keepdims=bool(keepdims))
     axis = normalize_axis(axis, x.ndim)
-    backwards = Slice(ranges_along(x.shape, axis, range(x.shape[axis])[::-1]))(x)
+    backwards = slice_along(x, axis, range(x.shape[axis])[::-1])
     return x.shape[axis] - 1 - find.of(backwards, [axis], keepdims=bool(keepdims))
 
 

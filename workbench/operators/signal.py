@@ -3,12 +3,12 @@
 import numpy as np
 import onnx_ir as ir
 
-from workbench.operators.operands import optional_integers, require_table
+from workbench.operators.operands import optional_integers, present, require_table
 from workbench.operators.registry import operator
 from workbench.primitives import elementwise as ew
 from workbench.primitives.fourier import Fourier
 from workbench.primitives.indexing import gather
-from workbench.primitives.movement import Embed, Slice, ranges_along, reshape
+from workbench.primitives.movement import Embed, reshape, slice_along
 from workbench.primitives.opaque import derived_from
 from workbench.primitives.tensor import ShapeError, Tensor, constant, normalize_axis
 
@@ -23,7 +23,7 @@ def _with_length(x: Tensor, axis: int, length: int) -> Tensor:
     if length > x.shape[axis]:
         shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
         return Embed(tuple(map(range, x.shape)), shape)(x)
-    return x if length == x.shape[axis] else Slice(ranges_along(x.shape, axis, range(length)))(x)
+    return slice_along(x, axis, range(length))
 
 
 def _transform(x: Tensor, axis: int, length: int, *, inverse: bool, onesided: bool) -> Tensor:
@@ -81,8 +81,7 @@ def stft(
     if signal.ndim == 2:  # PyTorch leaves out the last axis of a real signal
         signal = reshape(signal, (*signal.shape, 1))
     _, samples, _ = signal.shape
-    window = window if window is not None and window.size else None
-    step = _scalar(frame_step)
+    window, step = present(window), _scalar(frame_step)
     length = _scalar(frame_length, samples if window is None else window.size)
     if step < 1 or not 0 < length <= samples:
         raise ShapeError(f"{samples} samples hold no frames of {length}, {step} apart")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.arrays import INT64, Array, Shape, is_float
+from workbench.arrays import INT64, Array, Shape
 from workbench.operators.operands import (
     integers,
     present,
@@ -103,7 +103,7 @@ def grid_sample(
     require_choice("mode", mode, ("nearest", "linear", "cubic"))
     require_choice("padding_mode", padding_mode, ("zeros", "border", "reflection"))
     require_shape("the grid", grid, (x.shape[0], *grid.shape[1 : x.ndim - 1], x.ndim - 2))
-    values = x if mode == "nearest" else widen(x) if is_float(x.dtype) else ew.cast(x, np.float64)
+    values = x if mode == "nearest" else ew.widen_to_float(x)
     grid = widen(grid) if mode == "nearest" else ew.cast(grid, values.dtype)
 
     def taps(normalized: Tensor, size: int) -> list[Tap]:

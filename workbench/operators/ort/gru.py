@@ -8,11 +8,11 @@ from workbench.operators.ort.recurrence import (
     before_each_step,
     bias_grad,
     checked_layer,
-    equal_parts,
     last_to_first,
     weight_grad,
 )
 from workbench.operators.ort.registration import ort_operator
+from workbench.operators.recurrent import equal_parts
 from workbench.primitives.elementwise import sigmoid, tanh
 from workbench.primitives.movement import concatenate, split, stack, unstack
 from workbench.primitives.tensor import Tensor

@@ -9,11 +9,10 @@ from workbench.operators.operands import require_choice, require_shape
 from workbench.operators.ort.backward import sum_per_channel, sum_to
 from workbench.operators.ort.in_place import latest, overwrite
 from workbench.operators.ort.registration import ort_operator
-from workbench.operators.registry import operator
 from workbench.primitives.elementwise import cast, sqrt, widen
 from workbench.primitives.movement import reshape
 from workbench.primitives.normalization import moments
-from workbench.primitives.reductions import SumSquares, mean
+from workbench.primitives.reductions import mean
 from workbench.primitives.tensor import Tensor, normalize_axis
 
 
@@ -89,16 +88,6 @@ def layer_normalization_grad(
     dx = inverse_deviation * (grad - mean(grad, axes, keepdims=True) - along)
     shares = (cast(sum_to(share, scale.shape), scale.dtype) for share in (dy * standardized, dy))
     return cast(dx, x.dtype), *shares
-
-
-@operator("SimplifiedLayerNormalization", since=1)
-def simplified_layer_normalization(
-    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
-) -> tuple[Tensor, Tensor]:
-    wide, axes = widen(x), _axes_from(axis, x)
-    squares = SumSquares.of(wide, axes, keepdims=True)
-    inverse_root = 1 / sqrt(squares / prod(x.shape[axes.start :]) + epsilon)
-    return cast(wide * inverse_root, scale.dtype) * scale, inverse_root
 
 
 @ort_operator("SimplifiedLayerNormalizationGrad")

@@ -7,21 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from workbench.operators.operands import present, require_choice, require_shape
-from workbench.primitives.movement import (
-    concatenate,
-    full,
-    reshape,
-    slice_along,
-    split,
-    stack,
-    unstack,
-)
+from workbench.operators.recurrent import RUNS_BACKWARDS
+from workbench.primitives.movement import concatenate, full, reshape, slice_along, stack, unstack
 from workbench.primitives.reductions import Sum
 from workbench.primitives.tensor import Tensor
 
 Tensors = tuple[Tensor, ...]
-
-_RUNS_BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
 class Layer(NamedTuple):
@@ -82,7 +73,7 @@ def checked_layer(
     **_: Any,
 ) -> Layer:
     """Refuses all for which the gradients' formulas would be wrong."""
-    require_choice("direction", direction, _RUNS_BACKWARDS)
+    require_choice("direction", direction, RUNS_BACKWARDS)
     require_choice("clip", clip, [None])
     require_choice("input_forget", input_forget, [0])
     require_choice("layout", layout, [0])
@@ -94,14 +85,10 @@ def checked_layer(
     (steps, _batch, features), hidden = x.shape, r.shape[-1]
     if not steps:
         raise ValueError("the sequence has no steps")
-    passes = _RUNS_BACKWARDS[direction]
+    passes = RUNS_BACKWARDS[direction]
     require_shape("W", w, (len(passes), gates * hidden, features))
     require_shape("R", r, (len(passes), gates * hidden, hidden))
     return Layer(x, w, r, passes)
-
-
-def equal_parts(x: Tensor, count: int) -> list[Tensor]:
-    return split(x, [x.shape[-1] // count] * count, -1)
 
 
 def before_each_step(first: Tensor, states: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from workbench.analysis.probe import between_steps
 from workbench.arrays import Array
 from workbench.compat.onnxruntime.training.checkpoint_state import CheckpointState
 from workbench.errors import ArgumentError, FeedError, quoted, whole_number
@@ -53,7 +54,7 @@ class Module:
             raise FeedError(f"Got {len(user_inputs)} inputs, but the graph takes {quoted(names)}.")
         feeds = dict(zip(names, user_inputs, strict=True))
         if self.training and self._reset_pending:
-            with session._trainer.turns.door, session._trainer.turns.room:
+            with between_steps(session):
                 outputs = session._trainer.overwriting_train_step(feeds)
             self._reset_pending = False
         else:

@@ -99,10 +99,8 @@ def _pull_back(step: Step, path: set[str]) -> Iterator[tuple[str, Value]]:
     if rule is None:
         raise NoGradientError("it has no gradient rule")
     for name in path & {*node.output, *names_read(node)}:
-        if (found := step.builder[name].element_type) not in (
-            TensorProto.FLOAT,
-            TensorProto.UNDEFINED,
-        ):
+        found = step.builder[name].element_type
+        if found not in (TensorProto.FLOAT, TensorProto.UNDEFINED):
             raise NoGradientError(
                 f"{name!r} is {helper.tensor_dtype_to_np_dtype(found)}, not float32"
             )

@@ -66,12 +66,8 @@ def eval_graph(objective: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def training_graph(objective: onnx.ModelProto, forward: Forward) -> onnx.ModelProto:
-    loss, trainable, obstacles = (
-        objective.graph.output[0].name,
-        list(forward.trainable),
-        Obstacles(),
-    )
-    model = deepcopy(objective)
+    loss, trainable = objective.graph.output[0].name, list(forward.trainable)
+    model, obstacles = deepcopy(objective), Obstacles()
     spell_out_fixed_norms(Builder(model), forward.frozen, obstacles)
     simplify_path(Builder(model), trainable, loss, obstacles)
     # Shapes are inferred while all operators are still standard ones.

@@ -7,6 +7,7 @@ from onnx import TensorProto, helper
 
 from workbench.compat.onnxruntime.training.generation.builder import Builder
 from workbench.errors import ModelError
+from workbench.graph.nesting import subgraphs_in
 from workbench.graph.preparing import graphs_in
 
 # Their float results do not vary smoothly with any input, so the gradient is zero.
@@ -50,11 +51,10 @@ def set_outputs(model: onnx.ModelProto, names: Iterable[str]) -> None:
 def names_read(node: onnx.NodeProto) -> set[str]:
     """Its inputs, and all that its subgraphs use."""
     names = set(node.input)
-    for attribute in node.attribute:
-        for subgraph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-            for graph in graphs_in(subgraph):
-                names.update(name for inner in graph.node for name in inner.input)
-                names.update(value.name for value in graph.output)
+    for subgraph in subgraphs_in(node.attribute):
+        for graph in graphs_in(subgraph):
+            names.update(name for inner in graph.node for name in inner.input)
+            names.update(value.name for value in graph.output)
     return names - {""}
 
 

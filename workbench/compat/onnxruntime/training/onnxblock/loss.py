@@ -71,9 +71,8 @@ class BCEWithLogitsLoss(_ElementwiseLoss):
 
     def _of_each(self, prediction: Value, target: Value) -> Value:
         positive = target if self._pos_weight is None else target * self._pos_weight
-        losses = positive * (-prediction).op("Softplus") + (1.0 - target) * prediction.op(
-            "Softplus"
-        )
+        of_positives = positive * (-prediction).op("Softplus")
+        losses = of_positives + (1.0 - target) * prediction.op("Softplus")
         return losses if self._weight is None else losses * self._weight
 
 

@@ -4,14 +4,8 @@ import math
 
 import numpy as np
 
-from workbench.compat.onnxruntime.training.generation.builder import (
-    Value,
-)
-from workbench.compat.onnxruntime.training.generation.rules.table import (
-    Gradients,
-    Step,
-    rule,
-)
+from workbench.compat.onnxruntime.training.generation.builder import Value
+from workbench.compat.onnxruntime.training.generation.rules.table import Gradients, Step, rule
 
 rule("Identity", "Cast", "CastLike")(lambda step, dy, *inputs: dy)
 rule("Neg")(lambda step, dy, x: -dy)

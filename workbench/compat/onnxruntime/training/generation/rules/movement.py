@@ -10,11 +10,7 @@ from workbench.compat.onnxruntime.training.generation.builder import (
     NoGradientError,
     Value,
 )
-from workbench.compat.onnxruntime.training.generation.rules.table import (
-    Gradients,
-    Step,
-    rule,
-)
+from workbench.compat.onnxruntime.training.generation.rules.table import Gradients, Step, rule
 
 rule("Reshape", "Flatten", "Squeeze", "Unsqueeze")(lambda step, dy, x, *shape: dy.like(x))
 rule("Expand", broadcasts=True)(lambda step, dy, x, shape: dy)

@@ -13,6 +13,7 @@ from workbench.compat.onnxruntime.training.generation.rules.table import (
     rewrite,
     rule,
 )
+from workbench.operators.recurrent import RUNS_BACKWARDS
 
 _ACTIVATIONS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
 _LENGTHS, _PEEPHOLES = 4, 7  # places among the inputs
@@ -24,7 +25,7 @@ def as_forward_passes(
     step: Step, x: Value, *rest: Value | None, direction: str = "forward", layout: int = 0
 ) -> Gradients:
     """Each direction becomes a layer of its own, with time first and all its inputs given."""
-    backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
+    backwards = RUNS_BACKWARDS[direction]
     _check_plain(step, len(backwards))
     w, r, bias, _, *states = [*rest, *[None] * 6][: 6 if step.node.op_type == "LSTM" else 5]
     if layout:

@@ -5,10 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from workbench.compat.onnxruntime.training.generation.builder import NoGradientError, Value
-from workbench.compat.onnxruntime.training.generation.rules.table import (
-    Step,
-    rule,
-)
+from workbench.compat.onnxruntime.training.generation.rules.table import Step, rule
 
 
 @rule("Resize")

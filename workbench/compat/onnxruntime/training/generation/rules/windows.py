@@ -11,11 +11,7 @@ from workbench.compat.onnxruntime.training.generation.builder import (
     Value,
 )
 from workbench.compat.onnxruntime.training.generation.rules.movement import added_at
-from workbench.compat.onnxruntime.training.generation.rules.table import (
-    Gradients,
-    Step,
-    rule,
-)
+from workbench.compat.onnxruntime.training.generation.rules.table import Gradients, Step, rule
 
 
 class _Window:

@@ -145,3 +145,9 @@ def test_the_boundary_of_a_linear_model_is_its_line(weight):
     (line,) = found.lines
     assert np.abs(line @ [1, -2] + 0.3).max() < 1e-5
     assert np.array_equal(found.predicted, found.x - 2 * found.y[:, None] + 0.3 > 0)
+
+
+def test_a_verdict_of_minus_one_does_not_make_an_ignored_label_right():
+    said, labels = np.array([[-1], [-1], [1], [0]]), np.array([-1, -1, 1, 1])
+    proto = make_proto([node("Identity", ["x"], ["y"])], {"x": said}, [("y", np.int64)], free=1)
+    assert wb.analysis.predict(wb.load(proto), (said, labels)).accuracy == 0.5

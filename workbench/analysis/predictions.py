@@ -58,10 +58,7 @@ class Predictions:
         return len(self.predicted)
 
     def name_of(self, number: int) -> str:
-        names = self.class_names or ()
-        return (
-            "others" if number == OTHERS else str(names[number] if number < len(names) else number)
-        )
+        return "others" if number == OTHERS else class_name(number, self.class_names)
 
     @cached_property
     def _pairs(self) -> tuple[Array, Array]:
@@ -79,7 +76,8 @@ class Predictions:
     def accuracy(self) -> float | None:
         if not self.classes or self.labels is None:
             return None
-        return int((self.labels == self.predicted).sum()) / max(int((self.labels >= 0).sum()), 1)
+        right, counted = _tally(self.predicted, self.labels)
+        return right / max(counted, 1)
 
     def worst(self, count: int | None = None) -> Array:
         """The samples' indices by falling loss, with NaN first."""
@@ -145,12 +143,22 @@ class Predictions:
         if guess.ndim:
             if label is None:
                 return f"{guess.size:,} predictions", "", False
-            right, counted = int((guess == label).sum()), int((label >= 0).sum())
+            right, counted = _tally(guess, label)
             return f"{right:,} of {counted:,} right", "", right < counted
         said = self.name_of(guess) if guess >= 0 else str(guess)
         if label is None or label < 0:
             return said, "", False
         return said, self.name_of(label), bool(label != guess)
+
+
+def _tally(guesses: Array, labels: Array) -> tuple[int, int]:
+    """How many are right, and how many count. A model may say -1 too, which is then not right."""
+    counted = labels >= 0
+    return int((counted & (guesses == labels)).sum()), int(counted.sum())
+
+
+def class_name(number: int, names: Sequence[str] | None) -> str:
+    return str(names[number] if names and number < len(names) else number)
 
 
 def class_number(wanted: int | str, classes: int, names: Sequence[str] | None) -> int:

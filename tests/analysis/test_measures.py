@@ -4,9 +4,10 @@ import pytest
 import workbench as wb
 from tests.analysis.graphs import layered, parsed
 from workbench.analysis.inspector import activation_map
-from workbench.analysis.measures import NodeMeasures, shade
+from workbench.analysis.measures import NodeMeasures
 from workbench.analysis.outline import outline
 from workbench.analysis.scopes import Tree
+from workbench.analysis.shading import shade
 from workbench.operators import registry
 
 MODEL = wb.nn.sequential((4,), [wb.nn.Dense(5), wb.nn.ReLU(), wb.nn.Dense(3)])

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from workbench.analysis import tensors
+from workbench.analysis import sheets, tensors
 from workbench.analysis.totals import totalling
 
 
@@ -57,14 +57,14 @@ def test_a_huge_tensor_is_thinned_out_and_says_so():
     [((5, 784), 784, 1), ((784, 5), 784, 0), ((784,), 784, None), ((5, 4), 4, None)],
 )
 def test_only_a_matrix_over_a_square_input_folds_into_images(shape, pixels, axis):
-    assert tensors.image_axis(shape, pixels) == axis
+    assert sheets.image_axis(shape, pixels) == axis
 
 
 @pytest.mark.parametrize("axis", [0, 1])
 def test_each_unit_becomes_one_image(axis):
     units = np.zeros((10, 64), np.float32)
     units[9, 2 * 8 + 3] = 1
-    levels = tensors.as_images(units if axis else units.T, axis).levels
+    levels = sheets.as_images(units if axis else units.T, axis).levels
     assert np.argwhere(levels == tensors.FULL_LEVEL).tolist() == [[9 + 2, 4 * 9 + 3]]  # 5 across
     assert (levels == tensors.GAP).sum() == levels.size - units.size
 
@@ -84,7 +84,7 @@ def test_no_view_reads_all_of_a_tensor_that_is_larger_than_memory():
     change = tensors.Change(huge, np.broadcast_to(np.float32(1), huge.shape))
     assert tensors.statistics(change).mean == 2
     assert tensors.histogram(huge).counts.sum() == tensors.SAMPLE_SIZE
-    views = tensors.as_matrix(change), tensors.as_filters(change), tensors.as_sheet(huge[0])
+    views = tensors.as_matrix(change), sheets.as_filters(change), sheets.as_sheet(huge[0])
     assert [(view.limit, view.levels.size <= 1 << 16) for view in views] == [
         (2, True),
         (2, True),
@@ -93,7 +93,7 @@ def test_no_view_reads_all_of_a_tensor_that_is_larger_than_memory():
 
 
 def test_a_sheet_says_what_it_leaves_out():
-    sheet = tensors.as_sheet(np.ones((20, 200, 150), np.int8), what="maps")
+    sheet = sheets.as_sheet(np.ones((20, 200, 150), np.int8), what="maps")
     assert sheet.caption == "8 of 20 maps, 200 × 150 each, showing 1 row in 2, 1 column in 2"
     assert (sheet.levels == tensors.FULL_LEVEL).sum() == 8 * 100 * 75
 
@@ -111,7 +111,7 @@ def test_a_sheet_says_what_it_leaves_out():
 def test_each_value_of_a_filter_lands_in_its_place(shape, one, place):
     weight = np.zeros(shape, np.float32)
     weight[one] = 1
-    assert np.argwhere(tensors.as_filters(weight).levels == tensors.FULL_LEVEL).tolist() == [place]
+    assert np.argwhere(sheets.as_filters(weight).levels == tensors.FULL_LEVEL).tolist() == [place]
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_each_value_of_a_filter_lands_in_its_place(shape, one, place):
 )
 def test_a_vector_is_wrapped_into_rows_in_its_own_order(size, shape):
     vector = np.linspace(-1, 1, size)
-    levels = tensors.as_rows(vector).levels
+    levels = sheets.as_rows(vector).levels
     assert levels.shape == shape
     np.testing.assert_allclose(levels.ravel()[:size], vector * tensors.FULL_LEVEL, atol=1)
     assert (levels.ravel()[size:] == tensors.GAP).all()

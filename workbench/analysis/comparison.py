@@ -24,6 +24,7 @@ from workbench.analysis.differences import (
 from workbench.analysis.matching import paired_inputs, paired_values, paired_weights
 from workbench.analysis.probe import Probe, Subject
 from workbench.analysis.samples import with_rows
+from workbench.analysis.slowly import last_of
 from workbench.analysis.stepping import Stepper
 from workbench.arrays import Array
 from workbench.errors import ArgumentError, WorkbenchError
@@ -94,11 +95,8 @@ def compare(
 
     `feeds` is one batch for the first. Without it, both run on a made-up sample.
     """
-    *_, found = comparing(
-        probe_of(first), None if second is None else probe_of(second), feeds, tolerance
-    )
-    assert found is not None
-    return found
+    own, other = probe_of(first), None if second is None else probe_of(second)
+    return last_of(comparing(own, other, feeds, tolerance))
 
 
 def probe_of(subject: Subject | PathLike) -> Probe:

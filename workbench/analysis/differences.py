@@ -8,12 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from workbench.analysis.mixing import pieces
 from workbench.analysis.stepping import Stepper
 from workbench.analysis.tables import Table
 from workbench.arrays import Array
 from workbench.graph.nodes import plain_value
-
-_CHUNK = 1 << 18
 
 
 class Difference(NamedTuple):
@@ -59,9 +58,7 @@ class Changes(Table[Change]):
 def distance(a: Array, b: Array) -> tuple[float, float]:
     """Relative, and largest. NaN or infinity in the same place of both is no difference."""
     squares, largest = np.zeros(3), 0.0
-    flat = a.reshape(-1), b.reshape(-1)
-    for start in range(0, a.size, _CHUNK):
-        x, y = (part[start : start + _CHUNK].astype(np.float64) for part in flat)
+    for x, y in pieces(a, b):
         if not (finite := np.isfinite(x) & np.isfinite(y)).all():
             if not np.array_equal(x[~finite], y[~finite], equal_nan=True):
                 return inf, inf

@@ -1,7 +1,7 @@
 """One number for each node, by which a graph is coloured."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from math import isfinite, nan, prod
+from collections.abc import Callable, Iterator, Mapping
+from math import isfinite
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,6 @@ import numpy as np
 from workbench.analysis.costs import example_feeds, node_flops
 from workbench.analysis.drawing import abbreviated
 from workbench.analysis.inspector import Inspector
-from workbench.analysis.outline import Box
 from workbench.analysis.probe import Probe, Subject
 from workbench.analysis.tables import Table
 from workbench.arrays import Array, is_float, is_integer, root_mean_square, widened
@@ -17,8 +16,6 @@ from workbench.errors import ArgumentError, unknown_name
 from workbench.graph.nodes import values_read
 from workbench.graph.types import format_shape
 from workbench.model.feeds import Feeds
-
-_LOGARITHMIC_FROM = 20
 
 
 def _duration(seconds: float) -> str:
@@ -164,44 +161,3 @@ def _is_signal(x: Array) -> bool:
 def _range(x: Array) -> float:
     x = widened(x)
     return float(x.max()) - float(x.min())
-
-
-class Shading(NamedTuple):
-    """For each box. A box without a number has no text, and NaN and infinity have a NaN level."""
-
-    levels: list[float]
-    """From 0 to 1."""
-    texts: list[str]
-    low: str
-    high: str
-    logarithmic: bool
-
-
-def shade(boxes: Sequence[Box], measures: NodeMeasures) -> Shading:
-    measure = MEASURES[measures.measure]
-    values = [_value_of(box, measures) for box in boxes]
-    positive = [value for value in values if value and isfinite(value)]
-    low, high = min(positive, default=0), max(positive, default=0)
-    logarithmic = high > _LOGARITHMIC_FROM * low
-
-    def level(value: float | None) -> float:
-        if not value:
-            return 0
-        if not isfinite(value):
-            return nan
-        return float(np.log(value / low) / np.log(high / low)) if logarithmic else value / high
-
-    texts = ["" if v is None or (measure.adds_up and not v) else measure.text(v) for v in values]
-    ends = measure.text(low if logarithmic else 0), measure.text(high)
-    return Shading([*map(level, values)], texts, *ends, logarithmic)
-
-
-def _value_of(box: Box, measures: NodeMeasures) -> float | None:
-    if box.stub is not None:
-        return None
-    if measures.measure == "parameters":  # those that its nodes share count once
-        return sum(map(prod, box.part.all_parameters().values()))
-    values = [measures[p.name] for p in box.part.nodes() if not p.inner and p.name in measures]
-    if not values:
-        return None
-    return sum(values) if MEASURES[measures.measure].adds_up else float(np.max(values))

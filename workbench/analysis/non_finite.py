@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.analysis.probe import Probe, Subject, between_steps
+from workbench.analysis.slowly import last_of
 from workbench.analysis.stepping import Stepper
 from workbench.analysis.tables import Table
 from workbench.arrays import Array, is_float, widened
@@ -77,9 +78,7 @@ def find_non_finite(subject: Subject, feeds: Feeds) -> NonFinite:
     For a session and feeds with labels, it also follows the loss and the gradients of a training
     step, without taking it.
     """
-    *_, found = searching(Probe(subject), feeds)
-    assert found is not None
-    return found
+    return last_of(searching(Probe(subject), feeds))
 
 
 def searching(probe: Probe, feeds: Feeds, *, training: bool = True) -> Iterator[NonFinite | None]:

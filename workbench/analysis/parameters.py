@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from math import prod
 from typing import NamedTuple
 
-from workbench.analysis import tensors
+from workbench.analysis import sheets, tensors
 from workbench.analysis.buffers import INITIAL, Buffers
 from workbench.analysis.probe import Subject, between_steps, checked_subject
 from workbench.analysis.tables import Table
@@ -100,14 +100,14 @@ def heat_map_of(graph: Graph, name: str, tensor: tensors.Viewed, folded: bool) -
     """Of a tensor that has the shape of that parameter."""
     if folded and has_filters(graph, name):
         # ConvTranspose has its inputs first, so its second axis holds no colours to look for.
-        return tensors.as_filters(tensor, colour=use_of(graph, name).operator != "ConvTranspose")
+        return sheets.as_filters(tensor, colour=use_of(graph, name).operator != "ConvTranspose")
     if folded and (axis := _image_axis(graph, name)) is not None:
-        return tensors.as_images(tensor, axis)
-    return tensors.as_rows(tensor) if tensor.ndim == 1 else tensors.as_matrix(tensor)
+        return sheets.as_images(tensor, axis)
+    return sheets.as_rows(tensor) if tensor.ndim == 1 else tensors.as_matrix(tensor)
 
 
 def _image_axis(graph: Graph, name: str) -> int | None:
     inputs = (kind for kind in graph.inputs.values() if isinstance(kind, TensorType))
     shape = next((x.shape for x in inputs if is_float(x.dtype) or x.dtype.itemsize == 1), None)
     pixels = prod(size if isinstance(size, int) else 0 for size in shape[1:]) if shape else 0
-    return tensors.image_axis(graph.parameters[name].shape, pixels)
+    return sheets.image_axis(graph.parameters[name].shape, pixels)

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.analysis.predictions import Predictions
+from workbench.analysis.predictions import Predictions, class_name
 from workbench.analysis.probe import Probe, Subject
 from workbench.analysis.samples import Samples, every_batch, with_rows
+from workbench.analysis.slowly import last_of
 from workbench.analysis.tasks import task_of
 from workbench.arrays import Array, is_float, is_integer
 from workbench.engine.program import Bank
@@ -30,9 +31,7 @@ class Score(NamedTuple):
 def predict(subject: Subject, data: Data | Array) -> Predictions:
     """What a model or a session predicts for all of the data, which need not have labels."""
     predictor, data = predictor_for(subject, data)
-    *_, found = predictor.predicting(every_batch(predictor.probe, data))
-    assert found is not None
-    return found
+    return last_of(predictor.predicting(every_batch(predictor.probe, data)))
 
 
 def predictor_for(subject: Subject, data: Data | Array) -> tuple["Predictor", Data | Array]:
@@ -122,9 +121,8 @@ class Predictor:
         (values,) = self.values(batch, [task.value], parameters)
         chances = np.exp(log_softmax(self.logits(values)[0]))
         chances = chances[0] if len(chances) == 1 else chances[:, 1]
-        names = self.samples.class_names or ()
         best = np.argsort(-chances, kind="stable")[:count].tolist()
-        return [Score(i, str(names[i] if i < len(names) else i), float(chances[i])) for i in best]
+        return [Score(i, class_name(i, self.samples.class_names), float(chances[i])) for i in best]
 
     def logits(self, values: Array) -> Array:
         if values[0].size != prod(self.task.shape):

@@ -10,10 +10,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from workbench.analysis.images import Images
-from workbench.analysis.predictions import class_number
+from workbench.analysis.predictions import class_name, class_number
 from workbench.analysis.predictor import Batch, Predictor, predictor_for
 from workbench.analysis.probe import Subject
 from workbench.analysis.samples import pick_rows, with_rows
+from workbench.analysis.slowly import last_of
 from workbench.arrays import FLOAT32, Array, is_float
 from workbench.engine.function import Function
 from workbench.engine.program import Bank, Program
@@ -59,9 +60,7 @@ def saliency_map(
     """
     predictor, data = predictor_for(subject, data)
     (batch,) = pick_rows(predictor.probe, data, [sample])
-    *_, found = Explainer(predictor).explaining(batch, target, method)
-    assert found is not None
-    return found
+    return last_of(Explainer(predictor).explaining(batch, target, method))
 
 
 def pictures_of(predictor: Predictor) -> tuple[str, Images] | None:
@@ -121,8 +120,7 @@ class Explainer:
             for values in self._occluding(one, seed, parameters):  # noqa: B007
                 yield None
         image = self._images.coloured(one[self._input], max(values.shape))[0]
-        name = str(names[number] if number < len(names) else number)
-        yield Saliency(values, image, number, name, method)
+        yield Saliency(values, image, number, class_name(number, names), method)
 
     def _gradient(self, one: Batch, seed: Array, parameters: Bank | None) -> Array:
         size = self._predictor.samples.fixed_size or 1

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from workbench.analysis.probe import Probe
 from workbench.analysis.samples import Samples
+from workbench.analysis.slowly import last_of
 from workbench.engine.program import Bank
 from workbench.training.evaluation import Tally
 
@@ -30,9 +31,7 @@ class Scorer:
 
     def score(self, parameters: Bank | None = None) -> Score:
         """Of a bank that is laid out like the session's parameters, or else of those."""
-        *_, score = self.scoring(parameters)
-        assert score
-        return score
+        return last_of(self.scoring(parameters))
 
     def scoring(self, parameters: Bank | None = None) -> Iterator[Score | None]:
         """None after each batch, so that the caller can give up, and at last the score."""

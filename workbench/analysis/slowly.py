@@ -1,7 +1,11 @@
-"""Work that can be given up: generators that yield None now and then, and return the result."""
+"""Work that can be given up: generators that yield None now and then.
+
+One that is a part of other work returns its result. One that a panel shows yields it, last.
+"""
 
 import threading
-from collections.abc import Callable, Generator
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, wait
 from typing import TypeAlias, TypeVar, cast
 
@@ -17,6 +21,12 @@ def finished(work: Slowly[Result]) -> Result:
             next(work)
         except StopIteration as end:
             return cast(Result, end.value)
+
+
+def last_of(work: Iterable[Result | None]) -> Result:
+    (result,) = deque(work, maxlen=1)
+    assert result is not None
+    return result
 
 
 def set_aside(call: Callable[[], Result]) -> Future[Result]:

@@ -1,22 +1,17 @@
-"""Bounded views of a tensor of any size: statistics, a histogram and heat maps."""
+"""Bounded views of a tensor of any size: statistics, a histogram and a heat map."""
 
 from functools import lru_cache
-from math import ceil, isqrt, log, prod
+from math import ceil, prod
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from workbench.arrays import FLOAT32, Array, Shape
+from workbench.arrays import FLOAT32, Array
 
 FULL_LEVEL, GAP, NOT_FINITE = 126, 127, -128
 """A heat map's cell holds a level from -FULL_LEVEL to FULL_LEVEL, or one of the other two."""
 
 _MAX_ROWS, _MAX_COLUMNS = 128, 512
-_SHEET_IMAGES, _SHEET_CELLS, _SHEET_ASPECT = 512, 1 << 16, 2
-_LONGEST_SIDE = 128
-_FILTERS, _FILTER_ROWS, _GRID_WIDTH = 128, 32, 128
-_UNITS_AS_IMAGES, _IMAGE_SIDES = 32, range(8, 65)
-_ONE_ROW, _SMALLEST_FLAT_IMAGE = 16, 20
 _BINS = 49  # an odd number gives a constant the middle one
 SAMPLE_SIZE = 1 << 16
 
@@ -105,107 +100,12 @@ def as_matrix(tensor: Viewed) -> HeatMap:
     columns = prod(tensor.shape[1:]) if tensor.ndim > 1 else tensor.size
     down, across = max(ceil(rows / _MAX_ROWS), 1), max(ceil(columns / _MAX_COLUMNS), 1)
     places = np.arange(0, rows, down)[:, None] * columns + np.arange(0, columns, across)
-    levels, limit = _levels(values_at(tensor, places))
+    levels, limit = as_levels(values_at(tensor, places))
     caption = f"{rows:,} × {columns:,}" if tensor.ndim > 1 else f"{columns:,} long"
-    return HeatMap(levels, limit, caption + _thinning(down, across))
+    return HeatMap(levels, limit, caption + thinning_note(down, across))
 
 
-def as_rows(vector: Viewed) -> HeatMap:
-    """Wrapped like text. A square number of values is often an image, and so keeps its side."""
-    size, side = vector.size, isqrt(vector.size)
-    if not _ONE_ROW < size <= _SHEET_CELLS:
-        return as_matrix(vector)
-    is_image = side * side == size and side >= _SMALLEST_FLAT_IMAGE
-    across = side if is_image else 1 << round(log(size * _SHEET_ASPECT, 4) + 0.01)
-    levels, limit = _levels(values_at(vector, slice(None)))
-    rows = np.pad(levels, (0, -size % across), constant_values=GAP).reshape(-1, across)
-    return HeatMap(rows, limit, f"{size:,} long, in rows of {across}", square=True)
-
-
-def as_sheet(images: Array, *, what: str = "images", total: int | None = None) -> HeatMap:
-    """The first of a stack of images, side by side on one scale. Large ones are thinned out.
-
-    The stack is [count, height, width], or [count, 3, height, width] in colour. The caption calls
-    them `what`, and says that there are `total`, if the stack is only the first of them.
-    """
-    count, (height, width) = len(images), images.shape[-2:]
-    if not images.size:
-        return HeatMap(np.zeros((0, 0), np.int8), 0.0, f"no {what}", square=True)
-    step = ceil(max(height, width) / _LONGEST_SIDE)
-    thinned = images[..., ::step, ::step]
-    tall, wide = thinned.shape[-2] + 1, thinned.shape[-1] + 1  # with the gap between them
-    shown = min(count, _SHEET_IMAGES, max(_SHEET_CELLS // (tall * wide), 8))
-    tiles, limit = _levels(thinned[:shown])
-
-    def awkwardness(across: int) -> float:
-        down = ceil(shown / across)
-        return abs(log(across * wide / (down * tall * _SHEET_ASPECT))) + (shown % across > 0) / 2
-
-    sheet = _tiled(tiles, across=min(range(1, shown + 1), key=awkwardness))
-    caption = f"{_some(shown, total or count)} {what}, {height:,} × {width:,} each"
-    return HeatMap(sheet, limit, caption + _thinning(step, step), square=True)
-
-
-def as_filters(weight: Viewed, *, colour: bool = True) -> HeatMap:
-    """A convolution's [filters, channels, *kernel]. With `colour`, three channels are RGB."""
-    filters, channels, *kernel = weight.shape
-    height, width = prod(kernel[:-1]), kernel[-1]
-    cells, shown = height * width, min(filters, _FILTERS)
-
-    def first(*counts: int) -> Array:
-        starts = np.arange(counts[0])[:, None] * channels + np.arange(counts[1])
-        return values_at(weight, starts[..., None] * cells + np.arange(cells))
-
-    if len(kernel) == 1:  # each filter is one image, with a row for each channel
-        rows = min(channels, _FILTER_ROWS)
-        what = "filters" if rows == channels else f"filters with {rows} of {channels:,} channels"
-        return as_sheet(first(shown, rows), what=what, total=filters)
-    if channels == 1:
-        return as_sheet(first(shown, 1).reshape(-1, height, width), what="filters", total=filters)
-    if channels == 3 and colour:
-        images = first(shown, 3).reshape(-1, 3, height, width)
-        return as_sheet(images, what="filters in RGB", total=filters)
-    across = min(filters, max(_GRID_WIDTH // (width + 1), 1))
-    down = min(channels, max(_GRID_WIDTH // _SHEET_ASPECT // (height + 1), 1))
-    tiles, limit = _levels(first(across, down).swapaxes(0, 1).reshape(-1, height, width))
-    caption = (
-        f"{_some(across, filters)} filters across, {_some(down, channels)} channels down, "
-        f"{' × '.join(map(str, kernel))} each"
-    )
-    return HeatMap(_tiled(tiles, across), limit, caption, square=True)
-
-
-def image_axis(shape: Shape, pixels: int) -> int | None:
-    """The axis of a matrix that has a weight for each pixel of a square input, if there is one."""
-    side = isqrt(pixels)
-    if len(shape) != 2 or 0 in shape or side * side != pixels or side not in _IMAGE_SIDES:
-        return None
-    return next((axis for axis in (1, 0) if shape[axis] == pixels), None)
-
-
-def as_images(matrix: Viewed, axis: int) -> HeatMap:
-    """The first few units side by side, each with its `axis` folded into a square."""
-    pixels, units = matrix.shape[axis], matrix.shape[1 - axis]
-    unit, pixel = np.ogrid[: min(units, _UNITS_AS_IMAGES), :pixels]
-    images = values_at(matrix, unit * pixels + pixel if axis == 1 else pixel * units + unit)
-    return as_sheet(images.reshape(-1, isqrt(pixels), isqrt(pixels)), what="units", total=units)
-
-
-def _tiled(tiles: Array, across: int) -> Array:
-    tiles = np.moveaxis(tiles, 1, -1) if tiles.ndim == 4 else tiles
-    count, height, width, *colours = tiles.shape
-    down = ceil(count / across)
-    cells = np.full((down * across, height + 1, width + 1, *colours), GAP, np.int8)
-    cells[:count, :-1, :-1] = tiles
-    grid = cells.reshape(down, across, *cells.shape[1:]).swapaxes(1, 2)
-    return grid.reshape(down * (height + 1), across * (width + 1), *colours)[:-1, :-1]
-
-
-def _some(shown: int, total: int) -> str:
-    return f"{shown:,}" if shown == total else f"{shown:,} of {total:,}"
-
-
-def _thinning(down: int, across: int) -> str:
+def thinning_note(down: int, across: int) -> str:
     thinned = [f"1 {what} in {n:,}" for what, n in (("row", down), ("column", across)) if n > 1]
     return f", showing {', '.join(thinned)}" if thinned else ""
 
@@ -230,7 +130,8 @@ def _finite(values: Array) -> Array:
     return values if finite.all() else values[finite]
 
 
-def _levels(values: Array) -> tuple[Array, float]:
+def as_levels(values: Array) -> tuple[Array, float]:
+    """The cells of a heat map, and its limit."""
     clean = values.astype(np.float64)
     finite = np.isfinite(clean)
     clean[~finite] = 0

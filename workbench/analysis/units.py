@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from workbench.analysis.probe import Probe, Subject
 from workbench.analysis.samples import Samples
+from workbench.analysis.slowly import last_of
 from workbench.analysis.tables import Table
 from workbench.analysis.weight_uses import CONVOLUTIONS
 from workbench.arrays import Array, widened
@@ -54,9 +55,7 @@ def dead_units(subject: Subject, data: Data | Array) -> DeadUnits:
     within 0.01 of one end.
     """
     probe = Probe(subject)
-    *_, found = finding_dead_units(probe, Samples(probe, data))
-    assert found is not None
-    return found
+    return last_of(finding_dead_units(probe, Samples(probe, data)))
 
 
 def finding_dead_units(probe: Probe, samples: Samples) -> Iterator[DeadUnits | None]:

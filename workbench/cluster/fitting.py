@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from workbench.analysis.buffers import require_session
 from workbench.analysis.progress import in_words
 from workbench.analysis.runs import Board, Goal, Status, Trace
 from workbench.cluster import shards as sharding
@@ -71,11 +72,7 @@ def fit(
     Running statistics and the optimizer's moments are averaged too. After Ctrl-C or an error, the
     session holds all finished rounds. `client` and `workers` are as in `sweep`.
     """
-    if not isinstance(session, TrainingSession):
-        raise ArgumentError(
-            f"Expected a TrainingSession, not a {type(session).__name__}. Make one with "
-            "workbench.TrainingSession(model)."
-        )
+    require_session(session)
     epochs = whole_number("epochs", epochs, minimum=1)
     if local_steps is not None:
         local_steps = whole_number("local_steps", local_steps, minimum=1)

@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 import cloudpickle
 
 from workbench.errors import ArgumentError
+from workbench.graph.contents import all_graphs
 from workbench.graph.graph import Graph
 from workbench.operators.registry import OPERATORS
 
@@ -16,8 +17,7 @@ class Parcel(Generic[Content]):
     """Lambdas and a notebook's functions travel too, and so do the user's operators in `graph`."""
 
     def __init__(self, content: Content, graph: Graph) -> None:
-        bodies = [graph.ir.graph, *(function.graph for function in graph.ir.functions.values())]
-        used = {(node.domain, node.op_type) for body in bodies for node in body.all_nodes()}
+        used = {(node.domain, node.op_type) for body in all_graphs(graph.ir) for node in body}
         operators = {
             key: own
             for key in used

@@ -15,7 +15,7 @@ from workbench.cluster.trials import reopened
 from workbench.data.meaning import Meaning
 from workbench.errors import ArgumentError, whole_number
 from workbench.model.model import Model
-from workbench.training.history import History, Record
+from workbench.training.history import History, Record, scores_of
 from workbench.training.session import TrainingSession
 
 
@@ -99,10 +99,7 @@ def table_of(runs: Sequence[Run], goal: Goal, model: Model, meaning: Meaning | N
         {"status": run.status, "epochs": len(run.metrics), "steps": len(run.history().loss)}
         for run in ranked
     ]
-    scores = [
-        {n: x for last in run.metrics[-1:] for n, x in last.items() if n not in ("epoch", "step")}
-        for run in ranked
-    ]
+    scores = [scores_of(run.metrics[-1]) if run.metrics else {} for run in ranked]
     notes = [{"seconds": run.seconds, "message": run.message} for run in ranked]
     index = pd.Index([run.number for run in ranked], name="run")
     parts = [pd.DataFrame(rows, index) for rows in (settings, progress, scores, notes)]

@@ -8,8 +8,7 @@ from matplotlib.figure import Figure
 
 from workbench.analysis import buffer_differences, surveys
 from workbench.plots.bars import named_bars, shortened
-from workbench.plots.figure import TRAINING_COLOUR, panels, percent
-from workbench.plots.parameters import RAMP
+from workbench.plots.figure import RAMP, TRAINING_COLOUR, panels, percent
 from workbench.training.batches import Data
 from workbench.training.session import TrainingSession
 

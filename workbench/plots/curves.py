@@ -10,24 +10,15 @@ from matplotlib.ticker import LogLocator, MaxNLocator, StrMethodFormatter
 from workbench.analysis.curves import Window, checked_smoothing
 from workbench.analysis.lanes import Lane, lanes
 from workbench.analysis.progress import LEARNING_RATE, LOSS, Progress, Series, is_share, title_of
+from workbench.analysis.svg import GREY, QUIET
 from workbench.checkpoints.snapshot import Mark
 from workbench.errors import ArgumentError, unknown_name
-from workbench.plots.figure import TRAINING_COLOUR, VALIDATION_COLOUR, panels, percent
+from workbench.plots.figure import INKS, TRAINING_COLOUR, VALIDATION_COLOUR, panels, percent
 from workbench.training.history import History
 from workbench.training.session import TrainingSession
 from workbench.training.timeline import Timeline, timeline_of
 
-_BRANCH_COLOURS = [
-    "#7b8494",
-    "#1e9e57",
-    "#9b59d0",
-    "#d6457f",
-    "#12a0a8",
-    "#b08d00",
-    "#a06a4a",
-    "#79a818",
-]
-_QUIET = "#636a75"
+_BRANCH_COLOURS = [GREY, *INKS[2:]]  # the first two are the session's own
 _MAX_DOTS, _MAX_LABELS, _LABEL_LENGTH, _MAX_PLOTS = 40, 20, 28, 6
 
 
@@ -105,11 +96,14 @@ def _chosen(progress: Progress, show: str | Sequence[str] | None) -> list[str]:
         rates = progress.points(LEARNING_RATE)[:, [1, 3]]
         varies = rates.size and rates.min() < rates.max()
         return known[:-1][: _MAX_PLOTS - 1] + ([LEARNING_RATE] if varies else [])
-    chosen = list(show) if isinstance(show, list | tuple) and show else [show]
-    for name in chosen:
-        if name not in known:
-            raise unknown_name("curve", name, known)
-    return list(map(str, chosen))
+    return named_curves(show, known)
+
+
+def named_curves(show: str | Sequence[str], known: Sequence[str]) -> list[str]:
+    chosen = list(map(str, show)) if isinstance(show, list | tuple) and show else [str(show)]
+    if unknown := [name for name in chosen if name not in known]:
+        raise unknown_name("curve", unknown[0], known)
+    return chosen
 
 
 def _colour(lane: Lane) -> str:
@@ -156,7 +150,7 @@ def _draw_marks(axes: Axes, marks: Sequence[Mark], labelled: bool) -> None:
     for step, here in groupby(reversed(marks), key=lambda mark: mark.step):
         if not first <= step <= last:
             continue
-        axes.axvline(step, color=_QUIET, linestyle=(0, (3, 3)), linewidth=0.7)
+        axes.axvline(step, color=QUIET, linestyle=(0, (3, 3)), linewidth=0.7)
         if labelled and step <= free_up_to:
             text = ", ".join(reversed([mark.label for mark in here]))
             axes.annotate(
@@ -167,7 +161,7 @@ def _draw_marks(axes: Axes, marks: Sequence[Mark], labelled: bool) -> None:
                 textcoords="offset points",
                 rotation=90,
                 va="top",
-                color=_QUIET,
+                color=QUIET,
                 fontsize=8,
                 parse_math=False,
             )

@@ -3,12 +3,18 @@
 from io import BytesIO
 
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+
+from workbench.analysis.svg import GREY, TINT
 
 TRAINING_COLOUR, VALIDATION_COLOUR = "#2f6fde", "#e8710a"
 SERIES = [TRAINING_COLOUR, VALIDATION_COLOUR, "#1e9e57", "#9b59d0", "#d6457f"]
-SERIES += ["#12a0a8", "#b08d00", "#a06a4a", "#7b8494", "#79a818"]
+SERIES += ["#12a0a8", "#b08d00", "#a06a4a", GREY, "#79a818"]
 """As in the dashboard."""
+INKS = [colour for colour in SERIES if colour != GREY]
+"""For where grey has a meaning of its own."""
+RAMP = LinearSegmentedColormap.from_list("ramp", [TRAINING_COLOUR, TINT, VALIDATION_COLOUR])
 
 _TILES_ACROSS = 8
 

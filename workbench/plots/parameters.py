@@ -3,21 +3,22 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import LinearSegmentedColormap, Normalize
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import StrMethodFormatter
 
 from workbench.analysis import parameters, tensors, units, updates
 from workbench.analysis.probe import Subject
+from workbench.analysis.slowly import last_of
+from workbench.analysis.svg import GREY
 from workbench.analysis.totals import totalling
 from workbench.arrays import Array
 from workbench.plots.bars import named_bars, shortened
-from workbench.plots.figure import TRAINING_COLOUR, VALIDATION_COLOUR, panels, percent
+from workbench.plots.figure import RAMP, SERIES, TRAINING_COLOUR, VALIDATION_COLOUR, panels, percent
 from workbench.training.batches import Data
 from workbench.training.session import TrainingSession
 
-RAMP = LinearSegmentedColormap.from_list("ramp", [TRAINING_COLOUR, "#f5f6f8", VALIDATION_COLOUR])
-_KIND_COLOURS = TRAINING_COLOUR, "#7b8494", "#1e9e57"
+_KIND_COLOURS = TRAINING_COLOUR, GREY, SERIES[2]
 
 
 def parameter_map(subject: Subject) -> Figure:
@@ -46,8 +47,7 @@ def parameter_tensor(
     _draw_heat_map(figure, left, heat_map)
     left.set_title(shortened(name), parse_math=False, fontsize=11)
 
-    *_, whole = totalling(tensor)
-    low, high, counts = tensors.histogram(tensor, whole)
+    low, high, counts = tensors.histogram(tensor, last_of(totalling(tensor)))
     edges = np.linspace(low, high, len(counts) + 1)
     right.stairs(counts / max(counts.sum(), 1), edges, fill=True, color=TRAINING_COLOUR)
     right.set(xlabel=quantity.replace("_", " ").capitalize(), ylabel="Share")

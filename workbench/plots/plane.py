@@ -7,14 +7,15 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 
 from workbench.analysis.plane import Plane
+from workbench.analysis.predictions import class_name
 from workbench.analysis.predictor import Predictor, predictor_for
 from workbench.analysis.probe import Subject
-from workbench.analysis.slowly import finished
+from workbench.analysis.slowly import finished, last_of
+from workbench.analysis.svg import QUIET
 from workbench.arrays import Array
 from workbench.errors import ArgumentError
 from workbench.plots.bars import shortened
-from workbench.plots.figure import SERIES, TRAINING_COLOUR, VALIDATION_COLOUR, panels, tiles
-from workbench.plots.parameters import RAMP
+from workbench.plots.figure import RAMP, SERIES, TRAINING_COLOUR, VALIDATION_COLOUR, panels, tiles
 from workbench.training.batches import Data
 
 _RESOLUTION, _UNIT_RESOLUTION, _UNITS = 200, 48, 32
@@ -38,13 +39,13 @@ def decision_boundary(subject: Subject, data: Data | Array) -> Figure:
         colours[..., 3] = 0.04 + 0.34 * np.nan_to_num(boundary.certainty)
         axes.imshow(colours, origin="lower", extent=extent, aspect="auto")
         for line in boundary.lines:
-            axes.plot(*line.T, color="#636a75", linewidth=0.7)
-        names, present = predictor.class_names or (), np.unique(labels[labels >= 0])
+            axes.plot(*line.T, color=QUIET, linewidth=0.7)
+        present = np.unique(labels[labels >= 0])
         dots = [
             axes.scatter(x[labels == i], y[labels == i], 18, SERIES[i % len(SERIES)], **_OUTLINED)
             for i in present
         ]
-        titles = [shortened(str(names[i] if i < len(names) else i)) for i in present[: len(SERIES)]]
+        titles = [shortened(class_name(i, predictor.class_names)) for i in present[: len(SERIES)]]
         legend = figure.legend(
             dots[: len(titles)], titles, loc="outside right upper", frameon=False
         )
@@ -89,6 +90,5 @@ def fitted_curve(subject: Subject, data: Data | Array) -> Figure:
 
 def _labels(predictor: Predictor) -> Array:
     """Or the predictions, for samples without any."""
-    *_, found = predictor.predicting(predictor.samples.batches)
-    assert found is not None
+    found = last_of(predictor.predicting(predictor.samples.batches))
     return found.predicted if found.labels is None else found.labels

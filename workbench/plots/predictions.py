@@ -9,14 +9,14 @@ from workbench.analysis import saliency
 from workbench.analysis.predictor import predict, predictor_for
 from workbench.analysis.probe import Subject
 from workbench.analysis.samples import pick_rows
+from workbench.analysis.svg import QUIET
 from workbench.arrays import Array
 from workbench.errors import ArgumentError
 from workbench.plots.bars import shortened
-from workbench.plots.figure import TRAINING_COLOUR, panels, tiles
-from workbench.plots.parameters import RAMP
+from workbench.plots.figure import RAMP, TRAINING_COLOUR, panels, tiles
 from workbench.training.batches import Data
 
-_ALARM, _QUIET = "#c5221f", "#636a75"
+_ALARM = "#c5221f"
 _SHOWN, _LARGEST_SIDE = 24, 128
 
 
@@ -40,8 +40,8 @@ def sample_grid(
             if wrong or not found.classes
             else said[:16]
         )
-        axes.set_xlabel(text, color=_ALARM if wrong else _QUIET, fontsize=8, parse_math=False)
-        axes.set_title(str(index), fontsize=7, color=_QUIET, pad=2)
+        axes.set_xlabel(text, color=_ALARM if wrong else QUIET, fontsize=8, parse_math=False)
+        axes.set_title(str(index), fontsize=7, color=QUIET, pad=2)
     return figure
 
 
@@ -75,7 +75,7 @@ def residuals(subject: Subject, data: Data, *, output: int = 0) -> Figure:
     for axes, slope, title in ((left, 0, "Label − predicted"), (right, 1, "Label")):
         values = found.values + slope * found.predicted
         axes.scatter(found.predicted, values, 8, TRAINING_COLOUR, alpha=0.5, linewidths=0)
-        axes.plot(ends := axes.get_xlim(), slope * np.array(ends), color=_QUIET, linewidth=1)
+        axes.plot(ends := axes.get_xlim(), slope * np.array(ends), color=QUIET, linewidth=1)
         axes.set(xlabel="Predicted", ylabel=title, xlim=ends)
     left.set_title(f"Root mean square {found.root_mean_square:.3g}", fontsize=10)
     right.set_title("" if found.r_squared is None else f"R² {found.r_squared:.3f}", fontsize=10)

@@ -8,14 +8,14 @@ from matplotlib.figure import Figure
 
 from workbench.analysis.curves import checked_smoothing, smoothed
 from workbench.analysis.progress import LOSS, Progress
+from workbench.analysis.svg import INK
 from workbench.arrays import Array
-from workbench.errors import ArgumentError, unknown_name
-from workbench.plots.curves import finish_curves
-from workbench.plots.figure import SERIES, panels
+from workbench.errors import ArgumentError
+from workbench.plots.curves import finish_curves, named_curves
+from workbench.plots.figure import INKS, panels
 from workbench.training.history import History
 
-_INKS = [colour for colour in SERIES if colour != "#7b8494"]
-_AVERAGE, _OTHERS = "#222222", "#c4c9d1"
+_AVERAGE, _OTHERS = INK, "#c4c9d1"
 _MAX_PLOTS, _MAX_DOTS, _LABEL_LENGTH = 3, 20, 60
 _HEADROOM = 3
 
@@ -30,7 +30,7 @@ def run_curves(
     """
     smoothing = checked_smoothing(smoothing)
     curves = [(str(name), _progress(history)) for name, history in _histories(runs).items()]
-    inks = [*_INKS, *[_OTHERS] * len(curves)]
+    inks = [*INKS, *[_OTHERS] * len(curves)]
     if isinstance(runs, History):
         curves, inks = [("average", _progress(runs)), *curves], [_AVERAGE, *inks]
     shown = _chosen([progress for _, progress in curves], show)
@@ -78,12 +78,7 @@ def _chosen(curves: Sequence[Progress], show: str | Sequence[str] | None) -> lis
     validated = any(len(progress.points("val_loss")) for progress in curves)
     named = (name for progress in curves for name in progress.quantities()[:-1])
     known = list(dict.fromkeys([LOSS, *["val_loss"] * validated, *named, "learning_rate"]))
-    if show is None:
-        return known[:-1][:_MAX_PLOTS]
-    chosen = list(map(str, show)) if isinstance(show, list | tuple) and show else [str(show)]
-    if unknown := [name for name in chosen if name not in known]:
-        raise unknown_name("curve", unknown[0], known)
-    return chosen
+    return known[:-1][:_MAX_PLOTS] if show is None else named_curves(show, known)
 
 
 def _draw(axes: Axes, curves: Sequence[Array], inks: Sequence[str]) -> None:

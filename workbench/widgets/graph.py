@@ -8,9 +8,10 @@ from functools import cached_property
 import traitlets
 
 from workbench.analysis.drawing import FOLD_MARK, HEADING, PADDING, ROW, arrowheads
-from workbench.analysis.measures import MEASURES, Meter, NodeMeasures, shade
+from workbench.analysis.measures import MEASURES, Meter, NodeMeasures
 from workbench.analysis.parts import Part
 from workbench.analysis.scopes import Tree
+from workbench.analysis.shading import shade
 from workbench.errors import ArgumentError
 from workbench.widgets.folding import Folding, Picture
 from workbench.widgets.panel import Commands, Content, Drafts, Panel, script, style

@@ -29,15 +29,15 @@ def static(source, target, **options):
     quantization.quantize_static(source, target, Calibration(), **options)
 
 
+AS_OPERATORS = {
+    "quant_format": quantization.QuantFormat.QOperator,
+    "activation_type": quantization.QuantType.QUInt8,
+}
 QUANTISERS = {
     "dynamic": quantization.quantize_dynamic,
     "qdq": static,
     "operators": lambda *paths, **options: static(
-        *paths,
-        quant_format=quantization.QuantFormat.QOperator,
-        op_types_to_quantize=["Conv", "Relu"],
-        activation_type=quantization.QuantType.QUInt8,
-        **options,
+        *paths, op_types_to_quantize=["Conv", "Relu"], **AS_OPERATORS, **options
     ),
 }
 
@@ -74,10 +74,22 @@ def test_a_quantised_model_differs_by_rounding_only_from_its_first_layer_on(
         assert not any(row.what.startswith("weight") for row in found.graph)
 
 
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_dense_layers_that_became_qgemm_are_compared_too(source, tmp_path, per_channel):
+    path = tmp_path / "quantised.onnx"
+    static(source, path, per_channel=per_channel, **AS_OPERATORS)
+    assert {"QGemm", "QLinearSoftmax"} <= {each.op_type for each in onnx.load(path).graph.node}
+    found = wb.analysis.compare(source, path, X)
+    assert {row.name for row in found.weights} == wb.load(source).parameters.keys()
+    assert found.activations.rows[-1].name == "output"
+    assert 0 < max(row.relative for row in [*found.weights, *found.activations]) < 0.03
+
+
+@pytest.mark.parametrize("options", [{}, AS_OPERATORS])
 def test_a_quantised_classifier_is_explained_by_occlusion_and_read_as_probabilities(
-    source, tmp_path
+    source, tmp_path, options
 ):
-    static(source, path := tmp_path / "quantised.onnx")
+    static(source, path := tmp_path / "quantised.onnx", **options)
     model = wb.load(path)
     found = wb.analysis.saliency_map(model, X)
     assert (found.method, found.values.any()) == ("occlusion", True)

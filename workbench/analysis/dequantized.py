@@ -21,6 +21,9 @@ from workbench.primitives.tensor import constant
 
 _SUFFIX = re.compile(r"(_Transposed)?(_quantized)?$")
 _FOLDED = ("Relu", "Clip")
+# Places among an operator's inputs.
+_FACTOR_OF_TRANS_B = {"Gemm": 1, "QGemm": 3}
+_INTEGER_BIAS = {"QGemm": 6, "QLinearConv": 8}
 
 
 class Weight(NamedTuple):
@@ -58,12 +61,10 @@ def weights_of(side: Stepper) -> dict[str, Weight]:
             if node.op_type == "DequantizeLinear":
                 value = node.outputs[0]
                 reader = next(iter(value.consumers()), node)
-            flipped = reader.op_type == "Gemm" and reader.inputs[1] is value
-            flipped = flipped and bool(reader.attributes.get_int("transB"))
             if convert:
                 scaling.add(f"{name.removesuffix('_quantized')}_scale")
             read = partial(convert or widened, stored)
-            weight = Weight(read, stored.shape, reader, convert is not None, flipped)
+            weight = Weight(read, stored.shape, reader, convert is not None, _flips(reader, value))
             found.setdefault(_SUFFIX.sub("", name, 1), weight)
     return {name: weight for name, weight in found.items() if name not in scaling}
 
@@ -110,6 +111,11 @@ def as_folded(
     return plain if kept else readings.get(after, plain)._replace(node=node)
 
 
+def _flips(node: ir.Node, value: ir.Value | None) -> bool:
+    place = _FACTOR_OF_TRANS_B.get(node.op_type)
+    return bool(place and node.inputs[place] is value and node.attributes.get_int("transB"))
+
+
 def _has_subgraph(node: ir.Node) -> bool:
     return any(a.type == ir.AttributeType.GRAPH for a in node.attributes.values())
 
@@ -141,12 +147,13 @@ def _dequantizer(
         return partial(_dequantized, [x for x in operands[1:] if x is not None], layout)
     if is_float(stored.dtype):
         return None
-    if node.op_type == "QLinearConv" and index == 8:
+    if index == _INTEGER_BIAS.get(node.op_type):
         scale, weight_scale = operands[1], operands[4]
         if scale is not None and weight_scale is not None:
             return partial(_dequantized, [scale * weight_scale], {"axis": 0})
     name = node.inputs[index].name or ""  # type: ignore[union-attr]
-    return _by_name(side, name.removesuffix("_quantized"), 0 if "Conv" in node.op_type else -1)
+    units_first = "Conv" in node.op_type or _flips(node, node.inputs[index])
+    return _by_name(side, name.removesuffix("_quantized"), 0 if units_first else -1)
 
 
 def _by_name(side: Stepper, stem: str, axis: int) -> Callable[[Array], Array] | None:

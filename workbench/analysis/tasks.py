@@ -11,6 +11,7 @@ import onnx_ir as ir
 from workbench.analysis.probe import Probe
 from workbench.arrays import FLOAT32, Array, Shape, is_float
 from workbench.errors import FeedError
+from workbench.graph.graph import Graph
 from workbench.training.classification import BCEWithLogits, CrossEntropy
 from workbench.training.losses import L1, MSE, Huber, Loss, ending_of, input_of, without_ones
 from workbench.training.supervised import Supervised
@@ -18,6 +19,8 @@ from workbench.training.supervised import Supervised
 Kind = Literal["classes", "marks", "verdicts", "numbers"]
 
 _TINY = float(np.finfo(FLOAT32).tiny)
+_ROUNDING = ("DequantizeLinear", "QuantizeLinear")
+_RESHAPING = ("Flatten", "Reshape", "Squeeze", "Transpose")
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ def task_of(probe: Probe, output: Array, labels: Array | None) -> Task:
     objective = probe.session._trainer.objective if probe.session else None
     terms = objective._terms if isinstance(objective, Supervised) else []
     loss = terms[0].loss if terms else None
-    ending, quantised = _ending(probe, name)
+    ending, quantised = ending_and_rounding(probe.graph, name)
     alike = labels is not None and without_ones(labels.shape)[1:] == without_ones(output.shape)[1:]
     if not is_float(output.dtype) and (alike or labels is None):
         return Task("verdicts", name, shape)
@@ -101,7 +104,7 @@ def _kind(
         return "numbers"
     if isinstance(loss, BCEWithLogits):
         return "marks"
-    if isinstance(loss, CrossEntropy) or (ending and ending.op_type != "Sigmoid"):
+    if isinstance(loss, CrossEntropy) or (ending and ending.op_type.endswith("Softmax")):
         return "classes"
     if labels is None:
         several = output[0].size > 1 and _sums_to_one(output, -1)
@@ -132,12 +135,15 @@ def _class_axis(loss: Loss | None, shape: Shape, labels: Array | None, alike: bo
     return axes[0]
 
 
-def _ending(probe: Probe, name: str) -> tuple[ir.Node | None, bool]:
-    """The final Softmax or Sigmoid, and whether its result is rounded afterwards."""
-    node, start = probe.graph.values[name].producer(), name
-    while node and node.op_type in ("DequantizeLinear", "QuantizeLinear"):
-        node = probe.graph.values[name := input_of(node)].producer()
-    return ending_of(probe.graph, name), name != start
+def ending_and_rounding(graph: Graph, name: str) -> tuple[ir.Node | None, bool]:
+    """The final Softmax or Sigmoid, and whether its result is quantised."""
+    node, rounded = graph.values[name].producer(), False
+    while node and node.op_type in (*_ROUNDING, *_RESHAPING):
+        rounded |= node.op_type in _ROUNDING
+        node = graph.values[name := input_of(node)].producer()
+    if node and node.op_type in ("QLinearSigmoid", "QLinearSoftmax"):
+        return node, True
+    return ending_of(graph, name), rounded
 
 
 def _is_transposed(value: ir.Value, ending: ir.Node) -> bool:

@@ -71,6 +71,23 @@ def test_run_cuts_a_long_table_into_batches_that_the_model_takes(workbench, free
     assert json.loads(workbench("run m.onnx -i x.txt --json").stdout) == {"y": (-x).tolist()}
 
 
+@pytest.mark.parametrize("roundings", [1, 2])
+def test_run_takes_a_quantised_sigmoid_for_a_probability(workbench, roundings):
+    def rounded(x, y):
+        return [
+            node("QuantizeLinear", [x, "scale"], [f"{x}_levels"]),
+            node("DequantizeLinear", [f"{x}_levels", "scale"], [y]),
+        ]
+
+    nodes = [node("Sigmoid", ["x"], ["p"]), *rounded("p", "y" if roundings == 1 else "r")]
+    nodes += [node("Flatten", ["r"], ["flat"]), *rounded("flat", "y")] * (roundings - 1)
+    np.save("x.npy", x := np.float32([[-2], [2]]))
+    proto = make_proto(nodes, {"x": x}, ["y"], {"scale": np.float32(1 / 255)}, free=1)
+    proto.metadata_props.add(key="class_names", value='["no", "yes"]')
+    wb.load(proto).save("m.onnx")
+    assert json.loads(workbench("run m.onnx -i x.npy --json").stdout)["prediction"] == ["no", "yes"]
+
+
 def test_run_feeds_several_inputs_by_name(workbench):
     feeds = {"a": np.float32([1, 0]), "b": np.float32([2, 0])}
     wb.load(make_proto([node("Div", ["a", "b"], ["y"])], feeds, ["y"])).save("m.onnx")

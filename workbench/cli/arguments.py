@@ -1,13 +1,16 @@
 """The arguments that several commands share."""
 
-from collections.abc import Iterable
+import inspect
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 
 from workbench.data.options import Options
 from workbench.errors import ArgumentError, FileError
+
+Command = TypeVar("Command", bound=Callable[..., None])
 
 
 def option(metavar: str, help: str, *names: str, **settings: Any) -> Any:
@@ -24,21 +27,42 @@ Label = Annotated[
         "For .npz an array, and for .npy or IDX a file. Repeat it for several targets.",
     ),
 ]
-Features = Annotated[list[str] | None, option("COLUMN", "A column or array to use. Repeatable.")]
-Ignore = Annotated[list[str] | None, option("COLUMN", "A column to leave out. Repeatable.")]
-Categorical = Annotated[
-    list[str] | None, option("COLUMN", "A column that becomes one feature per value. Repeatable.")
-]
-Missing = Annotated[
-    str | None, option("drop|NUMBER", "Leave out the rows that have empty cells, or fill those in.")
-]
-NaValues = Annotated[list[str] | None, option("TEXT", "A text that counts as empty. Repeatable.")]
-Header = Annotated[int | None, option("ROW", "The row of names, from 1; 0 for none.", min=0)]
-Decimal = Annotated[str | None, option(".|,", "The decimal mark, where a table leaves it open.")]
-Delimiter = Annotated[str | None, option("CHAR", "What lies between cells; \\t for a tab.")]
-Encoding = Annotated[str | None, option("NAME", "If not UTF-8, UTF-16 or Windows-1252.")]
-Sheet = Annotated[str | None, option("NAME", "The sheet of an .xlsx file.")]
-Size = Annotated[int | None, option("PIXELS", "The side of images, if the model takes any.", min=1)]
+
+_READING: dict[str, tuple[Any, Any]] = {
+    "features": (list[str], option("COLUMN", "A column or array to use. Repeatable.")),
+    "ignore": (list[str], option("COLUMN", "A column to leave out. Repeatable.")),
+    "categorical": (
+        list[str],
+        option("COLUMN", "A column that becomes one feature per value. Repeatable."),
+    ),
+    "missing": (
+        str,
+        option("drop|NUMBER", "Leave out the rows that have empty cells, or fill those in."),
+    ),
+    "na_values": (list[str], option("TEXT", "A text that counts as empty. Repeatable.")),
+    "header": (int, option("ROW", "The row of names, from 1; 0 for none.", min=0)),
+    "decimal": (str, option(".|,", "The decimal mark, where a table leaves it open.")),
+    "delimiter": (str, option("CHAR", "What lies between cells; \\t for a tab.")),
+    "encoding": (str, option("NAME", "If not UTF-8, UTF-16 or Windows-1252.")),
+    "sheet": (str, option("NAME", "The sheet of an .xlsx file.")),
+    "size": (int, option("PIXELS", "The side of images, if the model takes any.", min=1)),
+}
+
+
+def reads_data(command: Command) -> Command:
+    """Gives a command the options for reading a file, which arrive as its last `**reading`.
+
+    Typer has no groups of options: it takes them all from the signature.
+    """
+    *own, reading = inspect.signature(command).parameters.values()
+    shared = [
+        inspect.Parameter(
+            name, reading.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, described]
+        )
+        for name, (kind, described) in _READING.items()
+    ]
+    command.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+    return command
 
 
 def data_options(

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from workbench.analysis.tasks import ending_and_rounding
 from workbench.cli import arguments as a
 from workbench.cli.inputs import Inputs, read_inputs, run_all
 from workbench.cli.reporting import Json, note, print_json, reported
@@ -13,12 +14,12 @@ from workbench.cli.results import FILE, FORMATS, PREDICTION, columns_of, write_r
 from workbench.data.meaning import Meaning
 from workbench.errors import ArgumentError
 from workbench.model.model import Model, load
-from workbench.training.losses import ending_of
 
 _INPUT = "A table, an image or a folder of images, or a .npy, .npz, IDX or .json file."
 _OUT = f"Where to write the results: {', '.join(FORMATS)}. Without it, they are printed as CSV."
 
 
+@a.reads_data
 def run(
     path: a.ModelPath,
     input_path: Annotated[Path, a.option("FILE", _INPUT, "--input", "-i")],
@@ -28,17 +29,7 @@ def run(
     ] = None,
     as_json: Json = False,
     label: Annotated[list[str] | None, a.option("COLUMN", "Labels, which are left out.")] = None,
-    features: a.Features = None,
-    ignore: a.Ignore = None,
-    categorical: a.Categorical = None,
-    missing: a.Missing = None,
-    na_values: a.NaValues = None,
-    header: a.Header = None,
-    decimal: a.Decimal = None,
-    delimiter: a.Delimiter = None,
-    encoding: a.Encoding = None,
-    sheet: a.Sheet = None,
-    size: a.Size = None,
+    **reading: Any,
 ) -> None:
     """Run a model on the samples in a file.
 
@@ -50,20 +41,7 @@ def run(
       workbench run iris.onnx --input new.csv --out predictions.csv
     """
     with reported(as_json):
-        options = a.data_options(
-            label=label,
-            features=features,
-            ignore=ignore,
-            categorical=categorical,
-            missing=missing,
-            na_values=na_values,
-            header=header,
-            decimal=decimal,
-            delimiter=delimiter,
-            encoding=encoding,
-            sheet=sheet,
-            size=size,
-        )
+        options = a.data_options(label=label, **reading)
         if out is not None:
             a.require_writable(out, "--out", [path, input_path])
             if out.suffix.lower() not in FORMATS:
@@ -92,7 +70,8 @@ def _remarks(
     if not class_names or not isinstance(scores, np.ndarray) or scores.ndim not in (1, 2):
         return remarks
     if scores.shape[1:] in ((), (1,)) and len(class_names) == 2:
-        chosen = (scores.ravel() > (0.5 if ending_of(model._graph, output) else 0)).astype(int)
+        ending, _ = ending_and_rounding(model._graph, output)
+        chosen = (scores.ravel() > (0.5 if ending else 0)).astype(int)
     elif scores.ndim == 2 and scores.shape[1] >= len(class_names):
         chosen = scores[:, : len(class_names)].argmax(axis=1)
     else:

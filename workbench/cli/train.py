@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from tqdm import tqdm
@@ -21,6 +21,7 @@ from workbench.data.meaning import Meaning
 from workbench.errors import FileError
 from workbench.model.model import load
 from workbench.training.callbacks import Callback
+from workbench.training.history import scores_of
 from workbench.training.loss_choice import fitting_loss
 from workbench.training.optimizers import SGD, Adagrad, Adam, AdamW, RMSprop
 from workbench.training.session import TrainingSession
@@ -37,6 +38,7 @@ _SCALE = "Standardize the features. The scaling goes into the model, which takes
 _CLASSES = "Labels that are numbers, such as 1 to 3, are names of classes."
 
 
+@a.reads_data
 def train(
     path: a.ModelPath,
     data: Annotated[Path, a.option("FILE", _DATA, "--data", "-d")],
@@ -67,17 +69,7 @@ def train(
     class_names: Annotated[
         list[str] | None, a.option("NAME", "Repeat it to list the classes in order.", "--class")
     ] = None,
-    features: a.Features = None,
-    ignore: a.Ignore = None,
-    categorical: a.Categorical = None,
-    missing: a.Missing = None,
-    na_values: a.NaValues = None,
-    header: a.Header = None,
-    decimal: a.Decimal = None,
-    delimiter: a.Delimiter = None,
-    encoding: a.Encoding = None,
-    sheet: a.Sheet = None,
-    size: a.Size = None,
+    **reading: Any,
 ) -> None:
     """Train a model on a file, and save the result.
 
@@ -90,21 +82,7 @@ def train(
           --validation 0.2 --epochs 50 --lr 0.01 --out iris.onnx
     """
     with reported(as_json):
-        options = a.data_options(
-            label=label,
-            classes=class_names or classes or None,
-            features=features,
-            ignore=ignore,
-            categorical=categorical,
-            missing=missing,
-            na_values=na_values,
-            header=header,
-            decimal=decimal,
-            delimiter=delimiter,
-            encoding=encoding,
-            sheet=sheet,
-            size=size,
-        )
+        options = a.data_options(label=label, classes=class_names or classes or None, **reading)
         checkpoint = checkpoint or resume or out.parent / f"{out.stem}.checkpoint.safetensors"
         a.require_writable(out, "--out", [data, checkpoint, resume, Path(validation or data)])
         a.require_writable(checkpoint, "--checkpoint", [path, data])
@@ -159,7 +137,7 @@ def train(
 
 
 def _scores(metrics: Mapping[str, float]) -> str:
-    return ", ".join(f"{k} {v:.4g}" for k, v in metrics.items() if k not in ("epoch", "step"))
+    return ", ".join(f"{name} {value:.4g}" for name, value in scores_of(metrics).items())
 
 
 class _Watch(Callback):

@@ -1,7 +1,6 @@
 """Chooses where tensors are to be computed, so that their users need not copy them."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 from math import inf
 
 from workbench.arrays import FLOAT32
@@ -13,7 +12,7 @@ from workbench.engine.plan import Plan
 from workbench.kernels.views import View
 from workbench.primitives.convolution import Convolution, Convolve, ConvolveBack
 from workbench.primitives.elementwise import Elementwise
-from workbench.primitives.movement import Concatenate, Reshape, Transpose, ranges_along
+from workbench.primitives.movement import Concatenate, Reshape, Transpose, ranges_along, spans_of
 from workbench.primitives.pooling import MaxPool, Pool, Unpool
 from workbench.primitives.tensor import Tensor, operands_of
 
@@ -59,8 +58,7 @@ def place(plan: Plan, tensors: Sequence[Tensor]) -> None:
 
 
 def _place_parts(plan: Plan, parts: Sequence[Tensor], whole: View, axis: int) -> None:
-    for part, end in zip(parts, accumulate(part.shape[axis] for part in parts), strict=True):
-        span = range(end - part.shape[axis], end)
+    for part, span in zip(parts, spans_of(part.shape[axis] for part in parts), strict=True):
         send(plan, part, whole.sliced(ranges_along(whole.shape, axis, span)))
 
 

@@ -33,6 +33,7 @@ from workbench.kernels.views import Order, View, merged_axes
 
 # A float32 sum of more terms, one after another, would drift.
 _MAX_TERMS = 512
+_LARGE_BUFFER = 1 << 18  # bytes
 
 
 class FusedArgs(NamedTuple):
@@ -79,6 +80,15 @@ def fused(args: FusedArgs, chunk: int, scratch: Floats) -> None:
         call_address(args.loop, (corner, args.strides, height, width))
 
 
+def _cycles_to_reach(view: View, access: Access) -> int:
+    """Roughly, for a vector. A thin part of a large buffer, such as a border, is in no cache."""
+    if access is Access.REPEATED:
+        return 0
+    if view.buffer.nbytes >= max(_LARGE_BUFFER, 4 * view.size * view.dtype.itemsize):
+        return 2 * LANES
+    return LANES if access is Access.STRIDED else 2
+
+
 class Sweep:
     """A walk over views of one shape, which is not empty, along as few axes as they allow.
 
@@ -119,7 +129,7 @@ class Sweep:
         """The instruction, and by index of the sum, any (1, chunks, columns) still to be folded."""
         views, (columns, rows, *planes) = list(self._views), self._sizes
         accesses = (*self._accesses, *filter(None, self.sums))
-        memory_cycles = sum({Access.REPEATED: 0, Access.STRIDED: LANES}.get(x, 2) for x in accesses)
+        memory_cycles = sum(map(_cycles_to_reach, views, accesses))
         cycles = (expressions.cycles_per_vector(expression) + memory_cycles) / LANES
         block_columns = columns if self.sums else round_up(chunk_size(columns, cycles), 4 * LANES)
         row_cycles = cycles * round_up(min(columns, block_columns), LANES)

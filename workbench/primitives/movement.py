@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from math import prod
 
 import numpy as np
@@ -180,14 +180,16 @@ def slice_along(x: Tensor, axis: int, indices: range) -> Tensor:
     return x if whole else Slice(ranges_along(x.shape, axis, indices))(x)
 
 
+def spans_of(sizes: Iterable[int]) -> list[range]:
+    """Of parts that lie side by side."""
+    return [range(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+
+
 def split(x: Tensor, sizes: Sequence[int], axis: int) -> list[Tensor]:
     axis = normalize_axis(axis, x.ndim)
     if sum(sizes) != x.shape[axis] or min(sizes, default=0) < 0:
         raise ShapeError(f"cannot split an axis of size {x.shape[axis]} into {list(sizes)}")
-    return [
-        Slice(ranges_along(x.shape, axis, range(end - size, end)))(x)
-        for size, end in zip(sizes, accumulate(sizes), strict=True)
-    ]
+    return [Slice(ranges_along(x.shape, axis, span))(x) for span in spans_of(sizes)]
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,8 @@ class Shares:
     def total(self, tensor: Tensor) -> Tensor:
         with setting(current_node, self._node):
             if self._products:
-                lefts, grads = zip(*self._products, strict=True)
+                # In the loop's own order, as its input's gradient has them.
+                lefts, grads = zip(*reversed(self._products), strict=True)
                 self.add(concatenate(lefts, 0).T @ concatenate(grads, 0))
             for share in _placed(self._slices, tensor):
                 self.add(share)

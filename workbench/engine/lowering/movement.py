@@ -1,5 +1,7 @@
 """Rearrangements. Most only change a view, and cost nothing when the tape runs."""
 
+from dataclasses import replace
+
 from workbench.engine.lowering.rules import lowers
 from workbench.engine.plan import Plan
 from workbench.kernels.views import View
@@ -12,6 +14,7 @@ from workbench.primitives.movement import (
     Slice,
     Transpose,
     ranges_along,
+    spans_of,
 )
 from workbench.primitives.tensor import Tensor
 
@@ -45,10 +48,13 @@ def embed(plan: Plan, primitive: Embed, result: Tensor, x: View) -> None:
 
 @lowers(Concatenate, dtype=None)
 def concatenate(plan: Plan, primitive: Concatenate, result: Tensor, *parts: View) -> None:
-    model = plan.destinations.get(result) or max(parts, key=lambda part: part.size)
-    whole = plan.allocate(result, model.order, dense=False)
-    start = 0
-    for part in parts:
-        place = range(start, start + part.shape[primitive.axis])
-        plan.copy(part, whole.sliced(ranges_along(whole.shape, primitive.axis, place)))
-        start = place.stop
+    spans = spans_of(part.shape[primitive.axis] for part in parts)
+    places = [ranges_along(result.shape, primitive.axis, span) for span in spans]
+    # An unrolled loop's gradients are joined once for its input, and once more for its weights.
+    whole = replace(parts[0], shape=result.shape)
+    if not all(whole.sliced(at).coincides_with(x) for at, x in zip(places, parts, strict=True)):
+        model = plan.destinations.get(result) or max(parts, key=lambda part: part.size)
+        whole = plan.allocate(result, model.order, dense=False)
+    plan.views[result] = whole
+    for place, part in zip(places, parts, strict=True):
+        plan.copy(part, whole.sliced(place))

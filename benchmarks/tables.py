@@ -30,6 +30,8 @@ def tables(rows: int) -> Iterator[tuple[str, pd.DataFrame, dict[str, Any], dict[
     yield "A column of unique ids, left out", ids, {}, {"ignore": "id"}
     european = {"sep": ";", "decimal": ",", "encoding": "cp1252"}
     yield "Semicolons, decimal commas, Windows-1252", named, european, {}
+    excel = {"encoding": "utf-8-sig", "lineterminator": "\r\n"}
+    yield "A byte-order mark, Windows line ends", named, excel, {}
     gappy = named.assign(x0=named.x0.mask(named.index % 100 == 0))
     yield "1% of rows with an empty cell, dropped", gappy, {}, {"missing": "drop"}
     marked = named.assign(x0=gappy.x0.astype(object).fillna("n/a"))
@@ -49,7 +51,7 @@ def best_of(calls: list[Callable[[], object]], repeats: int) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     arguments = parser.parse_args()
     print("| Table | `pandas.read_csv` | `wb.data.load` | Ratio |\n|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
@@ -57,7 +59,8 @@ def main() -> None:
         for name, content, dialect, options in tables(arguments.rows):
             content.to_csv(path, index=False, **dialect)
             # pandas is told how the file is written, while `load` has to find out.
-            theirs = partial(pd.read_csv, path, **dialect)
+            told = {key: value for key, value in dialect.items() if key != "lineterminator"}
+            theirs = partial(pd.read_csv, path, **told)
             ours = partial(wb.data.load, path, **options)
             expected = theirs().dropna().filter(like="x").to_numpy(np.float32)
             np.testing.assert_array_equal(ours().x, expected)

@@ -11,7 +11,7 @@ from statistics import mean
 from benchmarks.bench import Bench
 from benchmarks.processes import OURS
 from benchmarks.report import Table, at_least, milliseconds
-from benchmarks.workloads import THREADS, WORKLOADS
+from benchmarks.workloads import MATMUL, THREADS, WORKLOADS
 
 _ALONE = replace(OURS, name="One thread")
 _WANTED_FREE, _WANTED_BUSY = 1.7, 0.8
@@ -32,7 +32,7 @@ def measure(bench: Bench) -> Iterator[Table]:
     headings = ["ms per step", _ALONE.name, "Two threads", "Gain", "Wanted"]
     free = Table("Threads on free cores", headings)
     busy = Table("Threads while other programs keep both cores busy", headings)
-    for workload in bench.workloads:
+    for workload in *bench.workloads, MATMUL:  # a lone product shows what the machine can give
         if workload.large:
             job = bench.job(workload)
             on_free = bench.race({_ALONE: replace(job, threads=1), OURS: job}).seconds

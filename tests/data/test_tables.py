@@ -63,6 +63,7 @@ SAVED = {
     "typographic minus": CLEAN.replace("-", "−"),
     "exponents": CLEAN.replace("1300.5", "1.3005E+03"),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "byte-order mark and quotes": CLEAN.replace("length", '"length"').encode("utf-8-sig"),
     "UTF-16": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
     "UTF-16 without a mark": CLEAN.encode("utf-16-be"),
     "Windows-1252": GERMAN.encode("cp1252"),
@@ -159,6 +160,16 @@ def test_a_fault_is_named_by_its_place(load, any_size, fault):
 def test_the_advised_option_resolves_it(load, fault, options, x, y):
     data = load(REFUSED[fault][0], **options)
     assert (data.x.tolist(), data.y.tolist()) == (x, y)
+
+
+def test_a_byte_order_mark_is_no_part_of_a_first_sample(load, any_size):
+    assert load("1,2,0\n3,4,1\n".encode("utf-8-sig")).x.tolist() == [[1, 2], [3, 4]]
+
+
+def test_stray_spaces_count_for_nothing_far_down_either(load, any_size):
+    data = load(FAR + " 3 , 4, z \n  \n5,  , z\n6, n/a,z\n", missing="drop")
+    assert (data.x[300:].tolist(), data.class_names) == ([[3, 4]], ["x", "z"])
+    assert load(FAR + '3, 4, "y, z"\n').class_names == ["x", "y, z"]
 
 
 def test_without_a_header_the_first_row_is_a_sample(load):

@@ -5,6 +5,7 @@ together. Their size thresholds are lowered, so that small tensors take the ways
 """
 
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -205,3 +206,14 @@ def test_a_feed_is_never_written_and_results_share_no_memory():
     np.testing.assert_array_equal(results[3], before[::-1] + 1)
     arrays = [x, *results]
     assert not any(np.shares_memory(a, b) for i, a in enumerate(arrays) for b in arrays[:i])
+
+
+def test_parts_that_are_joined_twice_are_not_copied():
+    def joined(x, order=(0, 1, 2)):
+        parts = [ew.tanh(x), ew.exp(x), x + 1]
+        return [Sum.of(concatenate([parts[i] for i in each], 0), [1]) for each in (order, range(3))]
+
+    x = floats(9, 32)
+    assert "copy" not in steps_of(joined, x)
+    for order in [(0, 1, 2), (0, 1), (1, 2, 0), (0, 2), (1, 1)]:
+        assert_tape_agrees(partial(joined, order=order), x)

@@ -20,6 +20,7 @@ from workbench.kernels.kernel import (
     ceil_div,
     chunk_size,
     kernel,
+    overwrites,
 )
 from workbench.kernels.simd import (
     count_blocks,
@@ -173,4 +174,6 @@ def over_lines(
     lines = outer * ceil_div(inner, LANES)
     per_chunk = chunk_size(lines, 80 + 2 * logits.size / lines)
     args = SoftmaxArgs(logits, result, labels or 0, length, inner, lines, per_chunk)
-    return Instruction(function, args, ceil_div(lines, per_chunk))
+    # All of a line is read before any of it is written, or each vector just before it is.
+    in_place = overwrites([logits], [result]) if labels is None else ()
+    return Instruction(function, args, ceil_div(lines, per_chunk), in_place)

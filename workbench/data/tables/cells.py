@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from numbers import Real
 from typing import NamedTuple
 
@@ -39,6 +40,7 @@ def says_nothing(text: str) -> bool:
     return text.casefold() in NO_VALUE
 
 
+@lru_cache(1 << 14)  # the first rows are looked at for several questions
 def spelled_number(text: str, mark: str) -> float | None:
     text = text.replace("−", "-")
     if not _SPELLINGS[mark].fullmatch(text):

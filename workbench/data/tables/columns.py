@@ -17,7 +17,7 @@ from workbench.errors import FeedError, quoted
 from workbench.graph.types import TensorType
 from workbench.limits import require_memory
 
-_STRIP = 4096
+_STRIP = 1024  # rows
 _TOTALS = ("total", "totals", "grand total", "sum")
 _HOLDS_A_ROW = re.compile(r"\n[-+\d.,]+[,;\t]")
 
@@ -84,14 +84,12 @@ def _common_type(frame: Any) -> TensorType | None:
 def _features(
     table: Table, features: list[Feature], gaps: dict[int, Array], options: Options, dtype: DType
 ) -> Array:
-    shape = len(features), len(table.rows)
-    require_memory(2 * shape[0] * shape[1] * dtype.itemsize, f"The features of {table.source}")
-    x = np.empty(shape, dtype)
+    x = _ByColumns(len(table.rows), len(features), dtype, f"The features of {table.source}")
     positions: dict[int, dict[str, int]] = {}
     for index, (column, _, value) in enumerate(features):
         if value is None:
             numbers = numbers_in(table, column, gaps[column], options, label=False)
-            x[index] = narrowed(table, column, numbers, dtype)
+            x.fill(index, narrowed(table, column, numbers, dtype))
         else:
             positions.setdefault(column, {})[value] = index
     for column, values in positions.items():
@@ -105,17 +103,30 @@ def _features(
                 f"{quoted(values)}. Correct it, or pass na_values={texts[codes[row]]!r} and "
                 "missing='drop'."
             )
-        x[list(values.values())] = 0
-        x[found, np.arange(len(found))] = 1
-    return _transposed(x)
+        for index in values.values():
+            x.fill(index, found == index)
+    return x.finished()
 
 
-def _transposed(x: Array) -> Array:
-    """In strips that stay in the cache, which is several times quicker than all at once."""
-    rows = np.empty(x.shape[::-1], x.dtype)
-    for start in range(0, len(rows), _STRIP):
-        rows[start : start + _STRIP] = x[:, start : start + _STRIP].T
-    return rows
+class _ByColumns:
+    """A row-major matrix that is filled a column at a time, without a second one.
+
+    Until it is finished, each strip of rows lies transposed, so that a column's values are in runs.
+    """
+
+    def __init__(self, rows: int, columns: int, dtype: DType, what: str) -> None:
+        require_memory(rows * columns * dtype.itemsize, what)
+        self._matrix, self._whole = np.empty((rows, columns), dtype), rows - rows % _STRIP
+        self._strips = self._matrix[: self._whole].reshape(-1, columns, _STRIP)
+
+    def fill(self, column: int, values: Array) -> None:
+        self._strips[:, column] = values[: self._whole].reshape(-1, _STRIP)
+        self._matrix[self._whole :, column] = values[self._whole :]
+
+    def finished(self) -> Array:
+        for strip in self._strips:
+            strip.ravel()[:] = strip.T.flatten()
+        return self._matrix
 
 
 def _targets(table: Table, labels: list[int], gaps: dict[int, Array], options: Options) -> Array:

@@ -6,39 +6,55 @@ import json
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO, NamedTuple
 
 from workbench.data.sources import Source
 from workbench.errors import FileError
 from workbench.limits import require_memory
 
-PlainText: TypeAlias = Path | bytes
-
 _BLOCK_BYTES = 1 << 16
 _LONE_RETURN = re.compile(rb"\r(?!\n)")
+
+
+class PlainText(NamedTuple):
+    content: Path | bytes
+    spaced_quote: bool
+    """Whether a quote follows a space anywhere."""
+
+    def open(self) -> BinaryIO:
+        """Past any byte-order mark."""
+        content = self.content
+        stream = content.open("rb") if isinstance(content, Path) else io.BytesIO(content)
+        if stream.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
+            stream.seek(0)
+        return stream
 
 
 def plain_text(source: Source, encoding: str | None) -> PlainText:
     if source.unpacked is None and not encoding:
         with suppress(OSError, UnicodeDecodeError):  # the other way has words for these
             require_memory(2 * source.path.stat().st_size, f"Reading '{source.path}'")
-            if _is_plain(source.path):
-                return source.path
+            if text := _as_it_is(source.path):
+                return text
     content = _as_utf8(source.content(), encoding, f"'{source.path}'")
-    return re.sub(rb"\r+\n|\r", b"\n", content) if _has_lone_return(content) else content
+    if _has_lone_return(content):
+        content = re.sub(rb"\r+\n|\r", b"\n", content)
+    return PlainText(content, has_spaced_quote(content))
 
 
-def opened(text: PlainText) -> BinaryIO:
-    return text.open("rb") if isinstance(text, Path) else io.BytesIO(text)
-
-
-def _is_plain(path: Path) -> bool:
+def _as_it_is(path: Path) -> PlainText | None:
+    spaced_quote = False
     with path.open("rb") as file:
         while block := file.read(_BLOCK_BYTES) + file.readline():
-            if b"\0" in block or block.startswith(codecs.BOM_UTF8) or _has_lone_return(block):
-                return False
+            if b"\0" in block or _has_lone_return(block):
+                return None
             block.decode()
-    return True
+            spaced_quote = spaced_quote or has_spaced_quote(block)
+    return PlainText(path, spaced_quote)
+
+
+def has_spaced_quote(content: bytes) -> bool:
+    return b'"' in content and b' "' in content  # one byte is far quicker to look for
 
 
 def _has_lone_return(content: bytes) -> bool:

@@ -24,7 +24,7 @@ from workbench.data.tables.cells import (
     looks_numeric,
     text_of,
 )
-from workbench.data.tables.encoding import PlainText, opened, plain_text
+from workbench.data.tables.encoding import PlainText, has_spaced_quote, plain_text
 from workbench.data.tables.header import find_start
 from workbench.data.tables.table import Table
 from workbench.errors import FileError
@@ -37,9 +37,8 @@ _WORTH_THREADS = 6 << 20  # bytes
 def read_text(file: Source, options: Options) -> Table:
     """The first rows tell how the file is written; then pandas reads it in one go."""
     text, source = plain_text(file, options.encoding), f"'{file.path}'"
-    with opened(text) as stream:
-        delimiter = options.delimiter or _delimiter_of(stream)
-        stream.seek(0)
+    delimiter = options.delimiter or _delimiter_of(text)
+    with text.open() as stream:
         records = list(_head(stream, delimiter, source, beyond=options.header or 0))
     head = {row: cells for row, (cells, _) in enumerate(records, 1) if any(cells)}
     start = find_start(head, options, source)
@@ -66,11 +65,11 @@ def read_text(file: Source, options: Options) -> Table:
                 sep=delimiter,
                 decimal=decimal.mark,
                 names=range(width),
-                dtype=worded,
+                dtype=worded or None,
                 keep_default_na=False,
                 na_values=gaps,
                 skip_blank_lines=False,  # so that the index counts the file's rows
-                skipinitialspace=True,
+                skipinitialspace=delimiter == " " or text.spaced_quote,  # which is slow
             )
     except pd.errors.ParserError as error:
         raise _reworded(str(error), start.first_row - skip, source) from None
@@ -85,14 +84,14 @@ def _for_pandas(text: PlainText, above: int, offset: int) -> Iterator[tuple[Path
     pandas parses on several threads, but only from a file.
     """
     with ExitStack() as stack:
-        stream = stack.enter_context(opened(text))
-        heading = stream.read(offset)
+        stream = stack.enter_context(text.open())
+        heading = stream.read(offset - stream.tell())
         # In rows that it skips, pandas has its own idea of where a quote begins.
-        skippable = heading.count(b"\n") == above and b' "' not in heading
+        skippable = heading.count(b"\n") == above and not has_spaced_quote(heading)
         large = stream.seek(0, io.SEEK_END) >= _WORTH_THREADS
         found: tuple[Path | BinaryIO, int] = stream, 0
-        if large and skippable and isinstance(text, Path):
-            found = text.absolute(), above
+        if large and skippable and isinstance(text.content, Path):
+            found = text.content.absolute(), above
         elif large:
             with suppress(OSError):  # no room for it
                 copy = Path(stack.enter_context(TemporaryDirectory()), "rows.csv")
@@ -126,7 +125,7 @@ def _head(
 ) -> Iterator[tuple[list[str], int]]:
     """The first rows, each with the offset at which it begins."""
     reader = csv.reader(map(bytes.decode, stream), delimiter=delimiter, skipinitialspace=True)
-    offset = number = rows = cells = 0
+    offset, number, rows, cells = stream.tell(), 0, 0, 0
     try:
         for number, record in enumerate(reader, 1):
             yield (texts := [text_of(cell) for cell in record]), offset
@@ -142,9 +141,10 @@ def _head(
         ) from None
 
 
-def _delimiter_of(stream: BinaryIO) -> str:
+def _delimiter_of(text: PlainText) -> str:
     """That which cuts the most numbers out of rows of one width."""
-    lines = islice(filter(bytes.strip, stream), 40)
+    with text.open() as stream:
+        lines = list(islice(filter(bytes.strip, stream), 40))
     sample = [line[:2000].decode(errors="ignore").rstrip("\r\n") for line in lines]
 
     def merit(delimiter: str) -> tuple[bool, int, int]:

@@ -147,6 +147,7 @@ def test_early_stopping_ends_with_the_best_parameters():
         losses = [epoch["val_loss"] for epoch in history.metrics]
         assert len(losses) == np.argmin(losses) + 3
         assert session.evaluate(opposite)["loss"] == min(losses)
+        assert session.snapshot().marks[-1].label == "back to the best epoch"
     with pytest.raises(wb.WorkbenchError, match="needs validation data"):
         fitted(DATA, callbacks=[stopping])
 

@@ -153,5 +153,7 @@ class EarlyStopping(Callback):
         return self._epochs_since_best >= self._patience
 
     def on_end(self, session: TrainingSession) -> None:
-        session.load_parameters(self._best_parameters)
+        if self._best_parameters:
+            session.load_parameters(self._best_parameters)
+            session._trainer.state.mark("parameters", "back to the best epoch")
         self._forget()

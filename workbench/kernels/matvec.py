@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from workbench.kernels.codegen.target import LANES
 from workbench.kernels.kernel import Floats, Instruction, ceil_div, chunk_size, kernel
-from workbench.kernels.simd import least, load, splat, sum_lanes
+from workbench.kernels.simd import count_blocks, least, load, splat, sum_lanes
 from workbench.kernels.views import View
 
-_STEP = 4 * LANES  # four independent sums hide the latency of each
+_STEP = 2 * LANES
 
 
 class MatvecArgs(NamedTuple):
@@ -22,14 +22,23 @@ class MatvecArgs(NamedTuple):
 
 @kernel
 def matvec(args: MatvecArgs, chunk: int, scratch: Floats) -> None:
+    """Takes a row from each quarter of the chunk at once: four streams arrive sooner than one."""
     first = chunk * args.rows_per_chunk
-    for row in range(first, least(first + args.rows_per_chunk, args.rows)):
-        line = args.matrix + row * args.row_stride
-        total = splat(0, _STEP)
+    last = least(first + args.rows_per_chunk, args.rows) - 1
+    quarter, stride = count_blocks(last + 1 - first, 4), args.row_stride
+    for a in range(first, first + quarter):
+        b = least(a + quarter, last)  # where rows run out, the last is computed again
+        c, d = least(b + quarter, last), least(b + 2 * quarter, last)
+        sum_a = sum_b = sum_c = sum_d = splat(0, _STEP)
         for k in range(0, args.depth, _STEP):
-            left = args.depth - k
-            total += load(line + k, left, _STEP, 0) * load(args.vector + k, left, _STEP, 0)
-        args.result[row] = sum_lanes(total)
+            left, column = args.depth - k, args.matrix + k
+            factors = load(args.vector + k, left, _STEP, 0)
+            sum_a += load(column + a * stride, left, _STEP, 0) * factors
+            sum_b += load(column + b * stride, left, _STEP, 0) * factors
+            sum_c += load(column + c * stride, left, _STEP, 0) * factors
+            sum_d += load(column + d * stride, left, _STEP, 0) * factors
+        args.result[a], args.result[b] = sum_lanes(sum_a), sum_lanes(sum_b)
+        args.result[c], args.result[d] = sum_lanes(sum_c), sum_lanes(sum_d)
 
 
 def multiply_vector(matrix: View, vector: View, result: View) -> Instruction:

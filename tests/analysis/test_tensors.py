@@ -1,53 +1,53 @@
 import numpy as np
 import pytest
 
-from workbench.analysis import sheets, tensors
+from workbench.analysis import distributions, heat_maps, sheets, tensors
 from workbench.analysis.totals import totalling
 
 
 def test_statistics_describe_the_finite_values_and_count_the_others():
-    found = tensors.statistics(np.array([0, 2, 4, 0, np.nan, -np.inf], np.float32))
+    found = distributions.statistics(np.array([0, 2, 4, 0, np.nan, -np.inf], np.float32))
     assert found == pytest.approx((0, 4, 1.5, np.std([0, 2, 4, 0]), 0.5, 2, 0))
 
 
 @pytest.mark.parametrize("size", [3e38, 1e-30])
 def test_statistics_survive_extreme_magnitudes(size):
-    found = tensors.statistics(np.array([-size, size], np.float32))
+    found = distributions.statistics(np.array([-size, size], np.float32))
     assert found.deviation / size == pytest.approx(1)
 
 
 @pytest.mark.parametrize("tensor", [0.0, 1e30, [], [[], []], [np.nan], [-3e38, 3e38], [1e-45, 0]])
 def test_odd_tensors_have_finite_views(tensor):
     tensor = np.array(tensor, np.float32)
-    low, high, counts = tensors.histogram(tensor)
+    low, high, counts = distributions.histogram(tensor)
     assert low < high
     assert counts.sum() == np.isfinite(tensor).sum()
-    assert np.isfinite([*tensors.statistics(tensor), tensors.as_matrix(tensor).limit]).all()
+    assert np.isfinite([*distributions.statistics(tensor), heat_maps.as_matrix(tensor).limit]).all()
 
 
 def test_a_sampled_histogram_sees_every_column_and_the_whole_range():
     tensor = np.zeros((16384, 64), np.float32)
     tensor[:, 1::2], tensor[7, 7] = 1, 3
     *_, whole = totalling(tensor)
-    low, high, counts = tensors.histogram(tensor, whole)
+    low, high, counts = distributions.histogram(tensor, whole)
     assert (low, high) == (0, 3)
     assert counts[0] / counts.sum() == pytest.approx(0.5, abs=0.02)
 
 
 def test_a_heat_map_is_symmetric_about_zero_and_marks_what_is_not_finite():
-    levels, limit, *_ = tensors.as_matrix(np.array([[-2, 0], [1, np.nan]], np.float32))
+    levels, limit, *_ = heat_maps.as_matrix(np.array([[-2, 0], [1, np.nan]], np.float32))
     assert limit == 2
-    assert levels.tolist() == [[-126, 0], [63, tensors.NOT_FINITE]]
+    assert levels.tolist() == [[-126, 0], [63, heat_maps.NOT_FINITE]]
 
 
 def test_one_outlier_does_not_wash_out_a_heat_map():
     tensor = np.ones((40, 40), np.float32)
     tensor[0, 0] = 1e6
-    assert tensors.as_matrix(tensor).limit == 1
+    assert heat_maps.as_matrix(tensor).limit == 1
 
 
 def test_a_huge_tensor_is_thinned_out_and_says_so():
-    levels, _, caption, _ = tensors.as_matrix(np.broadcast_to(np.float32(1), (12_800, 25_600)))
+    levels, _, caption, _ = heat_maps.as_matrix(np.broadcast_to(np.float32(1), (12_800, 25_600)))
     assert levels.shape == (128, 512)
     assert "1 row in 100" in caption
 
@@ -65,8 +65,8 @@ def test_each_unit_becomes_one_image(axis):
     units = np.zeros((10, 64), np.float32)
     units[9, 2 * 8 + 3] = 1
     levels = sheets.as_images(units if axis else units.T, axis).levels
-    assert np.argwhere(levels == tensors.FULL_LEVEL).tolist() == [[9 + 2, 4 * 9 + 3]]  # 5 across
-    assert (levels == tensors.GAP).sum() == levels.size - units.size
+    assert np.argwhere(levels == heat_maps.FULL_LEVEL).tolist() == [[9 + 2, 4 * 9 + 3]]  # 5 across
+    assert (levels == heat_maps.GAP).sum() == levels.size - units.size
 
 
 def test_the_totals_of_a_large_tensor_are_exact_and_a_sample_says_that_it_is_one():
@@ -76,15 +76,15 @@ def test_the_totals_of_a_large_tensor_are_exact_and_a_sample_says_that_it_is_one
     *_, whole = totalling(tensor)
     expected = finite.min(), finite.max(), finite.mean(), finite.std(), 1000 / finite.size, 3, 0
     assert whole == pytest.approx(expected, rel=1e-5)
-    assert tensors.statistics(tensor).sampled == tensors.SAMPLE_SIZE
+    assert distributions.statistics(tensor).sampled == tensors.SAMPLE_SIZE
 
 
 def test_no_view_reads_all_of_a_tensor_that_is_larger_than_memory():
     huge = np.broadcast_to(np.float32(3), (100_000, 100_000, 5, 5))
     change = tensors.Change(huge, np.broadcast_to(np.float32(1), huge.shape))
-    assert tensors.statistics(change).mean == 2
-    assert tensors.histogram(huge).counts.sum() == tensors.SAMPLE_SIZE
-    views = tensors.as_matrix(change), sheets.as_filters(change), sheets.as_sheet(huge[0])
+    assert distributions.statistics(change).mean == 2
+    assert distributions.histogram(huge).counts.sum() == tensors.SAMPLE_SIZE
+    views = heat_maps.as_matrix(change), sheets.as_filters(change), sheets.as_sheet(huge[0])
     assert [(view.limit, view.levels.size <= 1 << 16) for view in views] == [
         (2, True),
         (2, True),
@@ -95,7 +95,7 @@ def test_no_view_reads_all_of_a_tensor_that_is_larger_than_memory():
 def test_a_sheet_says_what_it_leaves_out():
     sheet = sheets.as_sheet(np.ones((20, 200, 150), np.int8), what="maps")
     assert sheet.caption == "8 of 20 maps, 200 × 150 each, showing 1 row in 2, 1 column in 2"
-    assert (sheet.levels == tensors.FULL_LEVEL).sum() == 8 * 100 * 75
+    assert (sheet.levels == heat_maps.FULL_LEVEL).sum() == 8 * 100 * 75
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_a_sheet_says_what_it_leaves_out():
 def test_each_value_of_a_filter_lands_in_its_place(shape, one, place):
     weight = np.zeros(shape, np.float32)
     weight[one] = 1
-    assert np.argwhere(sheets.as_filters(weight).levels == tensors.FULL_LEVEL).tolist() == [place]
+    assert np.argwhere(sheets.as_filters(weight).levels == heat_maps.FULL_LEVEL).tolist() == [place]
 
 
 @pytest.mark.parametrize(
@@ -121,5 +121,5 @@ def test_a_vector_is_wrapped_into_rows_in_its_own_order(size, shape):
     vector = np.linspace(-1, 1, size)
     levels = sheets.as_rows(vector).levels
     assert levels.shape == shape
-    np.testing.assert_allclose(levels.ravel()[:size], vector * tensors.FULL_LEVEL, atol=1)
-    assert (levels.ravel()[size:] == tensors.GAP).all()
+    np.testing.assert_allclose(levels.ravel()[:size], vector * heat_maps.FULL_LEVEL, atol=1)
+    assert (levels.ravel()[size:] == heat_maps.GAP).all()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from workbench.analysis import sheets, tensors
+from workbench.analysis import heat_maps, sheets
 from workbench.analysis.probe import Probe, Subject
 from workbench.arrays import Array, is_float
 from workbench.errors import ModelError, unknown_name
@@ -40,12 +40,12 @@ def find_node(graph: Graph, name: str) -> ir.Node:
     raise unknown_name("node", name, graph.node_ids.values())
 
 
-def activation_map(activation: Array) -> tensors.HeatMap:
+def activation_map(activation: Array) -> heat_maps.HeatMap:
     """For one sample, without its batch axis. Three axes are taken for a stack of feature maps."""
     if activation.size == max(activation.shape, default=0):
         return sheets.as_rows(activation)
     if activation.ndim < 3 or not activation.size:
-        return tensors.as_matrix(activation)
+        return heat_maps.as_matrix(activation)
     first, middle, last = activation.shape[-3:]
     if activation.ndim == 3 and first == middle != last and first > 1:
         return sheets.as_sheet(np.moveaxis(activation, -1, 0), what="maps along the last axis")

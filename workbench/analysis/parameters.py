@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from math import prod
 from typing import NamedTuple
 
-from workbench.analysis import sheets, tensors
+from workbench.analysis import heat_maps, sheets, tensors
 from workbench.analysis.buffers import INITIAL, Buffers
 from workbench.analysis.probe import Subject, between_steps, checked_subject
 from workbench.analysis.tables import Table
@@ -96,14 +96,14 @@ def picture_kind(graph: Graph, name: str) -> str | None:
     return None if _image_axis(graph, name) is None else "images"
 
 
-def heat_map_of(graph: Graph, name: str, tensor: tensors.Viewed, folded: bool) -> tensors.HeatMap:
+def heat_map_of(graph: Graph, name: str, tensor: tensors.Viewed, folded: bool) -> heat_maps.HeatMap:
     """Of a tensor that has the shape of that parameter."""
     if folded and has_filters(graph, name):
         # ConvTranspose has its inputs first, so its second axis holds no colours to look for.
         return sheets.as_filters(tensor, colour=use_of(graph, name).operator != "ConvTranspose")
     if folded and (axis := _image_axis(graph, name)) is not None:
         return sheets.as_images(tensor, axis)
-    return sheets.as_rows(tensor) if tensor.ndim == 1 else tensors.as_matrix(tensor)
+    return sheets.as_rows(tensor) if tensor.ndim == 1 else heat_maps.as_matrix(tensor)
 
 
 def _image_axis(graph: Graph, name: str) -> int | None:

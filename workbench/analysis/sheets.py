@@ -4,15 +4,8 @@ from math import ceil, isqrt, log, prod
 
 import numpy as np
 
-from workbench.analysis.tensors import (
-    GAP,
-    HeatMap,
-    Viewed,
-    as_levels,
-    as_matrix,
-    thinning_note,
-    values_at,
-)
+from workbench.analysis.heat_maps import GAP, HeatMap, as_levels, as_matrix, thinning_note
+from workbench.analysis.tensors import Viewed, values_at
 from workbench.arrays import Array, Shape
 
 _SHEET_IMAGES, _SHEET_CELLS, _SHEET_ASPECT = 512, 1 << 16, 2

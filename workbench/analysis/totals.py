@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from workbench.analysis.tensors import SAMPLE_SIZE, Statistics, Viewed, statistics, values_at
+from workbench.analysis.distributions import Statistics, statistics
+from workbench.analysis.tensors import SAMPLE_SIZE, Viewed, values_at
 
 
 def totalling(tensor: Viewed) -> Iterator[Statistics | None]:

@@ -7,7 +7,7 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import StrMethodFormatter
 
-from workbench.analysis import parameters, tensors, units, updates
+from workbench.analysis import distributions, heat_maps, parameters, units, updates
 from workbench.analysis.probe import Subject
 from workbench.analysis.slowly import last_of
 from workbench.analysis.svg import GREY
@@ -47,7 +47,7 @@ def parameter_tensor(
     _draw_heat_map(figure, left, heat_map)
     left.set_title(shortened(name), parse_math=False, fontsize=11)
 
-    low, high, counts = tensors.histogram(tensor, last_of(totalling(tensor)))
+    low, high, counts = distributions.histogram(tensor, last_of(totalling(tensor)))
     edges = np.linspace(low, high, len(counts) + 1)
     right.stairs(counts / max(counts.sum(), 1), edges, fill=True, color=TRAINING_COLOUR)
     right.set(xlabel=quantity.replace("_", " ").capitalize(), ylabel="Share")
@@ -80,11 +80,11 @@ def dead_units(subject: Subject, data: Data | Array) -> Figure:
     return figure
 
 
-def _draw_heat_map(figure: Figure, axes: Axes, heat_map: tensors.HeatMap) -> None:
+def _draw_heat_map(figure: Figure, axes: Axes, heat_map: heat_maps.HeatMap) -> None:
     levels, limit = heat_map.levels, heat_map.limit or 1
-    shares, in_colour = 0.5 + levels / (2 * tensors.FULL_LEVEL), levels.ndim == 3
+    shares, in_colour = 0.5 + levels / (2 * heat_maps.FULL_LEVEL), levels.ndim == 3
     pixels = shares if in_colour else RAMP(shares)[..., :3]
-    pixels[levels == tensors.GAP], pixels[levels == tensors.NOT_FINITE] = 1, 0
+    pixels[levels == heat_maps.GAP], pixels[levels == heat_maps.NOT_FINITE] = 1, 0
     axes.imshow(pixels, aspect="equal" if heat_map.square else "auto", interpolation="nearest")
     axes.set(xticks=[], yticks=[], frame_on=False)
     axes.set_xlabel(heat_map.caption, fontsize=9)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from workbench.analysis import tensors
+from workbench.analysis import heat_maps
 from workbench.analysis.plane import Plane
 from workbench.analysis.predictions import Predictions
 from workbench.analysis.slowly import Slowly
@@ -62,7 +62,7 @@ def grid(plane: Plane, workspace: Workspace) -> Slowly[Content]:
             "layer": layer,
             "count": len(units),
             "resolution": resolution,
-            "levels": [tensors.as_matrix(unit).levels.tobytes() for unit in units[:_UNITS]],
+            "levels": [heat_maps.as_matrix(unit).levels.tobytes() for unit in units[:_UNITS]],
         }
     return content
 

@@ -6,7 +6,7 @@ from math import ceil
 
 import numpy as np
 
-from workbench.analysis import tensors
+from workbench.analysis import heat_maps
 from workbench.analysis.images import shrunk
 from workbench.analysis.predictions import Predictions, class_number
 from workbench.analysis.predictor import Predictor, Score
@@ -137,7 +137,7 @@ class SampleBrowser:
         content["methods"] = self._explainer.methods if self._explainer else []
         if self._saliency and self._saliency[0] == self._subject_of_saliency(index):
             found = self._saliency[2]
-            heat = tensors.as_matrix(shrunk(found.values[None], _PORTRAIT)[0])
+            heat = heat_maps.as_matrix(shrunk(found.values[None], _PORTRAIT)[0])
             levels = {"levels": heat.levels.tobytes(), "shape": heat.levels.shape}
             content["saliency"] = {"target": found.target, "name": found.name, **levels}
         return content

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from workbench.analysis.tensors import FULL_LEVEL, as_matrix
+from workbench.analysis.heat_maps import FULL_LEVEL, as_matrix
 from workbench.arrays import Array
 from workbench.graph.types import format_shape
 from workbench.widgets.workspace import Workspace

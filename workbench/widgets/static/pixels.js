@@ -29,5 +29,5 @@ export function signedInk(colour) {
   return (value, strength = 1) => [value < 0 ? below : above, Math.min(Math.abs(value), 1) * strength];
 }
 
-/** A heat map's level, as in analysis/tensors.py, from -1 to 1. */
+/** A heat map's level, as in analysis/heat_maps.py, from -1 to 1. */
 export const fraction = (level) => (level === -128 ? 0 : level / 126);

@@ -3,7 +3,7 @@
 import { decimal, html, percent, readings, whole } from "./dom.js";
 import { canvas, unpack, write } from "./canvas.js";
 
-// As in analysis/tensors.py.
+// As in analysis/heat_maps.py.
 const [FULL_LEVEL, GAP, NOT_FINITE] = [126, 127, -128];
 
 const LARGEST_CELL = 48;

@@ -1,0 +1,66 @@
+"""How a tensor's values are distributed: statistics and a histogram, at a bounded cost."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.analysis.tensors import Viewed, sample_of
+from workbench.arrays import Array
+
+_BINS = 49  # an odd number gives a constant the middle one
+
+
+class Statistics(NamedTuple):
+    """All but `not_finite` describe the finite values only."""
+
+    minimum: float = 0.0
+    maximum: float = 0.0
+    mean: float = 0.0
+    deviation: float = 0.0
+    zeros: float = 0.0
+    """As a fraction."""
+    not_finite: int = 0
+    sampled: int = 0
+    """How many values these are about, if not all of the tensor's."""
+
+
+class Histogram(NamedTuple):
+    low: float
+    high: float
+    counts: Array
+
+
+def statistics(tensor: Viewed) -> Statistics:
+    """Those of a large tensor come from a sample."""
+    seen = sample_of(tensor)
+    values = _finite(seen)
+    not_finite, sampled = seen.size - values.size, seen.size if seen.size < tensor.size else 0
+    if not values.size:
+        return Statistics(not_finite=not_finite, sampled=sampled)
+    low, high = float(values.min()), float(values.max())
+    # Scaled to at most 1, so that float32 squares neither overflow nor vanish.
+    scale = max(-low, high) or 1.0
+    scaled = values / scale
+    mean, deviation = float(scaled.mean()) * scale, float(scaled.std()) * scale
+    zeros = int(np.count_nonzero(values == 0)) / values.size
+    return Statistics(low, high, mean, deviation, zeros, not_finite, sampled)
+
+
+def histogram(tensor: Viewed, whole: Statistics | None = None) -> Histogram:
+    """That of a large tensor comes from a sample, and so does its range, unless `whole` has it."""
+    values = _finite(sample_of(tensor))
+    low, high = (float(values.min()), float(values.max())) if values.size else (0.0, 0.0)
+    if whole:
+        low, high = whole.minimum, whole.maximum
+    if low == high:
+        margin = abs(low) or 1.0
+        low, high = low - margin, high + margin
+    # In halves, whose difference cannot overflow.
+    shares = (values.astype(np.float64) / 2 - low / 2) / (high / 2 - low / 2 or 1)
+    bins = np.clip(shares * _BINS, 0, _BINS - 1).astype(np.intp)
+    return Histogram(low, high, np.bincount(bins, minlength=_BINS))
+
+
+def _finite(values: Array) -> Array:
+    finite = np.isfinite(values)
+    return values if finite.all() else values[finite]

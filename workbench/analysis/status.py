@@ -36,14 +36,17 @@ def gradient_norm(session: TrainingSession) -> float:
     return math.sqrt(sum(np.einsum("i,i", x, x, dtype=np.float64) for x in flat))
 
 
-def layers_of(session: TrainingSession) -> dict[str, list[str]]:
-    """The parameters that can train, grouped by what precedes the last dot of their names."""
-    graph, layers = session._graph, defaultdict(list)
+def trainable_groups(session: TrainingSession) -> dict[str, list[str]]:
+    """The parameters that can train, by what precedes the last dot of their names.
+
+    One without a dot stands alone, so that it can be frozen apart from others of its node.
+    """
+    graph, groups = session._graph, defaultdict(list)
     for name in session.parameters:
         if name not in graph.running_statistics:
             known_as = graph.alias_of.get(name, name)
-            layers[known_as.rpartition(".")[0] or known_as].append(name)
-    return dict(layers)
+            groups[known_as.rpartition(".")[0] or known_as].append(name)
+    return dict(groups)
 
 
 class Overview(Table[tuple[str, str]]):

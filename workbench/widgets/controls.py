@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import islice
 
 from workbench.analysis.progress import in_words
-from workbench.analysis.status import gradient_norm, layers_of, status_of
+from workbench.analysis.status import gradient_norm, status_of, trainable_groups
 from workbench.errors import ArgumentError, ModelError, unknown_name
 from workbench.training.optimizers import OPTIMIZERS, SGD, Optimizer
 from workbench.training.runner import Runner, stop_training, stopping
@@ -195,7 +195,7 @@ class ControlsPanel(Panel):
 
     @cached_property
     def _layers(self) -> dict[str, list[str]]:
-        return layers_of(self._session)
+        return trainable_groups(self._session)
 
     def _report_error(self) -> None:
         """Once. It goes when the runner starts again, or the session goes back in time."""

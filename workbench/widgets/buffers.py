@@ -15,7 +15,8 @@ from workbench.errors import ArgumentError
 from workbench.training.branches import Moment
 from workbench.training.timeline import Timeline
 from workbench.widgets.buffer_views import Comparisons
-from workbench.widgets.panel import Commands, Content, Drafts, Panel, script, style
+from workbench.widgets.bundles import script, style
+from workbench.widgets.panel import Commands, Content, Drafts, Panel
 
 _BUFFERS = "wb.analysis.Buffers(bench.session)"
 
@@ -37,7 +38,7 @@ class BuffersPanel(Panel):
         self._view = "kept"
         if (session := self._workspace.session) is None:
             return
-        self._session, self._timeline = session, Timeline(session)
+        self._timeline = Timeline(session)
         self._buffers, self._layers = Buffers(session), layers_of(session._graph)
         self._comparisons = Comparisons(self._workspace, self._buffers)
         self._scores: WeakKeyDictionary[Buffer, Score] = WeakKeyDictionary()

@@ -5,12 +5,13 @@ from functools import cached_property
 from itertools import islice
 
 from workbench.analysis.progress import in_words
+from workbench.analysis.scoring import Score
 from workbench.analysis.status import gradient_norm, status_of, trainable_groups
-from workbench.errors import ArgumentError, ModelError, unknown_name
+from workbench.errors import ArgumentError, unknown_name
 from workbench.training.optimizers import OPTIMIZERS, SGD, Optimizer
 from workbench.training.runner import Runner, stop_training, stopping
-from workbench.training.session import TrainingSession
-from workbench.widgets.panel import Commands, Content, Drafts, Panel, script, style
+from workbench.widgets.bundles import script, style
+from workbench.widgets.panel import Commands, Content, Drafts, Panel
 from workbench.widgets.typed import typed_number
 
 _NO_DATA = "To train, give the dashboard data: Workbench(model, data, validation)."
@@ -34,12 +35,6 @@ class ControlsPanel(Panel):
         """The runner's error, and the record that it stopped."""
         self._lap: tuple[float, int] | None = None
         self._speed: float | None = None
-
-    @property
-    def _session(self) -> TrainingSession:
-        if self._workspace.session is None:
-            raise ModelError(self._workspace.obstacle)
-        return self._workspace.session
 
     @property
     def _runner(self) -> Runner:
@@ -168,14 +163,7 @@ class ControlsPanel(Panel):
             "validation_accuracy": status.last_epoch.get("val_accuracy"),
             "more": self._describe_more(moving) if self._expanded else None,
         }
-        if moving or workspace.validation is None or workspace.scorer is None:
-            yield content
-            return
-        if workspace.scorer.known is None:
-            self.working = True
-            yield content
-        for score in workspace.scorer.scoring():
-            yield score and content | {f"validation_{k}": v for k, v in score._asdict().items()}
+        yield from [content] if moving else self._validating(content, _validation_readings)
 
     def _describe_more(self, moving: bool) -> Content:
         session, runner = self._session, self._workspace.runner
@@ -219,6 +207,10 @@ class ControlsPanel(Panel):
         elif step > self._lap[1] and now - self._lap[0] >= _SHORTEST_LAP:
             self._speed, self._lap = (step - self._lap[1]) / (now - self._lap[0]), (now, step)
         return self._speed
+
+
+def _validation_readings(score: Score) -> Content:
+    return {"validation_loss": score.loss, "validation_accuracy": score.accuracy}
 
 
 def _name_of(optimizer: Optimizer) -> str:

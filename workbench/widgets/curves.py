@@ -13,7 +13,8 @@ from workbench.analysis.progress import LEARNING_RATE, LOSS, Progress, is_share,
 from workbench.errors import unknown_name
 from workbench.training.history import Record
 from workbench.training.timeline import timeline_of
-from workbench.widgets.panel import Commands, Content, Drafts, Panel, script, style
+from workbench.widgets.bundles import script, style
+from workbench.widgets.panel import Commands, Content, Drafts, Panel
 from workbench.widgets.timeline import step_axis, timeline_pulse
 
 _MAX_QUANTITIES, _LABEL_LENGTH = 12, 80
@@ -111,14 +112,10 @@ class CurvesPanel(Panel):
             "now": None,
         }
         field = {LOSS: "loss", "val_accuracy": "accuracy"}.get(self._quantity)
-        if moving or not field or workspace.validation is None or workspace.scorer is None:
+        if moving or not field:
             yield content
-            return
-        if workspace.scorer.known is None:
-            self.working = True
-            yield content
-        for score in workspace.scorer.scoring():
-            yield score and content | {"now": getattr(score, field)}
+        else:
+            yield from self._validating(content, lambda score: {"now": getattr(score, field)})
 
     def _follow(self, records: list[Record], zoomed: Window | None) -> None:
         """Whole curves are kept beside zoomed ones, so that zooming out reads nothing twice."""

@@ -40,10 +40,6 @@ def _top(workspace: Workspace) -> list[type[Panel]]:
     return [ControlsPanel, CurvesPanel, TimelinePanel] if workspace.session else [ControlsPanel]
 
 
-def _graph(workspace: Workspace) -> list[type[Panel]]:
-    return [GraphPanel]
-
-
 def _pages(workspace: Workspace) -> dict[str, type[Panel]]:
     """By title, those that have something to show."""
     pages: list[tuple[str, type[Panel], object]] = [
@@ -116,10 +112,10 @@ class Workbench(ipywidgets.Box):  # type: ignore[misc]
                 return panels.setdefault(kind, own(kind(workspace, _shown=shown)))
 
             top = [panel(kind) for kind in _top(workspace)]
-            graph = [panel(kind) for kind in _graph(workspace)]
+            graph = panel(GraphPanel)
             pages = {title: panel(kind, False) for title, kind in _pages(workspace).items()}
             side = box("wb-side", own(TabsPanel(workspace, pages)), *pages.values())
-            self.children = [*top, box("wb-split", *graph, side), own(EchoPanel(workspace))]
+            self.children = [*top, box("wb-split", graph, side), own(EchoPanel(workspace))]
             self._workspace, self._panels = workspace, panels
             self._closing.push(parts.pop_all())
 

@@ -18,7 +18,8 @@ from workbench.training.diagnosis import Refusal
 from workbench.training.objective import sample_count
 from workbench.training.timeline import Timeline
 from workbench.widgets import diagnosis_rows as rows
-from workbench.widgets.panel import Commands, Content, Drafts, Panel, script, style
+from workbench.widgets.bundles import script, style
+from workbench.widgets.panel import Commands, Content, Drafts, Panel
 
 _VIEWS = ("numbers", "compare", "profile")
 
@@ -52,10 +53,6 @@ class DiagnosisPanel(Panel):
     def _refusal(self) -> Refusal | None:
         session = self._workspace.session
         return session._trainer.refusal if session else None
-
-    @property
-    def _subject(self) -> str:
-        return "bench.session" if self._workspace.session else "bench.model"
 
     def _pulse(self) -> object:
         refusal, workspace = self._refusal, self._workspace
@@ -100,17 +97,15 @@ class DiagnosisPanel(Panel):
             workspace.select_sample(first)
             workspace.select_culprit(found.node)
         self._results["numbers"] = rows.of_numbers(found or NonFinite.joined(checks), scope)
-        workspace.echo = f"wb.analysis.find_non_finite({self._subject}, bench.batch)"
+        workspace.echo = f"wb.analysis.find_non_finite({workspace.subject_code}, bench.batch)"
 
     def _go_back(self, step: int) -> str:
-        assert self._workspace.session
-        moment = Timeline(self._workspace.session).rewind(step)
+        moment = Timeline(self._session).rewind(step)
         self._workspace.echo = f"bench.timeline.rewind({step})"
         return f"Back at step {moment.step:,}, with the learning rate of then."
 
     def _slow_down(self, rate: float) -> str:
-        assert self._workspace.session
-        self._workspace.session.learning_rate = rate
+        self._session.learning_rate = rate
         self._workspace.echo = f"bench.session.learning_rate = {rate!r}"
         return f"The learning rate is now {rate:g}."
 
@@ -139,7 +134,8 @@ class DiagnosisPanel(Panel):
                 self._judge(found, scope)
             yield None
         tolerance = "" if self._tolerance == TOLERANCE else f", tolerance={self._tolerance!r}"
-        workspace.echo = f"wb.analysis.compare({self._subject}, {path!r}, bench.batch{tolerance})"
+        arguments = f"{workspace.subject_code}, {path!r}, bench.batch{tolerance}"
+        workspace.echo = f"wb.analysis.compare({arguments})"
 
     def _set_tolerance(self, text: str) -> None:
         try:
@@ -167,7 +163,7 @@ class DiagnosisPanel(Panel):
             profile_of(workspace.probe, batch, training), scope
         )
         option = ", training=True" if training else ""
-        workspace.echo = f"wb.analysis.profile_nodes({self._subject}, bench.batch{option})"
+        workspace.echo = f"wb.analysis.profile_nodes({workspace.subject_code}, bench.batch{option})"
         yield None
 
     # Drawing

@@ -1,6 +1,7 @@
 """The line of Python that does what the last control did."""
 
-from workbench.widgets.panel import Content, Panel, script, style
+from workbench.widgets.bundles import script, style
+from workbench.widgets.panel import Content, Panel
 
 
 class EchoPanel(Panel):

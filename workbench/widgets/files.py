@@ -8,9 +8,9 @@ from workbench.analysis.buffers import Buffers
 from workbench.analysis.probe import between_steps
 from workbench.errors import ArgumentError, FileError, unknown_name
 from workbench.files import as_path
-from workbench.training.session import TrainingSession
 from workbench.widgets.folders import listing
-from workbench.widgets.panel import Commands, Content, Panel, Reply, script, style
+from workbench.widgets.bundles import script, style
+from workbench.widgets.panel import Commands, Content, Panel, Reply
 from workbench.widgets.transfer import Download, Upload
 
 Format: TypeAlias = Literal["safetensors", "ort"]
@@ -141,9 +141,3 @@ class FilesPanel(Panel):
         if not self._paths[kind]:
             raise ArgumentError(f"The {kind} has no path. Type one into its field.")
         return self._paths[kind]
-
-    @property
-    def _session(self) -> TrainingSession:
-        if self._workspace.session is None:
-            raise ArgumentError(self._workspace.obstacle)
-        return self._workspace.session

@@ -14,7 +14,8 @@ from workbench.analysis.scopes import Tree
 from workbench.analysis.shading import shade
 from workbench.errors import ArgumentError
 from workbench.widgets.folding import Folding, Picture
-from workbench.widgets.panel import Commands, Content, Drafts, Panel, script, style
+from workbench.widgets.bundles import script, style
+from workbench.widgets.panel import Commands, Content, Drafts, Panel
 
 _LONGEST_TITLE = 200
 

@@ -17,7 +17,8 @@ from workbench.arrays import Array, is_float, is_integer
 from workbench.errors import ArgumentError
 from workbench.graph.types import format_shape, shape_of
 from workbench.training.objective import sample_count
-from workbench.widgets.panel import Commands, Content, Drafts, Panel, script, style
+from workbench.widgets.bundles import script, style
+from workbench.widgets.panel import Commands, Content, Drafts, Panel
 from workbench.widgets.pictures import picture_of
 
 _MOST_LISTED = 5000

@@ -9,18 +9,19 @@ holds up neither the kernel nor the other panels.
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import traitlets
 from anywidget import AnyWidget
 
-from workbench.errors import WorkbenchError
+from workbench.analysis.scoring import Score
+from workbench.errors import ModelError, WorkbenchError
+from workbench.training.session import TrainingSession
+from workbench.widgets.bundles import style
 from workbench.widgets.cells import CellWatch
 from workbench.widgets.subjects import Openable, OpenableData
 from workbench.widgets.worker import Worker
@@ -39,28 +40,6 @@ class Reply(NamedTuple):
 
 
 Commands: TypeAlias = Mapping[str, Callable[..., str | Reply | None]]
-
-_STATIC = Path(__file__).with_name("static")
-_IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w.]+)";$', re.MULTILINE)
-
-
-def script(name: str) -> str:
-    """A module with its imports written out in place, since anywidget sends only one text."""
-    included: set[str] = set()
-
-    def include(name: str) -> str:
-        if name in included:
-            return ""
-        included.add(name)
-        return _IMPORT.sub(lambda found: include(found[1]), (_STATIC / name).read_text("utf-8"))
-
-    return include(name)
-
-
-def style(*names: str) -> str:
-    """Each panel brings a copy of the theme, so its own rules are nested to outweigh any copy."""
-    theme, *own = ((_STATIC / name).read_text("utf-8") for name in ("theme.css", *names))
-    return f"{theme}\nbody:not(#_) {{\n{''.join(own)}}}\n"
 
 
 def plain(value: Any) -> Any:
@@ -214,6 +193,25 @@ class Panel(View):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._workspace})"
+
+    @property
+    def _session(self) -> TrainingSession:
+        """For a command that needs one."""
+        if self._workspace.session is None:
+            raise ModelError(self._workspace.obstacle)
+        return self._workspace.session
+
+    def _validating(self, content: Content, told: Callable[[Score], Content]) -> Drafts:
+        """The content, and then with what is `told` of the present parameters' validation score."""
+        scorer = self._workspace.scorer
+        if self._workspace.validation is None or scorer is None:
+            yield content
+            return
+        if scorer.known is None:
+            self.working = True
+            yield content
+        for score in scorer.scoring():
+            yield score and content | told(score)
 
     def _pulse(self) -> object:
         return self._workspace.pulse(), self._workspace.selection

@@ -9,7 +9,8 @@ from workbench.analysis.predictor import Predictor
 from workbench.analysis.saliency import Method
 from workbench.errors import FeedError, ModelError, unknown_name
 from workbench.widgets import prediction_maps
-from workbench.widgets.panel import Commands, Content, Drafts, Panel, script, style
+from workbench.widgets.bundles import script, style
+from workbench.widgets.panel import Commands, Content, Drafts, Panel
 from workbench.widgets.sample_browser import SampleBrowser
 
 _NO_DATA = "To see predictions, give the dashboard data: Workbench(model, data, validation)."

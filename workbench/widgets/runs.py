@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from workbench.analysis.progress import LOSS, in_words, is_share, title_of
 from workbench.analysis.runs import Board, Trace, standing
-from workbench.widgets.panel import Content, View, script, style
+from workbench.widgets.bundles import script, style
+from workbench.widgets.panel import Content, View
 
 _MAX_ROWS, _MAX_CURVES, _TEXT_LENGTH = 100, 24, 300
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from workbench.widgets.panel import Commands, Content, Panel, script, style
+from workbench.widgets.bundles import script, style
+from workbench.widgets.panel import Commands, Content, Panel
 from workbench.widgets.workspace import Workspace
 
 

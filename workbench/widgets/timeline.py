@@ -3,12 +3,12 @@
 import time
 
 from workbench.analysis.lanes import Lane, lanes
-from workbench.errors import ModelError
 from workbench.limits import format_bytes
 from workbench.training.branches import Moment, leading_to
 from workbench.training.settings import number
 from workbench.training.timeline import Timeline, timeline_of
-from workbench.widgets.panel import Commands, Content, Panel, script, style
+from workbench.widgets.bundles import script, style
+from workbench.widgets.panel import Commands, Content, Panel
 from workbench.widgets.typed import typed_number
 from workbench.widgets.workspace import Workspace
 
@@ -28,9 +28,7 @@ class TimelinePanel(Panel):
 
     @property
     def _timeline(self) -> Timeline:
-        if self._workspace.session is None:
-            raise ModelError(self._workspace.obstacle)
-        return Timeline(self._workspace.session)
+        return Timeline(self._session)
 
     # Commands
 

@@ -27,6 +27,11 @@ def is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or "float" in dtype.name
 
 
+def is_narrow_float(dtype: DType) -> bool:
+    """Narrower than float32."""
+    return is_float(dtype) and dtype.itemsize < 4
+
+
 def is_integer(dtype: DType) -> bool:
     """True also for the 2-bit and 4-bit integers."""
     return dtype.kind in "iu" or dtype.name.startswith(("int", "uint"))
@@ -130,7 +135,7 @@ def first_position(mask: Array) -> tuple[int, ...]:
 
 def widened(array: Array) -> Array:
     """Floats narrower than float32 as float32, so that long sums of them stay accurate."""
-    return array.astype(FLOAT32) if is_float(array.dtype) and array.itemsize < 4 else array
+    return array.astype(FLOAT32) if is_narrow_float(array.dtype) else array
 
 
 def root_mean_square(array: Array) -> float:

@@ -52,7 +52,7 @@ def _facts(graph: Graph) -> Iterator[tuple[Line, list[Line]]]:
     sizes = Counter[str]()
     for array in graph.parameters.values():
         sizes[str(array.dtype)] += array.nbytes
-    count = sum(array.size for array in graph.parameters.values())
+    count = graph.parameter_count
     stored = [
         (dtype, f"{n / 1e6:,.1f} MB" if n > 1e5 else f"{n:,} bytes") for dtype, n in sizes.items()
     ]

@@ -47,7 +47,7 @@ def _facts(model: Model) -> dict[str, Any]:
     return {
         "inputs": _described(model.inputs),
         "outputs": _described(model.outputs),
-        "parameters": sum(value.size for value in graph.parameters.values()),
+        "parameters": graph.parameter_count,
         "nodes": len(graph.nodes),
         "operators": dict(Counter(node.op_type for node in graph.nodes).most_common()),
         "opsets": {domain or "ai.onnx": n for domain, n in graph.ir.opset_imports.items()},

@@ -73,6 +73,11 @@ class Graph:
         if factors := {x for a in adapters for x in (a.a, a.b) if x in self.parameters}:
             self.trained_by_default &= factors | set(meta.get(facts.NEW_HEAD, ()))
 
+    @property
+    def parameter_count(self) -> int:
+        """Of single numbers."""
+        return sum(value.size for value in self.parameters.values())
+
     @cached_property
     def aliases(self) -> dict[str, str]:
         """The name of a parameter, by the name that it had before the export."""

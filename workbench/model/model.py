@@ -190,7 +190,7 @@ class Model:
             ", ".join(f"{name}: {declared}" for name, declared in side.items())
             for side in (graph.inputs, graph.outputs)
         )
-        size = sum(value.size for value in graph.parameters.values())
+        size = graph.parameter_count
         return f"Model({inputs} -> {outputs}; {len(graph.nodes)} nodes, {size:,} parameters)"
 
     def _repr_svg_(self) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import numpy.typing as npt
 
-from workbench.arrays import BOOL, Array, DType, Shape, is_float, widened
+from workbench.arrays import BOOL, Array, DType, Shape, is_float, is_narrow_float, widened
 from workbench.primitives.tensor import (
     Gradients,
     Operand,
@@ -62,7 +62,7 @@ class Ufunc(Elementwise):
         return shape, dtype if self.result_dtype is None else self.result_dtype
 
     def evaluate(self, *inputs: Array) -> npt.ArrayLike:
-        if is_float(dtype := inputs[0].dtype) and dtype.itemsize < 4:  # rounded only once
+        if is_narrow_float(dtype := inputs[0].dtype):  # rounded only once
             result = np.asarray(self.function(*map(widened, inputs)))
             return result.astype(dtype if self.result_dtype is None else self.result_dtype)
         return self.function(*inputs)
@@ -111,7 +111,7 @@ def cast(x: Tensor, dtype: npt.DTypeLike) -> Tensor:
 
 def widen(x: Tensor) -> Tensor:
     """Floats narrower than float32 as float32, so that a formula is rounded only at its end."""
-    return cast(x, np.float32) if is_float(x.dtype) and x.dtype.itemsize < 4 else x
+    return cast(x, np.float32) if is_narrow_float(x.dtype) else x
 
 
 def widen_to_float(x: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from math import prod
 import numpy as np
 import numpy.typing as npt
 
-from workbench.arrays import BOOL, INT64, Array, DType, Shape, is_float, widened
+from workbench.arrays import BOOL, INT64, Array, DType, Shape, is_float, is_narrow_float, widened
 from workbench.primitives.elementwise import cast, equal, where
 from workbench.primitives.movement import broadcast_to, distinct_axes, reshape
 from workbench.primitives.tensor import Gradients, Primitive, ShapeError, Tensor
@@ -122,7 +122,7 @@ class ArgMin(_ExtremeIndex):
 
 
 def mean(x: Tensor, axes: Sequence[int] | None = None, *, keepdims: bool = False) -> Tensor:
-    if is_float(x.dtype) and x.dtype.itemsize < 4:  # the sum, or the count, could overflow
+    if is_narrow_float(x.dtype):  # the sum, or the count, could overflow
         return cast(mean(cast(x, np.float32), axes, keepdims=keepdims), x.dtype)
     if x.dtype.kind in "iu" and x.dtype.itemsize < 8:
         return cast(mean(cast(x, INT64), axes, keepdims=keepdims), x.dtype)

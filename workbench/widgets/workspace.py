@@ -146,7 +146,7 @@ class Workspace:
 
     @property
     def batch_size(self) -> int:
-        size = sum(value.size for value in self.graph.parameters.values())
+        size = self.graph.parameter_count
         return max(min(_BATCH_SIZE, _WEIGHTS_TIMES_SAMPLES // (size or 1)), 1)
 
     def step_refused(self, refusal: Refusal) -> None:
@@ -243,7 +243,7 @@ class Workspace:
         self.changed()
 
     def __str__(self) -> str:
-        size = sum(value.size for value in self.graph.parameters.values())
+        size = self.graph.parameter_count
         return f"{len(self.graph.nodes):,} nodes, {size:,} parameters"
 
 

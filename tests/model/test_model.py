@@ -63,6 +63,15 @@ def test_feeds_in_other_forms_give_the_same_bits(model, form):
     np.testing.assert_array_equal(model.run(form(X))["output"], model.run(X)["output"])
 
 
+def test_objects_in_a_dict_of_feeds_are_read_as_text_or_refused():
+    words = np.array(["cat", "dog"], object)
+    nodes = [node("Equal", ["x", "words"], ["y"])]
+    model = wb.load(make_proto(nodes, {"x": words}, [("y", bool)], {"words": words}))
+    assert model.run({"x": np.array([b"cat", b"cow"], object)})["y"].tolist() == [True, False]
+    with pytest.raises(wb.WorkbenchError, match="must be text"):
+        model.run({"x": np.array(["cat", np.nan], object)})
+
+
 @pytest.mark.parametrize(
     ("feeds", "message"),
     [

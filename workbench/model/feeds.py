@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from workbench.arrays import FLOAT32, INT64, Shape, as_array, convert, is_integer
+from workbench.arrays import FLOAT32, INT64, DType, Shape, as_array, convert, is_integer
 from workbench.errors import FeedError, quoted
 from workbench.graph.types import (
     Dimension,
@@ -48,7 +48,7 @@ class Signature:
         self._types = {**required, **optional}
         self._ignored = set(ignored) - self._types.keys()
         self._absent = {n: None for n, t in optional.items() if isinstance(t, OptionalType)}
-        self._dtypes = [(name, getattr(t, "dtype", None)) for name, t in required.items()]
+        self._dtypes = [(name, _ready_dtype(t)) for name, t in required.items()]
 
     def convert(self, feeds: Feeds) -> dict[str, Any]:
         if type(feeds) is dict and len(feeds) == len(self._dtypes) and not self._absent:
@@ -93,6 +93,13 @@ class Signature:
                     f"Input {name!r} has shape {feed.shape}, but the model takes "
                     f"{format_shape(declared)}. {_advice(feed.shape, declared, why_fixed)}"
                 )
+
+
+def _ready_dtype(declared: ValueType | Numbers) -> DType | None:
+    """That of an array which needs no conversion. One of objects may hold anything."""
+    if isinstance(declared, TensorType) and not declared.dtype.hasobject:
+        return declared.dtype
+    return None
 
 
 def _converted(feed: Any, declared: ValueType | Numbers, what: str) -> Any:

@@ -151,3 +151,11 @@ def test_a_verdict_of_minus_one_does_not_make_an_ignored_label_right():
     said, labels = np.array([[-1], [-1], [1], [0]]), np.array([-1, -1, 1, 1])
     proto = make_proto([node("Identity", ["x"], ["y"])], {"x": said}, [("y", np.int64)], free=1)
     assert wb.analysis.predict(wb.load(proto), (said, labels)).accuracy == 0.5
+
+
+def test_test_data_that_lacks_a_class_is_named_as_the_session_numbers_it():
+    session = wb.TrainingSession(nn.sequential((6,), [nn.Dense(3)]))
+    session.fit(wb.data.Dataset(X[:3], ["ant", "bee", "cat"]), progress=False)
+    found = wb.analysis.predict(session, wb.data.Dataset(X[:3], ["bee", "cat", "cat"]))
+    assert [found.name_of(label) for label in found.labels] == ["bee", "cat", "cat"]
+    assert found.where(label="bee").tolist() == [0]

@@ -151,3 +151,11 @@ def test_a_standardized_table_is_listed_in_its_own_units(opened):
     panel._perform("view", view="samples")
     cells = [item["cells"] for item in panel.content["picture"]["items"]]
     assert cells == [["31", "0"], ["52,000", "1"], ["60", "0"]]
+
+
+def test_validation_columns_in_another_order_keep_their_names(opened):
+    data = wb.data.Dataset([[1.0, 20], [2, 30]], [0, 1], feature_names=["age", "weight"])
+    swapped = wb.data.Dataset(data.x[:, ::-1], data.y, feature_names=["weight", "age"])
+    panel = opened(PredictionsPanel(dense((2,), 2), data, swapped))
+    panel._perform("view", view="samples")
+    assert dict(panel.content["picture"]["features"]) == {"age": "1", "weight": "20"}

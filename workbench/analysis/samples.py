@@ -12,6 +12,7 @@ from workbench.analysis.costs import node_flops
 from workbench.analysis.probe import Probe
 from workbench.arrays import Array, as_array
 from workbench.data.dataset import Dataset
+from workbench.data.meaning import Meaning
 from workbench.errors import ArgumentError, FeedError, WorkbenchError, quoted, whole_number
 from workbench.graph.graph import Graph
 from workbench.graph.types import fixed_batch_size
@@ -33,9 +34,7 @@ class Samples:
     """
 
     def __init__(self, probe: Probe, data: Data | Array) -> None:
-        self.class_names = data.class_names if isinstance(data, Dataset) else None
-        self.feature_names = data.feature_names if isinstance(data, Dataset) else None
-        self.scaling = data.scaling if isinstance(data, Dataset) else None
+        self.feature_names, self.class_names, self.scaling = _meaning_of(probe, data)
         self.label_name = next(iter(probe.label_names), LABELS)
         self.fixed_size = fixed_batch_size(probe.graph.inputs.values())
         chosen, convert = _source(probe, data)
@@ -119,6 +118,16 @@ def pick_rows(probe: Probe, data: Data | Array, rows: Iterable[int]) -> list[dic
     if missing := [row for row in wanted if row not in found]:
         raise ArgumentError(f"There is no sample {missing[0]} among these {start:,}.")
     return [found[row] for row in wanted]
+
+
+def _meaning_of(probe: Probe, data: Data | Array) -> Meaning:
+    """A session gives a dataset the column order and the class numbers that it trained with."""
+    if not isinstance(data, Dataset):
+        return Meaning()
+    if probe.session is not None:
+        objective = probe.session._trainer.objective
+        data = (objective.meaning or objective.stored_meaning).applied(data)
+    return Meaning.of(data)
 
 
 def _source(

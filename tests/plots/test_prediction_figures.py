@@ -49,6 +49,24 @@ def test_figures_of_few_features_show_the_samples_and_the_model():
         wb.plots.decision_boundary(model, data)
 
 
+def test_figures_of_standardized_features_have_their_original_units():
+    raw = wb.data.moons()
+    raw.x = raw.x * [10, 2000] + [40, 50_000]
+    data = raw.standardized()
+    weights = {"dense1.weight": [[1, -2]], "dense1.bias": [0.3]}
+    model = nn.sequential((2,), [nn.Dense(1)]).with_parameters(weights)
+    (plane,) = drawn(wb.plots.decision_boundary(model, data))
+    assert np.allclose(plane.collections[1].get_offsets(), raw.x[raw.y == 1])
+    assert np.abs(data.scaling(plane.lines[0].get_xydata()) @ [1, -2] + 0.3).max() < 1e-4
+    (line,) = wb.analysis.decision_boundary(model, data).lines
+    assert np.abs(line @ [1, -2] + 0.3).max() < 1e-4
+
+    model = nn.sequential((1,), [nn.Dense(1)])
+    data = wb.data.Dataset(raw.x[:, :1], raw.x[:, 1:]).standardized()
+    x, y = drawn(wb.plots.fitted_curve(model, data))[0].lines[0].get_data()
+    assert np.allclose(y, model.run(data.scaling(x[:, None]))["output"][:, 0], atol=1e-5)
+
+
 def test_figures_of_a_diagnosis_have_a_bar_per_row():
     def widths(figure):
         return [bar.get_width() for bar in drawn(figure)[0].patches]

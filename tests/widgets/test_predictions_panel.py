@@ -144,10 +144,14 @@ def test_a_click_is_answered_while_the_panel_waits_for_a_step_to_end(opened):
     assert panel.content["accuracy"] == pytest.approx(session.evaluate(data)["accuracy"])
 
 
-def test_a_standardized_table_is_listed_in_its_own_units(opened):
+@pytest.mark.parametrize(("shape", "given"), [((2,), {}), ((1, 2), {"mean": 30, "std": 8})])
+def test_standardized_features_are_shown_in_their_own_units(opened, shape, given):
     x = np.array([[31.0, 0], [52_000, 1], [60, 0]])
-    data = wb.data.Dataset(x, [0, 1, 2]).standardized()
-    panel = opened(PredictionsPanel(dense((2,), 3), data))
+    data = wb.data.Dataset(x.reshape(3, *shape), [0, 1, 2]).standardized(**given)
+    panel = opened(PredictionsPanel(dense(shape, 3), data))
+    points = np.frombuffer(panel.content["picture"]["points"], np.float32)
+    assert np.allclose(points, x.ravel(), atol=0.01)
+    assert np.allclose(panel.content["picture"]["ranges"][1], [-0.08, 1.08])
     panel._perform("view", view="samples")
     cells = [item["cells"] for item in panel.content["picture"]["items"]]
     assert cells == [["31", "0"], ["52,000", "1"], ["60", "0"]]

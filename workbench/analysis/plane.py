@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -37,8 +38,11 @@ class Boundary(NamedTuple):
 
 
 def decision_boundary(subject: Subject, data: Data | Array, *, resolution: int = 200) -> Boundary:
-    """The prediction on a grid around the data, which must have two features."""
-    plane = Plane(predictor_for(subject, data)[0])
+    """The prediction on a grid around the data, which must have two features.
+
+    The grid is in the units that the model is fed, also if those are standardized.
+    """
+    plane = Plane(predictor_for(subject, data)[0], as_fed=True)
     return finished(plane.boundary(whole_number("resolution", resolution, minimum=2)))
 
 
@@ -52,7 +56,9 @@ def features_of(predictor: Predictor) -> int:
 
 
 class Plane:
-    def __init__(self, predictor: Predictor, features: int = 2) -> None:
+    """Its coordinates are the features before any standardizing, or else `as_fed`."""
+
+    def __init__(self, predictor: Predictor, features: int = 2, *, as_fed: bool = False) -> None:
         if features_of(predictor) != features:
             raise ArgumentError(
                 f"This needs a model that makes one prediction from {features} input feature(s), "
@@ -61,15 +67,22 @@ class Plane:
         self._predictor, (self._input,) = predictor, predictor.inputs
         batches = [batch[self._input] for batch in predictor.samples.batches]
         self._shape = batches[0].shape[1:]
-        self.points = np.concatenate(batches).reshape(-1, features).astype(np.float64)
-        self.ranges = [_range(column) for column in self.points.T]
+
+        def shown(points: Array) -> Array:
+            raw = predictor.samples.unscaled(points.reshape(-1, *self._shape))
+            return points if as_fed else raw.reshape(points.shape)
+
+        fed = np.concatenate(batches).reshape(-1, features).astype(np.float64)
+        self._fed_ranges = [_range(column) for column in fed.T]
+        self.points = shown(fed)
+        self.ranges = shown(np.transpose(self._fed_ranges)).T.tolist()
         names = predictor.samples.feature_names
         self.names = list(names or ()) if len(names or ()) == features else ["x1", "x2"][:features]
 
     def boundary(self, resolution: int, parameters: Bank | None = None) -> Slowly[Boundary]:
         predictor = self._predictor
         values = yield from self._over_grid(resolution, predictor.task.value, parameters)
-        x, y = self.ticks(resolution)
+        x, y = _ticks(self.ranges, resolution)
         if not predictor.classes:
             return Boundary(x, y, values.reshape(resolution, resolution), None, [])
         logs = log_softmax(predictor.logits(values)).reshape(resolution, resolution, -1)
@@ -85,7 +98,7 @@ class Plane:
     def curve(self, resolution: int) -> Slowly[tuple[Array, Array]]:
         """Of a regression on one feature."""
         values = yield from self._over_grid(resolution, self._predictor.task.value)
-        return self.ticks(resolution)[0], values.ravel()
+        return _ticks(self.ranges, resolution)[0], values.ravel()
 
     @cached_property
     def layers(self) -> dict[str, str]:
@@ -109,9 +122,6 @@ class Plane:
         values = yield from self._over_grid(resolution, self.layers[layer], parameters)
         return values.T.reshape(-1, resolution, resolution).astype(FLOAT32)
 
-    def ticks(self, resolution: int) -> list[Array]:
-        return [np.linspace(low, high, resolution) for low, high in self.ranges]
-
     def affordable(self, resolution: int) -> int:
         """This resolution, or a lower one for a costly model."""
         axes = len(self.ranges)
@@ -123,13 +133,17 @@ class Plane:
         """A value of the graph, with a row for each point of the grid."""
         predictor = self._predictor
         parameters = predictor.probe.parameters() if parameters is None else parameters
-        grid = np.stack(np.meshgrid(*self.ticks(resolution)), -1).astype(FLOAT32)
+        grid = np.stack(np.meshgrid(*_ticks(self._fed_ranges, resolution)), -1).astype(FLOAT32)
         grid = grid.reshape(-1, *self._shape)
         parts, size = [], predictor.samples.per_batch(_BATCH)
         for start in range(0, len(grid), size):
             parts += predictor.values({self._input: grid[start : start + size]}, [name], parameters)
             yield
         return np.concatenate(parts)
+
+
+def _ticks(ranges: Sequence[Sequence[float]], resolution: int) -> list[Array]:
+    return [np.linspace(low, high, resolution) for low, high in ranges]
 
 
 def _range(column: Array) -> tuple[float, float]:

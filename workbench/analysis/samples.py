@@ -34,7 +34,7 @@ class Samples:
     """
 
     def __init__(self, probe: Probe, data: Data | Array) -> None:
-        self.feature_names, self.class_names, self.scaling = _meaning_of(probe, data)
+        self.feature_names, self.class_names, self._scaling = _meaning_of(probe, data)
         self.label_name = next(iter(probe.label_names), LABELS)
         self.fixed_size = fixed_batch_size(probe.graph.inputs.values())
         chosen, convert = _source(probe, data)
@@ -59,6 +59,10 @@ class Samples:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def unscaled(self, x: Array) -> Array:
+        """A batch of the input, as it was before any standardizing."""
+        return self._scaling.undone(x) if self._scaling and self._scaling.fits(x.shape) else x
 
     def per_pass(self, most: int) -> int:
         """How many rows one picture or one measurement can afford to run."""

@@ -54,14 +54,21 @@ class Scaling:
         trailing = [1] * (0 if axis is None else len(shape) - axis - 1)
         return cls(means.reshape(-1, *trailing), stds.reshape(-1, *trailing))
 
+    def fits(self, shape: Shape) -> bool:
+        """Whether data of this shape has its features or channels."""
+        return all(
+            numbers.size == 1 or shape[-numbers.ndim :][:1] == numbers.shape[:1]
+            for numbers in (self.mean, self.std)
+        )
+
     def __call__(self, x: npt.ArrayLike) -> Array:
         values = convert(x, FLOAT32, "x")
-        for numbers in (self.mean, self.std):
-            if numbers.size > 1 and values.shape[-numbers.ndim :][:1] != numbers.shape[:1]:
-                raise FeedError(
-                    f"The scaling is for {numbers.size} features or channels, which data of shape "
-                    f"{values.shape} does not have. Load it as the training data was loaded."
-                )
+        if not self.fits(values.shape):
+            count = max(self.mean.size, self.std.size)
+            raise FeedError(
+                f"The scaling is for {count} features or channels, which data of shape "
+                f"{values.shape} does not have. Load it as the training data was loaded."
+            )
         scaled: Array = (values - self.mean) / self.std
         return scaled
 

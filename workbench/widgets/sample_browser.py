@@ -153,8 +153,7 @@ class SampleBrowser:
         """The first of each input's, by name, and as they were before any standardizing."""
         one, inputs, found = self._samples.one(index), self._predictor.inputs, {}
         for name in inputs[:count]:
-            x, scaling = one[name], self._samples.scaling
-            x = scaling.undone(x) if scaling and (x.ndim, scaling.mean.ndim) == (2, 1) else x
+            x = self._samples.unscaled(one[name])
             values = np.ravel(x[0] if x.ndim else x)
             names = self._samples.feature_names or ()
             for i, value in enumerate(values[: max(count // len(inputs), 1)].tolist()):

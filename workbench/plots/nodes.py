@@ -12,11 +12,11 @@ from matplotlib.patheffects import withStroke
 from workbench.analysis import inspector
 from workbench.analysis.drawing import FONT_SIZE, arrowheads, overview, placed_texts, shorten
 from workbench.analysis.geometry import Rectangle
+from workbench.analysis.heat_maps import FULL_LEVEL, GAP, NOT_FINITE
 from workbench.analysis.measures import MEASURES, Meter
 from workbench.analysis.probe import Probe, Subject
 from workbench.analysis.shading import Shading, shade
 from workbench.analysis.svg import EDGE, GREY, INK, QUIET, TINT
-from workbench.analysis.heat_maps import FULL_LEVEL, GAP, NOT_FINITE
 from workbench.errors import ArgumentError, whole_number
 from workbench.model.feeds import Feeds
 from workbench.plots.figure import RAMP, NotebookFigure, panels

@@ -8,8 +8,8 @@ from workbench.analysis.buffers import Buffers
 from workbench.analysis.probe import between_steps
 from workbench.errors import ArgumentError, FileError, unknown_name
 from workbench.files import as_path
-from workbench.widgets.folders import listing
 from workbench.widgets.bundles import script, style
+from workbench.widgets.folders import listing
 from workbench.widgets.panel import Commands, Content, Panel, Reply
 from workbench.widgets.transfer import Download, Upload
 

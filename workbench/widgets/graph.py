@@ -13,8 +13,8 @@ from workbench.analysis.parts import Part
 from workbench.analysis.scopes import Tree
 from workbench.analysis.shading import shade
 from workbench.errors import ArgumentError
-from workbench.widgets.folding import Folding, Picture
 from workbench.widgets.bundles import script, style
+from workbench.widgets.folding import Folding, Picture
 from workbench.widgets.panel import Commands, Content, Drafts, Panel
 
 _LONGEST_TITLE = 200

@@ -14,9 +14,9 @@ from workbench.files import as_path
 from workbench.model.model import Model
 from workbench.training.loss_choice import fitting_loss
 from workbench.training.settings import number
+from workbench.widgets.bundles import script, style
 from workbench.widgets.choices import LOSSES, OPTIMIZERS, SAMPLES, Choices, Opened, Sample
 from workbench.widgets.folders import artifacts_around, listing
-from workbench.widgets.bundles import script, style
 from workbench.widgets.panel import Commands, Content, Reply, View
 from workbench.widgets.transfer import Upload
 from workbench.widgets.typed import typed_number

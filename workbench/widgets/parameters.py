@@ -14,8 +14,8 @@ from workbench.analysis.units import DeadUnits, finding_dead_units
 from workbench.analysis.updates import ratios_in
 from workbench.errors import ArgumentError
 from workbench.graph.types import format_shape
-from workbench.widgets.meters import meters
 from workbench.widgets.bundles import script, style
+from workbench.widgets.meters import meters
 from workbench.widgets.panel import Commands, Content, Drafts, Panel
 from workbench.widgets.pictures import picture_of
 

@@ -69,8 +69,8 @@ class Plane:
         self._shape = batches[0].shape[1:]
 
         def shown(points: Array) -> Array:
-            raw = predictor.samples.unscaled(points.reshape(-1, *self._shape))
-            return points if as_fed else raw.reshape(points.shape)
+            batch = points.reshape(-1, *self._shape)
+            return points if as_fed else predictor.samples.unscaled(batch).reshape(points.shape)
 
         fed = np.concatenate(batches).reshape(-1, features).astype(np.float64)
         self._fed_ranges = [_range(column) for column in fed.T]

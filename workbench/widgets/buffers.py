@@ -16,6 +16,7 @@ from workbench.training.branches import Moment
 from workbench.training.timeline import Timeline
 from workbench.widgets.buffer_views import Comparisons
 from workbench.widgets.bundles import script, style
+from workbench.widgets.echo import as_arguments
 from workbench.widgets.panel import Commands, Content, Drafts, Panel
 
 _BUFFERS = "wb.analysis.Buffers(bench.session)"
@@ -118,8 +119,7 @@ class BuffersPanel(Panel):
         with between_steps(self._session):  # so that no step comes between the load and its copy
             outgoing = getattr(self._buffers, method)(*arguments, **options)
             incoming = self._buffers._find(None)
-        listed = [*map(repr, arguments), *(f"{key}={value!r}" for key, value in options.items())]
-        self._workspace.echo = f"{_BUFFERS}.{method}({', '.join(listed)})"
+        self._workspace.echo = f"{_BUFFERS}.{method}({as_arguments(*arguments, **options)})"
         self._current, self._in_use = None, []
         if outgoing is not None:
             sentence += f" The parameters from before are kept as “{outgoing}”."

@@ -11,6 +11,7 @@ from workbench.errors import ArgumentError, unknown_name
 from workbench.training.optimizers import OPTIMIZERS, SGD, Optimizer
 from workbench.training.runner import Runner, stop_training, stopping
 from workbench.widgets.bundles import script, style
+from workbench.widgets.echo import as_arguments
 from workbench.widgets.panel import Commands, Content, Drafts, Panel
 from workbench.widgets.typed import typed_number
 
@@ -112,8 +113,7 @@ class ControlsPanel(Panel):
         kind, extra = _OPTIMIZERS[name]
         settings = {"lr": self._session.optimizer.lr, **extra}
         self._session.optimizer = OPTIMIZERS[kind](**settings)
-        arguments = ", ".join(f"{key}={value!r}" for key, value in settings.items())
-        self._workspace.echo = f"bench.session.optimizer = wb.{kind}({arguments})"
+        self._workspace.echo = f"bench.session.optimizer = wb.{kind}({as_arguments(**settings)})"
 
     def _set_batch_size(self, text: str) -> None:
         self._runner.batch_size = size = typed_number("The batch size", text, int, example="64")

@@ -15,6 +15,7 @@ from workbench.analysis.updates import ratios_in
 from workbench.errors import ArgumentError
 from workbench.graph.types import format_shape
 from workbench.widgets.bundles import script, style
+from workbench.widgets.echo import as_arguments
 from workbench.widgets.meters import meters
 from workbench.widgets.panel import Commands, Content, Drafts, Panel
 from workbench.widgets.pictures import picture_of
@@ -69,8 +70,8 @@ class ParametersPanel(Panel):
     def _call(self, method: str, *arguments: object, **options: int) -> str:
         edits = Edits(require_session(self._workspace.session))
         label: str = getattr(edits, method)(*arguments, **options)
-        listed = [*map(repr, arguments), *(f"{key}={value}" for key, value in options.items())]
-        self._workspace.echo = f"wb.analysis.Edits(bench.session).{method}({', '.join(listed)})"
+        listed = as_arguments(*arguments, **options)
+        self._workspace.echo = f"wb.analysis.Edits(bench.session).{method}({listed})"
         return f"{label[0].upper()}{label[1:]}."
 
     def _describe(self) -> Drafts:

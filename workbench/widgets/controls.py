@@ -5,12 +5,14 @@ from functools import cached_property
 from itertools import islice
 
 from workbench.analysis.progress import in_words
-from workbench.analysis.status import gradient_norm, layers_of, status_of
-from workbench.errors import ArgumentError, ModelError, unknown_name
+from workbench.analysis.scoring import Score
+from workbench.analysis.status import gradient_norm, status_of, trainable_groups
+from workbench.errors import ArgumentError, unknown_name
 from workbench.training.optimizers import OPTIMIZERS, SGD, Optimizer
 from workbench.training.runner import Runner, stop_training, stopping
-from workbench.training.session import TrainingSession
-from workbench.widgets.panel import Commands, Content, Drafts, Panel, script, style
+from workbench.widgets.bundles import script, style
+from workbench.widgets.echo import as_arguments
+from workbench.widgets.panel import Commands, Content, Drafts, Panel
 from workbench.widgets.typed import typed_number
 
 _NO_DATA = "To train, give the dashboard data: Workbench(model, data, validation)."
@@ -34,12 +36,6 @@ class ControlsPanel(Panel):
         """The runner's error, and the record that it stopped."""
         self._lap: tuple[float, int] | None = None
         self._speed: float | None = None
-
-    @property
-    def _session(self) -> TrainingSession:
-        if self._workspace.session is None:
-            raise ModelError(self._workspace.obstacle)
-        return self._workspace.session
 
     @property
     def _runner(self) -> Runner:
@@ -117,8 +113,7 @@ class ControlsPanel(Panel):
         kind, extra = _OPTIMIZERS[name]
         settings = {"lr": self._session.optimizer.lr, **extra}
         self._session.optimizer = OPTIMIZERS[kind](**settings)
-        arguments = ", ".join(f"{key}={value!r}" for key, value in settings.items())
-        self._workspace.echo = f"bench.session.optimizer = wb.{kind}({arguments})"
+        self._workspace.echo = f"bench.session.optimizer = wb.{kind}({as_arguments(**settings)})"
 
     def _set_batch_size(self, text: str) -> None:
         self._runner.batch_size = size = typed_number("The batch size", text, int, example="64")
@@ -168,14 +163,7 @@ class ControlsPanel(Panel):
             "validation_accuracy": status.last_epoch.get("val_accuracy"),
             "more": self._describe_more(moving) if self._expanded else None,
         }
-        if moving or workspace.validation is None or workspace.scorer is None:
-            yield content
-            return
-        if workspace.scorer.known is None:
-            self.working = True
-            yield content
-        for score in workspace.scorer.scoring():
-            yield score and content | {f"validation_{k}": v for k, v in score._asdict().items()}
+        yield from [content] if moving else self._validating(content, _validation_readings)
 
     def _describe_more(self, moving: bool) -> Content:
         session, runner = self._session, self._workspace.runner
@@ -195,7 +183,7 @@ class ControlsPanel(Panel):
 
     @cached_property
     def _layers(self) -> dict[str, list[str]]:
-        return layers_of(self._session)
+        return trainable_groups(self._session)
 
     def _report_error(self) -> None:
         """Once. It goes when the runner starts again, or the session goes back in time."""
@@ -219,6 +207,10 @@ class ControlsPanel(Panel):
         elif step > self._lap[1] and now - self._lap[0] >= _SHORTEST_LAP:
             self._speed, self._lap = (step - self._lap[1]) / (now - self._lap[0]), (now, step)
         return self._speed
+
+
+def _validation_readings(score: Score) -> Content:
+    return {"validation_loss": score.loss, "validation_accuracy": score.accuracy}
 
 
 def _name_of(optimizer: Optimizer) -> str:

@@ -1,6 +1,12 @@
 """The line of Python that does what the last control did."""
 
-from workbench.widgets.panel import Content, Panel, script, style
+from workbench.widgets.bundles import script, style
+from workbench.widgets.panel import Content, Panel
+
+
+def as_arguments(*values: object, **options: object) -> str:
+    """As they stand between the brackets of a call."""
+    return ", ".join([*map(repr, values), *(f"{key}={x!r}" for key, x in options.items())])
 
 
 class EchoPanel(Panel):

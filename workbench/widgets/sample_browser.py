@@ -6,7 +6,7 @@ from math import ceil
 
 import numpy as np
 
-from workbench.analysis import tensors
+from workbench.analysis import heat_maps
 from workbench.analysis.images import shrunk
 from workbench.analysis.predictions import Predictions, class_number
 from workbench.analysis.predictor import Predictor, Score
@@ -137,7 +137,7 @@ class SampleBrowser:
         content["methods"] = self._explainer.methods if self._explainer else []
         if self._saliency and self._saliency[0] == self._subject_of_saliency(index):
             found = self._saliency[2]
-            heat = tensors.as_matrix(shrunk(found.values[None], _PORTRAIT)[0])
+            heat = heat_maps.as_matrix(shrunk(found.values[None], _PORTRAIT)[0])
             levels = {"levels": heat.levels.tobytes(), "shape": heat.levels.shape}
             content["saliency"] = {"target": found.target, "name": found.name, **levels}
         return content
@@ -153,8 +153,7 @@ class SampleBrowser:
         """The first of each input's, by name, and as they were before any standardizing."""
         one, inputs, found = self._samples.one(index), self._predictor.inputs, {}
         for name in inputs[:count]:
-            x, scaling = one[name], self._samples.scaling
-            x = scaling.undone(x) if scaling and (x.ndim, scaling.mean.ndim) == (2, 1) else x
+            x = self._samples.unscaled(one[name])
             values = np.ravel(x[0] if x.ndim else x)
             names = self._samples.feature_names or ()
             for i, value in enumerate(values[: max(count // len(inputs), 1)].tolist()):

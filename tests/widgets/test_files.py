@@ -41,6 +41,19 @@ def test_it_asks_before_replacing_a_file(files, bench):
         np.testing.assert_array_equal(wb.load(path).parameters[name].value, value)
 
 
+def test_a_model_trained_on_standardized_data_is_exported_for_raw_features(opened):
+    raw = wb.data.Dataset(100 * DATA.x + 500, np.array(["no", "yes"])[DATA.y])
+    bench = opened(wb.Workbench(MODEL, raw.standardized()))
+    bench.runner.step(2)
+    files = bench._panels[wb.widgets.FilesPanel]
+    files._perform("write", kind="model")
+    assert files.notice["text"].endswith("It scales raw features itself.")
+    exec(bench._workspace.echo.replace("trained", "echoed"), {"bench": bench})
+    (expected,) = bench.session.predict(bench.data.x[:]).values()
+    for path in ("trained.onnx", "echoed.onnx"):
+        np.testing.assert_allclose(*wb.load(path).run(raw.x).values(), expected, atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("kind", "format", "name"),
     [

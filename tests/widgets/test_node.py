@@ -23,8 +23,8 @@ def test_it_shows_what_its_echo_gives_for_the_chosen_sample(opened):
     assert ["strides", "[2, 2]"] in panel.content["attributes"]
     assert panel.content["picture"]["heat_map"]["caption"] == "4 maps, 4 × 4 each"
 
-    panel._perform("sample", index="5")
-    assert panel.content["sample"] == {"index": 5, "count": 8, "label": "2"}
+    panel._perform("go_to", row="5")
+    assert panel.content["sample"] == {"index": 5, "row": 5, "count": 8, "label": "2"}
     assert_shows(panel, MODEL.run(DATA[0][5:6], "conv1")["conv1"])
     assert_shows(panel, eval(bench._workspace.echo)["conv1"])
     panel._perform("quantity", quantity="gradients")
@@ -48,7 +48,7 @@ def test_activations_follow_the_parameters(opened):
 @pytest.mark.parametrize(("index", "words"), [("8", "no sample 8"), ("first", "whole number")])
 def test_a_sample_that_is_not_there_is_refused(opened, index, words):
     panel = opened(NodePanel(MODEL, DATA))
-    panel._perform("sample", index=index)
+    panel._perform("go_to", row=index)
     assert words in panel.notice["text"]
     assert panel.content["sample"]["index"] == 0
 
@@ -74,3 +74,11 @@ def test_a_model_that_does_not_train_shows_integers_constants_and_text(opened):
     assert panel.content["picture"]["hint"].startswith("[8, 10, 12")
     panel._perform("quantity", quantity="gradients")
     assert "does not train" in panel.content["picture"]["hint"]
+
+
+def test_a_sample_is_known_by_its_row_though_only_some_are_kept(opened):
+    data = wb.data.moons(samples=10_000)
+    panel = opened(wb.widgets.NodePanel(wb.nn.sequential((2,), [wb.nn.Dense(2)]), data))
+    panel._perform("go_to", row="9,999")
+    assert panel.content["sample"]["row"] == 9_999 > panel.content["sample"]["count"]
+    np.testing.assert_array_equal(panel._workspace.sample()["input"], data.x[-1:])

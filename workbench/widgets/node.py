@@ -64,6 +64,7 @@ class NodePanel(Panel):
             "tensor": self._select_tensor,
             "quantity": self._show_quantity,
             "sample": self._select_sample,
+            "go_to": self._go_to,
         }
 
     def _select_node(self, name: str) -> None:
@@ -84,12 +85,12 @@ class NodePanel(Panel):
         self._quantity = quantity
         self._echo()
 
-    def _select_sample(self, index: int | str) -> None:
-        try:
-            number = int(str(index).replace(",", ""))
-        except ValueError:
-            raise ArgumentError(f"{index!r} is no sample. Enter a whole number.") from None
-        self._workspace.select_sample(number)
+    def _select_sample(self, index: int) -> None:
+        self._workspace.select_sample(index)
+        self._echo()
+
+    def _go_to(self, row: str) -> None:
+        self._workspace.select_row(row)
         self._echo()
 
     def _echo(self) -> None:
@@ -217,7 +218,7 @@ class NodePanel(Panel):
         text = in_brief(label.flat[0].item()) if label is not None and label[:1].size == 1 else ""
         if text.isdigit() and samples.class_names and int(text) < len(samples.class_names):
             text = str(samples.class_names[int(text)])
-        return {"index": index, "count": len(samples), "label": text}
+        return {"index": index, "row": samples.rows[index], "count": len(samples), "label": text}
 
     def _tensor(self, slot: Slot) -> Any:
         name = slot.value.name or ""

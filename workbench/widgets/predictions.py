@@ -73,7 +73,7 @@ class PredictionsPanel(Panel):
         return {
             "view": self._show_view,
             "select": self._select,
-            "go_to": lambda row: self._select(self._browser.index_of(row)),
+            "go_to": self._go_to,
             "turn": lambda pages: self._browser.turn(pages),
             "filter": self._filter,
             "explain": self._explain,
@@ -95,6 +95,10 @@ class PredictionsPanel(Panel):
     def _select(self, index: int) -> None:
         self._workspace.select_sample(index)
         self._echo(f"{_VIEW_LINES['samples']}[{self._row}]")
+
+    def _go_to(self, row: str) -> None:
+        self._workspace.select_row(row)
+        self._select(self._workspace.selection.sample)
 
     def _filter(self, label: int | None = None, predicted: int | None = None) -> None:
         if self._known:

@@ -12,7 +12,7 @@ from workbench.analysis.predictions import Predictions, class_number
 from workbench.analysis.predictor import Predictor, Score
 from workbench.analysis.saliency import Explainer, Method, Saliency, pictures_of
 from workbench.arrays import Array
-from workbench.errors import ArgumentError, unknown_name
+from workbench.errors import unknown_name
 from workbench.widgets.panel import Content
 
 _PICTURES, _ROWS = 24, 9
@@ -62,13 +62,6 @@ class SampleBrowser:
             self._target = class_number(target, most, None)
         self._method = method or self._method
         return self._target, self._method
-
-    def index_of(self, row: str) -> int:
-        """Of the sample that lies nearest to this row of the data."""
-        rows, digits = self._samples.rows, row.replace(",", "").strip()
-        if not digits.isdecimal() or int(digits) > rows[-1]:
-            raise ArgumentError(f"Give a sample's number from 0 to {rows[-1]:,}, not {row!r}.")
-        return int(np.abs(rows - int(digits)).argmin())
 
     def examining(self, index: int) -> Iterator[None]:
         """Finds the sample's scores and its saliency, unless they are known."""

@@ -126,6 +126,17 @@ class Workspace:
         self.selection = self.selection._replace(sample=index)
         self.changed()
 
+    def select_row(self, text: str) -> None:
+        """The sample that lies nearest to this row of the data, as typed."""
+        if not self.samples:
+            raise ArgumentError("There are no samples. Give the dashboard data.")
+        rows, digits = self.samples.rows, text.replace(",", "").strip()
+        if not digits.isdecimal() or int(digits) > rows[-1]:
+            raise ArgumentError(
+                f"There is no sample {text}. Enter a whole number from 0 to {rows[-1]:,}."
+            )
+        self.select_sample(int(abs(rows - int(digits)).argmin()))
+
     def sample(self) -> dict[str, Array] | None:
         """The feeds of the selected sample, if there are samples."""
         return self.samples.one(self.selection.sample) if self.samples else None

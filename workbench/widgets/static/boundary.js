@@ -35,7 +35,7 @@ function inkFor(colour, { certainty, labels, grid }) {
 function paintPlane(on, plane, selected) {
   const { pen, colour } = on;
   const [across, up] = plane.ranges.map(([low, high], i) => ({ low, high, label: plane.names[i], tight: true }));
-  const area = axes(on, across, up, { left: 46, right: 2, top: 2 });
+  const area = axes(on, across, up, { right: 2, top: 2 });
   const box = [area.left, area.top, area.right - area.left, area.bottom - area.top];
   const place = ([x, y]) => [area.x.at(x), area.y.at(y)];
   const ink = inkFor(colour, plane);

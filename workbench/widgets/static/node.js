@@ -5,7 +5,7 @@ import { tensorView } from "./tensor.js";
 
 function sampleChooser(send) {
   let [index, count, waiting] = [0, 1, 0];
-  const [field, showIndex] = entry("Sample", (index) => send("sample", { index }));
+  const [field, showRow] = entry("Sample", (row) => send("go_to", { row }));
   async function step(by) {
     index = (index + by + count) % count;
     waiting++;
@@ -30,7 +30,7 @@ function sampleChooser(send) {
     element.hidden = !sample;
     if (!sample) return;
     if (!waiting) ({ index, count } = sample);
-    showIndex(String(sample.index));
+    showRow(String(sample.row));
     field.title = `From 0 to ${whole(count - 1)}`;
     about.textContent = sample.label && `Label: ${sample.label}`;
   }

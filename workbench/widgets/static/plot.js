@@ -10,7 +10,10 @@ const SERIES = 10;
 /** The name of the nth colour, for `colour(name)` and `key`. */
 export const series = (index) => `series-${index % SERIES}`;
 
+const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 6 });
+
 function tickText(tick) {
+  if (Math.abs(tick) >= 1e5 && Math.abs(tick) < 1e15) return COMPACT.format(tick).replace("-", "−");
   const plain = Math.abs(tick) >= 1e-4 && Math.abs(tick) < 1e5;
   return plain ? String(+tick.toPrecision(6)).replace("-", "−") : decimal(tick, 2);
 }

@@ -2,7 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-WORKERS ?= 2
+# One more than two cores, since tests of browsers and clusters spend much of their time waiting.
+WORKERS ?= 3
 READY := $(VENV)/.ready
 
 # Containers often set this. Then every process that a test starts would compile all its imports.
@@ -16,6 +17,7 @@ LAB_ARGS ?= $(if $(filter 0,$(shell id -u)),--allow-root)
 lab: $(READY)  ## JupyterLab, on the quick start
 	$(BIN)/jupyter lab $(LAB_ARGS) --LabApp.default_url=/lab/tree/notebooks/01_quick_start.ipynb
 
+test: export OPENBLAS_NUM_THREADS = 1
 test: $(READY)  ## The tests and the notebooks; ends with what it skipped, and why
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup --no-loadscope-reorder $(PYTEST_ARGS)
 

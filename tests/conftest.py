@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import pytest
@@ -19,7 +20,17 @@ settings.load_profile("seeded")
 _MAY_SKIP_LOCALLY = ("browser", "outside_data")
 # Each of these folders shares one JupyterLab or one cluster.
 _KEPT_TOGETHER = ("tests/browser", "tests/cluster")
-_SLOWEST_FIRST = ("tests/browser", "notebooks", "tests/cluster")
+_SLOWEST_FIRST = (
+    "tests/browser",
+    "tests/kernels/test_targets.py",
+    "tests/compat/test_onnx_backend.py",
+    "tests/cluster",
+    "tests/graph/test_tensors.py",
+    "tests/test_docs.py",
+    "tests/model/test_real_networks.py",
+    "notebooks",
+    "tests/robustness",
+)
 
 
 def pytest_addoption(parser):
@@ -42,6 +53,12 @@ def pytest_collection_modifyitems(items):
         file = item.nodeid.partition("::")[0]
         group = next(filter(file.startswith, _KEPT_TOGETHER), file)
         item.add_marker(pytest.mark.xdist_group(group))
+
+
+def pytest_collection_finish():
+    """Or else the collector would look through all modules and tests again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -90,9 +90,8 @@ class FilesPanel(Panel):
         if kind == "checkpoint":
             return f"Saved step {step:,} to {path}."
         scales = self._dataset is not None and self._dataset.scaling
-        return f"Exported step {step:,} to {path}." + " It scales raw features itself." * bool(
-            scales
-        )
+        remark = " It scales raw features itself." if scales else ""
+        return f"Exported step {step:,} to {path}.{remark}"
 
     def _offer(self, kind: Kind) -> Reply:
         name = Path(self._path_of(kind)).name

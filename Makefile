@@ -2,8 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# One more than two cores, since tests of browsers and clusters spend much of their time waiting.
-WORKERS ?= 3
+WORKERS ?= 2
 READY := $(VENV)/.ready
 
 # Containers often set this. Then every process that a test starts would compile all its imports.

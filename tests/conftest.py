@@ -57,8 +57,7 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     """Or else the collector would look through all modules and tests again and again."""
-    gc.freeze()
-    gc.set_threshold(20_000)
+    gc.set_threshold(50_000)
 
 
 @pytest.hookimpl(wrapper=True)

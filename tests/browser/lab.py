@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
 import sys
@@ -17,6 +18,7 @@ from tests.jupyter_server import running
 
 ROOT = Path(__file__).parents[2]
 PATIENCE = 180  # seconds; the first step on a machine compiles the kernels
+COMPILING = re.compile(r"^Compiling kernels for this processor\. They are kept for next time\.\s*$")
 
 SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
@@ -98,6 +100,7 @@ class Notebook:
         """Runs the first cell with this code, which ends in a widget, and waits for the picture."""
         self.run_cell("first", source)
         errors = self.page.locator("[data-mime-type='application/vnd.jupyter.stderr']")
+        errors = errors.filter(has_not_text=COMPILING)
         expect(self.dashboard.or_(errors).first).to_be_visible()
         assert not errors.count(), errors.all_inner_texts()
         expect(self.page.locator(".wb-panel[aria-busy]").first).to_be_attached()

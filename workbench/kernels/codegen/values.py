@@ -102,12 +102,22 @@ def integer(number: Number) -> Value:
     return number if isinstance(number, Value) else Value(INT64(number))
 
 
+class _Repeated(ir.Constant):  # type: ignore[misc]
+    """A constant vector that is written out once, since lane by lane is slow to print and parse."""
+
+    def __init__(self, vector_type: Any, scalar: Any) -> None:
+        self.type, self.constant = vector_type, scalar
+
+    def get_reference(self) -> str:
+        return f"splat ({self.constant})"
+
+
 def splat(scalar: Number, lanes: int) -> Value:
     """A vector with `scalar` in every lane. A Python number becomes float32."""
     value = scalar.ir if isinstance(scalar, Value) else FLOAT(float(scalar))
     vector_type = ir.VectorType(value.type, lanes)
     if isinstance(value, ir.Constant):
-        return Value(vector_type([value] * lanes))
+        return Value(_Repeated(vector_type, value))
     first = Value(builder().insert_element(vector_type(ir.Undefined), value, INT32(0)))
     return shuffle(first, first, [0] * lanes)
 

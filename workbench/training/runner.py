@@ -78,7 +78,9 @@ class _Run:
     def _train(self, epochs: _Steered, turns: Turns, steps: int | None) -> None:
         try:
             for _ in count() if steps is None else range(steps):
-                if self.told_to_stop.wait(turns.rest):
+                if rest := turns.rest:
+                    self.told_to_stop.wait(rest)
+                if self.told_to_stop.is_set():
                     return
                 with turns.for_loop():
                     epochs.step()

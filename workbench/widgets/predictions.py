@@ -10,6 +10,7 @@ from workbench.analysis.saliency import Method
 from workbench.errors import FeedError, ModelError, unknown_name
 from workbench.widgets import prediction_maps
 from workbench.widgets.bundles import script, style
+from workbench.widgets.echo import as_arguments
 from workbench.widgets.panel import Commands, Content, Drafts, Panel
 from workbench.widgets.sample_browser import SampleBrowser
 
@@ -94,19 +95,19 @@ class PredictionsPanel(Panel):
 
     def _select(self, index: int) -> None:
         self._workspace.select_sample(index)
-        self._echo(f"{_VIEW_LINES['samples']}[{self._row}]")
+        self._echo_selection()
 
     def _go_to(self, row: str) -> None:
         self._workspace.select_row(row)
-        self._select(self._workspace.selection.sample)
+        self._echo_selection()
 
     def _filter(self, label: int | None = None, predicted: int | None = None) -> None:
         if self._known:
             self._known[1].where(label=label, predicted=predicted)
         self._browser.only(label, predicted)
         self._show_view("worst" if self._view == "worst" else "samples")
-        if wanted := _keywords(label=label, predicted=predicted):
-            self._echo(f"wb.analysis.predict({{}}).where({', '.join(wanted)})")
+        if wanted := _given(label=label, predicted=predicted):
+            self._echo(f"wb.analysis.predict({{}}).where({wanted})")
 
     def _explain(self, target: int | None = None, method: Method | None = None) -> None:
         target, method = self._browser.explain(target, method)
@@ -128,9 +129,12 @@ class PredictionsPanel(Panel):
         """Of the selected sample, in the data."""
         return int(self._predictor.samples.rows[self._workspace.selection.sample])
 
+    def _echo_selection(self) -> None:
+        self._echo(f"{_VIEW_LINES['samples']}[{self._row}]")
+
     def _echo(self, line: str, **options: object) -> None:
-        arguments = self._workspace.subject_code, "bench.data", *_keywords(**options)
-        self._workspace.echo = line.format(", ".join(arguments))
+        arguments = self._workspace.subject_code, "bench.data", _given(**options)
+        self._workspace.echo = line.format(", ".join(filter(None, arguments)))
 
     # What it shows
 
@@ -225,5 +229,5 @@ class PredictionsPanel(Panel):
         }
 
 
-def _keywords(**options: object) -> list[str]:
-    return [f"{name}={value!r}" for name, value in options.items() if value is not None]
+def _given(**options: object) -> str:
+    return as_arguments(**{name: value for name, value in options.items() if value is not None})

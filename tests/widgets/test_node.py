@@ -24,7 +24,7 @@ def test_it_shows_what_its_echo_gives_for_the_chosen_sample(opened):
     assert panel.content["picture"]["heat_map"]["caption"] == "4 maps, 4 × 4 each"
 
     panel._perform("go_to", row="5")
-    assert panel.content["sample"] == {"index": 5, "row": 5, "count": 8, "label": "2"}
+    assert panel.content["sample"] == {"index": 5, "row": 5, "last": 7, "count": 8, "label": "2"}
     assert_shows(panel, MODEL.run(DATA[0][5:6], "conv1")["conv1"])
     assert_shows(panel, eval(bench._workspace.echo)["conv1"])
     panel._perform("quantity", quantity="gradients")
@@ -80,5 +80,6 @@ def test_a_sample_is_known_by_its_row_though_only_some_are_kept(opened):
     data = wb.data.moons(samples=10_000)
     panel = opened(wb.widgets.NodePanel(wb.nn.sequential((2,), [wb.nn.Dense(2)]), data))
     panel._perform("go_to", row="9,999")
-    assert panel.content["sample"]["row"] == 9_999 > panel.content["sample"]["count"]
+    sample = panel.content["sample"]
+    assert sample["row"] == sample["last"] == 9_999 > sample["count"]
     np.testing.assert_array_equal(panel._workspace.sample()["input"], data.x[-1:])

@@ -218,7 +218,8 @@ class NodePanel(Panel):
         text = in_brief(label.flat[0].item()) if label is not None and label[:1].size == 1 else ""
         if text.isdigit() and samples.class_names and int(text) < len(samples.class_names):
             text = str(samples.class_names[int(text)])
-        return {"index": index, "row": samples.rows[index], "count": len(samples), "label": text}
+        row, last = samples.rows[[index, -1]]
+        return {"index": index, "count": len(samples), "row": row, "last": last, "label": text}
 
     def _tensor(self, slot: Slot) -> Any:
         name = slot.value.name or ""

@@ -31,7 +31,7 @@ function sampleChooser(send) {
     if (!sample) return;
     if (!waiting) ({ index, count } = sample);
     showRow(String(sample.row));
-    field.title = `From 0 to ${whole(count - 1)}`;
+    field.title = `From 0 to ${whole(sample.last)}`;
     about.textContent = sample.label && `Label: ${sample.label}`;
   }
   return [element, show];

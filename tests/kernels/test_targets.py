@@ -25,8 +25,8 @@ PATHS = {
 WIDEST_REGISTER = """
 from workbench.kernels.codegen.library import optimized_module
 from workbench.kernels.codegen.target import TARGET
-from workbench.kernels.tiles import Reading, Tile
-tile = Tile(6, 2, Reading.BROADCAST)
+from workbench.kernels.tiles import Tile
+tile = Tile(6, 2, 2)
 assembly = TARGET.machine().emit_assembly(optimized_module(tile.generate, "tile"))
 products = [line for line in assembly.splitlines() if "fmadd" in line or "mulps" in line]
 print(next(name for name in ("zmm", "ymm", "xmm") if any(name in line for line in products)))

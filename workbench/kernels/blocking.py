@@ -61,12 +61,43 @@ class Blocking(NamedTuple):
     def blocks(self, rows: int, columns: int) -> int:
         return ceil_div(rows, self.rows) * ceil_div(columns, self.columns)
 
-    def fetches(self, b: Panels, columns: int) -> Array:
-        """For each step of each tile, an offset in the next layer of B. Together they cover it."""
-        steps = ceil_div(self.rows, self.tile_rows) * self.layer
-        per_row = ceil_div(panel_width(columns) * b.bundle, _LINE)
-        row, line = np.divmod(np.arange(steps) * min(self.layer * per_row, steps) // steps, per_row)
-        return np.asarray(b.row_offsets[row] + line * _LINE)
+    def corners(self, rows: int, columns: int) -> tuple[Array, Array]:
+        """The top and left of each block's panels in running order, and each block's first one."""
+        lefts = np.arange(0, columns, panel_width(columns))
+        top, left = (x.ravel() for x in np.meshgrid(np.arange(0, rows, self.rows), lefts))
+        across = left // self.columns
+        order = np.lexsort((left, top) if self.by_rows else (left, top, across))
+        top, left = top[order], left[order]
+        return np.stack([top, left], axis=1), np.flatnonzero(left % self.columns == 0)
+
+    def fetches(self, a: Grid, b: Panels) -> "Fetches":
+        tiles = ceil_div(self.rows, self.tile_rows)
+        of_a = _lines(a.row_offsets[: self.rows], a.column_offsets[: self.layer])
+        of_b = _lines(b.row_offsets[: self.layer], np.arange(b.width * b.bundle))
+        fair = tiles * len(of_b) // (len(of_a) + len(of_b))
+        for_b = min(max(fair, ceil_div(len(of_b), self.layer)), tiles)
+        offsets = _spread(of_b, for_b, self.layer), _spread(of_a, tiles - for_b, self.layer)
+        return Fetches(np.concatenate(offsets), for_b * self.tile_rows)
+
+
+class Fetches(NamedTuple):
+    """For each step of each tile, an offset in the next layer. Together they cover it."""
+
+    offsets: Array
+    rows_for_b: int
+    """The tiles of a block's first rows fetch B, and the others A."""
+
+
+def _lines(rows: Array, columns: Array) -> Array:
+    """An offset in each cache line of a matrix, in the order of memory."""
+    down, across = (np.unique(offsets // _LINE) for offsets in (rows, columns))
+    return np.sort(down[:, None] + across, axis=None) * _LINE
+
+
+def _spread(lines: Array, tiles: int, steps: int) -> Array:
+    slots = tiles * steps
+    chosen = np.arange(slots) * min(len(lines), slots) // max(slots, 1)
+    return lines[chosen].reshape(tiles, steps).astype(np.int32)
 
 
 def depth_parts(a: Grid, columns: int) -> int:

@@ -24,6 +24,7 @@ from workbench.kernels.views import Buffer, View
 # sequence of integers and Views, which becomes a table.
 Floats: TypeAlias = Annotated[Any, FLOAT]
 Integers: TypeAlias = Annotated[Any, INT64]
+ShortIntegers: TypeAlias = Annotated[Any, INT32]
 Bytes: TypeAlias = Annotated[Any, BYTE]
 Vector: TypeAlias = Any
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.arrays import FLOAT32
+from workbench.arrays import FLOAT32, Array
 from workbench.kernels.blocking import LAYER_ELEMENTS, Blocking, tile_cycles
 from workbench.kernels.codegen.staging import inline
 from workbench.kernels.codegen.target import LANES
@@ -18,6 +18,7 @@ from workbench.kernels.kernel import (
     Floats,
     Instruction,
     Integers,
+    ShortIntegers,
     address_of,
     call_address,
     ceil_div,
@@ -28,117 +29,136 @@ from workbench.kernels.kernel import (
 )
 from workbench.kernels.loops import Access, Epilogue, Placement
 from workbench.kernels.outlets import Outlet
-from workbench.kernels.panels import Panels, panel_width
-from workbench.kernels.simd import count_blocks, least, load, store
-from workbench.kernels.tiles import Reading, Tile
+from workbench.kernels.panels import Panels
+from workbench.kernels.simd import count_blocks, least
+from workbench.kernels.tiles import Gathering, Reading, Tile
 from workbench.kernels.views import View
 
 
-class Product(NamedTuple):
-    """One matrix of a batch, over a range of the depth: its offsets, and that range."""
+class Strip(NamedTuple):
+    """One block's rows by one panel's columns, over a range of the depth."""
 
-    a: int
-    b: int
+    matrix: int
+    top: int
+    left: int
     start: int
     stop: int
+    a: int  # the offsets of its operands
+    b: int
 
 
 class MatmulArgs(NamedTuple):
     a: Floats
     a_row_offsets: Integers
     a_depth_offsets: Integers
-    a_column_stride: int  # 1 in a lanewise product, and otherwise 0
     b: Floats
     b_depth_offsets: Integers
-    b_panel_stride: int
-    gathered_offsets: Integers  # of the rows of a layer that is first copied to scratch, or null
-    products: Integers
-    tiles: Integers  # the routines: for a whole tile, the lowest, the last panel's, and its lowest
+    gathers: int  # whether a strip's first tile copies each layer of B to scratch, for the others
+    strips: Integers  # in running order, and one more to look ahead to
+    first_strips: Integers  # of each chunk, and their end
+    tiles: Integers  # the routines, as `_tiles` orders them
     epilogue: int
     placements: Integers
     rows: int
     columns: int
     panel: int
-    # As in `Blocking`:
+    # As in `Blocking` and `Fetches`:
     tile_rows: int
     block_rows: int
-    block_columns: int
     layer: int
-    by_rows: int
-    fetches: Integers
-    blocks: int
-    blocks_per_chunk: int
+    fetches: ShortIntegers
+    rows_for_b: int
 
 
-_read_product = record_reader(Product)
-_PRODUCT_WORDS = len(Product._fields)
+_read_strip = record_reader(Strip)
+_STRIP_WORDS = len(Strip._fields)
 
 
 @inline
-def _multiply_panel(args: MatmulArgs, matrix: int, top: int, left: int, scratch: Floats) -> None:
-    product = _read_product(address_of(args.products + matrix * _PRODUCT_WORDS))
-    bottom = least(top + args.block_rows, args.rows)
-    columns = least(args.panel, args.columns - left)
-    a = args.a + product.a + left * args.a_column_stride
-    b = args.b + product.b + left // args.panel * args.b_panel_stride
-    tiles, width = args.tiles + 2 * (columns < args.panel), count_blocks(columns, LANES) * LANES
-    layered = product.stop - product.start > args.layer
+def _multiply_layer(
+    args: MatmulArgs, strip: Strip, start: int, next_a: Floats, next_b: Floats, scratch: Floats
+) -> None:
+    depth = least(args.layer, strip.stop - start)
+    bottom = least(strip.top + args.block_rows, args.rows)
+    columns = least(args.panel, args.columns - strip.left)
+    tiles, width = args.tiles + 4 * (columns < args.panel), count_blocks(columns, LANES) * LANES
+    a, a_steps = args.a + strip.a, args.a_depth_offsets + start
+    b, b_steps = args.b + strip.b, args.b_depth_offsets + start
+    dense_b = scratch if args.gathers else b + b_steps[0]
+    layered = strip.stop - strip.start > args.layer
 
-    start = product.start
-    while start < product.stop:
-        depth = least(args.layer, product.stop - start)
-        a_steps, b_steps = args.a_depth_offsets + start, args.b_depth_offsets + start
-        resume, last = start - product.start, start + depth == product.stop
-        # After its last layer comes the next panel's first.
-        ahead = b + (
-            args.b_panel_stride + args.b_depth_offsets[product.start] if last else b_steps[depth]
-        )
-        layer, row, fetches = b, top, args.fetches
-        if address_of(args.gathered_offsets):
-            for k in range(depth):
-                for at in range(0, columns, LANES):
-                    vector = load(b + b_steps[k] + at, columns - at, LANES, 0)
-                    store(scratch + k * args.panel + at, LANES, vector)
-            layer, b_steps = scratch, args.gathered_offsets
-        while row < bottom:
-            rows, a_rows = least(args.tile_rows, bottom - row), args.a_row_offsets + row
-            sums = scratch + LAYER_ELEMENTS + (row - top) * width * layered
-            call_address(
-                tiles[1 if rows < args.tile_rows else 0],
-                (a, a_rows, a_steps, layer, b_steps, depth, columns, sums, resume, ahead, fetches),
-            )
-            if last:
-                place = sums, width, args.placements, matrix, row, rows, left, columns
-                call_address(args.epilogue, place)
-            row, fetches = row + rows, fetches + args.layer
-        start += depth
+    row, fetches = strip.top, args.fetches
+    while row < bottom:
+        rows = least(args.tile_rows, bottom - row)
+        operands = a, args.a_row_offsets + row, a_steps, dense_b, b, b_steps, depth, columns
+        sums = scratch + LAYER_ELEMENTS + (row - strip.top) * width * layered
+        ahead = next_b if row - strip.top < args.rows_for_b else next_a
+        tile = tiles[2 * (rows < args.tile_rows) + (row == strip.top)]
+        call_address(tile, (*operands, sums, start - strip.start, ahead, fetches))
+        if start + depth == strip.stop:
+            place = sums, width, args.placements, strip.matrix, row, rows, strip.left, columns
+            call_address(args.epilogue, place)
+        row, fetches = row + rows, fetches + args.layer
 
 
 @kernel
 def matmul(args: MatmulArgs, chunk: int, scratch: Floats) -> None:
-    down = count_blocks(args.rows, args.block_rows)
-    across = count_blocks(args.columns, args.block_columns)
-    first = chunk * args.blocks_per_chunk
-    for block in range(first, least(first + args.blocks_per_chunk, args.blocks)):
-        matrix, index = block // (down * across), block % (down * across)
-        row, column = (
-            (index // across, index % across) if args.by_rows else (index % down, index // down)
-        )
-        left = column * args.block_columns
-        right = least(left + args.block_columns, args.columns)
-        while left < right:
-            _multiply_panel(args, matrix, row * args.block_rows, left, scratch)
-            left += args.panel
+    for index in range(args.first_strips[chunk], args.first_strips[chunk + 1]):
+        strip = _read_strip(address_of(args.strips + index * _STRIP_WORDS))
+        start = strip.start
+        while start < strip.stop:
+            # The next layer is this strip's, or the first of the next strip.
+            last = start + args.layer >= strip.stop
+            later = _read_strip(address_of(args.strips + (index + last) * _STRIP_WORDS))
+            depth = later.start if last else start + args.layer
+            next_a = args.a + later.a + args.a_row_offsets[later.top] + args.a_depth_offsets[depth]
+            next_b = args.b + later.b + args.b_depth_offsets[depth]
+            _multiply_layer(args, strip, start, next_a, next_b, scratch)
+            start += args.layer
 
 
-def _tiles(block: Blocking, rows: int, columns: int, bundle: int, lanewise: bool) -> list[int]:
-    routines = []
-    for width in (min(panel_width(columns), columns), (columns - 1) % panel_width(columns) + 1):
-        reading = Reading.BROADCAST
+def _strips(a: Grid, b: Panels, corners: Array, parts: int, lanewise: bool) -> Array:
+    """A table of `Strip`s: each of the corners, in each matrix, for each part of the depth."""
+    batch, _, depth = a.shape
+    matrix = np.arange(parts * batch)[:, None]
+    part, sample = np.divmod(matrix, batch)
+    top, left = corners.T
+    fields = Strip(
+        matrix,
+        top,
+        left,
+        start=part * depth // parts,
+        stop=(part + 1) * depth // parts,
+        a=a.batch_offsets[sample] + left * lanewise,
+        b=b.batch_offsets[sample] + left // b.width * b.panel_stride,
+    )
+    table = np.stack(np.broadcast_arrays(*fields), axis=-1).reshape(-1, _STRIP_WORDS)
+    return np.concatenate([table, table[-1:]])
+
+
+def _tiles(block: Blocking, rows: int, columns: int, b: Panels, lanewise: bool) -> list[int]:
+    """For a whole panel and the last: a whole tile and the lowest, each within and atop a strip."""
+
+    def tile(width: int, height: int, gathers: bool) -> int:
+        reading, gathering = Reading.BROADCAST, Gathering.NONE
         if lanewise:
             reading = Reading.RAGGED_LANES if width % LANES else Reading.LANES
-        for height in (block.tile_rows, (rows - 1) % block.tile_rows + 1):
-            routines.append(Tile(height, ceil_div(width, LANES), reading, bundle).address)
+        if gathers:
+            gathering = Gathering.RAGGED if width % LANES else Gathering.WHOLE
+        pitch = b.width * b.bundle // LANES
+        return Tile(height, ceil_div(width, LANES), pitch, reading, gathering, b.bundle).address
+
+    # Only the tiles that will run are compiled.
+    routines = [0] * 8
+    heights = {
+        (min(block.tile_rows, rows - row), row % block.rows == 0)
+        for row in (0, block.tile_rows, (rows - 1) // block.tile_rows * block.tile_rows)
+        if row < rows
+    }
+    for width in {min(b.width, columns), (columns - 1) % b.width + 1}:
+        for height, atop in heights:
+            index = 4 * (width < b.width) + 2 * (height < block.tile_rows) + atop
+            routines[index] = tile(width, height, atop and b.gathered)
     return routines
 
 
@@ -166,42 +186,35 @@ def multiply(a: Grid, b: Panels, outlet: Outlet, lanewise: bool) -> Instruction:
         Grid(outlet.outputs[0], a.row_axes).shape,
     )
     parts = matrices // batch
-    bounds = np.arange(parts + 1) * depth // parts
-    a_offsets, b_offsets = (np.tile(x.batch_offsets, parts) for x in (a, b))
-    depths = bounds[:-1].repeat(batch), bounds[1:].repeat(batch)
     block = Blocking.of(rows, columns, ceil_div(depth, parts), b.bundle)
-    blocks = matrices * block.blocks(rows, columns)
+    corners, first_corners = block.corners(rows, columns)
+    strips = _strips(a, b, corners, parts, lanewise)
+    first_strips = (np.arange(matrices)[:, None] * len(corners) + first_corners).ravel()
     cycles = tile_cycles(block.rows, min(block.columns, columns), b.bundle * depth // parts)
-    per_chunk = chunk_size(blocks, cycles)
+    first_strips = first_strips[:: chunk_size(len(first_strips), cycles)]
     epilogue, placements = _epilogue(outlet, a.row_axes, block.tile_rows)
+    fetches = block.fetches(a, b)
     args = MatmulArgs(
         a=a.view,
         a_row_offsets=View.of(a.row_offsets),
         a_depth_offsets=View.of(a.column_offsets),
-        a_column_stride=int(lanewise),
         b=b.view,
         b_depth_offsets=View.of(b.row_offsets),
-        b_panel_stride=b.panel_stride,
-        gathered_offsets=View.of(np.arange(block.layer) * panel_width(columns))
-        if b.gathered
-        else 0,
-        products=View.of(np.stack([a_offsets, b_offsets, *depths], axis=1)),
-        tiles=_tiles(block, rows, columns, b.bundle, lanewise),
+        gathers=int(b.gathered),
+        strips=View.of(strips),
+        first_strips=View.of(np.append(first_strips, len(strips) - 1)),
+        tiles=_tiles(block, rows, columns, b, lanewise),
         epilogue=epilogue.address,
         placements=placements,
         rows=rows,
         columns=columns,
-        panel=panel_width(columns),
+        panel=b.width,
         tile_rows=block.tile_rows,
         block_rows=block.rows,
-        block_columns=block.columns,
         layer=block.layer,
-        by_rows=int(block.by_rows),
-        fetches=View.of(block.fetches(b, columns)),
-        blocks=blocks,
-        blocks_per_chunk=per_chunk,
+        fetches=View.of(fetches.offsets),
+        rows_for_b=fetches.rows_for_b,
     )
     spare = [x for x in outlet.inputs if x.buffer not in (a.view.buffer, b.view.buffer)]
     name = " ".join(["lanewise matmul" if lanewise else "matmul", *outlet.expression.names])
-    chunks = ceil_div(blocks, per_chunk)
-    return Instruction(matmul, args, chunks, overwrites(spare, outlet.outputs), name)
+    return Instruction(matmul, args, len(first_strips), overwrites(spare, outlet.outputs), name)

@@ -13,9 +13,6 @@ from workbench.kernels.kernel import ceil_div
 from workbench.kernels.tiles import MAX_VECTORS
 from workbench.kernels.views import View
 
-# More rows of A than this repay a copy of B that is aligned, and spread evenly over the cache.
-_FEW_ROWS = 48
-
 
 def panel_width(columns: int) -> int:
     """As wide as the registers allow, but so that the last panel is not needlessly narrow."""
@@ -26,27 +23,27 @@ class Panels(NamedTuple):
     """The columns have unit stride."""
 
     view: View
+    width: int
     batch_offsets: Array
     panel_stride: int
     row_offsets: Array
     bundle: int = 1
     """As in `Tile`: a row holds this many of B's, interleaved."""
     gathered: bool = False
-    """Whether the kernel copies each layer before its tiles read it in whole vectors."""
+    """Whether a panel's rows lie apart or end within a vector, so that the kernel copies them."""
 
     @classmethod
-    def in_place(cls, b: Grid, rows: int) -> "Panels":
-        """For a product with this many rows."""
+    def in_place(cls, b: Grid) -> "Panels":
         width = panel_width(b.shape[2])
-        gathered = b.shape[2] % LANES != 0 or (rows > _FEW_ROWS and b.view.strides[-2] != width)
-        return cls(b.view, b.batch_offsets, width, b.row_offsets, gathered=gathered)
+        dense = b.shape[2] == width and np.array_equal(b.row_offsets, np.arange(b.shape[1]) * width)
+        return cls(b.view, width, b.batch_offsets, width, b.row_offsets, gathered=not dense)
 
     @classmethod
     def packed(cls, view: View) -> "Panels":
         """Of a view whose shape is from `packed_shape`."""
         matrices, panel_stride, row_stride = view.strides[:3]
         offsets = np.arange(view.shape[0]) * matrices, np.arange(view.shape[2]) * row_stride
-        return cls(view, offsets[0], panel_stride, offsets[1], view.shape[-1])
+        return cls(view, view.shape[3], offsets[0], panel_stride, offsets[1], view.shape[-1])
 
 
 def bundle_for(a: Grid, b: Grid) -> int:

@@ -13,6 +13,7 @@ from workbench.kernels.codegen.routines import Routine
 from workbench.kernels.codegen.target import LANES, REGISTERS
 from workbench.kernels.codegen.values import (
     FLOAT,
+    INT32,
     INT64,
     Value,
     Variable,
@@ -44,11 +45,23 @@ def tallest_tile(vectors: int) -> int:
     return min((REGISTERS - vectors - 1) // vectors, _MAX_ROWS + (vectors == 1))
 
 
+class Gathering(Enum):
+    """Whether B's rows lie apart. The tile then leaves a dense copy for the tiles that follow."""
+
+    NONE = auto()
+    WHOLE = auto()
+    RAGGED = auto()
+    """B ends within the last vector."""
+
+
 @dataclass(frozen=True)
 class Tile(Routine):
     rows: int
     vectors: int
-    reading: Reading
+    pitch: int
+    """The vectors from one dense row of B to the next."""
+    reading: Reading = Reading.BROADCAST
+    gathering: Gathering = Gathering.NONE
     bundle: int = 1
     """How many neighbouring steps of the depth are taken at once, in neighbouring lanes.
 
@@ -60,6 +73,7 @@ class Tile(Routine):
         a: Value,
         row_offsets: Value,
         depth_offsets: Value,
+        dense_b: Value,
         b: Value,
         b_offsets: Value,
         depth: Value,
@@ -67,7 +81,7 @@ class Tile(Routine):
         sums: Value,
         resume: Value,
         ahead: Value,
-        ahead_offsets: Value,
+        fetches: Value,
     ) -> None:
         """Writes the tile densely to `sums`, or with `resume` adds it to them.
 
@@ -76,33 +90,56 @@ class Tile(Routine):
         offsets = Pointer.at(row_offsets, INT64)
         rows = [Pointer.at(a, FLOAT) + offsets[row] for row in range(self.rows)]
         totals = [Variable(splat(0, LANES)) for _ in range(self.rows * self._width)]
-        with loop(0, depth) as k:
-            at, b_at = (Pointer.at(table, INT64)[k] for table in (depth_offsets, b_offsets))
-            self._step([row + at for row in rows], Pointer.at(b, FLOAT) + b_at, columns, totals)
-            if self._width > 1:  # a narrower tile has no load to spare
-                (Pointer.at(ahead, FLOAT) + Pointer.at(ahead_offsets, INT64)[k]).prefetch()
 
-        for _ in range(self.bundle.bit_length() - 1):
-            pairs = zip(totals[::2], totals[1::2], strict=True)
-            totals = [Variable(_add_neighbours(low.value, high.value)) for low, high in pairs]
-        homes = [Pointer.at(sums, FLOAT) + index * LANES for index in range(len(totals))]
-        with builder().if_then((resume > 0).ir):
-            for home, total in zip(homes, totals, strict=True):
-                total.value += home.load(LANES)
-        for home, total in zip(homes, totals, strict=True):
-            home.store(total.value)
+        def step(k: Value) -> None:
+            dense = Pointer.at(dense_b, FLOAT) + k * (self.pitch * LANES)
+            line = self._line(
+                dense, Pointer.at(b, FLOAT) + Pointer.at(b_offsets, INT64)[k], columns
+            )
+            at = Pointer.at(depth_offsets, INT64)[k]
+            for index, total in enumerate(totals):
+                row, vector = divmod(index, self._width)
+                factor = self._factor(rows[row] + at, vector, columns)
+                total.value = fma(line[vector], factor, total.value)
+            if self._width > 1:  # a narrower tile has no load to spare
+                (Pointer.at(ahead, FLOAT) + Pointer.at(fetches, INT32)[k]).prefetch()
+
+        # Two steps at once are faster, but a tile that gathers would run out of registers.
+        paired = depth & -2 if self.gathering is Gathering.NONE else 0
+        if self.gathering is Gathering.NONE:
+            with loop(0, paired, 2) as k:
+                step(k)
+                step(k + 1)
+        with loop(paired, depth) as k:
+            step(k)
+        self._store(totals, Pointer.at(sums, FLOAT), resume)
 
     @property
     def _width(self) -> int:
         return self.vectors * self.bundle
 
-    def _step(
-        self, places: Sequence[Pointer], b_row: Pointer, columns: Value, totals: Sequence[Variable]
-    ) -> None:
-        line = [(b_row + vector * LANES).load(LANES) for vector in range(self._width)]
-        for index, total in enumerate(totals):
-            row, vector = divmod(index, self._width)
-            total.value = fma(line[vector], self._factor(places[row], vector, columns), total.value)
+    def _line(self, dense: Pointer, apart: Pointer, columns: Value) -> list[Value]:
+        """One row of B."""
+        starts = range(0, self._width * LANES, LANES)
+        if self.gathering is Gathering.NONE:
+            return [(dense + start).load(LANES) for start in starts]
+        ragged = self.gathering is Gathering.RAGGED
+        masks = {starts[-1]: first_lanes(columns - starts[-1], LANES)} if ragged else {}
+        line = [(apart + start).load(LANES, masks.get(start)) for start in starts]
+        for start, vector in zip(starts, line, strict=True):
+            (dense + start).store(vector)
+        return line
+
+    def _store(self, totals: Sequence[Variable], sums: Pointer, resume: Value) -> None:
+        for _ in range(self.bundle.bit_length() - 1):
+            pairs = zip(totals[::2], totals[1::2], strict=True)
+            totals = [Variable(_add_neighbours(low.value, high.value)) for low, high in pairs]
+        homes = [sums + index * LANES for index in range(len(totals))]
+        with builder().if_then((resume > 0).ir):
+            for home, total in zip(homes, totals, strict=True):
+                total.value += home.load(LANES)
+        for home, total in zip(homes, totals, strict=True):
+            home.store(total.value)
 
     def _factor(self, place: Pointer, vector: int, columns: Value) -> Value:
         if self.reading is Reading.BROADCAST:

@@ -43,7 +43,7 @@ def _panels(plan: Plan, a: Grid, b: Grid, lanewise: bool) -> Panels:
     if once:
         return Panels.packed(plan.derive(b.view, PackConstant(packed_shape(b, bundle))))
     if bundle == 1 and b.view.is_unit(-1):
-        return Panels.in_place(b, rows)
+        return Panels.in_place(b)
 
     def pack() -> Panels:
         packed = View.fresh(packed_shape(b, bundle), FLOAT32)

@@ -1,16 +1,16 @@
 """Elementary functions on float32 vectors: within a few ulp, and true to NaN and infinity."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 
-import numpy as np
 from llvmlite import ir
-from numpy.polynomial import Polynomial
+from numpy.polynomial import Chebyshev, Polynomial
 
 from workbench.kernels.codegen.values import (
     FLOAT,
     INT32,
+    Number,
     Value,
     apply,
     builder,
@@ -46,41 +46,67 @@ def _clamp(x: Value, low: float, high: float) -> Value:
     return select(x > high, high, x)
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """Horner's rule. The constant term comes first."""
+def _horner(x: Value, coefficients: Sequence[float]) -> Value:
     total = x.like(coefficients[-1])
     for coefficient in coefficients[-2::-1]:
         total = fma(total, x, coefficient)
     return total
 
 
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """The constant term comes first. The even and odd terms need not wait for each other."""
+    even, odd = (_horner(x * x, coefficients[start::2]) for start in (0, 1))
+    return fma(odd, x, even)
+
+
+def _fitted(
+    function: Callable[[float], float],
+    span: tuple[float, float],
+    degree: int,
+    weight: Callable[[float], float] = lambda _: 1,
+) -> list[float]:
+    """A polynomial with nearly the least error over the span."""
+    points = Chebyshev.basis(200, span).roots()
+    values, weights = ([f(x) for x in points] for f in (function, weight))
+    return [float(c) for c in Polynomial.fit(points, values, degree, w=weights).convert().coef]
+
+
 def _bits(x: Value) -> Value:
     return x.to(INT32, "bitcast")
 
 
-def _power_of_two(n: Value) -> Value:
-    return ((n + _EXPONENT_BIAS) << _MANTISSA_BITS).to(FLOAT, "bitcast")
+def _rounded(a: Value, b: Number, bias: int) -> tuple[Value, Value]:
+    """The whole n nearest to a * b, and an integer whose low bits are n + `bias`."""
+    shifted = fma(a, b, _ROUNDER + bias)
+    return shifted - (_ROUNDER + bias), _bits(shifted)
 
 
-def _split_exp(x: Value) -> tuple[Value, Value]:
-    """A whole n and a small p such that exp(x) = 2^n * (1 + p)."""
-    shifted = fma(x, 1 / math.log(2), _ROUNDER)
-    n = shifted - _ROUNDER
+def _power_of_two(biased: Value) -> Value:
+    return (biased << _MANTISSA_BITS).to(FLOAT, "bitcast")
+
+
+@cache
+def _exp_tail() -> list[float]:
+    return _fitted(lambda r: (math.expm1(r) - r) / r**2, (-0.35, 0.35), 4, abs)
+
+
+def _split_exp(x: Value, bias: int) -> tuple[Value, Value]:
+    """A whole n, biased as by `_rounded`, and a small p such that exp(x) = 2^n * (1 + p)."""
+    n, biased = _rounded(x, 1 / math.log(2), bias)
     r = fma(n, -_LN2_TAIL, fma(n, -_LN2_HEAD, x))
-    p = fma(r * r, _polynomial(r, [1 / math.factorial(k) for k in range(2, 8)]), r)
-    return _bits(shifted) - _bits(x.like(_ROUNDER)), p
+    return biased, fma(r * r, _polynomial(r, _exp_tail()), r)
 
 
 def exp(x: Value) -> Value:
-    n, p = _split_exp(_clamp(x, -104, 89))
+    n, p = _split_exp(_clamp(x, -104, 89), 2 * _EXPONENT_BIAS)
     # Scaling in two halves lets the result underflow to zero and overflow to infinity.
-    half = n >> 1
-    return (p + 1) * _power_of_two(half) * _power_of_two(n - half)
+    first, second = _power_of_two(n >> 1), _power_of_two(n - (n >> 1))
+    return fma(first, p, first) * second
 
 
 def expm1(x: Value) -> Value:
-    n, p = _split_exp(_clamp(x, -20, 89))
-    half_scale = _power_of_two(n - 1)  # 2^128 itself is no float32
+    n, p = _split_exp(_clamp(x, -20, 89), _EXPONENT_BIAS - 1)
+    half_scale = _power_of_two(n)  # 2^128 itself is no float32
     return 2 * fma(half_scale, p, half_scale - 0.5)
 
 
@@ -89,7 +115,7 @@ def log(x: Value) -> Value:
     n = (_bits(x) - _bits(x.like(math.sqrt(0.5)))) >> _MANTISSA_BITS
     m = (_bits(x) - (n << _MANTISSA_BITS)).to(FLOAT, "bitcast")
     s = (m - 1) / (m + 1)
-    log_m = s * _polynomial(s * s, [2 / k for k in range(1, 11, 2)])
+    log_m = s * _horner(s * s, [2 / k for k in range(1, 11, 2)])
     result = fma(n.to(FLOAT, "sitofp"), math.log(2), log_m)
     result = select(x < math.inf, result, x)
     return select(x > 0, result, select(x.equals(0), x.like(-math.inf), math.nan))
@@ -132,7 +158,7 @@ def _wave(x: Value, quarter_turns: int, name: str) -> Value:
     n, r = _split_angle(x)
     n, square = n + quarter_turns, r * r
     taylor = [(-1) ** (k // 2) / math.factorial(k) for k in range(11)]
-    sine, cosine = r * _polynomial(square, taylor[1::2]), _polynomial(square, taylor[::2])
+    sine, cosine = r * _horner(square, taylor[1::2]), _horner(square, taylor[::2])
     wave = select((n & 1).equals(0), sine, cosine)
     wave = select((n & 2).equals(0), wave, -wave)
     huge = abs(x) > _LARGEST_REDUCED_ANGLE
@@ -149,16 +175,21 @@ def cos(x: Value) -> Value:
 
 
 @cache
-def _erf_exponent() -> list[float]:
-    """The polynomial p for which erf(x) = 1 - exp(x p(x)) from 0 to 4. From there on it is 1."""
-    x = 2 + 2 * np.cos(np.linspace(0, np.pi, 200, endpoint=False))
-    erfs, tails = (np.array([function(t) for t in x]) for function in (math.erf, math.erfc))
-    weights = np.maximum(x * tails / erfs, 1e-4)  # how far an error in p moves the result
-    return [float(c) for c in Polynomial.fit(x, np.log(tails) / x, 9, w=weights).convert().coef]
+def _erf_polynomials() -> tuple[list[float], list[float]]:
+    """p and q, where erf(x) = 1 - 2^(x p(x)) from 0 to 4, and 2^r = 1 + r q(r) near 0."""
+
+    def effect(x: float) -> float:
+        """How far an error in p moves the result."""
+        return max(x * math.erfc(x) / math.erf(x), 1e-4)
+
+    p = _fitted(lambda x: math.log2(math.erfc(x)) / x, (0, 4), 8, effect)
+    return p, _fitted(lambda r: math.expm1(r * math.log(2)) / r, (-0.5, 0.5), 5)
 
 
 def erf(x: Value) -> Value:
+    p, q = _erf_polynomials()
     size = select(abs(x) > 4, 4, abs(x))
-    n, p = _split_exp(size * _polynomial(size, _erf_exponent()))
-    scale = _power_of_two(n)
-    return apply("copysign", fma(scale, p, scale - 1), x)
+    slope = _polynomial(size, p)
+    n, biased = _rounded(size, slope, _EXPONENT_BIAS)
+    r, scale = fma(size, slope, -n), _power_of_two(biased)
+    return apply("copysign", fma(scale * r, _polynomial(r, q), scale - 1), x)

@@ -1,5 +1,6 @@
 """Rearrangements. Most only change a view, and cost nothing when the tape runs."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from workbench.engine.lowering.rules import lowers
@@ -48,13 +49,29 @@ def embed(plan: Plan, primitive: Embed, result: Tensor, x: View) -> None:
 
 @lowers(Concatenate, dtype=None)
 def concatenate(plan: Plan, primitive: Concatenate, result: Tensor, *parts: View) -> None:
-    spans = spans_of(part.shape[primitive.axis] for part in parts)
-    places = [ranges_along(result.shape, primitive.axis, span) for span in spans]
-    # An unrolled loop's gradients are joined once for its input, and once more for its weights.
-    whole = replace(parts[0], shape=result.shape)
-    if not all(whole.sliced(at).coincides_with(x) for at, x in zip(places, parts, strict=True)):
-        model = plan.destinations.get(result) or max(parts, key=lambda part: part.size)
-        whole = plan.allocate(result, model.order, dense=False)
-    plan.views[result] = whole
-    for place, part in zip(places, parts, strict=True):
-        plan.copy(part, whole.sliced(place))
+    runs = _joined(parts, primitive.axis)
+    if len(runs) == 1:
+        plan.views[result] = runs[0]
+        return
+    model = plan.destinations.get(result) or max(parts, key=lambda part: part.size)
+    whole = plan.allocate(result, model.order, dense=False)
+    for run, span in zip(runs, spans_of(run.shape[primitive.axis] for run in runs), strict=True):
+        plan.copy(run, whole.sliced(ranges_along(result.shape, primitive.axis, span)))
+
+
+def _joined(parts: Sequence[View], axis: int) -> list[View]:
+    """The parts, with those that lie side by side already as one view.
+
+    An unrolled loop's states and gradients are joined once for the next layer, and once more for
+    the weights.
+    """
+    runs = [parts[0]]
+    for part in parts[1:]:
+        run, length = runs[-1], runs[-1].shape[axis]
+        span = range(length, length + part.shape[axis])
+        both = replace(run, shape=(*run.shape[:axis], span.stop, *run.shape[axis + 1 :]))
+        if both.sliced(ranges_along(both.shape, axis, span)).coincides_with(part):
+            runs[-1] = both
+        else:
+            runs.append(part)
+    return runs

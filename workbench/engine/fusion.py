@@ -9,7 +9,7 @@ from workbench.arrays import FLOAT32, Shape
 from workbench.engine.lowering.rules import wastes_memory
 from workbench.kernels.expressions import supports
 from workbench.primitives.convolution import Convolve, ConvolveBack
-from workbench.primitives.elementwise import Elementwise
+from workbench.primitives.elementwise import Elementwise, early
 from workbench.primitives.linear import Matmul
 from workbench.primitives.normalization import SumDeviations
 from workbench.primitives.reductions import Sum, SumSquares
@@ -42,6 +42,10 @@ def role_of(tensor: Tensor) -> Role | None:
         return Role.PRODUCT
     is_sum = isinstance(primitive, Sum | SumSquares | SumDeviations)
     return Role.SUM if is_sum and 1 < tensor.size < inputs[0].size else None
+
+
+def _is_early(tensor: Tensor) -> bool:
+    return tensor.origin is not None and tensor.origin.primitive is early
 
 
 def swept_shape(tensor: Tensor) -> Shape | None:
@@ -144,14 +148,14 @@ class _Fuser:
     def close(self, group: Group) -> Group:
         for tensor in group.tensors:
             del self.open[tensor]
-        for tensor in self.further_sums(group):
+        for tensor in self.further_work(group):
             self.waiting.remove(tensor)
             group.add(tensor)
         group.members.sort(key=lambda member: member.serial)
         return group
 
-    def further_sums(self, group: Group) -> list[Tensor]:
-        """Later sums that need only what this loop has at hand, and the tensors that they sum.
+    def further_work(self, group: Group) -> list[Tensor]:
+        """Later sums and `early` tensors that need only what is at hand here, with their steps.
 
         A normalisation's gradient takes several sums of one tensor, but uses each at once.
         """
@@ -169,7 +173,7 @@ class _Fuser:
                 if fits and user not in reached and all(map(at_hand, operands_of(user))):
                     reached[user] = None
                     seeds.append(user)
-        needed = {x for x in reached if role_of(x) is Role.SUM}
+        needed = {x for x in reached if role_of(x) is Role.SUM or _is_early(x)}
         for tensor in reversed(reached):
             if tensor in needed:
                 needed.update(x for x in operands_of(tensor) if x in reached)

@@ -80,6 +80,7 @@ class _Emitter(NamedTuple):
 
 _EMITTERS = {
     "copy": _Emitter(lambda x: x, "fiub", 0),
+    "early": _Emitter(lambda x: x, "f", 0),
     "add": _Emitter(operator.add, "fiu"),
     "subtract": _Emitter(operator.sub, "fiu"),
     "multiply": _Emitter(operator.mul, "fiu"),

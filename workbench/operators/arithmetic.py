@@ -24,7 +24,6 @@ operator("Sign", since=9)(lambda x: ew.sign(x))
 operator("Sqrt", since=6)(lambda x: ew.sqrt(x))
 operator("Exp", since=6)(lambda x: ew.exp(x))
 operator("Log", since=6)(lambda x: ew.log(x))
-operator("Erf", since=9)(lambda x: ew.erf(x))
 operator("Expm1", since=29)(lambda x: ew.expm1(x))
 operator("Log1p", since=29)(lambda x: ew.log1p(x))
 operator("Floor", since=6)(lambda x: ew.floor(x))
@@ -106,3 +105,11 @@ def clip_6(
 @operator("Clip", since=11)
 def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     return ew.clip(x, present(low), present(high))
+
+
+@operator("Erf", since=9)
+def erf(x: Tensor) -> Tensor:
+    """GELU, as exporters spell it, divides by √2 first. erf's own error hides that rounding."""
+    if x.origin and x.origin.primitive is ew.divide:
+        x = ew.quick_quotient(*x.origin.inputs)
+    return ew.erf(x)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 
 import numpy.typing as npt
 
 from workbench.arrays import Array, DType, Shape, is_float
+from workbench.primitives.curves import Curve
 from workbench.primitives.linear import Matmul
 from workbench.primitives.movement import Slice, reshape
 from workbench.primitives.reductions import Sum
@@ -20,6 +21,7 @@ from workbench.primitives.tensor import (
     Tensor,
     ancestry,
     current_node,
+    operands_of,
     setting,
 )
 
@@ -51,12 +53,16 @@ def gradients(output_grads: Mapping[Tensor, Tensor], wrt: Sequence[Tensor]) -> l
         if tensor.origin and is_float(tensor.dtype) and affected.intersection(tensor.origin.inputs):
             affected.add(tensor)
 
+    uses = Counter([*output_grads, *wrt, *(x for tensor in trace for x in operands_of(tensor))])
     shares = defaultdict(Shares, {x: Shares(grad) for x, grad in output_grads.items()})
     for tensor in reversed(trace):
         if tensor in shares and tensor.origin and affected.intersection(tensor.origin.inputs):
             grad = shares[tensor].total(tensor)
             with setting(current_node, tensor.node):
-                _pass_back(grad, tensor, affected, shares)
+                if curve := Curve.ending_in(tensor, affected, uses):
+                    shares[curve.operand].add(grad * curve.slope())
+                else:
+                    _pass_back(grad, tensor, affected, shares)
     return [shares[x].total(x) for x in wrt]
 
 

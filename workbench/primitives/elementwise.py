@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import numpy.typing as npt
 
-from workbench.arrays import BOOL, Array, DType, Shape, is_float, is_narrow_float, widened
+from workbench.arrays import BOOL, FLOAT32, Array, DType, Shape, is_float, is_narrow_float, widened
 from workbench.primitives.tensor import (
     Gradients,
     Operand,
@@ -136,6 +136,12 @@ def _remainder_rule(grad: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Gradients:
     return grad, -grad * round_even((a - y) / b)
 
 
+def quick_quotient(a: Tensor, b: Tensor) -> Tensor:
+    """a / b to within a rounding. Dividing is slow, so an ordinary constant is inverted once."""
+    invertible = b.is_constant and b.size == 1 and b.dtype == FLOAT32
+    return a * (1 / b) if invertible and 1e-30 < abs(b.numpy().item()) < 1e30 else a / b
+
+
 def _erf(x: Array) -> npt.ArrayLike:
     return np.asarray(np.frompyfunc(math.erf, 1, 1)(x.astype(np.float64)), np.float64)
 
@@ -155,7 +161,7 @@ def _power_rule(grad: Tensor, y: Tensor, base: Tensor, exponent: Tensor) -> Grad
 add = Ufunc("add", np.add, lambda g, y, a, b: (g, g))
 subtract = Ufunc("subtract", np.subtract, lambda g, y, a, b: (g, -g))
 multiply = Ufunc("multiply", np.multiply, lambda g, y, a, b: (g * b, g * a))
-divide = Ufunc("divide", _divide, lambda g, y, a, b: (g / b, -g * y / b))
+divide = Ufunc("divide", _divide, lambda g, y, a, b: (quick_quotient(g, b), -g * y / b))
 maximum = Ufunc("maximum", np.maximum, lambda g, y, a, b: _larger_takes(g, a, b))
 minimum = Ufunc("minimum", np.minimum, lambda g, y, a, b: _larger_takes(g, -a, -b))
 general_power = Ufunc("power", _power, _power_rule)
@@ -163,6 +169,8 @@ truncated_remainder = Ufunc("truncated_remainder", np.fmod, _remainder_rule)
 floored_remainder = Ufunc("floored_remainder", np.mod, _remainder_rule)
 
 stop_gradient = Ufunc("copy", np.asarray)
+early = Ufunc("early", np.asarray, lambda g, y, x: [g])
+"""The identity. The engine computes it as soon as its operands are at hand."""
 floor = Ufunc("floor", np.floor)
 ceil = Ufunc("ceil", np.ceil)
 round_even = Ufunc("round", np.rint)

@@ -91,7 +91,7 @@ class Fetches(NamedTuple):
 def _lines(rows: Array, columns: Array) -> Array:
     """An offset in each cache line of a matrix, in the order of memory."""
     down, across = (np.unique(offsets // _LINE) for offsets in (rows, columns))
-    return np.sort(down[:, None] + across, axis=None) * _LINE
+    return np.sort((down[:, None] + across) * _LINE, axis=None)
 
 
 def _spread(lines: Array, tiles: int, steps: int) -> Array:

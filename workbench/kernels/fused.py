@@ -33,6 +33,7 @@ from workbench.kernels.views import Order, View, merged_axes
 
 # A float32 sum of more terms, one after another, would drift.
 _MAX_TERMS = 512
+_WORTH_STREAMING = 1 << 15  # elements
 _LARGE_BUFFER = 1 << 18  # bytes
 
 
@@ -80,6 +81,11 @@ def fused(args: FusedArgs, chunk: int, scratch: Floats) -> None:
         call_address(args.loop, (corner, args.strides, height, width))
 
 
+def _access(view: View, stride: int) -> Access:
+    streams = stride == 1 and view.size >= _WORTH_STREAMING and not view.repeats
+    return Access.STREAMED if streams else Access.by_stride(stride)
+
+
 def _cycles_to_reach(view: View, access: Access) -> int:
     """Roughly, for a vector. A thin part of a large buffer, such as a border, is in no cache."""
     if access is Access.REPEATED:
@@ -112,7 +118,7 @@ class Sweep:
         self._axes = axes + [(1, lacking)] * (2 - len(axes))
         self._sizes = [size for size, _ in self._axes]
         plain = len(inputs) + len(outputs)
-        self._accesses = list(map(Access.by_stride, self._axes[0][1][:plain]))
+        self._accesses = list(map(_access, self._views[:plain], self._axes[0][1]))
         self._overwrites = overwrites(self._views[: len(inputs)], self._views[len(inputs) : plain])
         self.sums = [self._sum_access(plain + index) for index in range(len(sums))]
         """For each sum, how the loop can take it, or None if it cannot."""

@@ -25,6 +25,9 @@ from workbench.kernels.expressions import Expression
 from workbench.kernels.simd import emit_fold
 from workbench.kernels.tiles import MAX_VECTORS
 
+# Bytes. The processor's own fetching ahead stops at the end of each page.
+_STREAM_AHEAD = 2048
+
 
 class Access(Enum):
     """How an operand moves along a row."""
@@ -32,7 +35,7 @@ class Access(Enum):
     REPEATED = auto()
     UNIT = auto()
     STREAMED = auto()
-    """Unit stride, in an epilogue, which fetches the next tile's part meanwhile."""
+    """Unit stride, and what lies further on is fetched meanwhile."""
     STRIDED = auto()
     ROW_SUM = auto()
     """An output with one element for each row, which gets that row's sum."""
@@ -89,9 +92,13 @@ class Loop(_RowByRow):
         count = len(self.dtypes)
         bases = [Pointer.at(addresses, INT64)[i] for i in range(count)]
         steps = [Pointer.at(strides, INT64)[i] for i in range(2 * count)]
+        along = [
+            integer(_STREAM_AHEAD) if access is Access.STREAMED else step
+            for access, step in zip(self.accesses, steps[:count], strict=True)
+        ]
         with loop(0, rows) as row:
             starts = [base + row * step for base, step in zip(bases, steps[count:], strict=True)]
-            self._emit_row(list(map(self._row, range(count), starts, steps)), columns)
+            self._emit_row(list(map(self._row, range(count), starts, along)), columns)
 
 
 class Placement(NamedTuple):

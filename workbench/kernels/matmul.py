@@ -5,7 +5,7 @@ over one layer of the depth at a time, in scratch memory. When it is whole, and 
 cache, the epilogue takes it through any elementwise work to its place.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -120,7 +120,7 @@ def matmul(args: MatmulArgs, chunk: int, scratch: Floats) -> None:
 def _strips(a: Grid, b: Panels, corners: Array, parts: int, lanewise: bool) -> Array:
     """A table of `Strip`s: each of the corners, in each matrix, for each part of the depth."""
     batch, _, depth = a.shape
-    matrix = np.arange(parts * batch)[:, None]
+    matrix: Any = np.arange(parts * batch)[:, None]
     part, sample = np.divmod(matrix, batch)
     top, left = corners.T
     fields = Strip(

@@ -66,7 +66,7 @@ def _fitted(
     weight: Callable[[float], float] = lambda _: 1,
 ) -> list[float]:
     """A polynomial with nearly the least error over the span."""
-    points = Chebyshev.basis(200, span).roots().tolist()
+    points = Chebyshev.basis(200, span).roots().real.tolist()
     values, weights = ([f(x) for x in points] for f in (function, weight))
     return [float(c) for c in Polynomial.fit(points, values, degree, w=weights).convert().coef]
 

@@ -41,9 +41,10 @@ _read_entry = record_reader(Entry)
 # Words of the board. Those that threads write have a cache line each.
 LINE = 8
 THREADS, YIELD_FUNCTION, CLOSING = range(3)
-BUSY, CURRENT, DONE, QUEUES = (LINE * line for line in range(1, 5))
+BUSY, DONE, QUEUES = (LINE * line for line in range(1, 4))
 
 # A queue is one word, so that one atomic operation claims a chunk: first chunk, then end.
+# The next word is the address of the entry, which so comes with the same cache line.
 _HALF = 32
 _LOW = (1 << _HALF) - 1
 
@@ -65,7 +66,10 @@ def _claim(queue: Integers, from_front: bool) -> int:
 
 @inline
 def _work(board: Integers, thread: int, scratch: int) -> int:
-    """Runs chunks until none is left, and returns how many."""
+    """Runs chunks until none is left, and returns how many.
+
+    A worker that was dealt none steals none: it might take a chunk that is only just being dealt.
+    """
     finished = 0
     for turn in range(board[THREADS]):
         owner = thread + turn if thread + turn < board[THREADS] else thread + turn - board[THREADS]
@@ -73,10 +77,12 @@ def _work(board: Integers, thread: int, scratch: int) -> int:
         chunk = _claim(queue, turn == 0)
         while chunk >= 0:
             # Read only now: the caller cannot move on while we hold a chunk.
-            entry = _read_entry(board[CURRENT])
+            entry = _read_entry(queue[1])
             call_address(entry.kernel, (entry.args, chunk, scratch))
             finished += 1
             chunk = _claim(queue, turn == 0)
+        if thread and not finished:
+            break
     if finished:
         atomic_add(board + DONE, finished)
     return finished
@@ -93,11 +99,12 @@ def _wait(board: Integers, spins: int) -> None:
 
 @inline
 def _share(board: Integers, entry_address: int, chunks: int, scratch: int) -> None:
-    board[CURRENT] = entry_address
     board[DONE] = 0
     for thread in range(board[THREADS]):
         first, end = chunks * thread // board[THREADS], chunks * (thread + 1) // board[THREADS]
-        atomic_store(board + QUEUES + LINE * thread, first << _HALF | end)
+        queue = board + QUEUES + LINE * thread
+        queue[1] = entry_address
+        atomic_store(queue, first << _HALF | end)
     _work(board, 0, scratch)
     spins = 0
     while atomic_load(board + DONE) < chunks:

@@ -2,6 +2,7 @@
 
 import math
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -13,6 +14,7 @@ from workbench.primitives import elementwise as ew
 from workbench.primitives.indexing import checked_indices, gather
 from workbench.primitives.movement import (
     along_axis,
+    broadcast_to,
     concatenate,
     expand_dims,
     full,
@@ -90,7 +92,7 @@ def _scores(q: Tensor, k: Tensor, scale: float) -> Tensor:
     return _grouped_product(q * math.copysign(root, scale), (k * root).T)
 
 
-@operator("Attention", since=23)
+@operator("Attention", since=24)
 def attention(
     query: Tensor,
     key: Tensor,
@@ -143,6 +145,23 @@ def attention(
         y, weights = ew.where(blind, 0, y), ew.where(blind, 0, weights)
     shown = (raw, capped, biased, weights)[qk_matmul_output_mode]
     return _merge_heads(y) if query.ndim == 3 else y, k, v, shown
+
+
+@operator("Attention", since=23)
+def attention_23(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    **attributes: Any,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """A mask with one column is broadcast, where later versions pad it."""
+    if (mask := present(mask)) is not None and mask.shape[-1:] == (1,):
+        keys = sum(x.shape[-2] for x in (key, present(past_key)) if x is not None)
+        mask = broadcast_to(mask, (*mask.shape[:-1], keys))
+    return attention(query, key, value, mask, past_key, past_value, **attributes)
 
 
 @operator("RotaryEmbedding", since=23)

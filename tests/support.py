@@ -95,6 +95,12 @@ def assert_tape_agrees(function, *arrays, tolerance=1e-5):
     assert all(stretch.native for stretch in compiled.tape(feeds).stretches)
 
 
+def steps_of(function, *arrays):
+    """The names of the steps on the tape of `function`, which gives a list."""
+    compiled = Function(lambda feeds: Program(dict(enumerate(function(*feeds.values())))))
+    return [step.name for step in compiled.tape(dict(enumerate(arrays))).steps]
+
+
 def assert_gradients_match_differences(proto, feeds, tolerance=1e-6, size=1e-6):
     """For a float64 model: its gradients under random output gradients, along random directions."""
     model, random = wb.load(proto, engine="reference"), np.random.default_rng(0)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.arrays import FLOAT32
-from workbench.engine.lowering import planar
+from workbench.engine.lowering import planar, winograd
 from workbench.engine.lowering.products import emit_product
 from workbench.engine.lowering.rules import lowers
 from workbench.engine.lowering.windows import Padded, channels_last, last
@@ -63,9 +63,17 @@ def _image_outlet(plan: Plan, result: Tensor) -> Outlet:
 @lowers(Convolve)
 def convolve(plan: Plan, primitive: Convolve, result: Tensor, x: View, w: View) -> None:
     window = primitive.window
-    if w.size and primitive.groups == 1 and planar.is_cheaper(plan, window, result, x):
+    ungrouped = w.size > 0 and primitive.groups == 1
+    if ungrouped and winograd.is_cheaper(window, x, w):
+        winograd.convolve(plan, window, result, x, w)
+    elif ungrouped and planar.is_cheaper(plan, window, result, x):
         planar.convolve(plan, window, result, x, w)
-        return
+    else:
+        _convolve_directly(plan, primitive, result, x, w)
+
+
+def _convolve_directly(plan: Plan, primitive: Convolve, result: Tensor, x: View, w: View) -> None:
+    window = primitive.window
     outlet = _image_outlet(plan, result)
     if not w.size:
         plan.emit(outlet.fed_from(ZERO))

@@ -70,6 +70,12 @@ def test_matmul_across_blocks_and_chunks(rows, depth, columns, transposed):
     assert_tape_agrees(lambda a, b: a @ (b.T if transposed else b), floats(rows, depth, seed=1), b)
 
 
+@pytest.mark.parametrize("rows", range(1, 30))
+def test_matmul_with_any_tile_atop_a_block(rows, monkeypatch):
+    monkeypatch.setattr("workbench.kernels.blocking.SCRATCH_BYTES", 20_000)  # two tiles fit
+    assert_tape_agrees(lambda a, b: a @ b, floats(rows, 71), floats(71, 125))
+
+
 FOLDS = [reductions.Sum, reductions.SumSquares, reductions.Max, reductions.Min]
 
 

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from tests.support import assert_close, assert_tape_agrees, floats
+from tests.support import assert_close, assert_tape_agrees, floats, steps_of
 from workbench.engine.function import Function
 from workbench.engine.program import Bank, Program
 from workbench.operators.convolution import conv
@@ -35,6 +35,9 @@ def _small_counts_as_large(monkeypatch):
     monkeypatch.setattr("workbench.engine.compiler.WORTH_NO_COPY", 64)
     monkeypatch.setattr("workbench.engine.tape.WORTH_NO_COPY", 64)
     monkeypatch.setattr("workbench.kernels.kernel.CYCLES_PER_CHUNK", 500)
+    monkeypatch.setattr("workbench.kernels.fused._WORTH_STREAMING", 1000)
+    monkeypatch.setattr("workbench.engine.lowering.winograd._MIN_CHANNELS", 16)
+    monkeypatch.setattr("workbench.engine.lowering.winograd._MIN_PATCHES", 1)
 
 
 class Network:
@@ -176,11 +179,6 @@ def test_an_update_may_be_a_product_of_the_entry_that_it_overwrites():
     assert_close(bank["w"], w + w @ w)
 
 
-def steps_of(function, *arrays):
-    compiled = Function(lambda feeds: Program(dict(enumerate(function(*feeds.values())))))
-    return [step.name for step in compiled.tape(dict(enumerate(arrays))).steps]
-
-
 def test_bias_activation_and_residual_are_a_products_epilogue():
     w, bias = constant(floats(32, 32)), constant(floats(32))
     assert steps_of(lambda x: [x + ew.relu(x @ w + bias)], floats(2, 9, 32)) == ["matmul add relu"]
@@ -193,6 +191,15 @@ def test_the_sums_of_one_tensor_share_a_pass(monkeypatch):
         return [Sum.of(ew.tanh(x) * z, [axis]) for z, axis in [(y, 0), (x, 1)]]
 
     assert steps_of(sums, floats(9, 32), floats(9, 32, seed=1)) == ["tanh multiply sum"]
+
+
+def test_parts_that_lie_side_by_side_are_copied_at_once():
+    def rotated(x):
+        first, *others = split(ew.tanh(x), [2] * 4, 0)
+        return [concatenate([*others, first], 0)]
+
+    assert_tape_agrees(rotated, floats(8, 5))
+    assert steps_of(rotated, floats(8, 5)) == ["tanh", "copy", "copy"]
 
 
 def test_a_feed_is_never_written_and_results_share_no_memory():

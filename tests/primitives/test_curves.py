@@ -12,7 +12,6 @@ CURVES = {
     "GELU by tanh": lambda x: 0.5 * x * (1 + ew.tanh(0.8 * (x + 0.045 * x * x * x))),
     "SiLU": lambda x: x * ew.sigmoid(x),
     "Mish": lambda x: x * ew.tanh(ew.softplus(x)),
-    "a root of what may be zero": lambda x: ew.sqrt(ew.relu(x)) * ew.sigmoid(x),
 }
 
 
@@ -46,6 +45,20 @@ def test_a_step_that_is_an_output_too_passes_on_both_gradients():
     (grad,) = gradients({x * gate: one, gate: one}, [x])
     s = gate.numpy()
     assert_close(grad.numpy(), s + (x.numpy() + 1) * s * (1 - s))
+
+
+@pytest.mark.parametrize("rectify", [ew.relu, lambda x: ew.maximum(x, 0)])
+def test_a_rectifier_stops_an_infinite_gradient(rectify):
+    def root(x):
+        return ew.sqrt(rectify(x + ew.tanh(x)) * constant(np.float32([1, 2])))
+
+    assert gradient_of(root, constant(np.float32([-1, -2]))).numpy().tolist() == [0, 0]
+
+
+def test_a_small_gradient_of_a_steep_curve_fits_into_float16():
+    x = watch(constant(np.float16([3.2])))
+    (grad,) = gradients({ew.exp(x * x): constant(np.float16([1e-3]))}, [x])
+    np.testing.assert_allclose(grad.numpy(), 1e-3 * 6.4 * np.exp(3.2**2), 0.01)
 
 
 def test_the_backward_pass_of_gelu_only_multiplies():

@@ -8,10 +8,13 @@ from collections import Counter
 from collections.abc import Set
 from typing import NamedTuple
 
+from workbench.arrays import is_narrow_float
 from workbench.primitives import elementwise as ew
 from workbench.primitives.tensor import Tensor, constant, operands_of
 
 _COSTLY = {ew.erf, ew.exp, ew.sigmoid, ew.softplus, ew.tanh}
+# ReLU and its like are not here: they stop an infinite gradient, which a slope of 0 would make NaN.
+_SMOOTH = {*_COSTLY, ew.add, ew.subtract, ew.multiply, ew.divide, ew.negative, ew.log, ew.log1p}
 _MAX_STEPS = 12
 
 
@@ -26,7 +29,7 @@ class Curve(NamedTuple):
     def ending_in(
         cls, result: Tensor, affected: Set[Tensor], uses: Counter[Tensor]
     ) -> "Curve | None":
-        """The shortest that uses its operand twice, if one of its steps is costly."""
+        """The shortest curve that has a costly step, and uses its operand more than once."""
         steps: list[Tensor] = []
         reached = Counter({result: uses[result]})  # how many of each one's uses are in the steps
         while len(steps) < _MAX_STEPS:
@@ -55,10 +58,12 @@ class Curve(NamedTuple):
 
 
 def _is_step(tensor: Tensor, affected: Set[Tensor]) -> bool:
-    """Its other operands are single numbers."""
+    """Its other operands are single numbers. In float16, a slope could overflow on its own."""
     if not tensor.origin or not isinstance(ufunc := tensor.origin.primitive, ew.Ufunc):
+        return False
+    if ufunc not in _SMOOTH or is_narrow_float(tensor.dtype):
         return False
     operands = [x for x in tensor.origin.inputs if x in affected]
     others = (x for x in tensor.origin.inputs if x not in affected)
     same_shape = bool(operands) and all(x.shape == tensor.shape for x in operands)
-    return ufunc.rule is not None and same_shape and all(x.size == 1 for x in others)
+    return same_shape and all(x.size == 1 for x in others)

@@ -170,7 +170,7 @@ floored_remainder = Ufunc("floored_remainder", np.mod, _remainder_rule)
 
 stop_gradient = Ufunc("copy", np.asarray)
 early = Ufunc("early", np.asarray, lambda g, y, x: [g])
-"""The identity. The engine computes it as soon as its operands are at hand."""
+"""The identity. It asks to be computed by the first loop that has its operands at hand."""
 floor = Ufunc("floor", np.floor)
 ceil = Ufunc("ceil", np.ceil)
 round_even = Ufunc("round", np.rint)

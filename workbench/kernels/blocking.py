@@ -81,7 +81,7 @@ class Blocking(NamedTuple):
 
 
 class Fetches(NamedTuple):
-    """For each step of each tile, an offset in the next layer. Together they cover it."""
+    """For each step of each tile, an offset in the next layer. Enough tiles cover all of it."""
 
     offsets: Array
     rows_for_b: int

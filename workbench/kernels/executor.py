@@ -68,7 +68,8 @@ def _claim(queue: Integers, from_front: bool) -> int:
 def _work(board: Integers, thread: int, scratch: int) -> int:
     """Runs chunks until none is left, and returns how many.
 
-    A worker that was dealt none steals none: it might take a chunk that is only just being dealt.
+    A worker whose own queue was empty steals nothing. The caller may be dealing just then, and
+    the two would swap their chunks, and so the data in their caches.
     """
     finished = 0
     for turn in range(board[THREADS]):

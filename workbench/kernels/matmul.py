@@ -1,15 +1,15 @@
 """Matrix products, and so also convolutions.
 
-The kernel cuts a product into blocks that fit the caches, and those into tiles. A tile is summed
-over one layer of the depth at a time, in scratch memory. When it is whole, and still in the nearest
-cache, the epilogue takes it through any elementwise work to its place.
+A product is cut into blocks that fit the caches, those into strips one panel wide, and those into
+tiles. A tile is summed over one layer of the depth at a time, in scratch memory. When it is whole,
+and still in the nearest cache, the epilogue takes it through any elementwise work to its place.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.arrays import FLOAT32, Array
+from workbench.arrays import FLOAT32, INT64, Array
 from workbench.kernels.blocking import LAYER_ELEMENTS, Blocking, tile_cycles
 from workbench.kernels.codegen.staging import inline
 from workbench.kernels.codegen.target import LANES
@@ -33,6 +33,7 @@ from workbench.kernels.panels import Panels
 from workbench.kernels.simd import count_blocks, least
 from workbench.kernels.tiles import Gathering, Reading, Tile
 from workbench.kernels.views import View
+from workbench.limits import require_memory
 
 
 class Strip(NamedTuple):
@@ -56,7 +57,7 @@ class MatmulArgs(NamedTuple):
     gathers: int  # whether a strip's first tile copies each layer of B to scratch, for the others
     strips: Integers  # in running order, and one more to look ahead to
     first_strips: Integers  # of each chunk, and their end
-    tiles: Integers  # the routines, as `_tiles` orders them
+    tiles: Integers  # the routine for each kind
     epilogue: int
     placements: Integers
     rows: int
@@ -74,6 +75,14 @@ _read_strip = record_reader(Strip)
 _STRIP_WORDS = len(Strip._fields)
 
 
+def _kind_of_tile(narrow: bool, low: bool, atop: bool) -> int:
+    """A number for whether it is cut short at the right, at the bottom, and starts its strip."""
+    return 4 * narrow + 2 * low + atop
+
+
+_kind = inline(_kind_of_tile)
+
+
 @inline
 def _multiply_layer(
     args: MatmulArgs, strip: Strip, start: int, next_a: Floats, next_b: Floats, scratch: Floats
@@ -81,7 +90,7 @@ def _multiply_layer(
     depth = least(args.layer, strip.stop - start)
     bottom = least(strip.top + args.block_rows, args.rows)
     columns = least(args.panel, args.columns - strip.left)
-    tiles, width = args.tiles + 4 * (columns < args.panel), count_blocks(columns, LANES) * LANES
+    width = count_blocks(columns, LANES) * LANES
     a, a_steps = args.a + strip.a, args.a_depth_offsets + start
     b, b_steps = args.b + strip.b, args.b_depth_offsets + start
     dense_b = scratch if args.gathers else b + b_steps[0]
@@ -93,7 +102,7 @@ def _multiply_layer(
         operands = a, args.a_row_offsets + row, a_steps, dense_b, b, b_steps, depth, columns
         sums = scratch + LAYER_ELEMENTS + (row - strip.top) * width * layered
         ahead = next_b if row - strip.top < args.rows_for_b else next_a
-        tile = tiles[2 * (rows < args.tile_rows) + (row == strip.top)]
+        tile = args.tiles[_kind(columns < args.panel, rows < args.tile_rows, row == strip.top)]
         call_address(tile, (*operands, sums, start - strip.start, ahead, fetches))
         if start + depth == strip.stop:
             place = sums, width, args.placements, strip.matrix, row, rows, strip.left, columns
@@ -110,9 +119,9 @@ def matmul(args: MatmulArgs, chunk: int, scratch: Floats) -> None:
             # The next layer is this strip's, or the first of the next strip.
             last = start + args.layer >= strip.stop
             later = _read_strip(address_of(args.strips + (index + last) * _STRIP_WORDS))
-            depth = later.start if last else start + args.layer
-            next_a = args.a + later.a + args.a_row_offsets[later.top] + args.a_depth_offsets[depth]
-            next_b = args.b + later.b + args.b_depth_offsets[depth]
+            step = later.start if last else start + args.layer
+            next_a = args.a + later.a + args.a_row_offsets[later.top] + args.a_depth_offsets[step]
+            next_b = args.b + later.b + args.b_depth_offsets[step]
             _multiply_layer(args, strip, start, next_a, next_b, scratch)
             start += args.layer
 
@@ -120,6 +129,9 @@ def matmul(args: MatmulArgs, chunk: int, scratch: Floats) -> None:
 def _strips(a: Grid, b: Panels, corners: Array, parts: int, lanewise: bool) -> Array:
     """A table of `Strip`s: each of the corners, in each matrix, for each part of the depth."""
     batch, _, depth = a.shape
+    require_memory(
+        2 * parts * batch * len(corners) * _STRIP_WORDS * INT64.itemsize, "A table of offsets"
+    )
     matrix: Any = np.arange(parts * batch)[:, None]
     part, sample = np.divmod(matrix, batch)
     top, left = corners.T
@@ -137,7 +149,7 @@ def _strips(a: Grid, b: Panels, corners: Array, parts: int, lanewise: bool) -> A
 
 
 def _tiles(block: Blocking, rows: int, columns: int, b: Panels, lanewise: bool) -> list[int]:
-    """For a whole panel and the last: a whole tile and the lowest, each within and atop a strip."""
+    """The routine for each kind of tile. Kinds that never occur are not compiled, and stay null."""
 
     def tile(width: int, height: int, gathers: bool) -> int:
         reading, gathering = Reading.BROADCAST, Gathering.NONE
@@ -148,8 +160,8 @@ def _tiles(block: Blocking, rows: int, columns: int, b: Panels, lanewise: bool) 
         pitch = b.width * b.bundle // LANES
         return Tile(height, ceil_div(width, LANES), pitch, reading, gathering, b.bundle).address
 
-    # Only the tiles that will run are compiled.
     routines = [0] * 8
+    # Any other tile is like the first, the second or the last.
     heights = {
         (min(block.tile_rows, rows - row), row % block.rows == 0)
         for row in (0, block.tile_rows, (rows - 1) // block.tile_rows * block.tile_rows)
@@ -157,8 +169,8 @@ def _tiles(block: Blocking, rows: int, columns: int, b: Panels, lanewise: bool) 
     }
     for width in {min(b.width, columns), (columns - 1) % b.width + 1}:
         for height, atop in heights:
-            index = 4 * (width < b.width) + 2 * (height < block.tile_rows) + atop
-            routines[index] = tile(width, height, atop and b.gathered)
+            kind = _kind_of_tile(width < b.width, height < block.tile_rows, atop)
+            routines[kind] = tile(width, height, atop and b.gathered)
     return routines
 
 

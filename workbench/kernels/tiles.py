@@ -85,7 +85,8 @@ class Tile(Routine):
     ) -> None:
         """Writes the tile densely to `sums`, or with `resume` adds it to them.
 
-        Each step also starts one cache line on its way, for a later tile.
+        It reads B from `dense_b`, or if it gathers, from `b` at `b_offsets`. Each step of a tile
+        wider than one vector also starts a cache line on its way: `ahead`, at one of the `fetches`.
         """
         offsets = Pointer.at(row_offsets, INT64)
         rows = [Pointer.at(a, FLOAT) + offsets[row] for row in range(self.rows)]

@@ -1,8 +1,8 @@
 """3×3 convolutions with fixed weights, by Winograd's F(2×2, 3×3).
 
 A 2×2 patch of the result takes 16 products of transformed pixels and weights, where the direct way
-takes 36. The transforms only add and subtract, so they lose little accuracy, and no result is
-touched by a pixel outside its own window.
+takes 36. The transforms only add, subtract and halve, so they lose little accuracy, and no result
+is touched by a pixel outside its own window. But an infinite pixel can give NaN, not infinity.
 """
 
 from collections.abc import Callable, Sequence
@@ -30,7 +30,7 @@ from workbench.primitives.tensor import Tensor
 from workbench.primitives.windows import Window
 
 Transform = Callable[[Sequence[Any]], list[Any]]
-_TERMS = 16
+_TERMS = 4 * 4  # of a patch: its pixels, and what they become
 # With fewer channels the transforms cost what they save. With fewer patches, so does reading the
 # larger weights. ConvInteger counts on the direct way for up to 28 channels, where it is exact.
 _MIN_CHANNELS, _MIN_PATCHES = 64, 16

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.arrays import FLOAT32, Array, Shape
+from workbench.arrays import FLOAT32, Array, Shape, aligned_zeros
 from workbench.engine.lowering.products import packs_once
 from workbench.engine.lowering.windows import Padded, channels_last, last
 from workbench.engine.plan import Plan
@@ -24,7 +24,7 @@ from workbench.kernels.grids import Grid
 from workbench.kernels.kernel import ceil_div
 from workbench.kernels.matmul import multiply
 from workbench.kernels.outlets import Outlet
-from workbench.kernels.panels import PackConstant, Panels, packed_shape
+from workbench.kernels.panels import Panels, packed_shape
 from workbench.kernels.views import View
 from workbench.primitives.tensor import Tensor
 from workbench.primitives.windows import Window
@@ -80,10 +80,15 @@ def _expression(transform: Transform) -> Expression:
 @dataclass(frozen=True)
 class _PackWeights:
     shape: Shape
+    """From `packed_shape`."""
 
     def __call__(self, w: Array) -> Array:
-        taps = np.ascontiguousarray(w.transpose(2, 3, 1, 0))
-        return PackConstant(self.shape)(np.stack(_both_ways(_of_weights, list(taps))))
+        packed, width = aligned_zeros(self.shape, FLOAT32), self.shape[3]
+        for panel, left in enumerate(range(0, len(w), width)):  # each stays in the cache
+            taps = np.ascontiguousarray(w[left : left + width].transpose(2, 3, 1, 0))
+            for index, term in enumerate(_both_ways(_of_weights, list(taps))):
+                packed[index, panel, :, : term.shape[1], 0] = term
+        return packed
 
 
 def _patches(window: Window) -> Window:

@@ -100,10 +100,12 @@ class Bench:
 
     @cached_property
     def peak(self) -> float:
-        """Operations per second on all threads, if each multiplied as fast as any engine can."""
+        """Operations per second on all threads, at the best rate that any engine reaches on one."""
         job = replace(self.job(MATMUL), threads=1)
-        race = self.race(dict.fromkeys([OURS, ORT, PYTORCH], job), average=min)
-        return THREADS * operations(job) / min(race.seconds.values())
+        jobs = dict.fromkeys([OURS, ORT, PYTORCH], job)
+        # A shared host can be slow for many seconds on end.
+        races = [self.race(jobs, average=min, rounds=1) for _ in range(2 * self.rounds)]
+        return THREADS * operations(job) / min(min(race.seconds.values()) for race in races)
 
     def share_of_peak(self, job: Job, race: Race) -> float:
         return operations(job) / race.seconds[OURS] / self.peak

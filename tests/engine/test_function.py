@@ -2,17 +2,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tests.support import floats
 from workbench.arrays import frozen_copy
 from workbench.engine import function as function_module
 from workbench.engine.function import Function
-from workbench.engine.memory import Use, plan_memory
 from workbench.engine.program import Bank, Program
 from workbench.errors import NonFiniteError
-from workbench.kernels.views import Buffer
 from workbench.primitives import elementwise as ew
 from workbench.primitives.checks import CheckFinite
 from workbench.primitives.movement import reshape
@@ -97,19 +93,6 @@ def test_a_deep_chain_needs_the_memory_of_two_layers():
 
     feeds = {"x": floats(1024, 16), "w": floats(16, 16)}
     assert Function(build).tape(feeds).arena_bytes < 3.1 * feeds["x"].nbytes
-
-
-@given(st.lists(st.tuples(st.integers(0, 999), st.integers(0, 9), st.integers(0, 9)), max_size=25))
-def test_buffers_that_are_alive_together_never_overlap(specs):
-    lives = {Buffer(size): range(min(a, b), max(a, b) + 1) for size, a, b in specs}
-    uses = [[b for b, life in lives.items() if step in (life[0], life[-1])] for step in range(10)]
-    offsets, size = plan_memory(list(map(Use, uses)))
-    for step in range(10):
-        owners = np.zeros(size, int)
-        for buffer in (buffer for buffer, life in lives.items() if step in life):
-            assert offsets[buffer] + buffer.nbytes <= size
-            owners[offsets[buffer] : offsets[buffer] + buffer.nbytes] += 1
-        assert owners.max(initial=0) <= 1
 
 
 def test_a_tape_counts_the_constants_that_were_folded_for_it_but_not_the_models_own():

@@ -95,6 +95,12 @@ def _cycles_to_reach(view: View, access: Access) -> int:
     return LANES if access is Access.STRIDED else 2
 
 
+def _gathers_few(columns: tuple[int, Sequence[int]], rows: tuple[int, Sequence[int]]) -> bool:
+    """Whether to go down the columns instead: a gather costs the same, however few its lanes."""
+    (width, steps), (height, _) = columns, rows
+    return 4 * width <= min(height, LANES) and not set(steps) <= {0, 1}
+
+
 class Sweep:
     """A walk over views of one shape, which is not empty, along as few axes as they allow.
 
@@ -116,6 +122,8 @@ class Sweep:
         # A missing axis has one element, so any stride serves. Outputs must not count as repeated.
         lacking = (0,) * len(inputs) + (1,) * len(outputs) + (0,) * len(sums)
         self._axes = axes + [(1, lacking)] * (2 - len(axes))
+        if not sums and _gathers_few(*self._axes[:2]):
+            self._axes[:2] = self._axes[1::-1]
         self._sizes = [size for size, _ in self._axes]
         plain = len(inputs) + len(outputs)
         self._accesses = list(map(_access, self._views[:plain], self._axes[0][1]))

@@ -138,6 +138,27 @@ def test_random_sequence_networks(seed):
     assert_network_agrees(seed, Network.sequence_layer, shape, training=seed % 4 > 0)
 
 
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_recurrences(seed):
+    """From its third step on, a recurrence divides its rows exactly in half."""
+    pick = random.Random(seed).choice
+    rows, width = pick([15, 16, 17, 31, 50, 301, 1100]), pick([3, 16, 40, 100, 130])
+
+    def unrolled(x, w):
+        state, w = x, watch(w)
+        for _ in range(5):
+            state = ew.tanh(x + state @ (w.T if seed % 2 else w))
+        return [state, *gradients({state: x}, [w])]
+
+    w = floats(width, width, seed=1) / np.float32(width**0.5)
+    assert_tape_agrees(unrolled, floats(rows, width, seed=seed), w, tolerance=3e-5)
+
+
+@pytest.mark.parametrize("width", [2, 3, 4])
+def test_a_loop_goes_down_the_columns_of_a_thin_transposed_operand(width):
+    assert_tape_agrees(lambda x, y: x + y.T, floats(3, 37, width), floats(3, width, 37, seed=1))
+
+
 @pytest.mark.parametrize(("taps", "stride"), [(1, 1), (1, 2), (3, 1), (3, 2)])
 @pytest.mark.parametrize("sizes", [(70,), (5, 37), (2, 3, 20)])
 def test_a_convolution_that_leaves_the_tape_is_computed_plane_by_plane(

@@ -15,9 +15,12 @@ from workbench.kernels.tiles import tallest_tile
 LAYER_ELEMENTS = 4 * 1024
 # A block's whole part of B stays in the second-level cache, from one block to the next.
 _BLOCK_ELEMENTS = 64 * 1024
+STAYS_IN_CACHE = 2 * _BLOCK_ELEMENTS
+"""The most elements of a B that every thread can keep whole."""
 # This many tiles share the cost of fetching a layer.
 _TILES_PER_LAYER = 24
 _ENOUGH_BLOCKS = 16
+_FEWEST_ROWS = 8  # of a half
 _PART_FOR_SHARING, _PART_FOR_NEARNESS = 1024, 256  # the least depth of a partial sum
 _LINE = CACHE_LINE // FLOAT32.itemsize
 
@@ -40,35 +43,40 @@ class Blocking(NamedTuple):
     layer: int
     by_rows: bool
     """Whether neighbouring blocks, which go to one thread, share their rows of A."""
+    halves: int
+    """1, or 2 if the rows are cut exactly in half, and all matrices' upper halves run first."""
 
     @classmethod
-    def of(cls, rows: int, columns: int, depth: int, bundle: int = 1) -> "Blocking":
+    def of(
+        cls, rows: int, columns: int, depth: int, bundle: int = 1, shared_b: bool = False
+    ) -> "Blocking":
         """`depth` counts bundles."""
         panel = panel_width(columns)
-        tile_rows = _even_blocks(rows, tallest_tile(bundle * panel // LANES), 1)
+        halves = 2 if shared_b and rows >= 2 * _FEWEST_ROWS else 1
+        part = ceil_div(rows, halves)
+        tile_rows = _even_blocks(part, tallest_tile(bundle * panel // LANES), 1)
         layer = _even_blocks(depth, LAYER_ELEMENTS // (bundle * panel), 1)
         tiles = chunk_size(ceil_div(rows, tile_rows), tile_cycles(tile_rows, panel, bundle * depth))
         room = (SCRATCH_BYTES // FLOAT32.itemsize - LAYER_ELEMENTS) // (panel * tile_rows)
-        block_rows = _even_blocks(
-            rows, min(max(tiles, _TILES_PER_LAYER), room) * tile_rows, tile_rows
-        )
+        most_rows = min(max(tiles, _TILES_PER_LAYER), room) * tile_rows
+        block_rows = _even_blocks(part, most_rows, tile_rows if halves == 1 else 1)
         # With few blocks of rows, the threads have to share out the columns.
         shared_out = columns * ceil_div(rows, block_rows) // _ENOUGH_BLOCKS
         block_columns = _even_blocks(columns, min(_BLOCK_ELEMENTS // depth, shared_out), panel)
-        by_rows = depth * columns <= 2 * _BLOCK_ELEMENTS or rows > 4 * columns
-        return cls(tile_rows, block_rows, block_columns, layer, by_rows)
+        by_rows = depth * columns <= STAYS_IN_CACHE or rows > 4 * columns
+        return cls(tile_rows, block_rows, block_columns, layer, by_rows, halves)
 
     def blocks(self, rows: int, columns: int) -> int:
         return ceil_div(rows, self.rows) * ceil_div(columns, self.columns)
 
-    def corners(self, rows: int, columns: int) -> tuple[Array, Array]:
-        """The top and left of each block's panels in running order, and each block's first one."""
-        lefts = np.arange(0, columns, panel_width(columns))
-        top, left = (x.ravel() for x in np.meshgrid(np.arange(0, rows, self.rows), lefts))
-        across = left // self.columns
-        order = np.lexsort((left, top) if self.by_rows else (left, top, across))
-        top, left = top[order], left[order]
-        return np.stack([top, left], axis=1), np.flatnonzero(left % self.columns == 0)
+    def corners(self, rows: int, columns: int) -> list[Array]:
+        """For each half, the tops and lefts of its blocks' panels, in running order."""
+        lefts, halves = np.arange(0, columns, panel_width(columns)), []
+        for tops in np.array_split(np.arange(0, rows, self.rows), self.halves):
+            top, left = (x.ravel() for x in np.meshgrid(tops, lefts))
+            order = np.lexsort((left, top) if self.by_rows else (left, top, left // self.columns))
+            halves.append(np.stack([top[order], left[order]]))
+        return halves
 
     def fetches(self, a: Grid, b: Panels) -> "Fetches":
         tiles = ceil_div(self.rows, self.tile_rows)

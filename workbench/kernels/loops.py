@@ -108,7 +108,13 @@ class Placement(NamedTuple):
     matrix_offsets: Any
     row_offsets: Any
     column_stride: Any
-    next_tile: Any
+
+    def across(self, matrix: Value, column: Value) -> Value:
+        columns: Value = column * self.column_stride
+        return Pointer.at(self.matrix_offsets, INT64)[matrix] + columns
+
+    def down(self, row: Value) -> Value:
+        return Pointer.at(self.row_offsets, INT64)[row]
 
 
 class Epilogue(_RowByRow):
@@ -123,32 +129,34 @@ class Epilogue(_RowByRow):
         tile: Value,
         tile_stride: Value,
         placements: Value,
+        rows: Value,
+        columns: Value,
         matrix: Value,
         top: Value,
-        rows: Value,
         left: Value,
-        columns: Value,
+        next_matrix: Value,
+        next_top: Value,
+        next_left: Value,
     ) -> None:
+        """Meanwhile it fetches the operands of the next tile."""
         words, fields = Pointer.at(placements, INT64), len(Placement._fields)
         places = [
             Placement(*(words[fields * index + field] for field in range(fields)))
             for index in range(len(self.dtypes) - 1)
         ]
-        corners = [
-            Pointer.at(place.matrix_offsets, INT64)[matrix] + left * place.column_stride
-            for place in places
+        starts = [place.across(matrix, left) for place in places]
+        steps = [
+            place.across(next_matrix, next_left) + place.down(next_top) - start - place.down(top)
+            if access is Access.STREAMED
+            else place.column_stride
+            for place, start, access in zip(places, starts, self.accesses[1:], strict=True)
         ]
         with loop(0, rows) as row:
             operands = [self._row(0, tile + row * tile_stride * FLOAT32.itemsize, integer(0))]
-            for index, (place, corner) in enumerate(zip(places, corners, strict=True), 1):
-                size = self.dtypes[index].itemsize
-                start = (
-                    place.address
-                    + (corner + Pointer.at(place.row_offsets, INT64)[top + row]) * size
-                )
-                streamed = self.accesses[index] is Access.STREAMED
-                step = place.next_tile if streamed else place.column_stride
-                operands.append(self._row(index, start, step * size))
+            for index, place in enumerate(places):
+                size = self.dtypes[1 + index].itemsize
+                address = place.address + (starts[index] + place.down(top + row)) * size
+                operands.append(self._row(1 + index, address, steps[index] * size))
             self._emit_row(operands, columns)
 
 

@@ -56,7 +56,8 @@ class MatmulArgs(NamedTuple):
     b_depth_offsets: Integers
     gathers: int  # whether a strip's first tile copies each layer of B to scratch, for the others
     strips: Integers  # in running order, and one more to look ahead to
-    first_strips: Integers  # of each chunk, and their end
+    strip_count: int
+    strips_per_chunk: int
     tiles: Integers  # the routine for each kind
     epilogue: int
     placements: Integers
@@ -75,9 +76,9 @@ _read_strip = record_reader(Strip)
 _STRIP_WORDS = len(Strip._fields)
 
 
-def _kind_of_tile(narrow: bool, low: bool, atop: bool) -> int:
-    """A number for whether it is cut short at the right, at the bottom, and starts its strip."""
-    return 4 * narrow + 2 * low + atop
+def _kind_of_tile(rows: int, narrow: bool, atop: bool) -> int:
+    """A number for its height, and for whether it is cut short at the right and starts a strip."""
+    return 4 * (rows - 1) + 2 * narrow + atop
 
 
 _kind = inline(_kind_of_tile)
@@ -85,8 +86,9 @@ _kind = inline(_kind_of_tile)
 
 @inline
 def _multiply_layer(
-    args: MatmulArgs, strip: Strip, start: int, next_a: Floats, next_b: Floats, scratch: Floats
+    args: MatmulArgs, strip: Strip, start: int, later: Strip, later_start: int, scratch: Floats
 ) -> None:
+    """Meanwhile it fetches the layer that comes later."""
     depth = least(args.layer, strip.stop - start)
     bottom = least(strip.top + args.block_rows, args.rows)
     columns = least(args.panel, args.columns - strip.left)
@@ -95,6 +97,8 @@ def _multiply_layer(
     b, b_steps = args.b + strip.b, args.b_depth_offsets + start
     dense_b = scratch if args.gathers else b + b_steps[0]
     layered = strip.stop - strip.start > args.layer
+    next_a = args.a + later.a + args.a_row_offsets[later.top] + args.a_depth_offsets[later_start]
+    next_b = args.b + later.b + args.b_depth_offsets[later_start]
 
     row, fetches = strip.top, args.fetches
     while row < bottom:
@@ -102,27 +106,30 @@ def _multiply_layer(
         operands = a, args.a_row_offsets + row, a_steps, dense_b, b, b_steps, depth, columns
         sums = scratch + LAYER_ELEMENTS + (row - strip.top) * width * layered
         ahead = next_b if row - strip.top < args.rows_for_b else next_a
-        tile = args.tiles[_kind(columns < args.panel, rows < args.tile_rows, row == strip.top)]
+        tile = args.tiles[_kind(rows, columns < args.panel, row == strip.top)]
         call_address(tile, (*operands, sums, start - strip.start, ahead, fetches))
         if start + depth == strip.stop:
-            place = sums, width, args.placements, strip.matrix, row, rows, strip.left, columns
-            call_address(args.epilogue, place)
+            corner = strip.matrix, row, strip.left
+            following = strip.matrix, row + rows, strip.left
+            if row + rows == bottom:
+                following = later.matrix, later.top, later.left
+            place = sums, width, args.placements, rows, columns
+            call_address(args.epilogue, (*place, *corner, *following))
         row, fetches = row + rows, fetches + args.layer
 
 
 @kernel
 def matmul(args: MatmulArgs, chunk: int, scratch: Floats) -> None:
-    for index in range(args.first_strips[chunk], args.first_strips[chunk + 1]):
+    first = chunk * args.strips_per_chunk
+    for index in range(first, least(first + args.strips_per_chunk, args.strip_count)):
         strip = _read_strip(address_of(args.strips + index * _STRIP_WORDS))
         start = strip.start
         while start < strip.stop:
             # The next layer is this strip's, or the first of the next strip.
             last = start + args.layer >= strip.stop
             later = _read_strip(address_of(args.strips + (index + last) * _STRIP_WORDS))
-            step = later.start if last else start + args.layer
-            next_a = args.a + later.a + args.a_row_offsets[later.top] + args.a_depth_offsets[step]
-            next_b = args.b + later.b + args.b_depth_offsets[step]
-            _multiply_layer(args, strip, start, next_a, next_b, scratch)
+            later_start = later.start if last else start + args.layer
+            _multiply_layer(args, strip, start, later, later_start, scratch)
             start += args.layer
 
 
@@ -130,11 +137,11 @@ def _strips(a: Grid, b: Panels, corners: Array, parts: int, lanewise: bool) -> A
     """A table of `Strip`s: each of the corners, in each matrix, for each part of the depth."""
     batch, _, depth = a.shape
     require_memory(
-        2 * parts * batch * len(corners) * _STRIP_WORDS * INT64.itemsize, "A table of offsets"
+        2 * parts * batch * corners.shape[1] * _STRIP_WORDS * INT64.itemsize, "A table of offsets"
     )
     matrix: Any = np.arange(parts * batch)[:, None]
     part, sample = np.divmod(matrix, batch)
-    top, left = corners.T
+    top, left = corners
     fields = Strip(
         matrix,
         top,
@@ -144,8 +151,7 @@ def _strips(a: Grid, b: Panels, corners: Array, parts: int, lanewise: bool) -> A
         a=a.batch_offsets[sample] + left * lanewise,
         b=b.batch_offsets[sample] + left // b.width * b.panel_stride,
     )
-    table = np.stack(np.broadcast_arrays(*fields), axis=-1).reshape(-1, _STRIP_WORDS)
-    return np.concatenate([table, table[-1:]])
+    return np.stack(np.broadcast_arrays(*fields), axis=-1).reshape(-1, _STRIP_WORDS)
 
 
 def _tiles(block: Blocking, rows: int, columns: int, b: Panels, lanewise: bool) -> list[int]:
@@ -160,21 +166,20 @@ def _tiles(block: Blocking, rows: int, columns: int, b: Panels, lanewise: bool) 
         pitch = b.width * b.bundle // LANES
         return Tile(height, ceil_div(width, LANES), pitch, reading, gathering, b.bundle).address
 
-    routines = [0] * 8
-    # Any other tile is like the first, the second or the last.
+    routines = [0] * (_kind_of_tile(block.tile_rows, narrow=True, atop=True) + 1)
     heights = {
-        (min(block.tile_rows, rows - row), row % block.rows == 0)
-        for row in (0, block.tile_rows, (rows - 1) // block.tile_rows * block.tile_rows)
-        if row < rows
+        (min(block.tile_rows, length - row), row == 0)
+        for length in (min(block.rows, rows), (rows - 1) % block.rows + 1)
+        for row in range(0, length, block.tile_rows)
     }
     for width in {min(b.width, columns), (columns - 1) % b.width + 1}:
         for height, atop in heights:
-            kind = _kind_of_tile(width < b.width, height < block.tile_rows, atop)
+            kind = _kind_of_tile(height, width < b.width, atop)
             routines[kind] = tile(width, height, atop and b.gathered)
     return routines
 
 
-def _epilogue(outlet: Outlet, row_axes: int, tile_rows: int) -> tuple[Epilogue, list[object]]:
+def _epilogue(outlet: Outlet, row_axes: int) -> tuple[Epilogue, list[object]]:
     views = (*outlet.inputs, *outlet.outputs)
     accesses, placements = [Access.UNIT], list[object]()
     for view in views:
@@ -182,7 +187,7 @@ def _epilogue(outlet: Outlet, row_axes: int, tile_rows: int) -> tuple[Epilogue, 
         streams = stride == 1 and not view.repeats
         accesses.append(Access.STREAMED if streams else Access.by_stride(stride))
         tables = View.of(grid.batch_offsets), View.of(grid.row_offsets)
-        placements += Placement(view, *tables, stride, int(grid.row_offsets[: tile_rows + 1][-1]))
+        placements += Placement(view, *tables, stride)
     dtypes = (FLOAT32, *(view.dtype for view in views))
     return Epilogue(outlet.expression, dtypes, tuple(accesses)), placements
 
@@ -198,13 +203,12 @@ def multiply(a: Grid, b: Panels, outlet: Outlet, lanewise: bool) -> Instruction:
         Grid(outlet.outputs[0], a.row_axes).shape,
     )
     parts = matrices // batch
-    block = Blocking.of(rows, columns, ceil_div(depth, parts), b.bundle)
-    corners, first_corners = block.corners(rows, columns)
-    strips = _strips(a, b, corners, parts, lanewise)
-    first_strips = (np.arange(matrices)[:, None] * len(corners) + first_corners).ravel()
-    cycles = tile_cycles(block.rows, min(block.columns, columns), b.bundle * depth // parts)
-    first_strips = first_strips[:: chunk_size(len(first_strips), cycles)]
-    epilogue, placements = _epilogue(outlet, a.row_axes, block.tile_rows)
+    block = Blocking.of(rows, columns, ceil_div(depth, parts), b.bundle, b.shared)
+    halves = [_strips(a, b, corners, parts, lanewise) for corners in block.corners(rows, columns)]
+    strips = np.concatenate([*halves, halves[-1][-1:]])
+    count = len(strips) - 1
+    per_chunk = chunk_size(count, tile_cycles(block.rows, b.width, b.bundle * depth // parts))
+    epilogue, placements = _epilogue(outlet, a.row_axes)
     fetches = block.fetches(a, b)
     args = MatmulArgs(
         a=a.view,
@@ -214,7 +218,8 @@ def multiply(a: Grid, b: Panels, outlet: Outlet, lanewise: bool) -> Instruction:
         b_depth_offsets=View.of(b.row_offsets),
         gathers=int(b.gathered),
         strips=View.of(strips),
-        first_strips=View.of(np.append(first_strips, len(strips) - 1)),
+        strip_count=count,
+        strips_per_chunk=per_chunk,
         tiles=_tiles(block, rows, columns, b, lanewise),
         epilogue=epilogue.address,
         placements=placements,
@@ -229,4 +234,6 @@ def multiply(a: Grid, b: Panels, outlet: Outlet, lanewise: bool) -> Instruction:
     )
     spare = [x for x in outlet.inputs if x.buffer not in (a.view.buffer, b.view.buffer)]
     name = " ".join(["lanewise matmul" if lanewise else "matmul", *outlet.expression.names])
-    return Instruction(matmul, args, len(first_strips), overwrites(spare, outlet.outputs), name)
+    return Instruction(
+        matmul, args, ceil_div(count, per_chunk), overwrites(spare, outlet.outputs), name
+    )

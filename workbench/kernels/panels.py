@@ -31,6 +31,9 @@ class Panels(NamedTuple):
     """As in `Tile`: a row holds this many of B's, interleaved."""
     gathered: bool = False
     """Whether a panel's rows lie apart or end within a vector, so that the kernel copies them."""
+    shared: bool = False
+    """Whether every thread reads all of it. Each then keeps to its own rows, and no activations
+    pass between the cores' caches."""
 
     @classmethod
     def in_place(cls, b: Grid) -> "Panels":

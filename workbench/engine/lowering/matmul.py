@@ -43,7 +43,7 @@ def matmul(plan: Plan, primitive: Matmul, result: Tensor, a: View, b: View) -> N
     if matrices and _cycles(Grid(b.T), matrices.T) - bonus < _cycles(left, b, uses**2):
         _flipped(plan, result, matrices, b)
     else:
-        emit_product(plan, left, Grid(b), plan.outlet(result))
+        emit_product(plan, left, Grid(b), plan.outlet(result), recurs=uses > 2)
 
 
 def _flipped(plan: Plan, result: Tensor, a: View, b: View) -> None:

@@ -3,7 +3,7 @@
 from workbench.arrays import FLOAT32, is_mapped
 from workbench.engine.lowering.reductions import fold
 from workbench.engine.plan import Plan
-from workbench.kernels.blocking import depth_parts
+from workbench.kernels.blocking import STAYS_IN_CACHE, depth_parts
 from workbench.kernels.grids import Grid
 from workbench.kernels.matmul import multiply
 from workbench.kernels.outlets import Outlet
@@ -17,9 +17,13 @@ TRANSPOSING = 1.5
 _WORTH_BUNDLING = 1024  # rows; interleaving is a slow copy
 
 
-def emit_product(plan: Plan, a: Grid, b: Grid, outlet: Outlet, *, lanewise: bool = False) -> None:
-    """a @ b, where b has one axis of columns."""
-    panels, parts = _panels(plan, a, b, lanewise), depth_parts(a, b.shape[2])
+def emit_product(
+    plan: Plan, a: Grid, b: Grid, outlet: Outlet, *, lanewise: bool = False, recurs: bool = False
+) -> None:
+    """a @ b, where b has one axis of columns, and `recurs` if product after product uses it."""
+    shared = recurs and b.view.size <= STAYS_IN_CACHE
+    panels = _panels(plan, a, b, lanewise, shared)._replace(shared=shared)
+    parts = depth_parts(a, b.shape[2])
     if parts == 1:
         plan.emit(multiply(a, panels, outlet, lanewise))
         return
@@ -37,12 +41,12 @@ def packs_once(b: View) -> bool:
     return b.buffer.constant is not None and not b.repeats and not is_mapped(b.buffer.constant)
 
 
-def _panels(plan: Plan, a: Grid, b: Grid, lanewise: bool) -> Panels:
+def _panels(plan: Plan, a: Grid, b: Grid, lanewise: bool, shared: bool) -> Panels:
     rows, once = a.shape[1], packs_once(b.view)
     bundle = bundle_for(a, b) if not lanewise and (once or rows >= _WORTH_BUNDLING) else 1
     if once:
         return Panels.packed(plan.derive(b.view, PackConstant(packed_shape(b, bundle))))
-    if bundle == 1 and b.view.is_unit(-1):
+    if bundle == 1 and b.view.is_unit(-1) and not shared:
         return Panels.in_place(b)
 
     def pack() -> Panels:

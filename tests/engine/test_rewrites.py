@@ -140,7 +140,7 @@ def test_random_sequence_networks(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_recurrences(seed):
-    """From its third step on, a recurrence divides its rows exactly in half."""
+    """From the third step on, the weights are packed, and the rows are cut exactly in half."""
     pick = random.Random(seed).choice
     rows, width = pick([15, 16, 17, 31, 50, 301, 1100]), pick([3, 16, 40, 100, 130])
 

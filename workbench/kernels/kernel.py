@@ -35,10 +35,15 @@ CYCLES_PER_CHUNK = 12_000
 MAX_CHUNKS = 256
 
 
+def chunk_count(items: int, cycles_per_item: float) -> int:
+    """Into how many chunks to divide `items`. It never depends on the number of threads."""
+    chunks = int(items * cycles_per_item / CYCLES_PER_CHUNK)
+    return max(1, min(chunks + chunks % 2, MAX_CHUNKS, items)) if chunks > 1 else 1
+
+
 def chunk_size(items: int, cycles_per_item: float) -> int:
-    """How many of `items` go into a chunk. It never depends on the number of threads."""
-    chunks = max(1, min(int(items * cycles_per_item / CYCLES_PER_CHUNK), MAX_CHUNKS, items))
-    return max(1, ceil_div(items, chunks))
+    """How many of `items` go into a chunk."""
+    return max(1, ceil_div(items, chunk_count(items, cycles_per_item)))
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -22,7 +22,7 @@ from workbench.kernels.kernel import (
     address_of,
     call_address,
     ceil_div,
-    chunk_size,
+    chunk_count,
     kernel,
     overwrites,
     record_reader,
@@ -57,7 +57,7 @@ class MatmulArgs(NamedTuple):
     gathers: int  # whether a strip's first tile copies each layer of B to scratch, for the others
     strips: Integers  # in running order, and one more to look ahead to
     strip_count: int
-    strips_per_chunk: int
+    chunks: int
     tiles: Integers  # the routine for each kind
     epilogue: int
     placements: Integers
@@ -120,8 +120,8 @@ def _multiply_layer(
 
 @kernel
 def matmul(args: MatmulArgs, chunk: int, scratch: Floats) -> None:
-    first = chunk * args.strips_per_chunk
-    for index in range(first, least(first + args.strips_per_chunk, args.strip_count)):
+    count, chunks = args.strip_count, args.chunks
+    for index in range(chunk * count // chunks, (chunk + 1) * count // chunks):
         strip = _read_strip(address_of(args.strips + index * _STRIP_WORDS))
         start = strip.start
         while start < strip.stop:
@@ -206,8 +206,8 @@ def multiply(a: Grid, b: Panels, outlet: Outlet, lanewise: bool) -> Instruction:
     block = Blocking.of(rows, columns, ceil_div(depth, parts), b.bundle, b.shared)
     halves = [_strips(a, b, corners, parts, lanewise) for corners in block.corners(rows, columns)]
     strips = np.concatenate([*halves, halves[-1][-1:]])
-    count = len(strips) - 1
-    per_chunk = chunk_size(count, tile_cycles(block.rows, b.width, b.bundle * depth // parts))
+    cycles = tile_cycles(block.rows, b.width, b.bundle * depth // parts) * (1 + lanewise)
+    chunks = chunk_count(len(strips) - 1, cycles + outlet.cycles(block.rows * b.width))
     epilogue, placements = _epilogue(outlet, a.row_axes)
     fetches = block.fetches(a, b)
     args = MatmulArgs(
@@ -218,8 +218,8 @@ def multiply(a: Grid, b: Panels, outlet: Outlet, lanewise: bool) -> Instruction:
         b_depth_offsets=View.of(b.row_offsets),
         gathers=int(b.gathered),
         strips=View.of(strips),
-        strip_count=count,
-        strips_per_chunk=per_chunk,
+        strip_count=len(strips) - 1,
+        chunks=chunks,
         tiles=_tiles(block, rows, columns, b, lanewise),
         epilogue=epilogue.address,
         placements=placements,
@@ -234,6 +234,4 @@ def multiply(a: Grid, b: Panels, outlet: Outlet, lanewise: bool) -> Instruction:
     )
     spare = [x for x in outlet.inputs if x.buffer not in (a.view.buffer, b.view.buffer)]
     name = " ".join(["lanewise matmul" if lanewise else "matmul", *outlet.expression.names])
-    return Instruction(
-        matmul, args, ceil_div(count, per_chunk), overwrites(spare, outlet.outputs), name
-    )
+    return Instruction(matmul, args, chunks, overwrites(spare, outlet.outputs), name)

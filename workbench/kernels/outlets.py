@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from workbench.arrays import Shape
-from workbench.kernels.expressions import COPY, Expression
+from workbench.kernels.codegen.target import LANES
+from workbench.kernels.expressions import COPY, Expression, cycles_per_vector
 from workbench.kernels.fused import map_elements
 from workbench.kernels.kernel import Instruction
 from workbench.kernels.views import View
@@ -21,6 +22,11 @@ class Outlet:
     @property
     def is_plain(self) -> bool:
         return self.expression == COPY
+
+    def cycles(self, elements: int) -> float:
+        """Roughly."""
+        operands = len(self.inputs) + len(self.outputs)
+        return (cycles_per_vector(self.expression) + 2 * operands) * elements / LANES
 
     def fits(self, shape: Shape) -> bool:
         """Whether all its views can take this shape where they lie."""

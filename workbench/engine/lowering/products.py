@@ -15,15 +15,16 @@ TRANSPOSING = 1.5
 """Roughly, the cycles per element of a copy into another layout."""
 
 _WORTH_BUNDLING = 1024  # rows; interleaving is a slow copy
+_PASSING_ON = 4  # times the cost of reading an element that no thread writes
 
 
 def emit_product(
     plan: Plan, a: Grid, b: Grid, outlet: Outlet, *, lanewise: bool = False, recurs: bool = False
 ) -> None:
     """a @ b, where b has one axis of columns, and `recurs` if product after product uses it."""
-    shared = recurs and b.view.size <= STAYS_IN_CACHE
-    panels = _panels(plan, a, b, lanewise, shared)._replace(shared=shared)
     parts = depth_parts(a, b.shape[2])
+    shared = a.shape[0] * parts == 1 and _is_shared(a, b, recurs)
+    panels = _panels(plan, a, b, lanewise, recurs)._replace(shared=shared)
     if parts == 1:
         plan.emit(multiply(a, panels, outlet, lanewise))
         return
@@ -41,12 +42,19 @@ def packs_once(b: View) -> bool:
     return b.buffer.constant is not None and not b.repeats and not is_mapped(b.buffer.constant)
 
 
-def _panels(plan: Plan, a: Grid, b: Grid, lanewise: bool, shared: bool) -> Panels:
+def _is_shared(a: Grid, b: Grid, recurs: bool) -> bool:
+    """Threads that divide the rows each read all of B. Otherwise they pass A and the result on."""
+    passed_on = a.shape[1] * (a.view.shape[-1] + b.shape[2])
+    return b.view.size <= (STAYS_IN_CACHE if recurs else _PASSING_ON * passed_on)
+
+
+def _panels(plan: Plan, a: Grid, b: Grid, lanewise: bool, recurs: bool) -> Panels:
     rows, once = a.shape[1], packs_once(b.view)
     bundle = bundle_for(a, b) if not lanewise and (once or rows >= _WORTH_BUNDLING) else 1
     if once:
         return Panels.packed(plan.derive(b.view, PackConstant(packed_shape(b, bundle))))
-    if bundle == 1 and b.view.is_unit(-1) and not shared:
+    worth_packing = recurs and b.view.buffer.constant is None and not b.view.repeats
+    if bundle == 1 and b.view.is_unit(-1) and not worth_packing:
         return Panels.in_place(b)
 
     def pack() -> Panels:

@@ -140,7 +140,7 @@ def test_random_sequence_networks(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_recurrences(seed):
-    """From the third step on, the weights are packed, and the rows are cut exactly in half."""
+    """From the third step on, the weights are packed, and the rows are cut in half."""
     pick = random.Random(seed).choice
     rows, width = pick([15, 16, 17, 31, 50, 301, 1100]), pick([3, 16, 40, 100, 130])
 
@@ -152,6 +152,17 @@ def test_random_recurrences(seed):
 
     w = floats(width, width, seed=1) / np.float32(width**0.5)
     assert_tape_agrees(unrolled, floats(rows, width, seed=seed), w, tolerance=3e-5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "copies"), [((256, 256), 1), ((2048, 1024), 0), ((300_000, 2), 0)]
+)
+def test_recurring_weights_are_copied_only_if_the_copy_is_small(shape, copies):
+    def four_uses(w, *inputs):
+        return [x @ w for x in inputs]
+
+    arrays = np.zeros(shape, np.float32), *np.zeros((4, 16, shape[0]), np.float32)
+    assert steps_of(four_uses, *arrays).count("copy") == copies
 
 
 @pytest.mark.parametrize("width", [2, 3, 4])

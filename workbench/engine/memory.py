@@ -10,7 +10,7 @@ from typing import NamedTuple
 from workbench.arrays import CACHE_LINE, round_up
 from workbench.kernels.views import Buffer
 
-# After the steps have touched this much other memory, a buffer's is in no cache any more.
+# Once the steps have touched this much other memory, a slot has left the caches.
 _CACHED_BYTES = 32 << 20
 
 
@@ -52,7 +52,7 @@ def plan_memory(uses: Sequence[Use]) -> tuple[dict[Buffer, int], int]:
 
 
 def _slots(uses: Sequence[Use]) -> dict[Buffer, _Slot]:
-    """A slot waits only while it is warm, so waiting adds little to the arena."""
+    """A slot waits only while it is warm, so those that wait hold about `_CACHED_BYTES` at most."""
     touched = [list(dict.fromkeys(use.buffers)) for use in uses]
     last_use = {buffer: step for step, buffers in enumerate(touched) for buffer in buffers}
     bytes_before = [0, *accumulate(sum(map(_footprint, buffers)) for buffers in touched)]
@@ -70,7 +70,8 @@ def _slots(uses: Sequence[Use]) -> dict[Buffer, _Slot]:
         # Memory that is being read is in the cache already.
         for old, new in uses[step].overwrites:
             if last_use.get(old) == step and old in slots and new in buffers and new not in slots:
-                slots[new], last_use[old] = slots[old], -1
+                slots[new] = slots[old]
+                last_use[old] = -1  # the slot lives on, and no second output may take it
         for buffer in buffers:
             if buffer not in slots:
                 slots[buffer] = slot_for(_footprint(buffer), step)

@@ -15,7 +15,7 @@ from workbench.kernels.tiles import tallest_tile
 LAYER_ELEMENTS = 4 * 1024
 # A block's whole part of B stays in the second-level cache, from one block to the next.
 _BLOCK_ELEMENTS = 64 * 1024
-STAYS_IN_CACHE = 2 * _BLOCK_ELEMENTS
+CACHED_B_ELEMENTS = 2 * _BLOCK_ELEMENTS
 """The most elements of a B that every thread can keep whole."""
 # This many tiles share the cost of fetching a layer.
 _TILES_PER_LAYER = 24
@@ -43,36 +43,36 @@ class Blocking(NamedTuple):
     layer: int
     by_rows: bool
     """Whether neighbouring blocks, which go to one thread, share their rows of A."""
-    halves: int
-    """1, or 2 if the rows are cut exactly in half, and all matrices' upper halves run first."""
+    in_halves: bool
+    """Whether the rows form two nearly equal halves, and all matrices' upper halves run first."""
 
     @classmethod
     def of(
-        cls, rows: int, columns: int, depth: int, bundle: int = 1, shared_b: bool = False
+        cls, rows: int, columns: int, depth: int, bundle: int = 1, read_by_all: bool = False
     ) -> "Blocking":
-        """`depth` counts bundles."""
+        """`depth` counts bundles. `bundle` and `read_by_all` are those of B's `Panels`."""
         panel = panel_width(columns)
-        halves = 2 if shared_b and rows >= 2 * _FEWEST_ROWS else 1
-        part = ceil_div(rows, halves)
-        tile_rows = _even_blocks(part, tallest_tile(bundle * panel // LANES), 1)
+        in_halves = read_by_all and rows >= 2 * _FEWEST_ROWS
+        rows_to_cut = ceil_div(rows, 2) if in_halves else rows
+        tile_rows = _even_blocks(rows_to_cut, tallest_tile(bundle * panel // LANES), 1)
         layer = _even_blocks(depth, LAYER_ELEMENTS // (bundle * panel), 1)
         tiles = chunk_size(ceil_div(rows, tile_rows), tile_cycles(tile_rows, panel, bundle * depth))
         room = (SCRATCH_BYTES // FLOAT32.itemsize - LAYER_ELEMENTS) // (panel * tile_rows)
         most_rows = min(max(tiles, _TILES_PER_LAYER), room) * tile_rows
-        block_rows = _even_blocks(part, most_rows, tile_rows if halves == 1 else 1)
+        block_rows = _even_blocks(rows_to_cut, most_rows, 1 if in_halves else tile_rows)
         # With few blocks of rows, the threads have to share out the columns.
         shared_out = columns * ceil_div(rows, block_rows) // _ENOUGH_BLOCKS
         block_columns = _even_blocks(columns, min(_BLOCK_ELEMENTS // depth, shared_out), panel)
-        by_rows = depth * columns <= STAYS_IN_CACHE or rows > 4 * columns
-        return cls(tile_rows, block_rows, block_columns, layer, by_rows, halves)
+        by_rows = depth * columns <= CACHED_B_ELEMENTS or rows > 4 * columns
+        return cls(tile_rows, block_rows, block_columns, layer, by_rows, in_halves)
 
     def blocks(self, rows: int, columns: int) -> int:
         return ceil_div(rows, self.rows) * ceil_div(columns, self.columns)
 
     def corners(self, rows: int, columns: int) -> list[Array]:
-        """For each half, the tops and lefts of its blocks' panels, in running order."""
+        """For the whole or each half, the tops and lefts of its strips, in running order."""
         lefts, halves = np.arange(0, columns, panel_width(columns)), []
-        for tops in np.array_split(np.arange(0, rows, self.rows), self.halves):
+        for tops in np.array_split(np.arange(0, rows, self.rows), 2 if self.in_halves else 1):
             top, left = (x.ravel() for x in np.meshgrid(tops, lefts))
             order = np.lexsort((left, top) if self.by_rows else (left, top, left // self.columns))
             halves.append(np.stack([top[order], left[order]]))

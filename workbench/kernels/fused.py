@@ -35,6 +35,7 @@ from workbench.kernels.views import Order, View, merged_axes
 _MAX_TERMS = 512
 _WORTH_STREAMING = 1 << 15  # elements
 _LARGE_BUFFER = 1 << 18  # bytes
+_FAR_LESS = 4  # times
 
 
 class FusedArgs(NamedTuple):
@@ -87,10 +88,10 @@ def _access(view: View, stride: int) -> Access:
 
 
 def _cycles_to_reach(view: View, access: Access) -> int:
-    """Roughly, for a vector. A thin part of a large buffer, such as a border, is in no cache."""
+    """What a vector costs. A thin part of a large buffer, such as a border, is in no cache."""
     if access is Access.REPEATED:
         return 0
-    if view.buffer.nbytes >= max(_LARGE_BUFFER, 4 * view.size * view.dtype.itemsize):
+    if view.buffer.nbytes >= max(_LARGE_BUFFER, _FAR_LESS * view.size * view.dtype.itemsize):
         return 2 * LANES
     return LANES if access is Access.STRIDED else 2
 
@@ -98,7 +99,7 @@ def _cycles_to_reach(view: View, access: Access) -> int:
 def _gathers_few(columns: tuple[int, Sequence[int]], rows: tuple[int, Sequence[int]]) -> bool:
     """Whether to go down the columns instead: a gather costs the same, however few its lanes."""
     (width, steps), (height, _) = columns, rows
-    return 4 * width <= min(height, LANES) and not set(steps) <= {0, 1}
+    return _FAR_LESS * width <= min(height, LANES) and not set(steps) <= {0, 1}
 
 
 class Sweep:
@@ -122,8 +123,9 @@ class Sweep:
         # A missing axis has one element, so any stride serves. Outputs must not count as repeated.
         lacking = (0,) * len(inputs) + (1,) * len(outputs) + (0,) * len(sums)
         self._axes = axes + [(1, lacking)] * (2 - len(axes))
-        if not sums and _gathers_few(*self._axes[:2]):
-            self._axes[:2] = self._axes[1::-1]
+        columns, rows = self._axes[:2]
+        if not sums and _gathers_few(columns, rows):
+            self._axes[:2] = rows, columns
         self._sizes = [size for size, _ in self._axes]
         plain = len(inputs) + len(outputs)
         self._accesses = list(map(_access, self._views[:plain], self._axes[0][1]))
@@ -180,5 +182,5 @@ class Sweep:
 def map_elements(
     expression: Expression, inputs: Sequence[View], outputs: Sequence[View]
 ) -> Instruction:
-    """The outputs share a shape that is not empty, and are walked in the first one's order."""
+    """A sweep without sums. The outputs share a shape, and the first one's layout leads."""
     return Sweep(inputs, outputs, (), outputs[0].shape, outputs[0].order).run(expression)[0]

@@ -36,7 +36,10 @@ MAX_CHUNKS = 256
 
 
 def chunk_count(items: int, cycles_per_item: float) -> int:
-    """Into how many chunks to divide `items`. It never depends on the number of threads."""
+    """Into how many chunks to divide `items`. It never depends on the number of threads.
+
+    It is even if the items allow, so that two threads meet in the middle at every step.
+    """
     chunks = int(items * cycles_per_item / CYCLES_PER_CHUNK)
     return max(1, min(chunks + chunks % 2, MAX_CHUNKS, items)) if chunks > 1 else 1
 

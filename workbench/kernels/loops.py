@@ -110,6 +110,7 @@ class Placement(NamedTuple):
     column_stride: Any
 
     def across(self, matrix: Value, column: Value) -> Value:
+        """An element's offset is this plus that `down` to its row."""
         columns: Value = column * self.column_stride
         return Pointer.at(self.matrix_offsets, INT64)[matrix] + columns
 
@@ -138,13 +139,14 @@ class Epilogue(_RowByRow):
         next_top: Value,
         next_left: Value,
     ) -> None:
-        """Meanwhile it fetches the operands of the next tile."""
+        """Takes a tile through the expression, while it fetches the next one's operands."""
         words, fields = Pointer.at(placements, INT64), len(Placement._fields)
         places = [
             Placement(*(words[fields * index + field] for field in range(fields)))
             for index in range(len(self.dtypes) - 1)
         ]
         starts = [place.across(matrix, left) for place in places]
+        # A streamed operand's step leads to the next tile, and any other's to the next column.
         steps = [
             place.across(next_matrix, next_left) + place.down(next_top) - start - place.down(top)
             if access is Access.STREAMED

@@ -88,7 +88,7 @@ _kind = inline(_kind_of_tile)
 def _multiply_layer(
     args: MatmulArgs, strip: Strip, start: int, later: Strip, later_start: int, scratch: Floats
 ) -> None:
-    """Meanwhile it fetches the layer that comes later."""
+    """Sums a strip's tiles over the layer at `start`, while they fetch that at `later_start`."""
     depth = least(args.layer, strip.stop - start)
     bottom = least(strip.top + args.block_rows, args.rows)
     columns = least(args.panel, args.columns - strip.left)
@@ -203,10 +203,11 @@ def multiply(a: Grid, b: Panels, outlet: Outlet, lanewise: bool) -> Instruction:
         Grid(outlet.outputs[0], a.row_axes).shape,
     )
     parts = matrices // batch
-    block = Blocking.of(rows, columns, ceil_div(depth, parts), b.bundle, b.shared)
+    block = Blocking.of(rows, columns, ceil_div(depth, parts), b.bundle, b.read_by_all)
     halves = [_strips(a, b, corners, parts, lanewise) for corners in block.corners(rows, columns)]
     strips = np.concatenate([*halves, halves[-1][-1:]])
-    cycles = tile_cycles(block.rows, b.width, b.bundle * depth // parts) * (1 + lanewise)
+    loads = 2 if lanewise else 1  # a lanewise tile loads a vector of A for every multiplication
+    cycles = loads * tile_cycles(block.rows, b.width, b.bundle * depth // parts)
     chunks = chunk_count(len(strips) - 1, cycles + outlet.cycles(block.rows * b.width))
     epilogue, placements = _epilogue(outlet, a.row_axes)
     fetches = block.fetches(a, b)

@@ -31,7 +31,7 @@ class Panels(NamedTuple):
     """As in `Tile`: a row holds this many of B's, interleaved."""
     gathered: bool = False
     """Whether a panel's rows lie apart or end within a vector, so that the kernel copies them."""
-    shared: bool = False
+    read_by_all: bool = False
     """Whether every thread reads all of it. Each then keeps to its own rows, and no activations
     pass between the cores' caches."""
 

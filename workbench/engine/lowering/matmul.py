@@ -43,7 +43,8 @@ def matmul(plan: Plan, primitive: Matmul, result: Tensor, a: View, b: View) -> N
     if matrices and _cycles(Grid(b.T), matrices.T) - bonus < _cycles(left, b, uses**2):
         _flipped(plan, result, matrices, b)
     else:
-        emit_product(plan, left, Grid(b), plan.outlet(result), recurs=uses > 2)
+        recurs = uses > 2  # tied weights come twice, which would not repay a copy
+        emit_product(plan, left, Grid(b), plan.outlet(result), recurs=recurs)
 
 
 def _flipped(plan: Plan, result: Tensor, a: View, b: View) -> None:

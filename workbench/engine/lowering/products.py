@@ -1,9 +1,11 @@
 """Emits one product: packs its right-hand operand if need be, and splits a very deep one."""
 
+from math import prod
+
 from workbench.arrays import FLOAT32, is_mapped
 from workbench.engine.lowering.reductions import fold
 from workbench.engine.plan import Plan
-from workbench.kernels.blocking import STAYS_IN_CACHE, depth_parts
+from workbench.kernels.blocking import CACHED_B_ELEMENTS, depth_parts
 from workbench.kernels.grids import Grid
 from workbench.kernels.matmul import multiply
 from workbench.kernels.outlets import Outlet
@@ -15,7 +17,9 @@ TRANSPOSING = 1.5
 """Roughly, the cycles per element of a copy into another layout."""
 
 _WORTH_BUNDLING = 1024  # rows; interleaving is a slow copy
-_PASSING_ON = 4  # times the cost of reading an element that no thread writes
+_WORTH_A_COPY = 1 << 20  # elements; a larger copy leaves the caches before its next use
+# To take an element from the core that wrote it costs as much as to read this many weights.
+_PASSING_ON = 4
 
 
 def emit_product(
@@ -23,8 +27,9 @@ def emit_product(
 ) -> None:
     """a @ b, where b has one axis of columns, and `recurs` if product after product uses it."""
     parts = depth_parts(a, b.shape[2])
-    shared = a.shape[0] * parts == 1 and _is_shared(a, b, recurs)
-    panels = _panels(plan, a, b, lanewise, recurs)._replace(shared=shared)
+    # Given several matrices or partial sums, the threads divide those.
+    read_by_all = a.shape[0] == parts == 1 and _rather_divides_rows(a, b, recurs)
+    panels = _panels(plan, a, b, lanewise, recurs)._replace(read_by_all=read_by_all)
     if parts == 1:
         plan.emit(multiply(a, panels, outlet, lanewise))
         return
@@ -42,10 +47,17 @@ def packs_once(b: View) -> bool:
     return b.buffer.constant is not None and not b.repeats and not is_mapped(b.buffer.constant)
 
 
-def _is_shared(a: Grid, b: Grid, recurs: bool) -> bool:
+def _rather_divides_rows(a: Grid, b: Grid, recurs: bool) -> bool:
     """Threads that divide the rows each read all of B. Otherwise they pass A and the result on."""
-    passed_on = a.shape[1] * (a.view.shape[-1] + b.shape[2])
-    return b.view.size <= (STAYS_IN_CACHE if recurs else _PASSING_ON * passed_on)
+    channels = a.view.shape[-1]  # not the depth, since a convolution's windows overlap
+    passed_on = a.shape[1] * (channels + b.shape[2])
+    return b.view.size <= (CACHED_B_ELEMENTS if recurs else _PASSING_ON * passed_on)
+
+
+def _is_worth_a_copy(b: Grid) -> bool:
+    """For recurring weights that could be read in place. Constants are packed once, or never."""
+    changes = b.view.buffer.constant is None
+    return changes and not b.view.repeats and prod(packed_shape(b)) <= _WORTH_A_COPY
 
 
 def _panels(plan: Plan, a: Grid, b: Grid, lanewise: bool, recurs: bool) -> Panels:
@@ -53,8 +65,7 @@ def _panels(plan: Plan, a: Grid, b: Grid, lanewise: bool, recurs: bool) -> Panel
     bundle = bundle_for(a, b) if not lanewise and (once or rows >= _WORTH_BUNDLING) else 1
     if once:
         return Panels.packed(plan.derive(b.view, PackConstant(packed_shape(b, bundle))))
-    worth_packing = recurs and b.view.buffer.constant is None and not b.view.repeats
-    if bundle == 1 and b.view.is_unit(-1) and not worth_packing:
+    if bundle == 1 and b.view.is_unit(-1) and not (recurs and _is_worth_a_copy(b)):
         return Panels.in_place(b)
 
     def pack() -> Panels:

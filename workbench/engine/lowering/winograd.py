@@ -146,8 +146,7 @@ def _convolve_band(plan: Plan, pixels: View, weights: Panels, filters: int) -> V
     outputs = image.split((batch, down, 2, across, 2, filters)).transposed([2, 4, 0, 1, 3, 5])
     plan.emit(map_elements(_expression(_of_pixels), _each(inputs), _each(terms)))
     # Threads divide the transforms by patches. They keep to those unless the weights are larger.
-    shared = terms.size + products.size > weights.view.size
-    weights = weights._replace(shared=shared)
+    weights = weights._replace(read_by_all=terms.size + products.size > weights.view.size)
     plan.emit(multiply(Grid(terms, row_axes=3), weights, Outlet((products,)), lanewise=False))
     plan.emit(map_elements(_expression(_of_products), _each(products), _each(outputs)))
     return image

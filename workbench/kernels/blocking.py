@@ -9,7 +9,7 @@ from workbench.kernels.codegen.target import LANES
 from workbench.kernels.grids import Grid
 from workbench.kernels.kernel import SCRATCH_BYTES, ceil_div, chunk_size
 from workbench.kernels.panels import Panels, panel_width
-from workbench.kernels.tiles import tallest_tile
+from workbench.kernels.tiles import STEPS_PER_FETCH, tallest_tile
 
 # A layer of a panel stays in the nearest cache while the rows of a block stream past it.
 LAYER_ELEMENTS = 4 * 1024
@@ -83,9 +83,11 @@ class Blocking(NamedTuple):
         of_a = _lines(a.row_offsets[: self.rows], a.column_offsets[: self.layer])
         of_b = _lines(b.row_offsets[: self.layer], np.arange(b.width * b.bundle))
         fair = tiles * len(of_b) // (len(of_a) + len(of_b))
-        for_b = min(max(fair, ceil_div(len(of_b), self.layer)), tiles)
-        offsets = _spread(of_b, for_b, self.layer), _spread(of_a, tiles - for_b, self.layer)
-        return Fetches(np.concatenate(offsets), for_b * self.tile_rows)
+        per_tile = ceil_div(self.layer, STEPS_PER_FETCH)
+        for_b = min(max(fair, ceil_div(len(of_b), per_tile)), tiles)
+        offsets = _spread(of_b, for_b, per_tile), _spread(of_a, tiles - for_b, per_tile)
+        by_step = np.concatenate(offsets).repeat(STEPS_PER_FETCH, axis=1)[:, : self.layer]
+        return Fetches(np.ascontiguousarray(by_step), for_b * self.tile_rows)
 
 
 class Fetches(NamedTuple):

@@ -27,6 +27,9 @@ from workbench.kernels.codegen.values import (
 MAX_VECTORS = REGISTERS // 8
 # Each row's address takes a general register. Short of those, LLVM spills the sums as well.
 _MAX_ROWS = 7
+# With few registers a step is short, and the instructions around its arithmetic weigh more.
+_STEPS_AT_ONCE = 8 // MAX_VECTORS
+STEPS_PER_FETCH = 1 if MAX_VECTORS > 2 else _STEPS_AT_ONCE
 
 
 class Reading(Enum):
@@ -85,14 +88,14 @@ class Tile(Routine):
     ) -> None:
         """Writes the tile densely to `sums`, or with `resume` adds it to them.
 
-        It reads B from `dense_b`, or if it gathers, from `b` at `b_offsets`. Each step of a tile
-        wider than one vector also starts a cache line on its way: `ahead`, at one of the `fetches`.
+        It reads B from `dense_b`, or if it gathers, from `b` at `b_offsets`. A tile wider than one
+        vector also starts cache lines on their way: `ahead`, at the `fetches` of some of its steps.
         """
         offsets = Pointer.at(row_offsets, INT64)
         rows = [Pointer.at(a, FLOAT) + offsets[row] for row in range(self.rows)]
         totals = [Variable(splat(0, LANES)) for _ in range(self.rows * self._width)]
 
-        def step(k: Value) -> None:
+        def step(k: Value, fetch: bool) -> None:
             dense = Pointer.at(dense_b, FLOAT) + k * (self.pitch * LANES)
             line = self._line(
                 dense, Pointer.at(b, FLOAT) + Pointer.at(b_offsets, INT64)[k], columns
@@ -102,17 +105,17 @@ class Tile(Routine):
                 row, vector = divmod(index, self._width)
                 factor = self._factor(rows[row] + at, vector, columns)
                 total.value = fma(line[vector], factor, total.value)
-            if self._width > 1:  # a narrower tile has no load to spare
+            if fetch and self._width > 1:  # a narrower tile has no load to spare
                 (Pointer.at(ahead, FLOAT) + Pointer.at(fetches, INT32)[k]).prefetch()
 
-        # Two steps at once are faster, but a tile that gathers would run out of registers.
-        paired = depth & -2 if self.gathering is Gathering.NONE else 0
+        # Several steps at once are faster, but a tile that gathers would run out of registers.
+        unrolled = depth & -_STEPS_AT_ONCE if self.gathering is Gathering.NONE else 0
         if self.gathering is Gathering.NONE:
-            with loop(0, paired, 2) as k:
-                step(k)
-                step(k + 1)
-        with loop(paired, depth) as k:
-            step(k)
+            with loop(0, unrolled, _STEPS_AT_ONCE) as k:
+                for index in range(_STEPS_AT_ONCE):
+                    step(k + index, fetch=index % STEPS_PER_FETCH == 0)
+        with loop(unrolled, depth) as k:
+            step(k, fetch=True)
         self._store(totals, Pointer.at(sums, FLOAT), resume)
 
     @property

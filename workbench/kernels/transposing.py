@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from workbench.arrays import FLOAT32
 from workbench.kernels.codegen.pointers import Pointer, first_lanes
 from workbench.kernels.codegen.staging import staged
@@ -14,22 +16,48 @@ from workbench.kernels.simd import count_blocks, least
 from workbench.kernels.views import View, merged_axes
 
 
+_QUAD = 4  # lanes; shuffles within these, or of whole ones, are cheap on every processor
+
+
+def _transpose_groups(lines: list[Value], unit: int, group: int) -> list[Value]:
+    """Each `group` of lanes forms a square down the lines, whose elements are `unit` lanes wide.
+
+    Interleaving the upper half of the lines with the lower, log2(lines) times, transposes it.
+    """
+    half = len(lines) // 2
+    lanes = np.arange(2 * LANES).reshape(2, LANES // group, len(lines), unit)
+    zips = np.array_split(lanes.transpose(1, 2, 0, 3), 2, axis=1)
+    for _ in range(half.bit_length()):
+        pairs = zip(lines[:half], lines[half:], strict=True)
+        lines = [shuffle(*pair, order.ravel().tolist()) for pair in pairs for order in zips]
+    return lines
+
+
+def _transposed(square: list[Value]) -> list[Value]:
+    """First within each 4 × 4 block, and then the blocks."""
+    bands = [_transpose_groups(square[i : i + _QUAD], 1, _QUAD) for i in range(0, LANES, _QUAD)]
+    spread = [_transpose_groups(list(lines), _QUAD, LANES) for lines in zip(*bands, strict=True)]
+    return [line for band in zip(*spread, strict=True) for line in band]
+
+
 @staged
 def _transpose_square(
     source: Pointer, source_stride: Value, lines: Value, length: Value, to: Pointer, stride: Value
 ) -> None:
     """Of LANES × LANES elements, touches only `lines` lines of `length`."""
-    starts = (source + select(lines > i, i, lines - 1) * source_stride for i in range(LANES))
-    along, across = first_lanes(length, LANES), first_lanes(lines, LANES)
-    square = [start.load(LANES, along) for start in starts]
-    # Interleaving the upper half of the lines with the lower, log2(LANES) times, transposes.
-    half = LANES // 2
-    zips = [[lane for i in range(s, s + half) for lane in (i, i + LANES)] for s in (0, half)]
-    for _ in range(LANES.bit_length() - 1):
-        square = [shuffle(square[i], square[i + half], z) for i in range(half) for z in zips]
-    for i, line in enumerate(square):
-        with builder().if_then((length > i).ir, likely=True):
-            (to + stride * i).store(line, across)
+    # With AVX2, a masked store can cost as much as twenty plain ones.
+    with builder().if_else(((lines >= LANES) & (length >= LANES)).ir, likely=True) as (whole, part):
+        with whole:
+            square = [(source + source_stride * i).load(LANES) for i in range(LANES)]
+            for i, line in enumerate(_transposed(square)):
+                (to + stride * i).store(line)
+        with part:
+            rows = (select(lines > i, i, lines - 1) for i in range(LANES))
+            along, across = first_lanes(length, LANES), first_lanes(lines, LANES)
+            square = [(source + source_stride * row).load(LANES, along) for row in rows]
+            for i, line in enumerate(_transposed(square)):
+                with builder().if_then((length > i).ir, likely=True):
+                    (to + stride * i).store(line, across)
 
 
 class TransposeArgs(NamedTuple):

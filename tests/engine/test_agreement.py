@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import assert_tape_agrees, floats
+from tests.support import assert_tape_agrees, floats, steps_of
 from workbench.primitives import elementwise as ew
 from workbench.primitives import movement, reductions
 from workbench.primitives.differentiation import gradients, watch
@@ -74,6 +74,14 @@ def test_matmul_across_blocks_and_chunks(rows, depth, columns, transposed):
 def test_matmul_with_any_tile_atop_a_block(rows, monkeypatch):
     monkeypatch.setattr("workbench.kernels.blocking.SCRATCH_BYTES", 20_000)  # two tiles fit
     assert_tape_agrees(lambda a, b: a @ b, floats(rows, 71), floats(71, 125))
+
+
+@pytest.mark.parametrize("lines", [7, 16, 33, 56])
+@pytest.mark.parametrize("length", [5, 16, 47])
+def test_a_transposition_of_whole_squares_and_partial_ones(lines, length):
+    x = floats(2, lines, length)
+    assert steps_of(lambda x: [movement.transpose(x, [0, 2, 1])], x) == ["transpose"]
+    assert_tape_agrees(lambda x: movement.transpose(x, [0, 2, 1]), x, tolerance=0)
 
 
 FOLDS = [reductions.Sum, reductions.SumSquares, reductions.Max, reductions.Min]

@@ -91,7 +91,10 @@ class Blocking(NamedTuple):
 
 
 class Fetches(NamedTuple):
-    """For each step of each tile, an offset in the next layer. Enough tiles cover all of it."""
+    """For each step of each tile, an offset in the next layer. Enough tiles cover all of it.
+
+    A tile may use only one step's in `STEPS_PER_FETCH`, so those steps have the same.
+    """
 
     offsets: Array
     rows_for_b: int

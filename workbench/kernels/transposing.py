@@ -15,7 +15,6 @@ from workbench.kernels.kernel import Floats, Instruction, Integers, ceil_div, ch
 from workbench.kernels.simd import count_blocks, least
 from workbench.kernels.views import View, merged_axes
 
-
 _QUAD = 4  # lanes; shuffles within these, or of whole ones, are cheap on every processor
 
 
@@ -45,7 +44,7 @@ def _transpose_square(
     source: Pointer, source_stride: Value, lines: Value, length: Value, to: Pointer, stride: Value
 ) -> None:
     """Of LANES × LANES elements, touches only `lines` lines of `length`."""
-    # With AVX2, a masked store can cost as much as twenty plain ones.
+    # Masked stores are very slow on some processors, so whole squares go without.
     with builder().if_else(((lines >= LANES) & (length >= LANES)).ir, likely=True) as (whole, part):
         with whole:
             square = [(source + source_stride * i).load(LANES) for i in range(LANES)]

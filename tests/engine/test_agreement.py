@@ -79,9 +79,12 @@ def test_matmul_with_any_tile_atop_a_block(rows, monkeypatch):
 @pytest.mark.parametrize("lines", [7, 16, 33, 56])
 @pytest.mark.parametrize("length", [5, 16, 47])
 def test_a_transposition_of_whole_squares_and_partial_ones(lines, length):
+    def flattened(x):
+        return [movement.reshape(movement.transpose(x, [0, 2, 1]), (x.size,))]
+
     x = floats(2, lines, length)
-    assert steps_of(lambda x: [movement.transpose(x, [0, 2, 1])], x) == ["transpose"]
-    assert_tape_agrees(lambda x: movement.transpose(x, [0, 2, 1]), x, tolerance=0)
+    assert steps_of(flattened, x) == ["transpose"]
+    assert_tape_agrees(flattened, x, tolerance=0)
 
 
 FOLDS = [reductions.Sum, reductions.SumSquares, reductions.Max, reductions.Min]

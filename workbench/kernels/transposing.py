@@ -12,7 +12,7 @@ from workbench.kernels.codegen.target import LANES
 from workbench.kernels.codegen.values import Value, builder, select, shuffle
 from workbench.kernels.grids import Grid
 from workbench.kernels.kernel import Floats, Instruction, Integers, ceil_div, chunk_size, kernel
-from workbench.kernels.simd import count_blocks, least
+from workbench.kernels.simd import count_blocks, emit_store, least
 from workbench.kernels.views import View, merged_axes
 
 _QUAD = 4  # lanes; shuffles within these, or of whole ones, are cheap on every processor
@@ -52,11 +52,11 @@ def _transpose_square(
                 (to + stride * i).store(line)
         with part:
             rows = (select(lines > i, i, lines - 1) for i in range(LANES))
-            along, across = first_lanes(length, LANES), first_lanes(lines, LANES)
+            along = first_lanes(length, LANES)
             square = [(source + source_stride * row).load(LANES, along) for row in rows]
             for i, line in enumerate(_transposed(square)):
                 with builder().if_then((length > i).ir, likely=True):
-                    (to + stride * i).store(line, across)
+                    emit_store(to + stride * i, lines, line)
 
 
 class TransposeArgs(NamedTuple):

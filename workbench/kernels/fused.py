@@ -35,7 +35,8 @@ from workbench.kernels.views import Order, View, merged_axes
 _MAX_TERMS = 512
 _WORTH_STREAMING = 1 << 15  # elements
 _LARGE_BUFFER = 1 << 18  # bytes
-_FAR_LESS = 4  # times
+_THIN_PART = 4  # a view of at most one in so many of its buffer's bytes
+_FEW_LANES = 4  # a gather that fills at most one in so many
 
 
 class FusedArgs(NamedTuple):
@@ -91,7 +92,7 @@ def _cycles_to_reach(view: View, access: Access) -> int:
     """What a vector costs. A thin part of a large buffer, such as a border, is in no cache."""
     if access is Access.REPEATED:
         return 0
-    if view.buffer.nbytes >= max(_LARGE_BUFFER, _FAR_LESS * view.size * view.dtype.itemsize):
+    if view.buffer.nbytes >= max(_LARGE_BUFFER, _THIN_PART * view.size * view.dtype.itemsize):
         return 2 * LANES
     return LANES if access is Access.STRIDED else 2
 
@@ -99,7 +100,7 @@ def _cycles_to_reach(view: View, access: Access) -> int:
 def _gathers_few(columns: tuple[int, Sequence[int]], rows: tuple[int, Sequence[int]]) -> bool:
     """Whether to go down the columns instead: a gather costs the same, however few its lanes."""
     (width, steps), (height, _) = columns, rows
-    return _FAR_LESS * width <= min(height, LANES) and not set(steps) <= {0, 1}
+    return _FEW_LANES * width <= min(height, LANES) and not set(steps) <= {0, 1}
 
 
 class Sweep:

@@ -1,5 +1,8 @@
 """Builds small models for tests, and compares the ways of running them."""
 
+import signal
+import weakref
+
 import huggingface_hub
 import numpy as np
 import onnx
@@ -22,6 +25,11 @@ def floats(*shape, low=None, high=None, seed=0):
 
 def ints(*values):
     return np.array(values, np.int64)
+
+
+def interrupt_in_a_finaliser():
+    """A Ctrl-C whose KeyboardInterrupt Python discards."""
+    weakref.finalize(set(), signal.raise_signal, signal.SIGINT)
 
 
 def declare(name, example, free=0):

@@ -12,7 +12,14 @@ import pytest
 
 import workbench as wb
 from tests.cluster.support import die, first_time, network, samples
-from tests.support import floats, make_proto, node, small_classifier, state_of
+from tests.support import (
+    floats,
+    interrupt_in_a_finaliser,
+    make_proto,
+    node,
+    small_classifier,
+    state_of,
+)
 from workbench.cluster import tournament
 from workbench.operators.registry import OPERATORS
 
@@ -159,6 +166,18 @@ def test_ctrl_c_keeps_finished_and_unfinished_runs_and_frees_the_cluster(client,
     assert not any(client.processing().values())
     plugins = client.run(lambda dask_worker: list(dask_worker.plugins))
     assert "sweep" not in str(plugins)
+
+
+def test_a_ctrl_c_that_python_discards_still_ends_the_sweep(client, monkeypatch):
+    def submit_then_interrupt(*arguments):
+        submit(*arguments)
+        interrupt_in_a_finaliser()
+
+    submit = tournament.Tournament._submit
+    monkeypatch.setattr(tournament.Tournament, "_submit", submit_then_interrupt)
+    with pytest.warns(UserWarning, match="Ctrl-C ended the sweep"):
+        results = sweep(client, {}, epochs=10**4)
+    assert results.status.to_list() == ["interrupted"]
 
 
 def test_users_operators_losses_and_metrics_reach_the_workers(client, monkeypatch):

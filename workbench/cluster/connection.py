@@ -15,6 +15,7 @@ from distributed import Client, LocalCluster, Worker, WorkerPlugin
 from distributed.deploy.cluster import Cluster
 
 from workbench.errors import ArgumentError, ClusterError, whole_number
+from workbench.interrupts import recovering_interrupts
 
 ClientChoice: TypeAlias = Client | Cluster | str | None
 
@@ -42,7 +43,11 @@ def local_workers(choice: ClientChoice, workers: int | None, useful: int | None)
 @contextmanager
 def connected(choice: ClientChoice, workers: int) -> Iterator[Client]:
     """What the user opened stays open."""
-    with dask.config.set(_LARGE_TASKS_ARE_MEANT), _client(choice, workers) as client:
+    with (
+        dask.config.set(_LARGE_TASKS_ARE_MEANT),
+        recovering_interrupts(),
+        _client(choice, workers) as client,
+    ):
         if client.status != "running":
             raise ClusterError(f"The client is {client.status}. Connect a new one.")
         if choice is not None:

@@ -13,7 +13,6 @@ from distributed import Client, Future, KilledWorker
 
 from workbench.arrays import FLOAT32, Array
 from workbench.checkpoints.snapshot import Position
-from workbench.cluster.interrupts import deferring_interrupts
 from workbench.cluster.parcels import Parcel
 from workbench.cluster.participants import (
     Contribution,
@@ -26,6 +25,7 @@ from workbench.cluster.participants import (
 )
 from workbench.cluster.shards import Shard, Timetable
 from workbench.errors import ClusterError, NonFiniteError
+from workbench.interrupts import deferring_interrupts
 from workbench.training import buffer as flat
 from workbench.training.epochs import Epochs
 from workbench.training.session import TrainingSession

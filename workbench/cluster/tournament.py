@@ -20,11 +20,11 @@ from distributed import Client, Future, KilledWorker
 
 from workbench.analysis.runs import Board
 from workbench.arrays import FLOAT32
-from workbench.cluster.interrupts import deferring_interrupts
 from workbench.cluster.parcels import Parcel
 from workbench.cluster.results import Run
 from workbench.cluster.trials import Depot, Job, Outcome, Stretch, in_words, train
 from workbench.errors import unknown_name
+from workbench.interrupts import deferring_interrupts, raise_lost_interrupt
 
 STRETCH_SECONDS = 30.0
 """A run comes home this often, so no more than that of its work can die with a worker."""
@@ -74,6 +74,7 @@ class Tournament:
         while self._flying:
             with suppress(queue.Empty):
                 self._inbox.get(timeout=0.5)()  # on Windows, Ctrl-C does not end an endless wait
+            raise_lost_interrupt()
 
     def _cut(self, alive: list[Run], keep: float) -> list[Run]:
         ranked = sorted(alive, key=lambda run: (self._board.goal.rank(run.metrics), run.number))
@@ -138,6 +139,7 @@ class Tournament:
                     with suppress(CancelledError):
                         self._take(future)
                 time.sleep(0.02)
+                raise_lost_interrupt()
         for future in self._flying:
             future.release()
         for run in self._runs:

@@ -6,6 +6,7 @@ from itertools import count
 from typing import Any
 
 from workbench.arrays import BOOL, INT64
+from workbench.interrupts import raise_lost_interrupt, recovering_interrupts
 from workbench.operators.operands import integers
 from workbench.operators.registry import Subgraph, operator
 from workbench.primitives.movement import move_axis, stack, unstack
@@ -38,6 +39,7 @@ def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> t
 
 
 @operator("Loop", since=1)
+@recovering_interrupts()
 def loop(
     trip_count: Tensor | None = None, condition: Tensor | None = None, *carried: Any, body: Subgraph
 ) -> tuple[Any, ...]:
@@ -45,6 +47,7 @@ def loop(
     steps: list[Sequence[Tensor]] = []
     run_body = _counted(body)
     for step in count() if trip_count is None else range(*integers(trip_count)):
+        raise_lost_interrupt()
         if not going:
             break
         if step == _MAX_UNROLLED:

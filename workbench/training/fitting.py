@@ -10,6 +10,7 @@ import numpy as np
 
 from workbench.errors import ArgumentError
 from workbench.files import PathLike
+from workbench.interrupts import raise_lost_interrupt, recovering_interrupts
 from workbench.training.callbacks import Callback, EarlyStopping, OnEpoch, Saving, as_callback
 from workbench.training.history import History, scores_of
 
@@ -70,6 +71,7 @@ def fit(
     with _telling_of_interrupts(session, callbacks), _progress_bar(total, shown) as bar:
         finished, stop = 0, False
         while finished < epochs and not stop:
+            raise_lost_interrupt()
             with trainer.turns.for_loop():
                 loss = None if loop.close_if_due() else loop.step()
                 closed = not trainer.state.position.samples_done
@@ -94,7 +96,8 @@ def _telling_of_interrupts(
     session: TrainingSession, callbacks: Sequence[Callback]
 ) -> Iterator[None]:
     try:
-        yield
+        with recovering_interrupts():
+            yield
     except KeyboardInterrupt:
         for callback in callbacks:
             callback.on_interrupt(session)

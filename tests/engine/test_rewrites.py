@@ -36,8 +36,8 @@ def _small_counts_as_large(monkeypatch):
     monkeypatch.setattr("workbench.engine.tape.WORTH_NO_COPY", 64)
     monkeypatch.setattr("workbench.kernels.kernel.CYCLES_PER_CHUNK", 500)
     monkeypatch.setattr("workbench.kernels.fused._WORTH_STREAMING", 1000)
-    monkeypatch.setattr("workbench.engine.lowering.winograd._MIN_CHANNELS", 16)
     monkeypatch.setattr("workbench.engine.lowering.winograd._MIN_PATCHES", 1)
+    monkeypatch.setattr("workbench.engine.lowering.winograd._MIN_PATCHES_IF_CHANGING", 12)
 
 
 class Network:

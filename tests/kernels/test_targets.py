@@ -48,7 +48,11 @@ def test_each_x86_path_uses_its_registers_and_agrees_with_the_reference(cpu, fea
 
     assert python("-c", WIDEST_REGISTER).strip() == register
     if Target(TARGET.triple, cpu, features).register_file != TARGET.register_file:
-        tests = ["tests/engine/test_agreement.py", "tests/kernels/test_functions.py"]
+        tests = [
+            "tests/engine/test_agreement.py",
+            "tests/engine/test_winograd.py",
+            "tests/kernels/test_functions.py",
+        ]
         python("-m", "pytest", "-xq", "-p", "no:cacheprovider", *tests)
 
 

@@ -46,7 +46,7 @@ def place(plan: Plan, tensors: Sequence[Tensor]) -> None:
             send(plan, x, View.fresh(x.shape, FLOAT32))  # as attention joins its heads
         elif isinstance(primitive, Convolution | Pool) and x in images and _writes_anywhere(x):
             windows = (
-                windows_read(primitive)
+                windows_read(primitive, x.shape)
                 if isinstance(primitive, Convolution)
                 else [primitive.window]
             )

@@ -17,7 +17,7 @@ from workbench.engine.program import Bank
 from workbench.engine.table import Table
 from workbench.kernels import pool
 from workbench.kernels.executor import ENTRY_BYTES
-from workbench.kernels.kernel import SCRATCH_BYTES, Instruction
+from workbench.kernels.kernel import Instruction
 from workbench.kernels.views import Buffer, View
 from workbench.primitives.tensor import evaluate_in_numpy
 
@@ -61,6 +61,7 @@ class Tape:
         instructions = [s.action if isinstance(s.action, Instruction) else None for s in self.steps]
         self.table = Table(instructions)
         self.stretches = list(_stretches(instructions))
+        self.scratch_bytes = max((call.scratch_bytes for call in instructions if call), default=0)
 
         self.outside = _outside(feeds, self.results.values(), entries)
         elsewhere = {*entries, *self.outside}
@@ -76,7 +77,7 @@ class Tape:
             v.buffer.nbytes for v in plan.results.values() if v.buffer in self.outside
         )
         objects = _BYTES_PER_STEP * len(self.steps)
-        self.nbytes = self.arena_bytes + folded + spares + SCRATCH_BYTES + objects
+        self.nbytes = self.arena_bytes + folded + spares + self.scratch_bytes + objects
         self._idle_frames: list[_Frame] = []
 
     def run(self, feeds: Iterable[Array], banks: tuple[Bank, ...]) -> dict[str, Array]:
@@ -150,7 +151,7 @@ class _Frame:
     """One caller's arena."""
 
     def __init__(self, tape: Tape) -> None:
-        self.memory = aligned_zeros((SCRATCH_BYTES + tape.arena_bytes,), np.uint8)
+        self.memory = aligned_zeros((tape.scratch_bytes + tape.arena_bytes,), np.uint8)
         self.links: dict[tuple[Bank, ...], _Link] = {}
 
     def link(self, tape: Tape, banks: tuple[Bank, ...]) -> "_Link":
@@ -167,6 +168,7 @@ class _Link:
         self._alive = memory, banks
         self._steps, self._offsets, self._entries = tape.steps, tape.offsets, tape.entries
         self._scratch = memory.ctypes.data
+        self._arena = self._scratch + tape.scratch_bytes
         self._bank_addresses = [bank.memory.ctypes.data for bank in banks]
         self.lent: dict[Buffer, Array] = dict.fromkeys(tape.outside, memory)
         """The arrays outside the arena, during a run."""
@@ -228,4 +230,4 @@ class _Link:
             return self.lent[buffer].ctypes.data
         if entry := self._entries.get(buffer):
             return self._bank_addresses[entry.bank] + entry.offset
-        return self._scratch + SCRATCH_BYTES + self._offsets[buffer]
+        return self._arena + self._offsets[buffer]

@@ -17,6 +17,8 @@ LAYER_ELEMENTS = 4 * 1024
 _BLOCK_ELEMENTS = 64 * 1024
 CACHED_B_ELEMENTS = 2 * _BLOCK_ELEMENTS
 """The most elements of a B that every thread can keep whole."""
+PASSING_ON = 4
+"""To take an element from the core that wrote it costs as much as to read this many weights."""
 # This many tiles share the cost of fetching a layer.
 _TILES_PER_LAYER = 24
 _ENOUGH_BLOCKS = 16
@@ -31,7 +33,7 @@ def tile_cycles(rows: int, columns: int, depth: int) -> float:
     return max(rows, 2) * vectors * (depth + 6) / 2
 
 
-def _even_blocks(length: int, limit: int, multiple: int) -> int:
+def even_blocks(length: int, limit: int, multiple: int) -> int:
     """The size that cuts `length` into equal blocks of about `limit` at most."""
     return round_up(ceil_div(length, ceil_div(length, max(limit, multiple))), multiple)
 
@@ -54,15 +56,15 @@ class Blocking(NamedTuple):
         panel = panel_width(columns)
         in_halves = read_by_all and rows >= 2 * _FEWEST_ROWS
         rows_to_cut = ceil_div(rows, 2) if in_halves else rows
-        tile_rows = _even_blocks(rows_to_cut, tallest_tile(bundle * panel // LANES), 1)
-        layer = _even_blocks(depth, LAYER_ELEMENTS // (bundle * panel), 1)
+        tile_rows = even_blocks(rows_to_cut, tallest_tile(bundle * panel // LANES), 1)
+        layer = even_blocks(depth, LAYER_ELEMENTS // (bundle * panel), 1)
         tiles = chunk_size(ceil_div(rows, tile_rows), tile_cycles(tile_rows, panel, bundle * depth))
         room = (SCRATCH_BYTES // FLOAT32.itemsize - LAYER_ELEMENTS) // (panel * tile_rows)
         most_rows = min(max(tiles, _TILES_PER_LAYER), room) * tile_rows
-        block_rows = _even_blocks(rows_to_cut, most_rows, 1 if in_halves else tile_rows)
+        block_rows = even_blocks(rows_to_cut, most_rows, 1 if in_halves else tile_rows)
         # With few blocks of rows, the threads have to share out the columns.
         shared_out = columns * ceil_div(rows, block_rows) // _ENOUGH_BLOCKS
-        block_columns = _even_blocks(columns, min(_BLOCK_ELEMENTS // depth, shared_out), panel)
+        block_columns = even_blocks(columns, min(_BLOCK_ELEMENTS // depth, shared_out), panel)
         by_rows = depth * columns <= CACHED_B_ELEMENTS or rows > 4 * columns
         return cls(tile_rows, block_rows, block_columns, layer, by_rows, in_halves)
 
@@ -85,9 +87,8 @@ class Blocking(NamedTuple):
         fair = tiles * len(of_b) // (len(of_a) + len(of_b))
         per_tile = ceil_div(self.layer, STEPS_PER_FETCH)
         for_b = min(max(fair, ceil_div(len(of_b), per_tile)), tiles)
-        offsets = _spread(of_b, for_b, per_tile), _spread(of_a, tiles - for_b, per_tile)
-        by_step = np.concatenate(offsets).repeat(STEPS_PER_FETCH, axis=1)[:, : self.layer]
-        return Fetches(np.ascontiguousarray(by_step), for_b * self.tile_rows)
+        offsets = _spread(of_b, for_b, self.layer), _spread(of_a, tiles - for_b, self.layer)
+        return Fetches(np.concatenate(offsets), for_b * self.tile_rows)
 
 
 class Fetches(NamedTuple):
@@ -108,9 +109,16 @@ def _lines(rows: Array, columns: Array) -> Array:
 
 
 def _spread(lines: Array, tiles: int, steps: int) -> Array:
-    slots = tiles * steps
+    per_tile = ceil_div(steps, STEPS_PER_FETCH)
+    slots = tiles * per_tile
     chosen = np.arange(slots) * min(len(lines), slots) // max(slots, 1)
-    return lines[chosen].reshape(tiles, steps).astype(np.int32)
+    by_step = lines[chosen].reshape(tiles, per_tile).repeat(STEPS_PER_FETCH, axis=1)
+    return np.ascontiguousarray(by_step[:, :steps], np.int32)
+
+
+def spread_fetches(elements: int, tiles: int, steps: int) -> Array:
+    """Offsets as in `Fetches`, for one dense run."""
+    return _spread(np.arange(0, elements, _LINE), tiles, steps)
 
 
 def depth_parts(a: Grid, columns: int) -> int:

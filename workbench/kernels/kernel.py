@@ -29,6 +29,8 @@ Bytes: TypeAlias = Annotated[Any, BYTE]
 Vector: TypeAlias = Any
 
 SCRATCH_BYTES = 96 << 10
+"""What an instruction gets unless it asks for more."""
+MAX_SCRATCH_BYTES = 512 << 10
 
 # Handing a chunk to another thread costs about a microsecond, so it should hold several.
 CYCLES_PER_CHUNK = 12_000
@@ -146,6 +148,10 @@ class Instruction:
     """Pairs of an input and an output that may have the same memory."""
     name: str = ""
     """For profiles, if the kernel's own says too little."""
+    scratch_bytes: int = SCRATCH_BYTES
+
+    def __post_init__(self) -> None:
+        assert self.scratch_bytes <= MAX_SCRATCH_BYTES
 
 
 def overwrites(inputs: Sequence[View], outputs: Sequence[View]) -> list[tuple[Buffer, Buffer]]:

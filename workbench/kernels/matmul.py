@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.arrays import FLOAT32, INT64, Array
+from workbench.arrays import INT64, Array
 from workbench.kernels.blocking import LAYER_ELEMENTS, Blocking, tile_cycles
 from workbench.kernels.codegen.staging import inline
 from workbench.kernels.codegen.target import LANES
@@ -24,10 +24,8 @@ from workbench.kernels.kernel import (
     ceil_div,
     chunk_count,
     kernel,
-    overwrites,
     record_reader,
 )
-from workbench.kernels.loops import Access, Epilogue, Placement
 from workbench.kernels.outlets import Outlet
 from workbench.kernels.panels import Panels
 from workbench.kernels.simd import count_blocks, least
@@ -179,19 +177,6 @@ def _tiles(block: Blocking, rows: int, columns: int, b: Panels, lanewise: bool) 
     return routines
 
 
-def _epilogue(outlet: Outlet, row_axes: int) -> tuple[Epilogue, list[object]]:
-    views = (*outlet.inputs, *outlet.outputs)
-    accesses, placements = [Access.UNIT], list[object]()
-    for view in views:
-        grid, stride = Grid(view, row_axes), 1 if view.is_unit(-1) else view.strides[-1]
-        streams = stride == 1 and not view.repeats
-        accesses.append(Access.STREAMED if streams else Access.by_stride(stride))
-        tables = View.of(grid.batch_offsets), View.of(grid.row_offsets)
-        placements += Placement(view, *tables, stride)
-    dtypes = (FLOAT32, *(view.dtype for view in views))
-    return Epilogue(outlet.expression, dtypes, tuple(accesses)), placements
-
-
 def multiply(a: Grid, b: Panels, outlet: Outlet, lanewise: bool) -> Instruction:
     """The outlet's views have the row axes of `a`, and one axis of columns. No size is zero.
 
@@ -209,7 +194,7 @@ def multiply(a: Grid, b: Panels, outlet: Outlet, lanewise: bool) -> Instruction:
     loads = 2 if lanewise else 1  # a lanewise tile loads a vector of A for every multiplication
     cycles = loads * tile_cycles(block.rows, b.width, b.bundle * depth // parts)
     chunks = chunk_count(len(strips) - 1, cycles + outlet.cycles(block.rows * b.width))
-    epilogue, placements = _epilogue(outlet, a.row_axes)
+    epilogue, placements = outlet.epilogue(a.row_axes)
     fetches = block.fetches(a, b)
     args = MatmulArgs(
         a=a.view,
@@ -233,6 +218,5 @@ def multiply(a: Grid, b: Panels, outlet: Outlet, lanewise: bool) -> Instruction:
         fetches=View.of(fetches.offsets),
         rows_for_b=fetches.rows_for_b,
     )
-    spare = [x for x in outlet.inputs if x.buffer not in (a.view.buffer, b.view.buffer)]
     name = " ".join(["lanewise matmul" if lanewise else "matmul", *outlet.expression.names])
-    return Instruction(matmul, args, chunks, overwrites(spare, outlet.outputs), name)
+    return Instruction(matmul, args, chunks, outlet.overwrites(a.view, b.view), name)

@@ -14,7 +14,7 @@ from pathlib import Path
 from workbench.arrays import INT64, aligned_zeros
 from workbench.errors import ArgumentError, whole_number
 from workbench.kernels import executor
-from workbench.kernels.kernel import SCRATCH_BYTES, NativeFunction
+from workbench.kernels.kernel import MAX_SCRATCH_BYTES, NativeFunction
 
 _MAX_THREADS = 256
 # Past this, memory and not arithmetic limits the models that people train on a CPU.
@@ -67,7 +67,7 @@ class _Pool:
 
     def _work(self, thread: int) -> None:
         assert self._serve
-        scratch, bell = aligned_zeros((SCRATCH_BYTES,), "uint8"), self._bells[thread - 1]
+        scratch, bell = aligned_zeros((MAX_SCRATCH_BYTES,), "uint8"), self._bells[thread - 1]
         while not self._board[executor.CLOSING]:
             bell.wait()
             bell.clear()

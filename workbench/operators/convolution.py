@@ -57,7 +57,9 @@ def conv_integer(
     w: Tensor,
     x_zero: Tensor | None = None,
     w_zero: Tensor | None = None,
-    **attributes: Any,
+    *,
+    group: int = 1,
+    **sliding: Any,
 ) -> Tensor:
     exact = FLOAT32 if w.size <= _EXACT_IN_FLOAT32 * w.shape[0] else "float64"
 
@@ -66,7 +68,8 @@ def conv_integer(
             return cast(values, exact)
         return cast(values, exact) - reshape(cast(zero, exact), (-1, *[1] * (values.ndim - 1)))
 
-    return cast(conv(centred(x, x_zero), centred(w, w_zero), **attributes), INT32)
+    convolve = Convolve(_sliding(w, **sliding).window(x.shape[2:]), group, exact=True)
+    return cast(convolve(centred(x, x_zero), centred(w, w_zero)), INT32)
 
 
 @operator("QLinearConv", since=10)

@@ -21,6 +21,8 @@ from workbench.primitives.windows import Window, each_tap, input_sizes, output_s
 class Convolution(Primitive):
     window: Window
     groups: int
+    exact: bool = False
+    """Whether it sums whole numbers, which a shortcut with larger intermediates would round."""
 
     heavy = True
 

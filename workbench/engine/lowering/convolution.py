@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.arrays import FLOAT32
+from workbench.arrays import FLOAT32, Shape
 from workbench.engine.lowering import planar, winograd
-from workbench.engine.lowering.products import emit_product
+from workbench.engine.lowering.products import emit_product, packs_once
 from workbench.engine.lowering.rules import lowers
 from workbench.engine.lowering.windows import Padded, channels_last, last
 from workbench.engine.plan import Plan
@@ -60,13 +60,19 @@ def _image_outlet(plan: Plan, result: Tensor) -> Outlet:
     return plan.outlet(result, channels_last(result.ndim)).arranged(last)
 
 
+def _takes_winograd(primitive: Convolution, batch: int, channels: Shape, *, fixed: bool) -> bool:
+    plain = primitive.groups == 1 and all(slide.stride == 1 for slide in primitive.window)
+    if not plain or primitive.exact:
+        return False
+    return any(winograd.is_cheaper(w, batch, channels, fixed=fixed) for w in _windows(primitive))
+
+
 @lowers(Convolve)
 def convolve(plan: Plan, primitive: Convolve, result: Tensor, x: View, w: View) -> None:
     window = primitive.window
-    ungrouped = w.size > 0 and primitive.groups == 1
-    if ungrouped and winograd.is_cheaper(window, x, w):
-        winograd.convolve(plan, window, result, x, w)
-    elif ungrouped and planar.is_cheaper(plan, window, result, x):
+    if _takes_winograd(primitive, x.shape[0], w.shape[:2], fixed=packs_once(w)):
+        winograd.convolve(plan, window, last(x), w, _image_outlet(plan, result))
+    elif w.size and primitive.groups == 1 and planar.is_cheaper(plan, window, result, x):
         planar.convolve(plan, window, result, x, w)
     else:
         _convolve_directly(plan, primitive, result, x, w)
@@ -88,6 +94,9 @@ def correlate(plan: Plan, primitive: Correlate, result: Tensor, x: View, y: View
     window, groups, rank = primitive.window, primitive.groups, len(primitive.window)
     if not y.size:
         plan.zero(plan.allocate(result))
+        return
+    if _takes_winograd(primitive, x.shape[0], result.shape[:2], fixed=False):
+        plan.copy(winograd.correlate(plan, window, last(x), last(y)), plan.allocate(result))
         return
     filters, inputs, *taps = result.shape
     depthwise = inputs == 1 and filters == groups
@@ -152,18 +161,30 @@ def _window_of(phase: Sequence[_Phase]) -> Window | None:
     return tuple(axis.slide for axis in phase) if all(axis.taps for axis in phase) else None
 
 
-def windows_read(primitive: Convolution) -> list[Window]:
+def _windows(primitive: Convolution) -> list[Window]:
     """Those that slide over the first operand."""
     if not isinstance(primitive, ConvolveBack):
         return [primitive.window]
     return list(filter(None, map(_window_of, product(*map(_phases, primitive.window)))))
 
 
+def windows_read(primitive: Convolution, x: Shape) -> list[Window]:
+    """All that may come to slide over a first operand of this shape."""
+    windows = _windows(primitive)
+    if _takes_winograd(primitive, x[0], x[1:2], fixed=True):
+        windows += [winograd.patches_of(windows[0])]
+    return windows
+
+
 @lowers(ConvolveBack)
 def convolve_back(plan: Plan, primitive: ConvolveBack, result: Tensor, y: View, w: View) -> None:
-    outlet, windows = _image_outlet(plan, result), windows_read(primitive)
+    outlet, windows = _image_outlet(plan, result), _windows(primitive)
     if not y.size or not windows:
         plan.emit(outlet.fed_from(ZERO))
+        return
+    if _takes_winograd(primitive, y.shape[0], w.shape[:2], fixed=packs_once(w)):
+        turned = w.sliced([*map(range, w.shape[:2]), range(2, -1, -1), range(2, -1, -1)])
+        winograd.convolve(plan, windows[0], last(y), turned.transposed([1, 0, 2, 3]), outlet)
         return
     filters = _filters(w, primitive.groups)
     filters = filters.transposed([0, 2, 1, *range(3, filters.ndim)])

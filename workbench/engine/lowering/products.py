@@ -5,7 +5,7 @@ from math import prod
 from workbench.arrays import FLOAT32, is_mapped
 from workbench.engine.lowering.reductions import fold
 from workbench.engine.plan import Plan
-from workbench.kernels.blocking import CACHED_B_ELEMENTS, depth_parts
+from workbench.kernels.blocking import CACHED_B_ELEMENTS, PASSING_ON, depth_parts
 from workbench.kernels.grids import Grid
 from workbench.kernels.matmul import multiply
 from workbench.kernels.outlets import Outlet
@@ -18,8 +18,6 @@ TRANSPOSING = 1.5
 
 _WORTH_BUNDLING = 1024  # rows; interleaving is a slow copy
 _WORTH_A_COPY = 1 << 20  # elements; a larger copy leaves the caches before its next use
-# To take an element from the core that wrote it costs as much as to read this many weights.
-_PASSING_ON = 4
 
 
 def emit_product(
@@ -51,7 +49,7 @@ def _rather_divides_rows(a: Grid, b: Grid, recurs: bool) -> bool:
     """Threads that divide the rows each read all of B. Otherwise they pass A and the result on."""
     channels = a.view.shape[-1]  # not the depth, since a convolution's windows overlap
     passed_on = a.shape[1] * (channels + b.shape[2])
-    return b.view.size <= (CACHED_B_ELEMENTS if recurs else _PASSING_ON * passed_on)
+    return b.view.size <= (CACHED_B_ELEMENTS if recurs else PASSING_ON * passed_on)
 
 
 def _is_worth_a_copy(b: Grid) -> bool:

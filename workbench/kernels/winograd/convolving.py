@@ -1,0 +1,188 @@
+"""The convolution itself. With the weights turned round, it is also the input's gradient."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.arrays import FLOAT32, Array
+from workbench.kernels.blocking import PASSING_ON, even_blocks, tile_cycles
+from workbench.kernels.codegen.staging import inline
+from workbench.kernels.kernel import (
+    MAX_SCRATCH_BYTES,
+    Floats,
+    Instruction,
+    Integers,
+    address_of,
+    call_address,
+    chunk_count,
+    kernel,
+)
+from workbench.kernels.outlets import Outlet
+from workbench.kernels.panels import panel_width
+from workbench.kernels.simd import count_blocks, least
+from workbench.kernels.views import View
+from workbench.kernels.winograd.patches import (
+    Block,
+    block_at,
+    cut_into_blocks,
+    distance_between,
+    image_of,
+    make_terms,
+    plane_for,
+    read_image,
+    sizes_of,
+)
+from workbench.kernels.winograd.products import multiply, padded_width, read_tiling, tiling_of
+from workbench.kernels.winograd.transforms import TERMS, Squares, Transform
+from workbench.kernels.winograd.weights import layer_depth
+
+_JOB_FILTERS = 64
+_PLANES_AHEAD = 2
+_SMALL_BLOCK, _LARGE_BLOCK = 24, 64  # patches
+_CACHED_WEIGHTS = 1 << 18  # elements
+
+
+class ConvolveArgs(NamedTuple):
+    """A job takes one block of patches through some of the filters."""
+
+    image: Integers
+    tiling: Integers
+    weights: Floats
+    weight_plane: int
+    channels: int
+    filters: int
+    blocks: Integers
+    jobs: Integers  # in running order: a block, and the first of its filters
+    job_count: int
+    job_filters: int
+    chunks: int
+    # In scratch memory:
+    term_plane: int
+    sum_plane: int
+    # The way out:
+    to_outputs: int
+    epilogue: int
+    placements: Integers
+    first_pixels: Integers  # of each row of patches, and one more
+    width: int
+    pixels_ahead: int
+    last_pixel: int
+
+
+@inline
+def _sum_layer(
+    args: ConvolveArgs, patches: int, first: int, left: int, terms: Floats, sums: Floats
+) -> None:
+    """For the channels from `first`, and the panel of filters from `left`."""
+    tiling = read_tiling(address_of(args.tiling))
+    depth = least(tiling.layer, args.channels - first)
+    shape = patches, depth, least(tiling.panel, args.filters - left)
+    piece = left // tiling.panel * count_blocks(args.channels, tiling.layer) + first // tiling.layer
+    b = args.weights + piece * TERMS * args.weight_plane
+    for term in range(TERMS):
+        a, later_b = terms + term * args.term_plane, b + _PLANES_AHEAD * args.weight_plane
+        multiply(tiling, a, b, sums + term * args.sum_plane, shape, first, later_b)
+        b += args.weight_plane
+
+
+@inline
+def _finish(
+    args: ConvolveArgs, block: Block, left: int, columns: int, sums: Floats, outputs: Floats
+) -> None:
+    """Each row of patches becomes two lines of pixels, which go through the epilogue."""
+    width = padded_width(columns)
+    line = 2 * block.columns * width
+    pixels = least(2 * block.columns, args.width - 2 * block.left)  # an odd size hangs over
+    for row in range(block.rows):
+        source = sums + row * block.columns * width, width, 4 * args.sum_plane, args.sum_plane
+        target = outputs, 2 * width, line, width
+        call_address(args.to_outputs, (*source, *target, block.columns, width, 0))
+        pixel, finished = args.first_pixels[block.top + row] + 2 * block.left, outputs
+        while pixel < args.first_pixels[block.top + row + 1]:
+            following = 0, least(pixel + args.pixels_ahead, args.last_pixel), left
+            place = finished, width, args.placements, pixels, columns
+            call_address(args.epilogue, (*place, 0, pixel, left, *following))
+            pixel, finished = pixel + args.width, finished + line
+
+
+@kernel
+def winograd(args: ConvolveArgs, chunk: int, scratch: Floats) -> None:
+    image, tiling = read_image(address_of(args.image)), read_tiling(address_of(args.tiling))
+    terms, sums = scratch, scratch + TERMS * args.term_plane
+    count, chunks, panel = args.job_count, args.chunks, tiling.panel
+    for job in range(chunk * count // chunks, (chunk + 1) * count // chunks):
+        block, start = block_at(args.blocks, args.jobs[2 * job]), args.jobs[2 * job + 1]
+        panels = count_blocks(least(args.job_filters, args.filters - start), panel)
+        for layer in range(count_blocks(args.channels, tiling.layer)):
+            first = layer * tiling.layer
+            depth = least(tiling.layer, args.channels - first)
+            make_terms(image, block, first, depth, terms, tiling.layer, args.term_plane)
+            for index in range(panels):
+                left, own = start + index * panel, sums + index * TERMS * args.sum_plane
+                _sum_layer(args, block.rows * block.columns, first, left, terms, own)
+        for index in range(panels):
+            left, own = start + index * panel, sums + index * TERMS * args.sum_plane
+            _finish(args, block, left, least(panel, args.filters - left), own, terms)
+
+
+def _scratch_bytes(patches: int, layer: int, panel: int, job_filters: int) -> int:
+    planes = plane_for(patches * layer) + job_filters // panel * plane_for(patches * panel)
+    return TERMS * planes * FLOAT32.itemsize
+
+
+def _block_size(scratch_bytes: Callable[[int], int], job_weights: int) -> int:
+    """A small block's terms lie nearer, but weights that outgrow the cache come anew for each."""
+    most = _SMALL_BLOCK if job_weights <= _CACHED_WEIGHTS else _LARGE_BLOCK
+    return next(size for size in range(most, 0, -1) if scratch_bytes(size) <= MAX_SCRATCH_BYTES)
+
+
+def _jobs(blocks: int, starts: range, *, by_blocks: bool) -> Array:
+    """Neighbouring jobs go to one thread. They share their block, or else their filters."""
+    pairs = np.meshgrid(range(blocks), starts, indexing="ij" if by_blocks else "xy")
+    return np.stack(pairs, axis=-1).reshape(-1, 2)
+
+
+def convolve(pixels: View, weights: View, outlet: Outlet) -> Instruction:
+    """From (batch, rows, columns, 4, 4, channels) to (batch, height, width, filters)."""
+    batch, rows, columns, _, _, channels = pixels.shape
+    _, height, width, filters = outlet.outputs[0].shape
+    panel, layer = panel_width(filters), layer_depth(channels, filters)
+    job_filters = even_blocks(filters, _JOB_FILTERS, panel)
+    scratch_bytes = partial(_scratch_bytes, layer=layer, panel=panel, job_filters=job_filters)
+    most = _block_size(scratch_bytes, TERMS * channels * job_filters)
+    blocks = cut_into_blocks(batch * rows, columns, most)
+    sizes = sizes_of(blocks)
+
+    by_blocks = weights.size <= PASSING_ON * batch * height * width * (channels + filters)
+    jobs = _jobs(len(blocks), range(0, filters, job_filters), by_blocks=by_blocks)
+    chunks = chunk_count(len(jobs), TERMS * tile_cycles(max(sizes), job_filters, channels))
+    lines = np.arange(batch)[:, None] * height + np.arange(0, height, 2)
+    first_pixels = np.append(lines, batch * height) * width
+    epilogue, placements = outlet.epilogue(row_axes=3)
+    args = ConvolveArgs(
+        image=image_of(pixels, Transform.FROM_PIXELS, blocks),
+        tiling=tiling_of(sizes, layer, filters, a_strides=(layer, 1)),
+        weights=weights,
+        weight_plane=weights.shape[-1],
+        channels=channels,
+        filters=filters,
+        blocks=View.of(blocks),
+        jobs=View.of(jobs),
+        job_count=len(jobs),
+        job_filters=job_filters,
+        chunks=chunks,
+        term_plane=plane_for(max(sizes) * layer),
+        sum_plane=plane_for(max(sizes) * panel),
+        to_outputs=Squares(Transform.TO_OUTPUTS).address,
+        epilogue=epilogue.address,
+        placements=placements,
+        first_pixels=View.of(first_pixels),
+        width=width,
+        pixels_ahead=distance_between(blocks, first_pixels, step=2),
+        last_pixel=batch * height * width - 1,
+    )
+    name = " ".join(["winograd", *outlet.expression.names])
+    scratch = scratch_bytes(max(sizes))
+    return Instruction(winograd, args, chunks, outlet.overwrites(pixels, weights), name, scratch)

@@ -19,7 +19,8 @@ def test_the_steps_of_a_node_add_up_and_a_fused_node_keeps_its_arithmetic(monkey
 
 
 def test_a_model_is_profiled_without_data_but_not_in_training():
-    profile = wb.analysis.profile_nodes(small_classifier())
+    layers = [wb.nn.Dense(500), wb.nn.Tanh(), wb.nn.Dense(10)]  # far above the clock's resolution
+    profile = wb.analysis.profile_nodes(wb.nn.sequential((784,), layers))
     assert {row.node for row in profile} >= {"dense1", "tanh1", "dense2"}
     assert sum(row.share for row in profile) == pytest.approx(1)
     with pytest.raises(wb.WorkbenchError, match="TrainingSession"):

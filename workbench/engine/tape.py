@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
 from itertools import groupby
-from statistics import median
 from time import perf_counter
 from typing import NamedTuple
 
@@ -98,15 +97,18 @@ class Tape:
         return results
 
     def time(self, feeds: Sequence[Array], banks: tuple[Bank, ...], runs: int) -> list[Timing]:
-        """Each step's median time, less that of an empty native call made just before it."""
+        """Each step's median time, less that of the quickest of many empty native calls.
+
+        A typical empty call would not do: calls vary by more than a tiny step takes.
+        """
         link = _Frame(self).link(self, banks)
         alone = [
             _Stretch(index, 1, stretch.native, stretch.shared)
             for stretch in self.stretches
             for index in range(stretch.start, stretch.start + stretch.steps)
         ]
-        seconds: list[list[float]] = [[] for _ in alone]
-        for _ in range(runs):
+        idle, busy = np.empty((2, len(alone), runs))
+        for run in range(runs):
             link.feed(feeds)
             for stretch in alone:
                 empty = stretch._replace(steps=0, native=True)
@@ -114,10 +116,12 @@ class Tape:
                 link.run(empty)
                 started = perf_counter()
                 link.run(stretch)
-                seconds[stretch.start].append(perf_counter() - started - (started - before))
+                busy[stretch.start, run] = perf_counter() - started
+                idle[stretch.start, run] = started - before
+        seconds = np.maximum(np.median(busy, axis=1) - idle.min(initial=np.inf), 0).tolist()
         return [
-            Timing(step.node, step.name, stretch.native, max(median(times), 0))
-            for step, stretch, times in zip(self.steps, alone, seconds, strict=True)
+            Timing(step.node, step.name, stretch.native, time)
+            for step, stretch, time in zip(self.steps, alone, seconds, strict=True)
         ]
 
 

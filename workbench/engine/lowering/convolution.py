@@ -171,7 +171,8 @@ def _windows(primitive: Convolution) -> list[Window]:
 def windows_read(primitive: Convolution, x: Shape) -> list[Window]:
     """All that may come to slide over a first operand of this shape."""
     windows = _windows(primitive)
-    if _takes_winograd(primitive, x[0], x[1:2], fixed=True):
+    # The weights are not known yet. A guess too generous costs one line of padding.
+    if _takes_winograd(primitive, batch=x[0], channels=(x[1],), fixed=True):
         windows += [winograd.patches_of(windows[0])]
     return windows
 

@@ -33,7 +33,7 @@ def is_cheaper(window: Window, batch: int, channels: Shape, *, fixed: bool) -> b
     if [(s.taps, s.stride, s.dilation) for s in window] != [(3, 1, 1)] * 2:
         return False
     outputs, patches = (prod(s.outputs for s in slides) for slides in (window, patches_of(window)))
-    mostly_used = 3 * outputs > 2 * 4 * patches
+    mostly_used = outputs > 2 / 3 * (2 * 2 * patches)  # at an odd size, the last patches hang over
     enough = batch * patches >= (_MIN_PATCHES if fixed else _MIN_PATCHES_IF_CHANGING)
     return mostly_used and enough and min(channels) >= _MIN_CHANNELS
 

@@ -16,6 +16,7 @@ from workbench.kernels.kernel import (
     Integers,
     address_of,
     call_address,
+    ceil_div,
     chunk_count,
     kernel,
 )
@@ -35,11 +36,18 @@ from workbench.kernels.winograd.patches import (
     sizes_of,
 )
 from workbench.kernels.winograd.products import multiply, padded_width, read_tiling, tiling_of
-from workbench.kernels.winograd.transforms import TERMS, Squares, Transform
+from workbench.kernels.winograd.transforms import (
+    TERMS,
+    Spacing,
+    Squares,
+    Transform,
+    transform_squares,
+)
 from workbench.kernels.winograd.weights import layer_depth
 
-_JOB_FILTERS = 64
-_PLANES_AHEAD = 2
+_JOB_FILTERS = 64  # each job transforms its pixels anew, which so many filters repay
+_PLANES_AHEAD = 2  # time enough to fetch weights from main memory
+_MATRIX = 0  # for the epilogue, the whole batch is one
 _SMALL_BLOCK, _LARGE_BLOCK = 24, 64  # patches
 _CACHED_WEIGHTS = 1 << 18  # elements
 
@@ -54,9 +62,9 @@ class ConvolveArgs(NamedTuple):
     channels: int
     filters: int
     blocks: Integers
-    jobs: Integers  # in running order: a block, and the first of its filters
+    jobs: Integers  # in running order: a block, and the first of its panels
     job_count: int
-    job_filters: int
+    job_panels: int
     chunks: int
     # In scratch memory:
     term_plane: int
@@ -73,37 +81,40 @@ class ConvolveArgs(NamedTuple):
 
 @inline
 def _sum_layer(
-    args: ConvolveArgs, patches: int, first: int, left: int, terms: Floats, sums: Floats
+    args: ConvolveArgs, patches: int, layer: int, panel: int, terms: Floats, sums: Floats
 ) -> None:
-    """For the channels from `first`, and the panel of filters from `left`."""
     tiling = read_tiling(address_of(args.tiling))
-    depth = least(tiling.layer, args.channels - first)
-    shape = patches, depth, least(tiling.panel, args.filters - left)
-    piece = left // tiling.panel * count_blocks(args.channels, tiling.layer) + first // tiling.layer
+    depth = least(tiling.layer, args.channels - layer * tiling.layer)
+    shape = patches, depth, least(tiling.panel, args.filters - panel * tiling.panel)
+    piece = panel * count_blocks(args.channels, tiling.layer) + layer
     b = args.weights + piece * TERMS * args.weight_plane
     for term in range(TERMS):
         a, later_b = terms + term * args.term_plane, b + _PLANES_AHEAD * args.weight_plane
-        multiply(tiling, a, b, sums + term * args.sum_plane, shape, first, later_b)
+        multiply(tiling, a, b, sums + term * args.sum_plane, shape, layer > 0, later_b)
         b += args.weight_plane
 
 
 @inline
-def _finish(
-    args: ConvolveArgs, block: Block, left: int, columns: int, sums: Floats, outputs: Floats
-) -> None:
+def _finish(args: ConvolveArgs, block: Block, panel: int, sums: Floats, spare: Floats) -> None:
     """Each row of patches becomes two lines of pixels, which go through the epilogue."""
-    width = padded_width(columns)
-    line = 2 * block.columns * width
+    panel_filters = read_tiling(address_of(args.tiling)).panel
+    first_filter = panel * panel_filters
+    filters = least(panel_filters, args.filters - first_filter)
+    pitch = padded_width(filters)
+    line = 2 * block.columns * pitch
     pixels = least(2 * block.columns, args.width - 2 * block.left)  # an odd size hangs over
     for row in range(block.rows):
-        source = sums + row * block.columns * width, width, 4 * args.sum_plane, args.sum_plane
-        target = outputs, 2 * width, line, width
-        call_address(args.to_outputs, (*source, *target, block.columns, width, 0))
-        pixel, finished = args.first_pixels[block.top + row] + 2 * block.left, outputs
+        source = Spacing(
+            sums + row * block.columns * pitch, pitch, 4 * args.sum_plane, args.sum_plane
+        )
+        target = Spacing(spare, step=2 * pitch, down=line, across=pitch)
+        transform_squares(args.to_outputs, source, target, block.columns, pitch)
+        pixel, finished = args.first_pixels[block.top + row] + 2 * block.left, spare
         while pixel < args.first_pixels[block.top + row + 1]:
-            following = 0, least(pixel + args.pixels_ahead, args.last_pixel), left
-            place = finished, width, args.placements, pixels, columns
-            call_address(args.epilogue, (*place, 0, pixel, left, *following))
+            later_pixel = least(pixel + args.pixels_ahead, args.last_pixel)
+            place = finished, pitch, args.placements, pixels, filters
+            corner, following = (_MATRIX, pixel, first_filter), (_MATRIX, later_pixel, first_filter)
+            call_address(args.epilogue, (*place, *corner, *following))
             pixel, finished = pixel + args.width, finished + line
 
 
@@ -111,20 +122,18 @@ def _finish(
 def winograd(args: ConvolveArgs, chunk: int, scratch: Floats) -> None:
     image, tiling = read_image(address_of(args.image)), read_tiling(address_of(args.tiling))
     terms, sums = scratch, scratch + TERMS * args.term_plane
-    count, chunks, panel = args.job_count, args.chunks, tiling.panel
+    count, chunks, per_panel = args.job_count, args.chunks, TERMS * args.sum_plane
     for job in range(chunk * count // chunks, (chunk + 1) * count // chunks):
-        block, start = block_at(args.blocks, args.jobs[2 * job]), args.jobs[2 * job + 1]
-        panels = count_blocks(least(args.job_filters, args.filters - start), panel)
+        block, first_panel = block_at(args.blocks, args.jobs[2 * job]), args.jobs[2 * job + 1]
+        panels = least(args.job_panels, count_blocks(args.filters, tiling.panel) - first_panel)
         for layer in range(count_blocks(args.channels, tiling.layer)):
-            first = layer * tiling.layer
-            depth = least(tiling.layer, args.channels - first)
-            make_terms(image, block, first, depth, terms, tiling.layer, args.term_plane)
-            for index in range(panels):
-                left, own = start + index * panel, sums + index * TERMS * args.sum_plane
-                _sum_layer(args, block.rows * block.columns, first, left, terms, own)
-        for index in range(panels):
-            left, own = start + index * panel, sums + index * TERMS * args.sum_plane
-            _finish(args, block, left, least(panel, args.filters - left), own, terms)
+            first_channel, patches = layer * tiling.layer, block.rows * block.columns
+            depth = least(tiling.layer, args.channels - first_channel)
+            make_terms(image, block, first_channel, depth, terms, tiling.layer, args.term_plane)
+            for i in range(panels):
+                _sum_layer(args, patches, layer, first_panel + i, terms, sums + i * per_panel)
+        for i in range(panels):
+            _finish(args, block, first_panel + i, sums + i * per_panel, spare=terms)
 
 
 def _scratch_bytes(patches: int, layer: int, panel: int, job_filters: int) -> int:
@@ -138,9 +147,9 @@ def _block_size(scratch_bytes: Callable[[int], int], job_weights: int) -> int:
     return next(size for size in range(most, 0, -1) if scratch_bytes(size) <= MAX_SCRATCH_BYTES)
 
 
-def _jobs(blocks: int, starts: range, *, by_blocks: bool) -> Array:
+def _jobs(blocks: int, first_panels: range, *, by_blocks: bool) -> Array:
     """Neighbouring jobs go to one thread. They share their block, or else their filters."""
-    pairs = np.meshgrid(range(blocks), starts, indexing="ij" if by_blocks else "xy")
+    pairs = np.meshgrid(range(blocks), first_panels, indexing="ij" if by_blocks else "xy")
     return np.stack(pairs, axis=-1).reshape(-1, 2)
 
 
@@ -149,6 +158,7 @@ def convolve(pixels: View, weights: View, outlet: Outlet) -> Instruction:
     batch, rows, columns, _, _, channels = pixels.shape
     _, height, width, filters = outlet.outputs[0].shape
     panel, layer = panel_width(filters), layer_depth(channels, filters)
+    assert 2 * 2 * panel <= TERMS * layer, "a patch's outputs take the place of its terms"
     job_filters = even_blocks(filters, _JOB_FILTERS, panel)
     scratch_bytes = partial(_scratch_bytes, layer=layer, panel=panel, job_filters=job_filters)
     most = _block_size(scratch_bytes, TERMS * channels * job_filters)
@@ -156,7 +166,8 @@ def convolve(pixels: View, weights: View, outlet: Outlet) -> Instruction:
     sizes = sizes_of(blocks)
 
     by_blocks = weights.size <= PASSING_ON * batch * height * width * (channels + filters)
-    jobs = _jobs(len(blocks), range(0, filters, job_filters), by_blocks=by_blocks)
+    first_panels = range(0, ceil_div(filters, panel), job_filters // panel)
+    jobs = _jobs(len(blocks), first_panels, by_blocks=by_blocks)
     chunks = chunk_count(len(jobs), TERMS * tile_cycles(max(sizes), job_filters, channels))
     lines = np.arange(batch)[:, None] * height + np.arange(0, height, 2)
     first_pixels = np.append(lines, batch * height) * width
@@ -171,7 +182,7 @@ def convolve(pixels: View, weights: View, outlet: Outlet) -> Instruction:
         blocks=View.of(blocks),
         jobs=View.of(jobs),
         job_count=len(jobs),
-        job_filters=job_filters,
+        job_panels=job_filters // panel,
         chunks=chunks,
         term_plane=plane_for(max(sizes) * layer),
         sum_plane=plane_for(max(sizes) * panel),

@@ -11,7 +11,6 @@ from workbench.kernels.kernel import (
     Instruction,
     Integers,
     address_of,
-    call_address,
     ceil_div,
     kernel,
 )
@@ -29,8 +28,15 @@ from workbench.kernels.winograd.patches import (
     sizes_of,
 )
 from workbench.kernels.winograd.products import multiply, padded_width, read_tiling, tiling_of
-from workbench.kernels.winograd.transforms import TERMS, Squares, Transform
+from workbench.kernels.winograd.transforms import (
+    TERMS,
+    Spacing,
+    Squares,
+    Transform,
+    transform_squares,
+)
 
+# With these, a chunk's terms and sums stay in the second-level cache.
 _CHUNK_CHANNELS, _CHUNK_FILTERS, _BLOCK = 32, 64, 32
 _ENOUGH_CHUNKS = 16
 _FEWEST_PATCHES = 128  # of a part, whose sums have to be transformed, stored and added up
@@ -58,23 +64,33 @@ class CorrelateArgs(NamedTuple):
     partial_sums: Floats  # (part, 3, 3, channel, filter)
 
 
+class _Piece(NamedTuple):
+    """A chunk's share of the weights."""
+
+    first_channel: int
+    channels: int
+    first_filter: int
+    filters: int
+
+
 @inline
 def _sum_block(
-    args: CorrelateArgs, block: Block, top: int, start: int, resume: int, scratch: Floats
+    args: CorrelateArgs, piece: _Piece, block: Block, resume: bool, scratch: Floats
 ) -> None:
-    """For the channels from `top`, and the filters from `start`. The sums are first in scratch."""
+    """Scratch memory holds the sums, then the pixels' terms, and then the outputs'."""
     pixels, outputs = read_image(address_of(args.pixels)), read_image(address_of(args.outputs))
     tiling = read_tiling(address_of(args.tiling))
     a = scratch + args.chunk_filters // tiling.panel * TERMS * args.sum_plane
-    b, sums = a + TERMS * args.pixel_plane, scratch
-    channels = least(args.chunk_channels, args.channels - top)
-    make_terms(pixels, block, top, channels, a, args.chunk_channels, args.pixel_plane)
-    filters = least(args.chunk_filters, args.filters - start)
-    for index in range(count_blocks(filters, tiling.panel)):
-        left = start + index * tiling.panel
-        columns = least(tiling.panel, args.filters - left)
-        make_terms(outputs, block, left, columns, b, tiling.panel, args.output_plane)
-        shape = channels, block.rows * block.columns, columns
+    b, sums, panel = a + TERMS * args.pixel_plane, scratch, tiling.panel
+    first_channel, channels = piece.first_channel, piece.channels
+    make_terms(pixels, block, first_channel, channels, a, args.chunk_channels, args.pixel_plane)
+    for i in range(count_blocks(piece.filters, panel)):
+        first_filter, filters = (
+            piece.first_filter + i * panel,
+            least(panel, piece.filters - i * panel),
+        )
+        make_terms(outputs, block, first_filter, filters, b, panel, args.output_plane)
+        shape = channels, block.rows * block.columns, filters
         for term in range(TERMS):
             own_a, own_b = a + term * args.pixel_plane, b + term * args.output_plane
             multiply(tiling, own_a, own_b, sums, shape, resume, later_b=own_b)
@@ -82,28 +98,32 @@ def _sum_block(
 
 
 @inline
-def _finish(args: CorrelateArgs, part: int, top: int, start: int, sums: Floats) -> None:
+def _finish(args: CorrelateArgs, piece: _Piece, part: int, sums: Floats) -> None:
     panel, pitch = read_tiling(address_of(args.tiling)).panel, padded_width(args.filters)
-    tap, channels = args.channels * pitch, least(args.chunk_channels, args.channels - top)
-    for index in range(count_blocks(least(args.chunk_filters, args.filters - start), panel)):
-        left = start + index * panel
-        width = padded_width(least(panel, args.filters - left))
-        source = sums, width, 4 * args.sum_plane, args.sum_plane
-        target = args.partial_sums + part * 3 * 3 * tap + top * pitch + left, pitch, 3 * tap, tap
-        call_address(args.to_weights, (*source, *target, channels, width, 0))
-        sums += TERMS * args.sum_plane
+    tap, plane = args.channels * pitch, args.sum_plane
+    corner = (
+        args.partial_sums + part * 3 * 3 * tap + piece.first_channel * pitch + piece.first_filter
+    )
+    for i in range(count_blocks(piece.filters, panel)):
+        width = padded_width(least(panel, piece.filters - i * panel))
+        source = Spacing(sums + i * TERMS * plane, step=width, down=4 * plane, across=plane)
+        target = Spacing(corner + i * panel, step=pitch, down=3 * tap, across=tap)
+        transform_squares(args.to_weights, source, target, piece.channels, width)
 
 
 @kernel
 def winograd_gradient(args: CorrelateArgs, chunk: int, scratch: Floats) -> None:
     down = count_blocks(args.channels, args.chunk_channels)
     across = count_blocks(args.filters, args.chunk_filters)
-    part = chunk // (down * across)
-    top, start = chunk // across % down * args.chunk_channels, chunk % across * args.chunk_filters
+    first_channel = chunk // across % down * args.chunk_channels
+    first_filter = chunk % across * args.chunk_filters
+    channels = least(args.chunk_channels, args.channels - first_channel)
+    filters = least(args.chunk_filters, args.filters - first_filter)
+    piece, part = _Piece(first_channel, channels, first_filter, filters), chunk // (down * across)
     first = part * args.block_count // args.parts
     for index in range(first, (part + 1) * args.block_count // args.parts):
-        _sum_block(args, block_at(args.blocks, index), top, start, index - first, scratch)
-    _finish(args, part, top, start, scratch)
+        _sum_block(args, piece, block_at(args.blocks, index), index > first, scratch)
+    _finish(args, piece, part, scratch)
 
 
 def correlate(pixels: View, outputs: View) -> tuple[Instruction, View]:
@@ -119,7 +139,7 @@ def correlate(pixels: View, outputs: View) -> tuple[Instruction, View]:
     blocks = cut_into_blocks(batch * rows, columns, _BLOCK)
     depth = max(sizes_of(blocks))
     parts = min(_ENOUGH_CHUNKS // pieces, batch * rows * columns // _FEWEST_PATCHES)
-    parts = 1 << max(parts, 1).bit_length() - 1
+    parts = 1 << (max(parts, 1).bit_length() - 1)  # a power of two divides evenly among threads
     partial = View.fresh((parts, 3, 3, channels, round_up(filters, LANES)), FLOAT32)
     heights = {min(chunk_channels, channels), (channels - 1) % chunk_channels + 1}
     args = CorrelateArgs(

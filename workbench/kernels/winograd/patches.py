@@ -11,12 +11,11 @@ from workbench.kernels.kernel import (
     Floats,
     Integers,
     address_of,
-    call_address,
     ceil_div,
     record_reader,
 )
 from workbench.kernels.views import View
-from workbench.kernels.winograd.transforms import Squares, Transform
+from workbench.kernels.winograd.transforms import Spacing, Squares, Transform, transform_squares
 
 _LINE = CACHE_LINE // FLOAT32.itemsize
 
@@ -59,7 +58,7 @@ def sizes_of(blocks: Array) -> set[int]:
 
 def distance_between(blocks: Array, row_offsets: Array, step: int) -> int:
     """From the first block to the second. The others lie about as far apart."""
-    second = Block(*blocks[:2][-1].tolist())
+    second = Block(*blocks[1 if len(blocks) > 1 else 0].tolist())
     return int(row_offsets[second.top]) + second.left * step
 
 
@@ -69,7 +68,7 @@ def plane_for(elements: int) -> int:
 
 
 class Image(NamedTuple):
-    """Where the squares of pixels lie, and the routine that transforms them."""
+    """Where each patch's square lies in an input or a gradient, and what transforms it."""
 
     routine: int
     pixels: Floats
@@ -98,6 +97,6 @@ def make_terms(
     """Of so many channels from the `first`, as (term, patch, channel)."""
     for row in range(block.rows):
         corner = image.pixels + image.row_offsets[block.top + row] + block.left * image.step
-        source = corner + first, image.step, image.down, image.across
-        target = terms + row * block.columns * pitch, pitch, 4 * plane, plane
-        call_address(image.routine, (*source, *target, block.columns, channels, image.ahead))
+        source = Spacing(corner + first, image.step, image.down, image.across)
+        target = Spacing(terms + row * block.columns * pitch, pitch, 4 * plane, plane)
+        transform_squares(image.routine, source, target, block.columns, channels, image.ahead)

@@ -21,6 +21,8 @@ from workbench.kernels.simd import count_blocks, least
 from workbench.kernels.tiles import Tile, tallest_tile
 from workbench.kernels.views import View
 
+_NO_GATHERING = 0, 0  # for the arguments of `Tile` that say where scattered rows lie
+
 
 class Tiling(NamedTuple):
     routines: Integers  # for each height: as wide as a panel, and as wide as the last one
@@ -71,7 +73,7 @@ def multiply(
     b: Floats,
     sums: Floats,
     shape: tuple[int, int, int],
-    resume: int,
+    resume: bool,
     later_b: Floats,
 ) -> None:
     """Writes a @ b to `sums`, in rows of `padded_width`, or with `resume` adds it to them."""
@@ -81,7 +83,7 @@ def multiply(
     for tile in range(tiles):
         top = tile * height + least(tile, taller)
         routine = tiling.routines[2 * (height + (tile < taller)) + (columns < tiling.panel)]
-        operands = a, tiling.row_offsets + top, tiling.depth_offsets, b, b, tiling.depth_offsets
-        place = sums + top * padded_width(columns), resume
+        operands = a, tiling.row_offsets + top, tiling.depth_offsets, b, *_NO_GATHERING
+        place = sums + top * padded_width(columns), 1 if resume else 0
         ahead = later_b, tiling.fetches + tile * tiling.layer
         call_address(routine, (*operands, depth, columns, *place, *ahead))

@@ -3,24 +3,27 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 from workbench.kernels.codegen.pointers import Pointer, first_lanes
 from workbench.kernels.codegen.routines import Routine
+from workbench.kernels.codegen.staging import inline
 from workbench.kernels.codegen.target import LANES
 from workbench.kernels.codegen.values import FLOAT, Value, builder, loop
+from workbench.kernels.kernel import Floats, call_address
 
 TERMS = 4 * 4
 
 
 class Transform(Enum):
-    """The two for the weights' gradient are the transposes of the two before them."""
-
     FROM_PIXELS = auto()
     FROM_WEIGHTS = auto()
     TO_OUTPUTS = auto()
+    # The weights' gradient goes the other way:
     FROM_OUTPUTS = auto()
+    """The transpose of TO_OUTPUTS."""
     TO_WEIGHTS = auto()
+    """The transpose of FROM_WEIGHTS."""
 
     @property
     def side(self) -> int:
@@ -46,6 +49,25 @@ class Transform(Enum):
             case Transform.TO_WEIGHTS:
                 middle = (x[1] + x[2]) * 0.5
                 return [x[0] + middle, (x[1] - x[2]) * 0.5, middle + x[3]]
+
+
+class Spacing(NamedTuple):
+    """Where squares lie. All but the first count floats."""
+
+    corner: Floats
+    step: int  # from square to square
+    down: int  # from element to element
+    across: int
+
+
+@inline
+def transform_squares(
+    routine: int, source: Spacing, target: Spacing, squares: int, channels: int, ahead: int = 0
+) -> None:
+    """Calls the code of a `Squares`."""
+    reading = source.corner, source.step, source.down, source.across
+    writing = target.corner, target.step, target.down, target.across
+    call_address(routine, (*reading, *writing, squares, channels, ahead))
 
 
 @dataclass(frozen=True)

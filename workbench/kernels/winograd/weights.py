@@ -14,7 +14,6 @@ from workbench.kernels.codegen.target import LANES
 from workbench.kernels.kernel import (
     Floats,
     Instruction,
-    call_address,
     ceil_div,
     chunk_count,
     kernel,
@@ -23,9 +22,15 @@ from workbench.kernels.panels import panel_width
 from workbench.kernels.simd import count_blocks, least
 from workbench.kernels.views import View
 from workbench.kernels.winograd.patches import plane_for
-from workbench.kernels.winograd.transforms import TERMS, Squares, Transform
+from workbench.kernels.winograd.transforms import (
+    TERMS,
+    Spacing,
+    Squares,
+    Transform,
+    transform_squares,
+)
 
-_DEEPEST_LAYER = 128
+_DEEPEST_LAYER = 128  # a deeper one would leave scratch memory for too few patches
 _CYCLES_PER_VECTOR = 100
 
 
@@ -71,10 +76,13 @@ def winograd_weights(args: WeightArgs, chunk: int, scratch: Floats) -> None:
     for piece in range(chunk * count // chunks, (chunk + 1) * count // chunks):
         first = piece % layers * args.layer
         start = (piece // layers * args.channels + first) * args.panel
-        source = args.taps + start, 0, 3 * args.tap_stride, args.tap_stride
-        target = args.terms + piece * TERMS * args.plane, 0, 4 * args.plane, args.plane
+        source = Spacing(
+            args.taps + start, step=0, down=3 * args.tap_stride, across=args.tap_stride
+        )
+        terms = args.terms + piece * TERMS * args.plane
+        target = Spacing(terms, step=0, down=4 * args.plane, across=args.plane)
         length = least(args.layer, args.channels - first) * args.panel
-        call_address(args.routine, (*source, *target, 1, length, 0))
+        transform_squares(args.routine, source, target, squares=1, channels=length)
 
 
 def transform_changing(taps: View, filters: int) -> tuple[Instruction, View]:

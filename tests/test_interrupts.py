@@ -2,6 +2,7 @@ import gc
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import onnx
@@ -62,6 +63,19 @@ def test_other_discarded_errors_are_still_reported(monkeypatch):
     with recovering_interrupts():
         Faulty()
     assert reported == [OSError]
+
+
+def test_a_hook_that_is_installed_meanwhile_stays_and_hides_no_interrupt(monkeypatch):
+    reported = []
+    monkeypatch.setattr(sys, "unraisablehook", lambda lost: reported.append(lost.exc_type))
+    with recovering_interrupts():
+        sys.unraisablehook = theirs = partial(sys.unraisablehook)
+        interrupt_in_a_finaliser()
+        with pytest.raises(KeyboardInterrupt):
+            raise_lost_interrupt()
+    interrupt_in_a_finaliser()
+    assert sys.unraisablehook is theirs
+    assert reported == [KeyboardInterrupt]
 
 
 def test_fit_stops_and_saves_after_a_lost_interrupt(tmp_path):

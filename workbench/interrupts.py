@@ -5,8 +5,11 @@ from __future__ import annotations
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+
+_recovery: _Recovery | None = None
 
 
 @contextmanager
@@ -33,35 +36,37 @@ def recovering_interrupts() -> Iterator[None]:
     Python discards whatever a finaliser or a callback of the garbage collector raises, even a
     KeyboardInterrupt. Dask and JAX have such callbacks, where any Ctrl-C during a collection lands.
     """
-    before = sys.unraisablehook
-    if not _hears_signals() or isinstance(before, _Recovery):
+    global _recovery
+    if _recovery or not _hears_signals():
         yield
         return
-    sys.unraisablehook = _Recovery()
+    recovery = _Recovery(sys.unraisablehook)
     try:
+        sys.unraisablehook = _recovery = recovery
         yield
         raise_lost_interrupt()
     finally:
-        sys.unraisablehook = before
+        _recovery = None
+        if sys.unraisablehook is recovery:  # or else another has been installed meanwhile
+            sys.unraisablehook = recovery.report
 
 
 def raise_lost_interrupt() -> None:
-    hook = sys.unraisablehook
-    if isinstance(hook, _Recovery) and hook.interrupted and _hears_signals():
-        hook.interrupted = False
+    if _hears_signals() and _recovery and _recovery.interrupted:
+        _recovery.interrupted = False
         raise KeyboardInterrupt
 
 
+@dataclass
 class _Recovery:
-    def __init__(self) -> None:
-        self._report = sys.unraisablehook
-        self.interrupted = False
+    report: Callable[[sys.UnraisableHookArgs], object]
+    interrupted: bool = False
 
     def __call__(self, discarded: sys.UnraisableHookArgs) -> None:
-        if discarded.exc_type is KeyboardInterrupt:
+        if discarded.exc_type is KeyboardInterrupt and self is _recovery:
             self.interrupted = True
         else:
-            self._report(discarded)
+            self.report(discarded)
 
 
 def _hears_signals() -> bool:

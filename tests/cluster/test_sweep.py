@@ -180,6 +180,16 @@ def test_a_ctrl_c_that_python_discards_still_ends_the_sweep(client, monkeypatch)
     assert results.status.to_list() == ["interrupted"]
 
 
+def test_a_ctrl_c_after_the_last_run_does_not_cost_the_result(client, monkeypatch):
+    def play_then_interrupt(*arguments):
+        play(*arguments)
+        interrupt_in_a_finaliser()
+
+    play = tournament.Tournament.play
+    monkeypatch.setattr(tournament.Tournament, "play", play_then_interrupt)
+    assert sweep(client, {}).status.to_list() == ["finished"]
+
+
 def test_users_operators_losses_and_metrics_reach_the_workers(client, monkeypatch):
     monkeypatch.setitem(OPERATORS, ("", "Twice"), {})
     wb.register_operator("Twice")(lambda x: 2 * x)

@@ -69,8 +69,14 @@ def sweep(
     labelled = enumerate(zip(job.runs, labels_of(job.runs), strict=True))
     runs = [Run(index, own, label) for index, (own, label) in labelled]
     board = Board("Sweep", [Trace(str(run.number), run.label) for run in runs], goal, epochs)
-    with showing(board, progress) as show, connected(client, workers) as cluster:
-        Tournament(cluster, runs, board, show).play(parcel, [*rungs, epochs], keep)
+    played = False
+    try:
+        with showing(board, progress) as show, connected(client, workers) as cluster:
+            Tournament(cluster, runs, board, show).play(parcel, [*rungs, epochs], keep)
+            played = True
+    except KeyboardInterrupt:
+        if not played:  # one that comes while the cluster closes must not cost the result
+            raise
     return table_of(runs, goal, model, meaning)
 
 

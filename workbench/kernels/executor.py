@@ -49,6 +49,8 @@ _HALF = 32
 _LOW = (1 << _HALF) - 1
 
 _SPINS_BEFORE_YIELD = 256
+# Longer than most chunks take: on a busy machine, a caller that yields loses a whole time slice.
+_CALLER_SPINS_BEFORE_YIELD = 4096
 _YIELDS_BEFORE_SLEEP = 40
 
 
@@ -90,9 +92,9 @@ def _work(board: Integers, thread: int, scratch: int) -> int:
 
 
 @inline
-def _wait(board: Integers, spins: int) -> None:
+def _wait(board: Integers, spins: int, patience: int) -> None:
     """Spins, but now and then lets another program have the core."""
-    if spins % _SPINS_BEFORE_YIELD:
+    if spins % patience:
         pause()
     else:
         call_address(board[YIELD_FUNCTION], ())
@@ -110,7 +112,7 @@ def _share(board: Integers, entry_address: int, chunks: int, scratch: int) -> No
     spins = 0
     while atomic_load(board + DONE) < chunks:
         spins += 1
-        _wait(board, spins)
+        _wait(board, spins, _CALLER_SPINS_BEFORE_YIELD)
 
 
 def _run(table: int, count: int, scratch: int, board_address: int) -> int:
@@ -145,7 +147,7 @@ def _serve(board_address: int, thread: int, scratch: int) -> int:
     while idle < _SPINS_BEFORE_YIELD * _YIELDS_BEFORE_SLEEP and not atomic_load(board + CLOSING):
         spins = 1 if _work(board, thread, scratch) else spins + 1
         idle = 0 if atomic_load(board + BUSY) else idle + 1
-        _wait(board, spins)
+        _wait(board, spins, _SPINS_BEFORE_YIELD)
     restore_mode(mode)
     return 0
 

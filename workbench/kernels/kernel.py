@@ -58,8 +58,8 @@ def ceil_div(a: int, b: int) -> int:
 @cache
 def _announce() -> None:
     """Once in a process. numba takes seconds, and silence would look like a hang."""
-    if sys.stderr:
-        print("Compiling kernels for this processor. They are kept for next time.", file=sys.stderr)
+    if sys.stderr:  # `print` writes its newline apart, which Jupyter can show as an empty error
+        sys.stderr.write("Compiling kernels for this processor. They are kept for next time.\n")
 
 
 @dataclass(frozen=True, eq=False)

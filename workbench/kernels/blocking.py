@@ -7,7 +7,7 @@ import numpy as np
 from workbench.arrays import CACHE_LINE, FLOAT32, Array, round_up
 from workbench.kernels.codegen.target import LANES
 from workbench.kernels.grids import Grid
-from workbench.kernels.kernel import SCRATCH_BYTES, ceil_div, chunk_size
+from workbench.kernels.kernel import SCRATCH_BYTES, ceil_div, chunk_size, power_of_two_within
 from workbench.kernels.panels import Panels, panel_width
 from workbench.kernels.tiles import STEPS_PER_FETCH, tallest_tile
 
@@ -24,7 +24,7 @@ _TILES_PER_LAYER = 24
 _ENOUGH_BLOCKS = 16
 _FEWEST_ROWS = 8  # of a half
 _PART_FOR_SHARING, _PART_FOR_NEARNESS = 1024, 256  # the least depth of a partial sum
-_LINE = CACHE_LINE // FLOAT32.itemsize
+FLOATS_PER_LINE = CACHE_LINE // FLOAT32.itemsize
 
 
 def tile_cycles(rows: int, columns: int, depth: int) -> float:
@@ -36,6 +36,11 @@ def tile_cycles(rows: int, columns: int, depth: int) -> float:
 def even_blocks(length: int, limit: int, multiple: int) -> int:
     """The size that cuts `length` into equal blocks of about `limit` at most."""
     return round_up(ceil_div(length, ceil_div(length, max(limit, multiple))), multiple)
+
+
+def block_lengths(length: int, size: int) -> set[int]:
+    """Those that occur when `length` is cut into blocks of `size`: the first's and the last's."""
+    return {min(size, length), (length - 1) % size + 1}
 
 
 class Blocking(NamedTuple):
@@ -104,8 +109,8 @@ class Fetches(NamedTuple):
 
 def _lines(rows: Array, columns: Array) -> Array:
     """An offset in each cache line of a matrix, in the order of memory."""
-    down, across = (np.unique(offsets // _LINE) for offsets in (rows, columns))
-    return np.sort((down[:, None] + across) * _LINE, axis=None)
+    down, across = (np.unique(offsets // FLOATS_PER_LINE) for offsets in (rows, columns))
+    return np.sort((down[:, None] + across) * FLOATS_PER_LINE, axis=None)
 
 
 def _spread(lines: Array, tiles: int, steps: int) -> Array:
@@ -118,7 +123,7 @@ def _spread(lines: Array, tiles: int, steps: int) -> Array:
 
 def spread_fetches(elements: int, tiles: int, steps: int) -> Array:
     """Offsets as in `Fetches`, for one dense run."""
-    return _spread(np.arange(0, elements, _LINE), tiles, steps)
+    return _spread(np.arange(0, elements, FLOATS_PER_LINE), tiles, steps)
 
 
 def depth_parts(a: Grid, columns: int) -> int:
@@ -132,4 +137,4 @@ def depth_parts(a: Grid, columns: int) -> int:
         # it has just made. That pays while the partial sums are small beside the operands.
         cheap = depth * (rows + columns) // (4 * rows * columns)
         parts = max(parts, min(cheap, _ENOUGH_BLOCKS, depth // _PART_FOR_NEARNESS))
-    return 1 << max(parts, 1).bit_length() - 1
+    return power_of_two_within(parts)

@@ -55,6 +55,11 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
+def power_of_two_within(limit: int) -> int:
+    """The greatest, but at least 1."""
+    return 1 << (max(limit, 1).bit_length() - 1)
+
+
 @cache
 def _announce() -> None:
     """Once in a process. numba takes seconds, and silence would look like a hang."""

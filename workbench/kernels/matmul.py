@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.arrays import INT64, Array
-from workbench.kernels.blocking import LAYER_ELEMENTS, Blocking, tile_cycles
+from workbench.kernels.blocking import LAYER_ELEMENTS, Blocking, block_lengths, tile_cycles
 from workbench.kernels.codegen.staging import inline
 from workbench.kernels.codegen.target import LANES
 from workbench.kernels.grids import Grid
@@ -28,7 +28,7 @@ from workbench.kernels.kernel import (
 )
 from workbench.kernels.outlets import Outlet
 from workbench.kernels.panels import Panels
-from workbench.kernels.simd import count_blocks, least
+from workbench.kernels.simd import least, padded_width
 from workbench.kernels.tiles import Gathering, Reading, Tile
 from workbench.kernels.views import View
 from workbench.limits import require_memory
@@ -90,7 +90,7 @@ def _multiply_layer(
     depth = least(args.layer, strip.stop - start)
     bottom = least(strip.top + args.block_rows, args.rows)
     columns = least(args.panel, args.columns - strip.left)
-    width = count_blocks(columns, LANES) * LANES
+    width = padded_width(columns)
     a, a_steps = args.a + strip.a, args.a_depth_offsets + start
     b, b_steps = args.b + strip.b, args.b_depth_offsets + start
     dense_b = scratch if args.gathers else b + b_steps[0]
@@ -167,10 +167,10 @@ def _tiles(block: Blocking, rows: int, columns: int, b: Panels, lanewise: bool) 
     routines = [0] * (_kind_of_tile(block.tile_rows, narrow=True, atop=True) + 1)
     heights = {
         (min(block.tile_rows, length - row), row == 0)
-        for length in (min(block.rows, rows), (rows - 1) % block.rows + 1)
+        for length in block_lengths(rows, block.rows)
         for row in range(0, length, block.tile_rows)
     }
-    for width in {min(b.width, columns), (columns - 1) % b.width + 1}:
+    for width in block_lengths(columns, b.width):
         for height, atop in heights:
             kind = _kind_of_tile(height, width < b.width, atop)
             routines[kind] = tile(width, height, atop and b.gathered)

@@ -9,7 +9,7 @@ import numpy as np
 from workbench.arrays import FLOAT32, Array, Shape, aligned_zeros, round_up
 from workbench.kernels.codegen.target import LANES
 from workbench.kernels.grids import Grid
-from workbench.kernels.kernel import ceil_div
+from workbench.kernels.kernel import ceil_div, power_of_two_within
 from workbench.kernels.tiles import MAX_VECTORS
 from workbench.kernels.views import View
 
@@ -52,7 +52,7 @@ class Panels(NamedTuple):
 def bundle_for(a: Grid, b: Grid) -> int:
     """The largest that fits into a tile, and into the runs of neighbours in A's depth."""
     most = MAX_VECTORS // ceil_div(b.shape[2], LANES) if a.view.is_unit(-1) else 1
-    return gcd(1 << max(most, 1).bit_length() - 1, a.view.shape[-1])
+    return gcd(power_of_two_within(most), a.view.shape[-1])
 
 
 def packed_shape(b: Grid, bundle: int = 1) -> Shape:

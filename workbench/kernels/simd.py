@@ -9,6 +9,7 @@ from collections.abc import Callable
 from workbench.kernels.codegen import functions, values
 from workbench.kernels.codegen.pointers import Pointer, first_lanes
 from workbench.kernels.codegen.staging import staged
+from workbench.kernels.codegen.target import LANES
 from workbench.kernels.codegen.values import INT32, Number, Value, builder, choose, integer, shuffle
 
 splat = staged(values.splat)
@@ -70,6 +71,12 @@ def least(a: Number, b: Number) -> Value:
 def count_blocks(length: Value, block: Number) -> Value:
     """How many blocks cover `length`."""
     return (length + block - 1) / block
+
+
+@staged
+def padded_width(columns: Value) -> Value:
+    """Rounded up to whole vectors, as a tile writes its rows."""
+    return (columns + (LANES - 1)) & -LANES
 
 
 @staged

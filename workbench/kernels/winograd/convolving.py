@@ -22,7 +22,7 @@ from workbench.kernels.kernel import (
 )
 from workbench.kernels.outlets import Outlet
 from workbench.kernels.panels import panel_width
-from workbench.kernels.simd import count_blocks, least
+from workbench.kernels.simd import count_blocks, least, padded_width
 from workbench.kernels.views import View
 from workbench.kernels.winograd.patches import (
     Block,
@@ -35,7 +35,7 @@ from workbench.kernels.winograd.patches import (
     read_image,
     sizes_of,
 )
-from workbench.kernels.winograd.products import multiply, padded_width, read_tiling, tiling_of
+from workbench.kernels.winograd.products import multiply, read_tiling, tiling_of
 from workbench.kernels.winograd.transforms import (
     TERMS,
     Spacing,

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from workbench.arrays import FLOAT32, round_up
-from workbench.kernels.blocking import even_blocks
+from workbench.kernels.blocking import block_lengths, even_blocks
 from workbench.kernels.codegen.staging import inline
 from workbench.kernels.codegen.target import LANES
 from workbench.kernels.kernel import (
@@ -13,9 +13,10 @@ from workbench.kernels.kernel import (
     address_of,
     ceil_div,
     kernel,
+    power_of_two_within,
 )
 from workbench.kernels.panels import panel_width
-from workbench.kernels.simd import count_blocks, least
+from workbench.kernels.simd import count_blocks, least, padded_width
 from workbench.kernels.views import View
 from workbench.kernels.winograd.patches import (
     Block,
@@ -27,7 +28,7 @@ from workbench.kernels.winograd.patches import (
     read_image,
     sizes_of,
 )
-from workbench.kernels.winograd.products import multiply, padded_width, read_tiling, tiling_of
+from workbench.kernels.winograd.products import multiply, read_tiling, tiling_of
 from workbench.kernels.winograd.transforms import (
     TERMS,
     Spacing,
@@ -139,9 +140,9 @@ def correlate(pixels: View, outputs: View) -> tuple[Instruction, View]:
     blocks = cut_into_blocks(batch * rows, columns, _BLOCK)
     depth = max(sizes_of(blocks))
     parts = min(_ENOUGH_CHUNKS // pieces, batch * rows * columns // _FEWEST_PATCHES)
-    parts = 1 << (max(parts, 1).bit_length() - 1)  # a power of two divides evenly among threads
+    parts = power_of_two_within(parts)  # which divides evenly among threads
     partial = View.fresh((parts, 3, 3, channels, round_up(filters, LANES)), FLOAT32)
-    heights = {min(chunk_channels, channels), (channels - 1) % chunk_channels + 1}
+    heights = block_lengths(channels, chunk_channels)
     args = CorrelateArgs(
         pixels=image_of(pixels, Transform.FROM_PIXELS, blocks),
         outputs=image_of(outputs, Transform.FROM_OUTPUTS, blocks),

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.arrays import CACHE_LINE, FLOAT32, Array, round_up
+from workbench.arrays import Array, round_up
+from workbench.kernels.blocking import FLOATS_PER_LINE
 from workbench.kernels.codegen.staging import inline
 from workbench.kernels.grids import Grid
 from workbench.kernels.kernel import (
@@ -16,8 +17,6 @@ from workbench.kernels.kernel import (
 )
 from workbench.kernels.views import View
 from workbench.kernels.winograd.transforms import Spacing, Squares, Transform, transform_squares
-
-_LINE = CACHE_LINE // FLOAT32.itemsize
 
 
 class Block(NamedTuple):
@@ -64,7 +63,7 @@ def distance_between(blocks: Array, row_offsets: Array, step: int) -> int:
 
 def plane_for(elements: int) -> int:
     """The room for one term. An odd number of cache lines keeps the 16 out of each other's way."""
-    return round_up(elements, 2 * _LINE) + _LINE
+    return round_up(elements, 2 * FLOATS_PER_LINE) + FLOATS_PER_LINE
 
 
 class Image(NamedTuple):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.kernels.blocking import spread_fetches
+from workbench.kernels.blocking import block_lengths, spread_fetches
 from workbench.kernels.codegen.staging import inline
 from workbench.kernels.codegen.target import LANES
 from workbench.kernels.kernel import (
@@ -17,7 +17,7 @@ from workbench.kernels.kernel import (
     record_reader,
 )
 from workbench.kernels.panels import panel_width
-from workbench.kernels.simd import count_blocks, least
+from workbench.kernels.simd import count_blocks, least, padded_width
 from workbench.kernels.tiles import Tile, tallest_tile
 from workbench.kernels.views import View
 
@@ -49,7 +49,7 @@ def tiling_of(
     panel = panel_width(columns)
     tallest = tallest_tile(panel // LANES)
     routines = [0] * (2 * tallest + 2)
-    for width in {min(panel, columns), (columns - 1) % panel + 1}:
+    for width in block_lengths(columns, panel):
         for height in {height for count in rows for height in _heights(count, tallest)}:
             tile = Tile(height, ceil_div(width, LANES), panel // LANES)
             routines[2 * height + (width < panel)] = tile.address
@@ -59,11 +59,6 @@ def tiling_of(
     )
     fetches = spread_fetches(layer * panel, ceil_div(max(rows), tallest), layer)
     return Tiling(routines, tallest, panel, down, along, View.of(fetches), layer)
-
-
-@inline
-def padded_width(columns: int) -> int:
-    return count_blocks(columns, LANES) * LANES  # type: ignore[no-any-return]
 
 
 @inline

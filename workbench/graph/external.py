@@ -1,6 +1,7 @@
 """Finds the bytes of a tensor that is stored outside its model's file."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import onnx_ir as ir
@@ -8,6 +9,8 @@ import onnx_ir as ir
 from workbench.arrays import Array, aligned_zeros
 from workbench.errors import FileError, ModelError
 from workbench.graph.mapped import MappedFile
+
+_SHARED_BLOBS_MARKER = ".huggingface-shared-blobs"
 
 
 class ExternalData:
@@ -66,8 +69,9 @@ def _locate(tensor: ir.ExternalTensor, folder: Path | None) -> Path:
         raise ModelError(
             f"{lies}, outside the model's folder. Export the model with its data beside it."
         )
-    path = Path(os.path.realpath(folder / relative))
-    if not any(path.is_relative_to(root) for root in _allowed_roots(folder.resolve())):
+    folder = folder.resolve()
+    path = _real(folder / relative)
+    if not any(path.is_relative_to(root) for root in _allowed_roots(folder, folder / relative)):
         raise ModelError(
             f"{lies}, a link that leaves the model's folder. Copy the file there, or pass the "
             "folder that really holds it as data_dir."
@@ -80,7 +84,20 @@ def _locate(tensor: ir.ExternalTensor, folder: Path | None) -> Path:
     return path
 
 
-def _allowed_roots(folder: Path) -> list[Path]:
-    """In the Hugging Face cache, `<repository>/snapshots/...` links into `<repository>/blobs`."""
-    snapshots = (parent for parent in folder.parents if parent.name == "snapshots")
-    return [folder, *(parent.with_name("blobs") for parent in snapshots)]
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # unlike `resolve`, it takes a loop of links
+
+
+def _allowed_roots(folder: Path, link: Path) -> Iterator[Path]:
+    """In the Hugging Face cache, `<repository>/snapshots/...` links into `<repository>/blobs`.
+
+    From there a link may lead on into `<cache>/blobs`. That holds other repositories' files too,
+    so no other way into it counts.
+    """
+    yield folder
+    for repository in (parent.parent for parent in folder.parents if parent.name == "snapshots"):
+        own, shared = repository / "blobs", repository.parent / "blobs"
+        yield own
+        through_own = link.is_symlink() and _real((link.parent / link.readlink()).parent) == own
+        if through_own and (shared / _SHARED_BLOBS_MARKER).is_file():
+            yield shared

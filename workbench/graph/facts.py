@@ -17,3 +17,6 @@ ADAPTERS = "workbench.adapters"
 
 NEW_HEAD = "workbench.new_head"
 """The names of the parameters that `replace_head` made."""
+
+TRAINING_INFO = "workbench.training_info"
+"""The file's `training_info`, with what it needs of the model."""

@@ -1,6 +1,6 @@
 """Rewrites the parts of a proto that `onnx_ir` cannot hold: sparse tensors and map types."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from math import prod
 
@@ -38,6 +38,18 @@ def prepared(proto: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, onnx.Ty
         for attribute in _sparse(graph):
             attribute.CopyFrom(onnx.helper.make_attribute("value", _dense(attribute.sparse_tensor)))
     return proto, types
+
+
+def restore_map_types(proto: onnx.ModelProto, types: Mapping[str, onnx.TypeProto]) -> None:
+    """Puts back those that `prepared` took out."""
+    for graph in graphs_in(proto.graph) if types else ():
+        declared = {value.name for value in (*graph.output, *graph.value_info)}
+        for name in (name for node in graph.node for name in node.output):
+            if name in types and name not in declared:
+                graph.value_info.add(name=name)
+        for value in (*graph.input, *graph.output, *graph.value_info):
+            if value.name in types and not value.type.WhichOneof("value"):
+                value.type.CopyFrom(types[value.name])
 
 
 def _map_values(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:

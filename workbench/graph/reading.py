@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError, Message
 
 from workbench.errors import ArgumentError, ModelError, quoted
 from workbench.files import PathLike, as_path, read_bytes
-from workbench.graph import impostors
+from workbench.graph import impostors, training_info
 from workbench.graph.graph import Graph
 from workbench.graph.nesting import check_nesting, too_many_subgraphs
 from workbench.graph.parameters import lift_weights
@@ -41,7 +41,9 @@ def read_graph(source: Source, data_dir: PathLike | None = None) -> Graph:
         )
     model = _deserialize(proto, label)
     check_attributes(model)
-    decode_tensors(model, folder if data_dir is None else as_path(data_dir))
+    folder = folder if data_dir is None else as_path(data_dir)
+    decode_tensors(model, folder)
+    training_info.keep(model, proto.training_info, folder)
     lift_weights(model)
     return Graph(model)
 

@@ -57,7 +57,7 @@ def all_tensors(model: ir.Model) -> Iterator[tuple[ir.TensorProtocol, Replace]]:
 
 
 def _set_attribute(node: ir.Node, name: str, tensor: ir.TensorProtocol) -> None:
-    node.attributes[name] = ir.AttrTensor(name, tensor)
+    node.attributes[name] = ir.AttrTensor(name, tensor, node.attributes[name].doc_string)
 
 
 def decode_tensors(model: ir.Model, folder: Path | None) -> None:

@@ -7,6 +7,8 @@ import onnx_ir as ir
 
 from workbench.arrays import round_up
 from workbench.files import PathLike, as_path, replacing
+from workbench.graph import training_info
+from workbench.graph.preparing import restore_map_types
 from workbench.graph.tensors import all_tensors, stored_at
 from workbench.graph.types import MAP_TYPES
 
@@ -25,16 +27,16 @@ def write_model(model: ir.Model, path: PathLike) -> None:
             data = stack.enter_context(replacing(as_path(path).with_name(name)))
             model = _with_weights_moved(model, data, name)
         proto = ir.serde.serialize_model(model)
-        map_types = model.graph.meta.get(MAP_TYPES, {})
-        for value in [*proto.graph.input, *proto.graph.output]:
-            if value.name in map_types:
-                value.type.CopyFrom(map_types[value.name])
+        restore_map_types(proto, model.graph.meta.get(MAP_TYPES, {}))
+        for step in training_info.still_valid(model):
+            proto.training_info.add().ParseFromString(step)
         file.write(proto.SerializeToString())
         file.flush()
 
 
 def fits_one_file(model: ir.Model) -> bool:
-    return sum(_nbytes(tensor) for tensor, _ in all_tensors(model)) <= _MAX_INLINE_BYTES
+    tensors = sum(_nbytes(tensor) for tensor, _ in all_tensors(model))
+    return tensors + sum(map(len, training_info.still_valid(model))) <= _MAX_INLINE_BYTES
 
 
 def _nbytes(tensor: ir.TensorProtocol) -> int:

@@ -19,6 +19,7 @@ from workbench.errors import ArgumentError, FeedError, ModelError, quoted
 from workbench.graph.building import Builder
 from workbench.graph.graph import Graph
 from workbench.graph.metadata import CLASS_NAMES, FEATURE_NAMES, STANDARDIZES_INPUT
+from workbench.graph.training_info import drop_if_it_computes_with
 from workbench.graph.types import TensorType, format_shape
 
 Data = TypeVar("Data", bound=Dataset)
@@ -119,14 +120,15 @@ def _prepend(model: ir.Model, name: str, scaling: Scaling) -> None:
     raw = next(value for value in model.graph.inputs if value.name == name)
     assert raw.dtype is not None
     readers = list(raw.uses())
+    rank = len(raw.shape) if raw.shape else scaling.mean.ndim + 1
+    drop_if_it_computes_with(model, name)
     builder = Builder(model)
     builder.before = next(iter(model.graph), None)
     # Raw features may be too large for float16, so a narrow type is widened meanwhile.
     wide = raw.dtype if raw.dtype.itemsize >= 4 else ir.DataType.FLOAT
     x = raw if wide == raw.dtype else builder.node("scaling", "Cast", raw, to=wide)
     for operator, numbers in [("Sub", scaling.mean), ("Div", scaling.std)]:
-        value = ir.tensor(numbers.astype(wide.numpy()))
-        x = builder.node("scaling", operator, x, builder.node("scaling", "Constant", value=value))
+        x = builder.with_constant("scaling", operator, x, numbers.astype(wide.numpy()), rank)
     x = x if wide == raw.dtype else builder.node("scaling", "Cast", x, to=raw.dtype)
     for node, index in readers:
         node.replace_input_with(index, x)

@@ -17,7 +17,8 @@ _IR_WITH_PLAIN_INITIALIZERS = 4
 _AXES_AS_INPUT = {"ReduceMean": 18, "ReduceSum": 13, "Squeeze": 13, "Unsqueeze": 13}
 _SLICE_BOUNDS_AS_INPUTS = 10
 _IMPLICIT_BROADCASTING = 7
-_BROADCASTING = {"Add", "Div", "Gemm", "Mul"}
+_BROADCASTING = {"Add", "Div", "Gemm", "Mul", "Sub"}
+_CAST_TO_A_NUMBER = 6  # before, the type is given by name, and inference does not find it
 
 
 class Builder:
@@ -52,16 +53,35 @@ class Builder:
         """The output of a new node."""
         if op_type in _BROADCASTING and self.opset < _IMPLICIT_BROADCASTING:
             attributes["broadcast"] = 1
+        declared = None
+        if op_type == "Cast" and self.opset < _CAST_TO_A_NUMBER:
+            declared = ir.TensorType(ir.DataType(attributes["to"]))
+            attributes["to"] = declared.dtype.name
         name = self.fresh(f"{scope}/{op_type}")
         if "axes" in attributes and self.opset >= _AXES_AS_INPUT.get(op_type, self.opset + 1):
             inputs += (self.integers(f"{name}_axes", attributes.pop("axes")),)
         node = ir.node(op_type, inputs, attributes, name=name)
-        node.outputs[0].name = self.fresh(f"{name}_output")
+        node.outputs[0].name, node.outputs[0].type = self.fresh(f"{name}_output"), declared
         if self.before is None:
             self.model.graph.append(node)
         else:
             self.before.prepend(node)
         return node.outputs[0]
+
+    def with_constant(
+        self, scope: str, op_type: str, x: ir.Value, array: Array, rank: int
+    ) -> ir.Value:
+        """Arithmetic on `x`, which has that rank, and an array that broadcasts to it as in NumPy.
+
+        The array's axes that are longer than 1 must be neighbours.
+        """
+        attributes = {}
+        if self.opset < _IMPLICIT_BROADCASTING:  # where no axis of size 1 stretches
+            if long := [axis for axis, size in enumerate(array.shape) if size != 1]:
+                attributes["axis"] = rank - array.ndim + long[0]
+            array = array.squeeze()
+        operand = self.node(scope, "Constant", value=ir.tensor(array))
+        return self.node(scope, op_type, x, operand, **attributes)
 
     def slice(self, scope: str, x: ir.Value, axis: int, start: int, end: int) -> ir.Value:
         bounds = {"starts": [start], "ends": [end], "axes": [axis]}

@@ -1,3 +1,4 @@
+import onnx.parser
 import pytest
 
 import workbench as wb
@@ -33,3 +34,16 @@ def test_a_rank_that_inference_misses_is_found_by_a_run(tmp_path):
     model = load(proto := valid_proto(nodes, {"x": X}, {"axes": ints(1)})).cut("h")
     assert len(model.outputs["h"].shape) == 3
     saved(model, proto, {"x": X}, tmp_path)
+
+
+def test_a_model_that_ends_in_maps_has_inner_shapes_and_can_be_cut_anywhere():
+    proto = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 18, "ai.onnx.ml": 1]>
+        g (float[N,2] x) => (seq(map(int64, float)) z) {
+            h = Relu(x)
+            z = ai.onnx.ml.ZipMap<classlabels_int64s = [7, 9]>(h)
+        }""")
+    model = load(proto)
+    assert ">(N, 2)<" in model._repr_svg_()
+    assert model.cut("h").outputs["h"].shape == ("N", 2)
+    assert model.cut("z").outputs == model.outputs
+    assert model.cut("z").run([[-1, 2]])["z"] == [{7: 0, 9: 2}]

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.errors import ModelError, WorkbenchError
-from workbench.graph.edits import with_functions_inlined, with_outputs
+from workbench.graph.edits import pruned, require_output_types, with_functions_inlined
 from workbench.graph.facts import ALIASES, KNOWN_PARAMETERS
 from workbench.graph.graph import Graph
 from workbench.graph.heads import has_head, with_fresh_head
@@ -16,14 +16,19 @@ from workbench.model.probing import example_run
 
 
 def cut(graph: Graph, names: Sequence[str]) -> ir.Model:
-    model = with_outputs(graph.ir, names)
-    # A valid file declares at least the rank of each output, and inference may not find it.
+    model = pruned(graph.ir, names)
+    # A valid file declares the type and the rank of each output, and inference may not find them.
     unknown = [
-        y for y in model.graph.outputs if y.shape is None and isinstance(y.type, ir.TensorType)
+        y
+        for y in model.graph.outputs
+        if y.type is None or (y.shape is None and isinstance(y.type, ir.TensorType))
     ]
     if unknown and (example := _example_or_none(graph, [y.name or "" for y in unknown])):
         for value in unknown:
-            value.shape = ir.Shape([None] * example[value.name or ""].ndim)
+            if isinstance(array := example[value.name or ""], np.ndarray):
+                value.type = value.type or ir.TensorType(ir.DataType.from_numpy(array.dtype))
+                value.shape = ir.Shape([None] * array.ndim)
+    require_output_types(model)
     model.graph.meta[ALIASES] = graph.aliases
     model.graph.meta[KNOWN_PARAMETERS] = set(graph.parameters)
     return model

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import openpyxl
 import pandas as pd
 import pytest
@@ -13,6 +14,7 @@ from PIL import Image
 
 import workbench as wb
 from tests.support import floats, make_proto, node, run_onnxruntime
+from tests.unsupported import H, X, with_unsupported
 from workbench.cli.reporting import in_shell_words
 
 TRAIN = "train model.onnx --data trees.csv --out out.onnx"
@@ -23,6 +25,21 @@ def test_info_describes_a_model(workbench):
     assert facts["inputs"] == {"input": {"dtype": "float32", "shape": ["batch", 6]}}
     assert (facts["parameters"], len(facts["summary"])) == (93, 3)
     assert "input: float32 (batch, 6)" in workbench("info model.onnx").stdout
+
+
+def test_info_names_unsupported_operators_which_run_and_train_refuse_first(workbench):
+    assert "Unsupported" not in workbench("info model.onnx").stdout
+    onnx.save(with_unsupported("function"), "model.onnx")
+    facts = json.loads(workbench("info model.onnx --json --nodes").stdout)
+    assert facts["unsupported_operators"] == {"vendor.Finish (opset 1)": 1}
+    assert (facts["runs_up_to"], facts["parameters"], len(facts["summary"])) == (["h"], 12, 4)
+    text = workbench("info model.onnx").stdout
+    assert "Unsupported vendor.Finish (opset 1) ×1\nRuns up to  'h'\n" in text
+    for line in ("run model.onnx -i absent.npy", "train model.onnx --data absent.csv --out o.onnx"):
+        assert "not supported: vendor.Finish" in workbench(line, code=1).stderr
+    np.save("x.npy", X)
+    results = json.loads(workbench("run model.onnx -i x.npy --output h --json").stdout)
+    np.testing.assert_allclose(results["h"], H, atol=1e-6)
 
 
 def test_a_trained_model_takes_raw_columns_by_name_and_names_the_class(workbench, table):

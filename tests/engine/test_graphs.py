@@ -131,8 +131,9 @@ def test_sequences_and_optionals_go_in_and_out():
 
 def test_unsupported_operators_are_found_in_subgraphs_and_functions_too():
     for text in (BRANCHES.replace("Exp", "Odd"), FUNCTIONS.replace("LeakyRelu", "Odd")):
+        model = wb.load(parsed(text))
         with pytest.raises(wb.WorkbenchError, match=r"not supported: Odd \(opset 21\)"):
-            wb.load(parsed(text))
+            model.run({"x": X, "c": True} if "c" in model.inputs else X)
 
 
 def test_a_recursive_function_is_refused():

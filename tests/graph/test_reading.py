@@ -1,4 +1,5 @@
 import gzip
+import os
 import pickle
 
 import numpy as np
@@ -88,13 +89,9 @@ def test_a_missing_file_a_folder_and_a_wrong_type_are_explained(tmp_path):
     [
         ([node("Add", ["x", "ghost"], ["y"])], "'ghost', which nothing"),
         ([node("Add", ["x", "z"], ["y"]), node("Neg", ["y"], ["z"])], "cycle"),
-        (
-            [node("Fancy", ["x"], ["a"]), node("Fancy", ["a"], ["b"]), node("Odd", ["b"], ["y"])],
-            r"Fancy \(opset 21\) ×2, Odd",
-        ),
     ],
 )
-def test_a_graph_that_cannot_run_is_refused_when_it_loads(nodes, message):
+def test_a_malformed_graph_is_refused_when_it_loads(nodes, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         wb.load(make_proto(nodes, {"x": X}, ["y"]))
 
@@ -142,3 +139,49 @@ def test_the_links_of_the_hugging_face_cache_are_followed(external, tmp_path):
     for index, file in enumerate(list(external.parent.iterdir())):
         (revision / file.name).symlink_to(file.rename(blobs / str(index)))
     assert_close(wb.load(revision / "model.onnx").run(X)["y"], X @ W)
+
+
+def link(path, target):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    path.symlink_to(os.path.relpath(target, path.parent))
+
+
+@pytest.fixture(params=["abc", "abc/onnx"])
+def snapshot(request, external, tmp_path):
+    """Its files link into the repository's blobs, and those into the blobs of the whole cache."""
+    shared, repository = tmp_path / "hub/blobs", tmp_path / "hub/models--a--b"
+    (shared / "ab").mkdir(parents=True)
+    (shared / ".huggingface-shared-blobs").write_text("1\n")
+    folder = repository / "snapshots" / request.param
+    for file in (external, external.with_name("weights.bin")):
+        link(repository / "blobs" / file.stem, file.rename(shared / "ab" / file.stem))
+        link(folder / file.name, repository / "blobs" / file.stem)
+    return folder
+
+
+def test_links_on_into_the_caches_shared_blobs_are_followed(snapshot, monkeypatch):
+    path = snapshot / "model.onnx"
+    monkeypatch.chdir(snapshot)
+    for model in [
+        wb.load(path),
+        wb.load("model.onnx"),
+        wb.load(path.read_bytes(), data_dir=snapshot),
+        wb.load(path.resolve(), data_dir="."),
+    ]:
+        assert_close(model.run(X)["y"], X @ W)
+
+
+@pytest.mark.parametrize("way", ["unmarked", "past its own blobs", "out of the cache", "onward"])
+def test_other_links_out_of_a_snapshot_are_refused(snapshot, tmp_path, way):
+    shared = tmp_path / "hub/blobs"
+    payload = shared / "ab/weights"
+    if way == "unmarked":
+        (shared / ".huggingface-shared-blobs").unlink()
+    elif way == "past its own blobs":
+        link(snapshot / "weights.bin", payload)
+    else:
+        start = payload if way == "onward" else tmp_path / "hub/models--a--b/blobs/weights"
+        link(start, payload.rename(tmp_path / "hub/elsewhere"))
+    with pytest.raises(wb.WorkbenchError, match="link that leaves"):
+        wb.load(snapshot / "model.onnx")

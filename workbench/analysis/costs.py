@@ -12,6 +12,7 @@ import numpy as np
 
 from workbench.arrays import Array
 from workbench.engine.nests import leaves, map_leaves
+from workbench.engine.support import nodes_to_run
 from workbench.engine.walk import Scope
 from workbench.errors import WorkbenchError
 from workbench.graph.batch_axis import batch_axes
@@ -72,7 +73,7 @@ def _count(graph: Graph, given: Mapping[str, Any]) -> dict[str, int]:
     scope = Scope.of(graph, given)
     flops = dict.fromkeys(graph.node_ids.values(), 0)
     counted: set[Tensor] = set()
-    for node in graph.needed_for(graph.outputs)[0]:
+    for node in nodes_to_run(graph, graph.outputs):
         scope.run(node, name := graph.node_ids[node])
         results = leaves([scope.values.get(value) for value in node.outputs], Tensor)
         fresh = set(ancestry(results, stop=counted.__contains__)) - counted

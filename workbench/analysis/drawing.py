@@ -31,6 +31,8 @@ class Lettering(NamedTuple):
     parameters: list[str]
     """Those that the lines after the first are about."""
     size: Point
+    unsupported: bool = False
+    """Whether it is or holds a node that cannot run. Its last line then says so."""
 
     @property
     def radius(self) -> float:
@@ -43,6 +45,7 @@ class Text(NamedTuple):
     anchor: Literal["start", "middle", "end"]
     boxed: bool = False
     bold: bool = False
+    alarming: bool = False
 
 
 class Drawing:
@@ -90,7 +93,8 @@ def placed_texts(drawing: Drawing, layout: Layout) -> Iterator[Text]:
         for row, (left, right) in enumerate(box.lines):
             middle = y + HEADING / 2 + row * ROW
             bold = not row and box.radius < HEADING / 2
-            yield Text(left, (x + PADDING, middle), "start", boxed=True, bold=bold)
+            alarming = box.unsupported and row == len(box.lines) - 1
+            yield Text(left, (x + PADDING, middle), "start", True, bold, alarming)
             yield Text(right, (x + width - PADDING, middle), "end", boxed=True)
 
 
@@ -131,9 +135,15 @@ def _letter(box: Box) -> Lettering:
         parameters = list(part.parameters)[:_MOST_ROWS]
         rows = [(_own_name(name, part), format_shape(part.parameters[name])) for name in parameters]
         lines = [_heading(part), *rows]
+    culprits = part.all_unsupported() if box.stub is None else {}
+    if part.node in culprits and not part.children:
+        lines.append(("unsupported", ""))
+    elif culprits:
+        lines.append((f"{len(culprits):,} unsupported inside", ""))
     width = max(_width(lines[:1]) + mark, _width(lines))
     kind = part.kind if box.stub is None else "stub"
-    return Lettering(kind, lines, parameters, (width, HEADING + (len(lines) - 1) * ROW))
+    height = HEADING + (len(lines) - 1) * ROW
+    return Lettering(kind, lines, parameters, (width, height), bool(culprits))
 
 
 def _heading(part: Part) -> Line:

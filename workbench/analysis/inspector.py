@@ -10,6 +10,7 @@ import onnx_ir as ir
 from workbench.analysis import heat_maps, sheets
 from workbench.analysis.probe import Probe, Subject
 from workbench.arrays import Array, is_float
+from workbench.engine.support import blocked_values
 from workbench.errors import ModelError, unknown_name
 from workbench.graph.graph import Graph
 from workbench.graph.nodes import values_read
@@ -61,7 +62,10 @@ class Inspector:
 
     @cached_property
     def names(self) -> list[str]:
-        """The inputs, and all that is computed from them on the way to the outputs."""
+        """The inputs, and all that is computed from them on the way to the outputs.
+
+        Without what an unsupported operator stands in the way of.
+        """
         graph = self._probe.graph
         used = graph.needed_for(graph.outputs)[1]
         inputs = [name for name in graph.inputs if name in used]
@@ -89,8 +93,9 @@ class Inspector:
     def _following(self, sources: Collection[str]) -> list[str]:
         graph, found = self._probe.graph, []
         reached = {graph.values.get(name) for name in sources}
+        blocked = blocked_values(graph)
         for node in graph.needed_for(graph.outputs)[0]:
-            if not reached.isdisjoint(values_read(node)):
+            if not reached.isdisjoint(values_read(node)) and blocked.isdisjoint(node.outputs):
                 reached.update(node.outputs)
                 found += _names(node.outputs)
         return found

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 import onnx_ir as ir
 
+from workbench.engine.support import Culprits, unsupported_nodes
 from workbench.graph.graph import Graph
 
 _MOST_INNER_NODES = 20_000  # calls multiply them; beyond this, bodies stay closed
@@ -34,6 +35,8 @@ class Part:
     """Whether it lies in a subgraph or a function."""
     parameters: dict[str, tuple[int, ...]] = field(default_factory=dict)
     """The shapes of those that a leaf reads."""
+    unsupported: Culprits = field(default_factory=dict)
+    """The nodes without an implementation that a leaf is, or runs."""
     sources: list[Source] = field(default_factory=list)
     children: list[Part] = field(default_factory=list)
     parent: Part | None = None
@@ -57,6 +60,9 @@ class Part:
     def all_parameters(self) -> dict[str, tuple[int, ...]]:
         return {name: shape for part in self.walk() for name, shape in part.parameters.items()}
 
+    def all_unsupported(self) -> Culprits:
+        return {node: name for part in self.walk() for node, name in part.unsupported.items()}
+
 
 def parts_of(graph: Graph) -> list[Part]:
     """The inputs, the nodes and the outputs. Constant nodes would only be clutter."""
@@ -65,7 +71,7 @@ def parts_of(graph: Graph) -> list[Part]:
         typed.graph.initializers[name]: (name, array.shape)
         for name, array in graph.parameters.items()
     }
-    reader = _Reader(typed.functions, parameters)
+    reader = _Reader(typed.functions, parameters, unsupported_nodes(typed))
     inputs = [reader.input(value) for value in typed.graph.inputs if value.name in graph.inputs]
     nodes = [
         reader.node(node, name, name, inner=False)
@@ -104,8 +110,9 @@ class _Reader:
         self,
         functions: Mapping[ir.OperatorIdentifier, ir.Function],
         parameters: Mapping[ir.Value, tuple[str, tuple[int, ...]]],
+        unsupported: Mapping[ir.Node, Culprits],
     ) -> None:
-        self._functions, self._parameters = functions, parameters
+        self._functions, self._parameters, self._unsupported = functions, parameters, unsupported
         self._makers: dict[ir.Value, Part] = {}  # for a function's values, of the latest call
         self._room = _MOST_INNER_NODES
 
@@ -123,7 +130,7 @@ class _Reader:
 
     def node(self, node: ir.Node, name: str, owner: str, *, inner: bool) -> Part:
         own = dict(self._parameters[x] for x in node.inputs if x and x in self._parameters)
-        leaf = Part("node", name, node, owner, inner, own)
+        leaf = Part("node", name, node, owner, inner, own, self._unsupported.get(node, {}))
         unread, bodies = list(node.inputs), []
         for title, body in self._bodies(node):
             # A function's arguments are its first inputs, and a loop's its last.

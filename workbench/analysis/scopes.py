@@ -59,7 +59,10 @@ class Tree:
             unfolded.update(level)
 
     def search(self, text: str) -> list[Part]:
-        """The nodes with the text in their name, operator, scope, parameters or outputs."""
+        """The nodes with the text in their name, operator, scope, parameters or outputs.
+
+        The word "unsupported" finds those that are.
+        """
         wanted = text.strip().casefold()
         return [part for part, words in self._words.items() if wanted in words] if wanted else []
 
@@ -69,6 +72,7 @@ class Tree:
             part: "\n".join(
                 [part.name, node.op_type, module_of(node), *part.parameters]
                 + [value.name or "" for value in node.outputs]
+                + (["unsupported"] if node in part.unsupported else [])
             ).casefold()
             for part in self.root.nodes()
             if (node := part.node)
@@ -122,9 +126,8 @@ def _nested(parts: list[Part], paths: Mapping[Part, Path], depth: int, widest: i
 
 def _scope(name: str, children: list[Part]) -> Part:
     first = children[0]
-    return Part(
-        "scope", name, None, first.owner if first.inner else None, first.inner, {}, [], children
-    )
+    owner = first.owner if first.inner else None
+    return Part("scope", name, None, owner, first.inner, children=children)
 
 
 def _in_runs(parts: list[Part], widest: int) -> list[Part]:

@@ -13,6 +13,7 @@ from workbench.analysis.probe import Probe
 from workbench.arrays import Array
 from workbench.engine.function import evaluate_with_kernels
 from workbench.engine.nests import map_leaves
+from workbench.engine.support import nodes_to_run
 from workbench.engine.walk import Scope
 from workbench.graph.nodes import values_read
 from workbench.model.feeds import Feeds
@@ -32,7 +33,7 @@ class Stepper:
         self.parameters = {name: (bank or graph.parameters)[name] for name in graph.parameters}
         chosen = probe.session and probe.session._trainer.objective.default_outputs
         self.outputs = list(chosen or graph.outputs)
-        self.nodes = graph.needed_for(self.outputs)[0]
+        self.nodes = nodes_to_run(graph, self.outputs)
         self.signature = signature_for(graph, self.outputs, [*probe.label_names, LABELS])
         self._evaluate = evaluate_with_kernels if probe.subject._compiled else evaluate_in_numpy
         self._mode = Mode("running" if probe.session else "as_exported")

@@ -23,6 +23,7 @@ from workbench.analysis.geometry import Layout, Point, Rectangle
 from workbench.graph.graph import Graph
 
 GREY, INK, QUIET, EDGE, TINT = "#7b8494", "#222222", "#636a75", "#aab0ba", "#f5f6f8"
+ALARM, ALARM_TINT = "#c5221f", "#fcefee"
 
 _BOXES, _MOST_LISTED = 14, 6
 _BORDER, _GAP, _LINE, _WIDEST = 4, 36, 18, 1100
@@ -89,10 +90,19 @@ def _draw_graph(parent: Element, drawing: Drawing, layout: Layout) -> None:
         _add(parent, "path", d=f"M{_points([start])} C{_points(rest)}", fill="none", stroke=GREY)
         _add(parent, "polygon", points=_points(head), fill=GREY)
     for box, place in zip(drawing.boxes, layout.boxes, strict=True):
-        _rectangle(parent, place, box.radius, fill=TINT, stroke_dasharray=3 * (box.kind == "stub"))
+        fill, stroke = (ALARM_TINT, ALARM) if box.unsupported else (TINT, EDGE)
+        dashes = 3 * (box.kind == "stub")
+        _rectangle(parent, place, box.radius, stroke, fill=fill, stroke_dasharray=dashes)
     for text in placed_texts(drawing, layout):
         colour = GREY if not text.boxed else QUIET if text.anchor == "end" else INK
-        _text(parent, text.text, text.at, text.anchor, colour, bold=text.bold)
+        _text(
+            parent,
+            text.text,
+            text.at,
+            text.anchor,
+            ALARM if text.alarming else colour,
+            bold=text.bold,
+        )
 
 
 def _add(parent: Element, tag: str, **attributes: object) -> Element:
@@ -101,8 +111,10 @@ def _add(parent: Element, tag: str, **attributes: object) -> Element:
     return SubElement(parent, tag, texts)
 
 
-def _rectangle(parent: Element, place: Rectangle, radius: float, **looks: object) -> None:
-    _add(parent, "rect", **place._asdict(), rx=radius, stroke=EDGE, **looks)
+def _rectangle(
+    parent: Element, place: Rectangle, radius: float, stroke: str = EDGE, **looks: object
+) -> None:
+    _add(parent, "rect", **place._asdict(), rx=radius, stroke=stroke, **looks)
 
 
 def _text(

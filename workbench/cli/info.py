@@ -9,6 +9,7 @@ import typer
 from workbench.cli.arguments import ModelPath
 from workbench.cli.reporting import Json, print_json, reported
 from workbench.data.meaning import Meaning, scales_its_input
+from workbench.engine.support import cut_points, listed, unsupported_operators
 from workbench.errors import quoted
 from workbench.graph.types import TensorType, ValueType
 from workbench.model.model import Model, load
@@ -50,6 +51,8 @@ def _facts(model: Model) -> dict[str, Any]:
         "parameters": graph.parameter_count,
         "nodes": len(graph.nodes),
         "operators": dict(Counter(node.op_type for node in graph.nodes).most_common()),
+        "unsupported_operators": unsupported_operators(graph.ir),
+        "runs_up_to": cut_points(graph, graph.outputs),
         "opsets": {domain or "ai.onnx": n for domain, n in graph.ir.opset_imports.items()},
         "producer": f"{graph.ir.producer_name or ''} {graph.ir.producer_version or ''}".strip(),
         "feature_names": meaning.feature_names,
@@ -65,6 +68,8 @@ def _as_text(model: Model, facts: dict[str, Any]) -> str:
         *(("Output", f"{name}: {kind}") for name, kind in model.outputs.items()),
         ("Parameters", f"{facts['parameters']:,}"),
         ("Nodes", f"{facts['nodes']:,}: {operators}"),
+        ("Unsupported", listed(facts["unsupported_operators"])),
+        ("Runs up to", facts["runs_up_to"] and quoted(facts["runs_up_to"], limit=20)),
         ("Opsets", ", ".join(f"{domain} {number}" for domain, number in facts["opsets"].items())),
         ("Made by", facts["producer"]),
         ("Features", facts["feature_names"] and quoted(facts["feature_names"], limit=20)),

@@ -47,6 +47,7 @@ def run(
             if out.suffix.lower() not in FORMATS:
                 raise ArgumentError(f"--out must end in one of {', '.join(FORMATS)}.")
         model = load(path)
+        model._check_support(output or None)
         inputs = read_inputs(input_path, model, options)
         names = Meaning.stored_in(model._graph).class_names
         results = run_all(model, inputs, output or None)

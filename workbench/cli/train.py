@@ -90,6 +90,7 @@ def train(
             raise FileError(f"There is no checkpoint '{resume}'. Check the path, or start afresh.")
 
         model = load(path)
+        model._check_support(next(iter(model.outputs)))
         if new_head and Meaning.stored_in(model._graph).class_names:
             model = model.replace_head(2)  # or the old classes would number the new labels
         samples, held_out = read_parts(data, validation, model, options, scale, seed)

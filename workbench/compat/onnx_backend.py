@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
-from workbench.errors import ArgumentError, FeedError, quoted
+from workbench.errors import ArgumentError, FeedError, WorkbenchError, quoted
 from workbench.model.model import Model, load
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
@@ -15,6 +15,7 @@ __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device
 
 class _Prepared(BackendRep):
     def __init__(self, model: Model) -> None:
+        model._check_support()
         self._model = model
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
@@ -37,6 +38,15 @@ class _Backend(Backend):
     @classmethod
     def supports_device(cls, device: str) -> bool:
         return device.partition(":")[0] == "CPU"
+
+    @classmethod
+    def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+        """Whether `prepare` takes it."""
+        try:
+            cls.prepare(model, device, **kwargs)
+        except WorkbenchError:
+            return False
+        return True
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> _Prepared:

@@ -1,14 +1,12 @@
 """Finds what runs a node: a local function, a registered operator, or the specification's body."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import onnx
 import onnx_ir as ir
 
 import workbench.operators  # noqa: F401 - registers them
-from workbench.errors import ModelError
 from workbench.graph.contents import Opsets, opset_of
 from workbench.graph.schemas import find_schema
 from workbench.operators.registry import Operator, find_operator
@@ -66,26 +64,3 @@ def _type_proto(value: Any) -> onnx.TypeProto:
     if isinstance(value, list) and value:
         return onnx.helper.make_sequence_type_proto(_type_proto(value[0]))
     return onnx.TypeProto()
-
-
-def check_support(model: ir.Model) -> None:
-    """Refuses a model that has operators without an implementation, naming them all."""
-    checked: set[ir.Function] = set()
-
-    def missing(graph: ir.Graph | ir.Function) -> Iterator[str]:
-        opsets = {**model.opset_imports, **graph.opset_imports}
-        for node in graph.all_nodes():
-            found = resolve(model, node, opsets)
-            if found is None:
-                opset = opset_of(opsets, node.domain)
-                yield f"{node.domain}.{node.op_type} (opset {opset})".lstrip(".")
-            elif isinstance(found, ir.Function) and found not in checked:
-                checked.add(found)
-                yield from missing(found)
-
-    if counts := Counter(missing(model.graph)):
-        listed = ", ".join(f"{name} ×{count}" for name, count in sorted(counts.items()))
-        raise ModelError(
-            f"The model uses operators that are not supported: {listed}. Export it with standard "
-            "operators only, or supply these with workbench.register_operator."
-        )

@@ -14,6 +14,7 @@ from workbench.arrays import is_float
 from workbench.engine.function import Function, Values
 from workbench.engine.nests import Known
 from workbench.engine.program import Bank, Program
+from workbench.engine.support import nodes_to_run
 from workbench.engine.tape import Timing
 from workbench.engine.walk import Scope
 from workbench.graph.graph import Graph
@@ -47,7 +48,7 @@ class StagedGraph:
         batch_norm: BatchNorm,
     ) -> None:
         self._graph, self._outputs, self._prepare = graph, outputs, prepare
-        self._nodes = graph.needed_for(outputs)[0]
+        self._nodes = nodes_to_run(graph, outputs)
         self._last_use = {
             value: position
             for position, node in enumerate(self._nodes)

@@ -14,6 +14,7 @@ import onnx_ir as ir
 from workbench.arrays import FLOAT32, is_float
 from workbench.engine.dispatch import resolve, specified_body
 from workbench.engine.nests import map_leaves
+from workbench.engine.support import nodes_to_run
 from workbench.errors import ModelError, WorkbenchError
 from workbench.graph.contents import Opsets, opset_of
 from workbench.graph.graph import Graph
@@ -50,7 +51,7 @@ def walk(
     `widen`, 16-bit floats are computed in float32, where small gradients do not underflow.
     """
     scope = Scope.of(graph, given, watched, widen)
-    for node in graph.needed_for([*outputs, *watched], known=given)[0]:
+    for node in nodes_to_run(graph, [*outputs, *watched], known=given):
         scope.run(node, graph.node_ids[node])
     return {name: scope.read(graph.values[name]) for name in (*outputs, *watched)}
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import onnx_ir as ir
 
 from workbench.arrays import Array
-from workbench.engine.dispatch import check_support
 from workbench.engine.function import evaluate_with_kernels
+from workbench.engine.support import check_support
 from workbench.errors import ArgumentError, whole_number
 from workbench.files import PathLike
 from workbench.graph.edits import with_initializers
@@ -40,7 +40,6 @@ class Model:
     def __init__(self, graph: Graph, *, compiled: bool = True) -> None:
         if not isinstance(graph, Graph):
             raise ArgumentError("A Model is not made directly. Use workbench.load(path).")
-        check_support(graph.ir)
         self._graph = graph
         self._compiled = compiled
         self._forward = Forward(graph, compiled=compiled)
@@ -93,6 +92,7 @@ class Model:
         The result is checked against this model on made-up inputs. If a node stands in the way,
         the error names it.
         """
+        self._check_support()
         self._graph.check_files()
         with setting(evaluator, evaluate_with_kernels if self._compiled else evaluate_in_numpy):
             return self._edited(rebatching.with_dynamic_batch(self._graph))
@@ -131,6 +131,11 @@ class Model:
         if isinstance(alpha, bool) or not isinstance(alpha, Real) or not 0 < float(alpha) < inf:
             raise ArgumentError(f"alpha must be a positive number or None, not {alpha!r}.")
         return self._edited(with_lora(self._graph, rank, targets, float(alpha), seed))
+
+    def _check_support(self, outputs: Outputs = None) -> None:
+        """Refuses now what `run` would refuse for its operators."""
+        graph = self._graph
+        check_support(graph.ir, graph.needed_for(graph.value_names(outputs))[0])
 
     def _rebatched(self) -> Model:
         """This model if its batch axis is free, or else one whose axis is."""

@@ -65,7 +65,7 @@ def operator(
 def register_operator(
     name: str, *, domain: str = "", since: int = 1
 ) -> Callable[[Implementation], Implementation]:
-    """A decorator that supplies an operator, for models loaded from now on.
+    """A decorator that supplies an operator, also for loaded models that lack it.
 
     The function takes the node's inputs as `Tensor`s and its attributes as keywords, and returns
     a tensor or a tuple of them. Written with `workbench.ops`, it runs on the tape and trains.

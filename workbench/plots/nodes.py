@@ -16,7 +16,7 @@ from workbench.analysis.heat_maps import FULL_LEVEL, GAP, NOT_FINITE
 from workbench.analysis.measures import MEASURES, Meter
 from workbench.analysis.probe import Probe, Subject
 from workbench.analysis.shading import Shading, shade
-from workbench.analysis.svg import EDGE, GREY, INK, QUIET, TINT
+from workbench.analysis.svg import ALARM, EDGE, GREY, INK, QUIET, TINT
 from workbench.errors import ArgumentError, whole_number
 from workbench.model.feeds import Feeds
 from workbench.plots.figure import RAMP, NotebookFigure, panels
@@ -75,7 +75,8 @@ def model_graph(
         axes.add_artist(Polygon(head, color=GREY, linewidth=0))
     for index, (box, place) in enumerate(zip(drawing.boxes, layout.boxes, strict=True)):
         fill = _SHADES(float(shading.levels[index])) if shading else TINT
-        _rectangle(axes, place, box.radius, fill, dashed=box.kind == "stub")
+        edge = ALARM if box.unsupported else EDGE
+        _rectangle(axes, place, box.radius, fill, edge, dashed=box.kind == "stub")
         if shading:
             write(
                 shading.texts[index],
@@ -88,6 +89,7 @@ def model_graph(
             )
     for text in placed_texts(drawing, layout):
         ink = INK if text.boxed and text.anchor == "start" else QUIET
+        ink = ALARM if text.alarming else ink
         write(text.text, *text.at, text.anchor, ink, text.bold, halo=not text.boxed)
     if shading and measures is not None:
         bar = figure.add_axes((0.5 - 100 / width, 48 / height, 200 / width, 8 / height))
@@ -128,10 +130,15 @@ def node_activations(
 
 
 def _rectangle(
-    axes: Axes, place: Rectangle, radius: float, fill: object, dashed: bool = False
+    axes: Axes,
+    place: Rectangle,
+    radius: float,
+    fill: object,
+    edge: str = EDGE,
+    dashed: bool = False,
 ) -> None:
     box = FancyBboxPatch(place[:2], *place[2:], f"round,pad=0,rounding_size={radius}")
-    box.set(facecolor=fill, edgecolor=EDGE, linewidth=0.8, linestyle="--" if dashed else "-")
+    box.set(facecolor=fill, edgecolor=edge, linewidth=0.8, linestyle="--" if dashed else "-")
     axes.add_artist(box)
 
 

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from workbench.arrays import FLOAT32, Array, is_float
 from workbench.data.meaning import Meaning
+from workbench.engine.support import check_support
 from workbench.engine.walk import walk
 from workbench.errors import ArgumentError, FeedError, ModelError, quoted, unknown_name
 from workbench.graph.batch_axis import batch_axes
@@ -67,6 +68,7 @@ class Supervised(Objective):
         self._terms = _terms(graph, loss)
         self.scored_output = self._terms[0].output if self._terms else next(iter(graph.outputs))
         self.reads = [term.output for term in self._terms] or [self.scored_output]
+        check_support(graph.ir, graph.needed_for(self.reads)[0])
         self.label_names = {term.output: term.labels for term in self._terms}
         self.output_names = ["loss"]
         self.stored_meaning = Meaning.stored_in(graph)

@@ -36,6 +36,7 @@ class InferenceSession:
         warn_of_unavailable(providers)
         self._options = options
         self._model = load(path_or_bytes)
+        self._model._check_support()
         self._graph = self._model._graph
         self._output_names = [value.name or "" for value in self._graph.ir.graph.outputs]
         if options.optimized_model_filepath:

@@ -65,6 +65,7 @@ class OnnxEvaluator:
 
     def __init__(self, source: Source) -> None:
         self._model = load(source)
+        self._model._check_support()
         self._inputs = _Side("input", self._model.inputs)
         self._outputs = _Side("output", self._model.outputs)
 

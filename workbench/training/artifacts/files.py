@@ -9,7 +9,7 @@ import onnx_ir as ir
 from workbench.arrays import FLOAT32, Array
 from workbench.checkpoints.matching import Mismatch
 from workbench.checkpoints.ort_format import OrtCheckpoint
-from workbench.engine.dispatch import check_support
+from workbench.engine.support import check_support
 from workbench.errors import CheckpointError, FileError, ModelError, quoted
 from workbench.graph.graph import Graph
 from workbench.graph.reading import Source, read_graph

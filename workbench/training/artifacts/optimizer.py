@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from workbench.engine.dispatch import check_support
+from workbench.engine.support import check_support
 from workbench.engine.walk import walk
 from workbench.errors import ModelError, quoted
 from workbench.graph.graph import Graph

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from workbench import nn
 from workbench.analysis.probe import Subject
 from workbench.data import Dataset, fashion_mnist, load, spirals
+from workbench.engine.support import unsupported_nodes
 from workbench.errors import ModelError
 from workbench.model.model import Model
 from workbench.training.loss_choice import fitting_loss
@@ -110,7 +111,7 @@ class Choices:
             optimizer = OPTIMIZERS[self.optimizer](lr=self.rate)
             return TrainingSession(model, loss=loss, optimizer=optimizer)
         except ModelError:
-            if self.loss:
+            if self.loss and not unsupported_nodes(model._graph.ir):
                 raise
             return None  # it can still be looked at, and the dashboard tells why it cannot train
 

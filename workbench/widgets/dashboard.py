@@ -46,7 +46,7 @@ def _pages(workspace: Workspace) -> dict[str, type[Panel]]:
         ("Node", NodePanel, workspace.graph.nodes),
         ("Parameters", ParametersPanel, workspace.graph.parameters),
         ("Buffers", BuffersPanel, workspace.session),
-        ("Predictions", PredictionsPanel, workspace.samples),
+        ("Predictions", PredictionsPanel, workspace.samples and workspace.predicts),
         ("Diagnosis", DiagnosisPanel, workspace.graph.nodes),
         ("Files", FilesPanel, workspace.session),
     ]

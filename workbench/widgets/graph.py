@@ -114,7 +114,10 @@ class GraphPanel(Panel):
 
     def _offered(self) -> list[str]:
         workspace = self._workspace
+        runs = workspace.blocked.isdisjoint(workspace.graph.ir.graph.outputs)
         needs = {
+            "time": runs,
+            "flops": runs,
             "activations": workspace.samples,
             "gradients": workspace.samples and workspace.session,
         }
@@ -197,7 +200,7 @@ def _geometry(picture: Picture) -> Content:
         "boxes": [
             facts(box.part)
             | {"kind": text.kind, "lines": text.lines, "parameters": text.parameters}
-            | {"place": place, "radius": text.radius}
+            | {"place": place, "radius": text.radius, "unsupported": text.unsupported}
             for box, text, place in zip(boxes, drawing.boxes, layout.boxes, strict=True)
         ],
         "frames": [

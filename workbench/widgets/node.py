@@ -14,10 +14,12 @@ from workbench.analysis.inspector import Inspector, activation_map, find_node
 from workbench.analysis.node_facts import Slot, attributes_of, in_brief, slots_of, stored_value
 from workbench.analysis.outline import shape_label
 from workbench.arrays import Array, is_float, is_integer
+from workbench.engine.support import unsupported_nodes
 from workbench.errors import ArgumentError
 from workbench.graph.types import format_shape, shape_of
 from workbench.training.objective import sample_count
 from workbench.widgets.bundles import script, style
+from workbench.widgets.obstacles import why_unsupported
 from workbench.widgets.panel import Commands, Content, Drafts, Panel
 from workbench.widgets.pictures import picture_of
 
@@ -101,10 +103,13 @@ class NodePanel(Panel):
             workspace.echo = f"{subject}.parameters[{slot.value.name!r}].value"
         elif (
             workspace.samples
+            and not (slot and slot.value in workspace.blocked)
             and not workspace.selection.inner
             and (workspace.session or not gradients)
         ):
             maker = slot and slot.role == "input" and slot.value.producer()
+            if not maker and not workspace.blocked.isdisjoint(node.outputs):
+                return
             name = workspace.graph.node_ids[maker] if maker else name
             function = "node_gradients" if gradients else "node_activations"
             workspace.echo = f"wb.analysis.{function}({subject}, {name!r}, bench.sample)"
@@ -122,6 +127,8 @@ class NodePanel(Panel):
         """The one that was chosen, or else the most telling one that has a value."""
         runs = self._workspace.samples and not self._workspace.selection.inner
         roles = ["output"] if runs else ["weight", "constant", "output"]
+        if runs and any(s.role == "output" and s.value in self._workspace.blocked for s in slots):
+            roles = ["weight", "constant", "input", "output"]
         chosen = [slot for slot in slots if slot.value is self._chosen]
         return next(iter(chosen + [s for role in roles for s in slots if s.role == role]), None)
 
@@ -160,6 +167,8 @@ class NodePanel(Panel):
             return "A constant has no gradient."
         if workspace.selection.inner:
             return "Values inside a subgraph or a function are not recorded."
+        if slot.value in workspace.blocked:
+            return "This value cannot be computed, since it needs an unsupported operator."
         if gradients and not workspace.session:
             return "This model does not train, so it has no gradients."
         if not workspace.samples:
@@ -189,6 +198,7 @@ class NodePanel(Panel):
             "listed": workspace.selection.node or name,
             "operator": f"{node.domain}.{node.op_type}".lstrip("."),
             "inner": workspace.selection.inner is not None,
+            "unsupported": self._unsupported(node),
             "attributes": attributes_of(node),
             "tensors": [(each.role, each.value.name, self._type(each)) for each in slots],
             "tensor": slots.index(slot) if slot else None,
@@ -196,6 +206,14 @@ class NodePanel(Panel):
             "sample": self._sample(),
             "picture": self._picture(slot) if slot else {"hint": "This node has no values."},
         }
+
+    def _unsupported(self, node: ir.Node) -> str:
+        graph, selection = self._workspace.graph, self._workspace.selection
+        if selection.inner:
+            owner, culprits = find_node(graph, selection.node or ""), selection.inner.unsupported
+        else:
+            owner, culprits = node, unsupported_nodes(graph.ir, [node]).get(node, {})
+        return why_unsupported(graph, node, culprits, owner) if culprits else ""
 
     def _type(self, slot: Slot) -> str:
         known = (

@@ -12,6 +12,7 @@ from workbench.analysis.probe import Probe
 from workbench.analysis.samples import Samples
 from workbench.analysis.scoring import Scorer
 from workbench.arrays import Array
+from workbench.engine.support import blocked_values, unsupported_nodes
 from workbench.errors import ArgumentError, ModelError
 from workbench.graph.nodes import values_read
 from workbench.model.model import Model
@@ -20,6 +21,7 @@ from workbench.training.loss_choice import fitting_loss
 from workbench.training.runner import Runner, is_training, stop_training
 from workbench.training.session import TrainingSession
 from workbench.widgets.cells import CellWatch
+from workbench.widgets.obstacles import why_it_cannot_run
 from workbench.widgets.subjects import (
     Openable,
     OpenableData,
@@ -65,6 +67,11 @@ class Workspace:
                 self.obstacle = str(error)
         self.subject, self.probe = subject, Probe(subject)
         self.session, self.graph = self.probe.session, self.probe.graph
+        self.blocked = blocked_values(self.graph)
+        """The values that an unsupported operator keeps from being computed."""
+        self.predicts = self.graph.values[self.probe.output] not in self.blocked
+        if not self.predicts:
+            self.obstacle = why_it_cannot_run(self.graph, [self.probe.output])
 
         if validation is not None and not self.probe.runs:
             raise ArgumentError(
@@ -98,6 +105,9 @@ class Workspace:
         self._joining = threading.Lock()
         if first := next(iter(subject.parameters), None):
             self.select_parameter(first)
+        if not self.predicts:
+            unsupported = unsupported_nodes(self.graph.ir)
+            self.select_node(next(i for n, i in self.graph.node_ids.items() if n in unsupported))
         if self.session:
             self.session._trainer.onlookers.add(self)
 

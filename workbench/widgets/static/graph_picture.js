@@ -37,13 +37,14 @@ function drawHeading({ key, name, heading: [title, aside], place: [x, y, width] 
   );
 }
 
-function drawBox({ kind, name, lines, parameters, place, radius }, index, spacing) {
+function drawBox({ kind, name, lines, parameters, place, radius, unsupported }, index, spacing) {
   const { padding, heading, row, mark } = spacing;
   const [x, y, width, height] = place;
   const folded = kind === "scope" || kind === "body";
   const drawLine = ([main, aside], line) => {
     const [top, parameter] = [heading / 2 + line * row, parameters[line - 1]];
     const texts = [svg("text", { x: padding + (folded && !line ? mark : 0), y: top }, main)];
+    if (unsupported && line === lines.length - 1) texts[0].classList.add("wb-alarming");
     if (aside) texts.push(svg("text", { x: width - padding, y: top, class: "wb-aside" }, aside));
     if (parameter === undefined) return texts;
     return svg(
@@ -56,7 +57,11 @@ function drawBox({ kind, name, lines, parameters, place, radius }, index, spacin
   };
   return svg(
     "g",
-    { class: `wb-box wb-box-${kind}`, transform: `translate(${x} ${y})`, "data-box": index },
+    {
+      class: `wb-box wb-box-${kind}${unsupported ? " wb-unsupported" : ""}`,
+      transform: `translate(${x} ${y})`,
+      "data-box": index,
+    },
     svg("title", {}, name),
     ...(folded ? [svg("path", { d: `M6,${height} v3 h${width - 12} v-3` })] : []),
     svg("rect", { width, height, rx: radius }),

@@ -94,10 +94,12 @@ export default panel("node", "Node", ({ model, send, signal }) => {
   const [attributes, showAttributes] = attributeList();
   const [picture, showPicture] = tensorView(signal);
   const hint = html("p", { class: "wb-hint" });
+  const unsupported = html("p", { class: "wb-hint wb-error", "data-reading": "Unsupported" });
   const parts = html(
     "div",
     { class: "wb-parts" },
     html("div", { class: "wb-bar" }, operator, nodes),
+    unsupported,
     html("div", { class: "wb-facts" }, slots, attributes),
     html("div", { class: "wb-bar" }, quantities, samples),
     picture,
@@ -113,6 +115,7 @@ export default panel("node", "Node", ({ model, send, signal }) => {
     operator.textContent = content.inner
       ? `${content.operator} ${content.name}, inside`
       : content.operator;
+    unsupported.textContent = content.unsupported;
     showSlots(content);
     showAttributes(content);
     showQuantity(content.quantity);

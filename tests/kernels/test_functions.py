@@ -77,3 +77,18 @@ def test_denormals_are_flushed_on_the_tape_only():
     tiny = np.full(3, 1e-20, np.float32)
     assert not on_tape(lambda x: x * x, tiny).any()
     assert (tiny * tiny).all()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(ew.log, ew.log1p, ew.expm1, ew.sqrt, ew.tanh, ew.erf, ew.sin, ew.sign, ew.ceil),
+        *(lambda x: 1e-30 / x, lambda x: x / 3e-41, lambda x: ew.exp(ew.log(x) / 2)),
+    ],
+)
+def test_functions_are_right_on_denormals_where_those_are_kept(function):
+    sizes = np.geomspace(1.5e-45, 1e-37, 500)
+    x = np.concatenate([sizes, -sizes, [0]]).astype(np.float32)
+    build = Function(lambda feeds: Program({"y": function(feeds["x"])}, keeps_denormals=True))
+    exact = function(constant(x)).numpy()
+    np.testing.assert_allclose(build({"x": x})["y"], exact, rtol=1e-5, atol=3e-45)

@@ -11,6 +11,7 @@ import numpy as np
 
 from workbench.arrays import FLOAT32, Array, result_copy
 from workbench.engine.compiler import compile_program
+from workbench.engine.denormals import relies_on_denormals
 from workbench.engine.nests import Known, leaves, map_leaves, structure
 from workbench.engine.program import Bank, Program
 from workbench.engine.tape import BankEntry, Tape, Timing
@@ -142,14 +143,22 @@ class Function:
             nested = _each(lambda _: _Slot(), program.results, Tensor)
             flat = {str(index): x for index, x in enumerate(leaves(results, Tensor))}
             program = replace(program, results=flat)
-        if any(tensor.dtype.hasobject for tensor in [*views, *ancestry(program.roots)]):
+        trace = ancestry(program.roots)
+        if any(tensor.dtype.hasobject for tensor in [*views, *trace]):
             return _Trace()  # strings cannot live in an arena
         entries = {
             views[tensor].buffer: BankEntry(index, bank.offsets[name])
             for index, (bank, traced) in enumerate(zip(banks, traced_banks, strict=True))
             for name, tensor in traced.items()
         }
-        return _Trace(Tape(compile_program(program, views), feed_views, entries), nested)
+        stored = {
+            tensor: bank[name]
+            for bank, traced in zip(banks, traced_banks, strict=True)
+            for name, tensor in traced.items()
+        }
+        flush = not (program.keeps_denormals or relies_on_denormals(trace, stored))
+        plan = compile_program(program, views)
+        return _Trace(Tape(plan, feed_views, entries, flushes_denormals=flush), nested)
 
 
 class _Slot:

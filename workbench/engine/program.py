@@ -25,6 +25,8 @@ class Program:
     """Written at any time, even by a refused run, to entries that the program does not read."""
     updates: Mapping[Tensor, Tensor] = field(default_factory=dict)
     """Written only after every check has passed."""
+    keeps_denormals: bool = False
+    """For a reason that its own trace does not show."""
 
     @property
     def roots(self) -> list[Tensor]:

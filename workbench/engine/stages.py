@@ -6,13 +6,14 @@ Otherwise that one node runs eagerly. So a trailing NonMaxSuppression leaves the
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any
 
 from workbench.arrays import is_float
+from workbench.engine.denormals import relies_on_denormals
 from workbench.engine.function import Function, Values
-from workbench.engine.nests import Known
+from workbench.engine.nests import Known, leaves
 from workbench.engine.program import Bank, Program
 from workbench.engine.support import nodes_to_run
 from workbench.engine.tape import Timing
@@ -20,7 +21,14 @@ from workbench.engine.walk import Scope
 from workbench.graph.graph import Graph
 from workbench.graph.nodes import values_read
 from workbench.operators.mode import BatchNorm, Mode, current_mode
-from workbench.primitives.tensor import Tensor, ValueNeeded, constant, require_eager, setting
+from workbench.primitives.tensor import (
+    Tensor,
+    ValueNeeded,
+    ancestry,
+    constant,
+    require_eager,
+    setting,
+)
 
 # Among a stage's feeds, where it begins; among its results, where it ended. No value has this name.
 _MARK = ""
@@ -34,6 +42,8 @@ class _Mark:
     """The value that the node there needs to know, if it is small."""
     alone: bool = False
     """Whether the node there runs eagerly, as a stage of its own."""
+    keeps_denormals: bool = False
+    """Whether an earlier stage relies on them, and so may hand some on."""
 
 
 class StagedGraph:
@@ -92,7 +102,7 @@ class StagedGraph:
         scope = Scope.of(graph, self._prepare(feeds, first, *banks))
         for position in range(mark.position, len(self._nodes)):
             if mark.alone and position > mark.position:
-                return self._stop(scope, feeds, _Mark(position), eager=True)
+                return self._stop(scope, feeds, mark, _Mark(position))
             try:
                 scope.run(node := self._nodes[position], graph.node_ids[node])
                 if any(_is_text(scope.values.get(value)) for value in node.outputs):
@@ -102,8 +112,9 @@ class StagedGraph:
                 needed = next(
                     (n for n in names if self._is_worth_knowing(n, need.tensor, position)), None
                 )
-                return self._stop(scope, feeds, _Mark(position, needed, alone=not needed))
-        return Program({name: scope.read(graph.values[name]) for name in self._outputs})
+                return self._stop(scope, feeds, mark, _Mark(position, needed, alone=not needed))
+        results = {name: scope.read(graph.values[name]) for name in self._outputs}
+        return Program(results, keeps_denormals=mark.keeps_denormals)
 
     def _is_worth_knowing(self, name: str | None, tensor: Tensor | None, position: int) -> bool:
         value = self._graph.values.get(name or "")
@@ -112,17 +123,20 @@ class StagedGraph:
         few = _FEW_FLOATS if is_float(tensor.dtype) else _FEW_INTEGERS
         return tensor.size <= few and name not in self._graph.parameters
 
-    def _stop(self, scope: Scope, feeds: Values, mark: _Mark, *, eager: bool = False) -> Program:
+    def _stop(self, scope: Scope, feeds: Values, start: _Mark, mark: _Mark) -> Program:
         """Hands on the values that later nodes use. Constants stay constants."""
-        results: dict[str, Any] = {_MARK: mark}
+        results: dict[str, Any] = {}
         stopped_at = self._nodes[mark.position]
         for name, value in scope.values.items():
             if self._last_use.get(name, -1) < mark.position or name.producer() is stopped_at:
                 continue
             if name.name in feeds or not name.is_initializer():
-                known = isinstance(value, Tensor) and value.is_constant and not eager
+                known = isinstance(value, Tensor) and value.is_constant and not start.alone
                 results[name.name or ""] = Known.of(value) if known else value
-        return Program(results)
+        trace = ancestry(leaves(list(results.values()), Tensor))
+        keeps = start.keeps_denormals or relies_on_denormals(trace, {})
+        results[_MARK] = replace(mark, keeps_denormals=keeps)
+        return Program(results, keeps_denormals=keeps)
 
 
 def _is_text(value: Any) -> bool:

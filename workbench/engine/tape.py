@@ -50,7 +50,15 @@ class _Stretch(NamedTuple):
 
 
 class Tape:
-    def __init__(self, plan: Plan, feeds: Sequence[View], entries: Mapping[Buffer, BankEntry]):
+    def __init__(
+        self,
+        plan: Plan,
+        feeds: Sequence[View],
+        entries: Mapping[Buffer, BankEntry],
+        *,
+        flushes_denormals: bool,
+    ) -> None:
+        self.flushes_denormals = flushes_denormals
         self.steps, self.feeds, self.results, self.entries = (
             plan.steps,
             feeds,
@@ -171,6 +179,7 @@ class _Link:
     def __init__(self, tape: Tape, memory: Array, banks: tuple[Bank, ...]) -> None:
         self._alive = memory, banks
         self._steps, self._offsets, self._entries = tape.steps, tape.offsets, tape.entries
+        self._flush = tape.flushes_denormals
         self._scratch = memory.ctypes.data
         self._arena = self._scratch + tape.scratch_bytes
         self._bank_addresses = [bank.memory.ctypes.data for bank in banks]
@@ -212,7 +221,8 @@ class _Link:
         if not native:
             self._call_numpy(self._steps[start].action)
             return
-        passed = pool.run(self._table_address + start * ENTRY_BYTES, count, self._scratch, shared)
+        address = self._table_address + start * ENTRY_BYTES
+        passed = pool.run(address, count, self._scratch, shared, self._flush)
         if passed < count:
             self._call_numpy(self._steps[start + passed].explanation)
             raise AssertionError("a kernel stopped the tape, but its check passes in NumPy")

@@ -44,7 +44,8 @@ THREADS, YIELD_FUNCTION, CLOSING = range(3)
 BUSY, DONE, QUEUES = (LINE * line for line in range(1, 4))
 
 # A queue is one word, so that one atomic operation claims a chunk: first chunk, then end.
-# The next word is the address of the entry, which so comes with the same cache line.
+# The next words, which so come with the same cache line, are the address of the entry and whether
+# its tape flushes denormals.
 _HALF = 32
 _LOW = (1 << _HALF) - 1
 
@@ -81,6 +82,8 @@ def _work(board: Integers, thread: int, scratch: int) -> int:
         while chunk >= 0:
             # Read only now: the caller cannot move on while we hold a chunk.
             entry = _read_entry(queue[1])
+            if thread and not finished:
+                flush_denormals(queue[2])
             call_address(entry.kernel, (entry.args, chunk, scratch))
             finished += 1
             chunk = _claim(queue, turn == 0)
@@ -101,12 +104,13 @@ def _wait(board: Integers, spins: int, patience: int) -> None:
 
 
 @inline
-def _share(board: Integers, entry_address: int, chunks: int, scratch: int) -> None:
+def _share(board: Integers, entry_address: int, chunks: int, scratch: int, flush: int) -> None:
     board[DONE] = 0
     for thread in range(board[THREADS]):
         first, end = chunks * thread // board[THREADS], chunks * (thread + 1) // board[THREADS]
         queue = board + QUEUES + LINE * thread
         queue[1] = entry_address
+        queue[2] = flush
         atomic_store(queue, first << _HALF | end)
     _work(board, 0, scratch)
     spins = 0
@@ -115,12 +119,12 @@ def _share(board: Integers, entry_address: int, chunks: int, scratch: int) -> No
         _wait(board, spins, _CALLER_SPINS_BEFORE_YIELD)
 
 
-def _run(table: int, count: int, scratch: int, board_address: int) -> int:
+def _run(table: int, count: int, scratch: int, board_address: int, flush: int) -> int:
     """Returns how many instructions passed: `count`, unless one stopped the tape."""
     board = integers_at(board_address)
     # If another caller has the workers, this one works alone.
     sharing = board_address != 0 and compare_and_swap(board + BUSY, 0, 1)
-    mode = flush_denormals()
+    mode = flush_denormals(flush)
     passed = 0
     while passed < count:
         entry = _read_entry(table + passed * ENTRY_BYTES)
@@ -128,7 +132,7 @@ def _run(table: int, count: int, scratch: int, board_address: int) -> int:
             if call_address(entry.kernel, (entry.args, 0, scratch)):
                 break
         elif sharing:
-            _share(board, table + passed * ENTRY_BYTES, entry.chunks, scratch)
+            _share(board, table + passed * ENTRY_BYTES, entry.chunks, scratch, flush)
         else:
             for chunk in range(entry.chunks):
                 call_address(entry.kernel, (entry.args, chunk, scratch))
@@ -142,7 +146,7 @@ def _run(table: int, count: int, scratch: int, board_address: int) -> int:
 def _serve(board_address: int, thread: int, scratch: int) -> int:
     """A worker's life awake. It returns once no tape has run for a moment."""
     board = integers_at(board_address)
-    mode = flush_denormals()
+    mode = flush_denormals(1)
     spins = idle = 0
     while idle < _SPINS_BEFORE_YIELD * _YIELDS_BEFORE_SLEEP and not atomic_load(board + CLOSING):
         spins = 1 if _work(board, thread, scratch) else spins + 1

@@ -104,13 +104,13 @@ def num_threads() -> int:
     return _threads or default_thread_count()
 
 
-def run(table_address: int, count: int, scratch_address: int, share: bool) -> int:
-    """Runs `count` instructions, and returns how many passed."""
+def run(table_address: int, count: int, scratch_address: int, share: bool, flush: bool) -> int:
+    """Runs `count` instructions, and returns how many passed. `flush` makes denormals zero."""
     if not share:
-        return _callable(executor.run)(table_address, count, scratch_address, 0)
+        return _callable(executor.run)(table_address, count, scratch_address, 0, flush)
     pool = _pool or _open()  # this reference keeps the board alive
     pool.wake()
-    return _callable(executor.run)(table_address, count, scratch_address, pool.board_address)
+    return _callable(executor.run)(table_address, count, scratch_address, pool.board_address, flush)
 
 
 def _open() -> _Pool:

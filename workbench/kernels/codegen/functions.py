@@ -111,12 +111,19 @@ def expm1(x: Value) -> Value:
 
 
 def log(x: Value) -> Value:
+    denormal = x < 2.0 ** (1 - _EXPONENT_BIAS)  # whose bits do not tell its exponent
+    scaled = select(denormal, x * 2.0**_MANTISSA_BITS, x)
+    return _log_of_normal(scaled, select(denormal, _bits(x).like(_MANTISSA_BITS), 0))
+
+
+def _log_of_normal(x: Value, halvings: Value | int = 0) -> Value:
+    """log(x / 2^halvings)"""
     # x = 2^n * m with m near 1, and log m = 2 atanh((m - 1) / (m + 1)).
     n = (_bits(x) - _bits(x.like(math.sqrt(0.5)))) >> _MANTISSA_BITS
     m = (_bits(x) - (n << _MANTISSA_BITS)).to(FLOAT, "bitcast")
     s = (m - 1) / (m + 1)
     log_m = s * _horner(s * s, [2 / k for k in range(1, 11, 2)])
-    result = fma(n.to(FLOAT, "sitofp"), math.log(2), log_m)
+    result = fma((n - halvings).to(FLOAT, "sitofp"), math.log(2), log_m)
     result = select(x < math.inf, result, x)
     return select(x > 0, result, select(x.equals(0), x.like(-math.inf), math.nan))
 
@@ -133,7 +140,7 @@ def sigmoid(x: Value) -> Value:
 def log1p(x: Value) -> Value:
     rounded = 1 + x
     # The quotient makes up for the bits of x that the sum dropped.
-    corrected = log(rounded) * (x / (rounded - 1))
+    corrected = _log_of_normal(rounded) * (x / (rounded - 1))
     return select(rounded.equals(1) | x.equals(math.inf), x, corrected)
 
 

@@ -66,10 +66,10 @@ def _stack_slot() -> object:
 
 
 @staged
-def flush_denormals() -> Value:
-    """Treats denormals as zero, since they can be a hundred times slower. Returns the old mode."""
+def flush_denormals(flush: Value | int) -> Value:
+    """With 1, denormals count as zero from now on, and with 0 they do not. Returns the old mode."""
     mode = _get_mode()
-    _set_mode(mode | _FLUSH_DENORMALS)
+    _set_mode((mode & ~_FLUSH_DENORMALS) | (integer(flush) * _FLUSH_DENORMALS))
     return mode
 
 

@@ -141,3 +141,9 @@ def widened(array: Array) -> Array:
 def root_mean_square(array: Array) -> float:
     """In double precision. Zero for an empty array."""
     return sqrt(np.square(array, dtype=np.float64).sum() / max(array.size, 1))
+
+
+def reshaped_axis(before: Shape, after: Shape, axis: int) -> int | None:
+    """Where an axis is after a reshape, if it is still whole."""
+    wanted = prod(before[:axis]), before[axis]
+    return max((a for a, n in enumerate(after) if (prod(after[:a]), n) == wanted), default=None)

@@ -1,11 +1,9 @@
 import numpy as np
-import onnx.parser
 import pytest
 
 import workbench as wb
 from tests.graph.support import constant, function, load, saved, valid_proto
 from tests.support import assert_close, floats, ints, node, run_onnxruntime
-from workbench.model.batchwise import plain_mends
 
 T, HEADS, E = 3, 2, 4
 W = floats(E, E)
@@ -133,26 +131,3 @@ def test_only_a_fixed_batch_is_rewritten_for_training():
     )
     assert free._rebatched() is free
     assert fixed._rebatched().inputs["x"].shape == ("batch", E)
-
-
-@pytest.mark.parametrize(
-    ("body", "plain"),
-    [
-        ("r = Reshape(x, s)  t = Add(r, row)  y = Softmax(t)", True),
-        ("r = Reshape(x, s)  y = Add(r, rows)", False),
-        ("r = Reshape(x, s)  y = Softmax<axis = -2>(r)", False),
-        ("r = Reshape(x, s)  y = Gemm<transA = 1>(r, rows)", False),
-    ],
-)
-def test_only_a_plain_network_is_spared_the_trial_runs(body, plain):
-    model = wb.load(
-        onnx.parser.parse_model(
-            """<ir_version: 9, opset_import: ["": 20]> g (float[2, 1, 2] x) => (float[2, 2] y)
-            <int64[2] s = {2, 2}, float[1, 2] row = {1, 2}, float[2, 2] rows = {1, 2, 3, 4}>"""
-            f"{{ {body} }}"
-        )
-    )
-    assert (plain_mends(model._graph, {"x": 0}, 2) is not None) == plain
-    if plain:
-        x = floats(5, 1, 2)
-        assert_close(model.with_dynamic_batch().run(x)["y"][:2], model.run(x[:2])["y"])

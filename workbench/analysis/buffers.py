@@ -151,9 +151,7 @@ class Buffers(Mapping[str, Mapping[str, Array]]):
                 f"source must be a Moment, a snapshot or a path, not a {type(source).__name__}."
             )
         session = self._session
-        values, mismatch = fitting_weights(
-            content, session._trainer.state.parameters, described, strict
-        )
+        values, mismatch = fitting_weights(content, session._graph, described, strict)
         rest = self._find(None).parameters if mismatch.missing or mismatch.misshapen else {}
         values |= {n: np.zeros_like(rest[n]) for n in merged_adapters(session._graph, mismatch)}
         whole = {

@@ -23,16 +23,14 @@ from workbench.analysis.differences import (
 )
 from workbench.analysis.matching import paired_inputs, paired_values, paired_weights
 from workbench.analysis.probe import Probe, Subject
-from workbench.analysis.samples import with_rows
 from workbench.analysis.slowly import last_of
 from workbench.analysis.stepping import Stepper
 from workbench.arrays import Array
 from workbench.errors import ArgumentError, WorkbenchError
 from workbench.files import PathLike
-from workbench.graph.types import fixed_batch_size, format_shape
+from workbench.graph.types import format_shape
 from workbench.model.feeds import Feeds
 from workbench.model.model import load
-from workbench.training.objective import sample_count
 
 TOLERANCE = 1e-3
 
@@ -174,9 +172,10 @@ def _activations(
     """The second model runs only as far ahead as it must, so that few values wait."""
     inputs = paired_inputs(first, second)
     pairs = paired_values(first, second, inputs)
-    size = fixed_batch_size([*first.graph.inputs.values(), *second.graph.inputs.values()])
-    if size and size != (count := sample_count(feeds)):
-        feeds = with_rows(feeds, np.arange(size) % count)
+    axes = first.graph.batch_axes
+    size = axes.size or second.graph.batch_axes.size
+    if size and size != (count := axes.count(feeds)):
+        feeds = axes.take(feeds, np.arange(size) % count)
     ahead = second.steps({inputs.get(name, name): x for name, x in feeds.items()})
     due: dict[str, list[str]] = {}
     for name, (a, _) in pairs.items():

@@ -15,7 +15,6 @@ from workbench.engine.nests import leaves, map_leaves
 from workbench.engine.support import nodes_to_run
 from workbench.engine.walk import Scope
 from workbench.errors import WorkbenchError
-from workbench.graph.batch_axis import batch_axes
 from workbench.graph.graph import Graph
 from workbench.model.feeds import Feeds
 from workbench.model.forward import signature_for
@@ -58,15 +57,14 @@ def node_flops(graph: Graph, feeds: Feeds) -> dict[str, int]:
 
 def example_feeds(graph: Graph) -> dict[str, Array]:
     """One made-up sample, with the smallest usual size for free axes at which the graph runs."""
-    axes = batch_axes(graph.ir, graph.inputs)
-    *smaller, largest = free_sizes(graph, axes)
+    *smaller, largest = free_sizes(graph)
     for free in smaller:
         try:
-            node_flops(graph, feeds := made_up_feeds(graph, axes, 1, free))
+            node_flops(graph, feeds := made_up_feeds(graph, free))
         except WorkbenchError:
             continue
         return feeds
-    return made_up_feeds(graph, axes, 1, largest)
+    return made_up_feeds(graph, largest)
 
 
 def _count(graph: Graph, given: Mapping[str, Any]) -> dict[str, int]:

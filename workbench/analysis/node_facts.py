@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from workbench.arrays import Array
 from workbench.graph.graph import Graph
+from workbench.graph.linear_models import WEIGHT_ATTRIBUTES, is_linear_model
 from workbench.graph.nodes import array_of, plain_value
 
 _MOST_ITEMS, _LONGEST_TEXT, _MOST_SLOTS = 12, 160, 64
@@ -18,7 +19,9 @@ class Slot(NamedTuple):
 
 
 def attributes_of(node: ir.Node) -> list[tuple[str, str]]:
-    return [(name, _attribute(each)[:_LONGEST_TEXT]) for name, each in node.attributes.items()]
+    lifted = WEIGHT_ATTRIBUTES[: len(node.inputs) - 1] if is_linear_model(node) else ()
+    shown = ((name, each) for name, each in node.attributes.items() if name not in lifted)
+    return [(name, _attribute(each)[:_LONGEST_TEXT]) for name, each in shown]
 
 
 def slots_of(node: ir.Node, graph: Graph) -> list[Slot]:

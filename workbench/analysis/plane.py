@@ -10,7 +10,7 @@ import numpy as np
 from contourpy import contour_generator
 
 from workbench.analysis.dequantized import weights_of
-from workbench.analysis.predictor import Predictor, log_softmax, predictor_for
+from workbench.analysis.predictor import Predictor, predictor_for
 from workbench.analysis.probe import Subject
 from workbench.analysis.slowly import Slowly, finished
 from workbench.analysis.stepping import Stepper
@@ -81,11 +81,11 @@ class Plane:
 
     def boundary(self, resolution: int, parameters: Bank | None = None) -> Slowly[Boundary]:
         predictor = self._predictor
-        values = yield from self._over_grid(resolution, predictor.task.value, parameters)
+        values = yield from self._over_grid(resolution, None, parameters)
         x, y = _ticks(self.ranges, resolution)
         if not predictor.classes:
             return Boundary(x, y, values.reshape(resolution, resolution), None, [])
-        logs = log_softmax(predictor.logits(values)).reshape(resolution, resolution, -1)
+        logs = predictor.logs(values).reshape(resolution, resolution, -1)
         predicted = logs.argmax(-1)
         second, best = np.moveaxis(np.partition(logs, -2)[..., -2:], -1, 0)
         present = np.unique(predicted)[: 1 if predictor.classes == 2 else _MAX_OUTLINED]
@@ -97,7 +97,7 @@ class Plane:
 
     def curve(self, resolution: int) -> Slowly[tuple[Array, Array]]:
         """Of a regression on one feature."""
-        values = yield from self._over_grid(resolution, self._predictor.task.value)
+        values = yield from self._over_grid(resolution, None)
         return _ticks(self.ranges, resolution)[0], values.ravel()
 
     @cached_property
@@ -128,16 +128,20 @@ class Plane:
         return round(float(self._predictor.samples.per_pass(resolution**axes) ** (1 / axes)))
 
     def _over_grid(
-        self, resolution: int, name: str, parameters: Bank | None = None
+        self, resolution: int, name: str | None, parameters: Bank | None = None
     ) -> Slowly[Array]:
-        """A value of the graph, with a row for each point of the grid."""
+        """A value of the graph or else the scores, with a row for each point of the grid."""
         predictor = self._predictor
         parameters = predictor.probe.parameters() if parameters is None else parameters
         grid = np.stack(np.meshgrid(*_ticks(self._fed_ranges, resolution)), -1).astype(FLOAT32)
         grid = grid.reshape(-1, *self._shape)
         parts, size = [], predictor.samples.per_batch(_BATCH)
         for start in range(0, len(grid), size):
-            parts += predictor.values({self._input: grid[start : start + size]}, [name], parameters)
+            batch = {self._input: grid[start : start + size]}
+            if name is None:
+                parts.append(predictor.scores(batch, parameters))
+            else:
+                parts += predictor.values(batch, [name], parameters)
             yield
         return np.concatenate(parts)
 

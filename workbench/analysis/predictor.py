@@ -1,6 +1,6 @@
 """Runs a subject on samples, and reads its output according to the task."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -8,14 +8,15 @@ import numpy as np
 
 from workbench.analysis.predictions import Predictions, class_name
 from workbench.analysis.probe import Probe, Subject
-from workbench.analysis.samples import Samples, every_batch, with_rows
+from workbench.analysis.samples import Samples, every_batch
 from workbench.analysis.slowly import last_of
 from workbench.analysis.tasks import task_of
 from workbench.arrays import Array, is_float, is_integer
-from workbench.engine.program import Bank
+from workbench.engine.function import Function
+from workbench.engine.program import Bank, Program
 from workbench.errors import FeedError, ModelError
+from workbench.model.forward import signature_for
 from workbench.training.batches import Data
-from workbench.training.objective import sample_count
 
 Batch = Mapping[str, Array]
 
@@ -54,8 +55,17 @@ class Predictor:
             if not _holds_numbers(labels) and labels.dtype != bool:
                 raise FeedError("The labels are not numbers. Pass a workbench.data.Dataset.")
         output = self.values(first, [probe.output])[0]
-        self.task = task_of(probe, output, labels)
+        size = samples.fixed_size or samples.axes.count(first)
+        whole = samples.axes.take(first, np.arange(size) % samples.axes.count(first))
+        self.task = task = task_of(probe, whole, output, labels)
         self.labelled = labels is not None
+        self._signature = signature_for(probe.graph, [probe.output], first)
+        self._read_scores = Function(
+            lambda feeds, parameters=None: Program(
+                {"scores": task.read(probe.traced(feeds, parameters)[probe.output])}
+            ),
+            compiled=probe.subject._compiled,
+        )
 
     @property
     def classes(self) -> int:
@@ -79,20 +89,33 @@ class Predictor:
         self, batch: Batch, names: Sequence[str], parameters: Bank | None = None
     ) -> list[Array]:
         """With a row per sample, also where the model's batch size is fixed at another."""
-        count = sample_count(batch)
+        return self._by_rows(batch, lambda feeds: self.probe.values(feeds, names, parameters))
+
+    def scores(self, batch: Batch, parameters: Bank | None = None) -> Array:
+        """The output as the task reads it."""
+        if not self.task.squashed:
+            return self.values(batch, [self.probe.output], parameters)[0]
+        bank = self.probe.parameters() if parameters is None else parameters
+        banks = [] if bank is None else [bank]
+        return self._by_rows(
+            batch, lambda x: self._read_scores(self._signature.convert(x), *banks)
+        )[0]
+
+    def _by_rows(self, batch: Batch, run: Callable[[Batch], Batch]) -> list[Array]:
+        count = self.samples.axes.count(batch)
         size = self.samples.fixed_size or count
         parts = []
         for start in range(0, count, size):
             rows = np.minimum(np.arange(start, start + size), count - 1)
-            feeds = batch if size == count else with_rows(batch, rows)
-            parts.append(self.probe.values(feeds, names, parameters))
+            feeds = batch if size == count else self.samples.axes.take(batch, rows)
+            parts.append(run(feeds))
             for name, x in parts[-1].items():
                 if not _holds_numbers(x) or x.shape[:1] != (size,):
                     raise ModelError(
                         f"{name!r} is not a row of numbers for each sample, so it cannot be read "
                         "as predictions. Choose another output with model.cut(name)."
                     )
-        return [np.concatenate([part[name] for part in parts])[:count] for name in names]
+        return [np.concatenate([part[name] for part in parts])[:count] for name in parts[0]]
 
     def predicting(
         self, batches: Iterable[Batch], parameters: Bank | None = None
@@ -101,7 +124,7 @@ class Predictor:
         parameters = self.probe.parameters() if parameters is None else parameters
         parts = []
         for batch in batches:
-            (values,) = self.values(batch, [self.task.value], parameters)
+            values = self.scores(batch, parameters)
             with np.errstate(all="ignore"):
                 parts.append(self._read(values, batch.get(self.samples.label_name)))
             yield None
@@ -118,8 +141,7 @@ class Predictor:
         task = self.task
         if not self.classes or (task.kind == "classes" and self.positions > 1):
             return []
-        (values,) = self.values(batch, [task.value], parameters)
-        chances = np.exp(log_softmax(self.logits(values)[0]))
+        chances = np.exp(self.logs(self.scores(batch, parameters))[0])
         chances = chances[0] if len(chances) == 1 else chances[:, 1]
         best = np.argsort(-chances, kind="stable")[:count].tolist()
         return [Score(i, class_name(i, self.samples.class_names), float(chances[i])) for i in best]
@@ -132,6 +154,10 @@ class Predictor:
             )
         return self.task.logits(values)
 
+    def logs(self, values: Array) -> Array:
+        """Of the probabilities, in the shape of `logits`."""
+        return self.logits(values) if self.task.are_logs else _log_softmax(self.logits(values))
+
     def _read(self, values: Array, labels: Array | None) -> tuple[Array | None, ...]:
         targets = None if labels is None else self.task.targets(labels)
         if self.task.kind in ("numbers", "verdicts"):
@@ -141,7 +167,7 @@ class Predictor:
             if self.task.kind == "verdicts":
                 return said, targets, ((said != targets) & (targets >= 0)).mean(1), None
             return said, targets, np.square(targets - said.astype(np.float64)).mean(1), None
-        logs = log_softmax(self.logits(values))
+        logs = self.logs(values)
         said, confidence = logs.argmax(-1).astype(np.int32), np.exp(logs.max(-1)).mean(1)
         if labels is None or targets is None:
             return said, None, None, confidence
@@ -155,7 +181,7 @@ class Predictor:
         return said, targets, losses.astype(logs.dtype), confidence
 
 
-def log_softmax(logits: Array) -> Array:
+def _log_softmax(logits: Array) -> Array:
     with np.errstate(all="ignore"):
         shifted = logits - logits.max(-1, keepdims=True)
         return np.asarray(shifted - np.log(np.exp(shifted).sum(-1, keepdims=True)))

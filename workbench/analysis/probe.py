@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any, TypeAlias, TypeVar
@@ -13,13 +13,16 @@ from workbench.arrays import FLOAT32, Array, is_float
 from workbench.engine.function import Function
 from workbench.engine.program import Bank, Program
 from workbench.engine.tape import Timing
+from workbench.engine.walk import walk
 from workbench.errors import ArgumentError, ModelError
 from workbench.graph.graph import Graph
+from workbench.graph.types import TensorType
 from workbench.model.feeds import Feeds
-from workbench.model.forward import Forward, Outputs
+from workbench.model.forward import Forward, Outputs, as_declared
 from workbench.model.model import Model
-from workbench.primitives.differentiation import gradients
-from workbench.primitives.tensor import Tensor, constant
+from workbench.operators.mode import Mode, current_mode
+from workbench.primitives.differentiation import gradients, recorded
+from workbench.primitives.tensor import Tensor, constant, setting
 from workbench.training.artifacts.files import RESET
 from workbench.training.objective import Named, Objective
 from workbench.training.session import TrainingSession
@@ -82,7 +85,11 @@ class Probe:
         """The value that is the prediction."""
         if self.session:
             return self.session._trainer.objective.scored_output
-        return next(iter(self.graph.outputs))
+        classifier = self.graph.classifier
+        is_named = classifier.labels or not isinstance(
+            next(iter(self.graph.outputs.values())), TensorType
+        )
+        return classifier.scores if is_named else next(iter(self.graph.outputs))
 
     @property
     def runs(self) -> bool:
@@ -134,6 +141,17 @@ class Probe:
         """Any values of the graph. Each choice of names is compiled once."""
         bank = self.parameters() if parameters is None else parameters
         return self._forward.run(feeds, names, *([] if bank is None else [bank]))
+
+    def traced(
+        self, feeds: Named, parameters: Named | None, watched: Collection[str] = ()
+    ) -> Named:
+        """The prediction and the watched values, for a function that goes on from them."""
+        graph = self.graph
+        own = {name: constant(x) for name, x in graph.parameters.items()}
+        # A parameter must not pass for a constant, whose numbers would say what the output is.
+        given = recorded({**own, **as_declared(graph, parameters or {}), **feeds})
+        with setting(current_mode, Mode("running")):
+            return walk(graph, given, [self.output], watched, widen=True)
 
     def profile(self, feeds: Feeds) -> list[Timing]:
         """The steps of a forward pass, and the time of each."""

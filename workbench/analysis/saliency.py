@@ -13,19 +13,17 @@ from workbench.analysis.images import Images
 from workbench.analysis.predictions import class_name, class_number
 from workbench.analysis.predictor import Batch, Predictor, predictor_for
 from workbench.analysis.probe import Subject
-from workbench.analysis.samples import pick_rows, with_rows
+from workbench.analysis.samples import pick_rows
 from workbench.analysis.slowly import last_of
 from workbench.arrays import FLOAT32, Array, is_float
 from workbench.engine.function import Function
 from workbench.engine.program import Bank, Program
-from workbench.engine.walk import walk
 from workbench.errors import ArgumentError, ModelError, unknown_name
-from workbench.model.forward import as_declared, signature_for
-from workbench.operators.mode import Mode, current_mode
+from workbench.model.forward import signature_for
 from workbench.primitives.differentiation import gradients
 from workbench.primitives.elementwise import cast
 from workbench.primitives.movement import reshape
-from workbench.primitives.tensor import Tensor, setting
+from workbench.primitives.tensor import Tensor
 from workbench.training.batches import Data
 
 Method = Literal["gradient", "occlusion"]
@@ -79,11 +77,12 @@ class Explainer:
         if not self.suits(predictor):
             raise ModelError("Saliency needs one set of scores per sample, and this has none.")
         self._predictor, (self._input, self._images) = predictor, pictures
-        self._graph = graph = predictor.probe.graph
-        self._signature = signature_for(graph, [predictor.task.value], predictor.samples.batches[0])
+        graph, output = predictor.probe.graph, predictor.probe.output
+        self._take = predictor.samples.axes.take
+        self._signature = signature_for(graph, [output], predictor.samples.batches[0])
         self._slope = Function(self._backward, compiled=predictor.probe.subject._compiled)
         # Rounding has no slope.
-        nodes = graph.needed_for([predictor.task.value])[0]
+        nodes = graph.needed_for([output])[0]
         rounds = any(node.op_type.endswith("QuantizeLinear") for node in nodes)
         smooth = not rounds and is_float(getattr(graph.inputs[self._input], "dtype", FLOAT32))
         self.methods: list[Method] = ["gradient", "occlusion"] if smooth else ["occlusion"]
@@ -105,7 +104,7 @@ class Explainer:
         if method not in self.methods:
             raise unknown_name("saliency method for this model", method, self.methods)
         parameters = predictor.probe.parameters() if parameters is None else parameters
-        one = with_rows({name: batch[name] for name in predictor.inputs}, [0])
+        one = self._take({name: batch[name] for name in predictor.inputs}, [0])
         size, names = prod(predictor.task.shape), predictor.samples.class_names or ()
         binary = predictor.task.kind == "marks" and size == 1
         if target is None:
@@ -126,19 +125,18 @@ class Explainer:
         size = self._predictor.samples.fixed_size or 1
         seeds = np.zeros((size, seed.size), FLOAT32)
         seeds[0] = seed
-        feeds = {**self._signature.convert(with_rows(one, [0] * size)), _SEED: seeds}
+        feeds = {**self._signature.convert(self._take(one, [0] * size)), _SEED: seeds}
         slope = self._slope(feeds, *([] if parameters is None else [parameters]))["slope"]
         return np.asarray(self._images.pixels(slope)[0].sum(-1))
 
     def _backward(
         self, feeds: dict[str, Tensor], parameters: Mapping[str, Tensor] | None = None
     ) -> Program:
-        seed, name = feeds.pop(_SEED), self._predictor.task.value
-        given = {**as_declared(self._graph, parameters or {}), **feeds}
-        with setting(current_mode, Mode("running")):
-            values = walk(self._graph, given, [name], [self._input], widen=True)
-        seed = cast(reshape(seed, values[name].shape), values[name].dtype)
-        return Program({"slope": gradients({values[name]: seed}, [values[self._input]])[0]})
+        seed, probe = feeds.pop(_SEED), self._predictor.probe
+        values = probe.traced(feeds, parameters, [self._input])
+        scores = self._predictor.task.read(values[probe.output])
+        seed = cast(reshape(seed, scores.shape), scores.dtype)
+        return Program({"slope": gradients({scores: seed}, [values[self._input]])[0]})
 
     def _occluding(self, one: Batch, seed: Array, parameters: Bank | None) -> Iterator[Array]:
         """The mean fall over the patches that cover each pixel, so far."""
@@ -147,9 +145,9 @@ class Explainer:
         patches = list(product(*map(_spans, picture.shape[:2])))
 
         def scores(pictures: Array) -> Array:
-            feeds = with_rows(one, [0] * len(pictures))
+            feeds = self._take(one, [0] * len(pictures))
             feeds[self._input] = self._images.as_samples(pictures, x)
-            (values,) = predictor.values(feeds, [predictor.task.value], parameters)
+            values = predictor.scores(feeds, parameters)
             if predictor.task.kind != "numbers":
                 values = predictor.logits(values)
                 values = (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
@@ -12,12 +12,13 @@ from workbench.analysis.costs import node_flops
 from workbench.analysis.probe import Probe
 from workbench.arrays import Array, as_array
 from workbench.data.dataset import Dataset
-from workbench.data.meaning import Meaning
+from workbench.data.meaning import Meaning, labels_for
 from workbench.errors import ArgumentError, FeedError, WorkbenchError, quoted, whole_number
+from workbench.graph.batching import BatchAxes
 from workbench.graph.graph import Graph
-from workbench.graph.types import fixed_batch_size
+from workbench.model.feeds import ClassLabels
 from workbench.training.batches import EXHAUSTED, Columns, Data, batches_of
-from workbench.training.objective import LABELS, sample_count
+from workbench.training.objective import LABELS
 
 MAX_SAMPLES = 2048
 _MAX_BYTES = 64 << 20
@@ -36,26 +37,27 @@ class Samples:
     def __init__(self, probe: Probe, data: Data | Array) -> None:
         self.feature_names, self.class_names, self._scaling = _meaning_of(probe, data)
         self.label_name = next(iter(probe.label_names), LABELS)
-        self.fixed_size = fixed_batch_size(probe.graph.inputs.values())
+        self.axes = axes = probe.graph.batch_axes
+        self.fixed_size = axes.size
         chosen, convert = _source(probe, data)
 
         self.batches: list[Mapping[str, Array]]
         self.rows: Array
         """Where each sample is in the data."""
         if isinstance(chosen, Mapping):
-            first = with_rows(chosen, np.zeros(self.fixed_size or 1, int))
+            first = axes.take(chosen, np.zeros(self.fixed_size or 1, int))
             self._flops = _flops_per_sample(probe.graph, convert(first))
             self.rows, size = self._spread(chosen)
             parts = (self.rows[start : start + size] for start in range(0, len(self.rows), size))
-            self.batches = [convert({n: x[part] for n, x in chosen.items()}) for part in parts]
+            self.batches = [convert(axes.take(chosen, part)) for part in parts]
         else:
             batches = map(convert, chosen)
             if (batch := next(batches, None)) is None:
                 raise FeedError(EXHAUSTED)
             self._flops = _flops_per_sample(probe.graph, batch)
-            self.batches = _first(chain([batch], batches), self.per_pass(MAX_SAMPLES))
-            self.rows = np.arange(sum(map(sample_count, self.batches)))
-        self._starts = np.cumsum([0, *map(sample_count, self.batches)])
+            self.batches = _first(chain([batch], batches), axes, self.per_pass(MAX_SAMPLES))
+            self.rows = np.arange(sum(map(axes.count, self.batches)))
+        self._starts = np.cumsum([0, *map(axes.count, self.batches)])
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -75,8 +77,9 @@ class Samples:
 
     def _spread(self, columns: Mapping[str, Array]) -> tuple[Array, int]:
         """Rows from all over the data, which often comes sorted by class, and a batch size."""
-        total, size = sample_count(columns), self.fixed_size or self.per_batch(_batch_size(columns))
-        most = min(self.per_pass(MAX_SAMPLES), _MAX_BYTES // _row_bytes(columns))
+        total, row_bytes = self.axes.count(columns), _row_bytes(columns, self.axes)
+        size = self.fixed_size or self.per_batch(_batch_size(row_bytes))
+        most = min(self.per_pass(MAX_SAMPLES), _MAX_BYTES // row_bytes)
         count = min(total, max(most // size, 1) * size)
         return np.linspace(0, total - 1, count).round().astype(int), size
 
@@ -84,7 +87,7 @@ class Samples:
         """A batch whose first row is that sample. A model with a fixed batch size gets copies."""
         batch = int(np.searchsorted(self._starts, index, "right")) - 1
         rows = [index - self._starts[batch]] * (self.fixed_size or 1)
-        return with_rows(self.batches[batch], rows)
+        return self.axes.take(self.batches[batch], rows)
 
     def around(self, index: int, count: int) -> dict[str, Array]:
         """A batch of up to `count` samples, or of a fixed size, that has this one among them."""
@@ -93,11 +96,7 @@ class Samples:
         size = self.fixed_size or count
         rows = (index - start) // size * size + np.arange(size)
         rows = np.minimum(rows, stop - start - 1) if self.fixed_size else rows[rows < stop - start]
-        return with_rows(self.batches[batch], rows)
-
-
-def with_rows(batch: Mapping[str, Array], rows: Sequence[int] | Array) -> dict[str, Array]:
-    return {name: x[np.asarray(rows)] if x.ndim else x for name, x in batch.items()}
+        return self.axes.take(self.batches[batch], rows)
 
 
 def every_batch(probe: Probe, data: Data | Array) -> Iterator[Mapping[str, Array]]:
@@ -105,19 +104,20 @@ def every_batch(probe: Probe, data: Data | Array) -> Iterator[Mapping[str, Array
     source, convert = _source(probe, data)
     if not isinstance(source, Mapping):
         return map(convert, source)
-    size = fixed_batch_size(probe.graph.inputs.values()) or _batch_size(source)
-    starts = range(0, sample_count(source), size)
-    return (convert({n: x[start : start + size] for n, x in source.items()}) for start in starts)
+    axes = probe.graph.batch_axes
+    size = axes.size or _batch_size(_row_bytes(source, axes))
+    starts = range(0, axes.count(source), size)
+    return (convert(axes.take(source, slice(start, start + size))) for start in starts)
 
 
 def pick_rows(probe: Probe, data: Data | Array, rows: Iterable[int]) -> list[dict[str, Array]]:
     """These samples of the data, each as a batch of one."""
     wanted = [whole_number("A sample's index", row, minimum=0) for row in rows]
     source, convert = _source(probe, data)
-    found, start = dict[int, dict[str, Array]](), 0
+    found, start, axes = dict[int, dict[str, Array]](), 0, probe.graph.batch_axes
     for batch in [source] if isinstance(source, Mapping) else map(convert, source):
-        stop = start + sample_count(batch)
-        found |= {i: convert(with_rows(batch, [i - start])) for i in wanted if start <= i < stop}
+        stop = start + axes.count(batch)
+        found |= {i: convert(axes.take(batch, [i - start])) for i in wanted if start <= i < stop}
         start = stop
     if missing := [row for row in wanted if row not in found]:
         raise ArgumentError(f"There is no sample {missing[0]} among these {start:,}.")
@@ -126,12 +126,15 @@ def pick_rows(probe: Probe, data: Data | Array, rows: Iterable[int]) -> list[dic
 
 def _meaning_of(probe: Probe, data: Data | Array) -> Meaning:
     """A session gives a dataset the column order and the class numbers that it trained with."""
-    if not isinstance(data, Dataset):
-        return Meaning()
-    if probe.session is not None:
-        objective = probe.session._trainer.objective
-        data = (objective.meaning or objective.stored_meaning).applied(data)
-    return Meaning.of(data)
+    meaning = Meaning()
+    if isinstance(data, Dataset):
+        objective = probe.session._trainer.objective if probe.session else None
+        known = (objective.meaning or objective.stored_meaning) if objective else meaning
+        meaning = Meaning.of(known.applied(data))
+    classes = probe.graph.classifier.labels
+    if classes and classes != tuple(range(len(classes))):
+        return meaning._replace(class_names=[str(label) for label in classes])
+    return meaning
 
 
 def _source(
@@ -147,24 +150,26 @@ def _source(
 
 def _flops_per_sample(graph: Graph, batch: dict[str, Array]) -> float:
     try:
-        return max(sum(node_flops(graph, batch).values()) / sample_count(batch), 1)
+        return max(sum(node_flops(graph, batch).values()) / graph.batch_axes.count(batch), 1)
     except WorkbenchError:  # whoever runs the model will tell
         return 1
 
 
-def _row_bytes(columns: Mapping[str, Array]) -> int:
-    return max(sum(x[:1].nbytes for x in columns.values()), 1)
+def _row_bytes(columns: Mapping[str, Array], axes: BatchAxes) -> int:
+    return max(sum(x.nbytes for x in axes.take(columns, slice(1)).values()), 1)
 
 
-def _batch_size(columns: Mapping[str, Array]) -> int:
-    return int(np.clip(_BATCH_BYTES // _row_bytes(columns), 1, _MAX_BATCH))
+def _batch_size(row_bytes: int) -> int:
+    return int(np.clip(_BATCH_BYTES // row_bytes, 1, _MAX_BATCH))
 
 
-def _first(batches: Iterable[Mapping[str, Array]], most: int) -> list[Mapping[str, Array]]:
+def _first(
+    batches: Iterable[Mapping[str, Array]], axes: BatchAxes, most: int
+) -> list[Mapping[str, Array]]:
     taken, samples, nbytes = [], 0, 0
     for batch in batches:
         taken.append(batch)
-        samples += sample_count(batch)
+        samples += axes.count(batch)
         nbytes += sum(x.nbytes for x in batch.values())
         if samples >= most or nbytes >= _MAX_BYTES:
             break
@@ -172,8 +177,9 @@ def _first(batches: Iterable[Mapping[str, Array]], most: int) -> list[Mapping[st
 
 
 def _named(probe: Probe, data: Any) -> Mapping[str, Array] | Iterable[Any]:
+    classes = probe.graph.classifier.labels
     if isinstance(data, Dataset):
-        data = (data.x, data.y) if data._labelled else data.x
+        data = (data.x, labels_for(classes, data)) if data._labelled else data.x
     labels = {}
     if isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[1], Mapping):
         data, labels = data[0], {LABELS: data[1]}
@@ -184,7 +190,9 @@ def _named(probe: Probe, data: Any) -> Mapping[str, Array] | Iterable[Any]:
             raise FeedError(f"The model has the inputs {quoted(inputs)}. Pass x as a dict.")
         data = dict.fromkeys(inputs, data)
     columns = _arrays({**data, **labels})
-    if len(lengths := {x.shape[:1] for x in columns.values()}) != 1 or lengths & {(), (0,)}:
+    if classes and LABELS in columns:
+        columns[LABELS] = ClassLabels(classes).converted(columns[LABELS], "The labels")
+    if len(lengths := set(probe.graph.batch_axes.lengths(columns).values())) != 1 or 0 in lengths:
         raise FeedError("All arrays must have one row per sample, and at least one.")
     return columns
 

@@ -1,13 +1,15 @@
-"""A model, node by node."""
+"""A model, node by node and tensor by tensor."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from workbench.analysis.tables import Table
+from workbench.arrays import Shape
 from workbench.errors import quoted
-from workbench.graph.facts import SEPARATED
+from workbench.graph import facts
 from workbench.graph.graph import Graph
 from workbench.graph.nodes import values_read
+from workbench.graph.torch_sources import Source
 from workbench.graph.types import Dimension, format_shape, shape_of
 
 
@@ -18,30 +20,58 @@ class NodeSummary(NamedTuple):
     parameters: int
 
 
+class TensorSummary(NamedTuple):
+    name: str
+    alias: str | None
+    shape: Shape
+    trains: bool
+    """By default."""
+    reason: str
+
+
+class Tensors(Table[TensorSummary]):
+    headings = ("Tensor", "Shape", "Trains", "Because")
+    numeric_columns = 0
+
+    def __init__(self, rows: Sequence[TensorSummary], notes: Sequence[str]) -> None:
+        super().__init__(rows)
+        self._notes = notes
+
+    def _cells(self, row: TensorSummary) -> tuple[str, ...]:
+        name = f"{row.alias} ({row.name})" if row.alias else row.name
+        return name, format_shape(row.shape), "yes" if row.trains else "no", row.reason
+
+    def _footer(self) -> str:
+        trained = sum(row.trains for row in self.rows)
+        return " ".join(
+            [f"{trained:,} of {len(self.rows):,} tensors train by default.", *self._notes]
+        )
+
+
 class Summary(Table[NodeSummary]):
     headings = ("Node", "Operator", "Output", "Parameters")
     numeric_columns = 1
 
     def __init__(
-        self, rows: Sequence[NodeSummary], total_parameters: int, separated: Sequence[str] = ()
+        self, rows: Sequence[NodeSummary], total_parameters: int, tensors: Tensors
     ) -> None:
         super().__init__(rows)
         self.total_parameters = total_parameters
-        self.separated = list(separated)
-        """The parameters that the file stores as copies of an equal tensor."""
+        self.tensors = tensors
+        """Each float tensor, with the reason why it trains or does not."""
 
     def _cells(self, row: NodeSummary) -> tuple[str, ...]:
         count = f"{row.parameters:,}" if row.parameters else ""
         return row.node, row.operator, format_shape(row.output_shape), count
 
     def _footer(self) -> str:
-        footer = f"{len(self.rows):,} nodes, {self.total_parameters:,} parameters."
-        if self.separated:
-            footer += (
-                " The exporter merged equal tensors; these were separated, to train apart: "
-                f"{quoted(self.separated, limit=4)}."
-            )
-        return footer
+        return f"{len(self.rows):,} nodes, {self.total_parameters:,} parameters."
+
+    def __repr__(self) -> str:
+        return super().__repr__() + f"\n\n{self.tensors!r}" * bool(self.tensors.rows)
+
+    def _repr_html_(self) -> str:
+        return super()._repr_html_() + self.tensors._repr_html_() * bool(self.tensors.rows)
 
 
 def summarize(graph: Graph) -> Summary:
@@ -55,5 +85,28 @@ def summarize(graph: Graph) -> Summary:
         )
         for node, typed in zip(graph.nodes, graph.typed.graph, strict=True)
     ]
-    separated = [name for name in graph.ir.graph.meta.get(SEPARATED, ()) if name in sizes]
-    return Summary(rows, sum(sizes.values()), separated)
+    return Summary(rows, sum(sizes.values()), _tensors(graph))
+
+
+def _tensors(graph: Graph) -> Tensors:
+    """Those that are no parameters come last."""
+    rows, sharing = [], graph.sharing
+    for name, role in sorted(graph.roles.items(), key=lambda item: not item[1].is_parameter):
+        tensor, trains = graph.values[name].const_value, name in graph.trained_by_default
+        assert tensor is not None
+        reasons = [role.reason]
+        reasons += ["frozen beside the adapters"] * (role.kind == "weight" and not trains)
+        reasons += [
+            f"also read as {x!r}" for x, tie in sharing.ties.items() if tie.parameter == name
+        ]
+        shape, alias = tuple(tensor.shape.numpy()), graph.alias_of.get(name)
+        rows.append(TensorSummary(name, alias, shape, trains, "; ".join(reasons)))
+    notes = []
+    if separated := [name for name in sharing.copies if name in graph.trained_by_default]:
+        notes.append(
+            "The exporter merged equal tensors; these were separated, to train apart: "
+            f"{quoted(separated, limit=4)}."
+        )
+    if absent := graph.ir.graph.meta.get(facts.SOURCE, Source()).absent:
+        notes.append(f"The exporter left out the source's {quoted(absent, limit=4)}.")
+    return Tensors(rows, notes)

@@ -2,50 +2,57 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-import onnx_ir as ir
 
 from workbench.analysis.probe import Probe
 from workbench.arrays import FLOAT32, Array, Shape, is_float
 from workbench.errors import FeedError
-from workbench.graph.graph import Graph
+from workbench.model.forward import signature_for
+from workbench.model.probing import trace_on
+from workbench.primitives.scores import Scores, UnreadableScores, read_scores
+from workbench.primitives.tensor import Tensor
 from workbench.training.classification import BCEWithLogits, CrossEntropy
-from workbench.training.losses import L1, MSE, Huber, Loss, ending_of, input_of, without_ones
+from workbench.training.losses import L1, MSE, Huber, Loss, without_ones
 from workbench.training.supervised import Supervised
 
 Kind = Literal["classes", "marks", "verdicts", "numbers"]
-
-_TINY = float(np.finfo(FLOAT32).tiny)
-_ROUNDING = ("DequantizeLinear", "QuantizeLinear")
-_RESHAPING = ("Flatten", "Reshape", "Squeeze", "Transpose")
 
 
 @dataclass(frozen=True)
 class Task:
     kind: Kind
     """Classes exclude each other, marks have a logit each, and verdicts are class numbers."""
-    value: str
-    """What to read: the logits where the graph has them, and otherwise the output."""
     shape: Shape
     """Of one sample's output."""
-    squashed: bool = False
-    """Whether `value` holds probabilities."""
     axis: int = -1
     """Of the classes, in a batch."""
     ignored: int | None = None
+    squashed: bool = False
+    """Whether the output holds probabilities or their logarithms, which `read` undoes."""
+    opaque: bool = False
+    """Whether only its numbers show it to hold probabilities, as those of a forest do."""
+    are_logs: bool = False
+    """Whether `read` gives log-probabilities, which need not cover all classes."""
+    labels: tuple[int, ...] | tuple[str, ...] | None = None
+    """What the file calls its classes."""
+
+    def read(self, output: Tensor) -> Tensor:
+        """What the loss is taken of: the logits, where they can be reached."""
+        if not self.squashed:
+            return output
+        scores = Scores(output, "probabilities", True) if self.opaque else read_scores(output)
+        return scores.along(self.axis)[0] if self.kind == "classes" else scores.odds()
 
     def logits(self, values: Array) -> Array:
-        """As (samples, positions, classes). A mark is a position with two classes."""
+        """From what `read` gives, as (samples, positions, classes). A mark has two classes."""
         x = values.reshape(-1, *self.shape).astype(FLOAT32)
         if self.kind == "classes":
-            x = np.moveaxis(x, self.axis, -1).reshape(len(x), -1, x.shape[self.axis])
-            return np.log(np.maximum(x, _TINY)) if self.squashed else x
+            return np.moveaxis(x, self.axis, -1).reshape(len(x), -1, x.shape[self.axis])
         x = x.reshape(len(x), -1)
-        if self.squashed:
-            return np.asarray(np.log(np.stack([1 - x, x], -1).clip(_TINY, 1)))
         return np.stack([np.zeros_like(x), x], -1)
 
     def targets(self, labels: Array) -> Array:
@@ -57,6 +64,8 @@ class Task:
             return flat.astype(np.promote_types(flat.dtype, FLOAT32))
         if self.kind == "marks":
             return (flat > 0.5).astype(np.int32)
+        if self.labels and not isinstance(self.labels[0], str):
+            flat = (flat[..., None] == np.array(self.labels)).argmax(-1)
         flat = np.where((flat < 0) | (flat == self.ignored), -1, flat).astype(np.int32)
         if self.kind == "classes" and flat.max() >= (classes := self.shape_of_batch[self.axis]):
             raise FeedError(
@@ -70,30 +79,44 @@ class Task:
         return (1, *self.shape)
 
 
-def task_of(probe: Probe, output: Array, labels: Array | None) -> Task:
-    """From the session's loss if that tells, or else from a batch's output and many labels."""
-    name, shape = probe.output, output.shape[1:]
+def task_of(probe: Probe, batch: Mapping[str, Array], output: Array, labels: Array | None) -> Task:
+    """From the session's loss if that tells, or else from a batch, its output and many labels."""
+    shape, classifier = output.shape[1:], probe.graph.classifier
     objective = probe.session._trainer.objective if probe.session else None
     terms = objective._terms if isinstance(objective, Supervised) else []
     loss = terms[0].loss if terms else None
-    ending, quantised = ending_and_rounding(probe.graph, name)
     alike = labels is not None and without_ones(labels.shape)[1:] == without_ones(output.shape)[1:]
     if not is_float(output.dtype) and (alike or labels is None):
-        return Task("verdicts", name, shape)
-    kind = _kind(loss, ending, output, labels, alike, own_loss=_has_plain_loss(probe))
-    if kind == "numbers":
-        return Task(kind, name, shape)
+        return Task("verdicts", shape)
+    scores = None if isinstance(loss, MSE | L1 | Huber) else _probabilities(probe, batch)
+    classes = classifier.labels if probe.output == classifier.scores else None
+    kind = _kind(loss, scores, output, labels, alike, own_loss=_has_plain_loss(probe))
+    if kind == "numbers" and (loss or not classes):
+        return Task(kind, shape)
+    if kind == "marks":
+        return Task(kind, shape, squashed=scores is not None)
 
-    axis = _class_axis(loss, output.shape, labels, alike) if kind == "classes" else -1
-    squashed = ending.op_type != "LogSoftmax" if ending else _sums_to_one(output, axis)
-    if ending and not quantised and not _is_transposed(probe.graph.values[name], ending):
-        name, squashed = input_of(ending), False  # rounded probabilities would cap the loss
-    return Task(kind, name, shape, squashed, axis, _ignored_label(probe, loss))
+    axis = _class_axis(loss, scores, output.shape, labels, alike)
+    opaque = not scores and not isinstance(loss, CrossEntropy) and _sums_to_one(output, axis)
+    are_logs = scores is not None and scores.along(axis)[1]
+    ignored = _ignored_label(probe, loss)
+    return Task("classes", shape, axis, ignored, bool(scores or opaque), opaque, are_logs, classes)
+
+
+def _probabilities(probe: Probe, batch: Mapping[str, Array]) -> Scores | None:
+    graph = probe.graph
+    feeds = signature_for(graph, [probe.output], batch).convert(dict(batch))
+    output = trace_on(graph, feeds, [probe.output]).read(graph.values[probe.output])
+    try:
+        scores = read_scores(output)
+    except UnreadableScores:  # a loss on it would have refused
+        return None
+    return None if scores.kind == "logits" else scores
 
 
 def _kind(
     loss: Loss | None,
-    ending: ir.Node | None,
+    scores: Scores | None,
     output: Array,
     labels: Array | None,
     alike: bool,
@@ -104,23 +127,26 @@ def _kind(
         return "numbers"
     if isinstance(loss, BCEWithLogits):
         return "marks"
-    if isinstance(loss, CrossEntropy) or (ending and ending.op_type.endswith("Softmax")):
+    if isinstance(loss, CrossEntropy) or (scores and scores.exclusive and output[0].size > 1):
         return "classes"
     if labels is None:
         several = output[0].size > 1 and _sums_to_one(output, -1)
-        return "marks" if ending else "classes" if several else "numbers"
+        return "marks" if scores else "classes" if several else "numbers"
     if not alike:
         return "classes"
-    if not np.isin(labels, (0, 1)).all() or (own_loss and not ending):
+    if not np.isin(labels, (0, 1)).all() or (own_loss and not scores):
         return "numbers"
     one_hot = labels.ndim == 2 and labels.shape[1] > 1 and (labels.sum(1) == 1).all()
-    return "classes" if one_hot and not ending else "marks"
+    return "classes" if one_hot and not scores else "marks"
 
 
-def _class_axis(loss: Loss | None, shape: Shape, labels: Array | None, alike: bool) -> int:
+def _class_axis(
+    loss: Loss | None, scores: Scores | None, shape: Shape, labels: Array | None, alike: bool
+) -> int:
     if isinstance(loss, CrossEntropy) and loss.axis is not None:
         return loss.axis
-    axes = [axis for axis in (len(shape) - 1, 1) if 0 < axis < len(shape) and shape[axis] > 1]
+    options = (len(shape) - 1, 1) if not scores or scores.axis is None else (scores.axis,)
+    axes = [axis for axis in options if 0 < axis < len(shape) and shape[axis] > 1]
     if labels is not None and not alike:
         wanted = without_ones(labels.shape)[1:]
         axes = [a for a in axes if without_ones(shape[:a] + shape[a + 1 :])[1:] == wanted]
@@ -133,25 +159,6 @@ def _class_axis(loss: Loss | None, shape: Shape, labels: Array | None, alike: bo
             "Give one class number per sample, or numbers in the output's shape."
         )
     return axes[0]
-
-
-def ending_and_rounding(graph: Graph, name: str) -> tuple[ir.Node | None, bool]:
-    """The final Softmax or Sigmoid, and whether its result is quantised."""
-    node, rounded = graph.values[name].producer(), False
-    while node and node.op_type in (*_ROUNDING, *_RESHAPING):
-        rounded |= node.op_type in _ROUNDING
-        node = graph.values[name := input_of(node)].producer()
-    if node and node.op_type in ("QLinearSigmoid", "QLinearSoftmax"):
-        return node, True
-    return ending_of(graph, name), rounded
-
-
-def _is_transposed(value: ir.Value, ending: ir.Node) -> bool:
-    while (node := value.producer()) and node is not ending and node.inputs[0]:
-        if node.op_type == "Transpose":
-            return True
-        value = node.inputs[0]
-    return False
 
 
 def _has_plain_loss(probe: Probe) -> bool:

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from workbench.analysis.tasks import ending_and_rounding
 from workbench.cli import arguments as a
 from workbench.cli.inputs import Inputs, read_inputs, run_all
 from workbench.cli.reporting import Json, note, print_json, reported
@@ -14,9 +13,11 @@ from workbench.cli.results import FILE, FORMATS, PREDICTION, columns_of, write_r
 from workbench.data.meaning import Meaning
 from workbench.errors import ArgumentError
 from workbench.model.model import Model, load
+from workbench.model.probing import example_scores
 
 _INPUT = "A table, an image or a folder of images, or a .npy, .npz, IDX or .json file."
 _OUT = f"Where to write the results: {', '.join(FORMATS)}. Without it, they are printed as CSV."
+_EVEN_CHANCES = {"logits": 0.0, "probabilities": 0.5, "log-probabilities": np.log(0.5)}
 
 
 @a.reads_data
@@ -70,9 +71,11 @@ def _remarks(
     scores = results.get(output)
     if not class_names or not isinstance(scores, np.ndarray) or scores.ndim not in (1, 2):
         return remarks
+    if output != model._graph.classifier.scores:  # the model gives its own verdict
+        return remarks
     if scores.shape[1:] in ((), (1,)) and len(class_names) == 2:
-        ending, _ = ending_and_rounding(model._graph, output)
-        chosen = (scores.ravel() > (0.5 if ending else 0)).astype(int)
+        reading = example_scores(model._graph)
+        chosen = (scores.ravel() > _EVEN_CHANCES[reading.kind if reading else "logits"]).astype(int)
     elif scores.ndim == 2 and scores.shape[1] >= len(class_names):
         chosen = scores[:, : len(class_names)].argmax(axis=1)
     else:

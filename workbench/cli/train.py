@@ -32,6 +32,7 @@ LossName = StrEnum("LossName", "cross_entropy bce_with_logits mse l1 huber")
 
 _DATA = "A CSV, TSV or xlsx table, a .npy, .npz or IDX file, or a folder of images by class."
 _VALIDATION = "Data to score after each epoch, or the fraction of --data to hold out for that."
+_BATCH_SIZE = "Samples per step: 64, unless the model is fixed at another number."
 _RESUME = "Go on from this checkpoint, and keep saving to it. --epochs is then the total."
 _CHECKPOINT = "Saved after each epoch and on Ctrl-C.  [default: beside --out]"
 _SCALE = "Standardize the features. The scaling goes into the model, which takes raw ones."
@@ -45,7 +46,7 @@ def train(
     out: Annotated[Path, a.option("MODEL", "The trained model, a plain .onnx.", "--out", "-o")],
     label: a.Label = None,
     epochs: Annotated[int, a.option("N", "Passes over the data.", min=1)] = 1,
-    batch_size: Annotated[int, a.option("N", "Samples per step.", min=1)] = 64,
+    batch_size: Annotated[int | None, a.option("N", _BATCH_SIZE, min=1)] = None,
     lr: Annotated[float | None, a.option("RATE", "Learning rate.  [default: 0.001]")] = None,
     optimizer: Annotated[
         OptimizerName, typer.Option(case_sensitive=False, help="With PyTorch's defaults.")

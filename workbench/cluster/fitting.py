@@ -51,7 +51,7 @@ def fit(
     *,
     shards: int | Shards | None = None,
     epochs: int = 1,
-    batch_size: int = 64,
+    batch_size: int | None = None,
     local_steps: int | None = 16,
     validation: Data | None = None,
     metrics: Metrics | None = None,
@@ -90,7 +90,7 @@ def fit(
     try:
         loop = Epochs(trainer, first, batch_size, validation, metrics=metrics, shuffle=shuffle)
         columns = sharding.require_columns(loop._batches)
-        parts = sharding.supplied(own, trainer.objective, batch_size)
+        parts = sharding.supplied(own, trainer.objective, columns.batch_size)
     except BaseException:
         trainer.objective.meaning = meaning
         raise

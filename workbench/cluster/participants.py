@@ -29,7 +29,9 @@ def shared_arrays(session: TrainingSession) -> dict[str, Array]:
 
 def load_shared(session: TrainingSession, buffer: Array) -> None:
     arrays = shared_arrays(session)
-    for name, values in flat.split(buffer, arrays, "").items():
+    for name, values in flat.split(
+        buffer, {name: x.shape for name, x in arrays.items()}, ""
+    ).items():
         arrays[name][...] = values
     session._trainer.state.parameters.writes += 1
 
@@ -111,14 +113,14 @@ class Participant:
                 _turn_to(trainer.state, step, round_)
                 for places in step.batches:
                     rows = order[places.start : places.stop]
-                    trainer.step({name: column[rows] for name, column in self._shard.items()})
+                    trainer.step(trainer.objective.batch_axes.take(self._shard, rows))
                 trainer.update_if_pending()
                 losses.append(trainer.state.losses[-1])
             return Contribution(flat.join(shared_arrays(self._session)), losses)
 
     def _order(self, epoch: int) -> Array:
         if self._shuffled is None or self._shuffled[0] != epoch:
-            rows = np.arange(len(next(iter(self._shard.values()))))
+            rows = np.arange(self._session._trainer.objective.batch_axes.count(self._shard))
             random = np.random.default_rng((self._session._trainer.state.seed, epoch))
             self._shuffled = epoch, random.permutation(rows) if self._shuffle else rows
         return self._shuffled[1]

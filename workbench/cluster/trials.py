@@ -36,7 +36,7 @@ class Job(NamedTuple):
     metrics: Metrics | None
 
     def epochs_of(self, session: TrainingSession, settings: Settings) -> Epochs:
-        batch_size, shuffle = settings.get("batch_size", 64), settings.get("shuffle", True)
+        batch_size, shuffle = settings.get("batch_size"), settings.get("shuffle", True)
         return Epochs(
             session._trainer,
             self.data,

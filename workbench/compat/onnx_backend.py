@@ -9,6 +9,8 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from workbench.errors import ArgumentError, FeedError, WorkbenchError, quoted
 from workbench.model.model import Model, load
+from workbench.operators.mode import sampling
+from workbench.primitives.tensor import setting
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -16,7 +18,7 @@ __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device
 class _Prepared(BackendRep):
     def __init__(self, model: Model) -> None:
         model._check_support()
-        self._model = model
+        self._model, self._sampling = model, model._sampling()
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`inputs` is a list in the graph's order, a dict, or one array."""
@@ -25,9 +27,9 @@ class _Prepared(BackendRep):
             if len(inputs) > len(names):
                 raise FeedError(f"Got {len(inputs)} inputs, but the model has {quoted(names)}.")
             inputs = dict(zip(names, inputs, strict=False))
-        return _as_tuple(
-            self._model.run(inputs), [v.name or "" for v in self._model._graph.ir.graph.outputs]
-        )
+        with setting(sampling, self._sampling):
+            results = self._model.run(inputs)
+        return _as_tuple(results, [v.name or "" for v in self._model._graph.ir.graph.outputs])
 
 
 def _as_tuple(results: Mapping[str, Any], names: Sequence[str]) -> tuple[Any, ...]:

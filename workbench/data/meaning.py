@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 import onnx_ir as ir
 
-from workbench.arrays import INT64, is_float
+from workbench.arrays import INT64, Array, is_float
 from workbench.data.classes import loosely
 from workbench.data.dataset import Dataset
 from workbench.data.rows import derived
@@ -37,7 +38,9 @@ class Meaning(NamedTuple):
 
     @classmethod
     def stored_in(cls, graph: Graph) -> Meaning:
-        return cls(_names(graph.ir, FEATURE_NAMES), _names(graph.ir, CLASS_NAMES))
+        labels = [str(label) for label in graph.classifier.labels or ()]
+        labels = [] if labels == [str(number) for number in range(len(labels))] else labels
+        return cls(_names(graph.ir, FEATURE_NAMES), _names(graph.ir, CLASS_NAMES) or labels or None)
 
     def applied(self, data: Data) -> Data:
         """With these columns' order and these classes' numbers, where it has the same names."""
@@ -69,6 +72,22 @@ class Meaning(NamedTuple):
                 "This data is not scaled as the training data was, so its results would be wrong. "
                 "Use split(0.8, scale=True), or test.standardized(like=train)."
             )
+
+
+def labels_for(classes: Sequence[int] | Sequence[str] | None, data: Dataset) -> Array:
+    """The data's labels, as a model takes them whose graph names its `classes`."""
+    if not classes or not data.class_names:
+        return data.y
+    numbers = _positions(data.class_names, [str(label) for label in classes])
+    if numbers is None and classes == tuple(range(len(classes))):
+        return data.y  # such a model only numbers them
+    if numbers is None:
+        raise FeedError(
+            f"The data has the classes {quoted(data.class_names)}, but the model's are "
+            f"{quoted(classes)}. For other classes, use model.replace_head."
+        )
+    taken = numbers if isinstance(classes[0], str) else [classes[number] for number in numbers]
+    return np.asarray(np.array(taken, INT64)[np.asarray(data.y)])
 
 
 def _positions(wanted: list[str] | None, among: list[str] | None) -> list[int] | None:

@@ -1,11 +1,10 @@
 """Gives parameters the names that they had in the source, where an exporter dropped them."""
 
 import re
-from collections.abc import Collection, Container
+from collections.abc import Collection, Mapping
 
 import onnx_ir as ir
 
-from workbench.graph.facts import ALIASES
 from workbench.graph.flows import RECURRENT, Flows
 
 _NORM = {1: "weight", 2: "bias"}
@@ -24,30 +23,41 @@ _MADE_UP = re.compile(r".*::.*|/.*|(val_)?\d+")
 
 
 def find_aliases(
-    graph: ir.Graph, flows: Flows, parameters: Collection[str], taken: Container[str]
+    flows: Flows,
+    parameters: Collection[str],
+    taken: Mapping[str, ir.Value],
+    recorded: Mapping[str, str],
 ) -> dict[str, str]:
-    """The parameter's name for each alias. None of them is among the `taken` names."""
-    earlier = graph.meta.get(ALIASES, {}).items()
-    aliases = {alias: name for alias, name in earlier if name in parameters and alias not in taken}
-    named = set(aliases.values())
-    for name in parameters:
-        if name in named or _MODULE_PATH.fullmatch(name):
-            continue
-        wishes = (_wish(name, *use) for use in flows.uses(graph.initializers[name]))
+    """The parameter's name for each alias. None of them is among the `taken` names.
+
+    `recorded` has the names that the file gives. Others are made from biases and scopes.
+    """
+    aliases: dict[str, str] = {}
+    for name in (name for name in parameters if not _MODULE_PATH.fullmatch(name)):
+        wishes = (_wish(name, *use) for use in flows.uses(taken[name]))
         if wish := next(filter(None, wishes), None):
             alias, count = wish, 0
-            while alias in aliases or alias in taken:
+            while alias in aliases or alias in taken or recorded.get(alias, name) != name:
                 count += 1
                 alias = f"{wish}_{count}"
             aliases[alias] = name
-    return aliases
+    return aliases | {alias: name for alias, name in recorded.items() if alias not in taken}
+
+
+def is_made_up(name: str) -> bool:
+    """Whether the exporter named it, as it does a tensor that it computed."""
+    return _MADE_UP.fullmatch(name) is not None
+
+
+def part_of(node: ir.Node, index: int, *, made_up: bool = False) -> str | None:
+    """What that input is to its layer. Terms and factors count only if their name is `made_up`."""
+    part = _PARTS.get(node.op_type, {}).get(index)
+    return part or (_ELEMENTWISE_PARTS.get(node.op_type) if made_up else None)
 
 
 def _wish(name: str, node: ir.Node, index: int) -> str | None:
-    part = _PARTS.get(node.op_type, {}).get(index)
-    if part is None and _MADE_UP.fullmatch(name):
-        part = _ELEMENTWISE_PARTS.get(node.op_type)
-    if part == "weight" and node.op_type == "MatMul" and (bias := _bias_after(node)):
+    part = part_of(node, index, made_up=is_made_up(name))
+    if part == "weight" and node.op_type == "MatMul" and (bias := bias_after(node)):
         return bias.removesuffix("bias") + "weight"
     scope = module_of(node)
     return f"{scope}.{part}" if part and scope else None
@@ -55,12 +65,12 @@ def _wish(name: str, node: ir.Node, index: int) -> str | None:
 
 def recorded_name(node: ir.Node, index: int) -> str | None:
     """What this input was called in the source, if the node records the module that it was in."""
-    part = _PARTS.get(node.op_type, {}).get(index) or _ELEMENTWISE_PARTS.get(node.op_type)
+    part = part_of(node, index, made_up=True)
     scope = module_of(node) if _SCOPES in node.metadata_props else ""
     return f"{scope}.{part}" if part and scope else None
 
 
-def _bias_after(product: ir.Node) -> str | None:
+def bias_after(product: ir.Node) -> str | None:
     """A bias keeps its name, also in old exports whose nodes have no scope."""
     terms = (x for add in product.successors() if add.op_type == "Add" for x in add.inputs)
     names = (x.name or "" for x in terms if x and x.is_initializer())

@@ -9,8 +9,7 @@ import onnx_ir as ir
 from workbench.arrays import Shape
 from workbench.graph.building import Builder, discard
 from workbench.graph.contents import all_graphs
-from workbench.graph.flows import RECURRENT, Flows
-from workbench.graph.types import TensorType, ValueType, shape_of
+from workbench.graph.types import shape_of
 
 _BATCH = "batch"
 _SCOPE = "dynamic_batch"
@@ -36,26 +35,6 @@ class Repeat(NamedTuple):
 
 
 Mend = Rescale | Repeat
-
-
-def batch_axes(model: ir.Model, inputs: Mapping[str, ValueType]) -> dict[str, int]:
-    """The batch axis of each input that has one: the first, unless a recurrence says otherwise."""
-    flows, axes, sizes = Flows(model), {}, []
-    for value in model.graph.inputs:
-        declared = inputs.get(value.name or "")
-        if not isinstance(declared, TensorType) or not declared.shape:
-            continue
-        uses = flows.uses(value, lambda node, _: node.op_type in ("Cast", "Identity", "Slice"))
-        axis = int(len(declared.shape) == 3 and any(_is_time_major(*use) for use in uses))
-        sizes.append(size if isinstance(size := declared.shape[axis], int) else None)
-        if sizes[-1] in (sizes[0], None):
-            axes[value.name or ""] = axis
-    return axes
-
-
-def _is_time_major(node: ir.Node, index: int) -> bool:
-    recurrent = node.op_type in RECURRENT and index in (0, 5, 6)
-    return recurrent and not node.attributes.get_int("layout", 0)
 
 
 def with_free_batch(

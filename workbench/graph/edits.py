@@ -11,7 +11,6 @@ from workbench.arrays import Array, convert, frozen_copy
 from workbench.errors import ModelError
 from workbench.graph.building import discard
 from workbench.graph.contents import values_by_name
-from workbench.graph.facts import KNOWN_PARAMETERS
 from workbench.graph.tensors import notes_of
 from workbench.graph.types import MAP_TYPES
 
@@ -42,7 +41,6 @@ def with_initializers(model: ir.Model, arrays: Mapping[str, Array]) -> ir.Model:
     copy = model.clone()
     for name, array in arrays.items():
         overwrite(copy.graph.initializers[name], array)
-    copy.graph.meta[KNOWN_PARAMETERS] = {*copy.graph.meta.get(KNOWN_PARAMETERS, ()), *arrays}
     return copy
 
 

@@ -1,16 +1,19 @@
 """Keys in a graph's `meta`. Copies of a model share these values, so they are never mutated."""
 
-SEPARATED = "workbench.separated"
-"""The names of the parameters that the file had merged with an equal tensor."""
-
-KNOWN_PARAMETERS = "workbench.known_parameters"
-"""The names of tensors that stay parameters, whatever numbers they have been given."""
+ROLES = "workbench.roles"
+"""The `Role` of each float tensor by name, which holds whatever numbers it is given later."""
 
 CHOSEN = "workbench.chosen"
 """The names of tensors that are no weights, but are parameters by a user's wish."""
 
+SHARING = "workbench.sharing"
+"""How the parameters differ from the tensors that the file stores: a `Sharing`."""
+
+SOURCE = "workbench.source"
+"""What the exporter recorded of the source's tensors: a `Source`."""
+
 ALIASES = "workbench.aliases"
-"""The aliases that a model had before it was edited."""
+"""The aliases that a model had when it was loaded."""
 
 ADAPTERS = "workbench.adapters"
 """The `Adapter` of each adapted weight, by the weight's name."""

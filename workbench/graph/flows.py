@@ -28,6 +28,8 @@ REARRANGEMENTS = {
     "Unsqueeze",
 }
 RECURRENT = {"GRU", "LSTM", "RNN"}
+NOISE = {"Bernoulli", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+RANDOM = {*NOISE, "Dropout", "Multinomial"}
 _READ_ONLY_SHAPES = {"Shape", "Size"}
 
 

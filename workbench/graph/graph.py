@@ -11,12 +11,16 @@ from workbench.arrays import Array
 from workbench.errors import ArgumentError, UnknownNameError, quoted, unknown_name
 from workbench.graph import facts
 from workbench.graph.aliases import find_aliases
-from workbench.graph.contents import values_by_name
+from workbench.graph.batching import BatchAxes, batch_axes
+from workbench.graph.classifiers import Classifier, find_classifier
+from workbench.graph.contents import all_graphs, values_by_name
 from workbench.graph.edits import with_inferred_types
+from workbench.graph.flows import RANDOM
 from workbench.graph.mapped import MAPPED_FILES, MappedFile
 from workbench.graph.nodes import values_read
 from workbench.graph.pickling import Packed, packed, unpacked
-from workbench.graph.roles import Roles
+from workbench.graph.roles import Role, Roles
+from workbench.graph.sharing import Sharing
 from workbench.graph.types import type_of
 
 
@@ -36,11 +40,19 @@ class Graph:
         self.overridable = {name: t for name, t in declared.items() if name in graph.initializers}
         self.outputs = {v.name or "": type_of(v) for v in graph.outputs}
 
-        self.parameters: dict[str, Array] = {}
-        self.running_statistics: set[str] = set()
-        self._roles = Roles(model)
-        self.flows = self._roles.flows
-        self._find_parameters()
+        self.flows = (judge := Roles(model)).flows
+        self.roles = _roles_in(graph, judge)
+        """Of each float initializer."""
+        self.parameters: dict[str, Array] = {
+            name: tensor.numpy()
+            for name, role in self.roles.items()
+            if role.is_parameter and (tensor := graph.initializers[name].const_value) is not None
+        }
+        self.running_statistics = self._with_role("statistic")
+        self.trained_by_default = self._with_role("weight")
+        adapters = graph.meta.get(facts.ADAPTERS, {}).values()
+        if factors := {x for a in adapters for x in (a.a, a.b) if x in self.parameters}:
+            self.trained_by_default &= factors | set(graph.meta.get(facts.NEW_HEAD, ()))
         if only_parameters is not None:
             tensors = {name: graph.initializers[name].const_value for name in only_parameters}
             self.parameters = {name: x.numpy() for name, x in tensors.items() if x is not None}
@@ -55,23 +67,21 @@ class Graph:
     def __deepcopy__(self, memo: object) -> "Graph":
         return self
 
-    def _find_parameters(self) -> None:
-        meta, initializers = self.ir.graph.meta, self.ir.graph.initializers
-        chosen = [name for name in meta.get(facts.CHOSEN, ()) if name in initializers]
-        known = {*meta.get(facts.KNOWN_PARAMETERS, ()), *chosen}
-        for name in [*(name for name in initializers if name not in chosen), *chosen]:
-            value = initializers[name]
-            if (tensor := value.const_value) is None:
-                continue
-            if name in known or self._roles.is_parameter(value, tensor):
-                self.parameters[name] = tensor.numpy()
-                if name not in chosen and self._roles.is_statistic(value):
-                    self.running_statistics.add(name)
+    def _with_role(self, kind: str) -> set[str]:
+        return {name for name, role in self.roles.items() if role.kind == kind}
 
-        self.trained_by_default = self.parameters.keys() - self.running_statistics - set(chosen)
-        adapters = meta.get(facts.ADAPTERS, {}).values()
-        if factors := {x for a in adapters for x in (a.a, a.b) if x in self.parameters}:
-            self.trained_by_default &= factors | set(meta.get(facts.NEW_HEAD, ()))
+    @property
+    def sharing(self) -> Sharing:
+        sharing: Sharing = self.ir.graph.meta.get(facts.SHARING, Sharing())
+        return sharing
+
+    @cached_property
+    def batch_axes(self) -> BatchAxes:
+        return next(batch_axes(self.ir.graph, self.flows))
+
+    @cached_property
+    def classifier(self) -> Classifier:
+        return find_classifier(self.ir.graph)
 
     @property
     def parameter_count(self) -> int:
@@ -79,22 +89,41 @@ class Graph:
         return sum(value.size for value in self.parameters.values())
 
     @cached_property
+    def _aliases(self) -> dict[str, str]:
+        known = self.ir.graph.meta.get(facts.ALIASES)
+        if known is None:
+            known = find_aliases(self.flows, self.parameters, self.values, {})
+        return {alias: name for alias, name in known.items() if alias not in self.values}
+
+    @cached_property
     def aliases(self) -> dict[str, str]:
         """The name of a parameter, by the name that it had before the export."""
-        return find_aliases(self.ir.graph, self.flows, self.parameters, self.values)
+        tied = {name: link.parameter for name, link in self.sharing.ties.items()}
+        names = ((alias, tied.get(name, name)) for alias, name in self._aliases.items())
+        return {alias: name for alias, name in names if name in self.parameters}
 
     @cached_property
     def alias_of(self) -> dict[str, str]:
         """By parameter, for those that have one."""
-        return {name: alias for alias, name in self.aliases.items()}
+        aliases = reversed(self._aliases.items())
+        return {name: alias for alias, name in aliases if name in self.parameters}
+
+    @cached_property
+    def random_nodes(self) -> list[ir.Node]:
+        nodes = (node for graph in all_graphs(self.ir) for node in graph)
+        return [node for node in nodes if node.op_type in RANDOM]
 
     @cached_property
     def typed(self) -> ir.Model:
         """A copy with the shapes of inner values, as far as they can be inferred."""
         return with_inferred_types(self.ir)
 
-    def match_parameters(self, patterns: str | Iterable[str]) -> list[str]:
-        """The parameters that names, aliases or globs select, in their own order."""
+    def match_parameters(self, patterns: str | Iterable[str], *, fixed: bool = True) -> list[str]:
+        """The parameters that names, aliases or globs select, in their own order.
+
+        Without `fixed`, a glob passes over the tensors that did not train at the source.
+        """
+        spared = set() if fixed else self._with_role("fixed")
         known = {**self.aliases, **{name: name for name in self.parameters}}
         selected: set[str] = set()
         for pattern in pattern_list(patterns):
@@ -103,7 +132,8 @@ class Graph:
             )
             if not matches:
                 raise _no_match(pattern, list(known))
-            selected.update(known[match] for match in matches)
+            names = {known[match] for match in matches}
+            selected |= names if pattern in known else names - spared
         return [name for name in self.parameters if name in selected]
 
     def check_files(self) -> None:
@@ -134,6 +164,15 @@ class Graph:
                 nodes.append(node)
                 wanted.update(values_read(node))
         return nodes[::-1], {value.name or "" for value in wanted if value.is_graph_input()}
+
+
+def _roles_in(graph: ir.Graph, judge: Roles) -> dict[str, Role]:
+    """In the order of the parameters. Only tensors that an edit added are judged anew."""
+    known, initializers = graph.meta.get(facts.ROLES, {}), graph.initializers
+    chosen = [name for name in graph.meta.get(facts.CHOSEN, ()) if name in initializers]
+    roles = known | judge.of_all(name for name in initializers if name not in known)
+    ordered = {name: roles[name] for name in initializers if name in roles and name not in chosen}
+    return ordered | dict.fromkeys(chosen, Role("fixed", "chosen by name"))
 
 
 def pattern_list(patterns: str | Iterable[str]) -> list[str]:

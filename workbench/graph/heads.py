@@ -1,5 +1,6 @@
 """Gives a model's last layer fresh weights, for another number of classes."""
 
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -22,11 +23,12 @@ from workbench.graph.endings import (
 from workbench.graph.flows import Flows
 from workbench.graph.graph import Graph
 from workbench.graph.merging import JOIN, remove_adapter
+from workbench.graph.roles import Role
 from workbench.graph.tensors import stored
 from workbench.graph.types import shape_of
 
 
-class _Head(NamedTuple):
+class Head(NamedTuple):
     layer: ir.Node
     bias: tuple[ir.Node, int] | None
     result: ir.Value
@@ -36,15 +38,15 @@ def has_head(model: ir.Model) -> bool:
     return _find_head(model) is not None
 
 
-def with_fresh_head(graph: Graph, classes: int, seed: int) -> ir.Model:
-    """For a model that `has_head`."""
+def with_fresh_head(graph: Graph, classes: int, seed: int, *, any_kernel: bool = False) -> ir.Model:
+    """For a model that `has_head`, or with `any_kernel` one that ends in any convolution."""
     copy = with_inferred_types(graph.ir)
-    head = _find_head(copy)
+    head = _find_head(copy, any_kernel)
     assert head is not None
     for node in head.layer.successors():
         if JOIN in node.meta:
             remove_adapter(node)
-            head = _find_head(copy) or head
+            head = _find_head(copy, any_kernel) or head
     layer, builder = head.layer, Builder(copy)
     weight = layer.inputs[1]
     assert weight is not None
@@ -54,7 +56,7 @@ def with_fresh_head(graph: Graph, classes: int, seed: int) -> ir.Model:
     axis = 0 if is_convolution or transposed else 1
     old, shape[axis] = shape[axis], classes
     dtype = (weight.dtype or ir.DataType.FLOAT).numpy()
-    fresh = fresh_weight(np.random.default_rng(seed), tuple(shape), shape[1 - axis], dtype)
+    fresh = fresh_weight(np.random.default_rng(seed), tuple(shape), prod(shape) // classes, dtype)
     names = [_set_constant(builder, layer, 1, fresh, "head.weight")]
     if head.bias:
         node, index = head.bias
@@ -74,15 +76,14 @@ def with_fresh_head(graph: Graph, classes: int, seed: int) -> ir.Model:
 def record_head(model: ir.Model, source: Graph, names: list[str]) -> None:
     meta = model.graph.meta
     meta[facts.NEW_HEAD] = tuple(names)
-    meta[facts.ALIASES] = source.aliases
-    meta[facts.KNOWN_PARAMETERS] = {*source.parameters, *names}
+    meta[facts.ROLES] = source.roles | dict.fromkeys(names, Role("weight", "the new head"))
 
 
-def _find_head(model: ir.Model) -> _Head | None:
+def _find_head(model: ir.Model, any_kernel: bool = False) -> Head | None:
     flows, value = Flows(model), model.graph.outputs[0]
     passed: list[ir.Node] = []
     while (node := value.producer()) is not None and not node.domain:
-        if head := _head_at(node, flows):
+        if head := head_at(node, flows, any_kernel=any_kernel):
             kinds = {step.op_type for step in passed}
             # Features end in Relu. So does SqueezeNet, but it goes on to pool and give a verdict.
             if "Relu" not in kinds or (kinds & POOLS and kinds & VERDICTS):
@@ -92,15 +93,6 @@ def _find_head(model: ir.Model) -> _Head | None:
             break
         passed.append(node)
         value = node.inputs[0] or value
-    # A Sigmoid may well be the activation of a hidden layer.
-    if node is not None and (
-        flows.function_of(node) is None and {s.op_type for s in passed} & (VERDICTS - {"Sigmoid"})
-    ):
-        raise ModelError(
-            f"The model's scores come from node {node.name or value.name!r} ({node.op_type}), "
-            "which is no float Gemm, MatMul or 1×1 Conv. Cut the model at its features with "
-            "cut(name), then call replace_head."
-        )
     return None
 
 
@@ -111,7 +103,8 @@ def _only_first_is_data(node: ir.Node, flows: Flows) -> bool:
     return not any(map(flows.carries_data, node.inputs[1:]))
 
 
-def _head_at(node: ir.Node, flows: Flows) -> _Head | None:
+def head_at(node: ir.Node, flows: Flows, *, any_kernel: bool) -> Head | None:
+    """If the node is a linear layer, or adds the bias of one."""
     result, bias, layer = node.outputs[0], None, node
     if node.op_type == "Add" and JOIN not in node.meta:
         data = [index for index, x in enumerate(node.inputs) if flows.carries_data(x)]
@@ -129,9 +122,11 @@ def _head_at(node: ir.Node, flows: Flows) -> _Head | None:
     if layer.op_type == "Conv":
         weight = layer.inputs[1] and layer.inputs[1].const_value
         kernel = weight.shape.numpy()[2:] if weight else layer.attributes.get_ints("kernel_shape")
-        if set(kernel or ()) != {1} or layer.attributes.get_int("group", 1) != 1:
+        if (set(kernel or ()) != {1} and not any_kernel) or layer.attributes.get_int(
+            "group", 1
+        ) != 1:
             return None
-    return _Head(layer, bias, result)
+    return Head(layer, bias, result)
 
 
 def _producer(node: ir.Node, index: int) -> ir.Node:

@@ -1,6 +1,6 @@
 """Puts a trainable low-rank product beside frozen matrices."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,8 @@ from workbench.graph import facts
 from workbench.graph.building import Builder, fresh_weight
 from workbench.graph.graph import Graph, pattern_list
 from workbench.graph.merging import JOIN, Adapter, Join
+from workbench.graph.roles import Role
+from workbench.graph.sharing import Sharing, with_copies_untied
 
 
 class _Site(NamedTuple):
@@ -35,6 +37,7 @@ def with_lora(
             "The model has adapters already. Name all targets in one call, or save and load it, "
             "which merges them."
         )
+    graph = Graph(with_copies_untied(graph.ir)) if graph.sharing.ties else graph
     copy = graph.ir.clone()
     builder, random = Builder(copy), np.random.default_rng(seed)
     adapters = {}
@@ -50,9 +53,23 @@ def with_lora(
             join = _attach(builder, f"{stem}.lora", site, (a, b), adapters[name])
             join.meta[JOIN] = Join(name, site.transposed)
     copy.graph.meta[facts.ADAPTERS] = adapters
-    copy.graph.meta[facts.ALIASES] = graph.aliases
-    copy.graph.meta[facts.KNOWN_PARAMETERS] = set(graph.parameters)
+    factors = [name for adapter in adapters.values() for name in (adapter.a, adapter.b)]
+    copy.graph.meta[facts.ROLES] = graph.roles | dict.fromkeys(
+        factors, Role("weight", "an adapter")
+    )
+    copy.graph.meta[facts.SHARING] = _with_adapters(graph.sharing, adapters)
     return copy
+
+
+def _with_adapters(sharing: Sharing, adapters: Mapping[str, Adapter]) -> Sharing:
+    """The adapters of a separated matrix are copies of that of the matrix which the file stores."""
+    copies = {
+        factor: origin
+        for name, adapter in adapters.items()
+        if name in sharing.added and (first := adapters.get(sharing.copies.get(name, "")))
+        for factor, origin in [(adapter.a, first.a), (adapter.b, first.b)]
+    }
+    return sharing._replace(added=sharing.added.union(copies), copies={**sharing.copies, **copies})
 
 
 def _targeted(
@@ -70,10 +87,10 @@ def _targeted(
             "multiplies by. Train it without adapters, and choose layers with `trainable`."
         )
     if targets is None:
-        return found
+        return {name: sites for name, sites in found.items() if graph.roles[name].kind != "fixed"}
     chosen = set()
     for pattern in pattern_list(targets):
-        matches = graph.match_parameters(pattern)
+        matches = graph.match_parameters(pattern, fixed=False)
         if found.keys().isdisjoint(matches):
             raise ArgumentError(
                 f"{pattern!r} matches {quoted(matches)}, but an adapter needs a matrix that is "

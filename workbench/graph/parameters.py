@@ -1,7 +1,7 @@
 """Makes every parameter an initializer of the main graph, wherever the file keeps it."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 import onnx_ir as ir
 
@@ -10,27 +10,45 @@ from workbench.graph.aliases import recorded_name
 from workbench.graph.building import Builder, register
 from workbench.graph.contents import all_graphs, values_by_name
 from workbench.graph.edits import renamed
-from workbench.graph.facts import CHOSEN, SEPARATED
+from workbench.graph.facts import CHOSEN
 from workbench.graph.flows import Flows
 from workbench.graph.roles import Roles, is_statistic_input
+from workbench.graph.sharing import separate
 
 
-def lift_weights(model: ir.Model) -> None:
+def lift_weights(builder: Builder) -> dict[str, str]:
     """Some exporters put weights in Constant nodes, or inside subgraphs and functions. PyTorch
     stores equal tensors, such as fresh biases, only once, and copies them with Identity nodes;
-    they must train apart.
+    they must train apart. Returns the tensor that each such copy was merged with.
     """
-    roles, builder, separated = Roles(model), Builder(model), []
+    model, copies = builder.model, {}
+    roles = Roles(model)
+    for value in _constants_elsewhere(model):
+        source = _copied_value(value)
+        tensor = _own_tensor(value if source is None else source)
+        if tensor is not None and roles.of(value, tensor).is_parameter:
+            name = _lift(builder, roles.flows, value, tensor)
+            copies.update({name: source.name or ""} if source else {})
+    return copies | _separate_fresh_tensors(builder, roles)
+
+
+def lift_constants(builder: Builder, is_wanted: Callable[[str], object]) -> list[str]:
+    """The single float numbers that have such names, all as initializers of the main graph."""
+    model, names = builder.model, []
+    flows = Flows(model)
+    for value in [*model.graph.initializers.values(), *_constants_elsewhere(model)]:
+        tensor = _own_tensor(value) if is_wanted(value.name or "") else None
+        if tensor is not None and tensor.size == 1 and tensor.dtype.is_floating_point():
+            is_there = value.is_initializer() and value.graph is model.graph
+            names.append(value.name or "" if is_there else _lift(builder, flows, value, tensor))
+    return [name for name in names if name in model.graph.initializers]
+
+
+def _constants_elsewhere(model: ir.Model) -> Iterator[ir.Value]:
+    """And other values, which are no constants."""
     for graph in list(all_graphs(model)):
         inner = [] if graph is model.graph else graph.initializers.values()
-        for value in [*inner, *(node.outputs[0] for node in graph if len(node.outputs) == 1)]:
-            copied = _copied_tensor(value)
-            tensor = _own_tensor(value) if copied is None else copied
-            if tensor is not None and roles.is_parameter(value, tensor):
-                name = _lift(builder, roles.flows, value, tensor)
-                separated += [] if copied is None else [name]
-    separated += _separate_fresh_tensors(builder, roles)
-    model.graph.meta[SEPARATED] = tuple(separated)
+        yield from [*inner, *(node.outputs[0] for node in graph if len(node.outputs) == 1)]
 
 
 def choosable(graph: ir.Graph, names: Iterable[str], parameters: Collection[str]) -> list[str]:
@@ -54,8 +72,7 @@ def with_chosen(model: ir.Model, names: Collection[str]) -> ir.Model:
 
 
 def _constant_tensor(value: ir.Value) -> ir.TensorProtocol | None:
-    own = _own_tensor(value)
-    return _copied_tensor(value) if own is None else own
+    return _own_tensor(_copied_value(value) or value)
 
 
 def _own_tensor(value: ir.Value) -> ir.TensorProtocol | None:
@@ -70,7 +87,7 @@ def _own_tensor(value: ir.Value) -> ir.TensorProtocol | None:
     return ir.convenience.get_const_tensor(value)
 
 
-def _copied_tensor(value: ir.Value) -> ir.TensorProtocol | None:
+def _copied_value(value: ir.Value) -> ir.Value | None:
     node = value.producer()
     if node is None or node.domain or node.op_type != "Identity" or value.is_graph_output():
         return None
@@ -79,7 +96,7 @@ def _copied_tensor(value: ir.Value) -> ir.TensorProtocol | None:
         return None
     # A weight that is read only through Identity, as TensorFlow writes it, stays one weight.
     direct = any(user.op_type != "Identity" for user, _ in source.uses())
-    return source.const_value if direct else None
+    return source if direct else None
 
 
 def _lift(builder: Builder, flows: Flows, old: ir.Value, tensor: ir.TensorProtocol) -> str:
@@ -124,30 +141,29 @@ def _reachable(
     return weight
 
 
-def _separate_fresh_tensors(builder: Builder, roles: Roles) -> list[str]:
+def _separate_fresh_tensors(builder: Builder, roles: Roles) -> dict[str, str]:
     """PyTorch's newer exporter merges equal tensors and leaves no Identity to tell of it.
 
     A tensor with one number throughout, as a fresh bias, scale or variance has, is taken to be
     such a one if several modules read it, or if it is both a weight and a statistic.
     """
-    names = []
+    copies = {}
     for value in list(builder.model.graph.initializers.values()):
         owners = defaultdict(list)
         for use in value.uses():
             owners[recorded_name(*use) or _statistic_name(value, *use)].append(use)
         tensor = value.const_value
-        if len(owners) < 2 or tensor is None or not roles.is_parameter(value, tensor):
+        if len(owners) < 2 or tensor is None or not roles.of(value, tensor).is_parameter:
             continue
         if not tables.is_uniform(tensor.numpy()):
             continue
         keeper = next(name for name in (None, value.name, *owners) if name in owners)
         for owner, uses in owners.items():
             if owner and owner != keeper:
-                names.append(name := builder.fresh(owner))
-                copy = register(builder.model, name, renamed(tensor, name, tensor.numpy()))
-                for node, index in uses:
-                    node.replace_input_with(index, copy)
-    return names
+                copy = separate(builder, value, uses, owner)
+                copy.metadata_props.update(value.metadata_props)
+                copies[copy.name or ""] = value.name or ""
+    return copies
 
 
 def _statistic_name(value: ir.Value, node: ir.Node, index: int) -> str | None:

@@ -14,11 +14,11 @@ from workbench.files import PathLike, as_path, read_bytes
 from workbench.graph import impostors, training_info
 from workbench.graph.graph import Graph
 from workbench.graph.nesting import check_nesting, too_many_subgraphs
-from workbench.graph.parameters import lift_weights
 from workbench.graph.preparing import prepared
 from workbench.graph.schemas import check_attributes
 from workbench.graph.tensors import decode_tensors
 from workbench.graph.types import MAP_TYPES
+from workbench.graph.weights import find_parameters
 from workbench.limits import require_memory
 
 Source: TypeAlias = PathLike | bytes | bytearray | memoryview | onnx.ModelProto
@@ -44,7 +44,7 @@ def read_graph(source: Source, data_dir: PathLike | None = None) -> Graph:
     folder = folder if data_dir is None else as_path(data_dir)
     decode_tensors(model, folder)
     training_info.keep(model, proto.training_info, folder)
-    lift_weights(model)
+    find_parameters(model)
     return Graph(model)
 
 

@@ -8,6 +8,7 @@ _HUGE_NEGATIVE = -9_000  # -10,000 in any float type
 _BLOCKING = -100  # what Swin adds between windows
 _SAMPLE = 4096
 _ROWS = 16
+_TAPS = 16  # fewer can look like anything
 _TOLERANCE = 4e-3  # float16's rounding, a few times over
 
 
@@ -71,3 +72,51 @@ def _oscillates(rows: Array) -> bool:
     middle, neighbours = rows[1:-1], rows[:-2] + rows[2:]
     multiple = (middle * neighbours).sum(0) / np.maximum((middle * middle).sum(0), 1e-30)
     return bool(np.abs(neighbours - multiple * middle).max() < _TOLERANCE)
+
+
+def is_fourier_basis(filters: Array) -> bool:
+    """Each row is a wave, perhaps windowed, and they are sorted by frequency.
+
+    Learned filters can be waves too, but come in no order.
+    """
+    if len(filters) < 8 or not _TAPS <= filters.shape[1] <= _SAMPLE * 8:
+        return False
+    peaks = []
+    for row in filters[:: -(-len(filters) // 64)]:
+        power = np.abs(np.fft.rfft(row.astype(np.float64))) ** 2
+        if power.sum() < 1e-12:  # the sine of frequency 0
+            continue
+        if not np.sort(power)[-max(3, len(power) // 4) :].sum() > 0.9 * power.sum():
+            return False
+        peaks.append(power.argmax())
+    return len(set(peaks)) > 3 and _turns(np.array(peaks)) <= 3
+
+
+def is_mel_basis(filters: Array) -> bool:
+    """Each row is one bump over a few of the frequencies, and they follow each other."""
+    if not 4 <= len(filters) < filters.shape[1] or _sample(filters).min() < 0:
+        return False
+    rows = filters[filters.any(1)].astype(np.float64)
+    if len(rows) < 4 or rows.min() < 0 or np.count_nonzero(rows) > rows.size / 2:
+        return False
+    are_bumps = all(_turns(np.pad(row, 1)) == 1 for row in rows)
+    return are_bumps and _turns(rows.argmax(1)) == 0 and np.count_nonzero(rows, 1).max() > 2
+
+
+def is_symmetric(array: Array) -> bool:
+    """A long vector that mirrors itself, as a window or a designed filter does."""
+    if array.squeeze().ndim != 1 or array.size < _TAPS or is_uniform(array):
+        return False
+    taps = array.ravel().astype(np.float64)
+    tolerance = 1e-5 * np.abs(taps).max()
+    return any(np.abs(x - x[::-1]).max() <= tolerance for x in (taps, taps[1:]))
+
+
+def counts_up(array: Array) -> bool:
+    return array.squeeze().ndim == 1 and np.array_equal(array.ravel(), np.arange(array.size))
+
+
+def _turns(values: Array) -> int:
+    """How often they change between rising and falling."""
+    steps = np.sign(np.diff(values))
+    return int(np.count_nonzero(np.diff(steps[steps != 0])))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -83,12 +83,6 @@ def shape_fits(shape: Sequence[int], declared: Sequence[Dimension]) -> bool:
         size == wanted or not isinstance(wanted, int)
         for size, wanted in zip(shape, declared, strict=True)
     )
-
-
-def fixed_batch_size(types: Iterable[object]) -> int | None:
-    """The size of the first axis, from the first tensor type that declares one."""
-    shapes = (kind.shape for kind in types if isinstance(kind, TensorType))
-    return next((shape[0] for shape in shapes if shape and isinstance(shape[0], int)), None)
 
 
 def shape_of(value: ir.Value) -> tuple[Dimension, ...] | None:

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from workbench.arrays import round_up
 from workbench.files import PathLike, as_path, replacing
 from workbench.graph import training_info
+from workbench.graph.linear_models import with_attributes_restored
 from workbench.graph.preparing import restore_map_types
 from workbench.graph.tensors import all_tensors, stored_at
 from workbench.graph.types import MAP_TYPES
@@ -20,6 +21,7 @@ _PAGE = 4096
 
 def write_model(model: ir.Model, path: PathLike) -> None:
     """Neither file replaces an old one before both are written."""
+    model = with_attributes_restored(model)
     with ExitStack() as stack:
         file = stack.enter_context(replacing(path))
         if not fits_one_file(model):

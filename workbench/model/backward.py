@@ -13,9 +13,10 @@ from workbench.graph.graph import Graph
 from workbench.graph.types import TensorType
 from workbench.model.feeds import Feeds, Signature
 from workbench.model.forward import Outputs, signature_for
+from workbench.operators.mode import Mode, current_mode
 from workbench.primitives.differentiation import gradients
 from workbench.primitives.elementwise import cast
-from workbench.primitives.tensor import Tensor
+from workbench.primitives.tensor import Tensor, setting
 
 _CACHED_CHOICES = 4
 # Marks a feed as an output's gradient. No name in a real graph begins with it.
@@ -61,7 +62,8 @@ def _make_route(
     def build(tensors: dict[str, Tensor]) -> Program:
         feeds = {name: x for name, x in tensors.items() if not name.startswith(_GRADIENT)}
         signature.check_shapes(feeds)
-        values = walk(graph, feeds, outputs, watched=dict.fromkeys(wrt))
+        with setting(current_mode, Mode()):
+            values = walk(graph, feeds, outputs, watched=dict.fromkeys(wrt))
         for name, value in values.items():
             if not isinstance(value, Tensor) or not is_float(value.dtype):
                 raise FeedError(f"{name!r} is no float tensor, and only those have gradients.")

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Mapping
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
-from workbench.arrays import FLOAT32, INT64, DType, Shape, as_array, convert, is_integer
+from workbench.arrays import FLOAT32, INT64, Array, DType, Shape, as_array, convert, is_integer
 from workbench.errors import FeedError, quoted
 from workbench.graph.types import (
     Dimension,
@@ -31,6 +31,33 @@ class Numbers:
         return "numbers"
 
 
+class ClassLabels(NamedTuple):
+    """The type of labels for a model that names its classes. A name becomes its class number."""
+
+    classes: tuple[int, ...] | tuple[str, ...]
+
+    def __repr__(self) -> str:
+        return f"labels among {quoted(self.classes)}"
+
+    def converted(self, feed: Any, what: str) -> Array:
+        labels, are_names = as_array(feed, what), isinstance(self.classes[0], str)
+        if are_names and labels.dtype.kind not in "OSUT":
+            return convert(labels, INT64, what)
+        labels = convert(labels, np.dtype(object) if are_names else INT64, what)
+        numbers = {label: number for number, label in enumerate(self.classes)}
+        if unknown := [
+            label for label in dict.fromkeys(labels.ravel().tolist()) if label not in numbers
+        ]:
+            raise FeedError(
+                f"{what} holds {quoted(unknown)}, but the model's classes are "
+                f"{quoted(self.classes)}. For other classes, use model.replace_head."
+            )
+        return np.vectorize(numbers.get, [INT64])(labels) if are_names else labels
+
+
+FeedType: TypeAlias = ValueType | Numbers | ClassLabels
+
+
 class Signature:
     """The feeds that a computation takes.
 
@@ -40,7 +67,7 @@ class Signature:
 
     def __init__(
         self,
-        required: Mapping[str, ValueType | Numbers],
+        required: Mapping[str, FeedType],
         optional: Mapping[str, ValueType],
         ignored: Collection[str] = (),
     ) -> None:
@@ -95,17 +122,19 @@ class Signature:
                 )
 
 
-def _ready_dtype(declared: ValueType | Numbers) -> DType | None:
+def _ready_dtype(declared: FeedType) -> DType | None:
     """That of an array which needs no conversion. One of objects may hold anything."""
     if isinstance(declared, TensorType) and not declared.dtype.hasobject:
         return declared.dtype
     return None
 
 
-def _converted(feed: Any, declared: ValueType | Numbers, what: str) -> Any:
+def _converted(feed: Any, declared: FeedType, what: str) -> Any:
     match declared:
         case TensorType():
             return convert(feed, declared.dtype, what)
+        case ClassLabels():
+            return declared.converted(feed, what)
         case Numbers():
             array = as_array(feed, what)
             return convert(array, INT64 if is_integer(array.dtype) else FLOAT32, what)

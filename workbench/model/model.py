@@ -7,10 +7,10 @@ from math import inf
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+import numpy as np
 import onnx_ir as ir
 
 from workbench.arrays import Array
-from workbench.engine.function import evaluate_with_kernels
 from workbench.engine.support import check_support
 from workbench.errors import ArgumentError, whole_number
 from workbench.files import PathLike
@@ -27,7 +27,7 @@ from workbench.model.backward import Backward
 from workbench.model.feeds import Feeds
 from workbench.model.forward import Forward, Outputs
 from workbench.model.parameters import Parameter, Parameters, checked_values
-from workbench.primitives.tensor import evaluate_in_numpy, evaluator, setting
+from workbench.operators.mode import Sampling, seed_bits
 
 if TYPE_CHECKING:
     from workbench.analysis.profile import Profile
@@ -89,13 +89,12 @@ class Model:
     def with_dynamic_batch(self) -> Model:
         """A model that takes any number of samples, though this one was exported for a fixed one.
 
-        The result is checked against this model on made-up inputs. If a node stands in the way,
-        the error names it.
+        Each sample gets the result that it had, which is proved from how the batch axis flows. If
+        a node stands in the way, the error names it.
         """
         self._check_support()
         self._graph.check_files()
-        with setting(evaluator, evaluate_with_kernels if self._compiled else evaluate_in_numpy):
-            return self._edited(rebatching.with_dynamic_batch(self._graph))
+        return self._edited(rebatching.with_dynamic_batch(self._graph))
 
     def cut(self, outputs: Outputs) -> Model:
         """A model whose outputs are these values of the graph, with only what they need."""
@@ -137,6 +136,16 @@ class Model:
         graph = self._graph
         check_support(graph.ir, graph.needed_for(graph.value_names(outputs))[0])
 
+    def _sampling(self) -> Sampling | None:
+        """For a runtime that keeps a generator, as ONNX Runtime does, and obeys Dropout's mode."""
+        if not (nodes := self._graph.random_nodes):
+            return None
+        seeds = [node.attributes["seed"].value for node in nodes if "seed" in node.attributes]
+        entropy = [seed_bits(seed) for seed in seeds if seed is not None]
+        return Sampling(
+            np.random.default_rng(entropy if len(entropy) == len(nodes) else None), True
+        )
+
     def _rebatched(self) -> Model:
         """This model if its batch axis is free, or else one whose axis is."""
         return self if rebatching.takes_any_batch(self._graph) else self.with_dynamic_batch()
@@ -153,7 +162,7 @@ class Model:
         return Model(Graph(model), compiled=self._compiled)
 
     def summary(self) -> Summary:
-        """A table of the nodes, with their output shapes and parameter counts."""
+        """Tables of the nodes and of the tensors, with the reason why each trains or does not."""
         from workbench.analysis.summary import summarize
 
         return summarize(self._graph)

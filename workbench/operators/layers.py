@@ -40,7 +40,7 @@ def gemm(
 
 
 def _drop(x: Tensor, ratio: float) -> tuple[Tensor, Tensor]:
-    if not ratio or mode().random_key is None:
+    if not ratio:
         return x, full(x.shape, True, BOOL)
     if not 0 < ratio < 1:
         raise ValueError(f"the ratio must be at least 0 and below 1, but is {ratio}")
@@ -52,7 +52,7 @@ def _drop(x: Tensor, ratio: float) -> tuple[Tensor, Tensor]:
 def dropout_1(
     x: Tensor, *, ratio: float = 0.5, is_test: int = 0, consumed_inputs: object = None
 ) -> tuple[Tensor, Tensor]:
-    y, kept = _drop(x, 0 if is_test else ratio)
+    y, kept = _drop(x, ratio if mode().trains and not is_test else 0)
     return y, cast(kept, x.dtype)
 
 
@@ -70,6 +70,6 @@ def dropout(
     doc_string: str | None = None,
     seed: int = 0,
 ) -> tuple[Tensor, Tensor]:
-    if mode().random_key is None or not (mode().wakes(doc_string) or training_mode):
+    if not mode().drops or not (mode().wakes(doc_string) or training_mode):
         return _drop(x, 0)
     return _drop(x, 0.5 if ratio is None else float(ratio.numpy().item()))

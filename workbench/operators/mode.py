@@ -1,11 +1,15 @@
-"""How the operators that know about training behave in the current walk."""
+"""How the operators that know about training or chance behave in the current walk."""
 
+from collections import Counter
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
+import numpy as np
+
+from workbench.arrays import INT32
 from workbench.primitives.randomness import scramble
-from workbench.primitives.tensor import Tensor
+from workbench.primitives.tensor import Tensor, constant, current_node, require_eager
 
 BatchNorm = Literal["as_exported", "batch", "running"]
 
@@ -13,22 +17,58 @@ TRAINS_IN_TRAINING_MODE = "Trains in training mode."
 """The doc_string of such a node. It lets a plain inference model be trained properly."""
 
 
+class Sampling(NamedTuple):
+    """Where random operators draw from outside train steps."""
+
+    generator: np.random.Generator
+    dropout: bool = False
+    """Whether a Dropout in training mode drops."""
+
+
+sampling: ContextVar[Sampling | None] = ContextVar("sampling", default=None)
+
+
 @dataclass
 class Mode:
     batch_norm: BatchNorm = "as_exported"
     random_key: Tensor | None = None
-    """Given only in a train step. Without it, dropout is off."""
+    """Given only in a train step."""
     statistics: dict[Tensor, Tensor] = field(default_factory=dict)
     """The running statistics that this walk has moved, and their new values."""
+    draws: Counter[str] = field(default_factory=Counter)
+    """By node, so that each round of a Loop draws other numbers from one seed."""
+
+    @property
+    def trains(self) -> bool:
+        return self.random_key is not None
+
+    @property
+    def drops(self) -> bool:
+        """Whether Dropout obeys its training mode."""
+        return self.trains or bool((source := sampling.get()) and source.dropout)
 
     def wakes(self, doc_string: str | None) -> bool:
         """Whether this is a train step, and the node is in inference mode only outside them."""
-        return self.random_key is not None and doc_string == TRAINS_IN_TRAINING_MODE
+        return self.trains and doc_string == TRAINS_IN_TRAINING_MODE
 
-    def next_key(self) -> Tensor:
-        assert self.random_key is not None
-        self.random_key = scramble(self.random_key + 1)
-        return self.random_key
+    def next_key(self, seed: float | None = None) -> Tensor:
+        """For one draw. A node's own `seed` counts only where the caller supplies no randomness."""
+        if self.random_key is not None:
+            self.random_key = scramble(self.random_key + 1)
+            return self.random_key
+        require_eager()
+        if source := sampling.get():
+            generator = source.generator
+        else:
+            self.draws[node := current_node.get()] += 1
+            entropy = None if seed is None else [seed_bits(seed), self.draws[node]]
+            generator = np.random.default_rng(entropy)
+        return constant(generator.integers(-(2**31), 2**31), INT32)
+
+
+def seed_bits(seed: float) -> int:
+    """ONNX's seeds are floats."""
+    return int(np.float64(seed).view(np.uint64))
 
 
 current_mode: ContextVar[Mode | None] = ContextVar("current_mode", default=None)

@@ -62,7 +62,9 @@ def _batch_normalization(
     wide, walk = ew.widen(x), mode()
     running = [walk.statistics.get(tensor, tensor) for tensor in tensors[2:]]
     scale, bias, *used = (per_channel(values, wide) for values in (*tensors[:2], *running))
-    if walk.batch_norm == "batch" or (training and walk.batch_norm == "as_exported"):
+    training = walk.batch_norm == "batch" or (training and walk.batch_norm == "as_exported")
+    # One number for each channel has no spread to learn from, nor to divide by.
+    if training and not (walk.trains and x.size == scale.size):
         used = list(moments(wide, [axis for axis in range(x.ndim) if axis != 1]))
         running = [
             momentum * old + (1 - momentum) * ew.cast(reshape(new, old.shape), old.dtype)

@@ -1,4 +1,4 @@
-"""Random numbers: fresh ones at each run, or, given a seed, always the same."""
+"""Random numbers. Each draw takes a key of its own from the walk's mode."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -7,21 +7,24 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from workbench.arrays import Array
+from workbench.arrays import FLOAT32, Array, DType
+from workbench.operators.mode import mode
 from workbench.operators.operands import require_table
 from workbench.operators.registry import operator
 from workbench.primitives import elementwise as ew
 from workbench.primitives.opaque import in_numpy
+from workbench.primitives.randomness import normal, uniform
 from workbench.primitives.softmax import softmax
 from workbench.primitives.tensor import ShapeError, Tensor, constant, require_eager
 
 
-def _generator(seed: float | None, shape: Sequence[int]) -> np.random.Generator:
+def _key(seed: float | None, shape: Sequence[int]) -> Tensor:
     require_table(*shape)
-    if seed is None:
-        require_eager()
-        return np.random.default_rng()
-    return np.random.default_rng(int(np.float64(seed).view(np.uint64)))
+    return mode().next_key(seed)
+
+
+def _computed_in(dtype: DType) -> DType:
+    return dtype if dtype == np.float64 else FLOAT32
 
 
 @operator("RandomNormal", since=1)
@@ -33,8 +36,9 @@ def random_normal(
     scale: float = 1.0,
     seed: float | None = None,
 ) -> Tensor:
-    values = _generator(seed, shape).normal(mean, scale, shape)
-    return constant(values, ir.DataType(dtype).numpy())
+    wanted = ir.DataType(dtype).numpy()
+    draws = ew.cast(normal(_key(seed, shape), tuple(shape)), _computed_in(wanted))
+    return ew.cast(draws * scale + mean, wanted)
 
 
 @operator("RandomUniform", since=1)
@@ -46,10 +50,11 @@ def random_uniform(
     high: float = 1.0,
     seed: float | None = None,
 ) -> Tensor:
-    draws = _generator(seed, shape).uniform(low, high, shape)
-    values = np.asarray(draws, ir.DataType(dtype).numpy())
+    wanted = ir.DataType(dtype).numpy()
+    draws = ew.cast(uniform(_key(seed, shape), tuple(shape)), _computed_in(wanted))
+    values = ew.cast(draws * (high - low) + low, wanted)
     # Rounding can reach the upper bound, which does not belong to the range.
-    return constant(np.where(values < high, values, low), values.dtype)
+    return ew.where(values < high, values, constant(low, wanted))
 
 
 def _like(draw: Callable[..., Tensor], x: Tensor, *, dtype: int = 0, **attributes: Any) -> Tensor:
@@ -73,10 +78,8 @@ def multinomial(
 ) -> Tensor:
     if logits.ndim != 2 or not logits.shape[1]:
         raise ShapeError(f"the logits must have shape (batch, classes), not {logits.shape}")
-    shape = logits.shape[0], sample_size
-    draws = _generator(seed, shape).random(shape)
 
-    def choose(chances: Array) -> Array:
+    def choose(chances: Array, draws: Array) -> Array:
         if np.isnan(chances).any():
             raise ValueError("a row of logits is NaN or infinite, and so gives no chances")
         bounds = np.cumsum(chances, 1, np.float64)
@@ -84,5 +87,6 @@ def multinomial(
         return np.array([np.searchsorted(*row, side="right") for row in rows]).reshape(draws.shape)
 
     require_eager()  # on a tape, nothing would name this node in that error
-    chances = softmax(ew.widen(logits), 1)
-    return in_numpy(choose, chances, shape=draws.shape, dtype=ir.DataType(dtype).numpy())
+    shape = logits.shape[0], sample_size
+    chances, draws = softmax(ew.widen(logits), 1), uniform(_key(seed, shape), shape)
+    return in_numpy(choose, chances, draws, shape=shape, dtype=ir.DataType(dtype).numpy())

@@ -46,6 +46,11 @@ def watch(x: Tensor) -> Tensor:
     return Tensor(x.shape, x.dtype, x.value, Origin(Watch(), (x,)))
 
 
+def recorded(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Such that all work on them leaves a trace, also when it is done eagerly."""
+    return {name: watch(x) if x.is_constant else x for name, x in tensors.items()}
+
+
 def gradients(output_grads: Mapping[Tensor, Tensor], wrt: Sequence[Tensor]) -> list[Tensor]:
     """The gradient of each watched tensor in `wrt`, given the gradients of some outputs."""
     trace = ancestry(output_grads)

@@ -6,8 +6,8 @@ snapshot has to keep only the key.
 
 import numpy as np
 
-from workbench.arrays import INT32, Array, Shape
-from workbench.primitives.elementwise import Ufunc
+from workbench.arrays import FLOAT32, INT32, Array, Shape
+from workbench.primitives.elementwise import Ufunc, cast, cos, floor, log1p, minimum, sqrt
 from workbench.primitives.tensor import Tensor, constant
 
 
@@ -22,8 +22,8 @@ def _scramble(x: Array) -> Array:
 scramble = Ufunc("scramble", _scramble)
 
 
-def coin_flips(key: Tensor, shape: Shape, probability: float) -> Tensor:
-    """True with this probability. `key` is an int32 scalar."""
+def _bits(key: Tensor, shape: Shape) -> Tensor:
+    """Any int32 with equal chances. `key` is an int32 scalar."""
     position = key
     for axis, size in enumerate(shape):
         steps = np.arange(size).reshape(-1, *[1] * (len(shape) - axis - 1))
@@ -31,5 +31,21 @@ def coin_flips(key: Tensor, shape: Shape, probability: float) -> Tensor:
             (steps * np.prod(shape[axis + 1 :], dtype=int)).astype(INT32)
         )
     # The second key keeps two draws from being shifted copies of each other.
-    bits = scramble(scramble(position) + scramble(key))
-    return bits < min(round(probability * 2**32) - 2**31, 2**31 - 1)
+    return scramble(scramble(position) + scramble(key))
+
+
+def coin_flips(key: Tensor, shape: Shape, probability: float) -> Tensor:
+    """True with this probability."""
+    return _bits(key, shape) < min(round(probability * 2**32) - 2**31, 2**31 - 1)
+
+
+def uniform(key: Tensor, shape: Shape) -> Tensor:
+    """float32, from 0 up to but without 1."""
+    steps = floor(cast(_bits(key, shape), FLOAT32) * 2**-8) + 2**23
+    return minimum(steps, 2**24 - 1) * 2**-24
+
+
+def normal(key: Tensor, shape: Shape) -> Tensor:
+    """float32, by the method of Box and Muller."""
+    radius = sqrt(-2 * log1p(-uniform(key, shape)))
+    return radius * cos(2 * np.pi * uniform(scramble(key + 2), shape))

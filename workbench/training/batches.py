@@ -11,18 +11,18 @@ from workbench.arrays import Array
 from workbench.data.classes import holds_text
 from workbench.data.dataset import Dataset, is_frame, require_numbers
 from workbench.data.loading import load
-from workbench.data.meaning import Meaning
+from workbench.data.meaning import Meaning, labels_for
 from workbench.data.rows import as_samples
-from workbench.errors import ArgumentError, FeedError, quoted
+from workbench.errors import ArgumentError, FeedError, quoted, whole_number
 from workbench.graph.types import TensorType
-from workbench.model.feeds import Feeds
-from workbench.training.objective import Objective
+from workbench.model.feeds import ClassLabels, Feeds
+from workbench.training.objective import LABELS, Objective
 from workbench.training.suitability import require_convertible, require_features, require_labels
 
 Data: TypeAlias = Dataset | tuple[Any, Any] | Mapping[str, Any] | Iterable[Feeds]
 
 EXHAUSTED = "The data gave no batch. A generator can be used only once; pass a list of feeds."
-_EVALUATION_BATCH = 256
+_TRAINING_BATCH, _EVALUATION_BATCH = 64, 256
 
 
 class Columns:
@@ -38,10 +38,21 @@ class Columns:
         """`meaning` is that of the `Dataset` which the arrays came from, if any."""
         named = objective.signature.named(feeds)
         self._arrays = {name: as_samples(x, f"Input {name!r}") for name, x in named.items()}
-        lengths = {name: len(x) if x.ndim else 0 for name, x in self._arrays.items()}
-        self.samples = max(lengths.values())
-        if set(lengths.values()) != {self.samples}:
-            raise FeedError(f"All arrays must have one row per sample, but have {lengths} rows.")
+        for name, declared in objective.signature.required.items():
+            if isinstance(declared, ClassLabels):
+                self._arrays[name] = objective.signature.convert_one(name, self._arrays[name])
+        lengths = objective.batch_axes.lengths(self._arrays)
+        self.samples = max(lengths.values(), default=0)
+        if len(set(lengths.values())) > 1:
+            axes = {
+                name: axis for name in lengths if (axis := objective.batch_axes.by_input.get(name))
+            }
+            where = f" The model has the samples of these inputs on another axis: {axes}." * bool(
+                axes
+            )
+            raise FeedError(
+                f"All arrays must have one row per sample, but have {lengths} rows.{where}"
+            )
         if not self.samples:
             raise FeedError("The data has no samples.")
         self._objective, self.meaning = objective, meaning
@@ -53,6 +64,7 @@ class Columns:
         inputs = _inputs_of(objective)
         for name, x in self._arrays.items():
             what, declared = f"Input {name!r}", objective.signature.required.get(name)
+            x = x if x.ndim else x[None]
             if name not in inputs:
                 require_labels(x, declared, what)
                 continue
@@ -62,6 +74,12 @@ class Columns:
             require_convertible(x, declared, what)
 
     def _resize(self, batch_size: int) -> None:
+        fixed = self._objective.batch_axes.size
+        if batch_size == fixed and (rest := self.samples % batch_size):
+            raise FeedError(
+                f"The model's batch size is fixed at {fixed}, and the data has {self.samples:,} "
+                f"samples. Leave out {rest}, or export the model with a dynamic batch axis."
+            )
         for size in {min(batch_size, self.samples), self.samples % batch_size} - {0}:
             self._objective.check(self._arrays, size)
         self.batch_size = batch_size
@@ -73,11 +91,18 @@ class Columns:
         return other
 
     def rows(self, selection: Array | slice) -> dict[str, Array]:
-        return {name: np.asarray(array[selection]) for name, array in self._arrays.items()}
+        batch = self._objective.batch_axes.take(self._arrays, selection)
+        return {name: np.asarray(array) for name, array in batch.items()}
 
     def __iter__(self) -> Iterator[dict[str, Array]]:
         for start in range(0, self.samples, self.batch_size):
             yield self.rows(slice(start, start + self.batch_size))
+
+
+def batch_size_for(objective: Objective, wish: int | None) -> int:
+    if wish is None:
+        return objective.batch_axes.size or _TRAINING_BATCH
+    return whole_number("batch_size", wish, minimum=1)
 
 
 def batches_of(data: Data, objective: Objective, batch_size: int | None = None) -> Iterable[Feeds]:
@@ -104,13 +129,15 @@ def batches_for_training(
 def _batches(
     data: Any, objective: Objective, batch_size: int | None, known: Meaning | None, strict: bool
 ) -> Iterable[Feeds]:
-    batch_size = batch_size or objective.fixed_batch_size or _EVALUATION_BATCH
+    batch_size = batch_size or objective.batch_axes.size or _EVALUATION_BATCH
     data, meaning = _as_dataset(data, objective), None
     if isinstance(data, Dataset):
         data = _suited(data, objective, known or objective.stored_meaning)
         if known and strict:
             known.require(data)
-        data, meaning = (data.x, data.y), Meaning.of(data)
+        declared = objective.signature.required.get(LABELS)
+        classes = declared.classes if isinstance(declared, ClassLabels) else None
+        data, meaning = (data.x, labels_for(classes, data)), Meaning.of(data)
     if _is_pair(data, objective):
         data = _named_pair(*data, objective=objective)
     if isinstance(data, Mapping):
@@ -130,6 +157,8 @@ def _as_dataset(data: Any, objective: Objective) -> Any:
         return load(data)
     if _is_pair(data, objective) and not any(isinstance(part, Mapping) for part in data):
         x, y = data
+        if is_frame(x) and len(inputs := _inputs_of(objective)) > 1 and set(inputs) <= set(x):
+            return {name: x[[name]].to_numpy() for name in inputs}, y  # an input for each column
         if is_frame(x) or holds_text(as_samples(y, "y")):
             return Dataset(x, y)
     return data

@@ -1,11 +1,12 @@
 """The contiguous parameter buffer: every tensor flattened row-major, one after another."""
 
 from collections.abc import Mapping
+from math import prod
 from typing import Any
 
 import numpy as np
 
-from workbench.arrays import FLOAT32, Array, convert
+from workbench.arrays import FLOAT32, Array, Shape, convert
 from workbench.errors import ArgumentError
 
 
@@ -13,9 +14,10 @@ def join(arrays: Mapping[str, Array]) -> Array:
     return np.concatenate([np.empty(0, FLOAT32), *(array.ravel() for array in arrays.values())])
 
 
-def split(buffer: Any, like: Mapping[str, Array], advice: str) -> dict[str, Array]:
-    """The tensors in `buffer`, an array or its little-endian bytes, with the shapes of `like`."""
-    size = sum(array.size for array in like.values())
+def split(buffer: Any, shapes: Mapping[str, Shape], advice: str) -> dict[str, Array]:
+    """The tensors in `buffer`, an array or its little-endian bytes."""
+    sizes = [prod(shape) for shape in shapes.values()]
+    size = sum(sizes)
     if isinstance(buffer, bytes | bytearray) or (
         isinstance(buffer, memoryview) and buffer.itemsize == 1
     ):
@@ -33,5 +35,5 @@ def split(buffer: Any, like: Mapping[str, Array], advice: str) -> dict[str, Arra
         raise ArgumentError(
             f"The buffer has {found}, but must be a flat array of {size:,} parameters. {advice}"
         )
-    parts = np.split(values, np.cumsum([array.size for array in like.values()], dtype=int))[:-1]
-    return {name: part.reshape(like[name].shape) for name, part in zip(like, parts, strict=True)}
+    parts = np.split(values, np.cumsum(sizes, dtype=int))[:-1]
+    return {name: part.reshape(shapes[name]) for name, part in zip(shapes, parts, strict=True)}

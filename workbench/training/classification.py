@@ -1,25 +1,24 @@
-"""Losses on logits. They pass over a model's final Softmax or Sigmoid, and stay finite."""
+"""Losses on logits. Where a model gives probabilities, they go back to what made those."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-import onnx_ir as ir
 
 from workbench.arrays import FLOAT32, INT64, Array, DType, convert, first_position
 from workbench.data.rows import chunks
 from workbench.errors import ArgumentError, FeedError, ModelError
-from workbench.graph.graph import Graph
 from workbench.primitives import elementwise as ew
 from workbench.primitives.checks import CheckProbability
 from workbench.primitives.indexing import gather
 from workbench.primitives.movement import reshape
 from workbench.primitives.reductions import ArgMax, Sum, mean
+from workbench.primitives.scores import Scores, read_scores
 from workbench.primitives.softmax import checked_labels, cross_entropy, log_softmax
 from workbench.primitives.tensor import Tensor, constant
-from workbench.training.losses import Loss, Mean, aligned, ending_of, without_ones
+from workbench.training.losses import Loss, Mean, aligned, without_ones
 
 
 def _weights(name: str, values: object) -> tuple[float, ...] | None:
@@ -55,8 +54,9 @@ def _weighted_mean(terms: Tensor, weights: Tensor | None) -> Mean:
 class CrossEntropy(Loss):
     """For one class number per sample, token or pixel, by PyTorch's formula.
 
-    `axis` holds the classes. By default the labels' shape tells whether it is axis 1 or the last.
-    `weight` has one number per class. Labels equal to `ignore_index` do not count.
+    `axis` holds the classes. By default it is that of the model's softmax, or else the labels'
+    shape tells whether it is axis 1 or the last. `weight` has one number per class. Labels
+    equal to `ignore_index` do not count.
     """
 
     axis: int | None = None
@@ -72,18 +72,12 @@ class CrossEntropy(Loss):
             if getattr(self, name) is not None:
                 self._whole_number(name, minimum=-(2**63))
 
-    def _attach(self, graph: Graph, output: str) -> tuple[Loss, ir.Node | None]:
-        ending = ending_of(graph, output)
-        if ending and self.axis is None and ending.outputs[0].name == output:
-            return replace(self, axis=ending.attributes.get_int("axis")), ending
-        return self, ending
-
     @property
     def _labels_dtype(self) -> DType:
         return INT64
 
-    def _class_axis(self, logits: Tensor, labels: Tensor) -> int:
-        shape, rank = logits.shape, logits.ndim
+    def _class_axis(self, scores: Scores, labels: Tensor) -> int:
+        shape, rank = scores.values.shape, scores.values.ndim
         if len(without_ones(shape)) < 2:
             raise ModelError(
                 f"cross_entropy needs scores for at least two classes, but the model gives "
@@ -91,7 +85,8 @@ class CrossEntropy(Loss):
             )
         if self.axis is not None and not -rank <= self.axis < rank:
             raise ArgumentError(f"The scores have shape {shape}, so there is no axis {self.axis}.")
-        axes = {1, rank - 1} if self.axis is None else {self.axis % rank}
+        known = scores.axis if self.axis is None else self.axis
+        axes = {1, rank - 1} if known is None else {known % rank}
         wanted = {
             axis: shape[:axis] + shape[axis + 1 :] for axis in sorted(axes) if shape[axis] > 1
         }
@@ -120,7 +115,7 @@ class CrossEntropy(Loss):
         return ew.where(counts, labels, 0), counts
 
     def _check_labels(self, output: Tensor, labels: Tensor, all_labels: Array) -> None:
-        classes = output.shape[self._class_axis(output, labels)]
+        classes = output.shape[self._class_axis(read_scores(output), labels)]
         if not (outlier := _first_outside(all_labels, classes - 1, self.ignore_index)):
             return
         counted = (convert(x, INT64, "labels") for _, x in chunks(all_labels))
@@ -142,12 +137,14 @@ class CrossEntropy(Loss):
         )
 
     def _value(self, output: Tensor, labels: Tensor) -> Mean:
-        axis = self._class_axis(output, labels)
-        classes = output.shape[axis]
+        axis = self._class_axis(scores := read_scores(output), labels)
+        (output, are_logs), classes = scores.along(axis), output.shape[axis]
         labels, counts = self._counted(
             reshape(labels, output.shape[:axis] + output.shape[axis + 1 :])
         )
         terms, weights = cross_entropy(output, labels, axis), None
+        if are_logs:  # they need not add up to 1, as when they are only some of the classes
+            terms = terms - ew.log(Sum.of(ew.exp(output), [axis]))
         if self.weight is not None and len(self.weight) != classes:
             raise ArgumentError(f"weight has {len(self.weight)} numbers for {classes} classes.")
         by_class = constant(self.weight or np.ones(classes), output.dtype)
@@ -156,7 +153,9 @@ class CrossEntropy(Loss):
             terms = terms * weights
         if self.label_smoothing:
             along_axis = reshape(by_class, (classes, *[1] * (output.ndim - axis - 1)))
-            uniform = -mean(log_softmax(output, axis) * along_axis, [axis])
+            uniform = -mean(
+                (output if are_logs else log_softmax(output, axis)) * along_axis, [axis]
+            )
             terms = (1 - self.label_smoothing) * terms + self.label_smoothing * uniform
         if counts is not None:
             terms = ew.where(counts, terms, 0)
@@ -166,12 +165,23 @@ class CrossEntropy(Loss):
         return _weighted_mean(terms, weights)
 
     def _metrics(self, output: Tensor, labels: Tensor) -> dict[str, Mean]:
-        guesses = reshape(ArgMax.of(output, [self._class_axis(output, labels)]), labels.shape)
+        axis = self._class_axis(scores := read_scores(output), labels)
+        guesses = reshape(ArgMax.of(scores.along(axis)[0], [axis]), labels.shape)
         right, counts = ew.equal(guesses, labels), self._counted(labels)[1]
         if counts is None:
             return {"accuracy": Mean.of(ew.cast(right, np.float64))}
         hits, weights = (ew.cast(x, np.float64) for x in (ew.logical_and(right, counts), counts))
         return {"accuracy": _weighted_mean(hits, weights)}
+
+
+def _odds(output: Tensor) -> Tensor:
+    scores = read_scores(output)
+    if scores.axis is not None and output.shape[scores.axis] > 1:
+        raise ModelError(
+            "The model ends in a softmax, so its classes exclude each other. Pass "
+            "loss='cross_entropy'."
+        )
+    return scores.odds()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -186,15 +196,6 @@ class BCEWithLogits(Loss):
         super().__post_init__()
         object.__setattr__(self, "pos_weight", _weights("pos_weight", self.pos_weight))
 
-    def _attach(self, graph: Graph, output: str) -> tuple[Loss, ir.Node | None]:
-        ending = ending_of(graph, output)
-        if ending and ending.op_type != "Sigmoid":
-            raise ModelError(
-                f"The model ends in {ending.op_type}, so its classes exclude each other. Pass "
-                "loss='cross_entropy'."
-            )
-        return self, ending
-
     def _check_labels(self, output: Tensor, labels: Tensor, all_labels: Array) -> None:
         if outlier := _first_outside(all_labels, 1):
             raise FeedError(
@@ -203,6 +204,7 @@ class BCEWithLogits(Loss):
             )
 
     def _value(self, output: Tensor, labels: Tensor) -> Mean:
+        output = _odds(output)
         labels = aligned(CheckProbability()(labels), output)
         positive = labels * ew.softplus(-output)
         if isinstance(self.pos_weight, tuple):
@@ -212,5 +214,5 @@ class BCEWithLogits(Loss):
         return Mean.of(positive + (1 - labels) * ew.softplus(output))
 
     def _metrics(self, output: Tensor, labels: Tensor) -> dict[str, Mean]:
-        right = ew.equal(output > 0, aligned(labels, output) > 0.5)
+        right = ew.equal(_odds(output) > 0, aligned(labels, output) > 0.5)
         return {"accuracy": Mean.of(ew.cast(right, np.float64))}

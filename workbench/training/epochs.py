@@ -8,9 +8,14 @@ from workbench.arrays import Array
 from workbench.checkpoints.snapshot import Position
 from workbench.errors import ArgumentError, FeedError, whole_number
 from workbench.model.feeds import Feeds
-from workbench.training.batches import EXHAUSTED, Columns, Data, batches_for_training
+from workbench.training.batches import (
+    EXHAUSTED,
+    Columns,
+    Data,
+    batch_size_for,
+    batches_for_training,
+)
 from workbench.training.evaluation import Metrics, checked_metrics, evaluate
-from workbench.training.objective import sample_count
 from workbench.training.trainer import Trainer
 
 
@@ -21,7 +26,7 @@ class Epochs:
         self,
         trainer: Trainer,
         data: Data,
-        batch_size: int,
+        batch_size: int | None,
         validation: Data | None,
         *,
         metrics: Metrics | None = None,
@@ -34,7 +39,7 @@ class Epochs:
                 "metrics are taken on the validation data. Pass validation=... too."
             )
         self._batches, self._validation = batches_for_training(
-            data, validation, trainer.objective, whole_number("batch_size", batch_size, minimum=1)
+            data, validation, trainer.objective, batch_size_for(trainer.objective, batch_size)
         )
         self._shuffled: tuple[object, Array] | None = None
         self._stream: Iterator[Feeds] | None = None
@@ -103,17 +108,22 @@ class Epochs:
         state = self._trainer.state
         key = state.seed, state.position.epoch
         if self._shuffled is None or self._shuffled[0] != key:
-            rows = np.arange(data.samples)
-            self._shuffled = (
-                key,
-                np.random.default_rng(key).permutation(rows) if self._shuffle else rows,
+            # Where the batch size could not be freed, the rows of a batch may belong together.
+            groups = np.arange(data.samples).reshape(
+                -1, self._trainer.objective.batch_axes.size or 1
             )
+            if self._shuffle:
+                groups = groups[np.random.default_rng(key).permutation(len(groups))]
+            self._shuffled = key, groups.ravel()
         return self._shuffled[1]
 
     def _train_on(self, batch: Feeds, update: bool) -> float:
         state = self._trainer.state
         feeds = self._trainer.objective.signature.convert(batch)
-        batches, count = int(state.progress["batches"]), sample_count(feeds)
+        batches, count = (
+            int(state.progress["batches"]),
+            self._trainer.objective.batch_axes.count(feeds),
+        )
         try:
             if update:
                 return self._trainer.step(feeds)

@@ -10,6 +10,8 @@ from workbench.arrays import Array
 from workbench.engine.program import Bank
 from workbench.errors import ArgumentError, FeedError
 from workbench.model.feeds import Feeds
+from workbench.operators.mode import sampling
+from workbench.primitives.tensor import setting
 from workbench.training.batches import EXHAUSTED
 from workbench.training.settings import takes_two
 from workbench.training.trainer import Trainer
@@ -32,12 +34,15 @@ class Tally:
 
     def __init__(self, trainer: Trainer, parameters: Bank) -> None:
         self._trainer, self._parameters = trainer, parameters
+        self._sampling = trainer.sampling()
         self._sums: dict[str, Array] = defaultdict(lambda: np.zeros(2))
 
     def add(self, batch: Feeds) -> Mapping[str, Array]:
         """Returns the batch as the model took it."""
         feeds = self._trainer.objective.eval_signature.convert(batch)
-        for name, (value, weight) in self._trainer.metrics(feeds, self._parameters).items():
+        with setting(sampling, self._sampling):
+            means = self._trainer.metrics(feeds, self._parameters)
+        for name, (value, weight) in means.items():
             self._sums[name] += float(value) * float(weight), float(weight)
         return feeds
 

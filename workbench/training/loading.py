@@ -5,17 +5,20 @@ import warnings
 from array import array
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from workbench.arrays import FLOAT32, Array, convert
 from workbench.checkpoints.matching import Mismatch
 from workbench.checkpoints.ort_format import OrtCheckpoint, OrtOptimizerState
+from workbench.checkpoints.regrouping import regrouped, regrouped_snapshot, stored_layout
 from workbench.checkpoints.snapshot import Snapshot
-from workbench.errors import CheckpointError
+from workbench.checkpoints.state_dict import from_state_dict
+from workbench.errors import ArgumentError, CheckpointError, quoted
 from workbench.graph.facts import ADAPTERS
 from workbench.graph.graph import Graph
+from workbench.training.buffer import split
 from workbench.training.state import State
 
 Saved: TypeAlias = Snapshot | OrtCheckpoint | Mapping[str, Array]
@@ -24,28 +27,56 @@ _MOMENTUMS = {"first_moment": "momentum0", "second_moment": "momentum1"}
 _MAX_STEPS = 10**8  # each takes a place in the history
 
 
+def weights_in(content: Saved) -> Mapping[str, Array]:
+    match content:
+        case Snapshot():
+            return content.parameters
+        case OrtCheckpoint():
+            return {**content.trainable, **content.frozen}
+    return content
+
+
 def fitting_weights(
-    content: Saved, parameters: Mapping[str, Array], source: str, strict: bool
+    content: Saved, graph: Graph, source: str, strict: bool
 ) -> tuple[dict[str, Array], Mismatch]:
     if isinstance(content, OrtCheckpoint) and content.nominal:
         raise CheckpointError(f"{source} is a nominal checkpoint, with names but no values.")
-    match content:
-        case Snapshot():
-            weights = content.parameters
-        case OrtCheckpoint():
-            weights = {**content.trainable, **content.frozen}
-        case _:
-            weights = content
-    mismatch = Mismatch.between(weights, parameters)
+    weights, left_out, unreachable = weights_in(content), list[str](), list[str]()
+    if not isinstance(content, Snapshot | OrtCheckpoint):
+        weights, left_out, unreachable = from_state_dict(weights, graph)
+    weights = regrouped(weights, graph)
+    mismatch = Mismatch.between(weights, graph.parameters)
     fitting = {
         name: convert(value, FLOAT32, f"The tensor {name!r} in {source}")
         for name, value in weights.items()
-        if name in parameters and name not in mismatch.misshapen
+        if name in graph.parameters and name not in mismatch.misshapen
     }
+    if unreachable and (strict or not fitting):
+        raise CheckpointError(
+            f"{source} cannot be loaded: the exporter folded {quoted(unreachable)} into the model, "
+            "with a BatchNorm or in some other way that the file does not record. Export the model "
+            "again with these weights."
+        )
     if mismatch and (strict or not fitting):
         way_out = "Pass strict=False to load what fits." if fitting else "No tensor in it fits."
         raise CheckpointError(f"{source} does not fit this model ({mismatch}). {way_out}")
-    return fitting, mismatch
+    unused = [
+        *mismatch.unexpected,
+        *left_out,
+        *(x for x in unreachable if x not in graph.parameters),
+    ]
+    return fitting, replace(mismatch, unexpected=unused)
+
+
+def as_the_file_stores(buffer: Any, graph: Graph, trainable_only: bool) -> Saved | None:
+    """The weights in a flat buffer, if it has a place for each of the file's own tensors."""
+    layout = stored_layout(graph)
+    if layout.keys() == graph.parameters.keys() or (trainable_only and graph.running_statistics):
+        return None
+    try:
+        return split(buffer, layout, "")
+    except ArgumentError:
+        return None
 
 
 def merged_adapters(graph: Graph, mismatch: Mismatch) -> list[str]:
@@ -55,16 +86,19 @@ def merged_adapters(graph: Graph, mismatch: Mismatch) -> list[str]:
     return [x.b for weight, x in adapters if x.b in mismatch.missing and weight not in absent]
 
 
-def loaded(state: State, content: Saved, source: str, strict: bool) -> tuple[State, Mismatch]:
+def loaded(
+    state: State, graph: Graph, content: Saved, source: str, strict: bool
+) -> tuple[State, Mismatch]:
     """The state to continue from. Where the file does not fit as a whole, only weights load."""
-    fitting, mismatch = fitting_weights(content, state.parameters, source, strict)
+    fitting, mismatch = fitting_weights(content, graph, source, strict)
     if not mismatch and isinstance(content, Snapshot):
-        return state.restored(content, source), mismatch
+        return state.restored(regrouped_snapshot(content, graph), source), mismatch
     if not mismatch and isinstance(content, OrtCheckpoint):
         state = with_ort_progress(state, content, source)
     state.parameters.write(fitting)
     state.mark("parameters", "loaded a file")
     state.awaits_parameters &= len(fitting) < len(state.parameters)
+    state.parameters.write(dict.fromkeys(merged_adapters(graph, mismatch), np.zeros(())))
     return state, mismatch
 
 

@@ -8,11 +8,12 @@ import numpy as np
 from workbench.arrays import Array, is_float
 from workbench.data.classes import holds_text
 from workbench.data.dataset import Dataset
-from workbench.graph.edits import with_inferred_types
+from workbench.graph.contents import values_by_name
 from workbench.graph.graph import Graph
 from workbench.graph.types import Dimension, shape_fits, shape_of
+from workbench.model.probing import example_scores
 from workbench.training.batches import Data
-from workbench.training.losses import ending_of, without_ones
+from workbench.training.losses import without_ones
 from workbench.training.objective import LABELS
 
 _VALUES_SEEN = 1 << 20
@@ -24,10 +25,11 @@ def fitting_loss(graph: Graph, data: Data | None) -> str:
     Other labels are class numbers. Where the labels cannot be seen, the output decides alone.
     """
     scores, labels = _scores_per_sample(graph), _labels_in(data)
-    ending = getattr(ending_of(graph, next(iter(graph.outputs))), "op_type", None)
+    if graph.classifier.labels or (labels is None and scores != ()):
+        return "cross_entropy"
     if labels is None:
-        single = "bce_with_logits" if ending == "Sigmoid" else "mse"
-        return single if scores == () else "cross_entropy"
+        reading = example_scores(graph)
+        return "bce_with_logits" if reading and reading.kind != "logits" else "mse"
     if holds_text(labels) or (isinstance(data, Dataset) and data.class_names and labels.ndim == 1):
         return "bce_with_logits" if scores == () else "cross_entropy"
     if is_float(labels.dtype) and (labels != np.rint(labels)).any():
@@ -38,14 +40,15 @@ def fitting_loss(graph: Graph, data: Data | None) -> str:
         return "mse"
     # Cross-entropy refuses one-hot labels with the way out, where the others would mislead.
     one_hot = len(scores) == 1 and (labels.reshape(len(labels), -1).sum(1) == 1).all()
-    return "cross_entropy" if one_hot or ending not in (None, "Sigmoid") else "bce_with_logits"
+    exclusive = one_hot or ((reading := example_scores(graph)) and reading.axis is not None)
+    return "cross_entropy" if exclusive else "bce_with_logits"
 
 
 def _scores_per_sample(graph: Graph) -> tuple[Dimension, ...] | None:
     """The first output's shape, without the batch and without axes of one."""
-    shape = shape_of(graph.ir.graph.outputs[0])
+    shape = shape_of(graph.values[graph.classifier.scores])
     if shape is None or not all(isinstance(size, int) for size in shape[1:]):
-        shape = shape_of(with_inferred_types(graph.ir).graph.outputs[0])
+        shape = shape_of(values_by_name(graph.typed.graph)[graph.classifier.scores])
     return None if shape is None else tuple(size for size in shape[1:] if size != 1)
 
 

@@ -7,15 +7,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import onnx_ir as ir
-
 from workbench.arrays import FLOAT32, Array, DType, Shape, is_float
 from workbench.errors import ArgumentError, FeedError
-from workbench.graph.graph import Graph
 from workbench.primitives import elementwise as ew
+from workbench.primitives.differentiation import watch
 from workbench.primitives.movement import reshape
 from workbench.primitives.reductions import mean
-from workbench.primitives.tensor import ShapeError, Tensor, constant
+from workbench.primitives.tensor import ShapeError, Tensor, ancestry, constant, operands_of
 from workbench.training.settings import Checked
 
 
@@ -42,10 +40,6 @@ class Loss(Checked, ABC):
     def __post_init__(self) -> None:
         self._numbers("scale")
 
-    def _attach(self, graph: Graph, output: str) -> tuple[Loss, ir.Node | None]:
-        """This loss as it applies to that output, and the ending that it passes over."""
-        return self, None
-
     @property
     def _labels_dtype(self) -> DType | None:
         """None takes integers as int64, and other numbers as float32."""
@@ -60,34 +54,6 @@ class Loss(Checked, ABC):
     def _metrics(self, output: Tensor, labels: Tensor) -> dict[str, Mean]:
         """What evaluation reports beside the loss."""
         return {}
-
-
-def ending_of(graph: Graph, output: str) -> ir.Node | None:
-    """The Softmax, LogSoftmax or Sigmoid that makes `output`, perhaps through a change of shape."""
-    node = graph.values[output].producer()
-    while node and node.op_type in (
-        "Cast",
-        "Flatten",
-        "Identity",
-        "Reshape",
-        "Squeeze",
-        "Transpose",
-    ):
-        node = node.inputs[0].producer() if node.inputs and node.inputs[0] else None
-    return node if node and node.op_type in ("LogSoftmax", "Sigmoid", "Softmax") else None
-
-
-def input_of(node: ir.Node) -> str:
-    return (node.inputs[0].name or "") if node.inputs and node.inputs[0] else ""
-
-
-def without_ending(output: Tensor, ended: Tensor, logits: Tensor) -> Tensor:
-    """`logits`, rearranged as `output` was from `ended`, the ending's watched result."""
-    if output is ended:
-        return logits
-    assert output.origin
-    primitive, (source,) = output.origin
-    return primitive(without_ending(source, ended, logits))
 
 
 def without_ones(shape: Shape) -> Shape:
@@ -143,6 +109,9 @@ class UsersLoss(Loss):
         return None
 
     def _value(self, output: Tensor, labels: Tensor) -> Mean:
+        if without_ones(labels.shape) == without_ones(output.shape):
+            labels = aligned(labels, output)
+        output, labels = (watch(x) if x.is_constant else x for x in (output, labels))
         try:
             terms = self.function(output, labels)
         except (ShapeError, TypeError, AttributeError) as error:
@@ -155,4 +124,18 @@ class UsersLoss(Loss):
                 f"The loss function must return a float Tensor, not {terms!r}. Write it with "
                 "Tensor's operators and workbench.ops."
             )
+        _refuse_pairs(terms, output, labels)
         return Mean(mean(terms), constant(output.shape[0] if output.ndim else 1, FLOAT32))
+
+
+def _refuse_pairs(terms: Tensor, output: Tensor, labels: Tensor) -> None:
+    """A function that flattens only one of the two would compare each sample with every other."""
+    samples = output.shape[0] if output.ndim else 1
+    for x in ancestry([terms], stop=lambda x: x.serial <= max(output.serial, labels.serial)):
+        shapes = {y.shape for y in operands_of(x)} if x.serial > output.serial else set()
+        if samples > 1 and x.shape == (samples, samples) and shapes >= {(samples,), (samples, 1)}:
+            raise ArgumentError(
+                f"The loss function joins shapes ({samples},) and ({samples}, 1), which compares "
+                f"each sample with every other. It is given the output as {output.shape} and the "
+                f"labels as {labels.shape}; reshape both or neither."
+            )

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from workbench.arrays import FLOAT32, Array
 from workbench.data.meaning import Meaning
 from workbench.errors import ModelError
+from workbench.graph.batching import BatchAxes
 from workbench.graph.graph import Graph
-from workbench.graph.types import fixed_batch_size
 from workbench.model.feeds import Signature
 from workbench.primitives.elementwise import cast
 from workbench.primitives.movement import reshape
@@ -31,22 +31,14 @@ class Backward(NamedTuple):
     """New values for the running statistics that moved."""
 
 
-def sample_count(feeds: Mapping[str, Array | Tensor]) -> int:
-    return next((x.shape[0] for x in feeds.values() if x.ndim), 1)
-
-
-def batch_size_of(feeds: Named) -> Tensor:
-    return constant(sample_count(feeds), FLOAT32)
-
-
-def as_loss(output: Tensor, feeds: Named) -> Mean:
+def as_loss(output: Tensor, samples: int) -> Mean:
     """The loss of a graph that computes its own."""
     if output.size != 1:
         raise ModelError(
             f"The graph's first output is taken as the loss, but has shape {output.shape} and not "
             "one number. Choose a loss, such as 'cross_entropy' or 'mse'."
         )
-    return Mean(cast(reshape(output, ()), FLOAT32), batch_size_of(feeds))
+    return Mean(cast(reshape(output, ()), FLOAT32), constant(samples, FLOAT32))
 
 
 class Objective(ABC):
@@ -54,6 +46,7 @@ class Objective(ABC):
     """Of a train step."""
     label_names: Mapping[str, str]
     """The feeds that are targets, by the output that each is for."""
+    batch_axes: BatchAxes
     output_names: list[str]
     scored_output: str
     """What users' metrics are given."""
@@ -65,6 +58,8 @@ class Objective(ABC):
     """Of the `Dataset` that was last trained on."""
     stored_meaning = Meaning()
     """What the model's file says of its columns and classes."""
+    conditional: Collection[str] = ()
+    """The parameters that only a branch or a loop reads, so that a step may pass them by."""
     takes_nan = False
     """Whether the model fills in missing values by itself."""
 
@@ -110,7 +105,3 @@ class Objective(ABC):
 
     def check(self, columns: Mapping[str, Array], batch_size: int) -> None:  # noqa: B027
         """Raises now what a batch of this size from these columns would raise in mid-epoch."""
-
-    @property
-    def fixed_batch_size(self) -> int | None:
-        return fixed_batch_size(self.signature.required.values())

@@ -15,7 +15,7 @@ Patterns = str | Iterable[str]
 
 def choose_weights(graph: Graph, patterns: Patterns) -> set[str]:
     """The parameters that match, without running statistics, which no gradient moves."""
-    matches = set(graph.match_parameters(patterns))
+    matches = set(graph.match_parameters(patterns, fixed=False))
     if matches and matches <= graph.running_statistics:
         raise ArgumentError(
             f"{quoted(sorted(matches))} are running statistics, which do not train."
@@ -29,7 +29,8 @@ def default_weights(graph: Graph, outputs: Iterable[str]) -> set[str]:
     weights = graph.trained_by_default & read
     if not weights:
         raise ModelError(
-            "The loss depends on no float weights, so there is nothing to train. If the model is "
+            "The loss depends on no float weights, so there is nothing to train. model.summary() "
+            "says why of each tensor, and `trainable` takes any by its exact name. If the model is "
             "quantised, start from its float version."
         )
     return weights
@@ -72,7 +73,7 @@ class LiveParameter(Parameter):
     def value(self) -> Array:
         """A read-only copy. Assign an array to change the parameter."""
         with self._trainer.turns.door, self._trainer.turns.room:
-            return frozen_copy(self._value)
+            return frozen_copy(self._trainer.state.parameters[self.name])
 
     @value.setter
     def value(self, value: Any) -> None:

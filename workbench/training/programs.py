@@ -56,10 +56,10 @@ def partial_step(objective: Objective, feeds: Named, *banks: Named) -> Program:
     return Program({}, checks, updates=updates)
 
 
-def optimizer_step(recipe: Recipe, feeds: Named, *banks: Named) -> Program:
+def optimizer_step(objective: Objective, recipe: Recipe, feeds: Named, *banks: Named) -> Program:
     state = Banks(*banks)
     norm = _squared_norm(state.gradients)
-    updates, left = _update(recipe, state.gradients, norm, state)
+    updates, left = _update(objective, recipe, state.gradients, norm, state)
     updates.update((state.gradients[name], grad) for name, grad in left.items())
     return Program({}, [norm], updates=updates)
 
@@ -69,7 +69,7 @@ def whole_step(objective: Objective, recipe: Recipe, feeds: Named, *banks: Named
     state = Banks(*banks)
     backward, checks, updates = _pass(objective, feeds, state)
     norm = _squared_norm(backward.gradients)
-    more, left = _update(recipe, backward.gradients, norm, state)
+    more, left = _update(objective, recipe, backward.gradients, norm, state)
     stores = {state.next_gradients[name]: grad for name, grad in left.items()}
     return Program({}, [*checks, norm], stores, {**updates, **more})
 
@@ -125,7 +125,7 @@ def _sum_of_squares(gradients: Named) -> Tensor:
 
 
 def _update(
-    recipe: Recipe, gradients: Named, squared_norm: Tensor, state: Banks
+    objective: Objective, recipe: Recipe, gradients: Named, squared_norm: Tensor, state: Banks
 ) -> tuple[Updates, Named]:
     """The updates, and the gradients to keep: these, unless the optimizer writes to them."""
     progress, slots = state.progress, state.optimizer_state
@@ -138,5 +138,11 @@ def _update(
             state.parameters, used, slots, step, state.coefficients
         )
         updates.update((slots[f"step/{name}"], slots[f"step/{name}"] + 1) for name in gradients)
+        for name in (name for name in gradients if name in objective.conditional):
+            # As in PyTorch, a parameter without a gradient neither decays nor counts the step.
+            was_reached = SumSquares.of(gradients[name]) > 0
+            own = (slots[f"{slot}/{name}"] for slot in ("step", *recipe.optimizer._slots))
+            for entry in (state.parameters[name], *own):
+                updates[entry] = where(was_reached, updates[entry], entry)
         updates.update({progress["steps"]: step, progress["pending"]: constant(0, INT64)})
     return updates, gradients if left is used else left

@@ -15,7 +15,6 @@ from workbench.model.feeds import Feeds
 from workbench.training.batches import Data
 from workbench.training.epochs import Epochs
 from workbench.training.evaluation import evaluate
-from workbench.training.objective import sample_count
 from workbench.training.session import TrainingSession
 from workbench.training.trainer import Trainer
 from workbench.training.turns import Turns
@@ -24,7 +23,9 @@ from workbench.training.turns import Turns
 class _Steered(Epochs):
     """It outlives restores, which bring back their batch size and their place in a list."""
 
-    def __init__(self, trainer: Trainer, data: Data, batch_size: int, validation: Data | None):
+    def __init__(
+        self, trainer: Trainer, data: Data, batch_size: int | None, validation: Data | None
+    ):
         super().__init__(trainer, data, batch_size, validation)
         self._losses = trainer.state.losses
         trainer.state.batch_size = self.batch_size
@@ -48,7 +49,8 @@ class _Steered(Epochs):
         self._upcoming = next(self._stream, None)
         behind = self._trainer.state.position.samples_done
         while behind > 0 and self._upcoming is not None:
-            behind -= sample_count(self._trainer.objective.signature.convert(self._upcoming))
+            objective = self._trainer.objective
+            behind -= objective.batch_axes.count(objective.signature.convert(self._upcoming))
             self._upcoming = next(self._stream, None)
 
     def next_batch(self) -> Feeds:
@@ -131,7 +133,7 @@ class Runner:
         session: TrainingSession,
         data: Data,
         *,
-        batch_size: int = 64,
+        batch_size: int | None = None,
         validation: Data | None = None,
     ) -> None:
         if not isinstance(session, TrainingSession):

@@ -9,20 +9,20 @@ from dataclasses import replace
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Self, TypeVar, cast
 
-import numpy as np
-
 from workbench.arrays import FLOAT32, Array
 from workbench.checkpoints.matching import Mismatch
 from workbench.checkpoints.ort_format import OrtCheckpoint, write_ort_checkpoint
+from workbench.checkpoints.regrouping import parted_ties
 from workbench.checkpoints.safetensors_format import write_checkpoint
 from workbench.checkpoints.snapshot import Snapshot
 from workbench.checkpoints.sources import read_any
 from workbench.data.dataset import Dataset
 from workbench.engine.program import Bank
-from workbench.errors import ArgumentError, WorkbenchError, whole_number
+from workbench.errors import ArgumentError, CheckpointError, WorkbenchError, quoted, whole_number
 from workbench.files import PathLike, as_path
 from workbench.graph.graph import Graph
 from workbench.graph.reading import Source
+from workbench.graph.sharing import untied
 from workbench.model.feeds import Feeds
 from workbench.model.forward import Outputs
 from workbench.model.model import Model
@@ -37,7 +37,13 @@ from workbench.training.evaluation import Metrics, checked_metrics, evaluate
 from workbench.training.exporting import exported
 from workbench.training.fitting import fit, prepared_callbacks
 from workbench.training.history import History
-from workbench.training.loading import as_ort_checkpoint, loaded, merged_adapters
+from workbench.training.loading import (
+    Saved,
+    as_ort_checkpoint,
+    as_the_file_stores,
+    loaded,
+    weights_in,
+)
 from workbench.training.objective import Objective
 from workbench.training.optimizers import AdamW, Optimizer
 from workbench.training.parameters import (
@@ -90,7 +96,7 @@ class TrainingSession:
     "labels", or "labels/<output>" for a dict. `trainable` holds names or glob patterns.
     `schedule` scales the learning rate, `clip_norm` limits the gradients' joint norm, and
     `accumulate` batches make one update. `batch_norm` says which statistics a train step uses.
-    `seed` decides the order of the data and dropout.
+    `seed` decides the order of the data, dropout and all other random operators.
 
     A call that raises a `WorkbenchError` has changed nothing.
     """
@@ -159,10 +165,14 @@ class TrainingSession:
         self, source: Graph | None, graph: Graph, objective: Objective, state: State, compiled: bool
     ) -> None:
         """Exports are made of `source`, or else of the objective's eval graph."""
-        self._source, self._graph, self._compiled = source, graph, compiled
-        self._trainer = trainer = Trainer(objective, state, compiled)
+        self._trainer, self._compiled = Trainer(objective, state, compiled), compiled
+        self._show(source, graph)
+
+    def _show(self, source: Graph | None, graph: Graph) -> None:
+        self._source, self._graph, trainer = source, graph, self._trainer
         live = {
-            n: LiveParameter(trainer, n, n in graph.running_statistics) for n in state.parameters
+            name: LiveParameter(trainer, name, name in graph.running_statistics)
+            for name in trainer.state.parameters
         }
         self._parameters = Parameters(live, graph.aliases)
 
@@ -230,7 +240,7 @@ class TrainingSession:
         data: Data,
         *,
         epochs: int = 1,
-        batch_size: int = 64,
+        batch_size: int | None = None,
         validation: Data | None = None,
         metrics: Metrics | None = None,
         callbacks: Iterable[Callback | OnEpoch] = (),
@@ -243,7 +253,8 @@ class TrainingSession:
         """Trains for further epochs, of which an interrupted one is the first.
 
         `data` is a `Dataset`, a pair (x, y) or a dict of arrays, shuffled anew for each epoch; or
-        an iterable of feeds, taken as it comes. `metrics` are as in `evaluate`. A callback is a
+        an iterable of feeds, taken as it comes. A batch has 64 samples by default, or as many
+        as the model is fixed at. `metrics` are as in `evaluate`. A callback is a
         `Callback`, or a function of (session, metrics) for after each epoch. Returns the history
         of this call.
 
@@ -355,7 +366,14 @@ class TrainingSession:
         )
         state = self._trainer.state
         bank = state.values if trainable_only else state.parameters
-        bank.write(flat.split(buffer, self._live(trainable_only), advice))
+        shapes = {name: array.shape for name, array in self._live(trainable_only).items()}
+        try:
+            bank.write(flat.split(buffer, shapes, advice))
+        except ArgumentError:
+            if (weights := as_the_file_stores(buffer, self._graph, trainable_only)) is None:
+                raise
+            self._load(weights, "The buffer", strict=True)
+            state = self._trainer.state
         state.awaits_parameters = False
         state.mark("parameters", "loaded a buffer")
 
@@ -410,16 +428,37 @@ class TrainingSession:
     def load_checkpoint(self, path: PathLike, *, strict: bool = True) -> Mismatch:
         """Restores a checkpoint, or takes the weights of a safetensors, .npz or .onnx file.
 
+        They may have the names and the layout of the source's `state_dict`.
         With `strict=False`, a file that does not fit as a whole gives the weights that do. The
         result lists the others as `.missing`, `.unexpected` and `.misshapen`.
         """
-        content = read_any(path)
-        if witness := self._trainer.witness:
-            witness.before_restore()
-        state, mismatch = loaded(self._trainer.state, content, f"'{path}'", strict)
-        self._trainer.adopt(state)
-        for name in merged_adapters(self._graph, mismatch):
-            state.parameters.write({name: np.zeros(())})
+        return self._load(read_any(path), f"'{path}'", strict)
+
+    def _load(self, content: Saved, source: str, strict: bool) -> Mismatch:
+        trainer = self._trainer
+        if parted := parted_ties(weights_in(content), self._graph):
+            return self._load_untied(parted, content, source, strict)
+        if trainer.witness:
+            trainer.witness.before_restore()
+        state, mismatch = loaded(trainer.state, self._graph, content, source, strict)
+        trainer.adopt(state)
+        return mismatch
+
+    def _load_untied(self, names: list[str], content: Saved, source: str, strict: bool) -> Mismatch:
+        """Weights in which tied tensors have trained apart need a parameter for each."""
+        trainer, objective = self._trainer, self._trainer.objective
+        if trainer.witness or not isinstance(objective, Supervised) or self._source is None:
+            raise CheckpointError(
+                f"In {source}, {quoted(names)} trained apart from the weight that this model ties "
+                "it to. Load it into a new session, before that has a timeline or a dashboard."
+            )
+        file, graph = (Graph(untied(each.ir, names)) for each in (self._source, self._graph))
+        old = trainer.state
+        blank = State(_bank_of(graph), {*old.gradients, *names}, old.recipe, old.seed)
+        state, mismatch = loaded(blank, graph, content, source, strict)
+        trainer.objective, trainer.state = objective.of_graph(graph), state
+        trainer.forget_tapes()
+        self._show(file, graph)
         return mismatch
 
     @_exclusive

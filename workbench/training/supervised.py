@@ -9,33 +9,33 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from workbench.arrays import FLOAT32, Array, is_float
+from workbench.arrays import FLOAT32, INT64, Array, is_float
 from workbench.data.meaning import Meaning
 from workbench.engine.support import check_support
 from workbench.engine.walk import walk
 from workbench.errors import ArgumentError, FeedError, ModelError, quoted, unknown_name
-from workbench.graph.batch_axis import batch_axes
 from workbench.graph.graph import Graph
+from workbench.graph.nodes import values_read
 from workbench.graph.types import TensorType, UnknownType
-from workbench.model.feeds import Numbers, Signature
+from workbench.model.feeds import ClassLabels, Numbers, Signature
 from workbench.model.forward import as_declared, signature_for
 from workbench.operators.mode import BatchNorm, Mode, current_mode
-from workbench.primitives.differentiation import gradients, watch
-from workbench.primitives.elementwise import add, cast
-from workbench.primitives.tensor import Tensor, ValueNeeded, constant, current_node, setting
+from workbench.primitives.differentiation import gradients, recorded, watch
+from workbench.primitives.elementwise import add, cast, equal, where
+from workbench.primitives.movement import expand_dims
+from workbench.primitives.reductions import Sum
+from workbench.primitives.tensor import (
+    Tensor,
+    ValueNeeded,
+    constant,
+    current_node,
+    setting,
+    tracing,
+)
 from workbench.training.classification import BCEWithLogits, CrossEntropy
 from workbench.training.diagnosis import require_gradient_paths
-from workbench.training.losses import (
-    L1,
-    MSE,
-    Huber,
-    Loss,
-    Mean,
-    UsersLoss,
-    input_of,
-    without_ending,
-)
-from workbench.training.objective import LABELS, Backward, Named, Objective, as_loss, batch_size_of
+from workbench.training.losses import L1, MSE, Huber, Loss, Mean, UsersLoss
+from workbench.training.objective import LABELS, Backward, Named, Objective, as_loss
 
 OneLoss: TypeAlias = str | Loss | Callable[[Tensor, Tensor], Tensor]
 LossChoice: TypeAlias = OneLoss | Mapping[str, OneLoss] | None
@@ -52,8 +52,9 @@ _NAMED_LOSSES = {
 class _Term(NamedTuple):
     loss: Loss
     output: str
-    ending: ir.Node | None
     labels: str
+    classes: tuple[int, ...] | tuple[str, ...] | None
+    """What the file calls the classes that this loss is for."""
 
 
 class Supervised(Objective):
@@ -70,7 +71,8 @@ class Supervised(Objective):
         self.reads = [term.output for term in self._terms] or [self.scored_output]
         check_support(graph.ir, graph.needed_for(self.reads)[0])
         self.label_names = {term.output: term.labels for term in self._terms}
-        self.output_names = ["loss"]
+        self.output_names, self.batch_axes = ["loss"], graph.batch_axes
+        self.conditional = _read_conditionally(graph, self.reads)
         self.stored_meaning = Meaning.stored_in(graph)
         self.takes_nan = any(node.op_type in ("Imputer", "IsNaN") for node in graph.nodes)
 
@@ -85,13 +87,19 @@ class Supervised(Objective):
         self._inputs = list(inputs)
         for term in self._terms:
             dtype = term.loss._labels_dtype
-            inputs[term.labels] = Numbers() if dtype is None else TensorType(dtype, None)
+            kind = Numbers() if dtype is None else TensorType(dtype, None)
+            inputs[term.labels] = ClassLabels(term.classes) if term.classes else kind
         self.signature = Signature(inputs, {}, ignored=graph.inputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The terms point at nodes, so they are found anew."""
         arguments = self._graph, self._choice, self._batch_norm, self._why_fixed
         return Supervised, arguments, {"meaning": self.meaning}
+
+    def of_graph(self, graph: Graph) -> "Supervised":
+        """The same losses, for another form of the model."""
+        objective = Supervised(graph, self._choice, self._batch_norm, self._why_fixed)
+        objective.meaning = self.meaning
+        return objective
 
     @property
     def eval_graph(self) -> Graph:
@@ -103,7 +111,7 @@ class Supervised(Objective):
         watched = {name: watch(parameters[name]) for name in trainable}
         given = self._as_computed({**parameters, **watched})
         mode = Mode(self._batch_norm, key)
-        loss = self._total(self._forward(feeds, given, mode), feeds)
+        loss = self._total(self._walk(feeds, given, mode), feeds)
         grads = gradients({loss.value: constant(1, FLOAT32)}, list(watched.values()))
         by_name = dict(zip(watched, grads, strict=True))
         require_gradient_paths(loss.value, watched, by_name)
@@ -119,10 +127,11 @@ class Supervised(Objective):
         values = self._inference(feeds, parameters)
         results = {"loss": self._total(values, feeds)}
         with setting(current_node, "metrics"):
-            for loss, output, _, labels in self._terms:
-                own = loss._metrics(values[output], feeds[labels])
+            for term in self._terms:
+                loss, output, labels = term.loss, term.output, _targets(term, feeds)
+                own = loss._metrics(values[output], labels)
                 if len(self._terms) > 1:
-                    own = {"loss": loss._value(values[output], feeds[labels]), **own}
+                    own = {"loss": loss._value(values[output], labels), **own}
                     own = {f"{output}_{name}": value for name, value in own.items()}
                 results.update(own)
         return results
@@ -131,7 +140,7 @@ class Supervised(Objective):
         self, feeds: Named, parameters: Named, names: Collection[str]
     ) -> tuple[Tensor, Named]:
         values = self._walk(feeds, self._as_computed(parameters), Mode("running"), names)
-        return self._total(self._scores(values), feeds).value, {n: values[n] for n in names}
+        return self._total(values, feeds).value, {n: values[n] for n in names}
 
     def summarised(self, means: dict[str, float]) -> dict[str, float]:
         """Each of several losses has weights of its own, so their sum is taken last."""
@@ -140,73 +149,90 @@ class Supervised(Objective):
         return {**means, "loss": sum(t.loss.scale * means[f"{t.output}_loss"] for t in self._terms)}
 
     def check(self, columns: Mapping[str, Array], batch_size: int) -> None:
-        if time_major := [
-            n for n, a in batch_axes(self._graph.ir, self._graph.inputs).items() if a
-        ]:
+        name, axis = next(iter(self.batch_axes.by_input.items()), ("", None))
+        if axis and 0 not in self.batch_axes.by_input.values():
             raise FeedError(
-                f"The samples of {quoted(time_major)} lie along the second axis, and time along "
+                f"The samples of {name!r} lie along the second axis, and time along "
                 "the first, so they cannot be batched by rows. Pass a list of feeds, one per batch."
             )
-        first_rows = self.signature.convert({name: x[:1] for name, x in columns.items()})
-        feeds = {n: Tensor((batch_size, *x.shape[1:]), x.dtype) for n, x in first_rows.items()}
-        with suppress(ValueNeeded):  # such a model can only be checked by running it
-            values = self._inference(feeds, {})
+        first = self.signature.convert(self.batch_axes.take(columns, slice(1)))
+        feeds = {}
+        for name, x in first.items():
+            if (axis := self.batch_axes.axis_of(name, x)) is None:
+                feeds[name] = constant(x)
+            else:
+                feeds[name] = Tensor((*x.shape[:axis], batch_size, *x.shape[axis + 1 :]), x.dtype)
+        parameters = {name: Tensor(x.shape, FLOAT32) for name, x in self._graph.parameters.items()}
+        # A model that needs values can only be checked by running it.
+        with suppress(ValueNeeded), setting(tracing, True):
+            values = self._inference(feeds, parameters)
             self._total(values, feeds)
-            for loss, output, _, labels in self._terms:
-                loss._check_labels(values[output], feeds[labels], columns[labels])
+            for loss, output, labels, classes in self._terms:
+                if not classes or isinstance(classes[0], str):
+                    loss._check_labels(values[output], feeds[labels], columns[labels])
 
     def _inference(self, feeds: Named, parameters: Named) -> Named:
-        return self._forward(feeds, self._as_computed(parameters), Mode("running"))
-
-    def _forward(self, feeds: Named, parameters: Named, mode: Mode) -> Named:
-        return self._scores(self._walk(feeds, parameters, mode))
+        return self._walk(feeds, self._as_computed(parameters), Mode("running"))
 
     def _walk(
         self, feeds: Named, parameters: Named, mode: Mode, watched: Collection[str] = ()
     ) -> Named:
         self.signature.check_shapes(feeds, self._why_fixed)
-        endings = [term.ending for term in self._terms if term.ending]
-        names = [*self.reads, *map(input_of, endings)]
-        ended = [node.outputs[0].name or "" for node in endings]
+        given = {**parameters, **recorded({name: feeds[name] for name in self._inputs})}
         with setting(current_mode, mode):
-            inputs = {name: feeds[name] for name in self._inputs}
-            given = {**parameters, **inputs}
-            values = walk(self._graph, given, names, [*ended, *watched], widen=True)
-        for name in [*names, *ended]:
+            values = walk(self._graph, given, self.reads, watched, widen=True)
+        for name in self.reads:
             value = values[name]
             _require_floats(name, value if not isinstance(value, Tensor) else value.dtype)
             if not value.size:
                 raise FeedError("The batch is empty, so it has no loss. Feed at least one sample.")
         return values
 
-    def _scores(self, values: Named) -> Named:
-        scores = {name: values[name] for name in self.reads}
-        for _, output, node, _ in self._terms:
-            if node:
-                ended = values[node.outputs[0].name or ""]
-                scores[output] = without_ending(values[output], ended, values[input_of(node)])
-        return scores
-
     def _as_computed(self, parameters: Named) -> Named:
         """In float32, unless the graph's own type is wider."""
         wide = {
             name: x for name, x in parameters.items() if self._graph.parameters[name].itemsize > 4
         }
-        return {**parameters, **as_declared(self._graph, wide)}
+        return recorded({**parameters, **as_declared(self._graph, wide)})
 
     def _total(self, values: Named, feeds: Named) -> Mean:
         """A float32 scalar."""
+        samples = self.batch_axes.count(feeds)
         with setting(current_node, "loss"):
             if not self._terms:
-                return as_loss(values[self.scored_output], feeds)
-            means = [t.loss._value(values[t.output], feeds[t.labels]) for t in self._terms]
+                return as_loss(values[self.scored_output], samples)
+            means = [t.loss._value(values[t.output], _targets(t, feeds)) for t in self._terms]
             scaled = (
                 cast(mean.value if term.loss.scale == 1 else term.loss.scale * mean.value, FLOAT32)
                 for term, mean in zip(self._terms, means, strict=True)
             )
             return Mean(
-                reduce(add, scaled), means[0].weight if len(means) == 1 else batch_size_of(feeds)
+                reduce(add, scaled),
+                means[0].weight if len(means) == 1 else constant(samples, FLOAT32),
             )
+
+
+def _targets(term: _Term, feeds: Named) -> Tensor:
+    """A model whose classes are 3, 5 and 7 takes those as labels."""
+    labels, classes = feeds[term.labels], term.classes
+    if not classes or isinstance(classes[0], str) or classes == tuple(range(len(classes))):
+        return labels
+    matches = equal(expand_dims(labels, [-1]), constant(classes, INT64))
+    return Sum.of(where(matches, constant(np.arange(len(classes)), INT64), 0), [-1])
+
+
+def _read_conditionally(graph: Graph, outputs: Collection[str]) -> set[str]:
+    """The parameters that reach the outputs only by way of an If or a Loop."""
+
+    def branches(node: ir.Node) -> bool:
+        function = graph.flows.function_of(node)
+        return node.op_type in ("If", "Loop") or any(map(branches, function or ()))
+
+    certain = {graph.values[name] for name in outputs}
+    for node in reversed(graph.nodes):
+        if not certain.isdisjoint(node.outputs) and not branches(node):
+            certain.update(values_read(node))
+    return {name for name in graph.parameters if graph.values[name] not in certain}
 
 
 def _require_floats(name: str, kind: Any) -> None:
@@ -230,11 +256,15 @@ def _terms(graph: Graph, choice: LossChoice) -> list[_Term]:
         raise ArgumentError("The dict of losses is empty. Give one for at least one output.")
     terms = []
     for loss in losses:
-        (output,) = graph.value_names(loss.output or next(iter(graph.outputs)))
+        (output,) = graph.value_names(loss.output or graph.classifier.scores)
+        if (node := graph.values[output].producer()) and node.op_type == "ZipMap":
+            output = graph.classifier.scores
         if not isinstance(declared := graph.outputs.get(output), UnknownType | None):
             _require_floats(output, declared)
-        attached, ending = loss._attach(graph, output)
-        terms.append(_Term(attached, output, ending, f"{LABELS}/{output}" if several else LABELS))
+        classes = graph.classifier.labels if output == graph.classifier.scores else None
+        if not isinstance(loss, CrossEntropy) or loss.ignore_index is not None:
+            classes = None
+        terms.append(_Term(loss, output, f"{LABELS}/{loss.output}" if several else LABELS, classes))
     return terms
 
 

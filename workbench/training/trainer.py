@@ -5,6 +5,8 @@ from functools import partial
 from typing import Protocol
 from weakref import WeakSet
 
+import numpy as np
+
 from workbench.arrays import Array
 from workbench.checkpoints.snapshot import Snapshot
 from workbench.engine.function import Function
@@ -13,6 +15,8 @@ from workbench.engine.tape import Timing
 from workbench.errors import NonFiniteError, WorkbenchError
 from workbench.model.feeds import Feeds
 from workbench.model.forward import Forward, Outputs
+from workbench.operators.mode import Sampling, sampling
+from workbench.primitives.tensor import setting
 from workbench.training import programs
 from workbench.training.diagnosis import Fault, Refusal
 from workbench.training.objective import Named, Objective
@@ -55,7 +59,7 @@ class Trainer:
         objective, recipe = self.objective, self.state.recipe
         self._train = self._function(partial(programs.train_step, objective))
         self._partial = self._function(partial(programs.partial_step, objective))
-        self._update = self._function(partial(programs.optimizer_step, recipe))
+        self._update = self._function(partial(programs.optimizer_step, objective, recipe))
         self._step = self._function(partial(programs.whole_step, objective, recipe))
 
     def adopt(self, state: State) -> None:
@@ -144,7 +148,15 @@ class Trainer:
         return fault
 
     def eval_step(self, feeds: Feeds) -> dict[str, Array]:
-        return self._evaluate(self.objective.eval_signature.convert(feeds), self.state.values)
+        with setting(sampling, self.sampling()):
+            return self._evaluate(self.objective.eval_signature.convert(feeds), self.state.values)
+
+    def sampling(self) -> Sampling | None:
+        """For one evaluation. Its draws depend on the state alone, and so repeat when that does."""
+        if not self.objective.eval_graph.random_nodes:
+            return None
+        state = self.state
+        return Sampling(np.random.default_rng([state.seed, int(state.progress["batches"]), 1]))
 
     def metrics(self, feeds: Mapping[str, Array], parameters: Bank) -> dict[str, list[Array]]:
         """Each as its value and its weight."""
@@ -158,7 +170,8 @@ class Trainer:
                 objective.eval_graph, compiled=self._compiled, ignored=labels, batch_norm="running"
             )
         chosen = objective.default_outputs if outputs is None else outputs
-        return self._forward.run(feeds, chosen, self.state.values)
+        with setting(sampling, self.sampling()):
+            return self._forward.run(feeds, chosen, self.state.values)
 
     def profile(self, feeds: Feeds) -> list[Timing]:
         return self._step.profile(self.objective.signature.convert(feeds), *self.state.banks)

@@ -15,7 +15,6 @@ from workbench.analysis.non_finite import NonFinite, last_sound_step, searching
 from workbench.analysis.probe import Probe
 from workbench.errors import ArgumentError, unknown_name
 from workbench.training.diagnosis import Refusal
-from workbench.training.objective import sample_count
 from workbench.training.timeline import Timeline
 from workbench.widgets import diagnosis_rows as rows
 from workbench.widgets.bundles import script, style
@@ -91,7 +90,7 @@ class DiagnosisPanel(Panel):
             for found in searching(workspace.probe, batch):
                 checks += [] if found is None else [found]
                 yield None
-            first, start = start, start + sample_count(batch)
+            first, start = start, start + samples.axes.count(batch)
         if found := checks[-1]:
             scope = self._scope(f"The batch from sample {samples.rows[first]:,} on")
             workspace.select_sample(first)
@@ -155,7 +154,8 @@ class DiagnosisPanel(Panel):
 
     def _profiling(self, training: bool) -> Iterator[None]:
         workspace, batch = self._workspace, self._workspace.batch
-        what = f"a batch of {sample_count(batch):,}" if batch else "one made-up sample"
+        count = workspace.graph.batch_axes.count
+        what = f"a batch of {count(batch):,}" if batch else "one made-up sample"
         scope = f"A training step on {what}" if training else f"A run on {what}"
         if workspace.moving and not training:
             scope += ", while training took a share of the processor"

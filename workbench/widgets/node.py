@@ -17,7 +17,6 @@ from workbench.arrays import Array, is_float, is_integer
 from workbench.engine.support import unsupported_nodes
 from workbench.errors import ArgumentError
 from workbench.graph.types import format_shape, shape_of
-from workbench.training.objective import sample_count
 from workbench.widgets.bundles import script, style
 from workbench.widgets.obstacles import why_unsupported
 from workbench.widgets.panel import Commands, Content, Drafts, Panel
@@ -260,7 +259,7 @@ class NodePanel(Panel):
             return picture_of(tensor, parameters.heat_map_of(graph, name, tensor, folded=True))
         if name not in self._activations:
             return picture_of(tensor)
-        batch = sample_count(self._workspace.sample() or {})
+        batch = self._workspace.graph.batch_axes.count(self._workspace.sample() or {})
         tensor = tensor[0] if tensor.ndim > 1 and len(tensor) == batch else tensor
         return picture_of(tensor, activation_map(tensor))
 

@@ -83,8 +83,7 @@ class Workspace:
         self.data, self.validation = data, validation
         self.runner: Runner | None = None
         if self.session and data is not None:
-            size = self.session._trainer.objective.fixed_batch_size or _BATCH_SIZE
-            self.runner = Runner(self.session, data, batch_size=size, validation=validation)
+            self.runner = Runner(self.session, data, validation=validation)
         # Looking at a generator would use up batches that are meant for training.
         seen = validation if validation is not None else data
         self.seen = seen = None if isinstance(seen, Iterator) else seen

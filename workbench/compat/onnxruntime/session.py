@@ -10,6 +10,8 @@ from workbench.errors import ArgumentError, whole_number
 from workbench.graph.reading import Source
 from workbench.kernels.pool import default_thread_count, set_num_threads
 from workbench.model.model import load
+from workbench.operators.mode import sampling
+from workbench.primitives.tensor import setting
 
 # Before this IR version, every initializer had to be listed as an input.
 _OVERRIDABLE_SINCE = 4
@@ -37,7 +39,7 @@ class InferenceSession:
         self._options = options
         self._model = load(path_or_bytes)
         self._model._check_support()
-        self._graph = self._model._graph
+        self._graph, self._sampling = self._model._graph, self._model._sampling()
         self._output_names = [value.name or "" for value in self._graph.ir.graph.outputs]
         if options.optimized_model_filepath:
             self._model.save(options.optimized_model_filepath)
@@ -58,7 +60,8 @@ class InferenceSession:
             )
         if getattr(run_options, "terminate", False):
             raise ArgumentError("The run was not begun, since run_options.terminate is set.")
-        results = self._model.run(input_feed, output_names or None)
+        with setting(sampling, self._sampling):
+            results = self._model.run(input_feed, output_names or None)
         return [results[name] for name in output_names or self._output_names]
 
     def get_inputs(self) -> list[NodeArg]:

@@ -105,7 +105,7 @@ def dropout_grad(
 ) -> Tensor:
     require_shape("the mask", mask, dy.shape)
     # Without a random key, Dropout kept everything and did not rescale.
-    was_off = mode().random_key is None and mask.is_constant and mask.numpy().all()
+    was_off = not mode().drops and mask.is_constant and mask.numpy().all()
     if was_off or training_mode is None or not training_mode:
         return dy
     scale = 2 if ratio is None else ew.cast(1 / (1 - reshape(ratio, ())), dy.dtype)

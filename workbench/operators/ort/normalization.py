@@ -40,7 +40,9 @@ def batch_norm_internal(
         new = cast(reshape(new, old.shape), old.dtype)
         return overwrite(old, momentum * latest(old) + (1 - momentum) * new)
 
-    running = moved(running_mean, average), moved(running_variance, variance)
+    running = latest(running_mean), latest(running_variance)
+    if x.size > scale.size:  # one number for each channel has no spread to learn from
+        running = moved(running_mean, average), moved(running_variance, variance)
     saved = (reshape(statistic, scale.shape) for statistic in (average, inverse_deviation))
     return cast(y, x.dtype), *running, *saved
 

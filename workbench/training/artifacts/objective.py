@@ -25,7 +25,7 @@ _TARGETS = (LABELS, "target")
 class Supplied(Objective):
     def __init__(self, training: Graph, evaluation: Graph | None) -> None:
         self._training, self._evaluation = training, evaluation
-        self.signature = _signature(training)
+        self.signature, self.batch_axes = _signature(training), (evaluation or training).batch_axes
         self._eval_signature = evaluation and _signature(evaluation)
         self.output_names = list(filter(is_users, training.outputs))
         targets = [name for name in self.signature.required if name in _TARGETS]
@@ -68,7 +68,7 @@ class Supplied(Objective):
             values = walk(graph, given, [*self.output_names, *accumulators])
         return Backward(
             {name: values[name] for name in self.output_names},
-            as_loss(values[self.output_names[0]], feeds),
+            as_loss(values[self.output_names[0]], self.batch_axes.count(feeds)),
             {name: mode.statistics[buffers[name + BUFFER]] for name in trainable},
             {name: mode.statistics[x] for name, x in parameters.items() if x in mode.statistics},
         )
@@ -79,7 +79,7 @@ class Supplied(Objective):
     def metrics(self, feeds: Named, parameters: Named) -> dict[str, Mean]:
         loss = self.eval_output_names[0]
         values = self._infer(feeds, parameters, [loss, self.scored_output])
-        results = {"loss": as_loss(values[loss], feeds)}
+        results = {"loss": as_loss(values[loss], self.batch_axes.count(feeds))}
         node = self.eval_graph.values[loss].producer()
         if node and node.op_type == "SoftmaxCrossEntropyLoss" and self.label_names:
             ignored = node.attributes.get_int("ignore_index", DEFAULT_IGNORE_INDEX)
@@ -94,7 +94,7 @@ class Supplied(Objective):
     ) -> tuple[Tensor, Named]:
         loss = self.eval_output_names[0]
         values = self._infer(feeds, parameters, [loss], names)
-        return as_loss(values[loss], feeds).value, {name: values[name] for name in names}
+        return as_loss(values[loss], 1).value, {name: values[name] for name in names}
 
     def _infer(
         self, feeds: Named, parameters: Named, outputs: list[str], watched: Collection[str] = ()

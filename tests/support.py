@@ -6,6 +6,7 @@ import weakref
 import huggingface_hub
 import numpy as np
 import onnx
+import onnx.parser
 import pytest
 from onnx import helper, numpy_helper
 
@@ -155,3 +156,13 @@ def state_of(session):
         return value.tobytes() if isinstance(value, np.ndarray) else repr(value)
 
     return plain(vars(session.snapshot()))
+
+
+def parse(text, opset=18, ml=False, **tensors):
+    """A model from ONNX's text form of a graph, with these initializers."""
+    opsets = f'"": {opset}' + ', "ai.onnx.ml": 1' * ml
+    proto = onnx.parser.parse_model(f"<ir_version: 9, opset_import: [{opsets}]> g {text}")
+    proto.graph.initializer.extend(
+        numpy_helper.from_array(np.asarray(x), name) for name, x in tensors.items()
+    )
+    return proto

@@ -16,7 +16,7 @@ from workbench import AdamW
 ROOT = Path(__file__).parents[1]
 PAGES = {
     page.relative_to(ROOT).as_posix(): page.read_text(encoding="utf-8")
-    for page in [ROOT / "README.md", ROOT / "assets/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+    for page in [*ROOT.glob("*.md"), ROOT / "assets/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 }
 EXAMPLES = {page: re.findall(r"```python\n(.*?)```", text, re.S) for page, text in PAGES.items()}
 

@@ -15,7 +15,7 @@ _ROUNDING = "2 of 192 float16 values differ by two steps, since we accumulate in
 _SPELLED_OUT = (
     "the graph itself takes Log(1 + tiny), which rounds to 0; LogSoftmax as one node passes"
 )
-_NUMPY_MASK = "expects the very mask that NumPy's generator draws; here dropout is for train steps"
+_NUMPY_MASK = "expects the very mask that NumPy's generator draws"
 
 # A test on this list must fail, so the list can only shrink.
 KNOWN_FAILURES = {

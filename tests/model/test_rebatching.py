@@ -3,7 +3,8 @@ import pytest
 
 import workbench as wb
 from tests.graph.support import constant, function, load, saved, valid_proto
-from tests.support import assert_close, floats, ints, node, run_onnxruntime
+from tests.support import assert_close, floats, ints, node, parse, run_onnxruntime
+from workbench.primitives.linear import Matmul
 
 T, HEADS, E = 3, 2, 4
 W = floats(E, E)
@@ -79,7 +80,10 @@ def assert_matches_runs_apart(proto, n, x, tmp_path):
 )
 def test_a_baked_in_batch_size_is_freed(tmp_path, make, n, free):
     (nodes, tensors), x = make(n), floats(6, T, E)
-    assert_matches_runs_apart(valid_proto(nodes, {"x": x[:n]}, tensors, free=free), n, x, tmp_path)
+    proto = valid_proto(nodes, {"x": x[:n]}, tensors, free=free)
+    for tensor in proto.graph.initializer:
+        tensor.doc_string = "Not trained." * (tensor.name == "slopes")
+    assert_matches_runs_apart(proto, n, x, tmp_path)
 
 
 @pytest.mark.parametrize("n", [1, 2])
@@ -131,3 +135,86 @@ def test_only_a_fixed_batch_is_rewritten_for_training():
     )
     assert free._rebatched() is free
     assert fixed._rebatched().inputs["x"].shape == ("batch", E)
+
+
+def parsed(body, signature="(float[4, 3] x) => (float[?, ?] y)", **tensors):
+    return parse(f"{signature} {{ {body} }}", **tensors)
+
+
+@pytest.mark.parametrize(
+    ("body", "tensors", "reason"),
+    [
+        ("y = Add(x, t)", {"t": np.zeros((4, 3), "f")}, "another row of 't'"),
+        ("y = PRelu(x, t)", {"t": floats(4, 1)}, "another row of 't'"),
+        ("y = Sub(x, t)", {"t": floats(4, 3)}, "differently"),
+        ("y = Max(x, t)", {"t": -np.eye(4, 3, dtype="f")}, "differently"),
+        ("y = MatMul(t, x)", {"t": np.eye(4, dtype="f")}, "only takes a batch of 4"),
+        ("y = Slice(x, a, b)", {"a": ints(1), "b": ints(3)}, "drops some"),
+        ("y = Slice(x, a, b)", {"a": ints(0), "b": ints(64)}, "larger batch"),
+        ("y = CumSum(x, a)", {"a": np.array(0)}, "mixes"),
+        ("s = Size(x) n = Cast<to = 1>(s) y = Div(x, n)", {}, "another batch size"),
+        ("e = RandomNormal<shape = [1, 3]>() y = Add(x, e)", {}, "the same noise"),
+    ],
+)
+def test_what_made_up_numbers_could_hide_is_refused(body, tensors, reason):
+    with pytest.raises(wb.WorkbenchError, match=reason):
+        load(parsed(body, **tensors)).with_dynamic_batch()
+
+
+@pytest.mark.parametrize(
+    ("body", "tensors"),
+    [
+        ("v, i = TopK(x, k) y = GatherElements<axis = 1>(x, i)", {"k": ints(2)}),
+        ("y = Slice(x, a, b)", {"a": ints(0), "b": ints(2**63 - 1)}),
+        ('y = Einsum<equation = "bi,ij->bj">(x, w)', {"w": floats(3, 2)}),
+        ("e = Expand(t, s) y = Concat<axis = 1>(e, x)", {"t": floats(1, 2), "s": ints(4, 2)}),
+        ("e = Tile(t, s) y = Concat<axis = 1>(e, x)", {"t": floats(1, 2), "s": ints(4, 1)}),
+    ],
+)
+def test_work_on_each_sample_alone_is_freed(body, tensors):
+    model, x = load(parsed(body, **tensors)), floats(8, 3)
+    expected = np.concatenate([model.run(part)["y"] for part in np.split(x, 2)])
+    assert_close(model.with_dynamic_batch().run(x[:7])["y"], expected[:7])
+
+
+def test_each_sample_gets_noise_of_its_own():
+    model = load(parsed("e = RandomNormalLike(x) y = Add(x, e)")).with_dynamic_batch()
+    assert len(np.unique(model.run(np.zeros((9, 3)))["y"])) == 27
+
+
+def test_a_table_with_a_row_for_each_step_trains_whole_at_the_files_own_size():
+    model = wb.load(parsed("y = Add(x, position)", position=np.zeros((4, 3), "f")))
+    x, shift = floats(12, 3), floats(4, 3, seed=1)
+    session = wb.TrainingSession(model, loss="mse", optimizer=wb.SGD(lr=3))
+    session.fit((x, x + np.tile(shift, (3, 1))), epochs=10, progress=False)
+    assert_close(session.to_model().parameters["position"].value, shift)
+    with pytest.raises(wb.WorkbenchError, match=r"fixed at 4.*Leave out 3"):
+        session.fit((x[:11], x[:11]), progress=False)
+
+
+def test_rebatching_computes_nothing(monkeypatch):
+    def refuse(*inputs):
+        raise AssertionError("a product was evaluated")
+
+    monkeypatch.setattr(Matmul, "evaluate", refuse)
+    nodes, tensors = attention(1)
+    for free in (0, 1):
+        model = load(valid_proto(nodes, {"x": floats(1, T, E)}, tensors, free=free))
+        assert model._rebatched()._graph.batch_axes.size is None
+
+
+STREAMING = """h = Gather(state, first) r = Cast<to = 1>(rate) a = Div(x, r) b = Add(a, h)
+    y = MatMul(b, w)"""
+
+
+@pytest.mark.parametrize("batch", ["?", "N", "1", "2"])
+def test_a_streaming_models_state_and_settings_go_through_fit(batch):
+    signature = f"(float[{batch}, 3] x, float[2, {batch}, 3] state, int64 rate) => (float[?, 1] y)"
+    model = wb.load(parsed(STREAMING, signature, first=np.array(0), w=np.zeros((3, 1), "f")))
+    x, state, w = floats(50, 3), floats(2, 50, 3), floats(3, 1)
+    data = {"x": x, "state": state, "rate": np.array(2), "labels": (x / 2 + state[0]) @ w}
+    session = wb.TrainingSession(model, loss="mse", optimizer=wb.SGD(lr=0.2))
+    history = session.fit(data, epochs=8, batch_size=8, validation=data, progress=False)
+    assert len(history.loss) == 8 * 7
+    assert_close(session.parameters["w"].value, w, 1e-3)
+    assert wb.analysis.predict(session, data).losses.shape == (50,)

@@ -130,7 +130,7 @@ def test_a_batch_of_ignored_labels_has_no_loss():
         (losses.CrossEntropy(weight=[1, 2]), classes(7), "2 numbers for 3 classes"),
         (losses.CrossEntropy(ignore_index=-1), [-2] * 7, "Label -2"),
         (lambda output, labels: np.mean(output), classes(7), "workbench.ops"),
-        (lambda output, labels: output - labels, classes(7, 3), "float32 and int64.*cast"),
+        (lambda output, labels: output * labels, classes(7), "float32 and int64.*cast"),
     ],
 )
 def test_labels_that_do_not_fit_the_loss_change_nothing(loss, labels, message):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from workbench.analysis.tables import Table
 from workbench.arrays import Shape
+from workbench.engine.support import unsupported_nodes
 from workbench.errors import quoted
 from workbench.graph import facts
 from workbench.graph.graph import Graph
@@ -18,6 +19,7 @@ class NodeSummary(NamedTuple):
     operator: str
     output_shape: tuple[Dimension, ...] | None
     parameters: int
+    is_supported: bool = True
 
 
 class TensorSummary(NamedTuple):
@@ -62,7 +64,8 @@ class Summary(Table[NodeSummary]):
 
     def _cells(self, row: NodeSummary) -> tuple[str, ...]:
         count = f"{row.parameters:,}" if row.parameters else ""
-        return row.node, row.operator, format_shape(row.output_shape), count
+        operator = row.operator + " (unsupported)" * (not row.is_supported)
+        return row.node, operator, format_shape(row.output_shape), count
 
     def _footer(self) -> str:
         return f"{len(self.rows):,} nodes, {self.total_parameters:,} parameters."
@@ -76,12 +79,14 @@ class Summary(Table[NodeSummary]):
 
 def summarize(graph: Graph) -> Summary:
     sizes = {name: value.size for name, value in graph.parameters.items()}
+    unsupported = unsupported_nodes(graph.ir)
     rows = [
         NodeSummary(
             graph.node_ids[node],
             node.op_type,
             shape_of(typed.outputs[0]) if typed.outputs else None,
             sum(sizes.get(value.name or "", 0) for value in set(values_read(node))),
+            node not in unsupported,
         )
         for node, typed in zip(graph.nodes, graph.typed.graph, strict=True)
     ]

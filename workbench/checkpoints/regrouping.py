@@ -25,7 +25,8 @@ def stored_layout(graph: Graph) -> dict[str, Shape]:
 def follows_file(weights: Mapping[str, Array], graph: Graph) -> bool:
     layout = stored_layout(graph)
     fits = all(name in weights and weights[name].shape == layout[name] for name in layout)
-    return fits and weights.keys() != graph.parameters.keys()
+    own = graph.parameters.keys()
+    return fits and own != weights.keys() <= own | layout.keys()
 
 
 def parted_ties(weights: Mapping[str, Array], graph: Graph) -> list[str]:
@@ -43,9 +44,10 @@ def parted_ties(weights: Mapping[str, Array], graph: Graph) -> list[str]:
 
 
 def regrouped(weights: Mapping[str, Array], graph: Graph) -> Mapping[str, Array]:
-    """What the weights lack keeps the file's numbers. Parted ties remain, and so do not fit."""
-    if not follows_file(weights, graph):
-        return weights
+    """For weights that follow the file. What they lack keeps the file's numbers.
+
+    Parted ties remain, and so do not fit.
+    """
     parted = parted_ties(weights, graph)
     kept = {n: x for n, x in weights.items() if n not in graph.sharing.ties or n in parted}
     for name in (name for name in graph.parameters if name not in weights):

@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.arrays import Array, is_float, widened
+from workbench.errors import CheckpointError, quoted
 from workbench.graph import facts
 from workbench.graph.aliases import is_made_up, module_of
 from workbench.graph.flows import RECURRENT
@@ -77,7 +78,7 @@ class _Converter:
         # Literals, and tables that a formula made, are in no state_dict.
         roles = self._graph.roles
         fixed = {n: x for n, x in parameters.items() if roles[n].kind == "fixed" and n not in found}
-        is_whole = len(found) + len(fixed) == len(parameters)
+        is_whole = parameters.keys() <= {*found, *fixed}
         layers = {_pattern(key) for key in self._used}
         left_out = []
         for key, array in list(rest.items()):
@@ -100,8 +101,12 @@ class _Converter:
         if not present:
             return None
         first = self._tensors[present[0]]
-        self._used.update(key for key in present if np.array_equal(self._tensors[key], first))
-        self._used.add(present[0])
+        self._used.update(present)
+        if any(not np.array_equal(self._tensors[key], first) for key in present[1:]):
+            raise CheckpointError(
+                f"{quoted(present)} are one tied weight in this model, but differ in the file. "
+                "Leave one of them out."
+            )
         return first
 
     def _made(self, name: str) -> Array | None:

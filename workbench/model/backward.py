@@ -13,7 +13,7 @@ from workbench.graph.graph import Graph
 from workbench.graph.types import TensorType
 from workbench.model.feeds import Feeds, Signature
 from workbench.model.forward import Outputs, signature_for
-from workbench.operators.mode import Mode, current_mode
+from workbench.operators.mode import current_mode, mode
 from workbench.primitives.differentiation import gradients
 from workbench.primitives.elementwise import cast
 from workbench.primitives.tensor import Tensor, setting
@@ -62,7 +62,7 @@ def _make_route(
     def build(tensors: dict[str, Tensor]) -> Program:
         feeds = {name: x for name, x in tensors.items() if not name.startswith(_GRADIENT)}
         signature.check_shapes(feeds)
-        with setting(current_mode, Mode()):
+        with setting(current_mode, mode()):
             values = walk(graph, feeds, outputs, watched=dict.fromkeys(wrt))
         for name, value in values.items():
             if not isinstance(value, Tensor) or not is_float(value.dtype):

@@ -44,9 +44,17 @@ class BatchTrace:
     """A graph's values for a batch of `samples`, of which only the shapes are known."""
 
     def __init__(
-        self, graph: Graph, axes: BatchAxes, samples: int, free: int, table: dict[Hashable, int]
+        self,
+        graph: Graph,
+        axes: BatchAxes,
+        samples: int,
+        free: int,
+        table: dict[Hashable, int],
+        source: Graph | None = None,
     ) -> None:
+        """Nodes go by their ids in `source`: a mend shifts the ids of nameless ones."""
         self.graph, self.samples = graph, samples
+        self._ids = {node.outputs[0].name: id_ for node, id_ in (source or graph).node_ids.items()}
         feeds, parameters = placeholders(graph, axes, free, samples), unknown_parameters(graph)
         self.scope = Scope.of(graph, {**parameters, **feeds})
         sources = {
@@ -66,7 +74,7 @@ class BatchTrace:
         key = Tensor((), INT32) if node.op_type in NOISE else None
         try:
             with setting(tracing, True), setting(current_mode, Mode("running", key)):
-                scope.run(node, graph.node_ids[node])
+                scope.run(node, self._ids.get(node.outputs[0].name, graph.node_ids[node]))
         except ValueNeeded:
             raise Blocked(graph, node, "has a shape or a branch that depends on values") from None
         for index, value in enumerate(node.outputs):

@@ -19,8 +19,11 @@ _ODD_BATCH = 11  # for which hardly any model was exported
 _LARGEST_GUESS = 256
 
 
-def takes_any_batch(graph: Graph) -> bool:
-    """Whether the batch axis is declared free, and the shapes show no size baked in even so."""
+def takes_any_batch(graph: Graph, *, as_rows: bool = False) -> bool:
+    """Whether the batch axis is declared free, and the shapes show no size baked in even so.
+
+    With `as_rows`, the output must also have a row for each sample.
+    """
     if graph.batch_axes.size is not None:
         return False
     output = graph.classifier.scores
@@ -36,7 +39,8 @@ def takes_any_batch(graph: Graph) -> bool:
         except WorkbenchError:
             continue
         shape = getattr(scope.read(graph.values[output]), "shape", ())
-        return prod(shape) == 1 or any(size % _ODD_BATCH == 0 for size in shape)
+        sizes = shape[:1] if as_rows else shape
+        return prod(shape) == 1 or any(size % _ODD_BATCH == 0 for size in sizes)
     return False
 
 
@@ -46,11 +50,13 @@ def with_dynamic_batch(graph: Graph) -> ir.Model:
             "No input of the model is a tensor with a declared axis, so none has a batch axis. "
             "Export it again with a batch axis first."
         )
-    if takes_any_batch(graph):
+    if takes_any_batch(graph, as_rows=True):
         return graph.ir
     try:
         return _rebatched(graph)
     except Blocked:
+        if takes_any_batch(graph):
+            return graph.ir
         if not graph.ir.functions:
             raise
     # The size may be baked in where no mend can reach it.
@@ -122,14 +128,11 @@ def _require_same_outputs(
     except WorkbenchError:
         return  # the file itself does not take that length
     for count in counts:
-        other = BatchTrace(mended, axes, count, free, table)
+        other = BatchTrace(mended, axes, count, free, table, source=graph)
         try:
             other.run_all()
         except WorkbenchError as error:
-            reason = f"fails in a batch of {count}. {error}".removesuffix(".")
-            raise Blocked(
-                graph, graph.nodes[-1], f"cannot be reached, as the model {reason}"
-            ) from None
+            raise ModelError(f"A batch of {count} fails. {error}") from None
         for value in graph.ir.graph.outputs:
             try:
                 require_same(own, other, value, check.places.get(value))

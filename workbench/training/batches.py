@@ -36,6 +36,12 @@ class Columns:
         meaning: Meaning | None = None,
     ) -> None:
         """`meaning` is that of the `Dataset` which the arrays came from, if any."""
+        leader, axis = next(iter(objective.batch_axes.by_input.items()), ("", None))
+        if axis and 0 not in objective.batch_axes.by_input.values():
+            raise FeedError(
+                f"The samples of {leader!r} lie along the second axis, and time along the first, "
+                "so they cannot be batched by rows. Pass a list of feeds, one per batch."
+            )
         named = objective.signature.named(feeds)
         self._arrays = {name: as_samples(x, f"Input {name!r}") for name, x in named.items()}
         for name, declared in objective.signature.required.items():

@@ -12,7 +12,12 @@ import numpy as np
 from workbench.arrays import FLOAT32, Array, convert
 from workbench.checkpoints.matching import Mismatch
 from workbench.checkpoints.ort_format import OrtCheckpoint, OrtOptimizerState
-from workbench.checkpoints.regrouping import regrouped, regrouped_snapshot, stored_layout
+from workbench.checkpoints.regrouping import (
+    follows_file,
+    regrouped,
+    regrouped_snapshot,
+    stored_layout,
+)
 from workbench.checkpoints.snapshot import Snapshot
 from workbench.checkpoints.state_dict import from_state_dict
 from workbench.errors import ArgumentError, CheckpointError, quoted
@@ -42,9 +47,10 @@ def fitting_weights(
     if isinstance(content, OrtCheckpoint) and content.nominal:
         raise CheckpointError(f"{source} is a nominal checkpoint, with names but no values.")
     weights, left_out, unreachable = weights_in(content), list[str](), list[str]()
-    if not isinstance(content, Snapshot | OrtCheckpoint):
+    if follows_file(weights, graph):
+        weights = regrouped(weights, graph)
+    elif not isinstance(content, Snapshot | OrtCheckpoint):
         weights, left_out, unreachable = from_state_dict(weights, graph)
-    weights = regrouped(weights, graph)
     mismatch = Mismatch.between(weights, graph.parameters)
     fitting = {
         name: convert(value, FLOAT32, f"The tensor {name!r} in {source}")

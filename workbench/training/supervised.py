@@ -149,12 +149,6 @@ class Supervised(Objective):
         return {**means, "loss": sum(t.loss.scale * means[f"{t.output}_loss"] for t in self._terms)}
 
     def check(self, columns: Mapping[str, Array], batch_size: int) -> None:
-        name, axis = next(iter(self.batch_axes.by_input.items()), ("", None))
-        if axis and 0 not in self.batch_axes.by_input.values():
-            raise FeedError(
-                f"The samples of {name!r} lie along the second axis, and time along "
-                "the first, so they cannot be batched by rows. Pass a list of feeds, one per batch."
-            )
         first = self.signature.convert(self.batch_axes.take(columns, slice(1)))
         feeds = {}
         for name, x in first.items():

@@ -133,3 +133,10 @@ def test_the_pictures_mark_the_node(place):
     holder = ["1 unsupported inside"] if place in ("subgraph", "function") else []
     assert marks(model) == ["unsupported", *holder]
     assert marks(model.cut("h")) == []
+
+
+@everywhere
+def test_the_summary_marks_the_node(place):
+    summary = wb.load(with_unsupported(place)).summary()
+    assert [row.node for row in summary.rows if not row.is_supported] == ["tail"]
+    assert repr(summary).count("(unsupported)") == 1

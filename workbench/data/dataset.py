@@ -51,6 +51,12 @@ class Dataset:
         """The column or array that `y` came from."""
         self.scaling: Scaling | None = None
         """What `standardized` did to `x`. Call it on raw features to do the same to them."""
+        self._conventions: dict[str, Any] = {}
+        """How its table's cells were read, where another table could leave that open. JSON."""
+        self._left_out: list[str] = []
+        """What its table has that is no sample or no feature, as in "row 12, which has totals"."""
+        self._rows: Array | None = None
+        """The number that each sample's row has in its table, if any rows were left out."""
 
     def __len__(self) -> int:
         return len(self.x)
@@ -119,7 +125,8 @@ class Dataset:
     def _part(self, rows: Array) -> Self:
         # One number per sample is no more than `rows` itself takes, so such labels are read.
         y = self.y[rows] if self.y.ndim == 1 else derived(self.y, index=rows)
-        return self._with(x=derived(self.x, index=rows), y=y)
+        numbers = None if self._rows is None else self._rows[rows]
+        return self._with(x=derived(self.x, index=rows), y=y, _rows=numbers)
 
     def _for_input(self, declared: TensorType) -> Self:
         """As training should see it. Only images adapt by themselves."""
@@ -131,7 +138,8 @@ class Dataset:
         notes += [f"labels from {self.label_name!r}"] if self.label_name else []
         notes += [f"{len(self.class_names)} classes"] if self.class_names else []
         notes += [] if self._labelled else ["no labels"]
-        return f"Dataset({', '.join(notes)})"
+        left_out = "".join(f"; without {what}" for what in self._left_out)
+        return f"Dataset({', '.join(notes)}{left_out})"
 
 
 def no_labels(samples: int) -> Array:

@@ -43,6 +43,7 @@ def load(
     na_values: str | Sequence[str] | None = None,
     header: int | None = None,
     decimal: Literal[".", ","] | None = None,
+    dayfirst: bool | None = None,
     delimiter: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
@@ -60,8 +61,8 @@ def load(
     For tables: `features` are the columns to use, `ignore` those to leave out, and `categorical`
     those that become one feature per value. `missing` is "drop" for rows with an empty cell, or a
     number to fill in; `na_values` are texts that count as empty. `header` is the row of names,
-    from 1, or 0 for none. It is found unless given, like `decimal`, `delimiter`, `encoding` and
-    `sheet`. For images: `size` is a side, or (height, width).
+    from 1, or 0 for none. It is found unless given, like `decimal`, `dayfirst`, `delimiter` and
+    `sheet`. `encoding` is for text that is no Unicode. For images: `size` is a side, or (height, width).
     """
     options = Options.of(
         label=label,
@@ -73,6 +74,7 @@ def load(
         na_values=na_values,
         header=header,
         decimal=decimal,
+        dayfirst=dayfirst,
         delimiter=delimiter,
         encoding=encoding,
         sheet=sheet,
@@ -141,7 +143,7 @@ def _dataset(
     table = read_table(source, options)
     if options.label is None and like and like.label_name and table.has(like.label_name):
         options = replace(options, label=like.label_name)
-    return from_table(table, options, declared, known.feature_names, required=like is not None)
+    return from_table(table, options, declared, known.feature_names)
 
 
 def _as_numbered_before(data: Dataset, known: Meaning) -> Dataset:

@@ -16,7 +16,16 @@ from workbench.errors import ArgumentError, whole_number
 Column: TypeAlias = str | int
 Columns: TypeAlias = Column | Sequence[Column]
 
-_OF_COLUMNS = ("label", "classes", "features", "ignore", "categorical", "missing", "na_values")
+_OF_COLUMNS = (
+    "label",
+    "classes",
+    "features",
+    "ignore",
+    "categorical",
+    "missing",
+    "na_values",
+    "dayfirst",
+)
 _APPLICABLE = {
     "DataFrame": _OF_COLUMNS,
     "text": (*_OF_COLUMNS, "header", "decimal", "delimiter", "encoding"),
@@ -39,6 +48,7 @@ class Options:
     na_values: list[str] = field(default_factory=list)
     header: int | None = None
     decimal: str | None = None
+    dayfirst: bool | None = None
     delimiter: str | None = None
     encoding: str | None = None
     sheet: str | None = None

@@ -12,6 +12,18 @@ from workbench.data.rows import chunks
 from workbench.errors import ArgumentError, FeedError
 
 
+_COUNTABLE = 2**24  # float32 holds every whole number up to here
+
+
+def needs_float64(largest: npt.ArrayLike, error: npt.ArrayLike, std: npt.ArrayLike) -> bool:
+    """Whether float32 would blur a feature, which it rounds by up to `error`.
+
+    Numbers too large to count in, such as Unix times, have all their digits at the end.
+    """
+    tolerance = np.where(np.greater(largest, _COUNTABLE), 1e-5, 1e-2)
+    return bool(np.any((error > tolerance * std) & np.greater(std, 0)))
+
+
 @dataclass(frozen=True, eq=False)
 class Scaling:
     """Calling it gives (x − mean) / std in float32, as an exported model computes it."""

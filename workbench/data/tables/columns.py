@@ -1,6 +1,7 @@
 """Makes a dataset of a table's columns. No cell is dropped or changed unless an option says so."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -27,14 +28,13 @@ def from_table(
     options: Options,
     declared: TensorType | None = None,
     known_features: list[str] | None = None,
-    *,
-    required: bool = False,
+    conventions: Mapping[str, Any] | None = None,
 ) -> Dataset:
-    """`known_features` are taken if the table has them all, and must be there if `required`."""
+    """`known_features` and `conventions` are those of the table that a model was trained on."""
     if not len(table.rows):
         raise FeedError(f"There are no samples in {table.source}.")
     labels = labels_among(table, options, known_features)
-    features = features_among(table, options, labels, known_features, required)
+    features = features_among(table, options, labels, known_features)
     classified = len(labels) == 1 and bool(
         options.classes or (options.classes is None and holds_names(table, labels[0], options))
     )

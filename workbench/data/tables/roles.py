@@ -41,7 +41,7 @@ def labels_among(table: Table, options: Options, known: list[str] | None) -> lis
 
 
 def features_among(
-    table: Table, options: Options, labels: list[int], known: list[str] | None, required: bool
+    table: Table, options: Options, labels: list[int], known: list[str] | None
 ) -> list[Feature]:
     ignored = {table.find(column) for column in options.ignore}
     categorical = {table.find(column) for column in options.categorical}
@@ -53,11 +53,12 @@ def features_among(
         usable = [f for f in found if f and f.column not in ignored and f.column not in labels]
         if len(usable) == len(known):
             return usable
-        if required or 2 * len(usable) >= len(known):
+        if not all(table.nameless):
             lacking = [name for name in known if name not in {f.name for f in usable}]
             raise FeedError(
                 f"Training had the features {quoted(lacking)}, which are not among those of "
-                f"{table.source}. Add them, or name the columns to use with features=[...]."
+                f"{table.source}: {quoted(table.names)}. Add or rename them, or list the columns "
+                "in the model's order with features=[...]."
             )
     if not columns:
         columns = [

@@ -28,6 +28,10 @@ class FeedError(ArgumentError):
     """The data does not fit the model: a wrong name, shape, type or label."""
 
 
+class LabelRangeError(FeedError):
+    """A label is none of those that the model scores."""
+
+
 class FileError(WorkbenchError):
     """A file cannot be read or written."""
 

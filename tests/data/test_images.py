@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import workbench as wb
-from tests.support import make_proto, node
+from tests.support import floats, make_proto, node, parse
 
 
 def taking(*shape, dtype=np.float32):
@@ -63,11 +63,14 @@ def test_training_adapts_images_that_were_loaded_without_a_model(folder):
     assert session.evaluate(plain) == session.evaluate(fitted)
 
 
-def test_a_photo_is_turned_upright(tmp_path):
+@pytest.mark.parametrize(
+    ("name", "options"), [("a.png", {}), ("a.tif", {}), ("a.tif", {"compression": "tiff_lzw"})]
+)
+def test_a_photo_is_turned_upright(tmp_path, name, options):
     upright = np.arange(6, dtype=np.uint8).reshape(3, 2) * 51
     exif = Image.Exif()
     exif[274] = 6
-    path = save(Image.fromarray(np.rot90(upright)), tmp_path / "a.png", exif=exif)
+    path = save(Image.fromarray(np.rot90(upright)), tmp_path / name, exif=exif, **options)
     np.testing.assert_allclose(255 * wb.data.load(path).x[0, 0], upright)
 
 
@@ -86,14 +89,59 @@ def test_grey_deep_and_transparent_images_look_as_on_white_paper(tmp_path, image
     np.testing.assert_allclose(data.x, np.full((1, 3, 2, 2), shade), 1e-6)
 
 
-def png_that_declares(side):
+def png(width, height, bits, colour_type, rows):
     def chunk(content):
         return (
             struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
         )
 
-    header = b"IHDR" + struct.pack(">IIBBBBB", side, side, 8, 0, 0, 0, 0)
-    return b"\x89PNG\r\n\x1a\n" + chunk(header) + chunk(b"IDAT" + zlib.compress(bytes(9)))
+    header = b"IHDR" + struct.pack(">IIBBBBB", width, height, bits, colour_type, 0, 0, 0)
+    return b"\x89PNG\r\n\x1a\n" + chunk(header) + chunk(b"IDAT" + zlib.compress(rows))
+
+
+def png_that_declares(side):
+    return png(side, side, 8, 0, bytes(9))
+
+
+@pytest.mark.parametrize(("channels", "colour_type"), [(1, 0), (3, 2), (4, 6)])
+def test_a_12_bit_scan_keeps_every_shade_also_beside_8_bit_images(tmp_path, channels, colour_type):
+    scan = np.random.default_rng(0).integers(0, 4096, (8, 6, channels))
+    scan[..., 3:] = 65535
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in scan)
+    (tmp_path / "b.png").write_bytes(png(6, 8, 16, colour_type, rows))
+    for name in ("a.png", "c.png"):
+        save(Image.new("L", (6, 8), 51), tmp_path / name)
+    x = wb.data.load(tmp_path).x
+    np.testing.assert_array_equal(np.rint(65535 * x[1]), scan[..., :3].transpose(2, 0, 1))
+    np.testing.assert_allclose(x[::2], 0.2, 1e-6)
+
+
+def test_a_white_drawing_on_transparency_shows_on_black(tmp_path):
+    strokes = np.eye(4, dtype=np.uint8) * 255
+    drawing = Image.fromarray(np.dstack([np.full((4, 4, 3), 255, np.uint8), strokes]))
+    assert (wb.data.load(save(drawing, tmp_path / "a.png")).x == np.eye(4)).all()
+
+
+def test_linked_folders_are_read_unless_they_lead_back(folder, tmp_path_factory):
+    elsewhere = tmp_path_factory.mktemp("elsewhere")
+    save(Image.new("RGB", (12, 10)), elsewhere / "a.png")
+    (folder / "red" / "more").symlink_to(elsewhere)
+    (folder / "red" / "up").symlink_to(folder)
+    (elsewhere / "again").symlink_to(elsewhere)
+    assert wb.data.load(folder).y.tolist() == [0] * 4 + [1] * 5
+
+
+def test_a_model_for_any_size_gets_images_as_it_was_trained_on_them(folder):
+    text = """(float[N, 3, H, W] x) => (float[N, 2] y) {
+        c = Conv(x, w) p = GlobalMaxPool(c) y = Flatten(p) }"""
+    session = wb.TrainingSession(wb.load(parse(text, w=floats(2, 3, 3, 3))))
+    session.fit(small := wb.data.load(folder, size=4).standardized(), progress=False)
+    expected = session.evaluate(small)
+    for plain in (wb.data.load(folder), wb.data.load(folder).standardized()):
+        assert session.evaluate(plain) == pytest.approx(expected, rel=1e-4)
+    assert wb.data.load(folder, model=session.to_model()).x.shape == (8, 3, 4, 4)
+    session.fit(wb.data.load(folder, size=6), progress=False)
+    assert wb.data.load(folder, model=session).x.shape == (8, 3, 6, 6)
 
 
 @pytest.mark.parametrize(

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from workbench.analysis.costs import node_flops
 from workbench.analysis.probe import Probe
 from workbench.arrays import Array, as_array
-from workbench.data.dataset import Dataset
-from workbench.data.meaning import Meaning, labels_for
+from workbench.data.alignment import labels_for, with_classes_aligned, with_inputs_aligned
+from workbench.data.dataset import Dataset, is_frame
+from workbench.data.frames import as_feeds
+from workbench.data.in_model import input_of
+from workbench.data.schema import Schema
 from workbench.errors import ArgumentError, FeedError, WorkbenchError, quoted, whole_number
 from workbench.graph.batching import BatchAxes
 from workbench.graph.graph import Graph
@@ -35,36 +38,61 @@ class Samples:
     """
 
     def __init__(self, probe: Probe, data: Data | Array) -> None:
-        self.feature_names, self.class_names, self._scaling = _meaning_of(probe, data)
         self.label_name = next(iter(probe.label_names), LABELS)
-        self.axes = axes = probe.graph.batch_axes
-        self.fixed_size = axes.size
-        chosen, convert = _source(probe, data)
-
-        self.batches: list[Mapping[str, Array]]
+        self.axes = probe.graph.batch_axes
+        self.fixed_size = self.axes.size
+        self._probe, self._data = probe, data
         self.rows: Array
         """Where each sample is in the data."""
+        self._take()
+
+    @property
+    def batches(self) -> list[Mapping[str, Array]]:
+        """Taken anew once a checkpoint has changed what the subject expects."""
+        if self._own is not None and self._probe.subject._schema != self._taken_for:
+            self._take()
+        return self._batches
+
+    @property
+    def feature_names(self) -> Sequence[str] | None:
+        return self._schema.features
+
+    @property
+    def class_names(self) -> Sequence[str] | None:
+        return self._schema.classes
+
+    @property
+    def _schema(self) -> Schema:
+        known = self._probe.subject._schema
+        return known.completed_by(self._own) if self._own else known
+
+    def _take(self) -> None:
+        probe, axes, schema = self._probe, self.axes, self._probe.subject._schema
+        chosen, convert, self._own = _source(probe, self._data)
+        self._batches: list[Mapping[str, Array]]
         if isinstance(chosen, Mapping):
             first = axes.take(chosen, np.zeros(self.fixed_size or 1, int))
             self._flops = _flops_per_sample(probe.graph, convert(first))
             self.rows, size = self._spread(chosen)
             parts = (self.rows[start : start + size] for start in range(0, len(self.rows), size))
-            self.batches = [convert(axes.take(chosen, part)) for part in parts]
+            self._batches = [convert(axes.take(chosen, part)) for part in parts]
         else:
             batches = map(convert, chosen)
             if (batch := next(batches, None)) is None:
                 raise FeedError(EXHAUSTED)
             self._flops = _flops_per_sample(probe.graph, batch)
-            self.batches = _first(chain([batch], batches), axes, self.per_pass(MAX_SAMPLES))
-            self.rows = np.arange(sum(map(axes.count, self.batches)))
-        self._starts = np.cumsum([0, *map(axes.count, self.batches)])
+            self._batches = _first(chain([batch], batches), axes, self.per_pass(MAX_SAMPLES))
+            self.rows = np.arange(sum(map(axes.count, self._batches)))
+        self._starts = np.cumsum([0, *map(axes.count, self._batches)])
+        self._taken_for = schema
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def unscaled(self, x: Array) -> Array:
         """A batch of the input, as it was before any standardizing."""
-        return self._scaling.undone(x) if self._scaling and self._scaling.fits(x.shape) else x
+        scaling = self._schema.feed_scaling
+        return scaling.undone(x) if scaling and scaling.fits(x.shape) else x
 
     def per_pass(self, most: int) -> int:
         """How many rows one picture or one measurement can afford to run."""
@@ -101,7 +129,7 @@ class Samples:
 
 def every_batch(probe: Probe, data: Data | Array) -> Iterator[Mapping[str, Array]]:
     """All of the data, in its own order."""
-    source, convert = _source(probe, data)
+    source, convert, _ = _source(probe, data)
     if not isinstance(source, Mapping):
         return map(convert, source)
     axes = probe.graph.batch_axes
@@ -113,7 +141,7 @@ def every_batch(probe: Probe, data: Data | Array) -> Iterator[Mapping[str, Array
 def pick_rows(probe: Probe, data: Data | Array, rows: Iterable[int]) -> list[dict[str, Array]]:
     """These samples of the data, each as a batch of one."""
     wanted = [whole_number("A sample's index", row, minimum=0) for row in rows]
-    source, convert = _source(probe, data)
+    source, convert, _ = _source(probe, data)
     found, start, axes = dict[int, dict[str, Array]](), 0, probe.graph.batch_axes
     for batch in [source] if isinstance(source, Mapping) else map(convert, source):
         stop = start + axes.count(batch)
@@ -124,28 +152,28 @@ def pick_rows(probe: Probe, data: Data | Array, rows: Iterable[int]) -> list[dic
     return [found[row] for row in wanted]
 
 
-def _meaning_of(probe: Probe, data: Data | Array) -> Meaning:
-    """A session gives a dataset the column order and the class numbers that it trained with."""
-    meaning = Meaning()
-    if isinstance(data, Dataset):
-        objective = probe.session._trainer.objective if probe.session else None
-        known = (objective.meaning or objective.stored_meaning) if objective else meaning
-        meaning = Meaning.of(known.applied(data))
-    classes = probe.graph.classifier.labels
-    if classes and classes != tuple(range(len(classes))):
-        return meaning._replace(class_names=[str(label) for label in classes])
-    return meaning
+class _Source(NamedTuple):
+    samples: Mapping[str, Array] | Iterable[Any]
+    """Whole columns, or else batches."""
+    convert: Callable[[Any], dict[str, Array]]
+    """Turns a batch into the subject's feeds."""
+    schema: Schema | None
+    """Of a dataset, once it is in line with the subject's."""
 
 
-def _source(
-    probe: Probe, data: Any
-) -> tuple[Mapping[str, Array] | Iterable[Any], Callable[[Any], dict[str, Array]]]:
-    """Whole columns or else batches, and what turns a batch into the subject's feeds."""
-    if probe.session is None:
-        return _named(probe, data), _arrays
-    objective = probe.session._trainer.objective
-    source = batches_of(data, objective)
-    return source._arrays if isinstance(source, Columns) else source, objective.signature.convert
+def _source(probe: Probe, data: Any) -> _Source:
+    known = probe.subject._schema
+    if probe.session is not None:
+        objective = probe.session._trainer.objective
+        source = batches_of(data, objective, known)
+        if isinstance(source, Columns):
+            return _Source(source._arrays, objective.signature.convert, source.schema)
+        return _Source(source, objective.signature.convert, None)
+    if not isinstance(data, Dataset):
+        return _Source(_named(probe, data), _arrays, None)
+    found = input_of(probe.graph)
+    data = with_classes_aligned(with_inputs_aligned(data, known, found and found[1]), known)
+    return _Source(_named(probe, data), _arrays, Schema.of(data))
 
 
 def _flops_per_sample(graph: Graph, batch: dict[str, Array]) -> float:
@@ -185,6 +213,8 @@ def _named(probe: Probe, data: Any) -> Mapping[str, Array] | Iterable[Any]:
         data, labels = data[0], {LABELS: data[1]}
     elif not isinstance(data, Mapping) and not hasattr(data, "__array__"):
         return data  # type: ignore[no-any-return]
+    if is_frame(data):
+        data = as_feeds(data, probe.graph, probe.subject._schema)
     if not isinstance(data, Mapping):
         if len(inputs := probe.graph.inputs) != 1:
             raise FeedError(f"The model has the inputs {quoted(inputs)}. Pass x as a dict.")

@@ -12,6 +12,7 @@ import safetensors.numpy
 
 from workbench.arrays import FLOAT32, Array
 from workbench.checkpoints.snapshot import Mark, Position, Snapshot
+from workbench.data.schema import Schema
 from workbench.errors import CheckpointError
 from workbench.files import PathLike, read_bytes, replacing
 
@@ -46,6 +47,7 @@ def write_checkpoint(snapshot: Snapshot, path: PathLike) -> None:
         "metrics": [dict(epoch) for epoch in snapshot.metrics],
         "marks": [mark._asdict() for mark in snapshot.marks],
         "batch_size": snapshot.batch_size,
+        "schema": snapshot.schema and snapshot.schema.as_data(),
     }
     metadata = {"format": FORMAT, "version": str(VERSION), "state": json.dumps(state)}
     metadata["crc32"] = _checksum(tensors, metadata["state"])
@@ -122,6 +124,7 @@ def _snapshot(tensors: Mapping[str, Array], state: Mapping[str, Any]) -> Snapsho
         rates=rates.astype(FLOAT32).reshape(losses.shape),
         marks=tuple(Mark(**mark) for mark in state.get("marks", ())),
         batch_size=state.get("batch_size"),
+        schema=Schema.from_data(state["schema"]) if state.get("schema") else None,
         properties=dict(state["properties"]),
         metrics=tuple(map(dict, state["metrics"])),
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from workbench.arrays import Array
+from workbench.data.schema import Schema
 
 
 class Position(NamedTuple):
@@ -50,6 +51,8 @@ class Snapshot:
     marks: tuple[Mark, ...]
     batch_size: int | None
     """Of the last `fit` or runner."""
+    schema: Schema | None
+    """What the parameters expect of the data, if they were trained on a `Dataset`."""
 
     def __repr__(self) -> str:
         return f"Snapshot(step {len(self.losses):,})"

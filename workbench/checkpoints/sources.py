@@ -11,8 +11,10 @@ from workbench.arrays import Array
 from workbench.checkpoints.ort_format import OrtCheckpoint, is_ort_checkpoint, read_ort_checkpoint
 from workbench.checkpoints.safetensors_format import is_safetensors, parse_safetensors
 from workbench.checkpoints.snapshot import Snapshot
+from workbench.data.in_model import schema_of
 from workbench.errors import CheckpointError
 from workbench.files import PathLike, read_bytes
+from workbench.graph.graph import Graph
 from workbench.graph.reading import read_graph
 from workbench.limits import require_memory
 
@@ -22,6 +24,14 @@ _NO_PICKLES = (
 )
 # Deflate cannot shrink anything further than this.
 _MAX_COMPRESSION = 1100
+
+
+class ModelWeights(dict[str, Array]):
+    """The parameters of an .onnx file."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph.parameters)
+        self.schema = schema_of(graph)
 
 
 def read_any(path: PathLike) -> Snapshot | OrtCheckpoint | Mapping[str, Array]:
@@ -35,7 +45,7 @@ def read_any(path: PathLike) -> Snapshot | OrtCheckpoint | Mapping[str, Array]:
     if content.startswith(b"\x80"):
         raise CheckpointError(f"'{path}' is a pickle. {_NO_PICKLES}")
     if content.startswith(b"\x08"):
-        return read_graph(path).parameters
+        return ModelWeights(read_graph(path))
     raise CheckpointError(
         f"'{path}' is no checkpoint, safetensors, .npz or .onnx file, or is cut short. Check that "
         "it is the right file."

@@ -8,7 +8,6 @@ import typer
 
 from workbench.cli.arguments import ModelPath
 from workbench.cli.reporting import Json, print_json, reported
-from workbench.data.meaning import Meaning, scales_its_input
 from workbench.engine.support import cut_points, listed, unsupported_operators
 from workbench.errors import quoted
 from workbench.graph.types import TensorType, ValueType
@@ -44,7 +43,6 @@ def _described(values: Mapping[str, ValueType]) -> dict[str, Any]:
 
 def _facts(model: Model) -> dict[str, Any]:
     graph = model._graph
-    meaning = Meaning.stored_in(graph)
     return {
         "inputs": _described(model.inputs),
         "outputs": _described(model.outputs),
@@ -55,9 +53,9 @@ def _facts(model: Model) -> dict[str, Any]:
         "runs_up_to": cut_points(graph, graph.outputs),
         "opsets": {domain or "ai.onnx": n for domain, n in graph.ir.opset_imports.items()},
         "producer": f"{graph.ir.producer_name or ''} {graph.ir.producer_version or ''}".strip(),
-        "feature_names": meaning.feature_names,
-        "class_names": meaning.class_names,
-        "standardizes_input": scales_its_input(graph),
+        "feature_names": model.feature_names,
+        "class_names": model.class_names,
+        "standardizes_input": model._schema.scales_itself,
     }
 
 

@@ -1,7 +1,7 @@
 """Reads what `workbench run` feeds to a model, and runs it batch by batch."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from workbench.arrays import Array, as_array, is_mapped
+from workbench.data.alignment import with_inputs_aligned
 from workbench.data.dataset import require_numbers
 from workbench.data.loading import read
 from workbench.data.options import Options
@@ -29,6 +30,9 @@ class Inputs(NamedTuple):
     by_rows: bool = False
     """Whether each row is a sample of its own, so that they may be cut into batches."""
     files: list[str] | None = None
+    rows: Array | None = None
+    """Each sample's row in its table, if any rows were left out."""
+    left_out: Sequence[str] = ()
 
 
 def read_inputs(path: Path, model: Model, options: Options) -> Inputs:
@@ -54,15 +58,16 @@ def read_inputs(path: Path, model: Model, options: Options) -> Inputs:
         too_many = is_mapped(x) or (declared.shape or ())[:1] == (1,)
         x = arranged(x, declared) if x.ndim else x
         return Inputs({name: x}, by_rows=bool(x.ndim) and too_many and _has_samples(model))
-    if source.kind in ("text", "xlsx") and options.label is not None:
+    if source.kind not in ("images", "npy", "npz", "idx") and options.label is not None:
         # Its cells may be empty or of new classes, since nothing is learnt from them.
         labels = options.label if isinstance(options.label, list) else [options.label]
         options = replace(options, ignore=[*options.ignore, *labels], label=None)
-    data = read(source, replace(options, label=options.label or []), model, None)
+    data = read(source, replace(options, label=options.label or []), model._schema, declared)
+    data = with_inputs_aligned(data, model._schema, declared)
     require_features(data.x, declared, data.feature_names)
     require_numbers(data.x, f"'{path}'")
     files = [str(file) for file in getattr(data, "paths", ())]
-    return Inputs({name: data.x}, by_rows=True, files=files or None)
+    return Inputs({name: data.x}, True, files or None, data._rows, data._left_out)
 
 
 def _json(path: Path) -> Any:

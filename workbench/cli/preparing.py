@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from workbench.arrays import Array
+from workbench.data.alignment import with_classes_aligned
 from workbench.data.dataset import Dataset
-from workbench.data.loading import read
-from workbench.data.meaning import scales_its_input
+from workbench.data.loading import first_input, read, read_like
 from workbench.data.options import Options
+from workbench.data.schema import Schema
 from workbench.data.sources import open_source
 from workbench.errors import ArgumentError, FeedError
 from workbench.model.model import Model
@@ -23,10 +24,16 @@ class Parts(NamedTuple):
 
 
 def read_parts(
-    path: Path, validation: str | None, model: Model, options: Options, scale: bool, seed: int
+    path: Path,
+    validation: str | None,
+    model: Model,
+    schema: Schema,
+    options: Options,
+    scale: bool,
+    seed: int,
 ) -> Parts:
     """`validation` is a file, or the fraction to hold out."""
-    if scale and scales_its_input(model._graph):
+    if scale and model._schema.scales_itself:
         raise ArgumentError("This model scales its input already. Leave out --scale.")
     fraction = _fraction(validation)
     if len(model.inputs) > 1:
@@ -34,7 +41,7 @@ def read_parts(
             raise ArgumentError("With several inputs, give --validation a file, and no --scale.")
         held_out = _named(Path(validation), model, options) if validation else None
         return Parts(_named(path, model, options), held_out)
-    train = read(open_source(path), options, model, None)
+    train = read(open_source(path), options, schema, first_input(model._graph))
     if fraction:
         return Parts(*train.split(1 - fraction, seed, scale=scale))
     train = train.standardized() if scale else train
@@ -43,7 +50,7 @@ def read_parts(
     source = open_source(validation)
     if source.kind in ("npy", "idx"):  # the labels of one file are not those of another
         options = Options(classes=options.classes)
-    return Parts(train, read(source, options, None, train))
+    return Parts(train, read_like(source, options, train))
 
 
 def _fraction(text: str | None) -> float | None:
@@ -66,6 +73,14 @@ def _named(path: Path, model: Model, options: Options) -> Mapping[str, Array]:
             f"{', '.join(wanted.values())}."
         )
     return {feed: arrays[name] for feed, name in wanted.items()}
+
+
+def in_former_order(parts: Parts, former: Schema) -> Parts:
+    """A new head for the old classes and some more keeps the old ones' numbers."""
+    train = parts.train
+    if not isinstance(train, Dataset) or Schema.of(train).new_among(former.classes):
+        return parts
+    return parts._replace(train=with_classes_aligned(train, former))
 
 
 def labels_of(samples: Samples) -> Array:

@@ -17,7 +17,7 @@ from workbench.errors import FileError, quoted
 from workbench.files import replacing
 
 FORMATS = (".csv", ".tsv", ".xlsx", ".npy", ".npz", ".json")
-PREDICTION, FILE = "prediction", "file"
+PREDICTION, FILE, ROW = "prediction", "file", "row"
 
 _XLSX_ROWS, _XLSX_COLUMNS = 1_048_575, 16_384
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -51,7 +51,7 @@ def _write_arrays(results: Mapping[str, Any], file: BinaryIO, single: bool) -> N
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, _array(name, value))
         return
-    outputs = [name for name in results if name not in (PREDICTION, FILE)] or list(results)
+    outputs = [name for name in results if name not in (PREDICTION, FILE, ROW)] or list(results)
     if len(outputs) > 1:
         raise FileError(
             f"A .npy file holds one array, but the outputs are {quoted(outputs)}. Choose one with "

@@ -9,8 +9,15 @@ import numpy as np
 from workbench.cli import arguments as a
 from workbench.cli.inputs import Inputs, read_inputs, run_all
 from workbench.cli.reporting import Json, note, print_json, reported
-from workbench.cli.results import FILE, FORMATS, PREDICTION, columns_of, write_results, write_text
-from workbench.data.meaning import Meaning
+from workbench.cli.results import (
+    FILE,
+    FORMATS,
+    PREDICTION,
+    ROW,
+    columns_of,
+    write_results,
+    write_text,
+)
 from workbench.errors import ArgumentError
 from workbench.model.model import Model, load
 from workbench.model.probing import example_scores
@@ -50,14 +57,17 @@ def run(
         model = load(path)
         model._check_support(output or None)
         inputs = read_inputs(input_path, model, options)
-        names = Meaning.stored_in(model._graph).class_names
+        names = model.class_names
         results = run_all(model, inputs, output or None)
         results = {**_remarks(model, inputs, results, names), **results}
+        for what in inputs.left_out:
+            note(f"Left out {what}.")
         if out is not None:
             write_results(results, names, out)
             note(f"Wrote '{out}'.")
         if as_json:
-            print_json(results if out is None else {"out": str(out)})
+            left_out = {"left_out": list(inputs.left_out)} if inputs.left_out else {}
+            print_json(results if out is None else {"out": str(out), **left_out})
         elif out is None:
             write_text(columns_of(results, names), sys.stdout, ",")
 
@@ -65,8 +75,9 @@ def run(
 def _remarks(
     model: Model, inputs: Inputs, results: dict[str, Any], class_names: list[str] | None
 ) -> dict[str, Any]:
-    """Each sample's file, and the name of its likeliest class."""
+    """Each sample's file, its row if others are missing, and the name of its likeliest class."""
     remarks = {FILE: np.array(inputs.files)} if inputs.files else {}
+    remarks |= {} if inputs.rows is None else {ROW: np.asarray(inputs.rows)}
     output = next(iter(model.outputs))
     scores = results.get(output)
     if not class_names or not isinstance(scores, np.ndarray) or scores.ndim not in (1, 2):

@@ -14,14 +14,16 @@ from tqdm import tqdm
 
 from workbench.checkpoints.safetensors_format import is_checkpoint
 from workbench.cli import arguments as a
-from workbench.cli.preparing import class_count, read_parts
+from workbench.cli.preparing import class_count, in_former_order, read_parts
 from workbench.cli.reporting import ExitCode, Json, fail, note, print_json, reported
 from workbench.data.dataset import Dataset
-from workbench.data.meaning import Meaning
+from workbench.data.schema import Schema
 from workbench.errors import FileError
 from workbench.model.model import load
 from workbench.training.callbacks import Callback
+from workbench.training.fitting import saved_run
 from workbench.training.history import scores_of
+from workbench.training.loading import schema_in
 from workbench.training.loss_choice import fitting_loss
 from workbench.training.optimizers import SGD, Adagrad, Adam, AdamW, RMSprop
 from workbench.training.session import TrainingSession
@@ -92,9 +94,14 @@ def train(
 
         model = load(path)
         model._check_support(next(iter(model.outputs)))
-        if new_head and Meaning.stored_in(model._graph).class_names:
-            model = model.replace_head(2)  # or the old classes would number the new labels
-        samples, held_out = read_parts(data, validation, model, options, scale, seed)
+        saved = saved_run(resume, resume=True)
+        known = model._schema.with_answers_of(Schema()) if new_head else model._schema
+        known = schema_in(saved) or known
+        parts = read_parts(data, validation, model, known, options, scale, seed)
+        is_reordered = new_head and not (saved or class_names)
+        samples, held_out = in_former_order(parts, model._schema) if is_reordered else parts
+        if scale and known.knows_scaling and not known.scaling:
+            note("These weights were trained on raw features, so --scale is not applied.")
         model = model.replace_head(class_count(samples), seed=seed) if new_head else model
         chosen_loss = str(loss or fitting_loss(model._graph, samples))
         session = TrainingSession(
@@ -104,8 +111,8 @@ def train(
             trainable=trainable or None,
             seed=seed,
         )
-        if resume:
-            session.load_checkpoint(resume)
+        if saved is not None:
+            session._load(saved, f"'{resume}'", strict=True)
             if lr is not None and lr != session.learning_rate:
                 session.learning_rate = lr
         if isinstance(samples, Dataset):

@@ -16,13 +16,14 @@ from workbench.cluster.display import showing
 from workbench.cluster.rounds import Rounds
 from workbench.cluster.shards import Shard, Shards
 from workbench.errors import ArgumentError, NonFiniteError, whole_number
-from workbench.files import PathLike, as_path
+from workbench.files import PathLike
 from workbench.training import fitting
 from workbench.training.batches import Data
 from workbench.training.callbacks import Callback, OnEpoch
 from workbench.training.epochs import Epochs
 from workbench.training.evaluation import Metrics
 from workbench.training.history import History, Record
+from workbench.training.loading import schema_in
 from workbench.training.session import TrainingSession
 
 if TYPE_CHECKING:
@@ -86,13 +87,22 @@ def fit(
     workers = local_workers(client, workers, count)
 
     trainer, first = session._trainer, next(iter(own.values())) if data is None else data
-    meaning = trainer.objective.meaning
+    saved = fitting.saved_run(checkpoint, resume)
+    loop = Epochs(
+        trainer,
+        first,
+        batch_size,
+        validation,
+        metrics=metrics,
+        shuffle=shuffle,
+        resuming=schema_in(saved),
+    )
     try:
-        loop = Epochs(trainer, first, batch_size, validation, metrics=metrics, shuffle=shuffle)
         columns = sharding.require_columns(loop._batches)
-        parts = sharding.supplied(own, trainer.objective, columns.batch_size)
+        schema = loop.schema or trainer.expecting(schema_in(saved) or trainer.state.schema)
+        parts = sharding.supplied(own, trainer.objective, schema, columns.batch_size)
     except BaseException:
-        trainer.objective.meaning = meaning
+        trainer.proposal = None
         raise
 
     with connected(client, workers) as cluster:
@@ -100,8 +110,8 @@ def fit(
             cluster.wait_for_workers(1)
             count = min(sum(cluster.nthreads().values()) or 1, columns.samples)
         parts = parts or sharding.dealt(columns, count)
-        if resume and checkpoint is not None and as_path(checkpoint).exists():
-            session.load_checkpoint(checkpoint)
+        if saved is not None:
+            session._load(saved, f"'{checkpoint}'", strict=True)
         rounds = Rounds(cluster, session, loop, parts, local_steps)
         remaining = epochs - (trainer.state.position.epoch if resume else 0)
         board = _board(parts, remaining, validation is not None)

@@ -12,7 +12,6 @@ from workbench.analysis.runs import Goal, Status, standing
 from workbench.checkpoints.snapshot import Snapshot
 from workbench.cluster.settings import Settings, as_cell
 from workbench.cluster.trials import reopened
-from workbench.data.meaning import Meaning
 from workbench.errors import ArgumentError, whole_number
 from workbench.model.model import Model
 from workbench.training.history import History, Record, scores_of
@@ -42,7 +41,6 @@ class Run:
 
 class _Work(NamedTuple):
     model: Model
-    meaning: Meaning | None
     runs: Sequence[Run]
 
 
@@ -65,9 +63,7 @@ class Runs(pd.DataFrame):
         if number >= len(work.runs):
             raise ArgumentError(f"There is no run {run}. They go from 0 to {len(work.runs) - 1}.")
         chosen = work.runs[number]
-        session = reopened(work.model, chosen.settings, chosen.snapshot)
-        session._trainer.objective.meaning = work.meaning
-        return session
+        return reopened(work.model, chosen.settings, chosen.snapshot)
 
     @property
     def histories(self) -> dict[str, History]:
@@ -88,7 +84,7 @@ class Runs(pd.DataFrame):
         return list(self.index.get_level_values("run"))
 
 
-def table_of(runs: Sequence[Run], goal: Goal, model: Model, meaning: Meaning | None) -> Runs:
+def table_of(runs: Sequence[Run], goal: Goal, model: Model) -> Runs:
     ranked = sorted(runs, key=lambda run: standing(run.status, run.metrics, goal))
     # The metric "loss" needs that column's name.
     settings = [
@@ -106,5 +102,5 @@ def table_of(runs: Sequence[Run], goal: Goal, model: Model, meaning: Meaning | N
     table = Runs(pd.concat(parts, axis=1))
     if goal.metric not in table:
         table.insert(table.shape[1] - 2, goal.metric, float("nan"))
-    table._work = _Work(model, meaning, runs)
+    table._work = _Work(model, runs)
     return table

@@ -160,6 +160,7 @@ class Rounds:
             state.losses.extend(sums / samples.sum(0))
             for record, own in zip(self.losses, losses, strict=True):
                 record.extend(own)
+            self._epochs.settle()
             state.batch_size = self._shards[0].columns.batch_size
             state.position = start._replace(
                 samples_done=start.samples_done + int(samples.sum()),

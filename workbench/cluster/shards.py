@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from workbench.arrays import Array
+from workbench.data.schema import Schema
 from workbench.errors import ArgumentError, FeedError, WorkbenchError
 from workbench.training.batches import Columns, Data, batches_of
 from workbench.training.objective import Objective
@@ -54,12 +55,14 @@ def dealt(columns: Columns, count: int) -> list[Shard]:
     return [Shard(str(index), columns, np.sort(rows)) for index, rows in enumerate(parts)]
 
 
-def supplied(shards: Mapping[str, Data], objective: Objective, batch_size: int) -> list[Shard]:
-    """All get the class numbers and the column order of the first."""
+def supplied(
+    shards: Mapping[str, Data], objective: Objective, schema: Schema, batch_size: int
+) -> list[Shard]:
+    """All get the schema's columns, scaling and class numbers."""
     result = []
     for name, data in shards.items():
         try:
-            columns = require_columns(batches_of(data, objective, batch_size))
+            columns = require_columns(batches_of(data, objective, schema, batch_size))
         except WorkbenchError as error:
             raise FeedError(f"Shard {name!r} cannot be used. {error}") from None
         result.append(Shard(name, columns, np.arange(columns.samples)))

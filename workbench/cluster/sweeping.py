@@ -12,7 +12,6 @@ from workbench.cluster.results import Run, Runs, table_of
 from workbench.cluster.settings import Settings, labels_of, runs_of, session_arguments
 from workbench.cluster.tournament import Tournament
 from workbench.cluster.trials import Job, reopened
-from workbench.data.meaning import Meaning
 from workbench.errors import ArgumentError, whole_number
 from workbench.model.model import Model
 from workbench.training.batches import Data
@@ -63,7 +62,7 @@ def sweep(
     keep = number("keep", keep, below=1, zero=False)
     job = Job(model, runs_of(settings, samples, seed), data, validation, metrics)
     workers = local_workers(client, workers, len(job.runs))
-    meaning = _rehearse(job)
+    _rehearse(job)
     parcel = Parcel(job, model._graph)
 
     labelled = enumerate(zip(job.runs, labels_of(job.runs), strict=True))
@@ -77,7 +76,7 @@ def sweep(
     except KeyboardInterrupt:
         if not played:  # one that comes while the cluster closes must not cost the result
             raise
-    return table_of(runs, goal, model, meaning)
+    return table_of(runs, goal, model)
 
 
 def _checked_rungs(rungs: Iterable[int], epochs: int) -> list[int]:
@@ -102,7 +101,7 @@ def _goal(monitor: str | None, mode: Literal["min", "max"] | None, has_validatio
     return Goal(monitor, "min" if stopping._sign > 0 else "max")
 
 
-def _rehearse(job: Job) -> Meaning | None:
+def _rehearse(job: Job) -> None:
     """Raises here, before anything starts, what the settings or the data would on a worker."""
     for settings in job.runs:
         session_arguments(settings)
@@ -110,4 +109,3 @@ def _rehearse(job: Job) -> Meaning | None:
     for settings in kinds.values():
         session = reopened(job.model, settings, None)
         job.epochs_of(session, settings)
-    return session._trainer.objective.meaning

@@ -10,10 +10,10 @@ from typing import Any, Self
 import numpy as np
 import numpy.typing as npt
 
-from workbench.arrays import Array, first_position, is_float
+from workbench.arrays import Array, Shape, first_position, is_float
 from workbench.data.classes import as_classes, holds_text
 from workbench.data.rows import as_samples, chunks, derived
-from workbench.data.scaling import Scaling
+from workbench.data.scaling import Scaling, unevenness
 from workbench.errors import ArgumentError, FeedError, whole_number
 from workbench.graph.types import TensorType
 
@@ -32,11 +32,14 @@ class Dataset:
         feature_names: Sequence[str] | None = None,
         class_names: Sequence[str] | None = None,
     ) -> None:
+        conventions: dict[str, Any] = {}
         if is_frame(x):
+            from workbench.data.schema import Schema
             from workbench.data.tables.columns import features_of_frame
 
-            x, columns = features_of_frame(x)
-            feature_names = columns if feature_names is None else feature_names
+            table: Any = features_of_frame(x, Schema(), None)
+            x, conventions = table.x, table._conventions
+            feature_names = table.feature_names if feature_names is None else feature_names
         self.x, self.y = as_samples(x, "x"), as_samples(_without_pandas(y), "y")
         if not self.x.ndim or self.x.shape[:1] != self.y.shape[:1]:
             raise FeedError(
@@ -51,7 +54,7 @@ class Dataset:
         """The column or array that `y` came from."""
         self.scaling: Scaling | None = None
         """What `standardized` did to `x`. Call it on raw features to do the same to them."""
-        self._conventions: dict[str, Any] = {}
+        self._conventions: dict[str, Any] = conventions
         """How its table's cells were read, where another table could leave that open. JSON."""
         self._left_out: list[str] = []
         """What its table has that is no sample or no feature, as in "row 12, which has totals"."""
@@ -84,14 +87,21 @@ class Dataset:
         like: Dataset | None = None,
         mean: npt.ArrayLike | None = None,
         std: npt.ArrayLike | None = None,
+        axis: int | None = None,
     ) -> Self:
         """With mean 0 and deviation 1 in each feature, or in each channel of an image.
 
         For test data, `like` is the standardized training data. For a pretrained model, give the
-        `mean` and `std` that it was trained with.
+        `mean` and `std` that it was trained with. `axis` is that of the features in `x`.
         """
         if self.scaling is not None:
             raise ArgumentError("This dataset is standardized already. Start from the raw one.")
+        if axis is not None and whole_number("axis", axis, minimum=-self.x.ndim) not in (
+            *range(1 - self.x.ndim, 0),
+            *range(1, self.x.ndim),
+        ):
+            raise ArgumentError(f"axis must be that of the features in the shape {self.x.shape}.")
+        axis = axis and axis % self.x.ndim
         if like is not None:
             scaling = getattr(like, "scaling", None)
             if scaling is None or mean is not None or std is not None:
@@ -102,16 +112,37 @@ class Dataset:
             if not self.x.size:
                 raise FeedError("The data has no samples.")
             require_numbers(self.x, "x", self.feature_names)
-            scaling = Scaling.fitted(self.x, self._feature_axis)
+            scaling = Scaling.fitted(self.x, axis or self._feature_axis())
         else:
             mean, std = 0 if mean is None else mean, 1 if std is None else std
-            scaling = Scaling.given(mean, std, self.x.shape, self._feature_axis)
+            scaling = Scaling.given(
+                mean,
+                std,
+                self.x.shape,
+                axis or self._feature_axis(max(np.size(mean), np.size(std))),
+            )
         return self._with(x=derived(self.x, change=scaling), scaling=scaling)
 
+    def _feature_axis(self, count: int = 1) -> int | None:
+        """The last or the first of a sample's axes. It has `count` entries, if that is known."""
+        shape, last = self.x.shape, self.x.ndim - 1
+        count = count if count > 1 else len(self.feature_names or ())
+        if not last:
+            return None
+        if shape[1] >= shape[last] or count in (shape[1], shape[last]):
+            return 1 if count == shape[1] != shape[last] else last
+        if last > 2 or shape[1] == 1:  # channels are fewer than the pixels along a side
+            return 1
+        # Either (steps, features) or (channels, steps). Features differ more than steps do.
+        batch = next(chunks(self.x))[1]
+        return 1 if unevenness(batch, 1) > unevenness(batch, 2) else last
+
+    _has_chosen_size = False
+    """Whether its images are to keep the size that they have."""
+
     @property
-    def _feature_axis(self) -> int | None:
-        """Channels are fewer than the pixels along a side, and features than steps in time."""
-        return min(reversed(range(1, self.x.ndim)), key=self.x.shape.__getitem__, default=None)
+    def _image_shape(self) -> Shape | None:
+        return None
 
     @property
     def _labelled(self) -> bool:

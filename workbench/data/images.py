@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
+import sys
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -25,6 +29,12 @@ LARGEST_DEFAULT_SIDE = 512
 _FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
 _ON_ITS_SIDE = (5, 6, 7, 8)  # EXIF orientations
+_TIFF_WIDTH, _TIFF_HEIGHT = ExifTags.Base.ImageWidth, ExifTags.Base.ImageLength
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # as Pillow makes grey
+_LIGHT = 230
+_WIDENING = np.full(1, 257, np.uint16)  # takes 255 to 65535
+_DEEP_COLOUR = re.compile(r"RGB[AX]?;16[BLN]")
 
 
 @contextmanager
@@ -33,7 +43,9 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         f"'{path}' has more than the limit of {MAX_PIXELS:,} pixels. Shrink it, or move it away."
     )
     try:
-        with Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN]) as image:
+        formats = [name for name in _FORMATS if name in Image.OPEN]
+        # Given a path, Pillow maps a plain TIFF into memory, and garbles one that lies on its side.
+        with path.open("rb") as file, Image.open(file, formats=formats) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
             yield image
@@ -59,7 +71,9 @@ def _completed(layout: ImageLayout, paths: Sequence[Path]) -> tuple[int, int, in
             # Some formats decode the whole image in order to find their EXIF data.
             require_memory(4 * image.width * image.height, f"The image '{path}'")
             turned = image.getexif().get(ExifTags.Base.Orientation) in _ON_ITS_SIDE
-            sizes[image.size if turned else (image.height, image.width)] += 1
+            tags = getattr(image, "tag_v2", None)  # a TIFF's `size` may be upright already
+            stored = (tags[_TIFF_HEIGHT], tags[_TIFF_WIDTH]) if tags else image.size[::-1]
+            sizes[stored[::-1] if turned else stored] += 1
             grey &= image.mode in _GREY_MODES
     usual = sizes.most_common(1)[0][0]
     shrinking = min(LARGEST_DEFAULT_SIDE / max(usual), 1)
@@ -68,44 +82,85 @@ def _completed(layout: ImageLayout, paths: Sequence[Path]) -> tuple[int, int, in
 
 
 def _decoded(path: Path, channels: int, height: int, width: int) -> Array:
-    """Bytes, of shape (height, width, channels)."""
+    """Of shape (height, width, channels): bytes, or uint16 if the file has more than 8 bits."""
     with _opened(path) as file:
         side = 2 * max(height, width)
         file.draft(None, (side, side))  # a JPEG then decodes at a fraction of its size
-        require_memory(16 * file.width * file.height, f"The image '{path}'")
+        require_memory(48 * file.width * file.height, f"The image '{path}'")
+        if (fractions := _deep_fractions(file, path)) is not None:
+            bands = (Image.fromarray(band) for band in _deep_bands(fractions, channels))
+            resized = [band.resize((width, height), Image.Resampling.BILINEAR) for band in bands]
+            shades: Array = np.dstack([np.asarray(band) for band in resized]).clip(0, 1)
+            return np.asarray(np.rint(65535 * shades), np.uint16)
         image = ImageOps.exif_transpose(file)
-        if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255, not scale them
-            shades = np.asarray(image, np.float32) / (1 if image.mode == "F" else 65535)
-            if not (shades.min() >= 0 and shades.max() <= 1):
-                raise ValueError("its values are neither 16-bit nor from 0 to 1")
-            image = Image.fromarray(np.rint(255 * shades).astype(np.uint8))
         if channels < 4 and image.has_transparency_data:
-            paper = Image.new("RGBA", image.size, "white")
-            image = Image.alpha_composite(paper, image.convert("RGBA"))
-        image = image.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels])
-        image = image.resize((width, height), Image.Resampling.BILINEAR)
+            image = image.convert("RGBA")
+            paper = "white" if _paper_for(np.asarray(image)) else "black"
+            image = Image.alpha_composite(Image.new("RGBA", image.size, paper), image)
+        image = image.convert(_MODES[channels]).resize((width, height), Image.Resampling.BILINEAR)
         return np.asarray(image).reshape(height, width, channels)
 
 
+def _paper_for(rgba: Array) -> int:
+    """What lies behind transparency: 1 for white, or 0 if the drawing would vanish on that."""
+    alpha = rgba[..., 3]
+    return int(alpha[rgba[..., :3].min(2) >= _LIGHT].sum() <= 0.9 * alpha.sum())
+
+
+def _deep_fractions(file: Image.Image, path: Path) -> Array | None:
+    """From 0 to 1, with a last axis of channels. None for an image of 8 bits."""
+    if file.mode.startswith(("I", "F")):
+        grey: Array = np.asarray(ImageOps.exif_transpose(file), np.float32)[..., None]
+        grey = grey / (1 if file.mode == "F" else 65535)
+        if not (grey.min() >= 0 and grey.max() <= 1):
+            raise ValueError("its values are neither 16-bit nor from 0 to 1")
+        return grey
+    if not any(_DEEP_COLOUR.search(str(tile[3])) for tile in getattr(file, "tile", ())):
+        return None
+    # Pillow keeps only the high bytes of colours. Told the other byte order, it keeps the low ones.
+    with _opened(path) as again:
+        tiles: Any = again.tile  # type: ignore[attr-defined]
+        tiles[:] = [_with_bytes_swapped(tile) for tile in tiles]
+        low, high = (np.asarray(ImageOps.exif_transpose(x), np.float32) for x in (again, file))
+    return (256 * high + low) / np.float32(65535)
+
+
+def _with_bytes_swapped(tile: Any) -> Any:
+    mode, *others = [tile[3]] if isinstance(tile[3], str) else tile[3]
+    is_big = mode.endswith("B") or (mode.endswith("N") and sys.byteorder == "big")
+    swapped = mode[:-1] + ("L" if is_big else "B")
+    return getattr(tile, "_make", tuple)((*tile[:3], (swapped, *others) if others else swapped))
+
+
+def _deep_bands(fractions: Array, channels: int) -> list[Array]:
+    """What `convert` does for 8 bits, which is all that it knows."""
+    colour = fractions[..., :3]
+    alpha = fractions[..., 3:] if fractions.shape[2] == 4 else np.ones_like(colour[..., :1])
+    if channels < 4 and fractions.shape[2] == 4:
+        colour = colour * alpha + _paper_for(255 * fractions) * (1 - alpha)
+    if channels == 1:
+        return [colour @ _LUMA if colour.shape[2] == 3 else colour[..., 0]]
+    return [*(colour[..., band % colour.shape[2]] for band in range(3)), alpha[..., 0]][:channels]
+
+
 def read_images(paths: Sequence[Path], layout: ImageLayout) -> Array:
-    """Bytes, with one image in each row."""
+    """One image in each row: bytes, or uint16 if any has more than 8 bits."""
     Image.init()
     with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
         channels, height, width = _completed(layout, paths)
-        require_memory(
-            len(paths) * channels * height * width,
-            f"Holding {len(paths):,} images of {height} × {width} pixels (see size=)",
-        )
+        what = f"Holding {len(paths):,} images of {height} × {width} pixels (see size=)"
+        require_memory(len(paths) * channels * height * width, what)
         last = layout.order == "hwc"
         shape = (height, width, channels) if last else (channels, height, width)
-        pixels = np.empty((len(paths), *shape), np.uint8)
-
-        def read(row: int) -> None:
-            image = _decoded(paths[row], channels, height, width)
-            pixels[row] = image if last else image.transpose(2, 0, 1)
-
+        pixels: Array = np.empty((len(paths), *shape), np.uint8)
+        decode = partial(_decoded, channels=channels, height=height, width=width)
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as threads:
-            list(threads.map(read, range(len(paths))))
+            for row, image in enumerate(threads.map(decode, paths)):
+                if image.itemsize > pixels.itemsize:
+                    require_memory(2 * pixels.nbytes, what)
+                    pixels = pixels * _WIDENING
+                image = image * _WIDENING if image.itemsize < pixels.itemsize else image
+                pixels[row] = image if last else image.transpose(2, 0, 1)
     if layout.order == "flat":
         return pixels.reshape(len(paths), -1)
     return pixels[:, 0] if layout.order == "hw" else pixels

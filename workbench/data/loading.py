@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-from workbench.data.classes import Classes, as_classes, is_number
+from workbench.data.alignment import (
+    require_known_classes,
+    sized,
+    with_classes_aligned,
+    with_columns_aligned,
+    with_inputs_aligned,
+)
+from workbench.data.classes import Classes
 from workbench.data.dataset import Dataset, is_frame
 from workbench.data.from_arrays import from_array, from_npz
-from workbench.data.meaning import Meaning
 from workbench.data.options import Columns, Options
 from workbench.data.pictures import load_images
+from workbench.data.schema import Schema, positions
 from workbench.data.shapes import arranged
 from workbench.data.sources import Source, open_source
-from workbench.errors import ArgumentError, FeedError, quoted
+from workbench.errors import ArgumentError, FeedError
 from workbench.files import PathLike
 from workbench.graph.graph import Graph
 from workbench.graph.types import TensorType
@@ -23,17 +29,20 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-class HasGraph(Protocol):
+class HasSchema(Protocol):
     """A `Model` or a `TrainingSession`."""
 
     _graph: Graph
+
+    @property
+    def _schema(self) -> Schema: ...
 
 
 def load(
     path: PathLike | DataFrame,
     label: Columns | PathLike | None = None,
     *,
-    model: HasGraph | None = None,
+    model: HasSchema | None = None,
     like: Dataset | None = None,
     classes: Classes = None,
     features: Columns | None = None,
@@ -62,7 +71,8 @@ def load(
     those that become one feature per value. `missing` is "drop" for rows with an empty cell, or a
     number to fill in; `na_values` are texts that count as empty. `header` is the row of names,
     from 1, or 0 for none. It is found unless given, like `decimal`, `dayfirst`, `delimiter` and
-    `sheet`. `encoding` is for text that is no Unicode. For images: `size` is a side, or (height, width).
+    `sheet`. `encoding` is for text that is no Unicode. For images: `size` is a side, or
+    (height, width).
     """
     options = Options.of(
         label=label,
@@ -84,54 +94,58 @@ def load(
         raise ArgumentError(f"model must be a Model or a session, not a {type(model).__name__}.")
     if like is not None and not isinstance(like, Dataset):
         raise ArgumentError(f"like must be the training Dataset, not a {type(like).__name__}.")
-    return read(path if is_frame(path) else open_source(path), options, model, like)  # type: ignore[arg-type]
+    source: Any = path if is_frame(path) else open_source(path)  # type: ignore[arg-type]
+    if like is not None:
+        return read_like(source, options, like)
+    if model is None:
+        return read(source, options, Schema(), None)
+    return read(source, options, model._schema, first_input(model._graph))
+
+
+def first_input(graph: Graph) -> TensorType | None:
+    first = next(iter(graph.inputs.values()), None)
+    return first if isinstance(first, TensorType) else None
 
 
 def read(
-    source: Source | DataFrame, options: Options, model: HasGraph | None, like: Dataset | None
+    source: Source | DataFrame, options: Options, schema: Schema, declared: TensorType | None
 ) -> Dataset:
+    """Raw samples, with the schema's columns and class numbers."""
     if isinstance(source, Source):
         options.require_applicable(source.kind, f"'{source.path}'")
     else:
         options.require_applicable("DataFrame", "a DataFrame")
-    declared, known = None, Meaning()
-    if model is not None:
-        first = next(iter(model._graph.inputs.values()), None)
-        declared = first if isinstance(first, TensorType) else None
-        known = Meaning.stored_in(model._graph)
-    if like is not None:
-        declared, known = TensorType(like.x.dtype, (None, *like.x.shape[1:])), Meaning.of(like)
-
-    data = _dataset(source, options, declared, known, like)
+    data = _dataset(source, options, schema, declared)
     if declared is not None:
         data = data._with(x=arranged(data.x, declared))
-    if options.classes in (None, True):
-        data = known.applied(_as_numbered_before(data, known))
-    if like is None:
-        return data
+    known, found = schema.features or (), data.feature_names or ()
+    if options.features and len(known) == len(found) and -1 in positions(known, found):
+        data = data._with(feature_names=list(known))  # they stand in for those, in this order
+    data = with_columns_aligned(data, schema)
+    return with_classes_aligned(data, schema) if options.classes in (None, True) else data
+
+
+def read_like(source: Source | DataFrame, options: Options, like: Dataset) -> Dataset:
+    schema, declared = Schema.of(like), TensorType(like.x.dtype, (None, *like.x.shape[1:]))
+    if like.scaling:
+        declared = TensorType(like.scaling.mean.dtype, declared.shape)
+    data = read(source, options, schema, declared)
     if data.x.shape[1:] != like.x.shape[1:]:
         raise FeedError(
             f"The samples have shape {data.x.shape[1:]}, but those of the training data have "
             f"{like.x.shape[1:]}. Check that the two belong together."
         )
-    if new := [name for name in data.class_names or () if name not in (like.class_names or [name])]:
-        raise FeedError(
-            f"This data has the classes {quoted(new)}, which the training data lacks: it has "
-            f"{quoted(like.class_names or ())}. Correct them, or list all with classes=[...]."
-        )
-    return data.standardized(like=like) if like.scaling else data
+    require_known_classes(data, schema)
+    return with_inputs_aligned(data, schema, None)
 
 
 def _dataset(
-    source: Source | Any,
-    options: Options,
-    declared: TensorType | None,
-    known: Meaning,
-    like: Dataset | None,
+    source: Source | Any, options: Options, schema: Schema, declared: TensorType | None
 ) -> Dataset:
     match source:
         case Source(kind="images"):
             labelled = options.label != []
+            declared = sized(declared, schema) if declared and not options.size else declared
             return load_images(source.path, declared, options.size, options.classes, labelled)
         case Source(kind="npy" | "idx"):
             return from_array(source, options, declared)
@@ -140,18 +154,4 @@ def _dataset(
     from workbench.data.tables.columns import from_table  # pandas takes long to import
     from workbench.data.tables.reading import read_table
 
-    table = read_table(source, options)
-    if options.label is None and like and like.label_name and table.has(like.label_name):
-        options = replace(options, label=like.label_name)
-    return from_table(table, options, declared, known.feature_names)
-
-
-def _as_numbered_before(data: Dataset, known: Meaning) -> Dataset:
-    """Labels such as 1 to 3 were made classes for training, so here they are names too."""
-    names = known.class_names or []
-    if data.class_names or data.y.ndim != 1 or not any(map(is_number, names)):
-        return data
-    y, found = as_classes(data.y, True)
-    # Otherwise they are class numbers already, as where the names came with a .npz file.
-    are_names = all(map(is_number, names)) or set(found) <= set(names)
-    return data._with(y=y, class_names=found) if are_names else data
+    return from_table(read_table(source, options), options, schema, declared)

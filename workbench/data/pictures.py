@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from workbench.arrays import FLOAT32, Array, is_integer
+from workbench.arrays import FLOAT32, Array, Shape, is_integer
 from workbench.data.classes import Classes, name_of, numbered
 from workbench.data.dataset import Dataset, no_labels
 from workbench.data.rows import deferred
@@ -26,14 +26,15 @@ _KEPT_AS_BYTES_ABOVE = 1 << 28
 
 
 def _as_fractions(pixels: Array) -> Array:
-    fractions: Array = pixels.astype(FLOAT32) / 255
+    fractions: Array = pixels.astype(FLOAT32) / np.iinfo(pixels.dtype).max
     return fractions
 
 
 def shades(pixels: Array, declared: TensorType | None) -> Array:
     """From 0 to 1, unless the model takes integers. Many images are converted batch by batch."""
     if declared is not None and is_integer(declared.dtype):
-        return pixels
+        fits = pixels.dtype == np.uint8 or declared.dtype == np.uint16
+        return pixels if fits else np.rint(pixels / np.float32(257)).astype(np.uint8)
     fractions = deferred(pixels, change=_as_fractions)
     return fractions if pixels.size > _KEPT_AS_BYTES_ABOVE else np.asarray(fractions)
 
@@ -41,10 +42,9 @@ def shades(pixels: Array, declared: TensorType | None) -> Array:
 class Pictures(Dataset):
     """Images of one size, from an array."""
 
-    @property
-    def _feature_axis(self) -> int | None:
+    def _feature_axis(self, count: int = 1) -> int | None:
         """A pixel that is almost always dark must not be blown up by a scale of its own."""
-        return super()._feature_axis if self.x.ndim == 4 else None
+        return super()._feature_axis(count) if self.x.ndim == 4 else None
 
     def _for_input(self, declared: TensorType) -> Self:
         return self if self.scaling else self._with(x=arranged(self.x, declared))
@@ -57,16 +57,23 @@ class ImageFiles(Pictures):
     """The file of each sample."""
     _adapted: dict[TensorType, Array]
 
+    @property
+    def _image_shape(self) -> Shape:
+        return self.x.shape[1:]
+
     def _part(self, rows: Array) -> Self:
         return super()._part(rows)._with(paths=self.paths[rows], _adapted={})
 
     def _for_input(self, declared: TensorType) -> Self:
         fits = sample_fits(self.x.shape[1:], declared)
-        if self.scaling or (fits and is_integer(declared.dtype) == is_integer(self.x.dtype)):
+        if fits and is_integer(declared.dtype) == is_integer(self.x.dtype):
             return self
         if declared not in self._adapted:
             self._adapted[declared] = _read(list(self.paths), declared, None)
-        return self._with(x=self._adapted[declared])
+        raw = self._with(x=self._adapted[declared], scaling=None)
+        if self.scaling is None:
+            return raw
+        return raw.standardized(mean=self.scaling.mean, std=self.scaling.std)
 
 
 def _read(paths: list[Path], declared: TensorType | None, size: tuple[int, int] | None) -> Array:
@@ -86,8 +93,13 @@ def _images_under(folder: Path) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
         raise FileError(f"Cannot read '{error.filename}': {error.strerror}.")
 
-    for parent, folders, files in os.walk(folder, onerror=refuse):
-        folders[:] = sorted(name for name in folders if not _is_stray(name))
+    def leads_back(link: Path) -> bool:
+        """To a folder that it lies in, which would repeat for ever or mix the classes."""
+        return link.is_symlink() and any(above.samefile(link) for above in link.absolute().parents)
+
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        kept = (name for name in folders if not _is_stray(name))
+        folders[:] = sorted(name for name in kept if not leads_back(Path(parent, name)))
         for name in sorted(files):
             if not _is_stray(name) and Path(name).suffix.lower() in IMAGE_SUFFIXES:
                 yield Path(parent, name).absolute()
@@ -131,4 +143,5 @@ def load_images(
         y, names = numbered(codes, labels, classes, lambda at: f"The image '{paths[at]}'")
     data = ImageFiles(_read(paths, declared, size), y, class_names=names)
     data.paths, data._adapted = np.array(paths, object), {}
+    data._has_chosen_size = size is not None
     return data

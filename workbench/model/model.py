@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from math import inf
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -11,6 +12,9 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.arrays import Array
+from workbench.data.frames import as_feeds, has_raw_samples
+from workbench.data.in_model import schema_of, with_classes_if_scored
+from workbench.data.schema import Schema
 from workbench.engine.support import check_support
 from workbench.errors import ArgumentError, whole_number
 from workbench.files import PathLike
@@ -54,6 +58,23 @@ class Model:
         return dict(self._graph.outputs)
 
     @property
+    def feature_names(self) -> list[str] | None:
+        """The input's columns, if the file names them."""
+        return list(self._schema.features or ()) or None
+
+    @property
+    def class_names(self) -> list[str] | None:
+        """In the output's order, if the file names them."""
+        return list(self._schema.classes or ()) or None
+
+    @cached_property
+    def _schema(self) -> Schema:
+        return schema_of(self._graph)
+
+    def _fed(self, feeds: Feeds) -> Feeds:
+        return as_feeds(feeds, self._graph, self._schema) if has_raw_samples(feeds) else feeds
+
+    @property
     def parameters(self) -> Parameters[Parameter]:
         """The weights and running statistics, by name or alias."""
         graph = self._graph
@@ -69,9 +90,10 @@ class Model:
     def run(self, feeds: Feeds, outputs: Outputs = None) -> dict[str, Any]:
         """The model's outputs, or any values of its graph that `outputs` names.
 
-        `feeds` is a dict of arrays by input name, or one array if there is one input.
+        `feeds` is a dict of arrays by input name, or one array if there is one input. A
+        DataFrame or a `Dataset` holds raw samples, whose columns go by name.
         """
-        return self._forward.run(feeds, outputs)
+        return self._forward.run(self._fed(feeds), outputs)
 
     def gradients(
         self, feeds: Feeds, output_grads: Feeds, *, wrt: Outputs = None
@@ -79,7 +101,7 @@ class Model:
         """The gradient of sum(output * output_grad) for the inputs, parameters or inner values
         that `wrt` names. The default is all float inputs and trainable parameters.
         """
-        return self._backward.run(feeds, output_grads, wrt)
+        return self._backward.run(self._fed(feeds), output_grads, wrt)
 
     def with_parameters(self, values: Mapping[str, Any]) -> Model:
         """A model in which these parameters have new values."""
@@ -98,7 +120,10 @@ class Model:
 
     def cut(self, outputs: Outputs) -> Model:
         """A model whose outputs are these values of the graph, with only what they need."""
-        return self._edited(editing.cut(self._graph, self._graph.value_names(outputs)))
+        model = editing.cut(self._graph, self._graph.value_names(outputs))
+        return self._edited(
+            with_classes_if_scored(self._graph, model, self._graph.classifier.scores)
+        )
 
     def replace_head(self, classes: int, *, seed: int = 0) -> Model:
         """A model whose first output scores that many classes, through a fresh last layer.
@@ -171,7 +196,7 @@ class Model:
         """A table of the steps that `run` takes for these feeds, and the time of each."""
         from workbench.analysis.profile import Profile
 
-        return Profile(self._forward.profile(feeds))
+        return Profile(self._forward.profile(self._fed(feeds)))
 
     def save(self, path: PathLike) -> None:
         """Writes an .onnx file with the source's IR version, opsets, names and metadata.

@@ -8,12 +8,21 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from workbench.arrays import Array
+from workbench.data.alignment import (
+    as_two_classes,
+    labels_for,
+    require_known_classes,
+    with_classes_aligned,
+    with_inputs_aligned,
+)
 from workbench.data.classes import holds_text
 from workbench.data.dataset import Dataset, is_frame, require_numbers
-from workbench.data.loading import load
-from workbench.data.meaning import Meaning, labels_for
+from workbench.data.frames import frame_samples
+from workbench.data.loading import read
+from workbench.data.options import Options
 from workbench.data.rows import as_samples
-from workbench.errors import ArgumentError, FeedError, quoted, whole_number
+from workbench.data.schema import Schema
+from workbench.errors import ArgumentError, FeedError, LabelRangeError, quoted, whole_number
 from workbench.graph.types import TensorType
 from workbench.model.feeds import ClassLabels, Feeds
 from workbench.training.objective import LABELS, Objective
@@ -33,9 +42,9 @@ class Columns:
         feeds: Mapping[str, Any],
         objective: Objective,
         batch_size: int,
-        meaning: Meaning | None = None,
+        schema: Schema | None = None,
     ) -> None:
-        """`meaning` is that of the `Dataset` which the arrays came from, if any."""
+        """`schema` is that of the `Dataset` which the arrays came from, if any."""
         leader, axis = next(iter(objective.batch_axes.by_input.items()), ("", None))
         if axis and 0 not in objective.batch_axes.by_input.values():
             raise FeedError(
@@ -61,8 +70,8 @@ class Columns:
             )
         if not self.samples:
             raise FeedError("The data has no samples.")
-        self._objective, self.meaning = objective, meaning
-        self._check_values(meaning.feature_names if meaning else None)
+        self._objective, self.schema = objective, schema
+        self._check_values(schema.features if schema else None)
         self._resize(batch_size)
 
     def _check_values(self, feature_names: Sequence[str] | None) -> None:
@@ -111,43 +120,50 @@ def batch_size_for(objective: Objective, wish: int | None) -> int:
     return whole_number("batch_size", wish, minimum=1)
 
 
-def batches_of(data: Data, objective: Objective, batch_size: int | None = None) -> Iterable[Feeds]:
+def batches_of(
+    data: Data, objective: Objective, schema: Schema, batch_size: int | None = None
+) -> Iterable[Feeds]:
     """`Columns` for arrays, checked against the model; other feeds as they are.
 
-    A dataset gets the class numbers and the column order that the model was trained with.
+    A dataset or a table is brought into line with the schema, and may have no further classes.
     """
-    return _batches(data, objective, batch_size, objective.meaning, strict=True)
+    return _batches(data, objective, schema, batch_size, learning=False)
 
 
 def batches_for_training(
-    data: Data, validation: Data | None, objective: Objective, batch_size: int
-) -> tuple[Iterable[Feeds], Iterable[Feeds] | None]:
-    """From now on, `data` says what the model's columns and class numbers mean."""
-    batches = _batches(data, objective, batch_size, objective.meaning, strict=False)
-    meaning = batches.meaning if isinstance(batches, Columns) else None
-    held_out = None
-    if validation is not None:
-        held_out = _batches(validation, objective, None, meaning, strict=True)
-    objective.meaning = meaning
-    return batches, list(held_out) if isinstance(held_out, Iterator) else held_out
+    data: Data, objective: Objective, schema: Schema, batch_size: int
+) -> tuple[Iterable[Feeds], Schema | None]:
+    """With the schema that training on them leaves, unless they are bare arrays."""
+    batches = _batches(data, objective, schema, batch_size, learning=True)
+    own = batches.schema if isinstance(batches, Columns) else None
+    return batches, own and schema.completed_by(own)
 
 
 def _batches(
-    data: Any, objective: Objective, batch_size: int | None, known: Meaning | None, strict: bool
+    data: Any, objective: Objective, known: Schema, batch_size: int | None, learning: bool
 ) -> Iterable[Feeds]:
     batch_size = batch_size or objective.batch_axes.size or _EVALUATION_BATCH
-    data, meaning = _as_dataset(data, objective), None
+    data, schema = _suited(data, objective, known)
     if isinstance(data, Dataset):
-        data = _suited(data, objective, known or objective.stored_meaning)
-        if known and strict:
-            known.require(data)
+        if not learning:
+            require_known_classes(data, known)
         declared = objective.signature.required.get(LABELS)
         classes = declared.classes if isinstance(declared, ClassLabels) else None
-        data, meaning = (data.x, labels_for(classes, data)), Meaning.of(data)
+        data = data.x, labels_for(classes, data)
     if _is_pair(data, objective):
         data = _named_pair(*data, objective=objective)
     if isinstance(data, Mapping):
-        return Columns(data, objective, batch_size, meaning)
+        try:
+            return Columns(data, objective, batch_size, schema)
+        except LabelRangeError:
+            if not (schema and known.classes and (new := known.new_among(schema.classes))):
+                raise
+            count = len(known.classes) + len(new)
+            raise FeedError(
+                f"The model's classes are {quoted(known.classes)}, and it has no output left for "
+                f"{quoted(new)}. Correct the labels, or give it a new last layer, as with "
+                f"model.replace_head({count}) for all of these."
+            ) from None
     if isinstance(data, str | bytes | np.ndarray) or not isinstance(data, Iterable):
         is_path = isinstance(data, str | os.PathLike)
         raise ArgumentError(
@@ -157,30 +173,37 @@ def _batches(
     return data
 
 
-def _as_dataset(data: Any, objective: Objective) -> Any:
-    """A table, or a pair with a table or with text labels, needs what a `Dataset` does."""
+def _suited(data: Any, objective: Objective, known: Schema) -> tuple[Any, Schema | None]:
+    """Whatever names its columns or classes becomes a dataset that is in line with `known`."""
+    inputs = _inputs_of(objective)
+    declared = objective.signature.required[inputs[0]] if len(inputs) == 1 else None
+    declared = declared if isinstance(declared, TensorType) else None
+    is_raw = True
     if is_frame(data):
-        return load(data)
-    if _is_pair(data, objective) and not any(isinstance(part, Mapping) for part in data):
+        data = read(data, Options(), known, declared)
+    elif _is_pair(data, objective) and not any(isinstance(part, Mapping) for part in data):
         x, y = data
-        if is_frame(x) and len(inputs := _inputs_of(objective)) > 1 and set(inputs) <= set(x):
-            return {name: x[[name]].to_numpy() for name in inputs}, y  # an input for each column
-        if is_frame(x) or holds_text(as_samples(y, "y")):
-            return Dataset(x, y)
-    return data
-
-
-def _suited(data: Dataset, objective: Objective, known: Meaning) -> Dataset:
+        if is_frame(x) and len(inputs) > 1 and set(inputs) <= set(x):
+            return ({name: x[[name]].to_numpy() for name in inputs}, y), None  # one for each column
+        if is_raw := is_frame(x):
+            table = frame_samples(x, known, declared)
+            data = Dataset(table.x, y, feature_names=table.feature_names)
+            data._conventions = table._conventions
+        elif holds_text(as_samples(y, "y")):
+            data = Dataset(x, y)
+    if not isinstance(data, Dataset):
+        return data, None
     if not data._labelled:
         raise FeedError(
             "The dataset has no labels. Say where they are with label=..., or give each class of "
             "images a sub-folder."
         )
-    declared = [objective.signature.required[name] for name in _inputs_of(objective)]
-    if len(declared) == 1 and isinstance(declared[0], TensorType):
-        data = data._for_input(declared[0])
-        require_features(data.x, declared[0], data.feature_names)
-    return known.applied(data)
+    data = with_inputs_aligned(data, known, declared) if is_raw else data
+    if declared is not None:
+        require_features(data.x, declared, data.feature_names)
+    data = with_classes_aligned(data, known)
+    data = as_two_classes(data) if objective.is_binary and not known.classes else data
+    return data, Schema.of(data) if is_raw else Schema().with_answers_of(Schema.of(data))
 
 
 def _inputs_of(objective: Objective) -> list[str]:

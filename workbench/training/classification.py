@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench.arrays import FLOAT32, INT64, Array, DType, convert, first_position
 from workbench.data.rows import chunks
-from workbench.errors import ArgumentError, FeedError, ModelError
+from workbench.errors import ArgumentError, FeedError, LabelRangeError, ModelError
 from workbench.primitives import elementwise as ew
 from workbench.primitives.checks import CheckProbability
 from workbench.primitives.indexing import gather
@@ -131,7 +131,7 @@ class CrossEntropy(Loss):
                 "numbers are only names, load them with classes=True. If they are amounts, pass "
                 "loss='mse'."
             )
-        raise FeedError(
+        raise LabelRangeError(
             f"{outlier} The model scores {classes} classes, and the labels go from {low} to "
             f"{high}. {advice}"
         )
@@ -198,7 +198,7 @@ class BCEWithLogits(Loss):
 
     def _check_labels(self, output: Tensor, labels: Tensor, all_labels: Array) -> None:
         if outlier := _first_outside(all_labels, 1):
-            raise FeedError(
+            raise LabelRangeError(
                 f"{outlier} Mark absent with 0 and present with 1, or load two other numbers with "
                 "classes=True. More than two classes need an output for each."
             )

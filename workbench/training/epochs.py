@@ -6,6 +6,7 @@ import numpy as np
 
 from workbench.arrays import Array
 from workbench.checkpoints.snapshot import Position
+from workbench.data.schema import Schema
 from workbench.errors import ArgumentError, FeedError, whole_number
 from workbench.model.feeds import Feeds
 from workbench.training.batches import (
@@ -14,6 +15,7 @@ from workbench.training.batches import (
     Data,
     batch_size_for,
     batches_for_training,
+    batches_of,
 )
 from workbench.training.evaluation import Metrics, checked_metrics, evaluate
 from workbench.training.trainer import Trainer
@@ -31,19 +33,41 @@ class Epochs:
         *,
         metrics: Metrics | None = None,
         shuffle: bool = True,
+        resuming: Schema | None = None,
     ) -> None:
+        """`resuming` is the schema of a checkpoint that is loaded before the first step."""
         self._trainer, self._shuffle = trainer, shuffle
         self._metrics = checked_metrics(metrics, trainer)
         if metrics and validation is None:
             raise ArgumentError(
                 "metrics are taken on the validation data. Pass validation=... too."
             )
-        self._batches, self._validation = batches_for_training(
-            data, validation, trainer.objective, batch_size_for(trainer.objective, batch_size)
-        )
+        self._given = data, list(validation) if isinstance(validation, Iterator) else validation
+        self._read(resuming or trainer.state.schema, batch_size_for(trainer.objective, batch_size))
         self._shuffled: tuple[object, Array] | None = None
         self._stream: Iterator[Feeds] | None = None
         self._upcoming: Feeds | None = None
+
+    def _read(self, trained: Schema | None, batch_size: int) -> None:
+        trainer, (data, validation) = self._trainer, self._given
+        known = trainer.expecting(trained, "The checkpoint")
+        batches, schema = batches_for_training(data, trainer.objective, known, batch_size)
+        if validation is not None:
+            validation = batches_of(validation, trainer.objective, schema or known)
+        self._batches, self._validation = batches, validation
+        self._read_for, self.schema = trained, schema
+        trainer.proposal = schema
+
+    def _follow_schema(self) -> None:
+        """A checkpoint that was loaded meanwhile may want the data in another form."""
+        trained = self._trainer.state.schema
+        if trained is not self.schema and trained not in (self.schema, self._read_for):
+            self._read(trained, self.batch_size or 1)
+
+    def settle(self) -> None:
+        """The parameters have learnt from this data, and so expect its like from now on."""
+        if self.schema is not None:
+            self._trainer.state.schema = self._trainer.proposal = self.schema
 
     def resize_batches(self, batch_size: int) -> None:
         """The epoch goes on where it is. Data that comes as batches stays as it is."""
@@ -77,6 +101,7 @@ class Epochs:
 
     def next_batch(self) -> Feeds:
         """The one that `step` would train on."""
+        self._follow_schema()
         data, state = self._batches, self._trainer.state
         if isinstance(data, Columns):
             self.close_if_due()  # which an interrupt may have left undone
@@ -92,6 +117,7 @@ class Epochs:
 
     def close_if_due(self) -> bool:
         """Validates and records an epoch whose batches are all done, if there is one."""
+        self._follow_schema()
         data = self._batches
         due = isinstance(data, Columns) and self._position(data).samples_done >= data.samples
         if due:
@@ -134,6 +160,7 @@ class Epochs:
                 epoch, done, samples, loss_sum = state.position
                 loss_sum += count * float(state.progress["batch_loss"])
                 state.position = Position(epoch, done + count, samples, loss_sum)
+                self.settle()
 
     def _close_epoch(self) -> None:
         self._trainer.update_if_pending()

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from workbench.checkpoints.sources import read_any
 from workbench.errors import ArgumentError
-from workbench.files import PathLike
+from workbench.files import PathLike, as_path
 from workbench.interrupts import raise_lost_interrupt, recovering_interrupts
 from workbench.training.callbacks import Callback, EarlyStopping, OnEpoch, Saving, as_callback
 from workbench.training.history import History, scores_of
+from workbench.training.loading import Saved
 
 if TYPE_CHECKING:
     from workbench.training.session import TrainingSession
@@ -46,6 +48,13 @@ class Loop(Protocol):
     def close_if_due(self) -> bool: ...
 
     def step(self) -> float: ...
+
+
+def saved_run(checkpoint: PathLike | None, resume: bool) -> Saved | None:
+    """What to go on from. It is read first, since it says how the data is to be taken."""
+    if resume and checkpoint is not None and as_path(checkpoint).exists():
+        return read_any(checkpoint)
+    return None
 
 
 def fit(

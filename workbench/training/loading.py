@@ -1,9 +1,11 @@
 """Moves a session's state to and from the files that can hold all or part of it."""
 
+import json
 import math
 import warnings
 from array import array
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -19,10 +21,14 @@ from workbench.checkpoints.regrouping import (
     stored_layout,
 )
 from workbench.checkpoints.snapshot import Snapshot
+from workbench.checkpoints.sources import ModelWeights
 from workbench.checkpoints.state_dict import from_state_dict
+from workbench.data.schema import Schema
 from workbench.errors import ArgumentError, CheckpointError, quoted
 from workbench.graph.facts import ADAPTERS
 from workbench.graph.graph import Graph
+from workbench.graph.metadata import DATA_SCHEMA
+from workbench.graph.nodes import values_read
 from workbench.training.buffer import split
 from workbench.training.state import State
 
@@ -39,6 +45,25 @@ def weights_in(content: Saved) -> Mapping[str, Array]:
         case OrtCheckpoint():
             return {**content.trainable, **content.frozen}
     return content
+
+
+def schema_in(content: Saved | None) -> Schema | None:
+    """What its weights expect of the data, if it says."""
+    if isinstance(content, OrtCheckpoint):
+        with suppress(ValueError):
+            return Schema.from_data(json.loads(str(content.properties.get(DATA_SCHEMA, ""))))
+    schema = content.schema if isinstance(content, Snapshot | ModelWeights) else None
+    return replace(schema, scales_itself=False) if schema and schema != Schema() else None
+
+
+def schema_of_part(saved: Schema, own: Schema, graph: Graph, mismatch: Mismatch) -> Schema:
+    """The first layer's weights say what the input is, and the last layer's what the output is."""
+    adapters = graph.ir.graph.meta.get(ADAPTERS, {}).values()
+    absent = {*mismatch.missing, *mismatch.misshapen} - {x for a in adapters for x in (a.a, a.b)}
+    nodes = graph.needed_for([graph.classifier.scores])[0]
+    read = [x.name for node in nodes for x in values_read(node) if x.name in graph.parameters]
+    inputs, answers = (own if absent.intersection(end) else saved for end in (read[:1], read[-1:]))
+    return inputs.with_answers_of(answers)
 
 
 def fitting_weights(
@@ -111,7 +136,8 @@ def loaded(
 def with_ort_progress(state: State, checkpoint: OrtCheckpoint, source: str) -> State:
     """A fresh run at the checkpoint's step, with its moments. That format has no history."""
     fresh = State(state.parameters, state.gradients, state.recipe, state.seed)
-    fresh.properties = dict(checkpoint.properties)
+    fresh.properties = {k: x for k, x in checkpoint.properties.items() if k != DATA_SCHEMA}
+    fresh.schema = schema_in(checkpoint) or state.schema
     saved = checkpoint.optimizer
     if saved is None:
         return fresh
@@ -139,6 +165,8 @@ def as_ort_checkpoint(state: State) -> OrtCheckpoint:
         frozen={name: x for name, x in values.items() if name not in state.gradients},
         properties=dict(state.properties),
     )
+    if state.schema:
+        checkpoint.properties[DATA_SCHEMA] = json.dumps(state.schema.as_data())
     optimizer = state.recipe.optimizer
     if optimizer._slots not in [(), ("first_moment",), tuple(_MOMENTUMS)]:
         warnings.warn(

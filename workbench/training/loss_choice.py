@@ -32,6 +32,9 @@ def fitting_loss(graph: Graph, data: Data | None) -> str:
         return "bce_with_logits" if reading and reading.kind != "logits" else "mse"
     if holds_text(labels) or (isinstance(data, Dataset) and data.class_names and labels.ndim == 1):
         return "bce_with_logits" if scores == () else "cross_entropy"
+    out_of_reach = scores == () and (labels.min() < 0 or labels.max() > 1)
+    if out_of_reach and (reading := example_scores(graph)) and reading.kind == "probabilities":
+        return "bce_with_logits"  # which takes two values as classes, and refuses others
     if is_float(labels.dtype) and (labels != np.rint(labels)).any():
         return "mse"
     if scores is None or not shape_fits(without_ones(labels.shape)[1:], scores):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from workbench.arrays import FLOAT32, Array
-from workbench.data.meaning import Meaning
+from workbench.data.schema import Schema
 from workbench.errors import ModelError
 from workbench.graph.batching import BatchAxes
 from workbench.graph.graph import Graph
@@ -54,10 +54,10 @@ class Objective(ABC):
     default_outputs: list[str] | None = None
     """Of predictions and exports, if not the graph's own."""
 
-    meaning: Meaning | None = None
-    """Of the `Dataset` that was last trained on."""
-    stored_meaning = Meaning()
-    """What the model's file says of its columns and classes."""
+    schema = Schema()
+    """What the model's file says of its data."""
+    is_binary = False
+    """Whether the labels say yes or no."""
     conditional: Collection[str] = ()
     """The parameters that only a branch or a loop reads, so that a step may pass them by."""
     takes_nan = False

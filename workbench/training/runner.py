@@ -62,6 +62,7 @@ class _Steered(Epochs):
             raise ArgumentError(
                 "Evaluating would use up the generator of training batches. Pass validation data."
             )
+        self._follow_schema()
         trainer, batches = self._trainer, self._validation
         return evaluate(trainer, self._batches if batches is None else batches, {})
 

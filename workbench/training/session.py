@@ -17,9 +17,11 @@ from workbench.checkpoints.safetensors_format import write_checkpoint
 from workbench.checkpoints.snapshot import Snapshot
 from workbench.checkpoints.sources import read_any
 from workbench.data.dataset import Dataset
+from workbench.data.frames import as_feeds, has_raw_samples
+from workbench.data.schema import Schema
 from workbench.engine.program import Bank
 from workbench.errors import ArgumentError, CheckpointError, WorkbenchError, quoted, whole_number
-from workbench.files import PathLike, as_path
+from workbench.files import PathLike
 from workbench.graph.graph import Graph
 from workbench.graph.reading import Source
 from workbench.graph.sharing import untied
@@ -35,13 +37,15 @@ from workbench.training.callbacks import Callback, OnEpoch
 from workbench.training.epochs import Epochs
 from workbench.training.evaluation import Metrics, checked_metrics, evaluate
 from workbench.training.exporting import exported
-from workbench.training.fitting import fit, prepared_callbacks
+from workbench.training.fitting import fit, prepared_callbacks, saved_run
 from workbench.training.history import History
 from workbench.training.loading import (
     Saved,
     as_ort_checkpoint,
     as_the_file_stores,
     loaded,
+    schema_in,
+    schema_of_part,
     weights_in,
 )
 from workbench.training.objective import Objective
@@ -176,6 +180,23 @@ class TrainingSession:
         }
         self._parameters = Parameters(live, graph.aliases)
 
+    @property
+    def feature_names(self) -> list[str] | None:
+        """The input's columns, as the training data, a checkpoint or the model names them."""
+        return list(self._schema.features or ()) or None
+
+    @property
+    def class_names(self) -> list[str] | None:
+        """In the output's order, which a later dataset does not change."""
+        return list(self._schema.classes or ()) or None
+
+    @property
+    def _schema(self) -> Schema:
+        return self._trainer.schema
+
+    def _fed(self, feeds: Feeds) -> Feeds:
+        return as_feeds(feeds, self._graph, self._schema) if has_raw_samples(feeds) else feeds
+
     # Steps
 
     @property
@@ -197,7 +218,7 @@ class TrainingSession:
     @_exclusive
     def train_step(self, feeds: Feeds) -> dict[str, Array]:
         """Runs forward and backward, and adds to the gradients. Returns {"loss": array}."""
-        return self._trainer.train_step(feeds)
+        return self._trainer.train_step(self._fed(feeds))
 
     @_exclusive
     def optimizer_step(self) -> None:
@@ -214,24 +235,27 @@ class TrainingSession:
 
         With `accumulate=n`, every nth call updates, by the mean gradient of those batches.
         """
-        return self._trainer.step(feeds)
+        return self._trainer.step(self._fed(feeds))
 
     @_exclusive
     def eval_step(self, feeds: Feeds) -> dict[str, Array]:
         """The loss on one batch, as {"loss": array}."""
-        return self._trainer.eval_step(feeds)
+        return self._trainer.eval_step(self._fed(feeds))
 
     @_exclusive
     def predict(self, feeds: Feeds, outputs: Outputs = None) -> dict[str, Array]:
-        """Like `Model.run`, with the current parameters."""
-        return self._trainer.predict(feeds, outputs)
+        """Like `Model.run`, with the current parameters.
+
+        Arrays are fed as they are. A DataFrame or a `Dataset` is scaled as the training data was.
+        """
+        return self._trainer.predict(self._fed(feeds), outputs)
 
     @_exclusive
     def profile(self, feeds: Feeds) -> Profile:
         """A table of what `step` does for these feeds, timed on a copy of the state."""
         from workbench.analysis.profile import Profile
 
-        return Profile(self._trainer.profile(feeds))
+        return Profile(self._trainer.profile(self._fed(feeds)))
 
     # Whole datasets
 
@@ -269,9 +293,18 @@ class TrainingSession:
         watchers = prepared_callbacks(
             callbacks, validation is not None, checkpoint, checkpoint_every, resume
         )
-        loop = Epochs(self._trainer, data, batch_size, validation, metrics=metrics, shuffle=shuffle)
-        if resume and checkpoint is not None and as_path(checkpoint).exists():
-            self.load_checkpoint(checkpoint)
+        saved = saved_run(checkpoint, resume)
+        loop = Epochs(
+            self._trainer,
+            data,
+            batch_size,
+            validation,
+            metrics=metrics,
+            shuffle=shuffle,
+            resuming=schema_in(saved),
+        )
+        if saved is not None:
+            self._load(saved, f"'{checkpoint}'", strict=True)
         return fit(self, loop, epochs, watchers, resumed=resume, shown=progress)
 
     @_exclusive
@@ -281,9 +314,8 @@ class TrainingSession:
         `metrics` adds functions of (outputs, labels), which get NumPy arrays of all samples.
         """
         trainer = self._trainer
-        return evaluate(
-            trainer, batches_of(data, trainer.objective), checked_metrics(metrics, trainer)
-        )
+        batches = batches_of(data, trainer.objective, trainer.schema)
+        return evaluate(trainer, batches, checked_metrics(metrics, trainer))
 
     @property
     def learning_rate(self) -> float:
@@ -434,7 +466,17 @@ class TrainingSession:
         """
         return self._load(read_any(path), f"'{path}'", strict)
 
+    @_exclusive
     def _load(self, content: Saved, source: str, strict: bool) -> Mismatch:
+        trainer, saved, before = self._trainer, schema_in(content), self._trainer.state.schema
+        trainer.expecting(saved, source)
+        mismatch = self._load_weights(content, source, strict)
+        if saved and mismatch:
+            saved = schema_of_part(saved, before or Schema(), self._graph, mismatch)
+        trainer.follow(saved)
+        return mismatch
+
+    def _load_weights(self, content: Saved, source: str, strict: bool) -> Mismatch:
         trainer = self._trainer
         if parted := parted_ties(weights_in(content), self._graph):
             return self._load_untied(parted, content, source, strict)
@@ -465,10 +507,17 @@ class TrainingSession:
     def to_model(self, outputs: Outputs = None, *, data: Dataset | None = None) -> Model:
         """An inference model with the current parameters, cut down to `outputs` if given.
 
-        With the training `data`, the model scales raw features itself, and has the names of the
-        features and classes as metadata.
+        It takes raw features, which it scales as the training data was, and it has the names of
+        the features and classes. After training on bare arrays, `data` is the `Dataset` that they
+        came from.
         """
         model = exported(self._trainer, self._source, outputs, data)
+        return Model(Graph(model), compiled=self._compiled)
+
+    @_exclusive
+    def _as_fed(self) -> Model:
+        """Like `to_model`, but it takes the same arrays as the session."""
+        model = exported(self._trainer, self._source, None, None, takes_raw=False)
         return Model(Graph(model), compiled=self._compiled)
 
     def export(

@@ -12,6 +12,7 @@ import numpy as np
 from workbench.arrays import FLOAT32, INT32, INT64, Array, DType, Shape
 from workbench.checkpoints.matching import Mismatch
 from workbench.checkpoints.snapshot import Mark, Position, Snapshot
+from workbench.data.schema import Schema
 from workbench.engine.program import Bank
 from workbench.errors import CheckpointError, WorkbenchError
 from workbench.training.history import Record
@@ -44,6 +45,8 @@ class State:
         self.seed = seed
         self.position = Position()
         self.batch_size: int | None = None
+        self.schema: Schema | None = None
+        """What the parameters have come to expect of the data."""
         self.losses, self.rates = array("f"), array("f")
         self.marks: tuple[Mark, ...] = ()
         self.metrics: list[dict[str, float]] = []
@@ -144,6 +147,7 @@ class State:
             metrics=tuple(map(dict, self.metrics)) if history else (),
             marks=self.marks,
             batch_size=self.batch_size,
+            schema=self.schema,
             properties=dict(self.properties),
         )
 
@@ -165,6 +169,7 @@ class State:
         state.losses.frombytes(snapshot.losses.tobytes())
         state.rates.frombytes(snapshot.rates.tobytes())
         state.marks, state.batch_size = snapshot.marks, snapshot.batch_size
+        state.schema = snapshot.schema
         state.metrics = list(map(dict, snapshot.metrics))
         state.parameters.write(snapshot.parameters)
         return state

@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.arrays import FLOAT32, INT64, Array, is_float
-from workbench.data.meaning import Meaning
+from workbench.data.in_model import schema_of
 from workbench.engine.support import check_support
 from workbench.engine.walk import walk
 from workbench.errors import ArgumentError, FeedError, ModelError, quoted, unknown_name
@@ -73,7 +73,8 @@ class Supervised(Objective):
         self.label_names = {term.output: term.labels for term in self._terms}
         self.output_names, self.batch_axes = ["loss"], graph.batch_axes
         self.conditional = _read_conditionally(graph, self.reads)
-        self.stored_meaning = Meaning.stored_in(graph)
+        self.schema = schema_of(graph)
+        self.is_binary = [type(term.loss) for term in self._terms] == [BCEWithLogits]
         self.takes_nan = any(node.op_type in ("Imputer", "IsNaN") for node in graph.nodes)
 
         inputs = signature_for(graph, self.reads).required
@@ -92,14 +93,11 @@ class Supervised(Objective):
         self.signature = Signature(inputs, {}, ignored=graph.inputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        arguments = self._graph, self._choice, self._batch_norm, self._why_fixed
-        return Supervised, arguments, {"meaning": self.meaning}
+        return Supervised, (self._graph, self._choice, self._batch_norm, self._why_fixed)
 
     def of_graph(self, graph: Graph) -> "Supervised":
         """The same losses, for another form of the model."""
-        objective = Supervised(graph, self._choice, self._batch_norm, self._why_fixed)
-        objective.meaning = self.meaning
-        return objective
+        return Supervised(graph, self._choice, self._batch_norm, self._why_fixed)
 
     @property
     def eval_graph(self) -> Graph:

@@ -1,6 +1,7 @@
 """Takes training steps on a `State`. It has no lock: its callers take turns."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Protocol
 from weakref import WeakSet
@@ -9,10 +10,11 @@ import numpy as np
 
 from workbench.arrays import Array
 from workbench.checkpoints.snapshot import Snapshot
+from workbench.data.schema import Schema
 from workbench.engine.function import Function
 from workbench.engine.program import Bank, Program
 from workbench.engine.tape import Timing
-from workbench.errors import NonFiniteError, WorkbenchError
+from workbench.errors import CheckpointError, NonFiniteError, WorkbenchError
 from workbench.model.feeds import Feeds
 from workbench.model.forward import Forward, Outputs
 from workbench.operators.mode import Sampling, sampling
@@ -46,7 +48,29 @@ class Trainer:
         self.onlookers: WeakSet[Onlooker] = WeakSet()
         self.refusal: Refusal | None = None
         """Of the last step, if it met NaN or infinity."""
+        self.proposal: Schema | None = None
+        """Of the data that is about to be trained on. The first step makes it the state's."""
         self.forget_tapes()
+
+    @property
+    def schema(self) -> Schema:
+        """What data is brought into line with."""
+        known = self.expecting(self.state.schema)
+        return known.completed_by(self.proposal) if self.proposal else known
+
+    def expecting(self, trained: Schema | None, source: str = "The snapshot") -> Schema:
+        """The schema of this model with parameters that were trained so."""
+        own = self.objective.schema
+        if trained is None:
+            return own
+        if own.scales_itself and trained.knows_scaling and trained.scaling != own.scaling:
+            raise CheckpointError(
+                f"{source} was trained on features that were scaled otherwise than this model "
+                "scales them. Open it with the model that its training began from."
+            )
+        # Only the file's classes may be out of date: the head is the trained one.
+        completed = trained.completed_by(own.with_answers_of(trained) if trained.classes else own)
+        return replace(completed, image=trained.image or own.image, scales_itself=own.scales_itself)
 
     def forget_tapes(self) -> None:
         objective = self.objective
@@ -70,9 +94,16 @@ class Trainer:
             self._forget_training_tapes()
 
     def restore(self, snapshot: Snapshot) -> None:
+        self.expecting(snapshot.schema)
         if self.witness:
             self.witness.before_restore()
         self.adopt(self.state.restored(snapshot, "The snapshot"))
+        self.follow(snapshot.schema)
+
+    def follow(self, loaded: Schema | None) -> None:
+        """Parameters that come with a schema owe nothing to the data that was trained on here."""
+        if loaded is not None:
+            self.state.schema, self.proposal = loaded, None
 
     def train_step(self, feeds: Feeds) -> dict[str, Array]:
         return self._backward(self._train, feeds)

@@ -136,9 +136,9 @@ class Workbench(ipywidgets.Box):  # type: ignore[misc]
 
     @property
     def model(self) -> Model | None:
-        """With the parameters as they are now. None until there is one."""
+        """With the current parameters, and fed as the session is. None until there is one."""
         subject = self._workspace.subject if self._workspace else None
-        return subject.to_model() if isinstance(subject, TrainingSession) else subject
+        return subject._as_fed() if isinstance(subject, TrainingSession) else subject
 
     @property
     def data(self) -> Data | None:

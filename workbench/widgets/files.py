@@ -6,7 +6,6 @@ from typing import Literal, TypeAlias
 
 from workbench.analysis.buffers import Buffers
 from workbench.analysis.probe import between_steps
-from workbench.data.dataset import Dataset
 from workbench.errors import ArgumentError, FileError, unknown_name
 from workbench.files import as_path
 from workbench.widgets.bundles import script, style
@@ -89,8 +88,7 @@ class FilesPanel(Panel):
         step = self._write(kind, path, path)
         if kind == "checkpoint":
             return f"Saved step {step:,} to {path}."
-        scales = self._dataset is not None and self._dataset.scaling
-        remark = " It scales raw features itself." if scales else ""
+        remark = " It scales raw features itself." * bool(self._session._schema.scaling)
         return f"Exported step {step:,} to {path}.{remark}"
 
     def _offer(self, kind: Kind) -> Reply:
@@ -105,20 +103,14 @@ class FilesPanel(Panel):
         self._download.withdraw()
         return f"Downloaded {self._offered}." if whole else None
 
-    @property
-    def _dataset(self) -> Dataset | None:
-        """Its scaling and names go into the model, which would else be wrong on raw features."""
-        data = self._workspace.seen
-        return data if isinstance(data, Dataset) else None
-
     def _write(self, kind: Kind, path: Path | str, echoed: str) -> int:
         """Returns the step that it wrote."""
         session = self._session
         with between_steps(session):
             step = session.step_count
             if kind == "model":
-                session.export(path, data=self._dataset)
-                line = f"export({echoed!r}{'' if self._dataset is None else ', data=bench.data'})"
+                session.export(path)
+                line = f"export({echoed!r})"
             else:
                 session.save_checkpoint(path, format=self._format)
                 choice = ", format='ort'" if self._format == "ort" else ""

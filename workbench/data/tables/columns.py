@@ -1,7 +1,7 @@
 """Makes a dataset of a table's columns. No cell is dropped or changed unless an option says so."""
 
 import re
-from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from workbench.arrays import FLOAT32, INT64, Array, DType, is_integer
 from workbench.data.classes import name_of, numbered
 from workbench.data.dataset import Dataset, no_labels
 from workbench.data.options import Options
+from workbench.data.schema import Schema, are_places
 from workbench.data.tables.cells import spelled_number
 from workbench.data.tables.roles import Feature, features_among, labels_among
 from workbench.data.tables.table import Table
@@ -24,13 +25,12 @@ _HOLDS_A_ROW = re.compile(r"\n[-+\d.,]+[,;\t]")
 
 
 def from_table(
-    table: Table,
-    options: Options,
-    declared: TensorType | None = None,
-    known_features: list[str] | None = None,
-    conventions: Mapping[str, Any] | None = None,
+    table: Table, options: Options, schema: Schema, declared: TensorType | None
 ) -> Dataset:
-    """`known_features` and `conventions` are those of the table that a model was trained on."""
+    """`schema` is that of the table which a model was trained on, if any."""
+    known_features = features_known(table, schema)
+    if options.label is None and schema.label and table.has(schema.label):
+        options = replace(options, label=schema.label)
     if not len(table.rows):
         raise FeedError(f"There are no samples in {table.source}.")
     labels = labels_among(table, options, known_features)
@@ -71,9 +71,16 @@ def from_table(
     return data
 
 
-def features_of_frame(frame: Any) -> tuple[Array, list[str] | None]:
-    data = from_table(Table.of_frame(frame), Options(label=[]), _common_type(frame))
-    return data.x, data.feature_names
+def features_known(table: Table, schema: Schema) -> list[str] | None:
+    """None where columns go by their order, because one side has only numbered them."""
+    known = list(schema.features or ())
+    by_order = are_places(known) or are_places(table.names)
+    return None if not known or (by_order and not all(map(table.has, known))) else known
+
+
+def features_of_frame(frame: Any, schema: Schema, declared: TensorType | None) -> Dataset:
+    declared = declared or _common_type(frame)
+    return from_table(Table.of_frame(frame), Options(label=[]), schema, declared)
 
 
 def _common_type(frame: Any) -> TensorType | None:

@@ -1,0 +1,173 @@
+"""Brings a dataset into line with a schema: its columns, its scaling and its class numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from workbench.arrays import INT64, Array, is_float
+from workbench.data.classes import as_classes, is_number
+from workbench.data.dataset import Dataset
+from workbench.data.rows import chunks, derived
+from workbench.data.scaling import Scaling
+from workbench.data.schema import Schema, are_places, names_in, positions
+from workbench.data.shapes import sample_fits
+from workbench.errors import FeedError, quoted
+from workbench.graph.types import TensorType
+
+Data = TypeVar("Data", bound=Dataset)
+
+_TELLING_ROWS = 8
+
+
+def with_inputs_aligned(data: Data, schema: Schema, declared: TensorType | None) -> Data:
+    """`x` as the model is to be fed it."""
+    if declared is not None:
+        data = data._for_input(declared if data._has_chosen_size else sized(declared, schema))
+    return _rescaled(with_columns_aligned(data, schema), schema)
+
+
+def sized(declared: TensorType, schema: Schema) -> TensorType:
+    """A model that takes images of any size gets them at the size that it was trained on."""
+    if schema.image and sample_fits(schema.image, declared):
+        return TensorType(declared.dtype, (None, *schema.image))
+    return declared
+
+
+def with_columns_aligned(data: Data, schema: Schema) -> Data:
+    """By name, if both have names. Further columns are left out."""
+    wanted, given = schema.features, names_in(data.feature_names)
+    if not wanted or not given or wanted == given or len(given) != data.x.shape[-1]:
+        return data
+    order = positions(wanted, given)
+    if -1 in order and (are_places(wanted) or are_places(given)):
+        return data
+    # A file need not have every value of a categorical column.
+    categorical = _categorical(wanted) & _categorical(given)
+    lacking = [name for name, place in zip(wanted, order, strict=True) if place < 0]
+    if lacking := [name for name in lacking if not _categorical([name]) & categorical]:
+        raise FeedError(
+            f"Training had the features {quoted(lacking)}, which are not among these: "
+            f"{quoted(given)}. Add or rename them, or load the table with model= and list its "
+            "columns in the model's order with features=[...]."
+        )
+    others = [given[place] for place in sorted(set(range(len(given))) - set(order))]
+    if unknown := [name for name in others if _categorical([name]) & categorical]:
+        raise FeedError(
+            f"This data has the categories {quoted(unknown)}, for which the model has no input. "
+            "Correct those rows, or leave them out."
+        )
+    x = derived(data.x, change=partial(_columns, order=order))
+    scaling = data.scaling and data.scaling.of_columns(order, len(given))
+    return data._with(x=x, feature_names=list(wanted), scaling=scaling)
+
+
+def _categorical(features: Sequence[str]) -> set[str]:
+    return {name.partition("=")[0].casefold() for name in features if "=" in name}
+
+
+def _columns(batch: Array, order: list[int]) -> Array:
+    """Zeros where `order` has -1."""
+    taken = np.take(batch, order, axis=-1)
+    taken[..., np.less(order, 0)] = 0
+    return taken
+
+
+def _rescaled(data: Data, schema: Schema) -> Data:
+    wanted, x = schema.feed_scaling, data.x
+    if not schema.knows_scaling or (data.scaling == wanted and not schema.scales_itself):
+        return data
+    if data.scaling is not None:
+        x = derived(x, change=data.scaling.undone)
+    elif schema.scaling and _looks_scaled(x, schema.scaling):
+        raise FeedError(
+            "These features look standardized already, and unlike the raw ones that the model was "
+            "trained on. Make the Dataset from raw features, and the scaling follows by itself."
+        )
+    return data._with(x=x if wanted is None else derived(x, change=wanted), scaling=wanted)
+
+
+def _looks_scaled(x: Array, scaling: Scaling) -> bool:
+    """`Dataset(train.x, y)` has forgotten its scaling, and would undergo it twice."""
+    if len(x) < _TELLING_ROWS or not is_float(x.dtype) or not scaling.fits(x.shape):
+        return False
+    batch = next(chunks(x))[1]
+    as_it_is, scaled = (np.median(np.abs(each)) for each in (batch, scaling(batch)))
+    is_standard = 0.3 < as_it_is < 1.2 and (batch < 0).mean() > 0.25
+    return bool(is_standard and not as_it_is / 3 < scaled < 3 * as_it_is)
+
+
+def with_classes_aligned(data: Data, schema: Schema) -> Data:
+    """With the schema's class numbers. Classes that it lacks come after its own."""
+    if not schema.classes or not data._labelled:
+        return data
+    data = _with_numbers_as_names(data, schema.classes)
+    if not (given := names_in(data.class_names)):
+        return data
+    names = [*schema.classes, *schema.new_among(given)]
+    numbers, y = np.array(positions(given, names)), data.y
+    if y.ndim == 2 and y.shape[1] == len(given) > 1:  # a column for each class
+        y = derived(y, change=partial(_columns, order=positions(names, given)))
+    elif (numbers != np.arange(len(given))).any():
+        y = derived(y, change=partial(_renumbered, numbers=numbers))
+    return data._with(y=y, class_names=names)
+
+
+def _renumbered(y: Array, numbers: Array) -> Array:
+    """Labels that name no class, such as -100, are there to be ignored."""
+    named = np.isin(y, np.arange(len(numbers)))
+    result = y.astype(np.promote_types(y.dtype, np.int16))
+    result[named] = numbers[y[named].astype(INT64)]
+    return result
+
+
+def _with_numbers_as_names(data: Data, classes: Sequence[str]) -> Data:
+    """Labels such as 1 to 3 were made classes for training, so here they are names too."""
+    if data.class_names or data.y.ndim != 1 or not any(map(is_number, classes)):
+        return data
+    y, found = as_classes(data.y, True)
+    # A file has labels as people write them. Arrays may well hold class numbers already.
+    is_file = data.label_name is not None and all(map(is_number, classes))
+    are_names = is_file or -1 not in positions(found, classes)
+    return data._with(y=y, class_names=found) if are_names else data
+
+
+def as_two_classes(data: Data) -> Data:
+    """For one output that says yes or no, labels such as 1 and 2, or -1 and 1, name the answers."""
+    if data.class_names or data.y.shape[1:] not in ((), (1,)):
+        return data
+    values = np.unique(data.y)
+    if len(values) != 2 or (values != np.rint(values)).any() or values.tolist() == [0, 1]:
+        return data
+    y, names = as_classes(data.y, True)
+    return data._with(y=y, class_names=names)
+
+
+def require_known_classes(data: Dataset, schema: Schema) -> None:
+    """For aligned data on which the model is only scored."""
+    if not schema.classes or not (new := schema.new_among(names_in(data.class_names))):
+        return
+    y, known = np.asarray(data.y), len(schema.classes)
+    has_columns = y.ndim == 2 and y.shape[1] == known + len(new)
+    if (y[:, known:] != 0).any() if has_columns else (y >= known).any():
+        raise FeedError(
+            f"This data has the classes {quoted(new)}, which the training data lacks: it has "
+            f"{quoted(schema.classes)}. Correct them, or train on them first."
+        )
+
+
+def labels_for(classes: Sequence[int] | Sequence[str] | None, data: Dataset) -> Array:
+    """The data's labels, as a model takes them whose graph names its `classes`."""
+    if not classes or not data.class_names or classes == tuple(range(len(classes))):
+        return data.y  # a model that counts from 0 only numbers them
+    numbers = positions(list(map(str, data.class_names)), list(map(str, classes)))
+    if -1 in numbers:
+        raise FeedError(
+            f"The data has the classes {quoted(data.class_names)}, but the model's are "
+            f"{quoted(classes)}. For other classes, use model.replace_head."
+        )
+    taken = numbers if isinstance(classes[0], str) else [classes[number] for number in numbers]
+    return np.asarray(np.array(taken, INT64)[np.asarray(data.y)])

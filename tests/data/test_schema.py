@@ -118,6 +118,18 @@ def test_other_scaling_other_order_and_a_missing_class_are_brought_into_line(han
         session.evaluate(FRAME.replace("ash", "elm"))
 
 
+@pytest.mark.parametrize("scaled", [False, True])
+def test_an_export_that_has_only_names_and_scaling_opens(scaled, tmp_path):
+    """Without a scaling in its graph, it does not say what its weights were trained on."""
+    (first := trained(SCALED if scaled else FRAME)).export(path := tmp_path / "model.onnx")
+    stored = {x.key: x.value for x in onnx.load(path).metadata_props if x.key != "data_schema"}
+    onnx.helper.set_model_props(proto := onnx.load(path), stored)
+    session = wb.TrainingSession(wb.load(proto))
+    assert session.evaluate(FRAME.iloc[:, ::-1]) == pytest.approx(first.evaluate(FRAME))
+    expected = first.evaluate((SCALED.x, SCALED.y))
+    assert session.evaluate(SCALED) == pytest.approx(expected, rel=1e-5)
+
+
 def test_validation_data_gets_the_scaling_of_the_training_data():
     train, test = wb.data.load(FRAME).split(0.5)
     scaled, scores = train.standardized(), []

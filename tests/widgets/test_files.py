@@ -54,6 +54,19 @@ def test_a_model_trained_on_standardized_data_is_exported_for_raw_features(opene
         np.testing.assert_allclose(*wb.load(path).run(raw.x).values(), expected, atol=1e-5)
 
 
+def test_the_panels_follow_the_scaling_and_classes_of_a_loaded_checkpoint(opened):
+    raw = wb.data.Dataset(100 * DATA.x + 500, np.array(["no", "yes"])[DATA.y])
+    turned = wb.data.Dataset(raw.x, 1 - raw.y, class_names=["yes", "no"]).standardized()
+    (source := wb.TrainingSession(MODEL)).fit(turned, checkpoint="run", progress=False)
+    bench = opened(wb.Workbench(MODEL, raw))
+    bench.session.load_checkpoint("run")
+    assert bench._workspace.scorer.score().loss == pytest.approx(source.evaluate(turned)["loss"])
+    assert bench._workspace.samples.class_names == ("yes", "no")
+    expected = source.predict(turned.x[:1])["output"]
+    for feeds in (bench.sample["input"], raw):
+        np.testing.assert_allclose(bench.model.run(feeds)["output"][:1], expected, atol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("kind", "format", "name"),
     [

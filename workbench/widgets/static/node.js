@@ -94,7 +94,7 @@ export default panel("node", "Node", ({ model, send, signal }) => {
   const [attributes, showAttributes] = attributeList();
   const [picture, showPicture] = tensorView(signal);
   const hint = html("p", { class: "wb-hint" });
-  const unsupported = html("p", { class: "wb-hint wb-error", "data-reading": "Unsupported" });
+  const unsupported = html("p", { class: "wb-hint", "data-reading": "Unsupported" });
   const parts = html(
     "div",
     { class: "wb-parts" },
@@ -116,6 +116,7 @@ export default panel("node", "Node", ({ model, send, signal }) => {
       ? `${content.operator} ${content.name}, inside`
       : content.operator;
     unsupported.textContent = content.unsupported;
+    unsupported.classList.toggle("wb-error", Boolean(content.unsupported));
     showSlots(content);
     showAttributes(content);
     showQuantity(content.quantity);

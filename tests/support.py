@@ -147,15 +147,15 @@ def small_batch(size=8, seed=0):
     return {"input": x, "labels": x[:, :3].argmax(1)}
 
 
-def state_of(session):
-    """All of a session's state, in a form that compares bit for bit."""
+def state_of(session, *, schema=True):
+    """All of a session's state, in a form that compares bit for bit. Arrays leave no `schema`."""
 
     def plain(value):
         if isinstance(value, dict):
             return {name: plain(item) for name, item in value.items()}
         return value.tobytes() if isinstance(value, np.ndarray) else repr(value)
 
-    return plain(vars(session.snapshot()))
+    return plain(vars(session.snapshot()) | ({} if schema else {"schema": None}))
 
 
 def parse(text, opset=18, ml=False, **tensors):

@@ -23,7 +23,7 @@ EXAMPLES = {page: re.findall(r"```python\n(.*?)```", text, re.S) for page, text 
 # The package's own parts use these on each other.
 INTERNAL = {
     "Tensor": {"node", "origin", "serial", "value"},
-    "Timeline": {"before_restore", "before_step"},
+    "Timeline": {"after_change", "before_change", "before_step"},
 }
 
 

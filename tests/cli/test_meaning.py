@@ -43,7 +43,8 @@ def test_a_new_head_for_one_more_class_keeps_the_order_of_the_others(workbench, 
 def test_run_refuses_a_table_with_other_names_unless_they_are_listed(workbench, table):
     workbench(TRAIN)
     table.rename(columns=lambda name: name * 2).to_csv("other.csv", index=False)
-    assert "--features" in workbench(line := "run out.onnx -i other.csv", code=1).stderr
+    line = "run out.onnx -i other.csv"
+    assert "--features" in workbench(line, code=1).stderr
     listed = results(workbench, line + "".join(f" --features {x * 2}" for x in "abcdef"))
     pd.testing.assert_frame_equal(listed, results(workbench, "run out.onnx -i trees.csv"))
 

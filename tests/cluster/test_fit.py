@@ -111,7 +111,8 @@ def test_shards_share_class_numbers_by_name(client):
     sessions = [wb.TrainingSession(small_classifier()) for _ in range(2)]
     fit(client, sessions[0], shards=named)
     fit(client, sessions[1], shards=[(x, named[0].y), (x, [2] * 8)])
-    assert state_of(sessions[0]) == state_of(sessions[1])
+    assert sessions[0].class_names == list("abc")
+    assert state_of(sessions[0], schema=False) == state_of(sessions[1])
 
 
 @pytest.mark.parametrize(

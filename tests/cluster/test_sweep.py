@@ -136,7 +136,8 @@ def test_a_killed_worker_loses_no_finished_work_and_the_data_travels_once(
     client.wait_for_workers(2)
     assert len(before & set(client.run(os.getpid).values())) == 1
     for seed in range(3):
-        assert state_of(results.session(seed)) == state_of(alone(1, seed=seed, schedule=schedule))
+        expected = state_of(alone(1, seed=seed, schedule=schedule), schema=False)
+        assert state_of(results.session(seed)) == expected
 
 
 def test_ctrl_c_keeps_finished_and_unfinished_runs_and_frees_the_cluster(client, tmp_path):

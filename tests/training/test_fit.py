@@ -52,7 +52,7 @@ def test_every_form_of_data_trains_alike_and_the_seed_decides_the_order():
         ({"input": X}, Y),
         wb.data.Dataset(X, Y),
     ]:
-        assert {**state_of(fitted(data)[0]), "schema": "None"} == expected  # a Dataset leaves one
+        assert state_of(fitted(data)[0], schema=False) == expected
     assert state_of(fitted(DATA, seed=1)[0])["parameters"] != expected["parameters"]
 
 

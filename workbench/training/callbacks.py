@@ -154,6 +154,6 @@ class EarlyStopping(Callback):
 
     def on_end(self, session: TrainingSession) -> None:
         if self._best_parameters:
-            session.load_parameters(self._best_parameters)
-            session._trainer.state.mark("parameters", "back to the best epoch")
+            with session._trainer.turns.for_loop():
+                session._trainer.write(self._best_parameters, "back to the best epoch")
         self._forget()

@@ -79,8 +79,7 @@ class LiveParameter(Parameter):
     def value(self, value: Any) -> None:
         parameters = self._trainer.state.parameters
         with self._trainer.turns.door, self._trainer.turns.room:
-            parameters.write(checked_values({self.name: value}, parameters))
-            self._trainer.state.mark("parameters", f"set {self.name}")
+            self._trainer.write(checked_values({self.name: value}, parameters), f"set {self.name}")
 
     @property
     def grad(self) -> Array | None:

@@ -398,16 +398,15 @@ class TrainingSession:
         )
         state = self._trainer.state
         bank = state.values if trainable_only else state.parameters
-        shapes = {name: array.shape for name, array in self._live(trainable_only).items()}
+        shapes = {name: bank[name].shape for name in self._live(trainable_only)}
         try:
-            bank.write(flat.split(buffer, shapes, advice))
+            values = flat.split(buffer, shapes, advice)
         except ArgumentError:
             if (weights := as_the_file_stores(buffer, self._graph, trainable_only)) is None:
                 raise
             self._load(weights, "The buffer", strict=True)
-            state = self._trainer.state
-        state.awaits_parameters = False
-        state.mark("parameters", "loaded a buffer")
+        else:
+            self._trainer.write(values, "loaded a buffer")
 
     @_exclusive
     def get_parameters(self) -> dict[str, Array]:
@@ -417,12 +416,9 @@ class TrainingSession:
     @_exclusive
     def load_parameters(self, values: Mapping[str, Any]) -> None:
         """Sets any of the parameters, by name. Gradients and optimizer state stay."""
-        state = self._trainer.state
-        checked = checked_values(values, state.parameters, self._graph.aliases)
-        state.parameters.write(checked)
-        state.awaits_parameters &= len(checked) < len(state.parameters)
-        if checked:
-            state.mark("parameters", f"set {in_brief(checked)}")
+        parameters = self._trainer.state.parameters
+        if checked := checked_values(values, parameters, self._graph.aliases):
+            self._trainer.write(checked, f"set {in_brief(checked)}")
 
     # Keeping the work
 
@@ -474,6 +470,8 @@ class TrainingSession:
         if saved and mismatch:
             saved = schema_of_part(saved, before or Schema(), self._graph, mismatch)
         trainer.follow(saved)
+        if trainer.witness:
+            trainer.witness.after_change("loaded a file")
         return mismatch
 
     def _load_weights(self, content: Saved, source: str, strict: bool) -> Mismatch:
@@ -481,7 +479,7 @@ class TrainingSession:
         if parted := parted_ties(weights_in(content), self._graph):
             return self._load_untied(parted, content, source, strict)
         if trainer.witness:
-            trainer.witness.before_restore()
+            trainer.witness.before_change()
         state, mismatch = loaded(trainer.state, self._graph, content, source, strict)
         trainer.adopt(state)
         return mismatch

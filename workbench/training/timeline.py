@@ -149,8 +149,11 @@ class Timeline:
         if self._snapshot_size >= _COSTLY:
             self._affordable_from = started + (time.monotonic() - started) / _SHARE
 
-    def before_restore(self) -> None:
+    def before_change(self) -> None:
         self._keep_the_end()
+
+    def after_change(self, label: str) -> None:
+        pass
 
     # Branches
 

@@ -31,7 +31,10 @@ class Witness(Protocol):
 
     def before_step(self) -> None: ...
 
-    def before_restore(self) -> None: ...
+    def before_change(self) -> None:
+        """Of the parameters or of the whole state, by anything but a step."""
+
+    def after_change(self, label: str) -> None: ...
 
 
 class Onlooker(Protocol):
@@ -96,9 +99,22 @@ class Trainer:
     def restore(self, snapshot: Snapshot) -> None:
         self.expecting(snapshot.schema)
         if self.witness:
-            self.witness.before_restore()
+            self.witness.before_change()
         self.adopt(self.state.restored(snapshot, "The snapshot"))
         self.follow(snapshot.schema)
+        if self.witness:
+            self.witness.after_change("restored a snapshot")
+
+    def write(self, values: Mapping[str, Array], label: str) -> None:
+        """Sets any of the parameters, and marks the run."""
+        state = self.state
+        if self.witness:
+            self.witness.before_change()
+        state.parameters.write(values)
+        state.awaits_parameters &= len(values) < len(state.parameters)
+        state.mark("parameters", label)
+        if self.witness:
+            self.witness.after_change(label)
 
     def follow(self, loaded: Schema | None) -> None:
         """Parameters that come with a schema owe nothing to the data that was trained on here."""

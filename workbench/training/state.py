@@ -132,12 +132,14 @@ class State:
             bank.write({name: array for name, array in source.items() if name in bank})
         return state
 
-    def snapshot(self, *, history: bool = True) -> Snapshot:
+    def snapshot(self, *, history: bool = True, copy: bool = True) -> Snapshot:
+        """Without `copy`, its tensors are views of the banks, good until the next change."""
         steps = len(self.losses) if history else 0
+        taken = Bank.copies if copy else dict[str, Array]
         return Snapshot(
-            parameters=self.values.copies(),
-            gradients=self.gradients.copies(),
-            optimizer_state=self.optimizer_state.copies(),
+            parameters=taken(self.values),
+            gradients=taken(self.gradients),
+            optimizer_state=taken(self.optimizer_state),
             progress=self.progress.copies(),
             recipe=self.recipe.as_data(),
             seed=self.seed,

@@ -57,12 +57,22 @@ def test_an_onnx_file_with_a_brace_where_safetensors_has_one_is_still_onnx(sessi
     assert_close(session.get_parameters(), WEIGHTS, 0)
 
 
-@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float64])
+@pytest.mark.parametrize(
+    "dtype",
+    [np.float16, ml_dtypes.bfloat16, np.float64, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2],
+)
 def test_weights_of_other_precisions_load(session, tmp_path, dtype):
     stored = {name: value.astype(dtype) for name, value in WEIGHTS.items()}
     safetensors.numpy.save_file(stored, tmp_path / "weights")
     session.load_checkpoint(tmp_path / "weights")
     assert_close(session.get_parameters(), {k: v.astype(np.float32) for k, v in stored.items()}, 0)
+
+
+def test_a_type_that_cannot_load_is_not_called_damage(session, tmp_path):
+    header = b'{"w": {"dtype": "F4", "shape": [4], "data_offsets": [0, 2]}}'
+    (tmp_path / "weights").write_bytes(len(header).to_bytes(8, "little") + header + bytes(2))
+    with pytest.raises(wb.WorkbenchError, match="type 'F4', which cannot be loaded"):
+        session.load_checkpoint(tmp_path / "weights")
 
 
 def test_a_mismatch_is_listed_and_only_a_lenient_load_takes_what_fits(session, tmp_path):

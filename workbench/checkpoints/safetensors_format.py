@@ -27,6 +27,11 @@ _DTYPES = {
     "F32": "float32",
     "F64": "float64",
     "BOOL": "bool",
+    "F8_E4M3": ml_dtypes.float8_e4m3fn,
+    "F8_E4M3FNUZ": ml_dtypes.float8_e4m3fnuz,
+    "F8_E5M2": ml_dtypes.float8_e5m2,
+    "F8_E5M2FNUZ": ml_dtypes.float8_e5m2fnuz,
+    "F8_E8M0": ml_dtypes.float8_e8m0fnu,
 }
 _GROUPS = ("parameters", "gradients", "optimizer_state", "progress")
 
@@ -73,7 +78,12 @@ def parse_safetensors(content: bytes, source: str) -> Snapshot | dict[str, Array
     """A snapshot if `write_checkpoint` wrote the file, and otherwise its tensors."""
     try:
         tensors = {name: _array(**item) for name, item in safetensors.deserialize(content)}
-    except (safetensors.SafetensorError, KeyError, ValueError) as error:
+    except KeyError as error:
+        raise CheckpointError(
+            f"{source} has weights of the type {error}, which cannot be loaded. Save them as "
+            "float32, float16, bfloat16 or an 8-bit float."
+        ) from None
+    except (safetensors.SafetensorError, ValueError) as error:
         raise CheckpointError(
             f"{source} is cut short or damaged ({error}). Use an earlier copy."
         ) from None
@@ -94,7 +104,7 @@ def parse_safetensors(content: bytes, source: str) -> Snapshot | dict[str, Array
 
 
 def _array(dtype: str, shape: list[int], data: bytes) -> Array:
-    """`safetensors.numpy` knows no bfloat16, in which many weights come."""
+    """`safetensors.numpy` knows no bfloat16 or 8-bit floats, in which many weights come."""
     return np.frombuffer(data, _DTYPES[dtype]).reshape(shape)
 
 

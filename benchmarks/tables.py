@@ -29,7 +29,7 @@ def tables(rows: int) -> Iterator[tuple[str, pd.DataFrame, dict[str, Any], dict[
     ids = named.assign(id="s" + named.index.astype(str))
     yield "A column of unique ids, left out", ids, {}, {"ignore": "id"}
     european = {"sep": ";", "decimal": ",", "encoding": "cp1252"}
-    yield "Semicolons, decimal commas, Windows-1252", named, european, {}
+    yield "Semicolons, decimal commas, Windows-1252", named, european, {"encoding": "cp1252"}
     excel = {"encoding": "utf-8-sig", "lineterminator": "\r\n"}
     yield "A byte-order mark, Windows line ends", named, excel, {}
     gappy = named.assign(x0=named.x0.mask(named.index % 100 == 0))

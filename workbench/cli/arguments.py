@@ -42,8 +42,14 @@ _READING: dict[str, tuple[Any, Any]] = {
     "na_values": (list[str], option("TEXT", "A text that counts as empty. Repeatable.")),
     "header": (int, option("ROW", "The row of names, from 1; 0 for none.", min=0)),
     "decimal": (str, option(".|,", "The decimal mark, where a table leaves it open.")),
+    "dayfirst": (
+        bool,
+        typer.Option(
+            "--dayfirst/--no-dayfirst", help="Whether 03/04/2024 is in April, or in March."
+        ),
+    ),
     "delimiter": (str, option("CHAR", "What lies between cells; \\t for a tab.")),
-    "encoding": (str, option("NAME", "If not UTF-8, UTF-16 or Windows-1252.")),
+    "encoding": (str, option("NAME", "Of text that is no Unicode, such as cp1252.")),
     "sheet": (str, option("NAME", "The sheet of an .xlsx file.")),
     "size": (int, option("PIXELS", "The side of images, if the model takes any.", min=1)),
 }

@@ -1,8 +1,12 @@
 """Opens compressed files, unless they expand beyond reason."""
 
+import bz2
 import gzip
+import lzma
 import zipfile
 import zlib
+from collections.abc import Callable
+from io import BufferedIOBase
 from pathlib import Path
 
 from workbench.errors import FileError
@@ -12,8 +16,13 @@ from workbench.limits import format_bytes, require_memory
 MAX_EXPANSION = 500
 ALWAYS_ALLOWED = 256 << 20
 
-DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError)
+DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, NotImplementedError)
 _BLOCK = 16 << 20
+_OPENERS: dict[bytes, Callable[[Path], BufferedIOBase]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\xfd7zXZ": lzma.open,
+    **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
+}
 
 
 def _require_modest(path: Path, expanded: int) -> None:
@@ -30,10 +39,13 @@ def damaged(path: Path, error: Exception) -> FileError:
     return FileError(f"'{path}' is damaged or cut short ({error}). Copy or save it again.")
 
 
-def gunzipped(path: Path) -> bytes:
-    """gzip does not declare its size reliably, so a first pass measures it and keeps nothing."""
+def decompressed(path: Path, head: bytes) -> bytes | None:
+    """Unless it is plain. No size is declared reliably, so a first pass measures it."""
+    opener = next((each for magic, each in _OPENERS.items() if head.startswith(magic)), None)
+    if opener is None:
+        return None
     try:
-        with gzip.open(path) as file:
+        with opener(path) as file:
             while file.read(_BLOCK):
                 _require_modest(path, file.tell())
             require_memory(size := file.tell(), f"Unpacking '{path}'")

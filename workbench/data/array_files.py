@@ -20,6 +20,7 @@ from workbench.limits import MAX_AXES, require_memory
 
 MAPPED_ABOVE = 16 << 20
 
+_PACKED = re.compile(r"\.(gz|bz2|xz)$")
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _LABELS_FOR = {"x": "y", "images": "labels", "features": "labels", "data": "labels"}
 _LABELS_FOR |= {"inputs": "labels", "input": "labels", "image": "label"}
@@ -113,8 +114,8 @@ def label_names_for(features: str) -> list[str]:
 
 def labels_beside(path: Path) -> Path | None:
     """Either file may have been unpacked without the other."""
-    wanted = label_names_for(path.name.removesuffix(".gz"))
+    wanted = label_names_for(_PACKED.sub("", path.name))
     files = {
-        file.name.lower().removesuffix(".gz"): file for file in sorted(path.parent.iterdir())[::-1]
+        _PACKED.sub("", file.name.lower()): file for file in sorted(path.parent.iterdir())[::-1]
     }
     return next((files[name] for name in wanted if name in files), None)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 from unicodedata import normalize
 
 import numpy as np
@@ -25,14 +25,27 @@ def name_of(label: object) -> str:
 
 
 def loosely(name: str) -> str:
-    """The same for names that differ only as typing does: in case, width, zeros or a period."""
-    if is_number(name) and len(name) < 16:
+    """The same for names that differ only as typing does: in case, width, zeros or a period.
+
+    Zeros count in a fraction, since 3.1 and 3.10 may be two versions.
+    """
+    if is_whole(name) and len(name) < 16:
         return name_of(float(name))
     return normalize("NFKC", name).casefold().removesuffix(".")
 
 
 def is_number(name: str) -> bool:
     return re.fullmatch(r"[-+]?\d+(\.\d+)?", name) is not None
+
+
+def is_whole(name: str) -> bool:
+    return re.fullmatch(r"[-+]?\d+(\.0+)?", name) is not None
+
+
+def ordered_classes(labels: object) -> list[str] | None:
+    """All categories of an ordered Categorical, used or not."""
+    dtype: Any = getattr(labels, "dtype", None)
+    return [name_of(x) for x in dtype.categories] if getattr(dtype, "ordered", False) else None
 
 
 def in_order(names: Iterable[str]) -> list[str]:
@@ -53,6 +66,8 @@ def numbered(
         return place(int(np.argmax(np.array([name == other for other in names])[codes])))
 
     if classes is None or isinstance(classes, bool):
+        if all(map(is_whole, names)) and len(set(map(loosely, names))) < len(set(names)):
+            names = [name.partition(".")[0] for name in names]  # 1 and 1.0
         known = in_order(names)
         spellings: dict[str, str] = {}
         for name in [] if classes else known:

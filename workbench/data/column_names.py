@@ -13,10 +13,10 @@ class ColumnNames(NamedTuple):
     of_table: bool = False
 
 
-def column_names(path: PathLike) -> ColumnNames:
+def column_names(path: PathLike, encoding: str | None = None) -> ColumnNames:
     source = open_source(path)
-    if source.kind not in ("text", "xlsx"):
+    if not source.is_table:
         return ColumnNames(list(source.arrays()) if source.kind == "npz" else [])
     from workbench.data.tables.reading import read_table  # pandas takes long to import
 
-    return ColumnNames(read_table(source, Options()).names, of_table=True)
+    return ColumnNames(read_table(source, Options(encoding=encoding)).names, of_table=True)

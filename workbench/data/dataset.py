@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from workbench.arrays import Array, first_position, is_float
-from workbench.data.classes import as_classes, holds_text
+from workbench.data.classes import as_classes, holds_text, ordered_classes
 from workbench.data.rows import as_samples, chunks, derived
 from workbench.data.scaling import Scaling
 from workbench.errors import ArgumentError, FeedError, whole_number
@@ -43,8 +43,9 @@ class Dataset:
                 f"x has shape {self.x.shape} and y has shape {self.y.shape}, but both must have "
                 "one row per sample."
             )
-        if holds_text(self.y):
-            self.y, class_names = as_classes(self.y, class_names)
+        order = ordered_classes(y) if class_names is None else None
+        if order or holds_text(self.y):
+            self.y, class_names = as_classes(self.y, order or class_names)
         self.feature_names = None if feature_names is None else list(feature_names)
         self.class_names = None if class_names is None else list(class_names)
         self.label_name: str | None = None

@@ -24,12 +24,15 @@ _OF_COLUMNS = (
     "categorical",
     "missing",
     "na_values",
+    "decimal",
     "dayfirst",
 )
 _APPLICABLE = {
     "DataFrame": _OF_COLUMNS,
-    "text": (*_OF_COLUMNS, "header", "decimal", "delimiter", "encoding"),
-    "xlsx": (*_OF_COLUMNS, "header", "decimal", "sheet"),
+    "text": (*_OF_COLUMNS, "header", "delimiter", "encoding"),
+    "xlsx": (*_OF_COLUMNS, "header", "sheet"),
+    "json": (*_OF_COLUMNS, "encoding"),
+    "parquet": _OF_COLUMNS,
     "npy": ("label", "classes"),
     "idx": ("label", "classes"),
     "npz": ("label", "classes", "features"),
@@ -81,13 +84,15 @@ class Options:
             raise ArgumentError(f"missing must be 'drop' or a number to fill in, not {fill!r}.")
         if self.decimal not in (None, ".", ","):
             raise ArgumentError(f"decimal must be '.' or ',', not {self.decimal!r}.")
+        if self.dayfirst not in (None, True, False):
+            raise ArgumentError(f"dayfirst must be True or False, not {self.dayfirst!r}.")
         if (mark := self.delimiter) is not None and (
             not isinstance(mark, str) or len(mark.encode()) != 1 or mark in '"\r\n'
         ):
             raise ArgumentError(f"delimiter must be one character, such as ';', not {mark!r}.")
         try:
             b"a".decode(codecs.lookup(self.encoding or "utf-8").name, "ignore")
-        except (LookupError, TypeError):
+        except (LookupError, TypeError, ValueError):
             raise ArgumentError(f"There is no encoding {self.encoding!r}. Try 'cp1252'.") from None
 
     def require_applicable(self, kind: str, what: str) -> None:

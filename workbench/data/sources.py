@@ -1,22 +1,25 @@
 """Tells what kind of data a path holds, by its content."""
 
+import re
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from workbench.arrays import Array
-from workbench.data.archives import gunzipped, zip_members
+from workbench.data.archives import decompressed, zip_members
 from workbench.data.array_files import Npz, is_idx, read_idx, read_npy
 from workbench.data.pictures import IMAGE_SUFFIXES
 from workbench.errors import FileError
 from workbench.files import PathLike, as_path, read_bytes
 from workbench.limits import require_memory
 
-Kind = Literal["images", "npy", "npz", "idx", "xlsx", "text"]
+Kind = Literal["images", "npy", "npz", "idx", "xlsx", "text", "json", "parquet"]
 
-_NPY = b"\x93NUMPY"
+_MAGIC: dict[bytes, Kind] = {b"\x93NUMPY": "npy", b"PAR1\x15": "parquet"}
+_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
 _UNSUPPORTED = {
     b"\xd0\xcf\x11\xe0": "an old .xls file, or has a password. Save it as plain .xlsx or as CSV",
-    b"PAR1\x15": "a Parquet file. Pass the result of pandas.read_parquet, or save it as CSV",
+    b"\x28\xb5\x2f\xfd": "compressed with Zstandard. Unpack it, and load that",
+    b"ARROW1\0": "a Feather file. Pass the result of pandas.read_feather, or save it as Parquet",
     b"\x89HDF": "an HDF5 file. Save its arrays with numpy.savez",
 }
 
@@ -25,6 +28,10 @@ class Source(NamedTuple):
     path: Path
     kind: Kind
     unpacked: bytes | None = None
+
+    @property
+    def is_table(self) -> bool:
+        return self.kind in ("text", "xlsx", "json", "parquet")
 
     def content(self) -> bytes:
         if self.unpacked is not None:
@@ -52,19 +59,20 @@ def open_source(source: PathLike) -> Source:
         unpacked = None if path.is_file() else read_bytes(path)
         if unpacked is None:
             with path.open("rb") as file:
-                head = file.read(8)
+                head = file.read(64)
     except OSError as error:
         raise FileError(f"Cannot read '{path}': {error.strerror}.") from None
     if unpacked is None and head.startswith((b"PK\3\4", b"PK\5\6")):
         return Source(path, _kind_of_zip(path))
-    if unpacked is None and head.startswith(b"\x1f\x8b"):
-        unpacked = gunzipped(path)
-    head = head if unpacked is None else unpacked[:8]
+    unpacked = decompressed(path, head) if unpacked is None else unpacked
+    head = head if unpacked is None else unpacked[:64]
     for magic, what in _UNSUPPORTED.items():
         if head.startswith(magic):
             raise FileError(f"'{path}' is {what}.")
-    kind: Kind = "npy" if head.startswith(_NPY) else "idx" if is_idx(head) else "text"
-    if kind == "text" and path.suffix.lower() in (".npy", ".npz", ".xlsx"):
+    kind = next((kind for magic, kind in _MAGIC.items() if head.startswith(magic)), None)
+    is_json = _JSON.match(head) or path.suffix.lower() in (".json", ".jsonl", ".ndjson")
+    kind = kind or ("idx" if is_idx(head) else "json" if is_json else "text")
+    if kind == "text" and path.suffix.lower() in (".npy", ".npz", ".xlsx", ".parquet"):
         raise FileError(f"'{path}' is not what its name says. Copy or save it again.")
     return Source(path, kind, unpacked)
 

@@ -1,26 +1,34 @@
-"""Makes a dataset of a table's columns. No cell is dropped or changed unless an option says so."""
+"""Makes a dataset of a table's columns. It names whatever it leaves out."""
 
-import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from workbench.arrays import FLOAT32, INT64, Array, DType, is_integer
-from workbench.data.classes import name_of, numbered
 from workbench.data.dataset import Dataset, no_labels
 from workbench.data.options import Options
-from workbench.data.tables.cells import spelled_number
-from workbench.data.tables.roles import Feature, features_among, labels_among
+from workbench.data.scaling import needs_float64
+from workbench.data.tables.extras import ends_in_totals, numbers_the_rows
+from workbench.data.tables.labels import classes_in, holds_classes, is_mistakable
+from workbench.data.tables.roles import Feature, roles_in
 from workbench.data.tables.table import Table
-from workbench.data.tables.values import gap_error, gaps_in, holds_names, narrowed, numbers_in
+from workbench.data.tables.values import (
+    day_order,
+    gap_error,
+    gaps_in,
+    holds_dates,
+    narrowed,
+    numbers_in,
+    unlabelled,
+)
 from workbench.errors import FeedError, quoted
 from workbench.graph.types import TensorType
 from workbench.limits import require_memory
 
 _STRIP = 1024  # rows
-_TOTALS = ("total", "totals", "grand total", "sum")
-_HOLDS_A_ROW = re.compile(r"\n[-+\d.,]+[,;\t]")
+_FLOAT64 = np.dtype(np.float64)
 
 
 def from_table(
@@ -31,23 +39,71 @@ def from_table(
     conventions: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """`known_features` and `conventions` are those of the table that a model was trained on."""
+    usual = conventions or {}
+    missing = usual.get("missing") if options.missing is None else options.missing
+    options = replace(
+        options, missing=missing, na_values=options.na_values or usual.get("na_values", [])
+    )
+    if "decimal" in usual and not table.decimal.certain:
+        table = table.with_decimal(usual["decimal"])
+    values = [
+        *_listed_classes(options, usual),
+        *(x.partition("=")[2] for x in known_features or ()),
+    ]
+    totals = [table.rows[-1]] if ends_in_totals(table, values) else []
+    table = table.take(np.arange(len(table.rows) - 1)) if totals else table
+
+    counters = {c for c in range(len(table.names)) if numbers_the_rows(table, c)}
+    if all(table.nameless) and declared and declared.shape:
+        # Counting alone is weak evidence, against a model that has room for the column.
+        others = len(table.names) - len(options.ignore) - (options.label != [])
+        counters = set() if declared.shape[-1] == others else counters
+    counters |= {
+        table.find(name)
+        for name in usual.get("row_numbers", ())
+        if all(table.nameless) and table.has(name)
+    }
+    data = _dataset(table, options, declared, known_features, usual, counters)
+    data._left_out += [f"row {row}, which has totals" for row in totals]
+    if totals and data._rows is None:
+        data._rows = np.asarray(table.rows)
+    return data
+
+
+def _listed_classes(options: Options, usual: Mapping[str, Any]) -> list[str]:
+    listed = options.classes if isinstance(options.classes, list) else []
+    return [*listed, *usual.get("classes", ())]
+
+
+def _dataset(
+    table: Table,
+    options: Options,
+    declared: TensorType | None,
+    known_features: list[str] | None,
+    usual: Mapping[str, Any],
+    counters: set[int] | None,
+) -> Dataset:
+    """Without `counters`, every column is taken as it is."""
     if not len(table.rows):
         raise FeedError(f"There are no samples in {table.source}.")
-    labels = labels_among(table, options, known_features)
-    features = features_among(table, options, labels, known_features)
-    classified = len(labels) == 1 and bool(
-        options.classes or (options.classes is None and holds_names(table, labels[0], options))
-    )
+    labels, features, counters, notes = roles_in(table, options, known_features, counters)
+    if len(labels) == 1 and options.classes in (None, True):
+        classes = table.columns[labels[0]].order or options.classes or ("classes" in usual or None)
+        options = replace(options, classes=classes)
+    classified = len(labels) == 1 and holds_classes(table, labels[0], options)
     named = {f.column for f in features if f.value is not None} | set(labels if classified else ())
     used = sorted({*(feature.column for feature in features), *labels})
     gaps = {column: gaps_in(table, column, options, of_names=column in named) for column in used}
+    if classified:
+        gaps[labels[0]] |= unlabelled(table, labels[0], _listed_classes(options, usual))
 
+    dropped = table.rows[:0]
     if options.missing == "drop":
         whole = ~np.logical_or.reduce(list(gaps.values()))
         if not whole.any():
             emptiest = table.names[max(gaps, key=lambda column: gaps[column].sum())]
             raise FeedError(f"Each row of {table.source} has a gap. Try ignore={emptiest!r}.")
-        table = table.take(np.flatnonzero(whole))
+        dropped, table = table.rows[~whole], table.take(np.flatnonzero(whole))
         gaps = dict.fromkeys(gaps, np.zeros(len(table.rows), bool))
     fillable = set(used) - named - set(labels)
     open_gaps = [
@@ -55,24 +111,62 @@ def from_table(
     ]
     if open_gaps:
         row, column = min((int(gaps[column].argmax()), column) for column in open_gaps)
-        raise gap_error(table, row, column, fillable=column in fillable)
+        of_classes = classified and column in labels
+        raise gap_error(table, row, column, fillable=column in fillable, of_classes=of_classes)
 
+    if options.dayfirst is None:
+        orders = day_order(table, set(used) - named, gaps) or {usual.get("dayfirst")}
+        options = replace(options, dayfirst=orders.pop() if len(orders) == 1 else None)
+    dated = {table.find(name) for name in usual.get("dates", ()) if table.has(name)}
+    dates = [
+        table.names[c] for c in sorted(fillable) if c in dated or holds_dates(table, c, gaps[c])
+    ]
     wide = declared is not None and (is_integer(declared.dtype) or declared.dtype == np.float64)
-    x = _features(table, features, gaps, options, declared.dtype if declared and wide else FLOAT32)
+    dtype = declared.dtype if declared and wide else _FLOAT64 if usual.get("float64") else FLOAT32
+    x = _features(table, features, gaps, options, dtype, dated)
     y, class_names = no_labels(len(x)), None
     if classified:
-        y, class_names = _classes(table, labels[0], options)
+        y, class_names = classes_in(table, labels[0], options)
     elif labels:
         y = _targets(table, labels, gaps, options)
     unnamed = all(table.nameless) and all(feature.value is None for feature in features)
     names = None if unnamed else [feature.name for feature in features]
     data = Dataset(x, y, feature_names=names, class_names=class_names)
     data.label_name = table.names[labels[0]] if len(labels) == 1 else None
+    numbering = [] if options.features else [table.names[column] for column in sorted(counters)]
+    data._left_out = [f"column {name!r}, which numbers the rows" for name in numbering]
+    noted = [] if options.features else [table.names[column] for column in sorted(notes)]
+    data._left_out += [f"column {name!r}, which holds notes" for name in noted]
+    if len(dropped):
+        data._left_out.append(_with_gaps(dropped))
+        data._rows = np.asarray(table.rows)
+    conventions = {
+        "missing": None if options.missing in (None, "drop") else float(options.missing or 0),
+        "na_values": list(options.na_values) or None,
+        "dayfirst": None if options.dayfirst is None else bool(options.dayfirst),
+        "decimal": table.decimal.mark if table.decimal.certain else None,
+        "classes": list(filter(is_mistakable, class_names or ())) or None,
+        "dates": dates or None,
+        "row_numbers": numbering or None,
+        "float64": x.dtype == _FLOAT64 or None,
+    }
+    data._conventions = {key: value for key, value in conventions.items() if value is not None}
     return data
 
 
+def _with_gaps(rows: Any) -> str:
+    if len(rows) == 1:
+        return f"row {rows[0]}, which has a gap"
+    *first, last = (
+        [*map(str, rows[:2]), f"{len(rows) - 2:,} more"] if len(rows) > 3 else map(str, rows)
+    )
+    return f"rows {', '.join(first)} and {last}, which have gaps"
+
+
 def features_of_frame(frame: Any) -> tuple[Array, list[str] | None]:
-    data = from_table(Table.of_frame(frame), Options(label=[]), _common_type(frame))
+    """All rows and all columns, since the caller has chosen them."""
+    table = Table.of_frame(frame)
+    data = _dataset(table, Options(label=[]), _common_type(frame), None, {}, None)
     return data.x, data.feature_names
 
 
@@ -82,14 +176,25 @@ def _common_type(frame: Any) -> TensorType | None:
 
 
 def _features(
-    table: Table, features: list[Feature], gaps: dict[int, Array], options: Options, dtype: DType
+    table: Table,
+    features: list[Feature],
+    gaps: dict[int, Array],
+    options: Options,
+    dtype: DType,
+    dated: set[int],
 ) -> Array:
     x = _ByColumns(len(table.rows), len(features), dtype, f"The features of {table.source}")
     positions: dict[int, dict[str, int]] = {}
     for index, (column, _, value) in enumerate(features):
         if value is None:
-            numbers = numbers_in(table, column, gaps[column], options, label=False)
-            x.fill(index, narrowed(table, column, numbers, dtype))
+            numbers = numbers_in(
+                table, column, gaps[column], options, label=False, dated=column in dated
+            )
+            rounded = narrowed(table, column, numbers, dtype)
+            if dtype == FLOAT32 and _is_blurred(numbers, rounded):
+                del x
+                return _features(table, features, gaps, options, _FLOAT64, dated)
+            x.fill(index, rounded)
         else:
             positions.setdefault(column, {})[value] = index
     for column, values in positions.items():
@@ -106,6 +211,17 @@ def _features(
         for index in values.values():
             x.fill(index, found == index)
     return x.finished()
+
+
+def _is_blurred(numbers: Array, rounded: Array) -> bool:
+    """The range bounds the deviation and the rounding, which settles it for nearly all columns."""
+    low, high = float(rounded.min()), float(rounded.max())
+    largest, least_std = max(-low, high), (high - low) / (2 * len(numbers)) ** 0.5
+    if low < high and not needs_float64(largest, largest * 2.0**-24, least_std):
+        return False
+    exact = numbers.astype(_FLOAT64)
+    # The deviation of equal numbers is only then exactly 0.
+    return needs_float64(largest, np.abs(exact - rounded).max(), (exact - exact[0]).std())
 
 
 class _ByColumns:
@@ -136,30 +252,3 @@ def _targets(table: Table, labels: list[int], gaps: dict[int, Array], options: O
     dtype = INT64 if whole else FLOAT32
     y = [narrowed(table, c, values, dtype) for c, values in zip(labels, columns, strict=True)]
     return np.stack(y, axis=1) if len(y) > 1 else y[0]
-
-
-def _classes(table: Table, column: int, options: Options) -> tuple[Array, list[str]]:
-    cells = table.columns[column]
-    codes, texts = cells.texts()
-    for code, cell in enumerate(() if cells.codes is None else cells.values):
-        if isinstance(cell, str) and _HOLDS_A_ROW.search(cell):
-            raise FeedError(
-                f"{table.place(int(np.argmax(cells.codes == code)), column)} runs on over the rows "
-                "below it. Look for a quote that is not closed there."
-            )
-    if options.classes is None:
-        last = texts[codes[-1]]
-        if last.casefold().rstrip(":") in _TOTALS and (codes == codes[-1]).sum() == 1:
-            raise FeedError(
-                f"{table.place(-1, column)} has {last!r}, so that row seems to be no sample. Pass "
-                f"na_values={last!r} and missing='drop' to leave it out, or else classes=True."
-            )
-    names = [_class_name(text, table.decimal.mark) for text in texts]
-    return numbered(codes, names, options.classes, lambda row: table.place(row, column))
-
-
-def _class_name(text: str, mark: str) -> str:
-    """The same whether pandas took it for a number, or a table was written with it kept as text."""
-    if (number := spelled_number(text, mark)) is not None and abs(number) < 2**53:
-        return name_of(number)
-    return re.sub(r"^'(?=[-+=@])", "", text)

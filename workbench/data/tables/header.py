@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from workbench.data.options import Options
-from workbench.data.tables.cells import looks_numeric, says_nothing
+from workbench.data.tables.cells import kind_of, looks_numeric, says_nothing
 from workbench.errors import FileError
 
 Head = Mapping[int, list[str]]
@@ -28,8 +28,17 @@ def find_start(head: Head, options: Options, source: str) -> Start:
         return Start(None, next(row for row, cells in head.items() if _begins_data(cells)))
     if header not in head:
         raise FileError(f"Row {header} of {source} has no names. Rows count from 1.")
+    below = [cells for row, cells in head.items() if row > header]
+    if not options.header and below and _is_a_sample(head[header], below):
+        return Start(None, header)
     first, *others = head[header]
     return Start([first.removeprefix("# "), *others], header + 1)  # as numpy.savetxt writes it
+
+
+def _is_a_sample(cells: list[str], below: list[list[str]]) -> bool:
+    """Though it has no plain number: a date or an amount stands above another."""
+    alike = any(kind_of(x) == kind_of(y) != "" for x, y in zip(cells, below[0], strict=False))
+    return alike and not _alien_word(["" if kind_of(x) else x for x in cells], below)
 
 
 def _filled(cells: list[str]) -> int:

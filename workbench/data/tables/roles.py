@@ -6,6 +6,7 @@ import numpy as np
 
 from workbench.data.classes import in_order
 from workbench.data.options import Options
+from workbench.data.tables.extras import holds_notes
 from workbench.data.tables.table import Table
 from workbench.data.tables.values import gaps_in
 from workbench.errors import ArgumentError, FeedError, quoted
@@ -21,11 +22,34 @@ class Feature(NamedTuple):
     """If given, the feature is 1 where the column has this value, and otherwise 0."""
 
 
-def labels_among(table: Table, options: Options, known: list[str] | None) -> list[int]:
+def roles_in(
+    table: Table, options: Options, known: list[str] | None, counters: set[int] | None
+) -> tuple[list[int], list[Feature], set[int], set[int]]:
+    """The labels, the features, and what is neither: those of the `counters` of rows, and notes."""
+    label = options.label
+    labels = [] if label is None else label if isinstance(label, list) else [label]
+    named = {table.find(c) for c in [*labels, *options.features, *options.categorical]}
+    named |= {f.column for name in known or () if (f := _known_feature(table, name))}
+    ignored = {table.find(column) for column in options.ignore}
+    if counters is None:
+        named, counters = set(range(len(table.names))), set()
+    counters = counters - named - ignored
+    chosen = _labels_among(table, options, known, ignored | counters)
+    if not set(range(len(table.names))) - ignored - counters - set(chosen):
+        counters, chosen = set(), _labels_among(table, options, known, ignored)
+    others = set(range(len(table.names))) - ignored - named - set(chosen)
+    notes = {column for column in others if holds_notes(table, column)}
+    features = _features_among(table, options, chosen, known, ignored | counters | notes)
+    return chosen, features, counters, notes
+
+
+def _labels_among(
+    table: Table, options: Options, known: list[str] | None, ignored: set[int]
+) -> list[int]:
     label = options.label
     if label is not None:
         return [table.find(each) for each in (label if isinstance(label, list) else [label])]
-    taken = {table.find(c) for c in [*options.ignore, *options.features, *options.categorical]}
+    taken = ignored | {table.find(c) for c in [*options.features, *options.categorical]}
     taken |= {f.column for name in known or () if (f := _known_feature(table, name))}
     left = [column for column in range(len(table.names)) if column not in taken]
     usual = [column for column in left if table.names[column].casefold() in _USUAL_LABELS]
@@ -40,10 +64,9 @@ def labels_among(table: Table, options: Options, known: list[str] | None) -> lis
     return usual or left[-1:]
 
 
-def features_among(
-    table: Table, options: Options, labels: list[int], known: list[str] | None
+def _features_among(
+    table: Table, options: Options, labels: list[int], known: list[str] | None, ignored: set[int]
 ) -> list[Feature]:
-    ignored = {table.find(column) for column in options.ignore}
     categorical = {table.find(column) for column in options.categorical}
     columns = [table.find(column) for column in options.features]
     if both := set(labels) & {*columns, *categorical}:

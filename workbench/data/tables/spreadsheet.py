@@ -11,7 +11,7 @@ import pandas as pd
 
 from workbench.data.archives import damaged
 from workbench.data.options import Options
-from workbench.data.tables.cells import DecimalMark, decimal_mark_of, looks_numeric, text_of
+from workbench.data.tables.cells import decimal_mark_of, looks_like_value, text_of
 from workbench.data.tables.header import find_start
 from workbench.data.tables.table import Table
 from workbench.errors import FileError, WorkbenchError, quoted, unknown_name
@@ -49,7 +49,6 @@ def read_spreadsheet(path: Path, options: Options) -> Table:
     body = {row: cells for row, cells in sheet.items() if row >= start.first_row}
     typed = (x for cells in islice(body.values(), _HEAD_ROWS) for x in cells.values())
     decimal = decimal_mark_of((text_of(x) for x in typed if isinstance(x, str)), ".")
-    decimal = DecimalMark(options.decimal, certain=True) if options.decimal else decimal
     frame = pd.DataFrame(list(body.values()), list(body), range(width))
     return Table.of(frame, start.names, source, decimal)
 
@@ -79,7 +78,7 @@ def _chosen(worksheets: list[Any], name: str | None, source: str) -> Any:
 
     def has_table(worksheet: Any) -> bool:
         rows = [row.values() for row in _cells(worksheet, source, rows=30).values() if len(row) > 1]
-        return len(rows) > 1 and any(looks_numeric(text_of(x)) for row in rows for x in row)
+        return len(rows) > 1 and any(looks_like_value(text_of(x)) for row in rows for x in row)
 
     visible = [each for each in worksheets if each.sheet_state == "visible"] or worksheets
     tables = [each for each in visible if len(visible) > 1 and has_table(each)] or visible[:1]

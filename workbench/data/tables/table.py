@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
 
 from workbench.arrays import Array
+from workbench.data.classes import ordered_classes
 from workbench.data.options import Column
-from workbench.data.tables.cells import DecimalMark, text_of
+from workbench.data.tables.cells import DecimalMark, decimal_mark_of, number_in, text_of
+from workbench.data.tables.times import seconds_of
 from workbench.errors import FeedError, unknown_name
 
 
@@ -21,9 +23,19 @@ class Cells:
     in a column that is left out, never.
     """
 
-    def __init__(self, column: pd.Series, rows: Array | None = None) -> None:
-        self._whole, self._rows = column, rows
-        self.numeric = isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf"
+    def __init__(
+        self,
+        column: pd.Series,
+        rows: Array | None = None,
+        as_text: Callable[[], pd.Series] | None = None,
+    ) -> None:
+        """`as_text` reads the column again from a text file, without making numbers of it."""
+        self._whole, self._rows, self._as_text = column, rows, as_text
+        self.dated = column.dtype.kind == "M"
+        self.timed = column.dtype.kind in "Mm" and not isinstance(column.dtype, pd.ArrowDtype)
+        self.numeric = self.timed or (
+            isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf"
+        )
 
     @property
     def _column(self) -> pd.Series:
@@ -44,6 +56,8 @@ class Cells:
 
     @property
     def values(self) -> Array:
+        if self.timed:
+            return seconds_of(self._column)
         return self._column.to_numpy() if self.numeric else self._distinct[1]
 
     @property
@@ -52,12 +66,31 @@ class Cells:
 
     def take(self, rows: Array) -> Cells:
         """`rows` are indices."""
-        return Cells(self._whole, rows if self._rows is None else self._rows[rows])
+        return Cells(self._whole, rows if self._rows is None else self._rows[rows], self._as_text)
+
+    def spelled(self) -> Cells:
+        """With the zeros that end a fraction in the file."""
+        if self._as_text is None or self._whole.dtype.kind in "iu":
+            return self
+        return Cells(self._as_text(), self._rows)
+
+    @property
+    def order(self) -> list[str] | None:
+        return ordered_classes(self._whole)
+
+    def numbers(self, decimal: DecimalMark) -> Array:
+        """NaN for a cell that is none."""
+        if self.numeric:
+            return self.values
+        return np.array([number_in(cell, decimal) for cell in self.values], float)[self.codes]
+
+    @cached_property
+    def _texts(self) -> list[str]:
+        return [text_of(cell) for cell in self._distinct[1]]
 
     def texts(self) -> tuple[Array, list[str]]:
         """The codes, and the texts that they stand for."""
-        codes, distinct = self._distinct
-        return codes, [text_of(cell) for cell in distinct]
+        return self._distinct[0], self._texts
 
     def text_at(self, row: int) -> str:
         return self.take(np.array([row])).texts()[1][0]
@@ -83,10 +116,18 @@ class Table:
 
     @classmethod
     def of(
-        cls, frame: pd.DataFrame, header: Sequence[str] | None, source: str, decimal: DecimalMark
+        cls,
+        frame: pd.DataFrame,
+        header: Sequence[str] | None,
+        source: str,
+        decimal: DecimalMark,
+        as_text: Callable[[int], pd.Series] | None = None,
     ) -> Table:
         """Without the rows and nameless columns that are wholly empty."""
-        columns = [Cells(column) for _, column in frame.items()]
+        columns = [
+            Cells(column, None, as_text and partial(as_text, index))
+            for index, (_, column) in enumerate(frame.items())
+        ]
         given = [*(header or ()), *[""] * len(columns)]
         empty = np.arange(len(frame))
         for cells in sorted(columns, key=lambda cells: not cells.numeric):  # the quick ones first
@@ -105,12 +146,20 @@ class Table:
         return table.take(np.delete(np.arange(len(frame)), empty)) if len(empty) else table
 
     @classmethod
-    def of_frame(cls, frame: pd.DataFrame) -> Table:
+    def of_frame(cls, frame: pd.DataFrame, source: str = "the DataFrame") -> Table:
         """Every row stays, since labels may come beside it."""
         names = [text_of(name) for name in frame.columns]
         columns = [Cells(column) for _, column in frame.items()]
         nameless = [False] * len(names)
-        return cls("the DataFrame", columns, names, nameless, frame.index, DecimalMark())
+        first = np.arange(min(len(frame), 200))
+        cells = (x for each in columns if not each.numeric for x in each.take(first).values)
+        decimal = decimal_mark_of((text_of(x) for x in cells if isinstance(x, str)), ".")
+        return cls(source, columns, names, nameless, frame.index, decimal)
+
+    def with_decimal(self, mark: str) -> Table:
+        same = mark == self.decimal.mark
+        columns = self.columns if same else [cells.spelled() for cells in self.columns]
+        return replace(self, columns=columns, decimal=DecimalMark(mark, certain=True))
 
     def take(self, rows: Array) -> Table:
         columns = [cells.take(rows) for cells in self.columns]

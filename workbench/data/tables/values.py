@@ -1,17 +1,28 @@
 """Reads one column as numbers or as names, and words what is wrong with a cell."""
 
+from collections.abc import Collection, Iterable
+
 import numpy as np
 
 from workbench.arrays import Array, DType, is_float
 from workbench.data.options import Options
 from workbench.data.tables.cells import (
+    amount_in,
+    is_no_label,
+    looks_like_value,
     looks_numeric,
     number_in,
     says_nothing,
     spelled_number,
-    text_of,
 )
 from workbench.data.tables.table import Table
+from workbench.data.tables.times import (
+    has_day_order,
+    looks_like_date,
+    looks_like_time,
+    of_serials,
+    readings,
+)
 from workbench.errors import FeedError, quoted
 
 
@@ -26,14 +37,24 @@ def gaps_in(table: Table, column: int, options: Options, *, of_names: bool) -> A
         marks = [number_in(text, table.decimal) for text in options.na_values]
         gaps, numbers = cells.blank(), [x for x in marks if x is not None]
         return gaps | np.isin(cells.values, numbers) if numbers else gaps
-    texts = map(text_of, cells.values)
+    texts = cells.texts()[1]
     empty = [_is_marked(x, options) or (not of_names and says_nothing(x)) for x in texts]
     return np.array(empty)[cells.codes]
 
 
-def gap_error(table: Table, row: int, column: int, *, fillable: bool) -> FeedError:
+def unlabelled(table: Table, column: int, classes: Collection[str]) -> Array:
+    """The rows with a mark such as NA for a class, unless it is one of the `classes`."""
+    codes, texts = table.columns[column].texts()
+    return np.array([is_no_label(text) and text not in classes for text in texts])[codes]
+
+
+def gap_error(
+    table: Table, row: int, column: int, *, fillable: bool, of_classes: bool
+) -> FeedError:
     text = table.columns[column].text_at(row)
     fill = ", or missing=0 to fill in that number" if fillable else ""
+    if of_classes and text and is_no_label(text):
+        fill = ", or list all classes with classes=[...] if it is one"
     remark = _on_a_row_of_words(table, row)
     return FeedError(
         f"{table.place(row, column)} {f'has {text!r} for no value' if text else 'is empty'}."
@@ -53,19 +74,94 @@ def holds_names(table: Table, column: int, options: Options) -> bool:
     cells = table.columns[column]
     if cells.codes is None:
         return False
-    texts = [text_of(value) for value in cells.values]
-    numbers = np.array([looks_numeric(text) for text in texts])
+    texts = cells.texts()[1]
+    numbers = np.array([looks_like_value(text) for text in texts])
     words = ~numbers & np.array([not (_is_marked(x, options) or says_nothing(x)) for x in texts])
     counts = np.bincount(cells.codes, minlength=len(texts))
     return bool(counts[words].sum() > counts[numbers].sum())
 
 
-def numbers_in(table: Table, column: int, gaps: Array, options: Options, *, label: bool) -> Array:
-    """With the number that `missing` gives in the gaps."""
+def _first_value(table: Table, column: int, gaps: Array) -> str:
     cells = table.columns[column]
-    values = cells.values
-    if cells.codes is not None:
-        values = np.array([number_in(x, table.decimal) for x in values], float)[cells.codes]
+    return "" if cells.numeric or gaps.all() else cells.text_at(int(gaps.argmin()))
+
+
+def holds_dates(table: Table, column: int, gaps: Array) -> bool:
+    return table.columns[column].dated or looks_like_date(_first_value(table, column, gaps))
+
+
+def day_order(table: Table, columns: Iterable[int], gaps: dict[int, Array]) -> set[bool | None]:
+    """Whether the day comes first, by each column of dates that can be read only one way."""
+    orders = set()
+    for column in columns:
+        if has_day_order(_first_value(table, column, gaps[column])):
+            found = readings(table.columns[column].texts()[1])
+            misfits = {order: np.isnan(seconds).sum() for order, seconds in found.items()}
+            if misfits[True] != misfits[False]:
+                orders.add(min(misfits, key=misfits.__getitem__))
+    return orders
+
+
+def _seconds_in(table: Table, column: int, gaps: Array, dayfirst: bool | None) -> Array:
+    codes, texts = table.columns[column].texts()
+    found = {order: seconds[codes] for order, seconds in readings(texts).items()}
+    if dayfirst in found:
+        found = {dayfirst: found[dayfirst]}
+    order = min(found, key=lambda order: np.isnan(found[order]).sum())
+    first = _first_value(table, column, gaps)
+    if (bad := np.isnan(found[order]) & ~gaps).any():
+        text = texts[codes[row := int(bad.argmax())]]
+        how = {None: "", True: ", with the day first", False: ", with the month first"}[order]
+        raise FeedError(
+            f"{table.place(row, column)} has {text[:60]!r}, which is no date or time in that "
+            f"column's form{how}. Correct it, or pass {f'dayfirst={not order}, or ' * bool(how)}"
+            f"na_values={text[:60]!r} and missing='drop' to leave such rows out."
+        )
+    # Nobody writes the month first between points.
+    both_fit = len(found) > 1 and not np.isnan(found[not order][~gaps]).any()
+    if (
+        both_fit
+        and "." not in first[:3]
+        and (differ := (found[True] != found[False]) & ~gaps).any()
+    ):
+        raise FeedError(
+            f"{table.place(row := int(differ.argmax()), column)} has {texts[codes[row]]!r}, "
+            "and no date there tells whether the day or the month comes first. Pass "
+            "dayfirst=True or dayfirst=False."
+        )
+    return found[order]
+
+
+def _require_one_unit(table: Table, column: int, values: Array, gaps: Array) -> None:
+    """Beside percentages, a plain 15 may be one too. A fraction is what they are read as."""
+    codes, texts = table.columns[column].texts()
+    if not any(units := [amount_in(text)[1] for text in texts]):
+        return
+    unit, read = np.array(units)[codes], np.isfinite(values) & ~gaps
+    if not (marked := read & (unit != "")).any():
+        return
+    first = int(marked.argmax())
+    other = read & (unit != unit[first]) & (marked | ((unit[first] == "%") & (abs(values) > 1)))
+    if other.any():
+        raise FeedError(
+            f"{table.place(row := int(other.argmax()), column)} has {texts[codes[row]]!r}, but "
+            f"row {table.rows[first]} has {texts[codes[first]]!r}. Bring the column to one unit."
+        )
+
+
+def numbers_in(
+    table: Table, column: int, gaps: Array, options: Options, *, label: bool, dated: bool = False
+) -> Array:
+    """With the number that `missing` gives in the gaps. `dated` if training had dates here."""
+    cells = table.columns[column]
+    if looks_like_time(_first_value(table, column, gaps)):
+        values = _seconds_in(table, column, gaps, options.dayfirst)
+    else:
+        values = cells.numbers(table.decimal)
+        if not cells.numeric:
+            _require_one_unit(table, column, values, gaps)
+        if dated and not cells.timed:  # in a spreadsheet, the dates may have lost their format
+            values = of_serials(values, gaps)
     if options.missing is not None and options.missing != "drop":
         values = np.where(gaps, options.missing, values)
     if (bad := ~np.isfinite(values)).any():
@@ -81,7 +177,7 @@ def numbers_in(table: Table, column: int, gaps: Array, options: Options, *, labe
 
 def _advice(table: Table, column: int, text: str, options: Options, label: bool) -> str:
     name = table.names[column]
-    point, comma = (spelled_number(text, mark) for mark in ".,")
+    point, comma = (spelled_number(amount_in(text)[0], mark) for mark in ".,")
     if point is not None and comma is not None and point != comma:
         return f"could be {point:g} or {comma:g}. Pass decimal='.' or decimal=','."
     if (point is None) != (comma is None):

@@ -63,10 +63,28 @@ def test_a_picked_model_and_an_uploaded_table_train_with_the_chosen_settings(not
     start(notebook)
     assert notebook.ask("bench.session.optimizer == wb.RMSprop(lr=0.05)")
     assert notebook.ask("repr(bench._workspace.validation)") == (
-        "Dataset(6 samples of shape (2,), standardized, labels from 'kind', 2 classes)"
+        "Dataset(6 samples of shape (2,), standardized, labels from 'kind', 2 classes; "
+        "without row 22, which has a gap)"
     )
     assert notebook.ask("bench._workspace.data.feature_names") == ["width", MARKUP]
     expect(notebook.page.locator("#made")).to_have_count(0)
+
+
+def test_the_form_asks_for_an_encoding_and_for_the_order_of_dates(notebook):
+    rows = ["Id;дата;вид", "1;02/01/1970;кошка", "2;03/01/1970;собака"]
+    (notebook.folder / "pets.csv").write_bytes("\n".join(rows).encode("cp1251"))
+    notebook.show(FORM)
+    notebook.enter("Data path", "pets.csv")
+    expect(status(notebook, "data")).to_contain_text("choose its encoding below")
+    notebook.control("combobox", "Encoding").select_option("cp1251")
+    expect(status(notebook, "data")).to_contain_text("Choose the order of dates below")
+    for dayfirst, days in [("true", 1), ("false", 31)]:
+        notebook.control("combobox", "Order of dates").select_option(dayfirst)
+        notebook.settle()
+        assert notebook.ask("float(bench._form._data.x[0, 0])") == days * 86400
+    assert notebook.ask("bench._form._data.class_names") == ["кошка", "собака"]
+    expect(notebook.control("checkbox", "дата")).to_be_checked()
+    expect(notebook.control("checkbox", "Id")).not_to_be_checked()
 
 
 def test_a_sample_trains_and_its_cell_still_owns_it(notebook):

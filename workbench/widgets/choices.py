@@ -25,6 +25,22 @@ LOSSES = {
     "l1": "Mean absolute error",
     "huber": "Huber",
 }
+ENCODINGS = {
+    "cp1252": "Western European",
+    "cp1250": "Central European",
+    "cp1251": "Cyrillic",
+    "cp1253": "Greek",
+    "cp1254": "Turkish",
+    "cp1255": "Hebrew",
+    "cp1256": "Arabic",
+    "cp1257": "Baltic",
+    "cp874": "Thai",
+    "gb18030": "Simplified Chinese",
+    "cp950": "Traditional Chinese",
+    "cp932": "Japanese",
+    "cp949": "Korean",
+    "mac_roman": "Western European, old Mac",
+}
 
 
 class Sample(NamedTuple):

@@ -15,7 +15,15 @@ from workbench.model.model import Model
 from workbench.training.loss_choice import fitting_loss
 from workbench.training.settings import number
 from workbench.widgets.bundles import script, style
-from workbench.widgets.choices import LOSSES, OPTIMIZERS, SAMPLES, Choices, Opened, Sample
+from workbench.widgets.choices import (
+    ENCODINGS,
+    LOSSES,
+    OPTIMIZERS,
+    SAMPLES,
+    Choices,
+    Opened,
+    Sample,
+)
 from workbench.widgets.folders import artifacts_around, listing
 from workbench.widgets.panel import Commands, Content, Reply, View
 from workbench.widgets.transfer import Upload
@@ -27,6 +35,11 @@ _SETTINGS: dict[str, Any] = {
     "loss": ("", *LOSSES),
     "optimizer": OPTIMIZERS,
 }
+_ASKED = {
+    "encoding": (r"name its encoding, as in .*", "choose its encoding below."),
+    "dayfirst": (r"Pass dayfirst=True or .*", "Choose the order of dates below."),
+}
+"""Options that get a control once a file needs them: how `load` asks for one, and how we do."""
 _COLUMNS_AT_EACH_END = 20
 _LONGEST_SUMMARY = 240
 
@@ -74,10 +87,15 @@ class OpenForm(View):
             self._choices.model = str(path and (artifacts_around(as_path(path)) or path))
             self._read_model()
             return
-        self._choices.data, self._choices.options, self._columns = path, {}, ColumnNames([])
-        with suppress(WorkbenchError):  # reading the data says the same
-            self._columns = column_names(path) if path else self._columns
+        self._choices.data, self._choices.options = path, {}
+        self._read_columns()
         self._read_data()
+
+    def _read_columns(self) -> None:
+        self._columns, path = ColumnNames([]), self._choices.data
+        if path and isinstance(path, str):
+            with suppress(WorkbenchError):  # reading the data says the same
+                self._columns = column_names(path, self._choices.options.get("encoding"))
 
     def _take_upload(self, role: str) -> None:
         if role == "data":  # labels may come as a second file, which is the smaller
@@ -120,9 +138,17 @@ class OpenForm(View):
 
     def _set_option(self, name: str, value: Any) -> None:
         options = {**self._choices.options, name: value}
+        if name == "encoding":  # the columns get other names
+            options = {
+                k: v for k, v in options.items() if k not in ("label", "ignore", "categorical")
+            }
         unused = [*options.get("ignore", ()), options.get("label")]
         options["categorical"] = [x for x in options.get("categorical", ()) if x not in unused]
-        self._choices.options = {name: value for name, value in options.items() if value}
+        self._choices.options = {
+            k: v for k, v in options.items() if v or (k == "dayfirst" and v is False)
+        }
+        if name == "encoding":
+            self._read_columns()
         self._read_data()
 
     def _set(self, name: str, value: Any) -> None:
@@ -163,7 +189,14 @@ class OpenForm(View):
             "columns": names,
             "table": self._columns.of_table,
             "found_label": self._data.label_name if self._data else None,
+            "row_numbers": self._data._conventions.get("row_numbers", []) if self._data else [],
             "options": choices.options,
+            "encodings": [("", "Unicode"), *((k, f"{v} ({k})") for k, v in ENCODINGS.items())],
+            "asks": [
+                name
+                for name, (_, way_out) in _ASKED.items()
+                if name in choices.options or way_out in self._problems["data"]
+            ],
             "artifacts": artifacts,
             "losses": [("", automatic), *LOSSES.items()],
             "optimizers": list(OPTIMIZERS),
@@ -183,5 +216,7 @@ class OpenForm(View):
 
 def _in_the_forms_words(problem: str) -> str:
     """`workbench.data.load` names its own arguments as the way out."""
+    for asked, way_out in _ASKED.values():
+        problem = re.sub(asked, way_out, problem)
     way_out = "Untick it under Features, tick it under Categories, or choose it as the label."
     return re.sub(r"Pass ignore=.*categorical=.*", way_out, problem)

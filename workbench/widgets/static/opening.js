@@ -50,8 +50,10 @@ export default panel("open", "Open a model", ({ send }) => {
   const option = (name, convert = (value) => value) => (value) => send("option", { name, value: convert(value) });
 
   const [model, setModel] = fileField("model", "Model", "An .onnx file, or a folder of ONNX Runtime training artifacts", send, upload);
-  const [data, setData] = fileField("data", "Data", "Optional: CSV, xlsx, .npz, .npy or IDX, or a folder of images", send, upload);
+  const [data, setData] = fileField("data", "Data", "Optional: CSV, xlsx, Parquet, JSON, .npz, .npy or IDX, or a folder of images", send, upload);
   const [label, setLabel] = choice("Label", option("label"));
+  const [encoding, setEncoding] = choice("Encoding", option("encoding"));
+  const [dates, setDates] = choice("Order of dates", option("dayfirst", (order) => (order ? order === "true" : null)));
   const [share, setShare] = choice("Validation share", setting("validation_percent", Number));
   const [scale, setScale] = toggle("Standardize the features", setting("scale"));
   const [drop, setDrop] = toggle("Drop rows with gaps", option("missing", (on) => on && "drop"));
@@ -65,8 +67,9 @@ export default panel("open", "Open a model", ({ send }) => {
 
   const [labelField, columnsField] = [captioned("Label", label), captioned("Features", columns)];
   const categoriesField = captioned("Categories: one feature for each value", categories);
+  const [encodingField, datesField] = [captioned("Encoding", encoding), captioned("Order of dates", dates)];
   const recipe = [captioned("Loss", loss), captioned("Optimizer", optimizer)];
-  const reading = html("div", { class: "wb-settings" }, labelField, captioned("Held out for validation", share), scale, drop, classes);
+  const reading = html("div", { class: "wb-settings" }, encodingField, datesField, labelField, captioned("Held out for validation", share), scale, drop, classes);
   const fromFiles = html("p", { class: "wb-caption" }, "The artifacts bring their own loss and optimizer.");
   const samples = html("div", { class: "wb-row" });
   const fields = html(
@@ -88,11 +91,13 @@ export default panel("open", "Open a model", ({ send }) => {
     const { label: chosen = "", ignore = [], categorical = [], missing, classes: named } = form.options;
     const automatic = form.found_label && !chosen ? `Automatic: ${form.found_label}` : "Automatic";
     setLabel(chosen, [["", automatic], ...form.columns.map((name) => [name, name])]);
+    setEncoding(form.options.encoding ?? "", form.encodings);
+    setDates(String(form.options.dayfirst ?? ""), [["", "Automatic"], ["true", "Day first"], ["false", "Month first"]]);
     setShare(form.validation_percent, form.percents.map((n) => [n, n ? `${n}%` : "Nothing"]));
     setScale(form.scale);
     setDrop(Boolean(missing));
     setClasses(Boolean(named));
-    const [names, unused] = [form.table ? form.columns : [], [chosen || form.found_label]];
+    const [names, unused] = [form.table ? form.columns : [], [chosen || form.found_label, ...form.row_numbers]];
     setColumns(names, ignore, unused);
     setCategories(names, categorical, [...unused, ...ignore]);
     setLoss(form.loss, form.losses);
@@ -100,6 +105,8 @@ export default panel("open", "Open a model", ({ send }) => {
     setRate(form.rate);
 
     reading.hidden = !form.data.path;
+    encodingField.hidden = !form.asks.includes("encoding");
+    datesField.hidden = !form.asks.includes("dayfirst");
     labelField.hidden = !form.columns.length;
     drop.hidden = columnsField.hidden = categoriesField.hidden = !form.table;
     fromFiles.hidden = !form.artifacts;

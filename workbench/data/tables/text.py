@@ -6,9 +6,10 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from itertools import islice
-from typing import Any
+from typing import Any, BinaryIO
 
 import pandas as pd
 
@@ -19,19 +20,28 @@ from workbench.data.tables.encoding import decoded
 from workbench.data.tables.header import find_start
 from workbench.data.tables.table import Table
 from workbench.errors import FileError
+from workbench.limits import require_memory
 
 _DELIMITERS = "\t;|,"  # a comma may be a decimal mark, so it comes last
 _HEAD_ROWS, _HEAD_CELLS = 200, 5_000
+_BLOCK = 1 << 16
+_LONE_RETURN = re.compile(r"\r(?!\n)")
 
 csv.field_size_limit(2**31 - 1)  # pandas has no limit either
 
 
 def read_text(file: Source, options: Options) -> Table:
     """The first rows tell how the file is written; then pandas reads it in one go."""
-    (text, as_stored), source = _utf8(file, options.encoding), f"'{file.path}'"
-    delimiter = options.delimiter or _delimiter_of(text)
-    records = list(_head(text, delimiter, beyond=options.header or 0))
-    head = {row: texts for row, (texts, _) in enumerate(records, 1) if any(texts)}
+    source = f"'{file.path}'"
+    stored = not options.encoding and file.unpacked is None and _is_plain_utf8(file)
+    text = b"" if stored else _as_utf8(file, options.encoding)
+    with file.path.open("rb") if stored else io.BytesIO(text) as stream:
+        delimiter = options.delimiter or _delimiter_of(_from_start(stream))
+        records = list(_head(_from_start(stream), delimiter, beyond=options.header or 0))
+        stream.seek(0)
+        blocks = iter(lambda: stream.read(_BLOCK) + stream.readline(), b"")
+        spaced_quote = any(b'"' in x and b' "' in x for x in blocks)  # one byte is quicker to find
+    head = {row: texts for row, (texts, *_) in enumerate(records, 1) if any(texts)}
     start = find_start(head, options, source)
     if start.first_row > max(head):
         raise FileError(f"{source} has names but no samples. Check that it is the right file.")
@@ -41,16 +51,16 @@ def read_text(file: Source, options: Options) -> Table:
     decimal = cells.DecimalMark(options.decimal, certain=True) if options.decimal else decimal
 
     above, offset = start.first_row - 1, records[start.first_row - 1][1]
-    width = max(map(len, [start.names or [], *(row for row, _ in records[above:])]))
-    spaced_quote = b'"' in text and b' "' in text  # one byte is far quicker to look for
+    width = max(map(len, [start.names or [], *(row for row, *_ in records[above:])]))
     # pandas parses on several threads, but only from a file. In rows that it skips, it has its own
     # idea of where a quote begins.
-    as_stored &= text.count(b"\n", 0, offset) == above and b' "' not in text[:offset]
+    if stored and (spaced_quote or records[above][2] != above):
+        stored, text = False, file.content()
 
     def parsed(**how: Any) -> Any:
         return pd.read_csv(
-            file.path.absolute() if as_stored else io.BytesIO(text[offset:]),
-            skiprows=above if as_stored else 0,
+            file.path.absolute() if stored else io.BytesIO(text[offset:]),
+            skiprows=above if stored else 0,
             compression=None,
             sep=delimiter,
             keep_default_na=False,
@@ -67,20 +77,31 @@ def read_text(file: Source, options: Options) -> Table:
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
             frame = parsed(decimal=decimal.mark, dtype=worded or None, na_values=gaps)
     except pd.errors.ParserError as error:
-        raise _reworded(str(error), 1 if as_stored else start.first_row, source) from None
+        raise _reworded(str(error), 1 if stored else start.first_row, source) from None
     frame.index += start.first_row
     again = cache(lambda c: frame[c] if c in worded else parsed(dtype=object, usecols=[c])[c])
     return Table.of(frame, start.names, source, decimal, again)
 
 
-def _utf8(file: Source, encoding: str | None) -> tuple[bytes, bool]:
-    """With plain line ends and no byte-order mark, and whether the file itself is as good."""
-    text = decoded(content := file.content(), encoding, file)
-    if "\r" in text and re.search(r"\r(?!\n)", text):
-        return re.sub(r"\r+\n|\r", "\n", text).encode(errors="replace"), False
-    if encoding or b"\0" in content or content.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return text.encode(errors="replace"), False
-    return content.removeprefix(b"\xef\xbb\xbf"), file.unpacked is None
+def _is_plain_utf8(file: Source) -> bool:
+    """Then it needs no copy, which would take half as long again as parsing it."""
+    require_memory(2 * file.path.stat().st_size, f"Reading '{file.path}'")
+    with file.path.open("rb") as stream, suppress(UnicodeDecodeError):
+        blocks = iter(lambda: (stream.read(_BLOCK) + stream.readline()).decode(), "")
+        return not any("\0" in x or ("\r" in x and _LONE_RETURN.search(x)) for x in blocks)
+    return False
+
+
+def _as_utf8(file: Source, encoding: str | None) -> bytes:
+    text = decoded(file.content(), encoding, file)
+    text = re.sub(r"\r+\n|\r", "\n", text) if _LONE_RETURN.search(text) else text
+    return text.encode(errors="replace")
+
+
+def _from_start(stream: BinaryIO) -> BinaryIO:
+    stream.seek(0)
+    stream.seek(3 if stream.read(3) == b"\xef\xbb\xbf" else 0)
+    return stream
 
 
 def _columns_of_words(body: list[list[str]], width: int) -> dict[int, str]:
@@ -100,23 +121,22 @@ def _gap_marks(options: Options) -> tuple[str, ...]:
     return ("NaN", *cells.NO_VALUE, *map(str.upper, cells.NO_VALUE))
 
 
-def _head(text: bytes, delimiter: str, beyond: int) -> Iterator[tuple[list[str], int]]:
-    """The first rows, each with the offset at which it begins."""
-    stream = io.BytesIO(text)
+def _head(stream: BinaryIO, delimiter: str, beyond: int) -> Iterator[tuple[list[str], int, int]]:
+    """The first rows, each with the bytes and the lines above it."""
     reader = csv.reader(map(bytes.decode, stream), delimiter=delimiter, skipinitialspace=True)
-    offset, rows, count = 0, 0, 0
+    offset, lines, rows, count = stream.tell(), 0, 0, 0
     for number, record in enumerate(reader, 1):
-        yield (texts := [cells.text_of(cell) for cell in record]), offset
-        offset = stream.tell()
+        yield (texts := [cells.text_of(cell) for cell in record]), offset, lines
+        offset, lines = stream.tell(), reader.line_num
         if number > beyond and any(texts):
             rows, count = rows + 1, count + len(texts)
         if rows >= _HEAD_ROWS or (count >= _HEAD_CELLS and rows >= 20):
             return
 
 
-def _delimiter_of(text: bytes) -> str:
+def _delimiter_of(stream: BinaryIO) -> str:
     """That which cuts the most values out of rows of one width."""
-    lines = islice(filter(bytes.strip, io.BytesIO(text)), 40)
+    lines = islice(filter(bytes.strip, stream), 40)
     sample = [line[:2000].decode(errors="ignore").strip("\r\n") for line in lines]
     # One name above nothing but numbers such as 1,5, or above times: they are one column.
     whole = [

@@ -94,7 +94,9 @@ def readings(texts: Sequence[str]) -> dict[bool | None, Array]:
 def _clocks(texts: Sequence[str]) -> Array:
     codes, distinct = pd.factorize(np.array(texts, object))
     moments = [f"1970-01-01 {text}" for text in distinct]
-    return seconds_of(pd.to_datetime(moments, format="mixed", utc=True, errors="coerce"))[codes]
+    # ISO is far quicker, but knows no AM and PM.
+    form = "mixed" if any("m" in text.lower() for text in distinct) else "ISO8601"
+    return seconds_of(pd.to_datetime(moments, format=form, utc=True, errors="coerce"))[codes]
 
 
 def _spans(texts: Sequence[str], first: str) -> Array:

@@ -58,8 +58,8 @@ def load(
     sheet: str | None = None,
     size: int | tuple[int, int] | None = None,
 ) -> Dataset:
-    """Reads a CSV, TSV or xlsx table, a DataFrame, a .npy, .npz or IDX file, or a folder with a
-    sub-folder of images for each class. Text labels become classes.
+    """Reads a table (CSV, TSV, xlsx, Parquet, JSON records or a DataFrame), a .npy, .npz or IDX
+    file, or a folder with a sub-folder of images for each class. Text labels become classes.
 
     `label` is a table's column, or a list of them; by default the one named label, target or
     class, or else the last. For .npz it is an array, and for .npy and IDX the file of labels.

@@ -4,7 +4,7 @@ import pytest
 import workbench as wb
 from tests.small_cnn import assert_holds, new_session
 from tests.support import floats, make_proto, node
-from workbench.analysis import Edits, edits
+from workbench.analysis import Edits
 
 WEIGHT = "conv1.weight"
 
@@ -72,16 +72,15 @@ def test_a_matmul_counts_its_inputs_along_the_right_axis(turned):
     assert abs(session.parameters["w{}"].value).max() == pytest.approx(0.1, rel=0.05)
 
 
-def test_the_oldest_edits_make_room_but_the_last_can_always_be_undone(monkeypatch):
+def test_edits_are_undone_in_turn_whatever_the_budget():
     session = new_session()
-    monkeypatch.setattr(edits, "UNDO_BUDGET", 2 * 4 * session.parameters[WEIGHT].size)
-    for value in range(4):
+    wb.Timeline(session, budget=0)
+    for value in range(30):
         Edits(session).fill(WEIGHT, value)
-    assert Edits(session).labels == [f"filled conv1.weight with {value}" for value in (2, 3)]
-    monkeypatch.setattr(edits, "UNDO_BUDGET", 0)
-    Edits(session).fill(WEIGHT, 9)
-    Edits(session).undo()
-    assert (Edits(session).labels, session.parameters[WEIGHT].value.mean()) == ([], 3)
+    assert Edits(session).labels == [f"filled conv1.weight with {value}" for value in range(30)]
+    for value in reversed(range(29)):
+        Edits(session).undo()
+        assert session.parameters[WEIGHT].value.mean() == value
 
 
 @pytest.mark.parametrize(

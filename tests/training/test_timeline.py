@@ -6,6 +6,7 @@ import pytest
 
 import workbench as wb
 from tests.support import small_batch, small_classifier, state_of
+from workbench.analysis import Buffers, Edits
 from workbench.limits import MemoryLimitError
 
 DATA = small_batch(50)
@@ -89,14 +90,71 @@ def test_snapshots_stay_within_the_budget_and_spread_over_the_run(session, runne
     assert max(b - a for a, b in zip(steps, [*steps[1:], 400], strict=True)) < 200
 
 
-def test_a_budget_below_one_snapshot_keeps_none_and_says_so(session, runner):
-    timeline = wb.Timeline(session, budget=100)
+@pytest.mark.parametrize("lowered", [False, True])
+def test_ends_and_kept_moments_outlast_any_budget_on_disk(session, runner, lowered):
+    timeline = wb.Timeline(session, budget=None if lowered else 0)
+    runner.step(33)
+    kept, then = timeline.keep(), state_of(session)
+    runner.step(167)
+    end = state_of(session)
+    assert 100 < timeline.rewind(199).step < 200
+    runner.step(20)
+    timeline.budget = 0
+    assert (timeline.nbytes, timeline.disk_bytes > 0) == (0, True)
+    timeline.rewind(200, branch="main")
+    assert state_of(session) == end
+    assert timeline.rewind(33) is kept
+    assert state_of(session) == then
+
+
+def test_frozen_parameters_are_stored_once():
+    model = wb.nn.sequential((6,), [wb.nn.Dense(5000), wb.nn.Dense(8), wb.nn.Dense(3)])
+    session = wb.TrainingSession(model, trainable="dense3.*")
+    timeline = wb.Timeline(session)
+    session.load_parameters(
+        {"dense1.weight": np.ones_like(model.parameters["dense1.weight"].value)}
+    )
+    wb.Runner(session, DATA).step(60)
+    assert len(timeline.moments) > 6
+    assert 0 < timeline.nbytes - 4 * 6 * 5000 < 10_000
+
+
+def test_with_neither_memory_nor_disk_training_goes_on_and_no_end_is_left(
+    session, runner, monkeypatch
+):
+    def refuse(*_, **__):
+        raise MemoryLimitError("no room")
+
+    def full(**_):
+        raise OSError(28, "No space left on device")
+
+    timeline = wb.Timeline(session)
+    monkeypatch.setattr("workbench.training.archive.require_memory", refuse)
     runner.step(12)
-    with pytest.raises(wb.WorkbenchError, match="larger budget"):
-        timeline.rewind(10)
-    with pytest.raises(wb.WorkbenchError, match="budget is 100"):
-        timeline.keep()
-    assert session.step_count == 12
+    assert timeline.disk_bytes
+    monkeypatch.setattr("tempfile.TemporaryFile", full)
+    runner.step(12)
+    expected = state_of(session)
+    for leave in (lambda: timeline.rewind(0), lambda: Edits(session).fill("*", 0)):
+        with pytest.raises(wb.WorkbenchError, match="No space left"):
+            leave()
+    assert (state_of(session), [moment.step for moment in timeline.moments]) == (expected, [0, 10])
+
+
+def test_a_deleted_branch_frees_its_moments_and_spares_those_that_grew_from_it(session, runner):
+    timeline = wb.Timeline(session)
+    runner.step(25)
+    timeline.rewind(10)
+    runner.step(30)
+    expected, used = state_of(session), timeline.nbytes
+    with pytest.raises(wb.WorkbenchError, match="stands on 'branch 1'"):
+        timeline.delete("branch 1")
+    timeline.delete("main")
+    assert [(b.name, b.parent, b.first_step) for b in timeline.branches] == [("branch 1", None, 0)]
+    assert timeline.nbytes < used
+    timeline.rewind(10)
+    runner.step(30)
+    assert (state_of(session), timeline.branch.name) == (expected, "branch 2")
 
 
 def test_loading_a_checkpoint_forks_where_it_was_saved_and_loses_nothing(session, runner, tmp_path):
@@ -153,16 +211,63 @@ def test_rewinding_to_the_present_loses_no_step(session, runner):
     assert state_of(session) == expected
 
 
-def test_the_end_that_is_left_has_the_changes_made_there(session, runner):
+def test_a_swap_at_the_end_does_not_replace_it(session, runner):
+    timeline, buffers = wb.Timeline(session), Buffers(session)
+    runner.step(25)
+    trained = state_of(session)
+    buffers.swap_in("initial")
+    swapped = state_of(session)
+    timeline.rewind(0)
+    assert timeline.rewind(25).label == "swapped in initial"
+    assert (state_of(session), timeline.branch.name) == (swapped, "branch 1")
+    timeline.rewind(25, branch="main")
+    assert state_of(session) == trained
+
+
+@pytest.mark.parametrize("before", ["keep", "rewind"])
+def test_parameters_that_are_loaded_outlast_the_next_rewind(session, runner, before):
     timeline = wb.Timeline(session)
     runner.step(25)
-    session.restore(session.snapshot())
-    runner.step(1)
-    session.parameters["dense2.bias"].value = [1, 2, 3]
+    timeline.keep() if before == "keep" else timeline.rewind(20)
+    session.load_parameters_buffer(np.ones(session.parameters_size()))
     expected = state_of(session)
+    timeline.rewind(10)
+    timeline.rewind(25, branch="branch 1")
+    assert state_of(session) == expected
+
+
+def test_undo_belongs_to_its_place_on_the_timeline(session, runner):
+    timeline, edits = wb.Timeline(session), Edits(session)
+    runner.step(54)
+    trained = session.get_contiguous_parameters()
+    edits.prune("dense1.weight", 0.5)
     timeline.rewind(0)
-    timeline.rewind(26)
-    assert (state_of(session), len(timeline.branches)) == (expected, 1)
+    with pytest.raises(wb.WorkbenchError, match="no edit to undo"):
+        edits.undo()
+    timeline.rewind(54)
+    edits.undo()
+    assert (session.get_contiguous_parameters() == trained).all()
+
+    edits.prune("dense1.weight", 0.5)
+    runner.step(3)
+    expected = state_of(session)
+    with pytest.raises(wb.WorkbenchError, match="from step 54 to 57") as caught:
+        edits.undo()
+    assert (state_of(session), edits.labels) == (expected, [])
+    exec(str(caught.value).rpartition("call ")[2].rstrip("."), {"timeline": timeline})
+    assert (session.get_contiguous_parameters() == trained).all()
+
+
+def test_a_loop_that_writes_at_every_step_counts_as_training(session, runner):
+    timeline, weight = wb.Timeline(session), session.parameters["dense1.weight"]
+    for _ in range(300):
+        runner.step()
+        weight.value = weight.value.clip(-0.1, 0.1)
+    expected = state_of(session)
+    assert len(timeline.moments) < 70
+    session.restore(timeline.moments[0].snapshot())
+    timeline.rewind(300, branch="main")
+    assert state_of(session) == expected
 
 
 def test_a_kept_moment_outlasts_a_change_at_its_step(session, runner):
@@ -172,7 +277,7 @@ def test_a_kept_moment_outlasts_a_change_at_its_step(session, runner):
     timeline.keep()
     session.load_parameters_buffer(np.zeros(session.parameters_size()))
     runner.step(3)
-    assert [moment.step for moment in timeline.moments] == [0, 5, 6]
+    assert [moment.step for moment in timeline.moments] == [0, 5, 5]
     timeline.rewind(5)
     assert state_of(session) == expected
 
@@ -218,26 +323,13 @@ def test_asking_for_the_timeline_again_changes_nothing(session, runner):
     assert [moment.step for moment in timeline.moments] == [0]
 
 
-def test_a_raised_budget_takes_a_snapshot_at_once_and_a_closed_timeline_none(session, runner):
-    timeline = wb.Timeline(session, budget=0)
-    runner.step(3)
-    timeline.budget = 1 << 20
-    assert [moment.step for moment in timeline.moments] == [3]
+def test_a_closed_timeline_takes_no_snapshots(session, runner):
+    timeline = wb.Timeline(session)
     timeline.close()
     runner.step(10)
     with pytest.raises(wb.WorkbenchError, match="closed"):
         timeline.keep()
     assert timeline.nbytes == 0
-
-
-def test_training_goes_on_where_there_is_no_memory_for_a_snapshot(session, runner, monkeypatch):
-    def refuse(size, what):
-        raise MemoryLimitError(what)
-
-    timeline = wb.Timeline(session)
-    monkeypatch.setattr("workbench.training.timeline.require_memory", refuse)
-    runner.step(12)
-    assert (session.step_count, [moment.step for moment in timeline.moments]) == (12, [0])
 
 
 def test_in_the_background_costly_snapshots_wait_but_not_that_of_a_change(monkeypatch):

@@ -28,11 +28,10 @@ def test_a_run_that_diverges_shows_its_diagnosis_and_the_ways_out_work(opened):
     assert len(panel.content["result"]["nodes"]["rows"]) == 3
     assert np.isfinite(session.get_contiguous_parameters()).all()
 
-    panel._perform("go_back", step=refusal["back"])
-    assert session.step_count == 0
-    for rate in (0.05, 0.005):
-        panel._perform("slow_down", rate=panel.content["refusal"]["rate"])
-        assert session.learning_rate == rate
+    panel._perform("slow_down", rate=refusal["rate"])
+    assert session.learning_rate == 0.05
+    panel._perform("go_back")
+    assert (session.step_count, session.learning_rate) == (0, 0.05)
     bench.runner.step(50)
     workspace.settle()
     assert "refusal" not in panel.content

@@ -224,11 +224,11 @@ def test_many_branches_and_a_million_steps_reach_the_browser_bounded(bench):
     assert bench.strip.content["window"] == [700_000, 700_010]
 
 
-def test_it_says_when_one_snapshot_exceeds_the_budget(bench):
-    assert bench.strip.content["shortfall"] == ""
-    bench.strip._perform("set_budget", text="0.0001")
-    assert "more than the budget" in bench.strip.content["shortfall"]
-    assert bench.strip.content["used"] == "0 bytes"
+def test_it_says_how_much_lies_on_disk(bench):
+    used = bench.strip.content["used"]
+    assert bench.strip.content["on_disk"] == ""
+    bench.strip._perform("set_budget", text="0")
+    assert (bench.strip.content["used"], bench.strip.content["on_disk"]) == ("0 bytes", used)
 
 
 def test_without_data_there_is_a_hint_and_the_session_can_still_be_steered(linked):

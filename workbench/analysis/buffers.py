@@ -164,10 +164,7 @@ class Buffers(Mapping[str, Mapping[str, Array]]):
         return copied(values, step, [*known, self._session._graph.parameters])
 
     def _load(self, values: Mapping[str, Array], label: str) -> str | None:
-        with between_steps(self._session) as state:
-            outgoing = self.rescuing(lambda: self._session.load_parameters(values))
-            state.mark("parameters", label)
-            return outgoing
+        return self.rescuing(lambda: self._session._trainer.write(values, label))
 
     def _add(self, buffer: Buffer, stem: str) -> str:
         stem = stem or f"step {buffer.step:,}"

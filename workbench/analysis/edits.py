@@ -1,10 +1,8 @@
 """Changes to a session's parameters that can be taken back."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from numbers import Real
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,38 +12,24 @@ from workbench.analysis.weight_uses import fresh_values
 from workbench.arrays import FLOAT32, Array
 from workbench.errors import ArgumentError, whole_number
 from workbench.limits import require_memory
+from workbench.training.branches import Change, Moment
 from workbench.training.parameters import Patterns, in_brief
 from workbench.training.session import TrainingSession
 from workbench.training.settings import fraction, number
+from workbench.training.timeline import Timeline, timeline_of
 
-UNDO_BUDGET = 256 << 20
-_MAX_UNDOS = 100
-_WORKING_COPIES = 4  # the old values, the new ones, and two on the way
-
-
-class _Edit(NamedTuple):
-    label: str
-    before: Mapping[str, Array]
-
-    @property
-    def nbytes(self) -> int:
-        return sum(tensor.nbytes for tensor in self.before.values())
-
-
-_done: WeakKeyDictionary[TrainingSession, list[_Edit]] = WeakKeyDictionary()
+_WORKING_COPIES = 3  # the new values, and two on the way
 
 
 class Edits:
     """Changes the tensors that names or glob patterns select, also while the session trains.
 
     Each method returns the label of the mark that it leaves on the run. Gradients and optimizer
-    state stay. A session has one list of edits to undo: the last, and before it as many as fit
-    in 256 MiB, up to 100.
+    state stay. The states before and after an edit are moments on the session's `Timeline`.
     """
 
     def __init__(self, session: TrainingSession) -> None:
         self._session = require_session(session)
-        self._done = _done.setdefault(session, [])
 
     def fill(self, names: Patterns, value: float) -> str:
         value = _finite("The value", value)
@@ -75,18 +59,33 @@ class Edits:
         return self._edit(names, "reinitialised {}", lambda n, _: fresh_values(graph, n, random))
 
     def undo(self) -> str:
-        """Gives the last edit's tensors the values that they had just before it."""
-        with between_steps(self._session):
-            if not self._done:
+        """Takes back the last edit, if no step and no other change has come after it."""
+        with between_steps(self._session) as state:
+            if (last := self._last) is None:
                 raise ArgumentError("There is no edit to undo.")
-            label = self._write(self._done[-1].before, f"undone: {self._done[-1].label}")
-            self._done.pop()
-            return label
+            (change, before), timeline = last, Timeline(self._session)
+            if steps := len(state.losses) - change.step:
+                index = timeline.moments.index(before)
+                raise ArgumentError(
+                    f"Undoing “{change.label}” would also take back the training since, from step "
+                    f"{change.step:,} to {change.step + steps:,}. To go back and keep that as a "
+                    f"branch, call timeline.rewind(timeline.moments[{index}])."
+                )
+            timeline._undo(change, before)
+            return f"undone: {change.label}"
 
     @property
     def labels(self) -> list[str]:
         """Of the edits that can be undone, oldest first."""
-        return [edit.label for edit in list(self._done)]
+        timeline, step = timeline_of(self._session), self._session.step_count
+        edits = timeline._edits() if timeline else []
+        return [change.label for change, _ in reversed(edits) if change.step == step]
+
+    @property
+    def _last(self) -> tuple[Change, Moment] | None:
+        """With the moment before it, also if the session has trained on."""
+        timeline = timeline_of(self._session)
+        return next(iter(timeline._edits()), None) if timeline else None
 
     def __repr__(self) -> str:
         return f"Edits({', '.join(map(repr, self.labels))})"
@@ -98,25 +97,16 @@ class Edits:
         with between_steps(self._session) as state:
             size = sum(state.values[name].nbytes for name in chosen)
             require_memory(_WORKING_COPIES * size, "This edit")
-            before = {name: state.values[name].copy() for name in chosen}
             try:
                 with np.errstate(all="ignore", over="raise"):
-                    after = {name: change(name, tensor) for name, tensor in before.items()}
+                    after = {name: change(name, state.values[name]) for name in chosen}
             except FloatingPointError:
                 raise ArgumentError(
                     "The result would be too large for float32. Choose a smaller number."
                 ) from None
-            edit = _Edit(self._write(after, label.format(in_brief(chosen))), before)
-            self._done.append(edit)
-            del self._done[:-_MAX_UNDOS]
-            while self._done[1:] and sum(each.nbytes for each in self._done) > UNDO_BUDGET:
-                del self._done[0]
-            return edit.label
-
-    def _write(self, values: Mapping[str, Array], label: str) -> str:
-        self._session.load_parameters(values)
-        self._session._trainer.state.mark("parameters", label)
-        return label
+            label = label.format(in_brief(chosen))
+            Timeline(self._session)._edit(after, label)
+            return label
 
 
 def _pruned(tensor: Array, share: float) -> Array:

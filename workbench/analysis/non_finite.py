@@ -17,10 +17,7 @@ from workbench.engine.walk import walk
 from workbench.errors import ModelError
 from workbench.model.feeds import Feeds
 from workbench.primitives.tensor import Tensor
-from workbench.training.branches import leading_to
 from workbench.training.diagnosis import Fault, Sources
-from workbench.training.session import TrainingSession
-from workbench.training.timeline import Timeline
 
 
 class Extent(NamedTuple):
@@ -128,17 +125,3 @@ def _behind(stepper: Stepper, feeds: Feeds, name: str) -> Fault | None:
     with stepper.evaluating():
         given = {**sources.parameters, **inputs, **sources.feeds}
         return sources.fault_behind(walk(stepper.graph, given, [name]).values())
-
-
-def last_sound_step(session: TrainingSession) -> int | None:
-    """That of the timeline's last moment from which the loss was not far above its start."""
-    timeline = session._trainer.witness
-    if not isinstance(timeline, Timeline):
-        return None
-    with between_steps(session) as state:
-        losses = state.losses
-        moments = leading_to(timeline.branch, timeline.moments)
-        steps = [moment.step for moment in moments if moment.step < len(losses)]
-        # An update that spoils the parameters shows only in the next loss.
-        sound = (step for step in steps if losses[step] <= losses[0] + abs(losses[0]) / 2)
-        return max(sound, default=None)

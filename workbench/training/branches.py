@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from workbench.arrays import FLOAT32
 from workbench.checkpoints.snapshot import Snapshot
+from workbench.training.copies import Copy
 from workbench.training.history import History, Record
+from workbench.training.recipe import Recipe
+
+GROUPS = ("parameters", "gradients", "optimizer_state")
 
 
 @dataclass(eq=False, repr=False)
@@ -34,6 +40,32 @@ class Branch:
         return f"Branch({self.name!r}, steps {self.first_step:,} to {self.last_step:,})"
 
 
+class Change(NamedTuple):
+    """Of the parameters, by anything but a step."""
+
+    label: str
+    step: int
+    before: weakref.ref[Moment] | None = None
+    edited: Sequence[str] = ()
+    """The parameters to put back, if it can be undone."""
+
+
+class Settings(NamedTuple):
+    recipe: Recipe
+    trainable: Sequence[str]
+    batch_size: int | None
+
+
+class Past(NamedTuple):
+    """What led to a state."""
+
+    change: Change | None
+    settings: Settings
+    """Of the last step."""
+    comparable_from: int
+    """The first step with this data, and with no change of the parameters since."""
+
+
 @dataclass(eq=False, repr=False)
 class Moment:
     """A state that the timeline can go back to."""
@@ -42,26 +74,49 @@ class Moment:
     step: int
     _epochs: int
     _snapshot: Snapshot
-    """Without its history, which the branch has."""
-    nbytes: int = field(init=False)
+    """Without its history, which the branch has, and without its `_copies`."""
+    _copies: Mapping[str, Mapping[str, Copy]]
+    """By group and name."""
+    _past: Past
+    kept: bool = False
+    """Whether `keep` asked for it."""
+    _borders_change: bool = False
+    _was_end: bool = False
 
-    def __post_init__(self) -> None:
-        kept = self._snapshot
-        groups = kept.parameters, kept.gradients, kept.optimizer_state
-        self.nbytes = sum(array.nbytes for group in groups for array in group.values())
+    @property
+    def label(self) -> str:
+        """What was done to the parameters at this step, if anything."""
+        change = self._past.change
+        return change.label if change and change.step == self.step else ""
+
+    @property
+    def nbytes(self) -> int:
+        """With the tensors that it shares with other moments."""
+        return sum(copy.nbytes for copy in self._all_copies)
+
+    @property
+    def _all_copies(self) -> Iterator[Copy]:
+        return (copy for group in self._copies.values() for copy in group.values())
 
     def snapshot(self) -> Snapshot:
         """For `TrainingSession.restore`."""
         record = self.branch._record
+        parameters, gradients, optimizer_state = (
+            {name: copy.array for name, copy in self._copies[group].items()} for group in GROUPS
+        )
         return replace(
             self._snapshot,
+            parameters=parameters,
+            gradients=gradients,
+            optimizer_state=optimizer_state,
             losses=np.array(record.losses[: self.step], FLOAT32),
             rates=np.array(record.rates[: self.step], FLOAT32),
             metrics=tuple(record.metrics[: self._epochs]),
         )
 
     def __repr__(self) -> str:
-        return f"Moment({self.branch.name!r}, step {self.step:,})"
+        label = f", {self.label}" if self.label else ""
+        return f"Moment({self.branch.name!r}, step {self.step:,}{label})"
 
 
 def ancestry(branch: Branch | None, step: int) -> dict[Branch, int]:
@@ -80,18 +135,10 @@ def leading_to(branch: Branch, moments: Sequence[Moment]) -> list[Moment]:
     return sorted(on_the_way, key=lambda moment: (moment.step, moment.branch.first_step))
 
 
-def least_missed(moments: Sequence[Moment], wanted: Moment | None) -> Moment:
-    """The one that leaves the smallest gap. Starts count more, then `wanted`, then ends."""
-
-    def worths() -> Iterator[tuple[tuple[bool, bool, bool, int], Moment]]:
-        for branch in dict.fromkeys(moment.branch for moment in moments):
-            own = [moment for moment in moments if moment.branch is branch]
-            steps = [branch.first_step, *(moment.step for moment in own), branch.last_step]
-            for index, moment in enumerate(own):
-                gap = steps[index + 2] - steps[index]
-                yield (moment.step == steps[-1], moment is wanted, index == 0, gap), moment
-
-    return min(worths(), key=lambda pair: pair[0])[1]
+def at_end(branch: Branch, moments: Sequence[Moment]) -> list[Moment]:
+    """Those at its last step. The last of them is the branch's end."""
+    last = branch.last_step
+    return [moment for moment in moments if moment.branch is branch and moment.step == last]
 
 
 def begins_with(branch: Branch, losses: Sequence[float]) -> bool:

@@ -56,6 +56,8 @@ class Objective(ABC):
 
     schema = Schema()
     """What the model's file says of its data."""
+    classifies = False
+    """Whether the loss is a cross-entropy, whose unit is the same for all data."""
     is_binary = False
     """Whether the labels say yes or no."""
     conditional: Collection[str] = ()

@@ -74,7 +74,9 @@ class Supervised(Objective):
         self.output_names, self.batch_axes = ["loss"], graph.batch_axes
         self.conditional = _read_conditionally(graph, self.reads)
         self.schema = schema_of(graph)
-        self.is_binary = [type(term.loss) for term in self._terms] == [BCEWithLogits]
+        kinds = [type(term.loss) for term in self._terms]
+        self.classifies = kinds in ([CrossEntropy], [BCEWithLogits])
+        self.is_binary = kinds == [BCEWithLogits]
         self.takes_nan = any(node.op_type in ("Imputer", "IsNaN") for node in graph.nodes)
 
         inputs = signature_for(graph, self.reads).required

@@ -3,29 +3,49 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import count
 
-from workbench.errors import ArgumentError, unknown_name, whole_number
-from workbench.limits import MemoryLimitError, require_memory
-from workbench.training.branches import Branch, Moment, begins_with, leading_to, least_missed
+from workbench.arrays import Array
+from workbench.errors import ArgumentError, FileError, unknown_name, whole_number
+from workbench.interrupts import deferring_interrupts
+from workbench.training.archive import Archive
+from workbench.training.branches import (
+    Branch,
+    Change,
+    Moment,
+    Past,
+    Settings,
+    at_end,
+    begins_with,
+    leading_to,
+)
+from workbench.training.copies import free_disk, same_bits
+from workbench.training.divergence import Divergence, find_divergence
+from workbench.training.history import Record
+from workbench.training.recovery import WayBack, settle_on, way_back
 from workbench.training.runner import is_training
 from workbench.training.session import TrainingSession
+from workbench.training.state import State
 
 DEFAULT_BUDGET = 256 << 20
-_MAX_MOMENTS = 128
 # A snapshot costs a few steps' time, so they come at least this many steps apart, and further
 # apart as a branch grows.
 _SHORTEST_GAP, _GAPS_PER_BRANCH = 10, 8
-# In the background, routine snapshots of this many bytes or more get only this share of the time.
-_COSTLY, _SHARE = 1 << 20, 0.015
+# Routine snapshots of this many bytes or more get only a share of the time: in the background,
+# and wherever they go to disk.
+_COSTLY, _SHARE, _SHARE_ON_DISK = 1 << 20, 0.015, 0.1
+_HABIT = 16  # writes in a row, at most a step apart, after which they count as part of training
 
 
 class Timeline:
-    """Takes snapshots while a session trains, by whatever means, in `budget` bytes (256 MiB).
+    """Takes snapshots while a session trains, by whatever means, and around each change.
 
-    Training on from an earlier moment starts a branch, and the old one stays. A session has one
-    timeline: making it again gives the same one.
+    Training on from an earlier moment starts a branch, and the old one stays. Snapshots take up to
+    `budget` bytes of memory (256 MiB), and beyond that lie on disk. A session has one timeline:
+    making it again gives the same one.
     """
 
     def __new__(cls, session: TrainingSession, *, budget: int | None = None) -> Timeline:
@@ -37,36 +57,47 @@ class Timeline:
     def __init__(self, session: TrainingSession, *, budget: int | None = None) -> None:
         budget = None if budget is None else whole_number("budget", budget, minimum=0)
         self._trainer = trainer = session._trainer
-        if trainer.witness is not self:
-            self._branch = Branch("main", None, 0, trainer.state.record)
-            self._branches, self._moments = [self._branch], list[Moment]()
-            self._rewound_to: tuple[Branch, Sequence[float]] | None = None
-            """With the losses of the state that was restored from it."""
-            self._kept: Moment | None = None
-            self._budget, self._due = DEFAULT_BUDGET if budget is None else budget, 0
-            self._affordable_from = 0.0
-            with trainer.turns.door, trainer.turns.room:
-                trainer.witness = self
-                self._keep_the_end()
-        elif budget is not None:
-            self.budget = budget
+        if trainer.witness is self:
+            self.budget = self.budget if budget is None else budget
+            return
+        with trainer.turns.door, trainer.turns.room:
+            state, budget = trainer.state, DEFAULT_BUDGET if budget is None else budget
+            self._archive = Archive(budget, session._graph.parameters, self._needed)
+            self._branch = Branch("main", None, 0, state.record)
+            self._branches, self._numbers = [self._branch], count(1)
+            self._past = Past(None, _settings_of(state), len(state.losses))
+            self._latest: Moment | None = None
+            """The moment that was last taken or gone back to."""
+            self._fingerprint: tuple[object, ...] = ()
+            """Of the state at that time."""
+            self._rewound_to: tuple[Moment, Sequence[float], int] | None = None
+            """With the losses of the state that was restored from it, and its count of writes."""
+            self._outgoing: tuple[weakref.ref[Moment] | None, Sequence[float]] = None, ()
+            self._due, self._affordable_from, self._writes_in_a_row = 0, 0.0, 0
+            self._samples = state.position.samples
+            trainer.witness = self
+            self._take_routinely()
 
     @property
     def budget(self) -> int:
-        """In bytes. Where snapshots lie closest together, one goes to make room."""
-        return self._budget
+        """In bytes of memory. Routine snapshots are thinned out to fit, and others go to disk."""
+        return self._archive.budget
 
     @budget.setter
     def budget(self, budget: int) -> None:
-        with self._between_steps():
-            self._budget = whole_number("budget", budget, minimum=0)
-            self._thin_out()
-            if not self._moments:
-                self._keep_the_end()
+        if (budget := whole_number("budget", budget, minimum=0)) != self.budget:
+            with self._between_steps():
+                self._archive.budget = budget
+                self._archive.make_room()
 
     @property
     def nbytes(self) -> int:
-        return sum(moment.nbytes for moment in self._moments)
+        """The memory that the moments take."""
+        return self._archive.nbytes(in_memory=True)
+
+    @property
+    def disk_bytes(self) -> int:
+        return self._archive.nbytes(in_memory=False)
 
     @property
     def branch(self) -> Branch:
@@ -80,44 +111,86 @@ class Timeline:
     @property
     def moments(self) -> list[Moment]:
         """Those of all branches, in the order in which they were taken."""
-        return list(self._moments)
+        return list(self._archive.moments)
 
     def keep(self) -> Moment:
-        """Takes a snapshot now, which no change at this step replaces. It may go to make room."""
+        """Takes a snapshot now, which stays until it is deleted."""
         with self._between_steps():
-            if (needed := self._snapshot_size) > self._budget:
-                raise ArgumentError(
-                    f"A snapshot takes {needed:,} bytes, but the budget is {self._budget:,}. "
-                    "Assign a larger one to the timeline's budget."
-                )
-            self._follow_restore()
-            self._kept = self._take()
-            return self._kept
+            moment = self._present() or self._take()
+            moment.kept, self._writes_in_a_row = True, 0
+            return moment
 
     def rewind(self, to: Moment | int, *, branch: Branch | str | None = None) -> Moment:
         """Goes to a moment, or to the last one at or before a step of a branch (the current one).
 
-        The state that is left is kept as the end of its branch.
+        The state that is left stays as the end of its branch. If its parameters were changed since
+        the last step, that is a new branch, and the trained end stays too.
         """
         with self._between_steps():
-            followed = self._branch if branch is None else self._named(branch)
-            moment = self._find(to, followed)
-            self._keep_the_end(wanted=moment)
-            trainer = self._trainer
-            trainer.adopt(trainer.state.restored(moment.snapshot(), "The snapshot"))
-            self._rewound_to = moment.branch, trainer.state.losses
-            self._branch = followed if leading_to(followed, [moment]) else moment.branch
+            named = None if branch is None else self._named(branch)
+            moment = self._require_own(to) if isinstance(to, Moment) else self._find(to, named)
+            followed, trainer = named or self._branch, self._trainer
+            snapshot = moment.snapshot()
+            self._hold_present()
+            with deferring_interrupts():
+                if moment not in self._archive.moments:  # dropped, but somebody held on to it
+                    self._archive.insert(moment)
+                left, losses = self._branch, trainer.state.losses
+                trainer.adopt(trainer.state.restored(snapshot, "The snapshot"))
+                trainer.follow(snapshot.schema)
+                self._leave(losses)
+                followed = self._branch if named is None and followed is left else followed
+                self._branch = followed if leading_to(followed, [moment]) else moment.branch
+                self._rewound_to = moment, trainer.state.losses, trainer.state.parameters.writes
+                self._past, self._samples = moment._past, trainer.state.position.samples
+                self._latest, self._fingerprint = moment, _fingerprint_of(trainer.state)
             return moment
+
+    def delete(self, what: Branch | Moment | str) -> None:
+        """Frees a moment, or a branch with its moments. Branches that grew from it stay."""
+        with self._between_steps():
+            if isinstance(what, Moment):
+                self._delete_moment(self._require_own(what))
+            else:
+                self._delete_branch(self._named(what))
+
+    @property
+    def divergence(self) -> Divergence | None:
+        """How the loss has risen, if it lies far above its best and has stayed there."""
+        trainer, state, refused = self._trainer, self._trainer.state, self._is_refused
+        return find_divergence(
+            state.record,
+            0 if refused else self._past.comparable_from,
+            state.batch_size,
+            classifies=trainer.objective.classifies,
+            refused=refused,
+        )
+
+    def recover(self) -> Moment:
+        """Goes back to the parameters and the settings from before the run diverged.
+
+        If it diverged under those very settings, the learning rate becomes a tenth.
+        """
+        with self._between_steps():
+            if (way := self._way_back()) is None:
+                raise ArgumentError(
+                    "The run has not diverged, or no snapshot is from before it did. To go back "
+                    "anyway, use rewind."
+                )
+            self.rewind(way.moment)
+            settle_on(self._trainer, way.settings)
+            return way.moment
 
     def close(self) -> None:
         """Stops taking snapshots, and frees them."""
         with self._trainer.turns.door, self._trainer.turns.room:
             if self._trainer.witness is self:
                 self._trainer.witness = None
-            self._moments, self._rewound_to, self._kept = [], None, None
+            self._archive.moments = []
+            self._rewound_to = self._latest = None
 
     def __repr__(self) -> str:
-        return f"Timeline({len(self._moments)} moments, {len(self._branches)} branches)"
+        return f"Timeline({len(self.moments)} moments, {len(self._branches)} branches)"
 
     @contextmanager
     def _between_steps(self) -> Iterator[None]:
@@ -135,25 +208,69 @@ class Timeline:
             self._follow_restore()
         elif state.marks is not record.marks:  # a replay from before it would lack this change
             self._branch._record = state.record
-            last = max((m.step for m in self._moments if m.branch is self._branch), default=step)
+            last = max((m.step for m in self.moments if m.branch is self._branch), default=step)
             self._due = min(self._due, step if last == step else last + _SHORTEST_GAP)
             self._affordable_from = 0.0
-        if step < self._due or (self._kept and self._kept is self._end()):
-            return
-        if (started := time.monotonic()) < self._affordable_from and is_training(self._trainer):
-            return
-        self._kept = None
-        grown = step - self._branch.first_step
-        self._due = step + max(_SHORTEST_GAP, grown // _GAPS_PER_BRANCH)
-        self._take_if_it_fits()
-        if self._snapshot_size >= _COSTLY:
-            self._affordable_from = started + (time.monotonic() - started) / _SHARE
+        if state.position.samples not in (0, self._samples):
+            self._samples = state.position.samples
+            self._past = self._past._replace(comparable_from=step)
+        if step >= self._due:
+            self._take_if_affordable(step)
+        settings = self._past.settings
+        if state.recipe is not settings.recipe or state.marks is not record.marks:
+            self._past = self._past._replace(settings=_settings_of(state))
 
-    def before_change(self) -> None:
-        self._keep_the_end()
+    def before_change(self, *, may_be_habit: bool = False) -> None:
+        """A loop that clips or averages the parameters at every step would fill the disk."""
+        state, change = self._trainer.state, self._past.change
+        follows = may_be_habit and change and len(state.losses) - change.step <= 1
+        self._writes_in_a_row = self._writes_in_a_row + 1 if follows else 0
+        moment = self._hold_present() if self._writes_in_a_row < _HABIT else None
+        if moment:
+            moment._borders_change = True
+        self._outgoing = weakref.ref(moment) if moment else None, state.losses
 
     def after_change(self, label: str) -> None:
-        pass
+        (before, losses), state = self._outgoing, self._trainer.state
+        step = len(state.losses)
+        self._past = self._past._replace(change=Change(label, step, before))
+        if state.losses is not losses:
+            self._leave(losses)
+            self._past = self._past._replace(settings=_settings_of(state))
+            self._samples = state.position.samples
+        if self._writes_in_a_row < _HABIT:
+            self._past = self._past._replace(comparable_from=step)
+            self._due, self._affordable_from = step, 0.0
+
+    # Edits
+
+    @property
+    def _label_here(self) -> str:
+        """What was done to the parameters since the last step."""
+        change = self._past.change
+        return change.label if change and change.step == len(self._trainer.state.losses) else ""
+
+    def _edit(self, values: Mapping[str, Array], label: str) -> None:
+        """Makes a change that `_undo` can take back."""
+        self._writes_in_a_row = 0
+        self._trainer.write(values, label)
+        assert self._past.change
+        self._past = self._past._replace(change=self._past.change._replace(edited=list(values)))
+
+    def _edits(self) -> list[tuple[Change, Moment]]:
+        """Those in a row that came last, the latest first, each with the moment before it."""
+        found, change = list[tuple[Change, Moment]](), self._past.change
+        while change and change.edited and change.before and (before := change.before()):
+            if before not in self._archive.moments or (found and found[0][0].step != change.step):
+                break
+            found.append((change, before))
+            change = before._past.change
+        return found
+
+    def _undo(self, change: Change, before: Moment) -> None:
+        copies, self._writes_in_a_row = before._copies["parameters"], 0
+        self._trainer.write({n: copies[n].array for n in change.edited}, f"undone: {change.label}")
+        self._past = before._past._replace(settings=self._past.settings)
 
     # Branches
 
@@ -163,23 +280,46 @@ class Timeline:
         if losses is self._branch._record.losses:
             return self._branch
         if rewound and rewound[1] is losses:
-            return rewound[0]
+            return rewound[0].branch
         # Restored from elsewhere, but perhaps taken from this run.
         sources = [branch for branch in self._branches if begins_with(branch, losses)]
         ended = [branch for branch in sources if branch.last_step == len(losses)]
         return next(iter(ended[-1:] or sources), None)
 
     def _follow_restore(self) -> None:
-        """The first step after a restore decides whether a branch goes on, or a new one begins."""
+        """What first happens after a restore decides whether a branch goes on, or one begins."""
         state, source = self._trainer.state, self._standing_on()
-        step = len(state.losses)
-        if source and source.last_step == step:
+        step, origin = len(state.losses), self._rewound_to and self._rewound_to[0]
+        end = next(iter(at_end(source, self.moments)[-1:]), None) if source else None
+        if source and source.last_step == step and origin in (None, end):
             self._branch, source._record = source, state.record
+            if end and origin is None:
+                end._borders_change = True
         else:
-            name = f"branch {len(self._branches)}"
-            self._branch = Branch(name, source, step if source else 0, state.record)
-            self._branches = [*self._branches, self._branch]
+            self._fork(source, step if source else 0, state.record)
         self._rewound_to, self._due, self._affordable_from = None, step, 0.0
+
+    def _fork(self, parent: Branch | None, step: int, record: Record) -> None:
+        self._branch = Branch(f"branch {next(self._numbers)}", parent, step, record)
+        self._branches = [*self._branches, self._branch]
+
+    def _leave(self, losses: Sequence[float]) -> None:
+        """Changes that no step followed become a branch, so that they replace no branch's end."""
+        branch, self._rewound_to, self._writes_in_a_row = self._branch, None, 0
+        if losses is not branch._record.losses or not (last := at_end(branch, self.moments)):
+            return
+        trained = last[:1] if branch.last_step > branch.first_step else []
+        if ends := [moment for moment in last if moment._was_end] or trained:
+            end, later = ends[-1], last[last.index(ends[-1]) + 1 :]
+            if later and later[-1].label and not _same_parameters(end, later[-1]):
+                changed = later[next(i for i, moment in enumerate(later) if moment.label) :]
+                self._fork(branch, branch.last_step, branch._record)
+                for moment in changed:
+                    moment.branch = self._branch
+                end = last[-len(changed) - 1]
+                branch._record = branch._record._replace(marks=end._snapshot.marks)
+                end._was_end = True
+        last[-1]._was_end = True
 
     def _named(self, branch: Branch | str) -> Branch:
         for known in self._branches:
@@ -187,62 +327,161 @@ class Timeline:
                 return known
         raise unknown_name("branch", branch, [known.name for known in self._branches])
 
-    def _find(self, to: Moment | int, branch: Branch) -> Moment:
-        if isinstance(to, Moment):
-            if to.branch not in self._branches:
-                raise ArgumentError(f"{to} belongs to another timeline. Restore its snapshot().")
-            return to
+    def _require_own(self, moment: Moment) -> Moment:
+        if moment.branch not in self._branches:
+            raise ArgumentError(f"{moment} is not on this timeline. Restore its snapshot().")
+        return moment
+
+    def _find(self, to: int, named: Branch | None) -> Moment:
         step = whole_number("The step", to, minimum=0)
-        if branch is self._branch and step >= branch.last_step and not self._end():
-            self._keep_the_end()
-        if earlier := [m for m in leading_to(branch, self._moments) if m.step <= step]:
-            return earlier[-1]
-        raise ArgumentError(
-            f"There is no snapshot at or before step {step:,}. The timeline's moments list those "
-            "that there are, and a larger budget keeps more."
-        )
+        if named in (None, self._branch) and step >= self._branch.last_step:
+            self._hold_present()
+        branch = named or self._branch
+        if not (earlier := [m for m in leading_to(branch, self.moments) if m.step <= step]):
+            raise ArgumentError(
+                f"There is no snapshot at or before step {step:,}. The timeline's moments list "
+                "those that there are."
+            )
+        last = earlier[-1]
+        alike = [m for m in earlier if (m.branch, m.step) == (last.branch, last.step)]
+        if named and last.step == named.last_step > named.first_step:  # its end as it was trained
+            alike = [moment for moment in alike if not moment.label] or alike
+        if last.step == branch.last_step:
+            return alike[-1]
+        return ([moment for moment in alike if moment.kept] or alike)[-1]
+
+    def _delete_moment(self, moment: Moment) -> None:
+        if at_end(moment.branch, self.moments)[-1:] == [moment]:
+            raise ArgumentError(f"{moment} is the end of its branch. Delete the branch instead.")
+        if self._rewound_to and self._rewound_to[0] is moment:
+            raise ArgumentError(f"The session stands at {moment}. Go to another moment first.")
+        self._archive.remove([moment])
+        self._latest = None if self._latest is moment else self._latest
+
+    def _delete_branch(self, branch: Branch) -> None:
+        if (standing := self._standing_on()) is branch or len(self._branches) == 1:
+            raise ArgumentError(
+                f"The session stands on {branch.name!r}. Go to another branch first, with rewind."
+            )
+        for child in self._branches:
+            if child.parent is branch:
+                child.parent, child.first_step = branch.parent, branch.first_step
+        self._branches = [other for other in self._branches if other is not branch]
+        self._archive.remove([moment for moment in self.moments if moment.branch is branch])
+        if self._branch is branch:
+            self._branch = standing or self._branches[-1]
+        self._latest = None if self._latest and self._latest.branch is branch else self._latest
+
+    # Divergence
+
+    @property
+    def _is_refused(self) -> bool:
+        refusal = self._trainer.refusal
+        return refusal is not None and refusal.step == len(self._trainer.state.losses)
+
+    def _way_back(self) -> WayBack | None:
+        found, branch = self.divergence, self._standing_on()
+        if found is None or branch is None:
+            return None
+        return way_back(found, leading_to(branch, self.moments), self._trainer.state)
+
+    def _needed(self) -> list[Moment | None]:
+        way, rewound = self._way_back(), self._rewound_to
+        return [way and way.moment, rewound and rewound[0]]
 
     # Snapshots
 
     @property
     def _snapshot_size(self) -> int:
+        """At most, since what is frozen is stored once."""
         state = self._trainer.state
-        banks = state.parameters, state.gradients, state.optimizer_state
-        return sum(bank.memory.nbytes for bank in banks)
+        return 2 * state.gradients.memory.nbytes + state.optimizer_state.memory.nbytes
 
-    def _end(self) -> Moment | None:
-        end = self._branch, self._branch.last_step
-        return next((m for m in self._moments if (m.branch, m.step) == end), None)
+    def _present(self) -> Moment | None:
+        """The moment that the session's state equals, if that is known."""
+        is_same = self._fingerprint == _fingerprint_of(self._trainer.state)
+        return self._latest if is_same and self._latest in self._archive.moments else None
 
-    def _keep_the_end(self, wanted: Moment | None = None) -> None:
-        """Of the current branch, if the session is there. `wanted` is about to be restored."""
-        state, end = self._trainer.state, self._end()
-        if state.losses is self._branch._record.losses and not (
-            end and end in (wanted, self._kept)
-        ):
-            self._branch._record = state.record
-            self._take_if_it_fits(wanted)
+    def _hold_present(self) -> Moment | None:
+        """A moment with the session's parameters. After a rewind, settings alone get none."""
+        state, rewound = self._trainer.state, self._rewound_to
+        if state.awaits_parameters:
+            return None
+        if moment := self._present():
+            return moment
+        if state.losses is not self._branch._record.losses:
+            if rewound and rewound[2] == state.parameters.writes:
+                return rewound[0]
+            same_step = (m for m in reversed(self.moments) if m.step == len(state.losses))
+            if not rewound and (twin := next((m for m in same_step if _holds(m, state)), None)):
+                return twin
+        return self._take()
 
-    def _take_if_it_fits(self, wanted: Moment | None = None) -> None:
-        if self._snapshot_size <= self._budget and not self._trainer.state.awaits_parameters:
-            with suppress(MemoryLimitError):  # training matters more than its snapshots
-                self._take(wanted)
+    def _take_if_affordable(self, step: int) -> None:
+        size = self._snapshot_size
+        is_timed = size >= _COSTLY and (size > self.budget or is_training(self._trainer))
+        if (started := time.monotonic()) < self._affordable_from and is_timed:
+            return
+        grown = step - self._branch.first_step
+        self._take_routinely()
+        self._due = step + max(_SHORTEST_GAP, grown // _GAPS_PER_BRANCH)
+        if size >= _COSTLY:
+            share = _SHARE_ON_DISK if size > self.budget else _SHARE
+            self._affordable_from = started + (time.monotonic() - started) / share
 
-    def _take(self, wanted: Moment | None = None) -> Moment:
-        state, branch, end = self._trainer.state, self._branch, self._end()
-        require_memory(self._snapshot_size, "A snapshot")
-        self._moments = [moment for moment in self._moments if moment is not end]
-        self._thin_out(self._snapshot_size, wanted)
-        moment = Moment(branch, branch.last_step, len(state.metrics), state.snapshot(history=False))
-        self._moments = [*self._moments, moment]
+    def _take_routinely(self) -> None:
+        """Training matters more than these, and the disk is for the ends first."""
+        size, present = self._snapshot_size, self._present()
+        if self._trainer.state.awaits_parameters or (present and present.branch is self._branch):
+            return
+        with suppress(FileError, OSError):
+            if size <= self.budget or free_disk() > 4 * size:
+                self._take()
+
+    def _take(self) -> Moment:
+        state = self._trainer.state
+        live = state.snapshot(history=False, copy=False)
+        relatives = [moment for moment in (self._latest, *self.moments[-1:]) if moment]
+        bare, copies = self._archive.stored(live, relatives)
+        if state.losses is not self._branch._record.losses:
+            self._follow_restore()
+        branch = self._branch
+        branch._record = state.record
+        moment = Moment(branch, branch.last_step, len(state.metrics), bare, copies, self._past)
+        moment._borders_change = bool(moment.label) and self._writes_in_a_row < _HABIT
+        # One that differs only in its settings is out of date, unless an undo leads to it.
+        outdated = [
+            other
+            for other in at_end(branch, self.moments)[-1:]
+            if other._past.change is self._past.change and not (other.kept or other._borders_change)
+        ]
+        self._archive.add(moment, replacing=outdated)
+        self._latest, self._fingerprint = moment, _fingerprint_of(state)
         return moment
 
-    def _thin_out(self, room: int = 0, wanted: Moment | None = None) -> None:
-        while self._moments and (
-            self.nbytes + room > self._budget or len(self._moments) + bool(room) > _MAX_MOMENTS
-        ):
-            least = least_missed(self._moments, wanted)
-            self._moments = [moment for moment in self._moments if moment is not least]
+
+def _settings_of(state: State) -> Settings:
+    return Settings(state.recipe, tuple(state.gradients), state.batch_size)
+
+
+def _fingerprint_of(state: State) -> tuple[object, ...]:
+    """Changes whenever the state does."""
+    counts = state.edition, state.gradients.writes, len(state.metrics)
+    return state.gradients, *counts, state.recipe, state.marks, state.position, state.batch_size
+
+
+def _same_parameters(first: Moment, second: Moment) -> bool:
+    ours, theirs = first._copies["parameters"], second._copies["parameters"]
+    return same_bits((x.array, theirs[n].array) for n, x in ours.items() if x is not theirs[n])
+
+
+def _holds(moment: Moment, state: State) -> bool:
+    banks = {"parameters": state.parameters, "optimizer_state": state.optimizer_state}
+    return all(
+        moment._copies[group].keys() == bank.keys()
+        and same_bits((copy.array, bank[name]) for name, copy in moment._copies[group].items())
+        for group, bank in banks.items()
+    )
 
 
 def timeline_of(session: TrainingSession) -> Timeline | None:

@@ -31,7 +31,7 @@ class Witness(Protocol):
 
     def before_step(self) -> None: ...
 
-    def before_change(self) -> None:
+    def before_change(self, *, may_be_habit: bool = False) -> None:
         """Of the parameters or of the whole state, by anything but a step."""
 
     def after_change(self, label: str) -> None: ...
@@ -109,7 +109,7 @@ class Trainer:
         """Sets any of the parameters, and marks the run."""
         state = self.state
         if self.witness:
-            self.witness.before_change()
+            self.witness.before_change(may_be_habit=True)
         state.parameters.write(values)
         state.awaits_parameters &= len(values) < len(state.parameters)
         state.mark("parameters", label)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -87,7 +88,7 @@ class BuffersPanel(Panel):
             options += ", strict=False" * fit
         elif moment:
             moments = self._timeline.moments
-            if moment not in (labels := [_label(each) for each in moments]):
+            if moment not in (labels := _labels(moments)):
                 raise ArgumentError("That snapshot has made room for others. Choose another.")
             source, what = moments[index := labels.index(moment)], f"the parameters of {moment}"
             options = f", source=wb.Timeline(bench.session).moments[{index}]"
@@ -172,7 +173,7 @@ class BuffersPanel(Panel):
                     }
                     for name, buffer in kept.items()
                 ],
-                "moments": [_label(moment) for moment in reversed(self._timeline.moments)],
+                "moments": _labels(self._timeline.moments)[::-1],
                 "layers": list(self._layers),
             }
 
@@ -207,5 +208,16 @@ class BuffersPanel(Panel):
         self._effect = None
 
 
+def _labels(moments: list[Moment]) -> list[str]:
+    """All different, though the same edit may be made twice at one step."""
+    seen: Counter[str] = Counter()
+    labels = []
+    for label in map(_label, moments):
+        seen[label] += 1
+        labels.append(label if seen[label] == 1 else f"{label} ({seen[label]})")
+    return labels
+
+
 def _label(moment: Moment) -> str:
-    return f"step {moment.step:,} of {moment.branch.name}"
+    what = f", {moment.label}" if moment.label else ", kept" * moment.kept
+    return f"step {moment.step:,} of {moment.branch.name}{what}"

@@ -13,6 +13,7 @@ from workbench.training.runner import Runner, stop_training, stopping
 from workbench.widgets.bundles import script, style
 from workbench.widgets.echo import as_arguments
 from workbench.widgets.panel import Commands, Content, Drafts, Panel
+from workbench.widgets.recovery import describe_divergence, recover
 from workbench.widgets.typed import typed_number
 
 _NO_DATA = "To train, give the dashboard data: Workbench(model, data, validation)."
@@ -61,6 +62,7 @@ class ControlsPanel(Panel):
             "set_layer": self._set_layer,
             "set_pattern": self._set_trainable,
             "expand": self._expand,
+            "recover": lambda: recover(self._workspace),
         }
 
     def _train(self) -> None:
@@ -161,6 +163,7 @@ class ControlsPanel(Panel):
             "validates": workspace.validation is not None or "val_loss" in status.last_epoch,
             "validation_loss": status.last_epoch.get("val_loss"),
             "validation_accuracy": status.last_epoch.get("val_accuracy"),
+            "divergence": describe_divergence(workspace),
             "more": self._describe_more(moving) if self._expanded else None,
         }
         yield from [content] if moving else self._validating(content, _validation_readings)

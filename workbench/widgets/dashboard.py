@@ -7,12 +7,13 @@ from typing import Any, TypeVar
 import ipywidgets
 
 from workbench.arrays import Array
-from workbench.errors import ArgumentError
+from workbench.errors import ArgumentError, quoted
 from workbench.model.model import Model
 from workbench.training.batches import Data
 from workbench.training.runner import Runner
 from workbench.training.session import TrainingSession
 from workbench.training.timeline import Timeline
+from workbench.widgets import former_runs
 from workbench.widgets.buffers import BuffersPanel
 from workbench.widgets.cells import CellWatch
 from workbench.widgets.choices import Opened
@@ -61,7 +62,8 @@ class Workbench(ipywidgets.Box):  # type: ignore[misc]
     the loss that fits its labels. `data` and `validation` are as for `TrainingSession.fit`, or
     paths as for `workbench.data.load`.
 
-    Running its cell again closes the dashboard, and so stops its training.
+    Running its cell again closes the dashboard, and so stops its training. Its parameters
+    become a buffer of the next dashboard on that model.
     """
 
     def __init__(
@@ -77,7 +79,7 @@ class Workbench(ipywidgets.Box):  # type: ignore[misc]
         with self._closing as closing:  # unwound if the opening fails
             closing.callback(super().close)
             closing.callback(self.layout.close)
-            closing.callback(CellWatch(rerun=self.close).close)
+            closing.callback(CellWatch(rerun=self._make_way).close)
             if model_or_session_or_path is not None:
                 self._open(Workspace(model_or_session_or_path, data, validation))
             elif data is None and validation is None:
@@ -86,6 +88,11 @@ class Workbench(ipywidgets.Box):  # type: ignore[misc]
             else:
                 raise ArgumentError("Data needs a model to go with: Workbench('model.onnx', data).")
             self._closing = closing.pop_all()
+
+    def _make_way(self) -> None:
+        self.close()
+        if self.session:
+            former_runs.set_aside(self.session)
 
     def _start(self, opened: Opened) -> None:
         workspace = Workspace(opened.subject, opened.data, opened.validation)
@@ -111,7 +118,11 @@ class Workbench(ipywidgets.Box):  # type: ignore[misc]
             def panel(kind: type[Panel], shown: bool = True) -> Panel:
                 return panels.setdefault(kind, own(kind(workspace, _shown=shown)))
 
+            inherited = former_runs.take_over(workspace.session) if workspace.session else []
             top = [panel(kind) for kind in _top(workspace)]
+            if inherited:
+                text = f"The run that this replaces stays under Buffers: {quoted(inherited)}."
+                top[0].notice = {"text": text, "error": False}
             graph = panel(GraphPanel)
             pages = {title: panel(kind, False) for title, kind in _pages(workspace).items()}
             side = box("wb-side", own(TabsPanel(workspace, pages)), *pages.values())

@@ -11,14 +11,14 @@ from workbench.analysis.comparison import (
     probe_of,
 )
 from workbench.analysis.node_profile import profile_of
-from workbench.analysis.non_finite import NonFinite, last_sound_step, searching
+from workbench.analysis.non_finite import NonFinite, searching
 from workbench.analysis.probe import Probe
 from workbench.errors import ArgumentError, unknown_name
 from workbench.training.diagnosis import Refusal
-from workbench.training.timeline import Timeline
 from workbench.widgets import diagnosis_rows as rows
 from workbench.widgets.bundles import script, style
 from workbench.widgets.panel import Commands, Content, Drafts, Panel
+from workbench.widgets.recovery import recover, way_back
 
 _VIEWS = ("numbers", "compare", "profile")
 
@@ -41,7 +41,7 @@ class DiagnosisPanel(Panel):
             "select": self._workspace.select_culprit,
             "stop": lambda: self._begin(None),
             "check": lambda: self._begin(self._checking()),
-            "go_back": self._go_back,
+            "go_back": lambda: recover(self._workspace),
             "slow_down": self._slow_down,
             "compare": self._compare,
             "tolerance": self._set_tolerance,
@@ -98,11 +98,6 @@ class DiagnosisPanel(Panel):
         self._results["numbers"] = rows.of_numbers(found or NonFinite.joined(checks), scope)
         workspace.echo = f"wb.analysis.find_non_finite({workspace.subject_code}, bench.batch)"
 
-    def _go_back(self, step: int) -> str:
-        moment = Timeline(self._session).rewind(step)
-        self._workspace.echo = f"bench.timeline.rewind({step})"
-        return f"Back at step {moment.step:,}, with the learning rate of then."
-
     def _slow_down(self, rate: float) -> str:
         self._session.learning_rate = rate
         self._workspace.echo = f"bench.session.learning_rate = {rate!r}"
@@ -112,11 +107,9 @@ class DiagnosisPanel(Panel):
         session = self._workspace.session
         if session is None or (refusal.fault and refusal.fault.in_data):
             return {}
-        step, rate = last_sound_step(session), min(refusal.learning_rate, session.learning_rate)
-        return {
-            "back": step if step is not None and step < session.step_count else None,
-            "rate": float(f"{rate / 10:.2g}") or None,
-        }
+        rate = min(refusal.learning_rate, session.learning_rate)
+        back = way_back(self._workspace)
+        return {"back": back and back["step"], "rate": float(f"{rate / 10:.2g}") or None}
 
     # Comparing and profiling
 

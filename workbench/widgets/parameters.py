@@ -14,11 +14,13 @@ from workbench.analysis.units import DeadUnits, finding_dead_units
 from workbench.analysis.updates import ratios_in
 from workbench.errors import ArgumentError
 from workbench.graph.types import format_shape
+from workbench.training.timeline import Timeline
 from workbench.widgets.bundles import script, style
 from workbench.widgets.echo import as_arguments
 from workbench.widgets.meters import meters
 from workbench.widgets.panel import Commands, Content, Drafts, Panel
 from workbench.widgets.pictures import picture_of
+from workbench.widgets.timeline import rewinding_to
 
 _VALUES_FOR_RATIOS = 1 << 17
 
@@ -49,6 +51,7 @@ class ParametersPanel(Panel):
             "fold": lambda folded: setattr(self, "_folded", folded),
             "edit": self._edit,
             "undo": lambda: self._call("undo"),
+            "before_edit": self._go_before_edit,
         }
 
     def _edit(self, how: str, name: str, amount: str = "") -> str:
@@ -74,6 +77,14 @@ class ParametersPanel(Panel):
         self._workspace.echo = f"wb.analysis.Edits(bench.session).{method}({listed})"
         return f"{label[0].upper()}{label[1:]}."
 
+    def _go_before_edit(self) -> str:
+        pausing, timeline = self._workspace.pause(), Timeline(self._session)
+        if (last := Edits(self._session)._last) is None:
+            raise ArgumentError("There is no edit to go back before.")
+        moment, left = timeline.rewind(last[1]), timeline.branch
+        self._workspace.echo = pausing + rewinding_to(timeline, moment)
+        return f"Back at step {moment.step:,}. The training since stays on “{left.name}”."
+
     def _describe(self) -> Drafts:
         workspace, name = self._workspace, self._workspace.selection.parameter
         if name is None:
@@ -94,6 +105,7 @@ class ParametersPanel(Panel):
         subject, graph = workspace.subject, workspace.subject._graph
         quantities = parameters.quantities_of(subject)
         quantity = self._quantity if self._quantity in quantities else "values"
+        last = Edits(session)._last if session else None
         content: Content = {
             "quantity": quantity,
             "quantities": quantities,
@@ -101,6 +113,7 @@ class ParametersPanel(Panel):
             "folded": self._folded,
             "editable": session is not None,
             "undoable": Edits(session).labels[-1:] if session else [],
+            "edited_at": last and last[0].step,
         }
         # Without the lock: a picture that spans two steps is better than one that delays them.
         tensor = parameters.live_tensor(subject, name, quantity)

@@ -3,6 +3,7 @@
 import time
 
 from workbench.analysis.lanes import Lane, lanes
+from workbench.analysis.probe import between_steps
 from workbench.limits import format_bytes
 from workbench.training.branches import Moment, leading_to
 from workbench.training.settings import number
@@ -37,6 +38,7 @@ class TimelinePanel(Panel):
             "rewind": self._rewind,
             "move": self._move,
             "keep": self._keep,
+            "delete": self._delete,
             "set_budget": self._set_budget,
         }
 
@@ -50,12 +52,29 @@ class TimelinePanel(Panel):
     def _move(self, by: int) -> None:
         """By so many moments along the current branch, or as far as they go."""
         timeline, pausing = self._timeline, self._workspace.pause()
-        now = len(timeline._trainer.state.losses)
-        stops = _stops(leading_to(timeline.branch, timeline.moments))
-        ahead = [s for s in stops if s > now] if by > 0 else [s for s in stops[::-1] if s < now]
-        if ahead:
-            self._rewind(timeline.branch.name, ahead[: abs(by)][-1])
-            self._workspace.echo = pausing + self._workspace.echo
+        with between_steps(self._session):
+            here, branch = timeline._hold_present(), timeline.branch
+            stops = _distinct(leading_to(branch, timeline.moments), here)
+            now = self._session.step_count
+            place = (
+                stops.index(here) if here in stops else sum(m.step < now for m in stops) - (by > 0)
+            )
+            if stops and (moment := stops[min(max(place + by, 0), len(stops) - 1)]) is not here:
+                timeline.rewind(moment)
+                self._workspace.echo = pausing + rewinding_to(timeline, moment)
+
+    def _delete(self, branch: str) -> str:
+        """The session first goes to the end of the branch that this one grew from, or another."""
+        timeline, pausing = self._timeline, self._workspace.pause()
+        with between_steps(self._session):
+            doomed = timeline._named(branch)
+            others = [other for other in timeline.branches if other is not doomed]
+            if others and timeline._standing_on() is doomed:
+                self._rewind((doomed.parent or others[-1]).name)
+                pausing += f"{self._workspace.echo}; "
+            timeline.delete(doomed)
+        self._workspace.echo = f"{pausing}bench.timeline.delete({branch!r})"
+        return f"Deleted “{branch}”."
 
     def _keep(self) -> None:
         self._timeline.keep()
@@ -92,8 +111,28 @@ class TimelinePanel(Panel):
             "moments": len(moments),
             "used": format_bytes(timeline.nbytes),
             "budget": float(f"{timeline.budget / _MIB:.5g}"),
-            "shortfall": _shortfall(timeline),
+            "on_disk": format_bytes(on_disk) if (on_disk := timeline.disk_bytes) else "",
+            "here": timeline._label_here,
         }
+
+
+def rewinding_to(timeline: Timeline, moment: Moment) -> str:
+    """By its step, unless that has several moments."""
+    moments, branch = timeline.moments, timeline.branch
+    if sum((other.branch, other.step) == (moment.branch, moment.step) for other in moments) > 1:
+        return f"bench.timeline.rewind(bench.timeline.moments[{moments.index(moment)}])"
+    is_last = [m for m in leading_to(branch, moments) if m.step <= moment.step][-1:] == [moment]
+    name = (branch if is_last else moment.branch).name
+    return f"bench.timeline.rewind({moment.step}, branch={name!r})"
+
+
+def _distinct(moments: list[Moment], here: Moment | None) -> list[Moment]:
+    """One for each step and each change at it."""
+    stops: dict[object, Moment] = {}
+    for moment in moments:
+        key = moment.step, moment.label and id(moment._past.change)
+        stops[key] = stops[key] if here and stops.get(key) is here else moment
+    return list(stops.values())
 
 
 def _stops(moments: list[Moment]) -> list[int]:
@@ -111,17 +150,9 @@ def _describe_lane(lane: Lane, moments: list[Moment]) -> Content:
         "shared": lane.shared if lane.departs else last,
         "followed": lane.followed,
         "moments": [moment.step for moment in moments if moment.branch is branch],
+        "special": [m.step for m in moments if m.branch is branch and (m.kept or m.label)],
         "stops": _stops(leading_to(branch, moments)),
     }
-
-
-def _shortfall(timeline: Timeline) -> str:
-    if (size := timeline._snapshot_size) <= timeline.budget:
-        return ""
-    return (
-        f"One snapshot takes {format_bytes(size)}, more than the budget, so none is being taken. "
-        "Raise the budget to be able to go back."
-    )
 
 
 def step_axis(workspace: Workspace) -> Content:
@@ -137,10 +168,13 @@ def timeline_pulse(workspace: Workspace) -> object:
     if workspace.session is None:
         return None
     timeline = timeline_of(workspace.session)
-    settings = workspace.window, timeline and (timeline.branch, timeline.budget)
+    settings = (
+        workspace.window,
+        timeline and (timeline.branch, timeline.budget, len(timeline.branches)),
+    )
     if workspace.moving:
         return settings, workspace.session._trainer.state.marks, time.monotonic() // _BEAT
     # Nothing here may keep a snapshot alive that the timeline has let go.
-    moments = timeline and [(moment.branch, moment.step) for moment in timeline.moments]
+    moments = timeline and [(m.branch, m.step, m.kept) for m in timeline.moments]
     rewound = timeline._rewound_to if timeline else None
-    return settings, workspace.pulse(), moments, rewound and rewound[0]
+    return settings, workspace.pulse(), moments, rewound and id(rewound[0])

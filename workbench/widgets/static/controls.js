@@ -18,6 +18,19 @@ function readingsOf(content) {
   };
 }
 
+function divergenceCard(send) {
+  const [text, back] = [html("p"), button("", () => send("recover"))];
+  const card = html("div", { class: "wb-divergence", role: "alert" }, text, back);
+  function show(found) {
+    card.hidden = !found;
+    if (!found) return;
+    text.textContent = `The run has diverged: its loss rose from ${decimal(found.best, 3)} to ${decimal(found.loss, 3)}.`;
+    back.hidden = !found.back;
+    if (found.back) back.textContent = `Go back to step ${whole(found.back.step)}, with a rate of ${found.back.rate}`;
+  }
+  return [card, show];
+}
+
 export default panel("controls", "", ({ model, send }) => {
   // A disabled button drops the keyboard's focus, so Train and Pause hand it to each other.
   const handOver = (command, next) => async () => {
@@ -69,6 +82,7 @@ export default panel("controls", "", ({ model, send }) => {
 
   const [status, setStatus] = readings("wb-status", Object.keys(readingsOf({})));
   const hint = html("p", { class: "wb-hint" });
+  const [divergence, showDivergence] = divergenceCard(send);
   const [more, setMore] = steering(send);
   const expand = button("More", () => send("expand", { expanded: more.hidden }), {
     "aria-label": "More controls",
@@ -83,8 +97,11 @@ export default panel("controls", "", ({ model, send }) => {
     step.disabled = blocked;
     slider.disabled = exact.disabled = expand.disabled = sessionless;
     state.textContent = content.running ? "Training" : content.step ? "Paused" : "Ready";
+    if (content.divergence && content.running) state.textContent = "Diverging";
     if (content.pausing) state.textContent = "Pausing…";
     state.classList.toggle("wb-live", Boolean(content.running));
+    state.classList.toggle("wb-harmed", Boolean(content.divergence));
+    showDivergence(content.divergence);
     state.hidden = blocked && !content.running;
     hint.textContent = content.obstacle;
     showRate(content.learning_rate);
@@ -101,5 +118,5 @@ export default panel("controls", "", ({ model, send }) => {
   const buttons = html("div", { class: "wb-row" }, train, pause, step, state);
   const rate = html("div", { class: "wb-row wb-rate" }, "Learning rate", slider, exact);
   const bar = html("div", { class: "wb-bar" }, buttons, rate, expand);
-  return { body: [bar, hint, status, more], update };
+  return { body: [bar, hint, divergence, status, more], update };
 });

@@ -55,7 +55,7 @@ const COLUMNS = {
 function refusalCard(send) {
   let shown = {};
   const [title, cause, advice] = [html("h4"), html("p"), html("p")];
-  const back = button("", () => send("go_back", { step: shown.back }));
+  const back = button("", () => send("go_back"));
   const slower = button("", () => send("slow_down", { rate: shown.rate }));
   const ways = html("div", { class: "wb-row" }, back, slower);
   const card = html("div", { class: "wb-refusal", role: "alert" }, title, cause, advice, ways);

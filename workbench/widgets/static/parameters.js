@@ -30,7 +30,8 @@ function editRow(send) {
   const how = html("select", { "aria-label": "Edit", onchange: () => reword() }, ...options);
   const amount = textField({ "aria-label": "Amount", inputmode: "decimal" }, apply);
   const [before, after] = [html("span"), html("span")];
-  const undo = button("Undo", () => send("undo"), { class: "wb-last" });
+  let trainedOn = false;
+  const undo = button("Undo", () => send(trainedOn ? "before_edit" : "undo"), { class: "wb-last" });
   function reword() {
     [, before.textContent, after.textContent, amount.value] = [...EDITS[how.value], "", "", ""];
     for (const part of [before, amount, after]) part.hidden = !(part.textContent || part.value);
@@ -38,11 +39,13 @@ function editRow(send) {
   reword();
   const parts = [how, before, amount, after, button("Apply", apply), undo];
   const row = html("div", { class: "wb-row wb-edit" }, ...parts);
-  function show({ selected, editable, undoable: [last] }) {
+  function show({ selected, editable, undoable: [last], edited_at: step }) {
     name = selected;
     row.hidden = !editable;
-    undo.disabled = !last;
-    undo.title = last ? `Undo: ${last}` : "";
+    trainedOn = !last && typeof step === "number";
+    undo.disabled = !last && !trainedOn;
+    undo.textContent = trainedOn ? `Back to step ${whole(step)}` : "Undo";
+    undo.title = last ? `Undo: ${last}` : trainedOn ? "To before the edit. The training since stays on the timeline" : "";
   }
   return [row, show];
 }

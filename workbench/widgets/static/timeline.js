@@ -12,7 +12,7 @@ const laneAt = (row) => LANE * (row + 0.5) + 1;
 
 /** The way to where the session stands has the colour of its curve. */
 function paintLane(surface, plot, { lanes }, lane, row) {
-  const { first, shared, last, moments } = lane;
+  const { first, shared, last, moments, special } = lane;
   const [own, other] = ["accent", branchInk(lane)];
   const parent = lanes.findIndex(({ name }) => name === lane.parent);
   const fork = parent < 0 ? row : parent;
@@ -20,6 +20,15 @@ function paintLane(surface, plot, { lanes }, lane, row) {
   line(surface, plot, [[shared, row], [last, row]], other);
   line(surface, plot, [[first, fork], [first, row], [shared, row]], reached(first) ? own : other);
   for (const step of moments) dots(surface, plot, [[step, row]], reached(step) ? own : other, 3);
+  for (const step of special) diamond(surface, plot, step, row, reached(step) ? own : other);
+}
+
+/** A moment that was kept, or at which the parameters were changed. */
+function diamond({ pen, colour }, { x, y }, step, row, ink) {
+  const [across, down] = [x.at(step), y.at(row)];
+  trace(pen, [[across - 6, down], [across, down - 6], [across + 6, down], [across, down + 6]]);
+  pen.fillStyle = colour(ink);
+  pen.fill();
 }
 
 function paintStrip(surface, content, alone) {
@@ -113,14 +122,25 @@ export default panel("timeline", "Timeline", ({ send, signal }) => {
 
   const [branches, setBranch] = choice("Branch", (branch) => rewind({ branch }));
   const keep = button("Keep moment", () => send("keep"), { title: "Take a snapshot now" });
+  let armed = null; // the branch that a second click deletes
+  function arm(branch) {
+    armed = branch;
+    remove.textContent = branch ? `Delete ${branch}?` : "Delete branch";
+    remove.classList.toggle("wb-armed", Boolean(branch));
+  }
+  const remove = button("", () => {
+    if (armed) send("delete", { branch: armed });
+    arm(armed ? null : content.branch);
+  }, { onblur: () => arm(null) });
+  arm(null);
   const [budget, setBudget] = entry("Budget in MiB", (text) => send("set_budget", { text }));
   const [state, used] = [html("span", { class: "wb-caption wb-whereabouts" }), html("span")];
   const memory = html("label", {}, used, budget, "MiB");
   const hint = html("p", { class: "wb-hint" });
 
   function update(next) {
-    hint.textContent = next.obstacle ?? next.shortfall;
-    for (const part of [frame, state, branches, keep, memory]) part.hidden = Boolean(next.obstacle);
+    hint.textContent = next.obstacle ?? "";
+    for (const part of [frame, state, branches, remove, keep, memory]) part.hidden = Boolean(next.obstacle);
     frame.classList.toggle("wb-idle", Boolean(next.idle));
     if (next.obstacle) return;
     content = next;
@@ -129,15 +149,16 @@ export default panel("timeline", "Timeline", ({ send, signal }) => {
     Object.assign(strip, { ariaValueMax: steps, ariaValueNow: step });
     strip.ariaValueText = `${branch}, step ${whole(step)}`;
     const advice = steps && moments ? "Drag back to try something else." : "";
-    state.textContent = forks ? "Train starts a new branch here." : advice;
+    const here = content.here && `${content.here[0].toUpperCase()}${content.here.slice(1)}. `;
+    state.textContent = here + (forks ? "Train starts a new branch here." : advice);
     setBranch(branch, content.branches.map((name) => [name, name]));
-    branches.hidden = content.branches.length < 2;
-    keep.disabled = Boolean(content.shortfall);
-    used.textContent = `${content.used} of`;
+    branches.hidden = remove.hidden = content.branches.length < 2;
+    if (armed !== branch) arm(null);
+    used.textContent = `${content.on_disk && `${content.on_disk} on disk, `}${content.used} of`;
     memory.title = `Snapshots: ${moments}`;
     setBudget(content.budget);
     repaint();
   }
 
-  return { tools: [state, branches, keep, memory], body: [frame, hint], update };
+  return { tools: [state, branches, remove, keep, memory], body: [frame, hint], update };
 });

@@ -1,6 +1,7 @@
 """NumPy arrays as every layer needs them: their types, alignment and safe conversion."""
 
 import mmap
+from collections.abc import Iterator
 from math import prod, sqrt
 from typing import Any, TypeAlias
 
@@ -19,6 +20,7 @@ FLOAT32: DType = np.dtype(np.float32)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
 
+_ELEMENTS_PER_PIECE = 1 << 18
 CACHE_LINE = 64
 
 
@@ -74,6 +76,14 @@ def frozen_copy(array: Array) -> Array:
     copy[...] = array
     copy.flags.writeable = False
     return copy
+
+
+def byte_pieces(array: Array) -> Iterator[memoryview]:
+    """Its content in C order and little-endian, without a copy of the whole."""
+    flat, dtype = array.reshape(-1), array.dtype.newbyteorder("<")
+    for start in range(0, flat.size, _ELEMENTS_PER_PIECE):
+        piece = flat[start : start + _ELEMENTS_PER_PIECE]
+        yield np.ascontiguousarray(piece, dtype).view(np.uint8).data
 
 
 def is_mapped(array: Array) -> bool:

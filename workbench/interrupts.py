@@ -8,6 +8,9 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TypeVar
+
+Result = TypeVar("Result")
 
 _recovery: _Recovery | None = None
 
@@ -27,6 +30,21 @@ def deferring_interrupts() -> Iterator[None]:
         signal.signal(signal.SIGINT, handler)
     if arrived:
         handler(*arrived[0])
+
+
+def followed_by(work: Callable[[], Result], bookkeeping: Callable[[], None]) -> Result:
+    """Does both, wherever Ctrl-C lands, and without the system calls of deferring it.
+
+    The bookkeeping finds out for itself how far the work came, and may be begun twice.
+    """
+    try:
+        result = work()
+        bookkeeping()
+    except BaseException:
+        with deferring_interrupts():
+            bookkeeping()
+        raise
+    return result
 
 
 @contextmanager

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,15 +11,15 @@ import numpy as np
 
 from workbench.arrays import Array
 from workbench.checkpoints import ort_tables as layouts
+from workbench.checkpoints.ort_pair import Pieces, data_of, write_pair, write_single
 from workbench.checkpoints.ort_tables import Buffer, Damaged, Table, Writer
-from workbench.checkpoints.ort_tensors import TensorReader, TensorWriter, data_path
+from workbench.checkpoints.ort_tensors import TensorReader, TensorWriter
 from workbench.errors import CheckpointError, quoted
-from workbench.files import PathLike, as_path, read_bytes, replacing
+from workbench.files import PathLike, as_path, read_bytes
 
 _IDENTIFIER, _GRAPH_IDENTIFIER = b"ODTC", b"ORTM"
 _VERSION = 2
 _EXTERNAL_FROM_BYTES = 1800 << 20  # a FlatBuffer ends at 2 GiB
-_ROOM_FOR_TABLES = 1 << 20
 
 
 @dataclass
@@ -78,7 +78,7 @@ def read_ort_checkpoint(source: PathLike | bytes) -> OrtCheckpoint:
                 f"{subject} has version {version} of ONNX Runtime's format, and this release reads "
                 f"1 and {_VERSION}. Upgrade onnx-workbench, or use an earlier copy."
             )
-        return _read(root, path)
+        return _read(root, path, content)
     except Damaged as error:
         raise CheckpointError(f"{subject} is damaged: {error}. Use an earlier copy.") from None
 
@@ -89,17 +89,17 @@ def write_ort_checkpoint(checkpoint: OrtCheckpoint, path: PathLike) -> None:
     external = not checkpoint.nominal and (checkpoint.external or size >= _EXTERNAL_FROM_BYTES)
     try:
         _check_agreement(checkpoint)
-        with (
-            replacing(path) as file,
-            replacing(data_path(as_path(path))) if external else nullcontext() as data_file,
-        ):
-            writer = Writer(_ROOM_FOR_TABLES + (0 if external else size))
-            file.write(writer.finish(_write(checkpoint, writer, data_file), _IDENTIFIER))
-            if external:  # a full disk must show before the old data file is gone
-                file.flush()
-                os.fsync(file.fileno())
+        if external:
+            write_pair(as_path(path), partial(_content, checkpoint))
+        else:
+            write_single(as_path(path), _content(checkpoint, None))
     except (Damaged, UnicodeEncodeError) as error:
         raise CheckpointError(f"Cannot write '{path}': {error}. Correct that first.") from None
+
+
+def _content(checkpoint: OrtCheckpoint, data_file: BinaryIO | None) -> Pieces:
+    writer = Writer()
+    return writer.finish(_write(checkpoint, writer, data_file), _IDENTIFIER)
 
 
 def _arrays(checkpoint: OrtCheckpoint) -> Iterator[Array]:
@@ -125,10 +125,11 @@ def _check_agreement(checkpoint: OrtCheckpoint) -> None:
             raise Damaged(f"the optimizer state of {name!r} does not fit that parameter")
 
 
-def _read(root: Table, path: Path | None) -> OrtCheckpoint:
+def _read(root: Table, path: Path | None, content: bytes) -> OrtCheckpoint:
     module = root.table("module_state", layouts.MODULE_STATE)
     nominal, external = (bool(module.number(s)) for s in ("is_nominal_state", "has_external_data"))
-    tensors = TensorReader(nominal, external, path)
+    data = data_of(path, content) if path and external else None
+    tensors = TensorReader(nominal, external, data)
     checkpoint = OrtCheckpoint(
         trainable=tensors.read(module.tables("requires_grad_params", layouts.TENSOR)),
         frozen=tensors.read(module.tables("frozen_params", layouts.TENSOR)),
@@ -139,7 +140,7 @@ def _read(root: Table, path: Path | None) -> OrtCheckpoint:
         for group in root.tables("optimizer_groups", layouts.OPTIMIZER_GROUP):
             if checkpoint.optimizer:
                 raise Damaged("it has more than one optimizer group")
-            checkpoint.optimizer = _read_optimizer(group, TensorReader(False, external, path))
+            checkpoint.optimizer = _read_optimizer(group, TensorReader(False, external, data))
     if root.has("property_bag"):
         checkpoint.properties = _read_properties(root.table("property_bag", layouts.PROPERTY_BAG))
     _check_agreement(checkpoint)

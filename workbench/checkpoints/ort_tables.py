@@ -7,12 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from mmap import mmap
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from flatbuffers import Builder, encode, number_types
 
-from workbench.arrays import Array
+from workbench.arrays import Array, byte_pieces
 
 Layout: TypeAlias = Mapping[str, Any]
 """A table's slots in order, each with its scalar type or `OFFSET`."""
@@ -21,6 +22,7 @@ OFFSET = number_types.UOffsetTFlags
 _BOOL, _FLOAT32 = number_types.BoolFlags, number_types.Float32Flags
 _INT32, _INT64 = number_types.Int32Flags, number_types.Int64Flags
 _UINT16 = number_types.VOffsetTFlags
+_TAIL_ALIGNMENT = 8
 
 CHECKPOINT: Layout = {
     "version": _INT32,
@@ -71,7 +73,7 @@ class Damaged(Exception):
 
 @dataclass
 class Buffer:
-    content: bytes
+    content: bytes | mmap
     claimed: int = 0
     """The bytes of all vectors read so far. Only by overlapping can they exceed the content."""
     texts: dict[int, str] = field(default_factory=dict)
@@ -160,8 +162,10 @@ class Table:
 class Writer:
     """Each method adds an object, and returns the offset by which later ones refer to it."""
 
-    def __init__(self, expected_size: int) -> None:
-        self._builder = Builder(expected_size)
+    def __init__(self) -> None:
+        self._builder = Builder()
+        self._tail: list[tuple[bytes, Array]] = []
+        self._tail_bytes = 0
 
     def table(self, layout: Layout, **values: float | str | None) -> int:
         """Slots that are None or not given stay absent."""
@@ -186,6 +190,19 @@ class Writer:
     def vector(self, values: Array) -> int:
         return int(self._builder.CreateNumpyVector(values))
 
-    def finish(self, root: int, identifier: bytes) -> memoryview:
+    def bytes_of(self, values: Array) -> int:
+        """A vector that follows all tables, so that it goes to the file from where it lies."""
+        length = values.nbytes.to_bytes(OFFSET.bytewidth, "little")
+        padding = -(self._tail_bytes + len(length)) % _TAIL_ALIGNMENT
+        place = self._tail_bytes + padding
+        self._tail.append((bytes(padding) + length, values))
+        self._tail_bytes = place + len(length) + values.nbytes
+        return -place  # a builder counts back from its own end
+
+    def finish(self, root: int, identifier: bytes) -> Iterator[bytes | memoryview]:
+        """The file's content, in pieces."""
         self._builder.Finish(root, identifier)
-        return memoryview(self._builder.Bytes)[self._builder.Head() :]
+        yield memoryview(self._builder.Bytes)[self._builder.Head() :]
+        for length, values in self._tail:
+            yield length
+            yield from byte_pieces(values)

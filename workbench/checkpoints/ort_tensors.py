@@ -10,7 +10,7 @@ from typing import BinaryIO
 import numpy as np
 import onnx_ir as ir
 
-from workbench.arrays import Array, DType
+from workbench.arrays import Array, DType, byte_pieces
 from workbench.checkpoints.ort_tables import TENSOR, Damaged, Table, Writer
 from workbench.errors import CheckpointError
 from workbench.limits import MAX_AXES
@@ -27,13 +27,12 @@ _DTYPES: dict[int, DType] = {
 _TYPE_NUMBERS = {dtype: number for number, dtype in _DTYPES.items()}
 
 
-def data_path(checkpoint: Path) -> Path:
-    return checkpoint.with_name(f"{checkpoint.name}.data")
-
-
 def _stamp(content: Array) -> str:
-    """Two files cannot be replaced at once, so each entry says which data belongs to it."""
-    return f"{_STAMP}{zlib.crc32(content.data):08x}"
+    """Two files can be parted, so each entry says which data belongs to it."""
+    checksum = 0
+    for piece in byte_pieces(content):
+        checksum = zlib.crc32(piece, checksum)
+    return f"{_STAMP}{checksum:08x}"
 
 
 @dataclass
@@ -41,6 +40,7 @@ class TensorReader:
     nominal: bool
     external: bool
     path: Path | None
+    """Of the data file."""
     claimed: int = 0
     """The bytes taken from the data file so far."""
 
@@ -79,7 +79,7 @@ class TensorReader:
                 "The checkpoint keeps its values in a .data file beside it, which cannot be found "
                 "from its bytes. Give its path instead."
             )
-        source, start = data_path(self.path), table.number("external_data_offset", -1)
+        source, start = self.path, table.number("external_data_offset", -1)
         self.claimed += size
         try:
             if start < 0 or max(start + size, self.claimed) > source.stat().st_size:
@@ -87,7 +87,7 @@ class TensorReader:
             content = np.fromfile(source, np.uint8, size, offset=start)
         except OSError as error:
             raise CheckpointError(
-                f"'{self.path}' keeps its values in '{source}', which cannot be read: "
+                f"The checkpoint keeps its values in '{source}', which cannot be read: "
                 f"{error.strerror}. Keep the two files together."
             ) from None
         note = table.text("doc_string") if table.has("doc_string") else ""
@@ -112,15 +112,14 @@ class TensorWriter:
                 f"{name!r} is {array.dtype}, which an ONNX Runtime checkpoint cannot hold. "
                 "Convert it to float32."
             )
-        values = np.zeros(0, dtype) if self.nominal else np.ascontiguousarray(array, dtype)
-        content = values.reshape(-1).view(np.uint8)
+        content = np.zeros(0, dtype) if self.nominal else array
         raw_data = start = stamp = None
         if self.data_file is None or not content.size:
-            raw_data = self.writer.vector(content)
+            raw_data = self.writer.bytes_of(content)
         else:
             self.data_file.write(bytes(-self.data_file.tell() % _DATA_ALIGNMENT))
             start, stamp = self.data_file.tell(), _stamp(content)
-            self.data_file.write(content.data)
+            self.data_file.writelines(byte_pieces(content))
         return self.writer.table(
             TENSOR,
             name=name,

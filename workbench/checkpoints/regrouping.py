@@ -79,6 +79,7 @@ def regrouped_snapshot(snapshot: Snapshot, graph: Graph) -> Snapshot:
     return replace(
         snapshot,
         parameters=regrouped(saved, graph),
+        best_parameters={key: regrouped(x, graph) for key, x in snapshot.best_parameters.items()},
         gradients=taken(snapshot.gradients),
         optimizer_state={key: array for items in state for key, array in items},
     )

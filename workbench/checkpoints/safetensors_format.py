@@ -8,15 +8,15 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import safetensors
-import safetensors.numpy
 
-from workbench.arrays import FLOAT32, Array
-from workbench.checkpoints.snapshot import Mark, Position, Snapshot
+from workbench.arrays import FLOAT32, Array, byte_pieces
+from workbench.checkpoints.snapshot import ListPlace, Mark, Position, Snapshot
 from workbench.data.schema import Schema
 from workbench.errors import CheckpointError
-from workbench.files import PathLike, read_bytes, replacing
+from workbench.file_kinds import CHECKPOINT_FORMAT, Kind
+from workbench.files import PathLike, replacing
 
-FORMAT, VERSION = "onnx-workbench-checkpoint", 1
+FORMAT, VERSION = CHECKPOINT_FORMAT, 1
 _DTYPES = {
     **{
         f"{kind[0].upper()}{bits}": f"{kind}{bits}"
@@ -32,14 +32,18 @@ _DTYPES = {
 _GROUPS = ("parameters", "gradients", "optimizer_state", "progress")
 
 
-def write_checkpoint(snapshot: Snapshot, path: PathLike) -> None:
+def write_checkpoint(snapshot: Snapshot, path: PathLike, *, of_artifacts: bool = False) -> None:
     tensors = {
-        f"{group}/{name}": np.asarray(array, order="C")  # safetensors ignores strides
+        f"{group}/{name}": array
         for group in _GROUPS
         for name, array in getattr(snapshot, group).items()
     }
     tensors["losses"], tensors["rates"] = snapshot.losses, snapshot.rates
+    for index, parameters in enumerate(snapshot.best_parameters.values()):
+        tensors.update((f"best/{index}/{name}", array) for name, array in parameters.items())
     state = {
+        "place_in_list": snapshot.place_in_list._asdict(),
+        "best": [{"goal": goal, "epoch": epoch} for goal, epoch in snapshot.best_parameters],
         "recipe": snapshot.recipe,
         "seed": snapshot.seed,
         "position": snapshot.position._asdict(),
@@ -51,20 +55,30 @@ def write_checkpoint(snapshot: Snapshot, path: PathLike) -> None:
     }
     metadata = {"format": FORMAT, "version": str(VERSION), "state": json.dumps(state)}
     metadata["crc32"] = _checksum(tensors, metadata["state"])
-    content = safetensors.numpy.save(tensors, metadata)
-    with replacing(path) as file:
-        file.write(content)
+    metadata |= {"origin": "artifacts"} if of_artifacts else {}
+    # The library would build the whole file in memory. Wider types go first, to be aligned.
+    tensors = dict(sorted(tensors.items(), key=lambda item: (-item[1].itemsize, item[0])))
+    with replacing(path, Kind.CHECKPOINT) as file:
+        file.write(_header(tensors, metadata))
+        for array in tensors.values():
+            file.writelines(byte_pieces(array))
+
+
+def _header(tensors: Mapping[str, Array], metadata: Mapping[str, str]) -> bytes:
+    entries: dict[str, Any] = {"__metadata__": metadata}
+    end = 0
+    for name, array in tensors.items():
+        start, end = end, end + array.nbytes
+        dtype = f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+        entries[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": [start, end]}
+    text = json.dumps(entries, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text
 
 
 def is_safetensors(content: bytes) -> bool:
     """The last byte of the header's length, then its brace. A brace alone may be ONNX's."""
     return content[7:9] == b"\0{"
-
-
-def is_checkpoint(path: PathLike) -> bool:
-    """Whether `write_checkpoint` wrote this file, even if it was damaged since."""
-    content = read_bytes(path)
-    return is_safetensors(content) and FORMAT.encode() in content[: 8 + _header_length(content)]
 
 
 def _header_length(content: bytes) -> int:
@@ -104,15 +118,22 @@ def _checksum(tensors: Mapping[str, Array], state: str) -> str:
     """safetensors checks a file's layout, but a flipped bit would load as another weight."""
     checksum = zlib.crc32(state.encode())
     for name in sorted(tensors):
-        checksum = zlib.crc32(tensors[name].tobytes(), zlib.crc32(name.encode(), checksum))
+        checksum = zlib.crc32(name.encode(), checksum)
+        for piece in byte_pieces(tensors[name]):
+            checksum = zlib.crc32(piece, checksum)
     return f"{checksum:08x}"
 
 
 def _snapshot(tensors: Mapping[str, Array], state: Mapping[str, Any]) -> Snapshot:
     groups: dict[str, dict[str, Array]] = {group: {} for group in _GROUPS}
+    best: dict[str, dict[str, Array]] = {str(i): {} for i in range(len(state.get("best", ())))}
     for key, array in tensors.items():
         group, _, name = key.partition("/")
         groups.get(group, {})[name] = array
+        if group == "best":
+            index, _, name = name.partition("/")
+            best[index][name] = array
+            array.flags.writeable = False
     losses = tensors["losses"].astype(FLOAT32).ravel()
     rates = tensors.get("rates", np.full_like(losses, np.nan))
     return Snapshot(
@@ -120,6 +141,11 @@ def _snapshot(tensors: Mapping[str, Array], state: Mapping[str, Any]) -> Snapsho
         recipe=dict(state["recipe"]),
         seed=int(state["seed"]),
         position=Position(**state["position"]),
+        place_in_list=ListPlace(**state.get("place_in_list", {})),
+        best_parameters={
+            (str(entry["goal"]), int(entry["epoch"])): parameters
+            for entry, parameters in zip(state.get("best", ()), best.values(), strict=True)
+        },
         losses=losses,
         rates=rates.astype(FLOAT32).reshape(losses.shape),
         marks=tuple(Mark(**mark) for mark in state.get("marks", ())),

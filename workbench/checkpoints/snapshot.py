@@ -1,11 +1,14 @@
 """Everything needed to continue a run exactly, as plain data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
 
 from workbench.arrays import Array
 from workbench.data.schema import Schema
+
+BestParameters: TypeAlias = Mapping[tuple[str, int], Mapping[str, Array]]
+"""What `EarlyStopping` will go back to, by its goal and the epoch. Read-only, and so shared."""
 
 
 class Position(NamedTuple):
@@ -16,6 +19,13 @@ class Position(NamedTuple):
     samples: int = 0
     """In the data that this epoch began on. Other data starts the epoch anew."""
     loss_sum: float = 0.0
+
+
+class ListPlace(NamedTuple):
+    """How far an epoch that has begun on a list of feeds has come through it."""
+
+    batches_done: int = 0
+    batches: int = 0
 
 
 class Mark(NamedTuple):
@@ -53,6 +63,8 @@ class Snapshot:
     """Of the last `fit` or runner."""
     schema: Schema | None
     """What the parameters expect of the data, if they were trained on a `Dataset`."""
+    place_in_list: ListPlace = field(default_factory=ListPlace)
+    best_parameters: BestParameters = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"Snapshot(step {len(self.losses):,})"

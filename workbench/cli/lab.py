@@ -14,6 +14,7 @@ from workbench.cli.reporting import note, reported
 from workbench.data.loading import load as load_data
 from workbench.data.samples import bundled
 from workbench.errors import ArgumentError, FileError
+from workbench.file_kinds import Kind
 from workbench.files import as_path, read_bytes, replacing
 from workbench.model.model import load
 from workbench.training.loss_choice import fitting_loss
@@ -71,7 +72,7 @@ def copy_examples(folder: Path) -> list[Path]:
                 f"Cannot create '{target.parent}': {error.strerror}. Choose another --folder."
             ) from None
         if not os.path.lexists(target):
-            with replacing(target) as file:
+            with replacing(target, None) as file:
                 file.write(read_bytes(source))
     return [folder / "notebooks" / notebook.name for notebook in notebooks]
 
@@ -111,7 +112,7 @@ def _notebook_with(code: str, folder: Path, stem: str) -> Path:
             "nbformat": 4,
             "nbformat_minor": 4,
         }
-        with replacing(target) as file:
+        with replacing(target, Kind.JSON) as file:
             file.write(json.dumps(notebook, indent=1).encode())
     return target
 

@@ -14,9 +14,17 @@ from workbench.arrays import Array, is_float, widened
 from workbench.cli.reporting import as_json
 from workbench.data.classes import is_number
 from workbench.errors import FileError, quoted
+from workbench.file_kinds import Kind
 from workbench.files import replacing
 
-FORMATS = (".csv", ".tsv", ".xlsx", ".npy", ".npz", ".json")
+FORMATS = {
+    ".csv": Kind.TEXT,
+    ".tsv": Kind.TEXT,
+    ".xlsx": Kind.XLSX,
+    ".npy": Kind.NPY,
+    ".npz": Kind.NPZ,
+    ".json": Kind.JSON,
+}
 PREDICTION, FILE, ROW = "prediction", "file", "row"
 
 _XLSX_ROWS, _XLSX_COLUMNS = 1_048_575, 16_384
@@ -25,7 +33,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def write_results(results: Mapping[str, Any], class_names: list[str] | None, path: Path) -> None:
     suffix = path.suffix.lower()
-    with replacing(path) as file:
+    with replacing(path, FORMATS[suffix]) as file:
         if suffix == ".json":
             file.write(as_json(dict(results)).encode())
         elif suffix == ".xlsx":

@@ -19,6 +19,7 @@ from workbench.cli.results import (
     write_text,
 )
 from workbench.errors import ArgumentError
+from workbench.files import require_replaceable
 from workbench.model.model import Model, load
 from workbench.model.probing import example_scores
 
@@ -54,6 +55,7 @@ def run(
             a.require_writable(out, "--out", [path, input_path])
             if out.suffix.lower() not in FORMATS:
                 raise ArgumentError(f"--out must end in one of {', '.join(FORMATS)}.")
+            require_replaceable(out, FORMATS[out.suffix.lower()])
         model = load(path)
         model._check_support(output or None)
         inputs = read_inputs(input_path, model, options)

@@ -3,6 +3,7 @@
 import shlex
 import signal
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from enum import StrEnum
@@ -12,13 +13,14 @@ from typing import Annotated, Any
 import typer
 from tqdm import tqdm
 
-from workbench.checkpoints.safetensors_format import is_checkpoint
 from workbench.cli import arguments as a
 from workbench.cli.preparing import class_count, in_former_order, read_parts
 from workbench.cli.reporting import ExitCode, Json, fail, note, print_json, reported
 from workbench.data.dataset import Dataset
 from workbench.data.schema import Schema
 from workbench.errors import FileError
+from workbench.file_kinds import Kind
+from workbench.files import kind_at, require_replaceable
 from workbench.model.model import load
 from workbench.training.callbacks import Callback
 from workbench.training.fitting import saved_run
@@ -89,8 +91,10 @@ def train(
         checkpoint = checkpoint or resume or out.parent / f"{out.stem}.checkpoint.safetensors"
         a.require_writable(out, "--out", [data, checkpoint, resume, Path(validation or data)])
         a.require_writable(checkpoint, "--checkpoint", [path, data])
-        if resume and not (resume.is_file() and is_checkpoint(resume)):
+        if resume and kind_at(resume) is not Kind.CHECKPOINT:
             raise FileError(f"There is no checkpoint '{resume}'. Check the path, or start afresh.")
+        require_replaceable(out, Kind.MODEL)
+        require_replaceable(checkpoint, Kind.CHECKPOINT)
 
         model = load(path)
         model._check_support(next(iter(model.outputs)))
@@ -118,7 +122,8 @@ def train(
         if isinstance(samples, Dataset):
             note(f"{samples}; loss {chosen_loss}")
 
-        with _Watch(epochs).catching_signals() as watch:
+        with _Watch(epochs).catching_signals() as watch, warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: tqdm.write(str(message), sys.stderr)
             if (remaining := epochs - len(session.history.metrics)) > 0:
                 session.fit(
                     samples,

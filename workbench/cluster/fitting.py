@@ -78,7 +78,7 @@ def fit(
     if local_steps is not None:
         local_steps = whole_number("local_steps", local_steps, minimum=1)
     watchers = fitting.prepared_callbacks(
-        callbacks, validation is not None, checkpoint, None, resume
+        session._trainer, callbacks, validation is not None, checkpoint, None, resume
     )
     if data is not None and isinstance(shards, Iterable):
         raise ArgumentError("Pass data, to have it dealt out, or your own shards; not both.")

@@ -15,6 +15,7 @@ from workbench.arrays import FLOAT32, INT64, Array
 from workbench.cluster.cores import sharing_cores
 from workbench.cluster.parcels import Parcel
 from workbench.training import buffer as flat
+from workbench.training.accumulation import is_part
 from workbench.training.session import TrainingSession
 from workbench.training.state import State
 
@@ -23,7 +24,9 @@ def shared_arrays(session: TrainingSession) -> dict[str, Array]:
     """All that a step moves, where it lies: trainable parameters, statistics and moments."""
     state, statistics = session._trainer.state, session._graph.running_statistics
     moving = {n: x for n, x in state.values.items() if n in state.gradients or n in statistics}
-    moments = {n: x for n, x in state.optimizer_state.items() if x.dtype == FLOAT32}
+    moments = {
+        n: x for n, x in state.optimizer_state.items() if x.dtype == FLOAT32 and not is_part(n)
+    }
     return {f"parameter/{name}": x for name, x in moving.items()} | moments
 
 

@@ -59,6 +59,7 @@ class _Compiler:
         for entry, value in self._misplaced(program.stores):
             plan.copy(plan.view(value), plan.view(entry))
 
+        plan.commit_start = len(plan.steps)
         plan.made.clear()  # the commit overwrites what those were made from
         self._lower([x for x in self.tensors if x not in self.lowered], committing=True)
         plan.node = "commit"

@@ -1,5 +1,6 @@
 """A function on tensors, made callable on arrays."""
 
+import os
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from workbench.engine.nests import Known, leaves, map_leaves, structure
 from workbench.engine.program import Bank, Program
 from workbench.engine.tape import BankEntry, Tape, Timing
 from workbench.errors import ModelError
+from workbench.interrupts import deferring_interrupts
 from workbench.kernels.views import View
 from workbench.primitives.tensor import (
     Primitive,
@@ -46,6 +48,15 @@ class _Trace:
         return self.tape.nbytes if self.tape else 1 << 12
 
 
+_remembering = threading.Lock()
+if hasattr(os, "register_at_fork"):  # a child must not inherit it from a thread that it lacks
+    os.register_at_fork(
+        before=_remembering.acquire,
+        after_in_parent=_remembering.release,
+        after_in_child=_remembering.release,
+    )
+
+
 class Function:
     """Calls `build(feeds, *banks)`, whose arguments are dicts of tensors, and runs its `Program`.
 
@@ -59,7 +70,6 @@ class Function:
         self._compiled = compiled
         self._cache: dict[Hashable, _Trace] = {}
         self._clock = count()
-        self._lock = threading.Lock()
 
     def __call__(self, feeds: Values, *banks: Bank) -> dict[str, Any]:
         trace = self._lookup(feeds, banks)
@@ -77,8 +87,10 @@ class Function:
         # Copy first: any of these values may be a view of an entry that is about to change.
         results = _each(lambda x: result_copy(x.numpy()), program.results, Tensor)
         writes = {**program.stores, **program.updates}
-        for entry, value in [(entry, x.numpy().copy()) for entry, x in writes.items()]:
-            entry.numpy()[...] = value
+        if values := [(entry, x.numpy().copy()) for entry, x in writes.items()]:
+            with deferring_interrupts():
+                for entry, value in values:
+                    entry.numpy()[...] = value
         return results
 
     def profile(self, feeds: Values, *banks: Bank) -> list[Timing]:
@@ -111,7 +123,7 @@ class Function:
         return trace
 
     def _remember(self, key: Hashable, trace: _Trace) -> None:
-        with self._lock:
+        with _remembering:
             size = trace.nbytes + sum(entry.nbytes for entry in self._cache.values())
             for old in sorted(self._cache, key=lambda key: self._cache[key].last_used):
                 # Two always stay, or an epoch with a short last batch would compile for ever.

@@ -82,6 +82,8 @@ class Plan:
         self.made: dict[Hashable, Any] = {}
         """Rearranged copies that several steps can use."""
         self.results: dict[str, View] = {}
+        self.commit_start = 0
+        """The first of the steps that update the banks."""
         self.node = ""
 
     def has(self, tensor: Tensor) -> bool:

@@ -14,6 +14,7 @@ from workbench.engine.memory import Use, plan_memory
 from workbench.engine.plan import NumpyCall, Plan
 from workbench.engine.program import Bank
 from workbench.engine.table import Table
+from workbench.interrupts import deferring_interrupts
 from workbench.kernels import pool
 from workbench.kernels.executor import ENTRY_BYTES
 from workbench.kernels.kernel import Instruction
@@ -68,6 +69,10 @@ class Tape:
         instructions = [s.action if isinstance(s.action, Instruction) else None for s in self.steps]
         self.table = Table(instructions)
         self.stretches = list(_stretches(instructions))
+        # NumPy steps may part the commit into several calls, between which Ctrl-C must not land.
+        early = sum(x.start + x.steps <= plan.commit_start for x in self.stretches)
+        early = early if len(self.stretches) - early > 1 else len(self.stretches)
+        self._early, self._inseparable = self.stretches[:early], self.stretches[early:]
         self.scratch_bytes = max((call.scratch_bytes for call in instructions if call), default=0)
 
         self.outside = _outside(feeds, self.results.values(), entries)
@@ -96,8 +101,12 @@ class Tape:
         link = frame.links.get(banks) or frame.link(self, banks)
         link.feed(feeds)
         try:
-            for stretch in self.stretches:
+            for stretch in self._early:
                 link.run(stretch)
+            if self._inseparable:
+                with deferring_interrupts():
+                    for stretch in self._inseparable:
+                        link.run(stretch)
             results = link.results()
         finally:
             link.lent.clear()

@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from workbench.arrays import Array
-from workbench.checkpoints.safetensors_format import is_checkpoint
+from workbench.arrays import Array, frozen_copy
+from workbench.checkpoints.aside import keep_aside
+from workbench.checkpoints.snapshot import BestParameters, Mark
 from workbench.errors import ArgumentError, unknown_name, whole_number
-from workbench.files import PathLike, as_path
+from workbench.file_kinds import Kind
+from workbench.files import PathLike, as_path, kind_at, require_replaceable
+from workbench.training.saving import KINDS, Format
 from workbench.training.settings import number, takes_two
+from workbench.training.state import State
+from workbench.training.trainer import Trainer
 
 if TYPE_CHECKING:
     from workbench.training.session import TrainingSession
 
 OnEpoch: TypeAlias = Callable[["TrainingSession", Mapping[str, float]], bool | None]
+
+_BACK_TO_BEST = "back to the best epoch"
 
 
 class Callback:
@@ -40,19 +48,27 @@ class Callback:
 
 
 class Saving(Callback):
-    def __init__(self, path: PathLike, every: int | None) -> None:
-        self._path = path
+    """In safetensors, which resumes exactly, unless the file is the checkpoint of the artifacts."""
+
+    def __init__(self, trainer: Trainer, path: PathLike, every: int | None, resume: bool) -> None:
+        self._trainer, self._path = trainer, path
         self._every = None if every is None else whole_number("checkpoint_every", every, minimum=1)
-        self._saved_at = 0
-        if as_path(path).is_file() and as_path(path).stat().st_size and not is_checkpoint(path):
+        self._saved_at, self._has_saved = 0, False
+        is_theirs = trainer.objective.from_artifacts and kind_at(path) is Kind.ORT_CHECKPOINT
+        if is_theirs and resume:
             raise ArgumentError(
-                f"'{path}' is another kind of file, which saving would destroy. Take its weights "
-                "with load_checkpoint, and give checkpoint= a path of its own."
+                f"'{path}' is in ONNX Runtime's format, which keeps no place in the data to resume "
+                "from. Leave out resume, or give checkpoint= a path of its own."
             )
+        self._format: Format = "ort" if is_theirs else "safetensors"
+        require_replaceable(path, KINDS[self._format])
 
     def _save(self, session: TrainingSession) -> None:
-        session.save_checkpoint(self._path)
-        self._saved_at = session.step_count
+        with self._trainer.turns.door, self._trainer.turns.room:
+            if not self._has_saved:
+                keep_aside(as_path(self._path), self._trainer.state.losses)
+            session.save_checkpoint(self._path, format=self._format)
+            self._saved_at, self._has_saved = session.step_count, True
 
     def on_start(self, session: TrainingSession) -> None:
         # A wrong path should show now, but an old file stays until there is new work to keep.
@@ -117,11 +133,12 @@ class EarlyStopping(Callback):
         self._monitor, self._sign = monitor, 1 if mode == "min" else -1
         self._patience = whole_number("patience", patience, minimum=1)
         self._min_delta, self._restore_best = number("min_delta", min_delta), restore_best
+        self._goal = f"{mode} {monitor} by {self._min_delta}"
         self._forget()
 
     def _forget(self) -> None:
-        self._best, self._epochs_since_best = math.inf, 0
-        self._best_parameters: dict[str, Array] = {}
+        self._best, self._best_epoch, self._epochs_since_best = math.inf, 0, 0
+        self._best_parameters: Mapping[str, Array] = {}  # which outlive a callback's restore
 
     def on_start(self, session: TrainingSession) -> None:
         self._forget()
@@ -132,28 +149,56 @@ class EarlyStopping(Callback):
                 f"To watch {self._monitor!r}, fit needs validation data. Pass some."
             )
 
-    def _catch_up(self, earlier: Iterable[Mapping[str, float]]) -> bool:
+    def _catch_up(self, state: State) -> bool:
         """Takes in the epochs of the run that is resumed. True if it had stopped."""
-        for metrics in earlier:
+        for metrics in state.metrics:
             if self._monitor in metrics:
                 self._improves(metrics)
+        if self._restore_best and self._best_epoch:
+            self._recover_best(state)
         return self._epochs_since_best >= self._patience
+
+    def _recover_best(self, state: State) -> None:
+        if saved := state.best_parameters.get((self._goal, self._best_epoch)):
+            self._best_parameters = saved
+            return
+        # The run was saved before this callback saw the epoch, or after it went back to it.
+        just_ended = state.position[:2] == (self._best_epoch, 0)
+        if just_ended or Mark(len(state.losses), "parameters", _BACK_TO_BEST) in state.marks:
+            self._keep_best(state)
+        else:
+            warnings.warn(
+                f"The checkpoint lacks the parameters of its best epoch, {self._best_epoch}, so "
+                "EarlyStopping can go back only to a better one that is still to come.",
+                stacklevel=5,
+            )
 
     def _improves(self, metrics: Mapping[str, float]) -> bool:
         self._epochs_since_best += 1
         if (score := self._sign * metrics[self._monitor]) < self._best - self._min_delta:
-            self._best, self._epochs_since_best = score, 0
+            self._best, self._best_epoch, self._epochs_since_best = score, int(metrics["epoch"]), 0
         return not self._epochs_since_best
+
+    def _keep_best(self, state: State) -> None:
+        """In the state, so that its checkpoints and snapshots have them too."""
+        self._best_parameters = best = {name: frozen_copy(x) for name, x in state.values.items()}
+        state.best_parameters = {**self._others_in(state), (self._goal, self._best_epoch): best}
+
+    def _others_in(self, state: State) -> BestParameters:
+        return {key: x for key, x in state.best_parameters.items() if key[0] != self._goal}
 
     def on_epoch(self, session: TrainingSession, metrics: Mapping[str, float]) -> bool:
         if self._monitor not in metrics:
             raise unknown_name("metric", self._monitor, metrics)
         if self._improves(metrics) and self._restore_best:
-            self._best_parameters = session.get_parameters()
+            with session._trainer.turns.for_loop():
+                self._keep_best(session._trainer.state)
         return self._epochs_since_best >= self._patience
 
     def on_end(self, session: TrainingSession) -> None:
-        if self._best_parameters:
-            with session._trainer.turns.for_loop():
-                session._trainer.write(self._best_parameters, "back to the best epoch")
+        trainer = session._trainer
+        with trainer.turns.for_loop():
+            if self._best_parameters:
+                trainer.write(self._best_parameters, _BACK_TO_BEST)
+            trainer.state.best_parameters = self._others_in(trainer.state)
         self._forget()

@@ -76,6 +76,10 @@ class CrossEntropy(Loss):
     def _labels_dtype(self) -> DType:
         return INT64
 
+    @property
+    def _has_own_weights(self) -> bool:
+        return self.weight is not None or self.ignore_index is not None
+
     def _class_axis(self, scores: Scores, labels: Tensor) -> int:
         shape, rank = scores.values.shape, scores.values.ndim
         if len(without_ones(shape)) < 2:

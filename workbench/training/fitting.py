@@ -15,12 +15,14 @@ from workbench.interrupts import raise_lost_interrupt, recovering_interrupts
 from workbench.training.callbacks import Callback, EarlyStopping, OnEpoch, Saving, as_callback
 from workbench.training.history import History, scores_of
 from workbench.training.loading import Saved
+from workbench.training.trainer import Trainer
 
 if TYPE_CHECKING:
     from workbench.training.session import TrainingSession
 
 
 def prepared_callbacks(
+    trainer: Trainer,
     callbacks: Iterable[Callback | OnEpoch],
     has_validation: bool,
     checkpoint: PathLike | None,
@@ -33,7 +35,7 @@ def prepared_callbacks(
         stopping._check(has_validation)
     if checkpoint is None and (resume or every):
         raise ArgumentError("resume and checkpoint_every need a file. Pass checkpoint=path.")
-    return chosen if checkpoint is None else [Saving(checkpoint, every), *chosen]
+    return chosen if checkpoint is None else [Saving(trainer, checkpoint, every, resume), *chosen]
 
 
 def _stoppers(callbacks: Iterable[Callback]) -> list[EarlyStopping]:
@@ -72,8 +74,10 @@ def fit(
     with trainer.turns.for_loop():
         state = trainer.state
         if resumed:
-            stopped = [stopping._catch_up(state.metrics) for stopping in _stoppers(callbacks)]
+            stopped = [stopping._catch_up(state) for stopping in _stoppers(callbacks)]
             epochs = 0 if any(stopped) else epochs - state.position.epoch
+        else:
+            state.best_parameters = {}  # of a fit that was interrupted, and is not taken up
         total = loop.batches_in(epochs) if epochs > 0 else 0
         first_step, first_epoch = len(state.losses), len(state.metrics)
 

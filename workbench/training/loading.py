@@ -2,7 +2,6 @@
 
 import json
 import math
-import warnings
 from array import array
 from collections.abc import Mapping
 from contextlib import suppress
@@ -30,6 +29,7 @@ from workbench.graph.graph import Graph
 from workbench.graph.metadata import DATA_SCHEMA
 from workbench.graph.nodes import values_read
 from workbench.training.buffer import split
+from workbench.training.optimizers import Optimizer
 from workbench.training.state import State
 
 Saved: TypeAlias = Snapshot | OrtCheckpoint | Mapping[str, Array]
@@ -145,7 +145,7 @@ def with_ort_progress(state: State, checkpoint: OrtCheckpoint, source: str) -> S
         raise CheckpointError(f"{source} is damaged: it claims to be at step {saved.step:,}.")
     fresh.progress["steps"][...] = saved.step
     fresh.losses, fresh.rates = (array("f", [math.nan]) * saved.step for _ in range(2))
-    slots = state.recipe.optimizer._slots
+    slots = [slot for slot in state.recipe.optimizer._slots if slot != "max_second_moment"]
     for name in filter(saved.momentums.__contains__, fresh.gradients):
         moments = {s: saved.momentums[name].get(_MOMENTUMS.get(s, "")) for s in slots}
         if any(moment is None for moment in moments.values()):
@@ -158,8 +158,14 @@ def with_ort_progress(state: State, checkpoint: OrtCheckpoint, source: str) -> S
     return fresh
 
 
+def ort_holds(optimizer: Optimizer) -> bool:
+    """Whether ONNX Runtime's format has a place for its state, and so for the step count."""
+    return optimizer._slots in [(), ("first_moment",), tuple(_MOMENTUMS)]
+
+
 def as_ort_checkpoint(state: State) -> OrtCheckpoint:
-    values = state.values.copies()
+    """Its tensors are views of the banks."""
+    values = state.values
     checkpoint = OrtCheckpoint(
         trainable={name: x for name, x in values.items() if name in state.gradients},
         frozen={name: x for name, x in values.items() if name not in state.gradients},
@@ -168,16 +174,12 @@ def as_ort_checkpoint(state: State) -> OrtCheckpoint:
     if state.schema:
         checkpoint.properties[DATA_SCHEMA] = json.dumps(state.schema.as_data())
     optimizer = state.recipe.optimizer
-    if optimizer._slots not in [(), ("first_moment",), tuple(_MOMENTUMS)]:
-        warnings.warn(
-            f"ONNX Runtime's format cannot hold the state of {optimizer}, so only the parameters "
-            "are saved. The default format holds everything.",
-            stacklevel=4,
-        )
+    if not ort_holds(optimizer):
         return checkpoint
     momentums = {
-        name: {_MOMENTUMS[s]: state.optimizer_state[f"{s}/{name}"].copy() for s in optimizer._slots}
-        or {"momentum0": np.zeros_like(value)}  # which ONNX Runtime expects even of SGD
+        name: {_MOMENTUMS[s]: state.optimizer_state[f"{s}/{name}"] for s in optimizer._slots}
+        # ONNX Runtime expects a moment even of SGD.
+        or {"momentum0": np.broadcast_to(np.float32(0), value.shape)}
         for name, value in checkpoint.trainable.items()
     }
     return replace(

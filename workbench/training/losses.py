@@ -45,6 +45,11 @@ class Loss(Checked, ABC):
         """None takes integers as int64, and other numbers as float32."""
         return FLOAT32
 
+    @property
+    def _has_own_weights(self) -> bool:
+        """Whether the labels decide how much a batch counts."""
+        return False
+
     def _check_labels(self, output: Tensor, labels: Tensor, all_labels: Array) -> None:
         """Given a batch's placeholders, refuses a whole dataset's labels before training."""
 

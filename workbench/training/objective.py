@@ -1,7 +1,7 @@
 """What a session minimises."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from workbench.arrays import FLOAT32, Array
@@ -29,6 +29,8 @@ class Backward(NamedTuple):
     gradients: Named
     statistics: Named
     """New values for the running statistics that moved."""
+    parts: Sequence[tuple[Mean, Named]] = ()
+    """If asked for, each of the objective's `loss_parts`, with its gradients."""
 
 
 def as_loss(output: Tensor, samples: int) -> Mean:
@@ -62,6 +64,10 @@ class Objective(ABC):
     """The parameters that only a branch or a loop reads, so that a step may pass them by."""
     takes_nan = False
     """Whether the model fills in missing values by itself."""
+    loss_parts = 0
+    """How many of several losses weigh a batch by something other than its samples."""
+    from_artifacts = False
+    """Whether it runs ONNX Runtime's training graphs."""
 
     @property
     @abstractmethod
@@ -84,6 +90,12 @@ class Objective(ABC):
         self, feeds: Named, parameters: Named, trainable: Collection[str], key: Tensor
     ) -> Backward:
         """`key` is this step's source of random numbers."""
+
+    def backward_in_parts(
+        self, feeds: Named, parameters: Named, trainable: Collection[str], key: Tensor
+    ) -> Backward:
+        """With its `parts`."""
+        return self.backward(feeds, parameters, trainable, key)
 
     @abstractmethod
     def evaluate(self, feeds: Named, parameters: Named) -> Named:

@@ -1,5 +1,6 @@
 """The programs of a training step. Each takes the feeds, and then the banks of a `State`."""
 
+from collections.abc import Callable
 from functools import reduce
 from math import isfinite
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from workbench.primitives.elementwise import add, cast, minimum, sqrt, where
 from workbench.primitives.randomness import scramble
 from workbench.primitives.reductions import SumSquares
 from workbench.primitives.tensor import Tensor, constant, current_node, setting
+from workbench.training.accumulation import accumulated
 from workbench.training.diagnosis import Sources
 from workbench.training.objective import Backward, Named, Objective
 from workbench.training.optimizers import Updates
@@ -30,7 +32,7 @@ class Banks(NamedTuple):
 def train_step(objective: Objective, feeds: Named, *banks: Named) -> Program:
     """Adds to the gradients."""
     state = Banks(*banks)
-    backward, checks, updates = _pass(objective, feeds, state)
+    backward, checks, updates = _pass(objective.backward, feeds, state)
     with setting(current_node, "accumulate"):
         sums = {name: state.gradients[name] + grad for name, grad in backward.gradients.items()}
     updates.update((state.gradients[name], total) for name, total in sums.items())
@@ -40,18 +42,9 @@ def train_step(objective: Objective, feeds: Named, *banks: Named) -> Program:
 def partial_step(objective: Objective, feeds: Named, *banks: Named) -> Program:
     """Keeps the gradients and the loss as means over the batches since the last update."""
     state = Banks(*banks)
-    backward, checks, updates = _pass(objective, feeds, state)
-    progress, (loss, weight) = state.progress, backward.loss
+    backward, checks, updates = _pass(objective.backward_in_parts, feeds, state)
     with setting(current_node, "accumulate"):
-        earlier = where(progress["pending"] > 0, progress["pending_weight"], 0)
-        share = where(earlier > 0, weight / (earlier + weight), 1)
-        for name, grad in backward.gradients.items():
-            updates[state.gradients[name]] = (1 - share) * state.gradients[name] + share * grad
-        updates[progress["loss"]] = (1 - share) * where(
-            earlier > 0, progress["loss"], 0
-        ) + share * loss
-        updates[progress["pending"]] = progress["pending"] + 1
-        updates[progress["pending_weight"]] = earlier + weight
+        updates |= accumulated(backward, state.gradients, state.optimizer_state, state.progress)
     checks.append(_squared_norm(backward.gradients))
     return Program({}, checks, updates=updates)
 
@@ -67,7 +60,7 @@ def optimizer_step(objective: Objective, recipe: Recipe, feeds: Named, *banks: N
 def whole_step(objective: Objective, recipe: Recipe, feeds: Named, *banks: Named) -> Program:
     """Leaves the gradients in the spare bank, so that a refused step keeps the old ones."""
     state = Banks(*banks)
-    backward, checks, updates = _pass(objective, feeds, state)
+    backward, checks, updates = _pass(objective.backward, feeds, state)
     norm = _squared_norm(backward.gradients)
     more, left = _update(objective, recipe, backward.gradients, norm, state)
     stores = {state.next_gradients[name]: grad for name, grad in left.items()}
@@ -78,7 +71,7 @@ def explanation(objective: Objective, feeds: Named, *banks: Named) -> Program:
     """Run eagerly after a refused step, it says where the NaN or infinity began."""
     state = Banks(*banks)
     sources = Sources(feeds, state.parameters)
-    _, (loss, _), grads, statistics = objective.backward(
+    _, (loss, _), grads, statistics, _ = objective.backward(
         sources.feeds, sources.parameters, state.gradients, _key(state)
     )
     fault = sources.fault_behind([loss, *grads.values(), *statistics.values()], loss)
@@ -92,11 +85,11 @@ def _key(state: Banks) -> Tensor:
 
 
 def _pass(
-    objective: Objective, feeds: Named, state: Banks
+    differentiate: Callable[[Named, Named, Named, Tensor], Backward], feeds: Named, state: Banks
 ) -> tuple[Backward, list[Tensor], Updates]:
     """Forward and backward, with the checks and updates that every kind of step has."""
     _require_trainable(state.gradients)
-    backward = objective.backward(feeds, state.parameters, state.gradients, _key(state))
+    backward = differentiate(feeds, state.parameters, state.gradients, _key(state))
     progress = state.progress
     with setting(current_node, "checks"):
         loss = backward.loss.value

@@ -25,6 +25,8 @@ class Recipe(Checked):
     """The user's function. It outlives its use, so that an earlier snapshot can be restored."""
     own_optimizer: Optimizer | None = field(default=None, compare=False)
     """Likewise, a supplied optimizer graph."""
+    loss_parts: int = 0
+    """The objective's, for which `accumulate` keeps means of their own."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.optimizer, Optimizer):
@@ -60,7 +62,7 @@ class Recipe(Checked):
             return {"kind": type(setting).__name__, **asdict(setting)}
 
         data: dict[str, Any] = {**vars(self), "optimizer": {"kind": _OWN, "lr": self.optimizer.lr}}
-        del data["own_schedule"], data["own_optimizer"]
+        del data["own_schedule"], data["own_optimizer"], data["loss_parts"]
         if type(self.optimizer) in OPTIMIZERS.values():
             data["optimizer"] = described(self.optimizer)
         if self.schedule is not None:

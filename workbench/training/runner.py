@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import atexit
+import os
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from copy import copy
 from itertools import count
 from typing import Self
@@ -21,7 +22,7 @@ from workbench.training.turns import Turns
 
 
 class _Steered(Epochs):
-    """It outlives restores, which bring back their batch size and their place in a list."""
+    """It outlives restores, which bring back their batch size."""
 
     def __init__(
         self, trainer: Trainer, data: Data, batch_size: int | None, validation: Data | None
@@ -40,18 +41,7 @@ class _Steered(Epochs):
             return
         if (size := self.next_size) and size != self.batch_size:
             self.resize_batches(size)
-        if isinstance(self._batches, Sequence):
-            self._find_place(self._batches)
         self._losses = self._trainer.state.losses
-
-    def _find_place(self, batches: Sequence[Feeds]) -> None:
-        self._stream = iter(batches)
-        self._upcoming = next(self._stream, None)
-        behind = self._trainer.state.position.samples_done
-        while behind > 0 and self._upcoming is not None:
-            objective = self._trainer.objective
-            behind -= objective.batch_axes.count(objective.signature.convert(self._upcoming))
-            self._upcoming = next(self._stream, None)
 
     def next_batch(self) -> Feeds:
         self.follow_restores()
@@ -91,12 +81,23 @@ class _Run:
             self.error = error
 
     def stop(self, patience: float | None = None) -> None:
-        self.told_to_stop.set()
-        self.thread.join(patience)
+        if self.thread.is_alive():  # in a forked child it is not, and its event may be locked
+            self.told_to_stop.set()
+            self.thread.join(patience)
 
 
 _runs: weakref.WeakKeyDictionary[Trainer, _Run] = weakref.WeakKeyDictionary()
 _starting = threading.Lock()
+
+
+def _forget_after_fork() -> None:
+    global _starting
+    _starting = threading.Lock()
+    _runs.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_after_fork)
 
 
 def is_training(trainer: Trainer) -> bool:
@@ -226,7 +227,7 @@ class Runner:
         self.pause()
 
     def __del__(self) -> None:
-        if run := getattr(self, "_run", None):
+        if (run := getattr(self, "_run", None)) and run.thread.is_alive():
             run.told_to_stop.set()
 
     def __repr__(self) -> str:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+import warnings
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
 from functools import wraps
-from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 from workbench.arrays import FLOAT32, Array
 from workbench.checkpoints.matching import Mismatch
-from workbench.checkpoints.ort_format import OrtCheckpoint, write_ort_checkpoint
 from workbench.checkpoints.regrouping import parted_ties
-from workbench.checkpoints.safetensors_format import write_checkpoint
 from workbench.checkpoints.snapshot import Snapshot
 from workbench.checkpoints.sources import read_any
 from workbench.data.dataset import Dataset
@@ -32,7 +31,7 @@ from workbench.model.parameters import Parameters, checked_values
 from workbench.operators.mode import BatchNorm
 from workbench.training import buffer as flat
 from workbench.training.artifacts.opening import Artifacts, open_artifacts
-from workbench.training.batches import Data, batches_of
+from workbench.training.batches import Data, batch_size_for, batches_of
 from workbench.training.callbacks import Callback, OnEpoch
 from workbench.training.epochs import Epochs
 from workbench.training.evaluation import Metrics, checked_metrics, evaluate
@@ -41,9 +40,9 @@ from workbench.training.fitting import fit, prepared_callbacks, saved_run
 from workbench.training.history import History
 from workbench.training.loading import (
     Saved,
-    as_ort_checkpoint,
     as_the_file_stores,
     loaded,
+    ort_holds,
     schema_in,
     schema_of_part,
     weights_in,
@@ -60,6 +59,7 @@ from workbench.training.parameters import (
 )
 from workbench.training.pickling import PackedState
 from workbench.training.recipe import Recipe
+from workbench.training.saving import Format, default_format, save
 from workbench.training.state import State
 from workbench.training.supervised import LossChoice, Supervised
 from workbench.training.trainer import Trainer
@@ -138,6 +138,7 @@ class TrainingSession:
             if trainable is None
             else choose_weights(graph, trainable)
         )
+        recipe = replace(recipe, loss_parts=objective.loss_parts)
         state = State(_bank_of(graph), weights, recipe, seed)
         self._assemble(model._graph, graph, objective, state, model._compiled)
 
@@ -151,7 +152,8 @@ class TrainingSession:
     ) -> Self:
         """A session that runs ONNX Runtime's training artifacts: paths, bytes, or one folder.
 
-        Names and formulas are those of the files. The learning rate starts at 0.001.
+        A folder opens at its checkpoint with the most steps. Names and formulas are those
+        of the files. The learning rate starts at 0.001.
         """
         return cls._of(open_artifacts(checkpoint, train_model, eval_model, optimizer_model))
 
@@ -291,7 +293,7 @@ class TrainingSession:
                 f"A generator can be used only once, but epochs is {epochs}. Pass a list of feeds."
             )
         watchers = prepared_callbacks(
-            callbacks, validation is not None, checkpoint, checkpoint_every, resume
+            self._trainer, callbacks, validation is not None, checkpoint, checkpoint_every, resume
         )
         saved = saved_run(checkpoint, resume)
         loop = Epochs(
@@ -308,13 +310,17 @@ class TrainingSession:
         return fit(self, loop, epochs, watchers, resumed=resume, shown=progress)
 
     @_exclusive
-    def evaluate(self, data: Data, *, metrics: Metrics | None = None) -> dict[str, float]:
+    def evaluate(
+        self, data: Data, *, metrics: Metrics | None = None, batch_size: int | None = None
+    ) -> dict[str, float]:
         """The mean "loss" over the data, and the "accuracy" of a classifier.
 
         `metrics` adds functions of (outputs, labels), which get NumPy arrays of all samples.
+        They go through the model 256 at a time, unless `batch_size` says otherwise.
         """
         trainer = self._trainer
-        batches = batches_of(data, trainer.objective, trainer.schema)
+        size = None if batch_size is None else batch_size_for(trainer.objective, batch_size)
+        batches = batches_of(data, trainer.objective, trainer.schema, size)
         return evaluate(trainer, batches, checked_metrics(metrics, trainer))
 
     @property
@@ -437,20 +443,21 @@ class TrainingSession:
             )
         self._trainer.restore(snapshot)
 
-    def save_checkpoint(
-        self, path: PathLike, *, format: Literal["safetensors", "ort"] = "safetensors"
-    ) -> None:
-        """Writes a snapshot atomically. ONNX Runtime's format holds only parameters and moments."""
-        if format == "safetensors":
-            write_checkpoint(self.snapshot(), path)
-        elif format == "ort":
-            write_ort_checkpoint(self._as_ort_checkpoint(), path)
-        else:
-            raise ArgumentError(f"format must be 'safetensors' or 'ort', not {format!r}.")
-
     @_exclusive
-    def _as_ort_checkpoint(self) -> OrtCheckpoint:
-        return as_ort_checkpoint(self._trainer.state)
+    def save_checkpoint(self, path: PathLike, *, format: Format | None = None) -> None:
+        """Writes a snapshot atomically, as "safetensors" or "ort".
+
+        ONNX Runtime's format holds only parameters and moments. It is the default of a session
+        from artifacts, unless the path is that of a safetensors file.
+        """
+        format, optimizer = format or default_format(self._trainer, path), self.optimizer
+        save(self._trainer, path, format)
+        if format == "ort" and not ort_holds(optimizer):
+            warnings.warn(
+                f"ONNX Runtime's format cannot hold the state of {optimizer}, so only the "
+                "parameters are saved. format='safetensors' holds everything.",
+                stacklevel=3,
+            )
 
     @_exclusive
     def load_checkpoint(self, path: PathLike, *, strict: bool = True) -> Mismatch:
@@ -466,32 +473,29 @@ class TrainingSession:
     def _load(self, content: Saved, source: str, strict: bool) -> Mismatch:
         trainer, saved, before = self._trainer, schema_in(content), self._trainer.state.schema
         trainer.expecting(saved, source)
-        mismatch = self._load_weights(content, source, strict)
-        if saved and mismatch:
-            saved = schema_of_part(saved, before or Schema(), self._graph, mismatch)
-        trainer.follow(saved)
-        if trainer.witness:
-            trainer.witness.after_change("loaded a file")
-        return mismatch
-
-    def _load_weights(self, content: Saved, source: str, strict: bool) -> Mismatch:
-        trainer = self._trainer
-        if parted := parted_ties(weights_in(content), self._graph):
-            return self._load_untied(parted, content, source, strict)
-        if trainer.witness:
-            trainer.witness.before_change()
-        state, mismatch = loaded(trainer.state, self._graph, content, source, strict)
-        trainer.adopt(state)
+        if (parted := parted_ties(weights_in(content), self._graph)) and (
+            trainer.witness or not isinstance(trainer.objective, Supervised)
+        ):
+            raise CheckpointError(
+                f"In {source}, {quoted(parted)} trained apart from the weight that this model ties "
+                "it to. Load it into a new session, before that has a timeline or a dashboard."
+            )
+        with trainer.changing("loaded a file"):
+            if parted:
+                mismatch = self._load_untied(parted, content, source, strict)
+            else:
+                state, mismatch = loaded(trainer.state, self._graph, content, source, strict)
+                trainer.adopt(state)
+            if saved and mismatch:
+                saved = schema_of_part(saved, before or Schema(), self._graph, mismatch)
+            trainer.follow(saved)
         return mismatch
 
     def _load_untied(self, names: list[str], content: Saved, source: str, strict: bool) -> Mismatch:
         """Weights in which tied tensors have trained apart need a parameter for each."""
         trainer, objective = self._trainer, self._trainer.objective
-        if trainer.witness or not isinstance(objective, Supervised) or self._source is None:
-            raise CheckpointError(
-                f"In {source}, {quoted(names)} trained apart from the weight that this model ties "
-                "it to. Load it into a new session, before that has a timeline or a dashboard."
-            )
+        assert isinstance(objective, Supervised)
+        assert self._source is not None
         file, graph = (Graph(untied(each.ir, names)) for each in (self._source, self._graph))
         old = trainer.state
         blank = State(_bank_of(graph), {*old.gradients, *names}, old.recipe, old.seed)

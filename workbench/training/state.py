@@ -6,15 +6,17 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Collection, Mapping
 from copy import copy
+from dataclasses import replace
 
 import numpy as np
 
 from workbench.arrays import FLOAT32, INT32, INT64, Array, DType, Shape
 from workbench.checkpoints.matching import Mismatch
-from workbench.checkpoints.snapshot import Mark, Position, Snapshot
+from workbench.checkpoints.snapshot import BestParameters, ListPlace, Mark, Position, Snapshot
 from workbench.data.schema import Schema
 from workbench.engine.program import Bank
 from workbench.errors import CheckpointError, WorkbenchError
+from workbench.training.accumulation import is_part, part_types, with_parts_of
 from workbench.training.history import Record
 from workbench.training.recipe import Recipe
 
@@ -43,7 +45,7 @@ class State:
         )
         self._steps, self._loss = self.progress["steps"], self.progress["loss"]
         self.seed = seed
-        self.position = Position()
+        self.position, self.place_in_list = Position(), ListPlace()
         self.batch_size: int | None = None
         self.schema: Schema | None = None
         """What the parameters have come to expect of the data."""
@@ -51,6 +53,7 @@ class State:
         self.marks: tuple[Mark, ...] = ()
         self.metrics: list[dict[str, float]] = []
         self.properties: dict[str, int | float | str] = {}
+        self.best_parameters: BestParameters = {}
         self.awaits_parameters = False  # after a nominal checkpoint, which has no values
 
     def _allocate(self, trainable: Collection[str], recipe: Recipe) -> None:
@@ -61,7 +64,9 @@ class State:
         for name, type_ in types.items():
             kept[f"step/{name}"] = (), INT64
             kept.update((f"{slot}/{name}", type_) for slot in recipe.optimizer._slots)
-        self.optimizer_state = Bank(kept)
+        self.optimizer_state = Bank(
+            kept | part_types(recipe.loss_parts * (recipe.accumulate > 1), types)
+        )
         self._coefficients = Bank(dict.fromkeys(recipe.optimizer._coefficients(0), ((), FLOAT32)))
         self._rate = math.nan
 
@@ -79,6 +84,7 @@ class State:
     def banks(self) -> tuple[Bank, ...]:
         """In the order of `programs.Banks`, ready for the next update."""
         if (rate := self.recipe.rate_at(len(self.losses))) != self._rate:
+            self._rate = math.nan  # until all coefficients agree
             with np.errstate(over="ignore"):
                 for name, value in self.recipe.optimizer._coefficients(rate).items():
                     self._coefficients[name][...] = value
@@ -92,12 +98,15 @@ class State:
             self.progress,
         )
 
-    def settle(self, *, new_gradients: bool) -> None:
-        """Records the update that a tape has just committed, if it did."""
+    def settle(self, old_gradients: Bank | None) -> None:
+        """Records the update that a tape has just committed, if it did. It can be repeated.
+
+        `old_gradients` are those that the tape has left a successor for, in the spare bank.
+        """
         if self._steps.item() > len(self.losses):
-            if new_gradients:
+            if self.gradients is old_gradients:
                 self.swap_gradients()
-            del self.rates[len(self.losses) :]  # Ctrl-C may have come between the next two lines
+            del self.rates[len(self.losses) :]
             self.rates.append(self._rate)
             self.losses.append(self._loss.item())
 
@@ -124,11 +133,11 @@ class State:
         """The same run with other choices. An optimizer of the same kind keeps its state."""
         state = copy(self)
         state._allocate(trainable, recipe)
-        kept = [(self.gradients, state.gradients)]
         old, new = self.recipe.optimizer, recipe.optimizer
-        if type(old) is type(new) and set(new._slots) <= set(old._slots):
-            kept.append((self.optimizer_state, state.optimizer_state))
-        for source, bank in kept:
+        # SGD that gains a momentum has none to keep, and must begin it as in a first step.
+        goes_on = type(old) is type(new) and (old._slots or not new._slots)
+        slots = {key: x for key, x in self.optimizer_state.items() if goes_on or is_part(key)}
+        for source, bank in (self.gradients, state.gradients), (slots, state.optimizer_state):
             bank.write({name: array for name, array in source.items() if name in bank})
         return state
 
@@ -144,6 +153,7 @@ class State:
             recipe=self.recipe.as_data(),
             seed=self.seed,
             position=self.position,
+            place_in_list=self.place_in_list,
             losses=np.array(self.losses[:steps], FLOAT32),
             rates=np.array(self.rates[:steps], FLOAT32),
             metrics=tuple(map(dict, self.metrics)) if history else (),
@@ -151,6 +161,7 @@ class State:
             batch_size=self.batch_size,
             schema=self.schema,
             properties=dict(self.properties),
+            best_parameters=self.best_parameters,
         )
 
     def restored(self, snapshot: Snapshot, source: str) -> "State":
@@ -163,15 +174,20 @@ class State:
                 f"{source} cannot be continued: {error}. Its settings are {snapshot.recipe}."
             ) from None
         state = State(self.parameters, snapshot.gradients, recipe, snapshot.seed)
+        slots = with_parts_of(state.optimizer_state, snapshot.optimizer_state)
+        snapshot = replace(snapshot, optimizer_state=slots)
+        for best in snapshot.best_parameters.values():
+            _require_fit(source, "parameters", best, self.parameters)
         for group in ("gradients", "optimizer_state", "progress"):
             _require_fit(source, group, getattr(snapshot, group), getattr(state, group))
             getattr(state, group).write(getattr(snapshot, group))
         state._steps[...] = len(snapshot.losses)
         state.position, state.properties = snapshot.position, dict(snapshot.properties)
+        state.place_in_list = snapshot.place_in_list
         state.losses.frombytes(snapshot.losses.tobytes())
         state.rates.frombytes(snapshot.rates.tobytes())
         state.marks, state.batch_size = snapshot.marks, snapshot.batch_size
-        state.schema = snapshot.schema
+        state.schema, state.best_parameters = snapshot.schema, snapshot.best_parameters
         state.metrics = list(map(dict, snapshot.metrics))
         state.parameters.write(snapshot.parameters)
         return state

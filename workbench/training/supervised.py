@@ -73,6 +73,8 @@ class Supervised(Objective):
         self.label_names = {term.output: term.labels for term in self._terms}
         self.output_names, self.batch_axes = ["loss"], graph.batch_axes
         self.conditional = _read_conditionally(graph, self.reads)
+        self._parts = [x for x in self._terms if len(self._terms) > 1 and _weighs_apart(x, graph)]
+        self.loss_parts = len(self._parts)
         self.schema = schema_of(graph)
         self.is_binary = [type(term.loss) for term in self._terms] == [BCEWithLogits]
         self.takes_nan = any(node.op_type in ("Imputer", "IsNaN") for node in graph.nodes)
@@ -106,17 +108,37 @@ class Supervised(Objective):
     def backward(
         self, feeds: Named, parameters: Named, trainable: Collection[str], key: Tensor
     ) -> Backward:
+        return self._backward(feeds, parameters, trainable, key, [])
+
+    def backward_in_parts(
+        self, feeds: Named, parameters: Named, trainable: Collection[str], key: Tensor
+    ) -> Backward:
+        return self._backward(feeds, parameters, trainable, key, self._parts)
+
+    def _backward(
+        self,
+        feeds: Named,
+        parameters: Named,
+        trainable: Collection[str],
+        key: Tensor,
+        terms: list[_Term],
+    ) -> Backward:
+        def gradients_of(loss: Mean) -> Named:
+            grads = gradients({loss.value: constant(1, FLOAT32)}, list(watched.values()))
+            return dict(zip(watched, grads, strict=True))
+
         watched = {name: watch(parameters[name]) for name in trainable}
         given = self._as_computed({**parameters, **watched})
         mode = Mode(self._batch_norm, key)
-        loss = self._total(self._walk(feeds, given, mode), feeds)
-        grads = gradients({loss.value: constant(1, FLOAT32)}, list(watched.values()))
-        by_name = dict(zip(watched, grads, strict=True))
+        values = self._walk(feeds, given, mode)
+        loss = self._total(values, feeds)
+        by_name = gradients_of(loss)
         require_gradient_paths(loss.value, watched, by_name)
         moved = {
             n: cast(mode.statistics[x], FLOAT32) for n, x in given.items() if x in mode.statistics
         }
-        return Backward({"loss": loss.value}, loss, by_name, moved)
+        parts = [(part := _scaled(term, values, feeds), gradients_of(part)) for term in terms]
+        return Backward({"loss": loss.value}, loss, by_name, moved, parts)
 
     def evaluate(self, feeds: Named, parameters: Named) -> Named:
         return {"loss": self._total(self._inference(feeds, parameters), feeds).value}
@@ -193,15 +215,33 @@ class Supervised(Objective):
         with setting(current_node, "loss"):
             if not self._terms:
                 return as_loss(values[self.scored_output], samples)
-            means = [t.loss._value(values[t.output], _targets(t, feeds)) for t in self._terms]
-            scaled = (
-                cast(mean.value if term.loss.scale == 1 else term.loss.scale * mean.value, FLOAT32)
-                for term, mean in zip(self._terms, means, strict=True)
-            )
+            means = [_scaled(term, values, feeds) for term in self._terms]
             return Mean(
-                reduce(add, scaled),
+                reduce(add, (mean.value for mean in means)),
                 means[0].weight if len(means) == 1 else constant(samples, FLOAT32),
             )
+
+
+def _scaled(term: _Term, values: Named, feeds: Named) -> Mean:
+    with setting(current_node, "loss"):
+        value, weight = term.loss._value(values[term.output], _targets(term, feeds))
+        return Mean(
+            cast(value if term.loss.scale == 1 else term.loss.scale * value, FLOAT32), weight
+        )
+
+
+def _weighs_apart(term: _Term, graph: Graph) -> bool:
+    """Unless every sample of every batch is known to count the same."""
+    shape = graph.values[term.output].shape
+    is_regular = shape is not None and all(isinstance(size, int) for size in shape[1:])
+    has_rows = all(axis in (0, None) for axis in graph.batch_axes.by_input.values())
+    is_by_sample = shape and len(shape) and _leading_size(graph) == shape[0]
+    return term.loss._has_own_weights or not (is_regular and has_rows and is_by_sample)
+
+
+def _leading_size(graph: Graph) -> object:
+    shape = graph.values[next(iter(graph.inputs))].shape if graph.inputs else None
+    return shape[0] if shape and len(shape) else None
 
 
 def _targets(term: _Term, feeds: Named) -> Tensor:

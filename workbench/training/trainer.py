@@ -1,6 +1,7 @@
 """Takes training steps on a `State`. It has no lock: its callers take turns."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Protocol
@@ -15,6 +16,7 @@ from workbench.engine.function import Function
 from workbench.engine.program import Bank, Program
 from workbench.engine.tape import Timing
 from workbench.errors import CheckpointError, NonFiniteError, WorkbenchError
+from workbench.interrupts import deferring_interrupts, followed_by
 from workbench.model.feeds import Feeds
 from workbench.model.forward import Forward, Outputs
 from workbench.operators.mode import Sampling, sampling
@@ -91,30 +93,36 @@ class Trainer:
 
     def adopt(self, state: State) -> None:
         """Continues from another state, with the same tapes where they still fit."""
-        old, self.state = self.state, state
+        old = self.state
         same_recipe = old.recipe.at_rate(0) == state.recipe.at_rate(0)
-        if not same_recipe or list(old.gradients) != list(state.gradients):
-            self._forget_training_tapes()
+        with deferring_interrupts():
+            self.state = state
+            if not same_recipe or list(old.gradients) != list(state.gradients):
+                self._forget_training_tapes()
+
+    @contextmanager
+    def changing(self, label: str) -> Iterator[None]:
+        """Around a change by anything but a step. The witness sees it, and Ctrl-C waits for it."""
+        if self.witness:
+            self.witness.before_change()
+        with deferring_interrupts():
+            yield
+            if self.witness:
+                self.witness.after_change(label)
 
     def restore(self, snapshot: Snapshot) -> None:
         self.expecting(snapshot.schema)
-        if self.witness:
-            self.witness.before_change()
-        self.adopt(self.state.restored(snapshot, "The snapshot"))
-        self.follow(snapshot.schema)
-        if self.witness:
-            self.witness.after_change("restored a snapshot")
+        with self.changing("restored a snapshot"):
+            self.adopt(self.state.restored(snapshot, "The snapshot"))
+            self.follow(snapshot.schema)
 
     def write(self, values: Mapping[str, Array], label: str) -> None:
         """Sets any of the parameters, and marks the run."""
         state = self.state
-        if self.witness:
-            self.witness.before_change()
-        state.parameters.write(values)
-        state.awaits_parameters &= len(values) < len(state.parameters)
-        state.mark("parameters", label)
-        if self.witness:
-            self.witness.after_change(label)
+        with self.changing(label):
+            state.parameters.write(values)
+            state.awaits_parameters &= len(values) < len(state.parameters)
+            state.mark("parameters", label)
 
     def follow(self, loaded: Schema | None) -> None:
         """Parameters that come with a schema owe nothing to the data that was trained on here."""
@@ -137,24 +145,22 @@ class Trainer:
     def optimizer_step(self) -> None:
         if self.witness:
             self.witness.before_step()
-        try:
-            self._update({}, *self.state.banks)
-        finally:
-            self.state.settle(new_gradients=False)
+        followed_by(partial(self._update, {}, *self.state.banks), partial(self.state.settle, None))
 
     def reset_grad(self) -> None:
+        self.state.progress["pending"][...] = (
+            0  # first, or Ctrl-C could leave batches without gradients
+        )
         self.state.gradients.memory[:] = 0
         self.state.gradients.writes += 1
-        self.state.progress["pending"][...] = 0
 
     def step(self, feeds: Feeds) -> float:
         state = self.state
         if state.recipe.accumulate > 1:
             return self._accumulate(feeds)
-        try:
-            self._backward(self._step, feeds)
-        finally:
-            state.settle(new_gradients=True)
+        followed_by(
+            partial(self._backward, self._step, feeds), partial(state.settle, state.gradients)
+        )
         return state.losses[-1]
 
     def _accumulate(self, feeds: Feeds) -> float:

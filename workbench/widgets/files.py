@@ -4,16 +4,19 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, TypeAlias
 
+from workbench import file_kinds
 from workbench.analysis.buffers import Buffers
 from workbench.analysis.probe import between_steps
 from workbench.errors import ArgumentError, FileError, unknown_name
-from workbench.files import as_path
+from workbench.files import as_path, require_replaceable
+from workbench.training.artifacts.objective import Supplied
+from workbench.training.loading import ort_holds
+from workbench.training.saving import KINDS, Format, default_format, left_out_by_ort, save
 from workbench.widgets.bundles import script, style
 from workbench.widgets.folders import listing
 from workbench.widgets.panel import Commands, Content, Panel, Reply
 from workbench.widgets.transfer import Download, Upload
 
-Format: TypeAlias = Literal["safetensors", "ort"]
 Kind: TypeAlias = Literal["checkpoint", "model"]
 
 _SUFFIXES = {"safetensors": ".safetensors", "ort": ".ckpt"}
@@ -29,8 +32,11 @@ class FilesPanel(Panel):
         self._format: Format = "safetensors"
         self._asking: Kind | None = None
         self._offered = ""
-        if self._workspace.session:
-            Buffers(self._workspace.session)  # so that "initial" is from before any training
+        if session := self._workspace.session:
+            Buffers(session)  # so that "initial" is from before any training
+            if isinstance(objective := session._trainer.objective, Supplied):
+                self._paths["checkpoint"] = str(Path(objective.folder or "", "checkpoint.ckpt"))
+                self._format = "ort"
         self._upload, self._download = Upload(), Download()
         self._closing.callback(self._upload.cancel)
         self._closing.callback(self._download.withdraw)
@@ -77,6 +83,7 @@ class FilesPanel(Panel):
         path = as_path(self._path_of(kind))
         if path.is_dir():
             raise FileError(f"'{path}' is a folder. Add the name of a file to it.")
+        require_replaceable(path, file_kinds.Kind.MODEL if kind == "model" else KINDS[self._format])
         self._asking = kind
         return None if path.exists() else self._answer(replace=True)
 
@@ -85,38 +92,44 @@ class FilesPanel(Panel):
         if not (kind and replace):
             return None
         path = self._path_of(kind)
-        step = self._write(kind, path, path)
+        what, remark = self._write(kind, path, path)
         if kind == "checkpoint":
-            return f"Saved step {step:,} to {path}."
+            return f"Saved {what} to {path}.{remark}"
         remark = " It scales raw features itself." * bool(self._session._schema.scaling)
-        return f"Exported step {step:,} to {path}.{remark}"
+        return f"Exported {what} to {path}.{remark}"
 
     def _offer(self, kind: Kind) -> Reply:
         name = Path(self._path_of(kind)).name
 
         def write(path: Path) -> None:
-            self._offered = f"step {self._write(kind, path, name):,} as {path.name}"
+            what, remark = self._write(kind, path, name)
+            self._offered = f"{what} as {path.name}.{remark}"
 
         return self._download.offer(name, write)
 
     def _withdraw(self, whole: bool) -> str | None:
         self._download.withdraw()
-        return f"Downloaded {self._offered}." if whole else None
+        return f"Downloaded {self._offered}" if whole else None
 
-    def _write(self, kind: Kind, path: Path | str, echoed: str) -> int:
-        """Returns the step that it wrote."""
-        session = self._session
-        with between_steps(session):
-            step = session.step_count
+    def _write(self, kind: Kind, path: Path | str, echoed: str) -> tuple[str, str]:
+        """Returns what it wrote, and a remark on what the format left out."""
+        session, trainer = self._session, self._session._trainer
+        with between_steps(session) as state:
+            what, remark = f"step {session.step_count:,}", ""
             if kind == "model":
                 session.export(path)
                 line = f"export({echoed!r})"
             else:
-                session.save_checkpoint(path, format=self._format)
-                choice = ", format='ort'" if self._format == "ort" else ""
-                line = f"save_checkpoint({echoed!r}{choice})"
+                save(trainer, path, self._format)
+                is_usual = self._format == default_format(trainer, echoed)
+                line = f"save_checkpoint({echoed!r}{f', format={self._format!r}' * (not is_usual)})"
+                if self._format == "ort":
+                    remark = f" {left_out_by_ort(state)} safetensors keeps everything."
+                    what = (
+                        what if ort_holds(session.optimizer) else f"only the parameters of {what}"
+                    )
         self._workspace.echo = f"bench.session.{line}"
-        return step
+        return what, remark
 
     # Loading
 

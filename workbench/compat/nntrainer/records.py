@@ -11,6 +11,7 @@ import numpy as np
 from workbench.arrays import FLOAT32, Array, DType, Shape
 from workbench.compat.nntrainer.spelling import spell_shape
 from workbench.errors import ArgumentError, FileError
+from workbench.file_kinds import Kind
 from workbench.files import replacing
 
 
@@ -97,7 +98,7 @@ def _read(file: BinaryIO, path: Path, record: _Record) -> Array:
 
 
 def write_records(path: Path, layout: Layout, golden: Golden) -> None:
-    with replacing(path) as file:
+    with replacing(path, Kind.RAW) as file:
         for record in _records(path, layout):
             width, size = record.dtype.itemsize, prod(record.shape)
             if size >= 256**width:

@@ -104,5 +104,5 @@ def _read(path: Path) -> bytes | None:
 def _write(path: Path, code: bytes) -> None:
     with suppress(OSError, FileError):  # without a cache, we only compile again
         path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as file:
+        with replacing(path, None) as file:
             file.write(code + hashlib.sha256(code).digest())

@@ -7,8 +7,10 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.arrays import FLOAT32, Array
+from workbench.checkpoints.aside import is_kept_aside
 from workbench.checkpoints.matching import Mismatch
 from workbench.checkpoints.ort_format import OrtCheckpoint
+from workbench.checkpoints.outline import outline_of
 from workbench.engine.support import check_support
 from workbench.errors import CheckpointError, FileError, ModelError, quoted
 from workbench.graph.graph import Graph
@@ -27,6 +29,7 @@ _PATTERNS = {
     "eval graph": ["eval_model.onnx", "*eval_model.onnx"],
     "optimizer graph": ["optimizer_model.onnx", "*optimizer_model.onnx", "adamw.onnx", "sgd.onnx"],
 }
+_SAVED = ("*checkpoint*", "*.ckpt", "*.safetensors")
 
 
 def is_users(name: str) -> bool:
@@ -37,7 +40,9 @@ def is_users(name: str) -> bool:
 def find_artifacts(folder: Path) -> tuple[Path, Path, Path | None, Path | None]:
     def find(role: str) -> Path | None:
         for pattern in _PATTERNS[role]:
-            found = sorted(p for p in folder.glob(pattern) if "nominal_" not in p.name)
+            found = sorted(
+                p for p in folder.glob(pattern) if "nominal_" not in p.name and not is_kept_aside(p)
+            )
             if len(found) > 1:
                 raise FileError(
                     f"'{folder}' holds more than one {role}: {quoted(p.name for p in found)}. "
@@ -57,6 +62,18 @@ def find_artifacts(folder: Path) -> tuple[Path, Path, Path | None, Path | None]:
         )
     lacking = "training_model.onnx" if checkpoint else "checkpoint"
     raise FileError(f"There is no file {lacking!r} in '{folder}'. Pass the files one by one.")
+
+
+def newest_checkpoint(first: Path) -> Path:
+    """Of those beside it with the same parameters, the one with the most steps."""
+    if (newest := outline_of(first)) is None:
+        return first
+    shapes, folder = newest.shapes, first.parent
+    for path in sorted({path for pattern in _SAVED for path in folder.glob(pattern)}):
+        other = None if is_kept_aside(path) else outline_of(path)
+        if other and other.fits_artifacts and other.shapes == shapes and other.step > newest.step:
+            first, newest = path, other
+    return first
 
 
 def read_training_graph(source: Source, checkpoint: OrtCheckpoint) -> Graph:

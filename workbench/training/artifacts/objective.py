@@ -1,6 +1,7 @@
 """An objective whose backward pass is the supplied graph's own."""
 
 from collections.abc import Collection
+from pathlib import Path
 
 import onnx_ir as ir
 
@@ -23,8 +24,11 @@ _TARGETS = (LABELS, "target")
 
 
 class Supplied(Objective):
-    def __init__(self, training: Graph, evaluation: Graph | None) -> None:
-        self._training, self._evaluation = training, evaluation
+    from_artifacts = True
+
+    def __init__(self, training: Graph, evaluation: Graph | None, folder: Path | None) -> None:
+        """`folder` is the checkpoint's, if that was a file."""
+        self._training, self._evaluation, self.folder = training, evaluation, folder
         self.signature, self.batch_axes = _signature(training), (evaluation or training).batch_axes
         self._eval_signature = evaluation and _signature(evaluation)
         self.output_names = list(filter(is_users, training.outputs))

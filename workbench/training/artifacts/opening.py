@@ -1,16 +1,21 @@
 """From the files to the parts of a session."""
 
+import os
 from typing import NamedTuple
 
 from workbench.checkpoints.ort_format import OrtCheckpoint, read_ort_checkpoint
+from workbench.checkpoints.snapshot import Snapshot
+from workbench.checkpoints.sources import read_any
 from workbench.engine.program import Bank
 from workbench.errors import ArgumentError
-from workbench.files import PathLike, as_path
+from workbench.file_kinds import Kind
+from workbench.files import PathLike, as_path, kind_at
 from workbench.graph.graph import Graph
 from workbench.graph.reading import Source
 from workbench.training.artifacts.files import (
     BUFFER,
     find_artifacts,
+    newest_checkpoint,
     read_eval_graph,
     read_training_graph,
 )
@@ -34,6 +39,7 @@ def open_artifacts(
     eval_model: Source | None,
     optimizer_model: Source | None,
 ) -> Artifacts:
+    later = None
     if train_model is None:
         if isinstance(checkpoint, bytes | OrtCheckpoint) or not as_path(checkpoint).is_dir():
             raise ArgumentError(
@@ -41,6 +47,11 @@ def open_artifacts(
             )
         checkpoint, train_model, *found = find_artifacts(as_path(checkpoint))
         eval_model, optimizer_model = eval_model or found[0], optimizer_model or found[1]
+        if kind_at(newest := newest_checkpoint(checkpoint)) is Kind.CHECKPOINT:
+            later = read_any(newest)
+        else:
+            checkpoint = newest
+    folder = as_path(checkpoint).parent if isinstance(checkpoint, str | os.PathLike) else None
     if not isinstance(checkpoint, OrtCheckpoint):
         checkpoint = read_ort_checkpoint(checkpoint)
 
@@ -53,4 +64,6 @@ def open_artifacts(
     state = State(Bank.of(training.parameters), trainable, Recipe(optimizer), seed=0)
     state = with_ort_progress(state, checkpoint, "The checkpoint")
     state.awaits_parameters = checkpoint.nominal
-    return Artifacts(training, evaluation, Supplied(training, evaluation), state)
+    if isinstance(later, Snapshot):
+        state = state.restored(later, f"'{newest}'")
+    return Artifacts(training, evaluation, Supplied(training, evaluation, folder), state)

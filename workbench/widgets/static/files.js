@@ -6,7 +6,7 @@ import { filePicker, transfers } from "./transfer.js";
 
 const FORMATS = {
   safetensors: "All that it takes to go on exactly: parameters, optimizer state, history and the place in the data.",
-  ort: "Parameters and the optimizer's moments, for ONNX Runtime's training API.",
+  ort: "Only the parameters, and the moments of Adam or AdamW, for ONNX Runtime's training API.",
 };
 
 export default panel("files", "Files", ({ send }) => {

@@ -1,11 +1,13 @@
 """Writes the files that on-device training needs, for this package and ONNX Runtime 1.19."""
 
+from array import array
 from collections.abc import Iterable
 from contextlib import ExitStack
 from enum import Enum
 
 import onnx
 
+from workbench.checkpoints.aside import keep_aside
 from workbench.checkpoints.ort_format import OrtCheckpoint, write_ort_checkpoint
 from workbench.compat.onnxruntime.training import onnxblock
 from workbench.compat.onnxruntime.training.generation.graphs import (
@@ -17,7 +19,8 @@ from workbench.compat.onnxruntime.training.generation.source import read_forward
 from workbench.compat.onnxruntime.training.onnxblock.loss import Loss
 from workbench.compat.onnxruntime.training.onnxblock.optim import Optimizer
 from workbench.errors import ArgumentError, FileError
-from workbench.files import PathLike, as_path, replacing
+from workbench.file_kinds import Kind
+from workbench.files import PathLike, as_path, replacing, require_replaceable
 
 __all__ = ["LossType", "OptimType", "generate_artifacts"]
 
@@ -97,9 +100,11 @@ def generate_artifacts(
     # No old graph is replaced before all files are written.
     with ExitStack() as stack:
         for kind, graph in graphs.items():
-            file = stack.enter_context(replacing(folder / f"{prefix}{kind}_model.onnx"))
+            file = stack.enter_context(replacing(folder / f"{prefix}{kind}_model.onnx", Kind.MODEL))
             file.write(graph.SerializeToString())
             file.flush()
+        require_replaceable(folder / f"{prefix}checkpoint", Kind.ORT_CHECKPOINT)
+        keep_aside(folder / f"{prefix}checkpoint", array("f"))
         if nominal_checkpoint:
             nominal = OrtCheckpoint(forward.trainable, forward.frozen, nominal=True)
             write_ort_checkpoint(nominal, folder / f"{prefix}nominal_checkpoint")

@@ -1,0 +1,71 @@
+"""What a checkpoint holds, as far as that shows without reading its weights."""
+
+import json
+import mmap
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from workbench.arrays import Shape
+from workbench.checkpoints import ort_tables as layouts
+from workbench.checkpoints.ort_tables import Buffer, Damaged
+from workbench.file_kinds import Kind, kind_of
+
+
+@dataclass(frozen=True)
+class Outline:
+    kind: Kind
+    step: int
+    shapes: Mapping[str, Shape]
+    """Of the parameters."""
+    fits_artifacts: bool
+    """Whether a session from ONNX Runtime's artifacts may go on from it unasked."""
+    losses: bytes | None = None
+    """As float32, if the format keeps them."""
+    external: bool = False
+    """Whether the values lie in a second file."""
+
+
+def outline_of(path: Path) -> Outline | None:
+    """None unless the file is a checkpoint that can be read that far."""
+    with suppress(OSError, Damaged, KeyError, TypeError, ValueError, AttributeError):
+        if not path.is_file():
+            return None
+        with path.open("rb") as file:
+            if (kind := kind_of(file)) is Kind.CHECKPOINT:
+                return _of_safetensors(file)
+            if kind is Kind.ORT_CHECKPOINT:
+                return _of_ort(file)
+    return None
+
+
+def _of_safetensors(file: BinaryIO) -> Outline:
+    content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    start = 8 + int.from_bytes(content[:8], "little")
+    header = json.loads(content[8:start])
+    first, end = header["losses"]["data_offsets"]
+    shapes = {
+        key.removeprefix("parameters/"): tuple(entry["shape"])
+        for key, entry in header.items()
+        if key.startswith("parameters/")
+    }
+    of_artifacts = header["__metadata__"].get("origin") == "artifacts"
+    losses = content[start + first : start + end]
+    return Outline(Kind.CHECKPOINT, (end - first) // 4, shapes, of_artifacts, losses)
+
+
+def _of_ort(file: BinaryIO) -> Outline:
+    root = Buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)).root(layouts.CHECKPOINT)
+    module, step = root.table("module_state", layouts.MODULE_STATE), 0
+    shapes = {
+        tensor.text("name"): tuple(tensor.vector("dims", "<i8").tolist())
+        for slot in ("requires_grad_params", "frozen_params")
+        for tensor in module.tables(slot, layouts.TENSOR)
+    }
+    if root.has("optimizer_groups"):
+        for group in root.tables("optimizer_groups", layouts.OPTIMIZER_GROUP):
+            step = group.number("step")
+    nominal, external = (bool(module.number(s)) for s in ("is_nominal_state", "has_external_data"))
+    return Outline(Kind.ORT_CHECKPOINT, step, shapes, not nominal, external=external)

@@ -49,6 +49,13 @@ def test_run_refuses_a_table_with_other_names_unless_they_are_listed(workbench, 
     pd.testing.assert_frame_equal(listed, results(workbench, "run out.onnx -i trees.csv"))
 
 
+def test_run_reads_json_records_as_a_table(workbench, table):
+    workbench(TRAIN)
+    table.to_json("trees.json", orient="records")
+    csv, records = (results(workbench, f"run out.onnx -i trees.{x}") for x in ("csv", "json"))
+    pd.testing.assert_frame_equal(csv, records, atol=1e-5)
+
+
 def test_run_says_which_rows_it_left_out(workbench, table):
     workbench(TRAIN)
     table.assign(b=table.b.mask(table.index == 1))[:4].to_csv("gaps.csv", index=False)

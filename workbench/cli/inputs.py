@@ -37,8 +37,8 @@ class Inputs(NamedTuple):
 
 def read_inputs(path: Path, model: Model, options: Options) -> Inputs:
     """Named arrays are fed as they are. Any other file holds samples for the only input."""
-    if path.suffix.lower() == ".json":
-        return Inputs(_named(_json(path), model))
+    if path.suffix.lower() == ".json" and not _are_records(content := _json(path)):
+        return Inputs(_named(content, model))
     source = open_source(path)
     if source.kind == "npz" and not options.features:
         arrays = source.arrays()
@@ -58,7 +58,7 @@ def read_inputs(path: Path, model: Model, options: Options) -> Inputs:
         too_many = is_mapped(x) or (declared.shape or ())[:1] == (1,)
         x = arranged(x, declared) if x.ndim else x
         return Inputs({name: x}, by_rows=bool(x.ndim) and too_many and _has_samples(model))
-    if source.kind not in ("images", "npy", "npz", "idx") and options.label is not None:
+    if source.is_table and options.label is not None:
         # Its cells may be empty or of new classes, since nothing is learnt from them.
         labels = options.label if isinstance(options.label, list) else [options.label]
         options = replace(options, ignore=[*options.ignore, *labels], label=None)
@@ -75,6 +75,10 @@ def _json(path: Path) -> Any:
         return json.loads(read_bytes(path))
     except (ValueError, RecursionError) as error:
         raise FileError(f"'{path}' is not valid JSON: {error}.") from None
+
+
+def _are_records(content: Any) -> bool:
+    return isinstance(content, list) and bool(content) and isinstance(content[0], dict)
 
 
 def _named(content: Any, model: Model) -> Mapping[str, Any]:

@@ -34,7 +34,7 @@ _OPTIMIZERS = {kind.__name__.lower(): kind for kind in (AdamW, Adam, SGD, RMSpro
 OptimizerName = StrEnum("OptimizerName", list(_OPTIMIZERS))  # type: ignore[misc]
 LossName = StrEnum("LossName", "cross_entropy bce_with_logits mse l1 huber")
 
-_DATA = "A CSV, TSV or xlsx table, a .npy, .npz or IDX file, or a folder of images by class."
+_DATA = "A table such as CSV or xlsx, a .npy, .npz or IDX file, or a folder of images by class."
 _VALIDATION = "Data to score after each epoch, or the fraction of --data to hold out for that."
 _BATCH_SIZE = "Samples per step: 64, unless the model is fixed at another number."
 _RESUME = "Go on from this checkpoint, and keep saving to it. --epochs is then the total."

@@ -1,5 +1,6 @@
 import gzip
 import io
+import pickle
 import struct
 import subprocess
 import sys
@@ -10,8 +11,7 @@ import pytest
 
 import workbench as wb
 from tests.support import floats
-from workbench.arrays import is_mapped
-from workbench.data import archives
+from workbench.data import archives, array_files
 
 X, Y = floats(6, 3), np.array([0, 1, 2, 0, 1, 2])
 PIXELS = np.arange(6 * 4 * 4, dtype=np.uint8).reshape(6, 4, 4)
@@ -124,7 +124,7 @@ def test_parts_of_a_mapped_array_equal_those_of_one_in_memory(tmp_path):
     np.save(tmp_path / "x", x)
     np.save(tmp_path / "y", y)
     mapped = wb.data.load(tmp_path / "x.npy")
-    assert is_mapped(mapped.x)
+    assert not isinstance(mapped.x, np.ndarray)
     for ours, plain in zip(
         mapped.split(0.9, scale=True), wb.data.Dataset(x, y).split(0.9, scale=True), strict=True
     ):
@@ -132,6 +132,58 @@ def test_parts_of_a_mapped_array_equal_those_of_one_in_memory(tmp_path):
         for key in [3, -1, np.s_[2:9], np.s_[:, 5], np.s_[4, 1:3], [7, 1], ours.y == 1, ...]:
             np.testing.assert_array_equal(ours.x[key], plain.x[key], strict=True)
         assert (ours.x * 2).max() == 2 * ours.x.max() == 2 * plain.x.max()
+
+
+@pytest.fixture
+def large(tmp_path, monkeypatch):
+    """Saves an array, and loads it as one that is too large to read whole."""
+    monkeypatch.setattr(array_files, "LEFT_IN_FILE_ABOVE", 0)
+
+    def load(x, y=None):
+        np.save(tmp_path / "x.npy", x)
+        np.save(tmp_path / "y.npy", np.arange(len(x)) % 2 if y is None else y)
+        return wb.data.load(tmp_path / "x.npy")
+
+    return load
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", [(9000, 1), (900, 3, 500)])
+def test_any_rows_of_a_large_file_are_those_of_its_array(large, shape, order):
+    x = np.asarray(floats(*shape), ">f4", order)
+    stored, scattered = large(x).x, np.random.default_rng(0).integers(-len(x), len(x), 40)
+    sparse = np.arange(len(x)) % 50 == 1
+    for key in [-1, np.s_[::-7], np.s_[5:5], [3, 3, 0], [], scattered, sparse, np.s_[:, 0]]:
+        np.testing.assert_array_equal(stored[key], x[key], strict=True)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(stored)), x)
+    with pytest.raises(IndexError):
+        stored[[len(x)]]
+
+
+def test_large_labels_may_be_text(large):
+    data = large(floats(60, 2), np.array(["no", "yes"] * 30))
+    assert (data.class_names, data.y[:3].tolist()) == (["no", "yes"], [0, 1, 0])
+
+
+@pytest.mark.parametrize("rows", [10, 5000])
+def test_a_large_file_that_is_saved_again_is_refused_by_name(large, tmp_path, rows):
+    data = large(floats(5000, 6))
+    session = wb.TrainingSession(wb.nn.sequential((6,), [wb.nn.Dense(2)]))
+    session.fit(data, progress=False)
+    np.save(tmp_path / "x.npy", floats(rows, 6, seed=1))
+    for use in (lambda: data.x[:5], lambda: data.x[-1], lambda: session.evaluate(data)):
+        with pytest.raises(wb.WorkbenchError, match=r"x\.npy' was written to"):
+            use()
+
+
+def test_a_large_file_may_be_deleted_and_one_in_column_order_even_saved_again(large, tmp_path):
+    x = floats(5000, 6)
+    by_rows = large(x)
+    (tmp_path / "x.npy").unlink()
+    by_columns = large(np.asfortranarray(x))
+    np.save(tmp_path / "x.npy", x[:1])
+    for data in (by_rows, by_columns):
+        np.testing.assert_array_equal(data.x[:], x)
 
 
 CAPPED = """

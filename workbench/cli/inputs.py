@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from workbench.arrays import Array, as_array, is_mapped
+from workbench.arrays import Array, as_array
 from workbench.data.alignment import with_inputs_aligned
 from workbench.data.dataset import require_numbers
 from workbench.data.loading import read
 from workbench.data.options import Options
+from workbench.data.rows import is_left_in_place
 from workbench.data.shapes import arranged, sample_fits
 from workbench.data.sources import open_source
 from workbench.errors import FileError
@@ -55,7 +56,7 @@ def read_inputs(path: Path, model: Model, options: Options) -> Inputs:
         if declared.shape is not None and x.ndim + 1 == len(declared.shape):
             x = x[None] if sample_fits(x.shape, declared) else x
         # Its rows may belong together, so it goes in whole wherever that is possible.
-        too_many = is_mapped(x) or (declared.shape or ())[:1] == (1,)
+        too_many = is_left_in_place(x) or (declared.shape or ())[:1] == (1,)
         x = arranged(x, declared) if x.ndim else x
         return Inputs({name: x}, by_rows=bool(x.ndim) and too_many and _has_samples(model))
     if source.is_table and options.label is not None:

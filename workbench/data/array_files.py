@@ -1,6 +1,7 @@
 """Reads arrays: .npy, .npz, and IDX, the format of MNIST."""
 
 import io
+import os
 import re
 import struct
 import zipfile
@@ -13,12 +14,13 @@ from typing import IO
 
 import numpy as np
 
-from workbench.arrays import Array
+from workbench.arrays import Array, DType, Shape
 from workbench.data.archives import DAMAGE, damaged
+from workbench.data.stored_rows import left_in_file
 from workbench.errors import FileError
 from workbench.limits import MAX_AXES, require_memory
 
-MAPPED_ABOVE = 16 << 20
+LEFT_IN_FILE_ABOVE = 16 << 20
 
 _PACKED = re.compile(r"\.(gz|bz2|xz)$")
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
@@ -40,26 +42,37 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def read_npy(path: Path, unpacked: bytes | None = None) -> Array:
-    """A large file is mapped. A small one is read, so that it may change or go afterwards."""
+    """A large array stays in its file. A small one is read, so that its file may change."""
     with _reading(path):
         if unpacked is not None:
             return _from_stream(io.BytesIO(unpacked), len(unpacked), path)
-        mapped: Array = np.load(path, mmap_mode="r")
-        return mapped if mapped.nbytes > MAPPED_ABOVE else np.array(mapped)
+        with path.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            shape, by_columns, dtype = _header(file, size)
+            if dtype.hasobject or not shape or prod(shape) * dtype.itemsize <= LEFT_IN_FILE_ABOVE:
+                file.seek(0)
+                return _from_stream(file, size, path)
+            return left_in_file(file, path, shape, dtype, by_columns)
 
 
-def _from_stream(stream: IO[bytes], size: int, path: Path) -> Array:
+def _header(stream: IO[bytes], size: int) -> tuple[Shape, bool, DType]:
     """NumPy would allocate whatever the header declares."""
     npy = np.lib.format
     read_header = npy.read_array_header_1_0
     if npy.read_magic(stream) != (1, 0):
         read_header = npy.read_array_header_2_0
-    shape, _, dtype = read_header(stream)
-    if not dtype.hasobject and prod(shape) * dtype.itemsize > size:
+    shape, by_columns, dtype = read_header(stream)
+    is_short = not dtype.hasobject and prod(shape) * dtype.itemsize > size - stream.tell()
+    if is_short or min(shape, default=0) < 0:
         raise ValueError(f"an array of shape {shape} is declared, in {size:,} bytes")
+    return shape, by_columns, dtype
+
+
+def _from_stream(stream: IO[bytes], size: int, path: Path) -> Array:
+    _header(stream, size)
     require_memory(size, f"An array of '{path}'")
     stream.seek(0)
-    return npy.read_array(stream)
+    return np.lib.format.read_array(stream)
 
 
 class Npz(Mapping[str, Array]):

@@ -1,4 +1,4 @@
-"""Samples that stay where they are, in a mapped file perhaps, until a batch asks for them."""
+"""Samples that stay where they are, in a file perhaps, until a batch asks for them."""
 
 from __future__ import annotations
 
@@ -78,7 +78,12 @@ def derived(
 ) -> Array:
     """`change(samples[index])`: a plain array if `samples` is one, and otherwise deferred."""
     rows = deferred(samples, index=index, change=change)
-    return rows if isinstance(samples, Rows) or is_mapped(samples) else rows[:]
+    return rows if is_left_in_place(samples) else rows[:]
+
+
+def is_left_in_place(samples: Array) -> bool:
+    """Whether it may be larger than memory."""
+    return isinstance(samples, Rows) or is_mapped(samples)
 
 
 def chunks(samples: Array) -> Iterator[tuple[int, Array]]:

@@ -11,6 +11,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import workbench as wb
+from workbench.compat.onnxruntime.training import artifacts
 from workbench.engine.function import Function
 from workbench.engine.program import Program
 
@@ -140,6 +141,20 @@ def download(name):
 
 def small_classifier(seed=0):
     return wb.nn.sequential((6,), [wb.nn.Dense(9), wb.nn.Tanh(), wb.nn.Dense(3)], seed=seed)
+
+
+def small_artifacts(folder):
+    """ONNX Runtime's training artifacts of `small_classifier`, in a folder that it returns."""
+    folder.mkdir(exist_ok=True)
+    (model := small_classifier()).save(folder / "model.onnx")
+    artifacts.generate_artifacts(
+        folder / "model.onnx",
+        requires_grad=list(model.parameters),
+        loss=artifacts.LossType.CrossEntropyLoss,
+        optimizer=artifacts.OptimType.AdamW,
+        artifact_directory=folder,
+    )
+    return folder
 
 
 def small_batch(size=8, seed=0):

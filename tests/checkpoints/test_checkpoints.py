@@ -96,10 +96,11 @@ def test_a_full_disk_leaves_the_previous_file_whole(tmp_path, monkeypatch, metho
         raise OSError(errno.ENOSPC, "No space left on device")
 
     write, path = getattr(part_way(), method), tmp_path / "file"
-    path.write_bytes(b"previous")
+    getattr(wb.TrainingSession(small_classifier(1)), method)(path)
+    previous = path.read_bytes()
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(wb.WorkbenchError, match="No space left"):
         write(path)
-    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"previous"]
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [previous]
     with pytest.raises(wb.WorkbenchError, match="there is no folder"):
         write(tmp_path / "absent" / "file")

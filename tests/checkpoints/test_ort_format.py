@@ -47,13 +47,13 @@ def plain(value):
 
 def built(add_tensors, version=2, **module):
     """The content of a checkpoint whose trainable tensors a function adds to the writer."""
-    writer = ort_tables.Writer(0)
+    writer = ort_tables.Writer()
     trainable, frozen = writer.tables(add_tensors(writer)), writer.tables([])
     state = writer.table(
         ort_tables.MODULE_STATE, requires_grad_params=trainable, frozen_params=frozen, **module
     )
     root = writer.table(ort_tables.CHECKPOINT, version=version, module_state=state)
-    return bytes(writer.finish(root, b"ODTC"))
+    return b"".join(writer.finish(root, b"ODTC"))
 
 
 def tensor(writer, name, shape, **slots):

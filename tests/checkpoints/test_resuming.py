@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -132,3 +133,65 @@ def test_a_lora_session_can_load_its_own_export(tmp_path):
     session.export(tmp_path / "merged.onnx")
     session.load_checkpoint(tmp_path / "merged.onnx", strict=False)
     assert_close(session.predict(DATA), expected)
+
+
+def stop_early(*callbacks, epochs=99, **options):
+    session = wb.TrainingSession(small_classifier(), optimizer=wb.Adam(lr=0.03))
+    noisy = {**DATA, "labels": np.where(np.arange(50) % 4, DATA["labels"], 0)}
+    options |= {"validation": noisy, "callbacks": [*callbacks, wb.EarlyStopping(patience=3)]}
+    session.fit(DATA, epochs=epochs, batch_size=25, progress=False, **options)
+    return session
+
+
+@pytest.mark.filterwarnings("error")
+def test_early_stopping_ends_with_the_same_best_epoch_wherever_it_was_interrupted(tmp_path):
+    whole = stop_early()
+    epochs = len(whole.history.metrics)
+    assert epochs > 4
+    for batches in range(1, 2 * epochs + 1):
+        options = {"checkpoint": tmp_path / str(batches), "resume": True}
+        with pytest.raises(KeyboardInterrupt):
+            stop_early(InterruptAt(batches), **options)
+        assert state_of(stop_early(**options)) == state_of(whole)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_finished_run_that_is_extended_still_knows_its_best_epoch(tmp_path):
+    class Spoiling(wb.Callback):
+        def on_step(self, session, loss):
+            session.parameters["dense2.bias"].value = [-9, 9, 0]
+
+    options = {"checkpoint": tmp_path / "run", "resume": True}
+    finished = stop_early(epochs=stop_early().step_count // 2 - 1, **options)
+    extended = stop_early(Spoiling(), **options)
+    assert extended.step_count > finished.step_count
+    assert state_of(extended)["parameters"] == state_of(finished)["parameters"]
+
+
+def test_a_checkpoint_without_the_best_parameters_says_so(tmp_path):
+    whole, session = stop_early(), wb.TrainingSession(small_classifier())
+    with pytest.raises(KeyboardInterrupt):
+        stop_early(InterruptAt(whole.step_count - 1), checkpoint=tmp_path / "run")
+    session.load_checkpoint(tmp_path / "run")
+    session.restore(replace(session.snapshot(), best_parameters={}))
+    session.save_checkpoint(tmp_path / "run")
+    with pytest.warns(UserWarning, match="lacks the parameters of its best epoch"):
+        stop_early(checkpoint=tmp_path / "run", resume=True)
+
+
+def test_a_list_of_batches_resumes_at_its_place_and_another_list_at_its_start(tmp_path):
+    def run(path, *callbacks):
+        session, options = new_session(), {"checkpoint": tmp_path / path, "resume": True}
+        session.fit(batches, epochs=2, callbacks=callbacks, progress=False, **options)
+        return state_of(session)
+
+    batches = [small_batch(size) for size in (3, 8, 2, 5, 4)]
+    for done in range(1, 11):
+        with pytest.raises(KeyboardInterrupt):
+            run(str(done), InterruptAt(done))
+        assert run(str(done)) == run("calm")
+
+    session = wb.TrainingSession(small_classifier())
+    with pytest.raises(KeyboardInterrupt):
+        session.fit(batches, callbacks=[InterruptAt(2)], progress=False)
+    assert len(session.fit(batches[:4], progress=False).loss) == 4

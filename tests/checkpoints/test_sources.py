@@ -129,6 +129,7 @@ def test_a_damaged_file_loads_or_is_refused_with_nothing_changed(
     tmp_path_factory, kind, place, flip
 ):
     path = tmp_path_factory.getbasetemp() / "damaged"
+    path.unlink(missing_ok=True)
     WRITERS[kind](path)
     content = bytearray(path.read_bytes())
     content[int(place * len(content))] ^= flip

@@ -172,3 +172,19 @@ def test_ctrl_c_leaves_a_session_that_continues_as_if_never_stopped(monkeypatch,
         with suppress(KeyboardInterrupt):
             stopped.fit(DATA, epochs=3 - len(stopped.history.metrics), **options)
     assert state_of(stopped) == state_of(calm)
+
+
+def test_validation_takes_batches_of_the_size_that_training_does():
+    def loss(scores, labels):
+        sizes.add(scores.shape[0])
+        return scores * scores
+
+    sizes, data = set(), small_batch(600)
+    session = wb.TrainingSession(small_classifier(), loss=loss)
+    session.fit(small_batch(8), batch_size=4, validation=data, progress=False)
+    assert sizes == {4}
+    runner = wb.Runner(session, small_batch(12), batch_size=4, validation=data)
+    runner.batch_size = 6
+    runner.evaluate()
+    session.evaluate(data, batch_size=5)
+    assert sizes == {4, 5, 6}

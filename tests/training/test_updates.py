@@ -1,5 +1,7 @@
 """What shapes an update: schedules, clipping, accumulation, freezing, and training modes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from tests.support import (
     floats,
     make_proto,
     node,
+    parse,
     run_onnxruntime,
     small_batch,
     small_classifier,
@@ -74,6 +77,101 @@ def test_accumulated_batches_of_any_sizes_equal_one_joined_batch():
             pieces.step({"input": X[rows], "labels": Y[rows]})
     assert_close(pieces.get_parameters(), joined.get_parameters())
     assert_close(pieces.history.loss, joined.history.loss)
+
+
+def two_heads(**options):
+    """Two losses whose labels weigh a batch in different ways, and one that counts samples."""
+    proto = parse(
+        """(float[n, 6] x) => (float[n, 3] a, float[n, 3] b, float[n, 3] c) {
+            h = MatMul(x, w) t = Tanh(h) a = MatMul(t, u) b = MatMul(t, v) c = Mul(a, b) }""",
+        w=floats(6, 5),
+        u=floats(5, 3),
+        v=floats(5, 3, seed=1),
+    )
+    loss = {
+        "a": wb.losses.CrossEntropy(ignore_index=2),
+        "b": wb.losses.CrossEntropy(weight=[1, 9, 0.1], scale=0.5),
+        "c": "mse",
+    }
+    return sgd_session(wb.load(proto), lr=0.1, loss=loss, **options)
+
+
+def headed(rows):
+    ignoring = np.array([2, 2, 0, 1, 2, 0, 0, 1, 2, 2, 2, 1])
+    feeds = {"x": X, "labels/a": ignoring, "labels/b": Y, "labels/c": floats(12, 3)}
+    return {name: x[rows] for name, x in feeds.items()}
+
+
+@pytest.mark.parametrize("cuts", [[2, 9], [5, 8, 11]])
+def test_accumulating_a_dict_of_losses_equals_one_joined_batch(cuts, tmp_path):
+    joined, pieces = two_heads(), two_heads(accumulate=len(cuts) + 1)
+    for _ in range(2):
+        joined.step(headed(slice(None)))
+        for rows in np.split(np.arange(12), cuts):
+            pieces.step(headed(rows))
+            pieces.save_checkpoint(tmp_path / "run")
+            (pieces := two_heads()).load_checkpoint(tmp_path / "run")
+    assert_close(pieces.get_parameters(), joined.get_parameters())
+    assert_close(pieces.history.loss, joined.history.loss)
+    assert pieces._trainer.objective.loss_parts == 2  # the third needs no pass of its own
+
+
+def test_losses_per_token_and_per_sample_accumulate_over_batches_of_different_lengths():
+    text = """(float[n, t, 6] x) => (float[n, t, 3] a, float[n, 3] b) {
+        a = MatMul(x, w) b = ReduceMean<axes = [1], keepdims = 0>(a) }"""
+    model = wb.load(parse(text, opset=17, w=floats(6, 3)))
+    batches = [
+        {"x": floats(n, t, 6), "labels/a": floats(n, t, 3), "labels/b": floats(n, 3)}
+        for n, t in [(2, 7), (3, 1)]
+    ]
+
+    def change(*outputs):
+        session = sgd_session(model, loss=dict.fromkeys(outputs, "mse"), accumulate=2)
+        for batch in batches:
+            session.step({name: batch[name] for name in session.training_input_names})
+        return session.parameters["w"].value - floats(6, 3)
+
+    assert_close(change("a", "b"), change("a") + change("b"))
+
+
+def test_pending_batches_from_a_checkpoint_without_their_parts_are_weighed_by_samples():
+    session, first, second = two_heads(accumulate=2), headed(slice(4)), headed(slice(4, 12))
+    grads = []
+    for batch in (first, second):
+        (alone := two_heads()).train_step(batch)
+        grads.append(alone.parameters["w"].grad)
+    session.step(first)
+    snapshot = session.snapshot()
+    slots = {key: x for key, x in snapshot.optimizer_state.items() if key.startswith("step/")}
+    session.restore(replace(snapshot, optimizer_state=slots))
+    session.step(second)
+    assert_close(session.parameters["w"].grad, (grads[0] + 2 * grads[1]) / 3)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (wb.Adam(), wb.Adam(amsgrad=True)),
+        (wb.RMSprop(), wb.RMSprop(momentum=0.9)),
+        (wb.RMSprop(momentum=0.9), wb.RMSprop(centered=True)),
+    ],
+)
+def test_an_optimizer_of_the_same_kind_keeps_every_slot_that_both_have(old, new):
+    session = wb.TrainingSession(small_classifier(), optimizer=old)
+    session.fit(BATCH, epochs=3, progress=False)
+    before = session.snapshot().optimizer_state
+    session.optimizer = new
+    after = dict(session.snapshot().optimizer_state)
+    assert after["second_moment/dense1.weight"].any()
+    assert_close(after, {key: before.get(key, np.zeros_like(x)) for key, x in after.items()}, 0)
+
+
+def test_a_momentum_that_sgd_gains_starts_undamped():
+    session, bias = sgd_session(), "dense2.bias"
+    session.step(BATCH)
+    session.optimizer, before = wb.SGD(lr=1, momentum=0.9, dampening=0.5), session.get_parameters()
+    session.step(BATCH)
+    assert_close(session.parameters[bias].value, before[bias] - session.parameters[bias].grad)
 
 
 def test_an_epoch_ends_with_an_update_for_what_is_left():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from tests.support import small_artifacts, small_batch
 from workbench.analysis.buffers import Buffers
 from workbench.checkpoints.ort_format import is_ort_checkpoint
 
@@ -25,13 +26,14 @@ def bench(files):
 
 
 def test_it_asks_before_replacing_a_file(files, bench):
-    (path := Path("trained.onnx")).write_text("mine")
+    MODEL.save(path := Path("trained.onnx"))
+    mine = path.read_bytes()
     for then in [{"replace": False}, {"kind": "model", "path": "trained.onnx"}]:
         files._perform("write", kind="model")
         assert files.content["asking"] == "model"
         files._perform("path" if "path" in then else "answer", **then)
         files._perform("answer", replace=True)  # too late
-        assert (files.content["asking"], path.read_text()) == (None, "mine")
+        assert (files.content["asking"], path.read_bytes()) == (None, mine)
 
     bench.runner.step(2)
     files._perform("write", kind="model")
@@ -39,6 +41,45 @@ def test_it_asks_before_replacing_a_file(files, bench):
     assert files.notice["text"] == "Exported step 2 to trained.onnx."
     for name, value in bench.session.get_parameters().items():
         np.testing.assert_array_equal(wb.load(path).parameters[name].value, value)
+
+
+def test_another_kind_of_file_is_refused_without_asking(files):
+    MODEL.save("model.onnx")
+    files._perform("path", kind="checkpoint", path="model.onnx")
+    files._perform("write", kind="checkpoint")
+    assert "another kind of file (an ONNX model)" in files.notice["text"]
+    assert files.content["asking"] is None
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "what", "lost"),
+    [
+        (wb.Adam(), "step 2", ""),
+        (wb.RMSprop(), "only the parameters of step 2", "the state of RMSprop, the step count, "),
+    ],
+)
+def test_it_says_what_onnx_runtimes_format_leaves_out(files, bench, optimizer, what, lost):
+    bench.session.optimizer = optimizer
+    bench.runner.step(2)
+    remark = (
+        f"ONNX Runtime's format leaves out {lost}the learning rate, the history and the place in "
+        "the data. safetensors keeps everything."
+    )
+    files._perform("format", format="ort")
+    files._perform("write", kind="checkpoint")
+    assert files.notice["text"] == f"Saved {what} to checkpoint.ckpt. {remark}"
+    files._perform("download", kind="checkpoint")
+    files._perform("downloaded", whole=True)
+    assert files.notice["text"] == f"Downloaded {what} as checkpoint.ckpt. {remark}"
+
+
+def test_a_session_from_artifacts_saves_where_their_folder_reopens(opened):
+    session = wb.TrainingSession.from_artifacts(small_artifacts(Path("made")))
+    files = opened(wb.widgets.FilesPanel(session))
+    session.step(small_batch())
+    files._perform("write", kind="checkpoint")
+    assert is_ort_checkpoint(Path("made/checkpoint.ckpt").read_bytes())
+    assert wb.TrainingSession.from_artifacts("made").step_count == 1
 
 
 def test_a_model_trained_on_standardized_data_is_exported_for_raw_features(opened):

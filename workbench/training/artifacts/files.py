@@ -29,7 +29,7 @@ _PATTERNS = {
     "eval graph": ["eval_model.onnx", "*eval_model.onnx"],
     "optimizer graph": ["optimizer_model.onnx", "*optimizer_model.onnx", "adamw.onnx", "sgd.onnx"],
 }
-_SAVED = ("*checkpoint*", "*.ckpt", "*.safetensors")
+_SAVED = ("*checkpoint", "*.ckpt", "*.safetensors")
 
 
 def is_users(name: str) -> bool:

@@ -108,7 +108,9 @@ def test_other_scaling_other_order_and_a_missing_class_are_brought_into_line(han
     expected = first.evaluate((SCALED.x[some], SCALED.y[some]))
     session, frame = hand_over(first, tmp_path), FRAME[some].iloc[:, ::-1]
     raw = wb.data.load(frame, "kind")
-    for data in (raw, raw.standardized(), frame, (frame.drop(columns="kind"), frame.kind)):
+    feeds = {"input": frame, "labels": SCALED.y[some]}
+    pairs = [(x, frame.kind) for x in (frame.drop(columns="kind"), {"input": frame})]
+    for data in (raw, raw.standardized(), frame, *pairs, feeds, [feeds], iter([feeds])):
         assert session.evaluate(data) == pytest.approx(expected, rel=1e-5)
     for feeds in (FRAME.iloc[:, ::-1], {"input": FEATURES.iloc[:, ::-1]}, SCALED):
         assert_close(answers(session, feeds), answers(first, SCALED.x))
@@ -173,6 +175,10 @@ def test_a_dataset_made_of_scaled_arrays_is_not_scaled_twice():
     session = trained(SCALED)
     with pytest.raises(wb.WorkbenchError, match="look standardized already"):
         session.evaluate(wb.data.Dataset(SCALED.x, SCALED.y))
+    frame = FRAME.assign(side=np.resize(list("ghijklmnopqr"), 60))
+    hot = wb.data.load(frame, "kind", categorical="side").standardized()
+    with pytest.raises(wb.WorkbenchError, match="look standardized already"):
+        trained(hot, dense(18, 3)).evaluate(wb.data.Dataset(hot.x, hot.y))
     assert session.evaluate((SCALED.x, NAMES)) == session.evaluate(SCALED)
     assert session.evaluate(wb.data.Dataset(RAW, SCALED.y)) == session.evaluate(SCALED)
 
@@ -237,6 +243,66 @@ def test_data_that_was_never_trained_on_leaves_no_trace():
     wb.Runner(session := wb.TrainingSession(small_classifier()), wb.data.load(FRAME))
     session.fit(SCALED, progress=False)
     assert state_of(session) == state_of(trained(SCALED))
+
+
+def test_a_refused_fit_and_an_idle_runner_do_not_reach_the_export(tmp_path):
+    trained(SCALED, dense(6, 5)).save_checkpoint(tmp_path / "other")
+    session = trained((SCALED.x, SCALED.y))
+    with pytest.raises(wb.WorkbenchError, match="does not fit"):
+        session.fit(SCALED, checkpoint=tmp_path / "other", resume=True)
+    assert session.class_names is None
+    wb.Runner(session, FRAME)
+    assert_close(answers(session.to_model(data=SCALED), RAW), answers(session, SCALED.x))
+
+
+def test_targets_go_by_name_and_no_other_column_stands_in():
+    frame = FEATURES.assign(p=RAW[:, 0] / 100, q=-RAW[:, 1] / 100)
+    session = trained(data := wb.data.load(frame, ["p", "q"]), dense(6, 2), loss="mse")
+    turned = wb.data.load(frame, ["q", "p"])
+    for form in (turned, (FEATURES, frame[["q", "p"]]), frame.iloc[:, ::-1]):
+        assert session.evaluate(form) == pytest.approx(session.evaluate(data))
+    with pytest.raises(wb.WorkbenchError, match="label 'kind', which the DataFrame lacks"):
+        trained(SCALED).evaluate(FEATURES.assign(floor=SCALED.y))
+
+
+def test_labels_that_could_be_names_or_class_numbers_are_refused():
+    session = trained(data := wb.data.load(FEATURES.assign(label=SCALED.y + 1), classes=True))
+    for y in (data.y, data.y + 1):
+        assert session.evaluate(wb.data.Dataset(RAW, y)) == session.evaluate(data)
+    with pytest.raises(wb.WorkbenchError, match="could be the classes of those names"):
+        session.evaluate(wb.data.Dataset(RAW[data.y > 0], data.y[data.y > 0]))
+
+
+def test_a_float16_model_takes_raw_features_as_float32_where_it_must(tmp_path):
+    text = "(float16[N, 6] input) => (float16[N, 3] output) { output = MatMul(input, w) }"
+    data = wb.data.Dataset(1000 * RAW, SCALED.y).standardized()
+    session = trained(data, wb.load(parse(text, w=floats(6, 3).astype(np.float16))))
+    session.export(path := tmp_path / "model.onnx")
+    found = run_onnxruntime(path, {"input": 1000 * RAW})["output"]
+    np.testing.assert_allclose(found, answers(session, data.x), atol=0.02)
+
+
+def test_a_model_that_fills_gaps_itself_gets_them():
+    text = """(float[N, 6] input) => (float[N, 3] output) {
+        whole = ai.onnx.ml.Imputer<imputed_value_floats = [7.0], replaced_value_float = nan>(input)
+        output = MatMul(whole, w) }"""
+    gaps = FRAME.assign(b=FRAME.b.mask(FRAME.index == 1))
+    model = trained(gaps, wb.load(parse(text, ml=True, w=floats(6, 3) / 100))).to_model()
+    assert_close(answers(model, gaps), answers(model, gaps.fillna(7)))
+
+
+def test_a_category_is_found_though_a_csv_file_drops_its_zeros(tmp_path):
+    frame = FRAME[["a", "kind"]].assign(zip=np.resize(["02134", "10001"], 60))
+    frame.to_csv(tmp_path / "rows.csv", index=False)
+    data = wb.data.load(frame, "kind", categorical="zip")
+    np.testing.assert_array_equal(wb.data.load(tmp_path / "rows.csv", like=data).x, data.x)
+
+
+def test_analysis_takes_a_table_alike_for_a_session_and_its_model():
+    session, frame = trained(SCALED), FRAME.iloc[:, ::-1]
+    expected = wb.analysis.predict(session, SCALED).accuracy
+    for data in (frame, (frame, NAMES), SCALED):
+        assert wb.analysis.predict(session.to_model(), data).accuracy == expected
 
 
 def test_tables_train_as_their_arrays_do():

@@ -108,11 +108,19 @@ def test_the_order_of_dates_comes_from_the_option_the_table_or_the_training_tabl
     assert_column(read(table(["01/13/1970"]), settled._conventions), [12 * day])
 
 
-def test_a_later_table_follows_the_training_tables_gaps_and_decimal_mark(read):
+def test_a_later_table_follows_the_training_tables_gaps_but_not_its_decimal_mark(read):
     first = read("a;b;y\n1.5;-99;0\n2;3;1\n", missing=7, na_values="-99")._conventions
-    assert read("a;b;y\n1,234;-99;0\n", first).x.tolist() == [[1234, 7]]
+    assert read("a;b;y\n1,125;-99;0\n", first).x.tolist() == [[1.125, 7]]
     assert read("a;b;y\n1,5;2;0\n", first).x.tolist() == [[1.5, 2]]
     assert read("a,y\n1,0\n,1\n", missing="drop")._conventions == {}
+
+
+def test_a_later_table_must_have_the_training_tables_units(read):
+    first = read("a,b,y\n12%,$5,0\n")._conventions
+    assert read("a,b,y\n0.5,7 USD,0\n", first).x.tolist() == [[0.5, 7]]
+    for row, unit in [("12,$5,0", "%"), ("12%,5 €,0", r"\$")]:
+        with pytest.raises(wb.WorkbenchError, match=f"in training that column was in {unit}"):
+            read(f"a,b,y\n{row}\n", first)
 
 
 def test_a_spreadsheets_day_numbers_are_dates_only_where_training_had_dates(read):

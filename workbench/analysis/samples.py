@@ -13,8 +13,10 @@ from workbench.analysis.probe import Probe
 from workbench.arrays import Array, as_array
 from workbench.data.alignment import labels_for, with_classes_aligned, with_inputs_aligned
 from workbench.data.dataset import Dataset, is_frame
-from workbench.data.frames import as_feeds
+from workbench.data.frames import as_feeds, frame_with_labels, has_raw_samples
 from workbench.data.in_model import input_of
+from workbench.data.loading import read
+from workbench.data.options import Options
 from workbench.data.schema import Schema
 from workbench.errors import ArgumentError, FeedError, WorkbenchError, quoted, whole_number
 from workbench.graph.batching import BatchAxes
@@ -169,10 +171,14 @@ def _source(probe: Probe, data: Any) -> _Source:
         if isinstance(source, Columns):
             return _Source(source._arrays, objective.signature.convert, source.schema)
         return _Source(source, objective.signature.convert, None)
+    declared = found[1] if (found := input_of(probe.graph)) else None
+    if is_frame(data) and known.labels and set(known.labels) <= set(map(str, data)):
+        data = read(data, Options(), known, declared)
+    elif declared and isinstance(data, tuple | list) and len(data) == 2 and is_frame(data[0]):
+        data = frame_with_labels(data[0], data[1], known, declared)
     if not isinstance(data, Dataset):
         return _Source(_named(probe, data), _arrays, None)
-    found = input_of(probe.graph)
-    data = with_classes_aligned(with_inputs_aligned(data, known, found and found[1]), known)
+    data = with_classes_aligned(with_inputs_aligned(data, known, declared), known)
     return _Source(_named(probe, data), _arrays, Schema.of(data))
 
 
@@ -213,7 +219,7 @@ def _named(probe: Probe, data: Any) -> Mapping[str, Array] | Iterable[Any]:
         data, labels = data[0], {LABELS: data[1]}
     elif not isinstance(data, Mapping) and not hasattr(data, "__array__"):
         return data  # type: ignore[no-any-return]
-    if is_frame(data):
+    if has_raw_samples(data):
         data = as_feeds(data, probe.graph, probe.subject._schema)
     if not isinstance(data, Mapping):
         if len(inputs := probe.graph.inputs) != 1:

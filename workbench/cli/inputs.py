@@ -12,6 +12,7 @@ from tqdm import tqdm
 from workbench.arrays import Array, as_array
 from workbench.data.alignment import with_inputs_aligned
 from workbench.data.dataset import require_numbers
+from workbench.data.in_model import takes_nan
 from workbench.data.loading import read
 from workbench.data.options import Options
 from workbench.data.rows import is_left_in_place
@@ -66,7 +67,8 @@ def read_inputs(path: Path, model: Model, options: Options) -> Inputs:
     data = read(source, replace(options, label=options.label or []), model._schema, declared)
     data = with_inputs_aligned(data, model._schema, declared)
     require_features(data.x, declared, data.feature_names)
-    require_numbers(data.x, f"'{path}'")
+    if not takes_nan(model._graph):
+        require_numbers(data.x, f"'{path}'")
     files = [str(file) for file in getattr(data, "paths", ())]
     return Inputs({name: data.x}, True, files or None, data._rows, data._left_out)
 

@@ -47,6 +47,8 @@ def write_results(results: Mapping[str, Any], class_names: list[str] | None, pat
 
 
 def _array(name: str, value: Any) -> Array:
+    if isinstance(value, list) and value and all(isinstance(row, dict) for row in value):
+        return np.array([list(row.values()) for row in value])  # ZipMap's, in the classes' order
     if not isinstance(value, np.ndarray):
         raise FileError(f"The output {name!r} is no tensor. Use --json, or write a .json file.")
     return value.astype(str) if value.dtype.hasobject else widened(value)

@@ -97,13 +97,9 @@ def fit(
         shuffle=shuffle,
         resuming=schema_in(saved),
     )
-    try:
-        columns = sharding.require_columns(loop._batches)
-        schema = loop.schema or trainer.expecting(schema_in(saved) or trainer.state.schema)
-        parts = sharding.supplied(own, trainer.objective, schema, columns.batch_size)
-    except BaseException:
-        trainer.proposal = None
-        raise
+    columns = sharding.require_columns(loop._batches)
+    schema = loop.schema or trainer.expecting(schema_in(saved) or trainer.state.schema)
+    parts = sharding.supplied(own, trainer.objective, schema, columns.batch_size)
 
     with connected(client, workers) as cluster:
         if count is None:

@@ -95,13 +95,24 @@ def _looks_scaled(x: Array, scaling: Scaling) -> bool:
     if len(x) < _TELLING_ROWS or not is_float(x.dtype) or not scaling.fits(x.shape):
         return False
     batch = next(chunks(x))[1]
-    as_it_is, scaled = (np.median(np.abs(each)) for each in (batch, scaling(batch)))
-    is_standard = 0.3 < as_it_is < 1.2 and (batch < 0).mean() > 0.25
-    return bool(is_standard and not as_it_is / 3 < scaled < 3 * as_it_is)
+    per_feature = np.broadcast_shapes(scaling.mean.shape, scaling.std.shape)
+    lead = batch.ndim - len(per_feature)
+    others = (*range(lead), *(lead + a for a, size in enumerate(per_feature) if size == 1))
+    varies = batch.std(others, np.float64) > 0
+
+    def distance(values: Array) -> float:
+        """From mean 0 and deviation 1."""
+        mean, std = (np.asarray(f(values, others, np.float64))[varies] for f in (np.mean, np.std))
+        with np.errstate(all="ignore"):
+            return float(np.mean(mean**2 + np.log(std) ** 2)) if varies.any() else 0.0
+
+    as_it_is = distance(batch)
+    return as_it_is < 0.3 and distance(scaling(batch)) > 3 * as_it_is + 0.05 + 8 / len(batch)
 
 
 def with_classes_aligned(data: Data, schema: Schema) -> Data:
     """With the schema's class numbers. Classes that it lacks come after its own."""
+    data = _with_targets_in_order(data, schema.labels or ())
     if not schema.classes or not data._labelled:
         return data
     data = _with_numbers_as_names(data, schema.classes)
@@ -114,6 +125,14 @@ def with_classes_aligned(data: Data, schema: Schema) -> Data:
     elif (numbers != np.arange(len(given))).any():
         y = derived(y, change=partial(_renumbered, numbers=numbers))
     return data._with(y=y, class_names=names)
+
+
+def _with_targets_in_order(data: Data, wanted: Sequence[str]) -> Data:
+    order = positions(wanted, data._label_names)
+    if data.y.shape[1:] != (len(wanted),) or -1 in order or order == sorted(order):
+        return data
+    y = derived(data.y, change=partial(_columns, order=order))
+    return data._with(y=y, _label_names=list(wanted))
 
 
 def _renumbered(y: Array, numbers: Array) -> Array:
@@ -129,9 +148,14 @@ def _with_numbers_as_names(data: Data, classes: Sequence[str]) -> Data:
     if data.class_names or data.y.ndim != 1 or not any(map(is_number, classes)):
         return data
     y, found = as_classes(data.y, True)
-    # A file has labels as people write them. Arrays may well hold class numbers already.
-    is_file = data.label_name is not None and all(map(is_number, classes))
-    are_names = is_file or -1 not in positions(found, classes)
+    are_names = -1 not in positions(found, classes)
+    if data.label_name is not None:  # a file has labels as people write them
+        are_names = are_names or all(map(is_number, classes))
+    elif are_names and np.isin(data.y, np.arange(len(classes))).all() and not are_places(classes):
+        raise FeedError(
+            f"The labels {quoted(found)} could be the classes of those names, or the numbers of "
+            f"the classes {quoted(classes)} from 0. Give names as text, or pass class_names=."
+        )
     return data._with(y=y, class_names=found) if are_names else data
 
 

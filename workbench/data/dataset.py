@@ -40,6 +40,8 @@ class Dataset:
             table: Any = features_of_frame(x, Schema(), None)
             x, conventions = table.x, table._conventions
             feature_names = table.feature_names if feature_names is None else feature_names
+        self._label_names = list(map(str, y.columns)) if is_frame(y) else []  # type: ignore[union-attr]
+        """Of the columns of `y`."""
         self.x, self.y = as_samples(x, "x"), as_samples(_without_pandas(y), "y")
         if not self.x.ndim or self.x.shape[:1] != self.y.shape[:1]:
             raise FeedError(

@@ -28,6 +28,11 @@ def as_feeds(samples: Any, graph: Graph, schema: Schema) -> Any:
     if (found := input_of(graph)) is None:
         return samples if isinstance(samples, Mapping) else _by_column(samples, graph)
     name, declared = found
+    return with_input_aligned(samples, name, schema, declared)
+
+
+def with_input_aligned(samples: Any, name: str, schema: Schema, declared: TensorType) -> Any:
+    """Feeds in which that input is an array."""
     feeds = samples if isinstance(samples, Mapping) else {name: samples}
     x = feeds.get(name)
     if is_frame(x) and (schema.features or schema.feed_scaling):
@@ -35,6 +40,13 @@ def as_feeds(samples: Any, graph: Graph, schema: Schema) -> Any:
     if isinstance(x, Dataset):
         x = with_inputs_aligned(x, schema, declared).x[:]
     return {**feeds, name: x} if name in feeds else feeds
+
+
+def frame_with_labels(frame: Any, y: Any, schema: Schema, declared: TensorType | None) -> Dataset:
+    table = frame_samples(frame, schema, declared)
+    data = Dataset(table.x, y, feature_names=table.feature_names)
+    data._conventions = table._conventions
+    return data
 
 
 def _by_column(frame: Any, graph: Graph) -> dict[str, Array]:

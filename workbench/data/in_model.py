@@ -7,12 +7,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
 from workbench.arrays import FLOAT32, Array, is_float
 from workbench.data.scaling import Scaling
-from workbench.data.schema import Schema, are_places, names_in
+from workbench.data.schema import KEEP_GAPS, Schema, are_places, names_in
 from workbench.errors import FeedError, ModelError
 from workbench.graph.building import Builder
 from workbench.graph.graph import Graph
@@ -35,10 +36,17 @@ def schema_of(graph: Graph) -> Schema:
         classes=names_in(_stored(graph, CLASS_NAMES, list))
         or (None if are_places(labels or ()) else labels),
     )
+    if takes_nan(graph):
+        schema = replace(schema, conventions={"missing": KEEP_GAPS, **schema.conventions})
     scaling = _scaling_in(graph)
     if scaling or STANDARDIZES_INPUT in graph.ir.metadata_props:
         return replace(schema, scaling=scaling, knows_scaling=True, scales_itself=True)
     return schema
+
+
+def takes_nan(graph: Graph) -> bool:
+    """Whether the model fills in missing values by itself."""
+    return any(node.op_type in ("Imputer", "IsNaN") for node in graph.nodes)
 
 
 def _stored(graph: Graph, key: str, kind: type) -> Any:
@@ -104,7 +112,7 @@ def with_schema(graph: Graph, schema: Schema, *, takes_raw: bool = True) -> ir.M
         model.metadata_props[STANDARDIZES_INPUT] = "true"
     rest = schema.as_data()
     if (takes_raw and schema.scaling) or schema.scales_itself:
-        del rest["scaling"]
+        rest.pop("scaling", None)
     parts = {FEATURE_NAMES: rest.pop("features", None), CLASS_NAMES: rest.pop("classes", None)}
     for key, part in {**parts, DATA_SCHEMA: rest}.items():
         if part:
@@ -136,7 +144,8 @@ def _prepend(model: ir.Model, name: str, scaling: Scaling) -> None:
     builder.before = next(iter(model.graph), None)
     if scaling.mean.dtype == np.float64:  # the digits would be lost on the way in
         raw.type = ir.TensorType(ir.DataType.DOUBLE)
-    # Raw features may be too large for float16, so a narrow type is widened meanwhile.
+    elif own.itemsize < 4 and _blurs(own, scaling):
+        raw.type = ir.TensorType(ir.DataType.FLOAT)
     wide = ir.DataType.DOUBLE if raw.dtype == ir.DataType.DOUBLE else ir.DataType.FLOAT
     x = raw if wide == raw.dtype else builder.node("scaling", "Cast", raw, to=wide)
     for operator, numbers in [("Sub", scaling.mean), ("Div", scaling.std)]:
@@ -144,6 +153,14 @@ def _prepend(model: ir.Model, name: str, scaling: Scaling) -> None:
     x = x if wide == own else builder.node("scaling", "Cast", x, to=own)
     for node, index in readers:
         node.replace_input_with(index, x)
+
+
+def _blurs(dtype: ir.DataType, scaling: Scaling) -> bool:
+    """Whether a 16-bit float rounds a raw feature by a hundredth of its deviation, or overflows."""
+    limits = ml_dtypes.finfo(dtype.numpy())  # type: ignore[no-untyped-call]
+    largest = np.abs(scaling.mean) + 4 * scaling.std
+    error = largest * float(limits.eps) / 2
+    return bool((error > scaling.std / 100).any() or (4 * largest > float(limits.max)).any())
 
 
 def with_classes_if_scored(source: Graph, cut: ir.Model, scores: str) -> ir.Model:

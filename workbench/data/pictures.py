@@ -73,7 +73,10 @@ class ImageFiles(Pictures):
         raw = self._with(x=self._adapted[declared], scaling=None)
         if self.scaling is None:
             return raw
-        return raw.standardized(mean=self.scaling.mean, std=self.scaling.std)
+        mean, std = self.scaling.mean, self.scaling.std
+        if image_layout(declared).channels == 1:
+            mean, std = mean.mean(), std.mean()
+        return raw.standardized(mean=mean, std=std)
 
 
 def _read(paths: list[Path], declared: TensorType | None, size: tuple[int, int] | None) -> Array:

@@ -13,6 +13,9 @@ from workbench.data.classes import loosely
 from workbench.data.dataset import Dataset
 from workbench.data.scaling import Scaling
 
+KEEP_GAPS = "keep"
+"""The convention for "missing" of a model that fills in NaN by itself."""
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -29,7 +32,8 @@ class Schema:
     """If not, data is taken as it comes. If so, no `scaling` means raw features."""
     scales_itself: bool = False
     """Whether `scaling` is part of the graph. That is a fact of the graph, and is never stored."""
-    label: str | None = None
+    labels: tuple[str, ...] | None = None
+    """The columns that the targets come from."""
     classes: tuple[str, ...] | None = None
 
     @classmethod
@@ -40,7 +44,7 @@ class Schema:
             image=data._image_shape,
             scaling=data.scaling,
             knows_scaling=True,
-            label=data.label_name,
+            labels=names_in([data.label_name] if data.label_name else data._label_names),
             classes=names_in(data.class_names),
         )
 
@@ -59,7 +63,7 @@ class Schema:
             image=other.image or self.image,
             scaling=scaled.scaling,
             knows_scaling=scaled.knows_scaling,
-            label=other.label or self.label,
+            labels=self.labels or other.labels,
             classes=(*(self.classes or ()), *self.new_among(other.classes)) or None,
         )
 
@@ -68,7 +72,7 @@ class Schema:
         return [name for name, place in zip(classes or (), places, strict=True) if place < 0]
 
     def with_answers_of(self, other: Schema) -> Schema:
-        return replace(self, label=other.label, classes=other.classes)
+        return replace(self, labels=other.labels, classes=other.classes)
 
     def as_data(self) -> dict[str, Any]:
         """As JSON holds it. docs/formats.md describes the keys."""
@@ -81,7 +85,7 @@ class Schema:
             "conventions": self.conventions,
             "image": self.image,
             "scaling": scaling,
-            "label": self.label,
+            "labels": self.labels,
             "classes": self.classes,
         }
         return {key: part for key, part in parts.items() if part}
@@ -100,7 +104,7 @@ class Schema:
                 image=tuple(map(int, data.get("image", ()))) or None,
                 scaling=scaling,
                 knows_scaling=stored is not None,
-                label=data.get("label") and str(data["label"]),
+                labels=names_in(data.get("labels")),
                 classes=names_in(data.get("classes")),
             )
         except (AttributeError, KeyError, TypeError) as error:

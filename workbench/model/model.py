@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from workbench.arrays import Array
 from workbench.data.frames import as_feeds, has_raw_samples
-from workbench.data.in_model import schema_of, with_classes_if_scored
+from workbench.data.in_model import schema_of, with_classes_if_scored, with_schema
 from workbench.data.schema import Schema
 from workbench.engine.support import check_support
 from workbench.errors import ArgumentError, whole_number
@@ -133,7 +133,11 @@ class Model:
         """
         classes = whole_number("classes", classes, minimum=1)
         seed = whole_number("seed", seed, minimum=0)
-        return self._edited(editing.replace_head(self._graph, classes, seed))
+        model = self._edited(editing.replace_head(self._graph, classes, seed))
+        if model._schema.labels:  # the old head's, like its classes
+            schema = model._schema.with_answers_of(Schema())
+            return self._edited(with_schema(model._graph, schema, takes_raw=False))
+        return model
 
     def with_lora(
         self,

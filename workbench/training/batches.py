@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -17,7 +17,7 @@ from workbench.data.alignment import (
 )
 from workbench.data.classes import holds_text
 from workbench.data.dataset import Dataset, is_frame, require_numbers
-from workbench.data.frames import frame_samples
+from workbench.data.frames import frame_with_labels, has_raw_samples, with_input_aligned
 from workbench.data.loading import read
 from workbench.data.options import Options
 from workbench.data.rows import as_samples
@@ -170,25 +170,65 @@ def _batches(
             "Data must be a Dataset, a pair (x, y), a dict of arrays or an iterable of feeds, "
             f"not a {type(data).__name__}.{' Open a file with workbench.data.load.' * is_path}"
         )
-    return data
+    return _with_tables_aligned(data, objective, known)
+
+
+def _with_tables_aligned(
+    batches: Iterable[Any], objective: Objective, known: Schema
+) -> Iterable[Any]:
+    """A list stays a list and a generator a generator, since they resume differently."""
+    name, declared = _only_input(objective)
+    if declared is None or not (known.features or known.feed_scaling):
+        return batches
+
+    def aligned(batch: Any) -> Any:
+        return with_input_aligned(batch, name, known, declared) if has_raw_samples(batch) else batch
+
+    if isinstance(batches, Iterator):
+        return map(aligned, batches)
+    return (_AlignedList if isinstance(batches, Sequence) else _Aligned)(batches, aligned)
+
+
+class _Aligned:
+    def __init__(self, batches: Any, align: Callable[[Any], Any]) -> None:
+        self._batches, self._align = batches, align
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._align, self._batches)
+
+
+class _AlignedList(_Aligned, Sequence[Any]):
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._align(self._batches[index])
+
+
+def _only_input(objective: Objective) -> tuple[str, TensorType | None]:
+    name, *others = _inputs_of(objective) or [""]
+    declared = objective.signature.required.get(name)
+    return name, declared if isinstance(declared, TensorType) and not others else None
 
 
 def _suited(data: Any, objective: Objective, known: Schema) -> tuple[Any, Schema | None]:
     """Whatever names its columns or classes becomes a dataset that is in line with `known`."""
-    inputs = _inputs_of(objective)
-    declared = objective.signature.required[inputs[0]] if len(inputs) == 1 else None
-    declared = declared if isinstance(declared, TensorType) else None
-    is_raw = True
+    inputs, declared = _inputs_of(objective), _only_input(objective)[1]
+    is_raw, targets = True, list(objective.label_names.values())
+    if _is_pair(data, objective) and any(isinstance(part, Mapping) for part in data):
+        data = _named_pair(*data, objective=objective)
+    if declared and isinstance(data, Mapping) and is_frame(x := data.get(inputs[0])):
+        if len(targets) != 1 or data.keys() != {*inputs, *targets}:
+            return with_input_aligned(data, inputs[0], known, declared), None
+        data = x, data[targets[0]]
     if is_frame(data):
         data = read(data, Options(), known, declared)
-    elif _is_pair(data, objective) and not any(isinstance(part, Mapping) for part in data):
+    elif _is_pair(data, objective):
         x, y = data
         if is_frame(x) and len(inputs) > 1 and set(inputs) <= set(x):
             return ({name: x[[name]].to_numpy() for name in inputs}, y), None  # one for each column
         if is_raw := is_frame(x):
-            table = frame_samples(x, known, declared)
-            data = Dataset(table.x, y, feature_names=table.feature_names)
-            data._conventions = table._conventions
+            data = frame_with_labels(x, y, known, declared)
         elif holds_text(as_samples(y, "y")):
             data = Dataset(x, y)
     if not isinstance(data, Dataset):

@@ -61,7 +61,6 @@ class Epochs:
             validation = batches_of(validation, trainer.objective, schema or known, batch_size)
         self._batches, self._validation, self._size = batches, validation, batch_size
         self._read_for, self.schema = trained, schema
-        trainer.proposal = schema
 
     def _follow_schema(self) -> None:
         """A checkpoint that was loaded meanwhile may want the data in another form."""
@@ -72,7 +71,9 @@ class Epochs:
     def settle(self) -> None:
         """The parameters have learnt from this data, and so expect its like from now on."""
         if self.schema is not None:
-            self._trainer.state.schema = self._trainer.proposal = self.schema
+            trainer = self._trainer
+            trainer.state.schema = self.schema
+            trainer.proposal = self.schema if trainer.proposal is self.schema else None
 
     def resize_batches(self, batch_size: int) -> None:
         """The epoch goes on where it is. Data that comes as batches stays as it is."""

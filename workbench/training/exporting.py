@@ -31,7 +31,8 @@ def exported(
     model = for_inference(model)
     if (chosen := objective.default_outputs if outputs is None else outputs) is not None:
         model = with_outputs(model, Graph(model).value_names(chosen))
-    if (schema := _completed(trainer.schema, data)) != objective.schema:
+    known = trainer.schema if data is None else trainer.expecting(trainer.state.schema)
+    if (schema := _completed(known, data)) != objective.schema:
         model = with_schema(Graph(model), schema, takes_raw=takes_raw)
     if outputs is None:
         return model

@@ -11,6 +11,7 @@ from copy import copy
 from itertools import count
 from typing import Self
 
+from workbench.data.schema import Schema
 from workbench.errors import ArgumentError, WorkbenchError, whole_number
 from workbench.model.feeds import Feeds
 from workbench.training.batches import Data
@@ -30,6 +31,11 @@ class _Steered(Epochs):
         super().__init__(trainer, data, batch_size, validation)
         self._losses = trainer.state.losses
         trainer.state.batch_size = self.batch_size
+
+    def _read(self, trained: Schema | None, batch_size: int) -> None:
+        """Panels show its data, and may export, before the first step."""
+        super()._read(trained, batch_size)
+        self._trainer.proposal = self.schema
 
     @property
     def next_size(self) -> int | None:

@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.arrays import FLOAT32, INT64, Array, is_float
-from workbench.data.in_model import schema_of
+from workbench.data.in_model import schema_of, takes_nan
 from workbench.engine.support import check_support
 from workbench.engine.walk import walk
 from workbench.errors import ArgumentError, FeedError, ModelError, quoted, unknown_name
@@ -79,7 +79,7 @@ class Supervised(Objective):
         kinds = [type(term.loss) for term in self._terms]
         self.classifies = kinds in ([CrossEntropy], [BCEWithLogits])
         self.is_binary = kinds == [BCEWithLogits]
-        self.takes_nan = any(node.op_type in ("Imputer", "IsNaN") for node in graph.nodes)
+        self.takes_nan = takes_nan(graph)
 
         inputs = signature_for(graph, self.reads).required
         if others := [name for name, kind in inputs.items() if not isinstance(kind, TensorType)]:

@@ -54,7 +54,7 @@ class Trainer:
         self.refusal: Refusal | None = None
         """Of the last step, if it met NaN or infinity."""
         self.proposal: Schema | None = None
-        """Of the data that is about to be trained on. The first step makes it the state's."""
+        """Of a runner's data. The first step makes it the state's."""
         self.forget_tapes()
 
     @property

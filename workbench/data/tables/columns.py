@@ -1,27 +1,32 @@
 """Makes a dataset of a table's columns. It names whatever it leaves out."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from workbench.arrays import FLOAT32, INT64, Array, DType, is_integer
+from workbench.data.classes import loosely
 from workbench.data.dataset import Dataset, no_labels
 from workbench.data.options import Options
 from workbench.data.scaling import needs_float64
-from workbench.data.schema import Schema, are_places
+from workbench.data.schema import KEEP_GAPS, Schema, are_places
 from workbench.data.tables.extras import ends_in_totals, numbers_the_rows
 from workbench.data.tables.labels import classes_in, holds_classes, is_mistakable
-from workbench.data.tables.roles import Feature, roles_in
+from workbench.data.tables.roles import USUAL_LABELS, Feature, roles_in
 from workbench.data.tables.table import Table
 from workbench.data.tables.values import (
     day_order,
     gap_error,
     gaps_in,
     holds_dates,
+    holds_names,
     narrowed,
     numbers_in,
+    require_unit,
+    unit_of,
     unlabelled,
 )
 from workbench.errors import FeedError, quoted
@@ -37,16 +42,12 @@ def from_table(
 ) -> Dataset:
     """`schema` is that of the table which a model was trained on, if any."""
     known_features = _features_known(table, schema)
-    is_free = schema.label not in [*options.ignore, *options.features, *options.categorical]
-    if options.label is None and schema.label and table.has(schema.label) and is_free:
-        options = replace(options, label=schema.label)
-    usual = schema.conventions
-    missing = usual.get("missing") if options.missing is None else options.missing
-    options = replace(
-        options, missing=missing, na_values=options.na_values or usual.get("na_values", [])
-    )
-    if "decimal" in usual and not table.decimal.certain:
-        table = table.with_decimal(usual["decimal"])
+    usual, options = schema.conventions, _as_in_training(options, schema)
+    taken = {*options.ignore, *options.features, *options.categorical}
+    if options.label is None and schema.labels and taken.isdisjoint(schema.labels):
+        options = replace(
+            options, label=_trained_label(table, options, schema.labels, known_features)
+        )
     values = [
         *_listed_classes(options, usual),
         *(x.partition("=")[2] for x in known_features or ()),
@@ -69,6 +70,34 @@ def from_table(
     if totals and data._rows is None:
         data._rows = np.asarray(table.rows)
     return data
+
+
+def _as_in_training(options: Options, schema: Schema) -> Options:
+    usual = schema.conventions
+    missing = usual.get("missing") if options.missing is None else options.missing
+    return replace(
+        options,
+        missing=math.nan if missing == KEEP_GAPS else missing,
+        na_values=options.na_values or usual.get("na_values", []),
+    )
+
+
+def _trained_label(
+    table: Table, options: Options, names: Sequence[str], features: list[str] | None
+) -> Any:
+    """Another column stands in only if its name says so, or if its classes can be checked."""
+    if all(map(table.has, names)):
+        return names[0] if len(names) == 1 else list(names)
+    if all(table.nameless) or names[0].startswith("column"):
+        return None
+    for column in roles_in(table, options, features, set())[0]:
+        name = table.names[column]
+        if name.casefold() not in USUAL_LABELS and not holds_names(table, column, options):
+            raise FeedError(
+                f"Training had the label {quoted(names)}, which {table.source} lacks. Pass "
+                f"label={name!r} if that is it, or label=[] for none."
+            )
+    return None
 
 
 def _listed_classes(options: Options, usual: Mapping[str, Any]) -> list[str]:
@@ -122,6 +151,10 @@ def _dataset(
     dates = [
         table.names[c] for c in sorted(fillable) if c in dated or holds_dates(table, c, gaps[c])
     ]
+    units = {table.names[c]: unit for c in sorted(fillable) if (unit := unit_of(table, c, gaps[c]))}
+    for name, unit in usual.get("units", {}).items():
+        if table.has(name) and (column := table.find(name)) in fillable:
+            require_unit(table, column, gaps[column], unit)
     wide = declared is not None and (is_integer(declared.dtype) or declared.dtype == np.float64)
     dtype = declared.dtype if declared and wide else _FLOAT64 if usual.get("float64") else FLOAT32
     x = _features(table, features, gaps, options, dtype, dated)
@@ -134,6 +167,7 @@ def _dataset(
     names = None if unnamed else [feature.name for feature in features]
     data = Dataset(x, y, feature_names=names, class_names=class_names)
     data.label_name = table.names[labels[0]] if len(labels) == 1 else None
+    data._label_names = [table.names[column] for column in labels]
     numbering = [] if options.features else [table.names[column] for column in sorted(counters)]
     data._left_out = [f"column {name!r}, which numbers the rows" for name in numbering]
     noted = [] if options.features else [table.names[column] for column in sorted(notes)]
@@ -141,11 +175,12 @@ def _dataset(
     if len(dropped):
         data._left_out.append(_with_gaps(dropped))
         data._rows = np.asarray(table.rows)
+    fill = None if options.missing in (None, "drop") else float(options.missing or 0)
     conventions = {
-        "missing": None if options.missing in (None, "drop") else float(options.missing or 0),
+        "missing": None if fill is None or math.isnan(fill) else fill,
         "na_values": list(options.na_values) or None,
         "dayfirst": None if options.dayfirst is None else bool(options.dayfirst),
-        "decimal": table.decimal.mark if table.decimal.certain else None,
+        "units": units or None,
         "classes": list(filter(is_mistakable, class_names or ())) or None,
         "dates": dates or None,
         "row_numbers": numbering or None,
@@ -174,7 +209,7 @@ def _features_known(table: Table, schema: Schema) -> list[str] | None:
 def features_of_frame(frame: Any, schema: Schema, declared: TensorType | None) -> Dataset:
     """All rows, and all columns unless the schema names some, since the caller has chosen them."""
     table, usual = Table.of_frame(frame), schema.conventions
-    options = Options(label=[], missing=usual.get("missing"), na_values=usual.get("na_values", []))
+    options = _as_in_training(Options(label=[]), schema)
     known = _features_known(table, schema)
     return _dataset(table, options, declared or _common_type(frame), known, usual, None)
 
@@ -208,8 +243,8 @@ def _features(
             positions.setdefault(column, {})[value] = index
     for column, values in positions.items():
         codes, texts = table.columns[column].texts()
-        exact = {**{value.casefold(): index for value, index in values.items()}, **values}
-        found = np.array([exact.get(text, exact.get(text.casefold(), -1)) for text in texts])[codes]
+        exact = {**{loosely(value): index for value, index in values.items()}, **values}
+        found = np.array([exact.get(text, exact.get(loosely(text), -1)) for text in texts])[codes]
         if found.min() < 0:
             row = int(found.argmin())
             raise FeedError(

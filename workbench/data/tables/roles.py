@@ -11,7 +11,7 @@ from workbench.data.tables.table import Table
 from workbench.data.tables.values import gaps_in
 from workbench.errors import ArgumentError, FeedError, quoted
 
-_USUAL_LABELS = ("label", "labels", "target", "class")
+USUAL_LABELS = ("label", "labels", "target", "class")
 _MAX_CATEGORIES = 1000
 
 
@@ -52,7 +52,7 @@ def _labels_among(
     taken = ignored | {table.find(c) for c in [*options.features, *options.categorical]}
     taken |= {f.column for name in known or () if (f := _known_feature(table, name))}
     left = [column for column in range(len(table.names)) if column not in taken]
-    usual = [column for column in left if table.names[column].casefold() in _USUAL_LABELS]
+    usual = [column for column in left if table.names[column].casefold() in USUAL_LABELS]
     if len(usual) > 1:
         names = [table.names[column] for column in usual]
         raise FeedError(

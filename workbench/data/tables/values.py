@@ -25,6 +25,8 @@ from workbench.data.tables.times import (
 )
 from workbench.errors import FeedError, quoted
 
+_SIGNS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹"}
+
 
 def _is_marked(text: str, options: Options) -> bool:
     return not text or text.casefold() in map(str.casefold, options.na_values)
@@ -132,6 +134,26 @@ def _seconds_in(table: Table, column: int, gaps: Array, dayfirst: bool | None) -
     return found[order]
 
 
+def unit_of(table: Table, column: int, gaps: Array) -> str:
+    """The % or the currency of its first value."""
+    text = _first_value(table, column, gaps)
+    unit = amount_in(text)[1] if text else ""
+    return _SIGNS.get(unit, unit)
+
+
+def require_unit(table: Table, column: int, gaps: Array, trained: str) -> None:
+    """Plain numbers are taken to be in that unit, or fractions where it is %."""
+    unit, row = unit_of(table, column, gaps), int(gaps.argmin())
+    if not unit and trained == "%" and not gaps.all():
+        numbers = table.columns[column].numbers(table.decimal)[~gaps]
+        unit = "whole percents" * bool(np.median(np.abs(numbers)) > 1.5)
+    if unit and unit != trained:
+        raise FeedError(
+            f"{table.place(row, column)} has {table.columns[column].text_at(row)!r}, but in "
+            f"training that column was in {trained}. Write it in that unit."
+        )
+
+
 def _require_one_unit(table: Table, column: int, values: Array, gaps: Array) -> None:
     """Beside percentages, a plain 15 may be one too. A fraction is what they are read as."""
     codes, texts = table.columns[column].texts()
@@ -164,7 +186,7 @@ def numbers_in(
             values = of_serials(values, gaps)
     if options.missing is not None and options.missing != "drop":
         values = np.where(gaps, options.missing, values)
-    if (bad := ~np.isfinite(values)).any():
+    if (bad := ~np.isfinite(values) & ~gaps).any():
         row = int(bad.argmax())
         text = cells.text_at(row)
         advice = _advice(table, column, text, options, label)

@@ -89,8 +89,9 @@ def test_a_change_happens_whole_or_not_at_all(change, tmp_path):
 @pytest.mark.parametrize("compiled", [True, False])
 def test_updates_that_python_carries_out_are_not_parted(compiled):
     def build(feeds, state):
-        halved = wb.ops.in_numpy(lambda x: x / 2, state["b"], shape=[1], dtype="f")
-        return Program({}, updates={state["a"]: state["a"] + 1, state["b"]: halved})
+        raised = state["a"] + 1  # in place, and before the NumPy step that reads it
+        halved = wb.ops.in_numpy(lambda a, b: b / (a + 1), raised, state["b"], shape=[1], dtype="f")
+        return Program({}, updates={state["a"]: raised, state["b"]: halved})
 
     start = {"a": np.float32([0]), "b": np.float32([8])}
     bank, function = Bank.of(start), Function(build, compiled=compiled)

@@ -76,7 +76,9 @@ class Supervised(Objective):
         self._parts = [x for x in self._terms if len(self._terms) > 1 and _weighs_apart(x, graph)]
         self.loss_parts = len(self._parts)
         self.schema = schema_of(graph)
-        self.is_binary = [type(term.loss) for term in self._terms] == [BCEWithLogits]
+        kinds = [type(term.loss) for term in self._terms]
+        self.classifies = kinds in ([CrossEntropy], [BCEWithLogits])
+        self.is_binary = kinds == [BCEWithLogits]
         self.takes_nan = any(node.op_type in ("Imputer", "IsNaN") for node in graph.nodes)
 
         inputs = signature_for(graph, self.reads).required

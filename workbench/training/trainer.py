@@ -33,7 +33,7 @@ class Witness(Protocol):
 
     def before_step(self) -> None: ...
 
-    def before_change(self) -> None:
+    def before_change(self, *, may_be_habit: bool = False) -> None:
         """Of the parameters or of the whole state, by anything but a step."""
 
     def after_change(self, label: str) -> None: ...
@@ -101,10 +101,10 @@ class Trainer:
                 self._forget_training_tapes()
 
     @contextmanager
-    def changing(self, label: str) -> Iterator[None]:
+    def changing(self, label: str, *, may_be_habit: bool = False) -> Iterator[None]:
         """Around a change by anything but a step. The witness sees it, and Ctrl-C waits for it."""
         if self.witness:
-            self.witness.before_change()
+            self.witness.before_change(may_be_habit=may_be_habit)
         with deferring_interrupts():
             yield
             if self.witness:
@@ -119,7 +119,7 @@ class Trainer:
     def write(self, values: Mapping[str, Array], label: str) -> None:
         """Sets any of the parameters, and marks the run."""
         state = self.state
-        with self.changing(label):
+        with self.changing(label, may_be_habit=True):
             state.parameters.write(values)
             state.awaits_parameters &= len(values) < len(state.parameters)
             state.mark("parameters", label)

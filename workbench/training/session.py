@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
@@ -42,7 +41,6 @@ from workbench.training.loading import (
     Saved,
     as_the_file_stores,
     loaded,
-    ort_holds,
     schema_in,
     schema_of_part,
     weights_in,
@@ -59,7 +57,7 @@ from workbench.training.parameters import (
 )
 from workbench.training.pickling import PackedState
 from workbench.training.recipe import Recipe
-from workbench.training.saving import Format, default_format, save
+from workbench.training.saving import Format, save_or_warn
 from workbench.training.state import State
 from workbench.training.supervised import LossChoice, Supervised
 from workbench.training.trainer import Trainer
@@ -450,14 +448,7 @@ class TrainingSession:
         ONNX Runtime's format holds only parameters and moments. It is the default of a session
         from artifacts, unless the path is that of a safetensors file.
         """
-        format, optimizer = format or default_format(self._trainer, path), self.optimizer
-        save(self._trainer, path, format)
-        if format == "ort" and not ort_holds(optimizer):
-            warnings.warn(
-                f"ONNX Runtime's format cannot hold the state of {optimizer}, so only the "
-                "parameters are saved. format='safetensors' holds everything.",
-                stacklevel=3,
-            )
+        save_or_warn(self._trainer, path, format)
 
     @_exclusive
     def load_checkpoint(self, path: PathLike, *, strict: bool = True) -> Mismatch:

@@ -23,8 +23,8 @@ bench
     expect(rows).to_have_count(3)
     notebook.wait_until(lambda: not notebook.ask("bench.runner.running"))
     assert notebook.ask(NODE) in ("dense1", "dense2")
-    notebook.press("Go back to step 0")
     notebook.press("Lower the learning rate to 0.2")
+    notebook.press("Go back to step 0")
     assert notebook.ask("[session.step_count, session.learning_rate]") == [0, 0.2]
     notebook.run("bench.runner.step();")
     expect(panel.get_by_role("alert")).to_be_hidden()

@@ -152,7 +152,5 @@ def test_dragging_back_rewinds_and_training_goes_on_as_a_branch(notebook):
     notebook.press("Keep moment")
     assert notebook.ask("bench.timeline.moments[-1].step == live.step_count")
     notebook.enter("Budget in MiB", "0")
-    expect(notebook.dashboard.locator(".wb-timeline .wb-hint")).to_contain_text(
-        "One snapshot takes"
-    )
+    expect(notebook.dashboard.locator(".wb-timeline")).to_contain_text("on disk")
     assert notebook.ask("bench.timeline.nbytes") == 0

@@ -25,7 +25,7 @@ def lanes(timeline: Timeline | None, most: int = MAX_LANES) -> list[Lane]:
     if timeline is None:
         return []
     losses, branches = timeline._trainer.state.losses, timeline.branches
-    left_at = ancestry(timeline._standing_on(), len(losses))
+    left_at = ancestry(timeline._tree.standing_on(), len(losses))
     chosen = list(dict.fromkeys([timeline.branch, *left_at, *reversed(branches)]))[:most]
 
     def lane(number: int, branch: Branch) -> Lane:

@@ -7,6 +7,7 @@ So rows are read, and the file is checked to be as it was.
 import os
 import shutil
 import tempfile
+import threading
 import weakref
 from itertools import pairwise
 from math import prod
@@ -23,6 +24,17 @@ from workbench.limits import require_memory
 # Reading past so many bytes costs as much as another system call.
 _SKIPPED_BYTES = 16 << 10
 _BYTES_PER_READ = 4 << 20
+
+
+_seeking = threading.Lock()
+
+
+def _read_at(descriptor: int, target: memoryview, place: int) -> int:
+    if hasattr(os, "preadv"):
+        return os.preadv(descriptor, [target], place)
+    with _seeking, open(descriptor, "rb", buffering=0, closefd=False) as file:  # on Windows
+        file.seek(place)
+        return file.readinto(target)
 
 
 def left_in_file(
@@ -83,7 +95,7 @@ class _StoredRows:
     def _read_into(self, target: Array, row: int) -> None:
         place = self._start + row * self._row_bytes
         try:
-            count = os.preadv(self._descriptor, [target.reshape(-1).view(np.uint8).data], place)
+            count = _read_at(self._descriptor, target.reshape(-1).view(np.uint8).data, place)
         except OSError as error:
             raise FileError(f"Cannot read '{self._path}': {error.strerror}.") from error
         if count < target.nbytes:

@@ -6,10 +6,9 @@ import time
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from itertools import count
 
 from workbench.arrays import Array
-from workbench.errors import ArgumentError, FileError, unknown_name, whole_number
+from workbench.errors import ArgumentError, FileError, whole_number
 from workbench.interrupts import deferring_interrupts
 from workbench.training.archive import Archive
 from workbench.training.branches import (
@@ -19,16 +18,15 @@ from workbench.training.branches import (
     Past,
     Settings,
     at_end,
-    begins_with,
     leading_to,
 )
 from workbench.training.copies import free_disk, same_bits
 from workbench.training.divergence import Divergence, find_divergence
-from workbench.training.history import Record
 from workbench.training.recovery import WayBack, settle_on, way_back
 from workbench.training.runner import is_training
 from workbench.training.session import TrainingSession
 from workbench.training.state import State
+from workbench.training.tree import Tree
 
 DEFAULT_BUDGET = 256 << 20
 # A snapshot costs a few steps' time, so they come at least this many steps apart, and further
@@ -63,15 +61,12 @@ class Timeline:
         with trainer.turns.door, trainer.turns.room:
             state, budget = trainer.state, DEFAULT_BUDGET if budget is None else budget
             self._archive = Archive(budget, session._graph.parameters, self._needed)
-            self._branch = Branch("main", None, 0, state.record)
-            self._branches, self._numbers = [self._branch], count(1)
+            self._tree = Tree(trainer, self._archive)
             self._past = Past(None, _settings_of(state), len(state.losses))
             self._latest: Moment | None = None
             """The moment that was last taken or gone back to."""
             self._fingerprint: tuple[object, ...] = ()
             """Of the state at that time."""
-            self._rewound_to: tuple[Moment, Sequence[float], int] | None = None
-            """With the losses of the state that was restored from it, and its count of writes."""
             self._outgoing: tuple[weakref.ref[Moment] | None, Sequence[float]] = None, ()
             self._due, self._affordable_from, self._writes_in_a_row = 0, 0.0, 0
             self._samples = state.position.samples
@@ -102,11 +97,11 @@ class Timeline:
     @property
     def branch(self) -> Branch:
         """The one that was last trained on or gone back to."""
-        return self._branch
+        return self._tree.current
 
     @property
     def branches(self) -> list[Branch]:
-        return list(self._branches)
+        return list(self._tree.branches)
 
     @property
     def moments(self) -> list[Moment]:
@@ -127,21 +122,26 @@ class Timeline:
         the last step, that is a new branch, and the trained end stays too.
         """
         with self._between_steps():
-            named = None if branch is None else self._named(branch)
-            moment = self._require_own(to) if isinstance(to, Moment) else self._find(to, named)
-            followed, trainer = named or self._branch, self._trainer
+            named = None if branch is None else self._tree.named(branch)
+            moment = self._tree.require_own(to) if isinstance(to, Moment) else self._find(to, named)
+            followed, trainer = named or self._tree.current, self._trainer
             snapshot = moment.snapshot()
             self._hold_present()
             with deferring_interrupts():
                 if moment not in self._archive.moments:  # dropped, but somebody held on to it
                     self._archive.insert(moment)
-                left, losses = self._branch, trainer.state.losses
+                left, losses = self._tree.current, trainer.state.losses
                 trainer.adopt(trainer.state.restored(snapshot, "The snapshot"))
                 trainer.follow(snapshot.schema)
-                self._leave(losses)
-                followed = self._branch if named is None and followed is left else followed
-                self._branch = followed if leading_to(followed, [moment]) else moment.branch
-                self._rewound_to = moment, trainer.state.losses, trainer.state.parameters.writes
+                self._tree.leave(losses)
+                self._writes_in_a_row = 0
+                followed = self._tree.current if named is None and followed is left else followed
+                self._tree.current = followed if leading_to(followed, [moment]) else moment.branch
+                self._tree.rewound_to = (
+                    moment,
+                    trainer.state.losses,
+                    trainer.state.parameters.writes,
+                )
                 self._past, self._samples = moment._past, trainer.state.position.samples
                 self._latest, self._fingerprint = moment, _fingerprint_of(trainer.state)
             return moment
@@ -150,9 +150,10 @@ class Timeline:
         """Frees a moment, or a branch with its moments. Branches that grew from it stay."""
         with self._between_steps():
             if isinstance(what, Moment):
-                self._delete_moment(self._require_own(what))
+                self._tree.delete_moment(self._tree.require_own(what))
             else:
-                self._delete_branch(self._named(what))
+                self._tree.delete_branch(self._tree.named(what))
+            self._latest = self._latest if self._latest in self.moments else None
 
     @property
     def divergence(self) -> Divergence | None:
@@ -187,10 +188,10 @@ class Timeline:
             if self._trainer.witness is self:
                 self._trainer.witness = None
             self._archive.moments = []
-            self._rewound_to = self._latest = None
+            self._tree.rewound_to = self._latest = None
 
     def __repr__(self) -> str:
-        return f"Timeline({len(self.moments)} moments, {len(self._branches)} branches)"
+        return f"Timeline({len(self.moments)} moments, {len(self._tree.branches)} branches)"
 
     @contextmanager
     def _between_steps(self) -> Iterator[None]:
@@ -202,13 +203,15 @@ class Timeline:
     # What the trainer calls
 
     def before_step(self) -> None:
-        state, record = self._trainer.state, self._branch._record
+        state, record = self._trainer.state, self._tree.current._record
         step = len(state.losses)
         if state.losses is not record.losses:
             self._follow_restore()
         elif state.marks is not record.marks:  # a replay from before it would lack this change
-            self._branch._record = state.record
-            last = max((m.step for m in self.moments if m.branch is self._branch), default=step)
+            self._tree.current._record = state.record
+            last = max(
+                (m.step for m in self.moments if m.branch is self._tree.current), default=step
+            )
             self._due = min(self._due, step if last == step else last + _SHORTEST_GAP)
             self._affordable_from = 0.0
         if state.position.samples not in (0, self._samples):
@@ -235,7 +238,7 @@ class Timeline:
         step = len(state.losses)
         self._past = self._past._replace(change=Change(label, step, before))
         if state.losses is not losses:
-            self._leave(losses)
+            self._tree.leave(losses)
             self._past = self._past._replace(settings=_settings_of(state))
             self._samples = state.position.samples
         if self._writes_in_a_row < _HABIT:
@@ -274,69 +277,15 @@ class Timeline:
 
     # Branches
 
-    def _standing_on(self) -> Branch | None:
-        """The branch of which the session's history is a beginning. Any thread may ask."""
-        losses, rewound = self._trainer.state.losses, self._rewound_to
-        if losses is self._branch._record.losses:
-            return self._branch
-        if rewound and rewound[1] is losses:
-            return rewound[0].branch
-        # Restored from elsewhere, but perhaps taken from this run.
-        sources = [branch for branch in self._branches if begins_with(branch, losses)]
-        ended = [branch for branch in sources if branch.last_step == len(losses)]
-        return next(iter(ended[-1:] or sources), None)
-
     def _follow_restore(self) -> None:
-        """What first happens after a restore decides whether a branch goes on, or one begins."""
-        state, source = self._trainer.state, self._standing_on()
-        step, origin = len(state.losses), self._rewound_to and self._rewound_to[0]
-        end = next(iter(at_end(source, self.moments)[-1:]), None) if source else None
-        if source and source.last_step == step and origin in (None, end):
-            self._branch, source._record = source, state.record
-            if end and origin is None:
-                end._borders_change = True
-        else:
-            self._fork(source, step if source else 0, state.record)
-        self._rewound_to, self._due, self._affordable_from = None, step, 0.0
-
-    def _fork(self, parent: Branch | None, step: int, record: Record) -> None:
-        self._branch = Branch(f"branch {next(self._numbers)}", parent, step, record)
-        self._branches = [*self._branches, self._branch]
-
-    def _leave(self, losses: Sequence[float]) -> None:
-        """Changes that no step followed become a branch, so that they replace no branch's end."""
-        branch, self._rewound_to, self._writes_in_a_row = self._branch, None, 0
-        if losses is not branch._record.losses or not (last := at_end(branch, self.moments)):
-            return
-        trained = last[:1] if branch.last_step > branch.first_step else []
-        if ends := [moment for moment in last if moment._was_end] or trained:
-            end, later = ends[-1], last[last.index(ends[-1]) + 1 :]
-            if later and later[-1].label and not _same_parameters(end, later[-1]):
-                changed = later[next(i for i, moment in enumerate(later) if moment.label) :]
-                self._fork(branch, branch.last_step, branch._record)
-                for moment in changed:
-                    moment.branch = self._branch
-                end = last[-len(changed) - 1]
-                branch._record = branch._record._replace(marks=end._snapshot.marks)
-                end._was_end = True
-        last[-1]._was_end = True
-
-    def _named(self, branch: Branch | str) -> Branch:
-        for known in self._branches:
-            if branch in (known, known.name):
-                return known
-        raise unknown_name("branch", branch, [known.name for known in self._branches])
-
-    def _require_own(self, moment: Moment) -> Moment:
-        if moment.branch not in self._branches:
-            raise ArgumentError(f"{moment} is not on this timeline. Restore its snapshot().")
-        return moment
+        self._tree.follow_restore()
+        self._due, self._affordable_from = len(self._trainer.state.losses), 0.0
 
     def _find(self, to: int, named: Branch | None) -> Moment:
         step = whole_number("The step", to, minimum=0)
-        if named in (None, self._branch) and step >= self._branch.last_step:
+        if named in (None, self._tree.current) and step >= self._tree.current.last_step:
             self._hold_present()
-        branch = named or self._branch
+        branch = named or self._tree.current
         if not (earlier := [m for m in leading_to(branch, self.moments) if m.step <= step]):
             raise ArgumentError(
                 f"There is no snapshot at or before step {step:,}. The timeline's moments list "
@@ -350,28 +299,6 @@ class Timeline:
             return alike[-1]
         return ([moment for moment in alike if moment.kept] or alike)[-1]
 
-    def _delete_moment(self, moment: Moment) -> None:
-        if at_end(moment.branch, self.moments)[-1:] == [moment]:
-            raise ArgumentError(f"{moment} is the end of its branch. Delete the branch instead.")
-        if self._rewound_to and self._rewound_to[0] is moment:
-            raise ArgumentError(f"The session stands at {moment}. Go to another moment first.")
-        self._archive.remove([moment])
-        self._latest = None if self._latest is moment else self._latest
-
-    def _delete_branch(self, branch: Branch) -> None:
-        if (standing := self._standing_on()) is branch or len(self._branches) == 1:
-            raise ArgumentError(
-                f"The session stands on {branch.name!r}. Go to another branch first, with rewind."
-            )
-        for child in self._branches:
-            if child.parent is branch:
-                child.parent, child.first_step = branch.parent, branch.first_step
-        self._branches = [other for other in self._branches if other is not branch]
-        self._archive.remove([moment for moment in self.moments if moment.branch is branch])
-        if self._branch is branch:
-            self._branch = standing or self._branches[-1]
-        self._latest = None if self._latest and self._latest.branch is branch else self._latest
-
     # Divergence
 
     @property
@@ -380,13 +307,13 @@ class Timeline:
         return refusal is not None and refusal.step == len(self._trainer.state.losses)
 
     def _way_back(self) -> WayBack | None:
-        found, branch = self.divergence, self._standing_on()
+        found, branch = self.divergence, self._tree.standing_on()
         if found is None or branch is None:
             return None
         return way_back(found, leading_to(branch, self.moments), self._trainer.state)
 
     def _needed(self) -> list[Moment | None]:
-        way, rewound = self._way_back(), self._rewound_to
+        way, rewound = self._way_back(), self._tree.rewound_to
         return [way and way.moment, rewound and rewound[0]]
 
     # Snapshots
@@ -404,12 +331,12 @@ class Timeline:
 
     def _hold_present(self) -> Moment | None:
         """A moment with the session's parameters. After a rewind, settings alone get none."""
-        state, rewound = self._trainer.state, self._rewound_to
+        state, rewound = self._trainer.state, self._tree.rewound_to
         if state.awaits_parameters:
             return None
         if moment := self._present():
             return moment
-        if state.losses is not self._branch._record.losses:
+        if state.losses is not self._tree.current._record.losses:
             if rewound and rewound[2] == state.parameters.writes:
                 return rewound[0]
             same_step = (m for m in reversed(self.moments) if m.step == len(state.losses))
@@ -422,7 +349,7 @@ class Timeline:
         is_timed = size >= _COSTLY and (size > self.budget or is_training(self._trainer))
         if (started := time.monotonic()) < self._affordable_from and is_timed:
             return
-        grown = step - self._branch.first_step
+        grown = step - self._tree.current.first_step
         self._take_routinely()
         self._due = step + max(_SHORTEST_GAP, grown // _GAPS_PER_BRANCH)
         if size >= _COSTLY:
@@ -432,7 +359,9 @@ class Timeline:
     def _take_routinely(self) -> None:
         """Training matters more than these, and the disk is for the ends first."""
         size, present = self._snapshot_size, self._present()
-        if self._trainer.state.awaits_parameters or (present and present.branch is self._branch):
+        if self._trainer.state.awaits_parameters or (
+            present and present.branch is self._tree.current
+        ):
             return
         with suppress(FileError, OSError):
             if size <= self.budget or free_disk() > 4 * size:
@@ -443,9 +372,9 @@ class Timeline:
         live = state.snapshot(history=False, copy=False)
         relatives = [moment for moment in (self._latest, *self.moments[-1:]) if moment]
         bare, copies = self._archive.stored(live, relatives)
-        if state.losses is not self._branch._record.losses:
+        if state.losses is not self._tree.current._record.losses:
             self._follow_restore()
-        branch = self._branch
+        branch = self._tree.current
         branch._record = state.record
         moment = Moment(branch, branch.last_step, len(state.metrics), bare, copies, self._past)
         moment._borders_change = bool(moment.label) and self._writes_in_a_row < _HABIT
@@ -468,11 +397,6 @@ def _fingerprint_of(state: State) -> tuple[object, ...]:
     """Changes whenever the state does."""
     counts = state.edition, state.gradients.writes, len(state.metrics)
     return state.gradients, *counts, state.recipe, state.marks, state.position, state.batch_size
-
-
-def _same_parameters(first: Moment, second: Moment) -> bool:
-    ours, theirs = first._copies["parameters"], second._copies["parameters"]
-    return same_bits((x.array, theirs[n].array) for n, x in ours.items() if x is not theirs[n])
 
 
 def _holds(moment: Moment, state: State) -> bool:

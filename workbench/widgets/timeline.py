@@ -45,7 +45,7 @@ class TimelinePanel(Panel):
     def _rewind(self, branch: str, step: int | None = None) -> None:
         """Without a step, to the branch's end."""
         timeline = self._timeline
-        chosen, pausing = timeline._named(branch), self._workspace.pause()
+        chosen, pausing = timeline._tree.named(branch), self._workspace.pause()
         moment = timeline.rewind(chosen.last_step if step is None else step, branch=chosen)
         self._workspace.echo = f"{pausing}bench.timeline.rewind({moment.step}, branch={branch!r})"
 
@@ -67,9 +67,9 @@ class TimelinePanel(Panel):
         """The session first goes to the end of the branch that this one grew from, or another."""
         timeline, pausing = self._timeline, self._workspace.pause()
         with between_steps(self._session):
-            doomed = timeline._named(branch)
+            doomed = timeline._tree.named(branch)
             others = [other for other in timeline.branches if other is not doomed]
-            if others and timeline._standing_on() is doomed:
+            if others and timeline._tree.standing_on() is doomed:
                 self._rewind((doomed.parent or others[-1]).name)
                 pausing += f"{self._workspace.echo}; "
             timeline.delete(doomed)
@@ -98,7 +98,7 @@ class TimelinePanel(Panel):
         if (timeline := timeline_of(session)) is None:
             return {"obstacle": "The timeline is closed. wb.Timeline(session) starts a new one."}
         shown, moments = lanes(timeline), timeline.moments
-        standing, step = timeline._standing_on(), session.step_count
+        standing, step = timeline._tree.standing_on(), session.step_count
         names = [branch.name for branch in timeline.branches]
         return {
             **step_axis(self._workspace),
@@ -176,5 +176,5 @@ def timeline_pulse(workspace: Workspace) -> object:
         return settings, workspace.session._trainer.state.marks, time.monotonic() // _BEAT
     # Nothing here may keep a snapshot alive that the timeline has let go.
     moments = timeline and [(m.branch, m.step, m.kept) for m in timeline.moments]
-    rewound = timeline._rewound_to if timeline else None
+    rewound = timeline._tree.rewound_to if timeline else None
     return settings, workspace.pulse(), moments, rewound and id(rewound[0])

@@ -40,7 +40,7 @@ def test_a_picked_model_and_an_uploaded_table_train_with_the_chosen_settings(not
     dialog.value.set_files(table)
     expect(status(notebook, "data")).to_contain_text("row 22, column 'width'")
     notebook.press("Start")
-    expect(notebook.notice("open")).to_contain_text("The data cannot be read")
+    expect(notebook.notice("open")).to_contain_text("Mend what is marked in red")
 
     choices = {"Label": "kind", "Validation share": "30", "Loss": "mse", "Optimizer": "RMSprop"}
     for label, value in choices.items():

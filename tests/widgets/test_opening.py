@@ -80,9 +80,12 @@ def test_every_choice_for_a_table_reaches_the_session(bench, form, percent):
         form._perform("option", name=name, value=value)
     for name, value in {"validation_percent": percent, "scale": True, "optimizer": "SGD"}.items():
         form._perform("set", name=name, value=value)
-    for text in ("0.25", "fast", "-1"):
+    for text in ("fast", "-1"):
         form._perform("rate", text=text)
-    assert form.notice["error"]
+        form._perform("start")
+        assert (form.content["rate"], bench.session) == (text, None)
+        assert "The learning rate must be" in form.content["problem"]
+    form._perform("rate", text="0,25")
     start(bench)
 
     data, validation = bench._workspace.data, bench._workspace.validation
@@ -95,8 +98,8 @@ def test_every_choice_for_a_table_reaches_the_session(bench, form, percent):
 def test_a_loss_that_does_not_fit_stays_in_the_form(bench, form):
     form._perform("sample", title="Spirals")
     form._perform("set", name="loss", value="mse")
+    assert "labels have shape" in form.content["problem"]
     form._perform("start")
-    assert "labels have shape" in form.notice["text"]
     assert (bench.session, bench.children) == (None, (form,))
     form._perform("set", name="loss", value="")
     start(bench)

@@ -48,6 +48,9 @@ def activation_map(activation: Array) -> heat_maps.HeatMap:
     if activation.ndim < 3 or not activation.size:
         return heat_maps.as_matrix(activation)
     first, middle, last = activation.shape[-3:]
+    is_attention = activation.ndim == 3 and last > 1 and activation.min() >= 0
+    if is_attention and np.allclose(activation.sum(-1), 1, atol=1e-3):
+        return sheets.as_sheet(activation, what="heads of attention")
     if activation.ndim == 3 and first == middle != last and first > 1:
         return sheets.as_sheet(np.moveaxis(activation, -1, 0), what="maps along the last axis")
     return sheets.as_sheet(activation.reshape(-1, *activation.shape[-2:]), what="maps")

@@ -17,6 +17,7 @@ from workbench.data.frames import as_feeds, frame_with_labels, has_raw_samples
 from workbench.data.in_model import input_of
 from workbench.data.loading import read
 from workbench.data.options import Options
+from workbench.data.pictures import ImageFiles
 from workbench.data.schema import Schema
 from workbench.errors import ArgumentError, FeedError, WorkbenchError, quoted, whole_number
 from workbench.graph.batching import BatchAxes
@@ -26,6 +27,7 @@ from workbench.training.batches import EXHAUSTED, Columns, Data, batches_of
 from workbench.training.objective import LABELS
 
 MAX_SAMPLES = 2048
+_MAX_UNLABELLED = 1 << 20  # nothing is scored on these at each step, and each row is an answer
 _MAX_BYTES = 64 << 20
 _BATCH_BYTES, _MAX_BATCH = 1 << 20, 256
 _PASS_FLOPS, _FEWEST = 5e10, 128
@@ -91,6 +93,14 @@ class Samples:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def origin(self, index: int) -> str:
+        """The sample's file, or its row in its table, if it has one."""
+        data, row = self._data, self.rows[index]
+        if isinstance(data, ImageFiles):
+            return str(data.paths[row].name)
+        origins = data._table_rows if isinstance(data, Dataset) else None
+        return "" if origins is None else f"row {origins[row]}"
+
     def unscaled(self, x: Array) -> Array:
         """A batch of the input, as it was before any standardizing."""
         scaling = self._schema.feed_scaling
@@ -109,7 +119,10 @@ class Samples:
         """Rows from all over the data, which often comes sorted by class, and a batch size."""
         total, row_bytes = self.axes.count(columns), _row_bytes(columns, self.axes)
         size = self.fixed_size or self.per_batch(_batch_size(row_bytes))
-        most = min(self.per_pass(MAX_SAMPLES), _MAX_BYTES // row_bytes)
+        is_scored = self.label_name in columns or self._probe.session
+        most = min(
+            self.per_pass(MAX_SAMPLES if is_scored else _MAX_UNLABELLED), _MAX_BYTES // row_bytes
+        )
         count = min(total, max(most // size, 1) * size)
         return np.linspace(0, total - 1, count).round().astype(int), size
 

@@ -91,6 +91,14 @@ def task_of(probe: Probe, batch: Mapping[str, Array], output: Array, labels: Arr
     scores = None if isinstance(loss, MSE | L1 | Huber) else _probabilities(probe, batch)
     classes = classifier.labels if probe.output == classifier.scores else None
     kind = _kind(loss, scores, output, labels, alike, own_loss=_has_plain_loss(probe))
+    names = probe.subject._schema.classes or ()
+    if (
+        kind == "numbers" and not loss and labels is None and names
+    ):  # the file says that it classifies
+        size = output[0].size
+        kind = (
+            "marks" if (size, len(names)) == (1, 2) else "classes" if size >= len(names) else kind
+        )
     if kind == "numbers" and (loss or not classes):
         return Task(kind, shape)
     if kind == "marks":

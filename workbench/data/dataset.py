@@ -61,6 +61,8 @@ class Dataset:
         """How its table's cells were read, where another table could leave that open. JSON."""
         self._left_out: list[str] = []
         """What its table has that is no sample or no feature, as in "row 12, which has totals"."""
+        self._table_rows: Any = None
+        """Each sample's row in its table, or its place in a DataFrame's index."""
         self._rows: Array | None = None
         """The number that each sample's row has in its table, if any rows were left out."""
 
@@ -159,8 +161,8 @@ class Dataset:
     def _part(self, rows: Array) -> Self:
         # One number per sample is no more than `rows` itself takes, so such labels are read.
         y = self.y[rows] if self.y.ndim == 1 else derived(self.y, index=rows)
-        numbers = None if self._rows is None else self._rows[rows]
-        return self._with(x=derived(self.x, index=rows), y=y, _rows=numbers)
+        numbers, places = (None if x is None else x[rows] for x in (self._rows, self._table_rows))
+        return self._with(x=derived(self.x, index=rows), y=y, _rows=numbers, _table_rows=places)
 
     def _for_input(self, declared: TensorType) -> Self:
         """As training should see it. Only images adapt by themselves."""

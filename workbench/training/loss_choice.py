@@ -24,7 +24,7 @@ def fitting_loss(graph: Graph, data: Data | None) -> str:
 
     Other labels are class numbers. Where the labels cannot be seen, the output decides alone.
     """
-    scores, labels = _scores_per_sample(graph), _labels_in(data)
+    scores, labels = scores_per_sample(graph), _labels_in(data)
     if graph.classifier.labels or (labels is None and scores != ()):
         return "cross_entropy"
     if labels is None:
@@ -47,7 +47,7 @@ def fitting_loss(graph: Graph, data: Data | None) -> str:
     return "cross_entropy" if exclusive else "bce_with_logits"
 
 
-def _scores_per_sample(graph: Graph) -> tuple[Dimension, ...] | None:
+def scores_per_sample(graph: Graph) -> tuple[Dimension, ...] | None:
     """The first output's shape, without the batch and without axes of one."""
     shape = shape_of(graph.values[graph.classifier.scores])
     if shape is None or not all(isinstance(size, int) for size in shape[1:]):

@@ -1,19 +1,19 @@
 """Checkpoints and exports, in the kernel's folders or through the browser."""
 
-from functools import partial
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 from workbench import file_kinds
 from workbench.analysis.buffers import Buffers
 from workbench.analysis.probe import between_steps
-from workbench.errors import ArgumentError, FileError, unknown_name
+from workbench.errors import ArgumentError, CheckpointError, FileError, quoted, unknown_name
 from workbench.files import as_path, require_replaceable
 from workbench.training.artifacts.objective import Supplied
 from workbench.training.loading import ort_holds
 from workbench.training.saving import KINDS, Format, default_format, left_out_by_ort, save
 from workbench.widgets.bundles import script, style
 from workbench.widgets.folders import listing
+from workbench.widgets.form_words import in_the_forms_words
 from workbench.widgets.panel import Commands, Content, Panel, Reply
 from workbench.widgets.transfer import Download, Upload
 
@@ -31,7 +31,7 @@ class FilesPanel(Panel):
         self._paths = {"checkpoint": "checkpoint.safetensors", "model": "trained.onnx"}
         self._format: Format = "safetensors"
         self._asking: Kind | None = None
-        self._offered = ""
+        self._offered, self._partly = "", False
         if session := self._workspace.session:
             Buffers(session)  # so that "initial" is from before any training
             if isinstance(objective := session._trainer.objective, Supplied):
@@ -51,6 +51,7 @@ class FilesPanel(Panel):
             "write": self._write_unless_there,
             "answer": self._answer,
             "load": self._load,
+            "partly": lambda on: setattr(self, "_partly", on),
             "uploaded": self._load_upload,
             "download": self._offer,
             "downloaded": self._withdraw,
@@ -65,6 +66,7 @@ class FilesPanel(Panel):
             "paths": dict(self._paths),
             "format": self._format,
             "asking": self._asking,
+            "partly": self._partly,
         }
 
     def _set_path(self, kind: Kind, path: str) -> None:
@@ -140,12 +142,25 @@ class FilesPanel(Panel):
     def _load(self) -> str:
         session, path, self._asking = self._session, self._path_of("checkpoint"), None
         probe, scorer = self._workspace.probe, self._workspace.scorer
+        left_out: list[str] = []
+
+        def load() -> None:
+            mismatch = session.load_checkpoint(path, strict=not self._partly)
+            left_out.extend([*mismatch.missing, *mismatch.misshapen])
+
         with between_steps(session) as state:
             before = probe.parameters() if scorer and not state.awaits_parameters else None
-            rescued = Buffers(session).rescuing(partial(session.load_checkpoint, path))
+            try:
+                rescued = Buffers(session).rescuing(load)
+            except CheckpointError as error:
+                raise CheckpointError(in_the_forms_words(str(error))) from None
             after, step = probe.parameters() if before else None, session.step_count
-        self._workspace.echo = f"bench.session.load_checkpoint({path!r})"
+        self._workspace.echo = (
+            f"bench.session.load_checkpoint({path!r}{', strict=False' * self._partly})"
+        )
         sentences = [f"Loaded {path}, and now at step {step:,}."]
+        if left_out:
+            sentences.append(f"It had nothing that fits {quoted(left_out)}.")
         if scorer and before:
             losses = (f"{scorer.score(parameters).loss:#.4g}" for parameters in (before, after))
             sentences.append(f"Loss {' → '.join(losses)}.")

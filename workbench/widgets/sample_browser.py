@@ -84,7 +84,14 @@ class SampleBrowser:
         said, label, wrong = ("", "", False) if known is None else known.caption(index)
         loss = None if known is None or known.losses is None else known.losses[index]
         row = self._samples.rows[index]
-        return {"row": row, "predicted": said, "label": label, "wrong": wrong, "loss": loss}
+        return {
+            "row": row,
+            "origin": self._samples.origin(index),
+            "predicted": said,
+            "label": label,
+            "wrong": wrong,
+            "loss": loss,
+        }
 
     def describe(self, known: Predictions | None, selected: int) -> Content:
         order, size = self.order(known), self._page_size

@@ -3,15 +3,19 @@
 static/transfer.js is the other side.
 """
 
+import os
 import re
 import shutil
+import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from workbench.data.archives import DAMAGE, zip_members
+from workbench.data.pictures import IMAGE_SUFFIXES
 from workbench.errors import ArgumentError, FileError, quoted, whole_number
 from workbench.limits import format_bytes
 from workbench.widgets.panel import Commands, Reply
@@ -31,6 +35,40 @@ def safe_name(name: str) -> str:
     return f"_{short}" if _DEVICES.match(short) else short
 
 
+def _safe_path(name: str) -> Path:
+    return Path(*(safe_name(part) for part in re.split(r"[/\\]", name) if part.strip(" .")))
+
+
+def main_of(files: Sequence[Path]) -> Path:
+    """The folder of a tree or of images. Among other files the largest, since labels may be one."""
+    files = [
+        f for f in files if not any(x.startswith((".", "__MACOSX")) for x in f.parts[1:])
+    ] or files
+    are_images = len(files) > 1 and any(file.suffix.lower() in IMAGE_SUFFIXES for file in files)
+    if are_images or len({file.parent for file in files}) > 1:
+        return Path(os.path.commonpath(files))
+    return max(files, key=lambda file: file.stat().st_size)
+
+
+def unpacked(path: Path) -> Path:
+    """What a .zip file holds, in a new folder of uploads. Any other path stays as it is."""
+    if path.suffix.lower() != ".zip" or not path.is_file():
+        return path
+    names = [name for name in zip_members(path) if not name.endswith("/") and name.strip("./")]
+    if not names:
+        raise FileError(f"'{path}' is empty. Pack it again.")
+    folder = None
+    try:
+        UPLOADS.mkdir(exist_ok=True)
+        folder = _new_folder(safe_name(path.stem))
+        with zipfile.ZipFile(path) as archive:
+            return main_of([Path(archive.extract(name, folder)) for name in names])
+    except (*DAMAGE, RuntimeError) as error:
+        if folder:
+            shutil.rmtree(folder, ignore_errors=True)
+        raise FileError(f"Cannot unpack '{path}': {error}.") from None
+
+
 class Upload:
     """Receives one set of files at a time, into a new folder under `uploads`.
 
@@ -39,6 +77,7 @@ class Upload:
 
     def __init__(self) -> None:
         self._sizes: dict[Path, int] = {}
+        self._stem = ""
         self._drafts: TemporaryDirectory[str] | None = None
 
     def commands(self) -> Commands:
@@ -54,8 +93,11 @@ class Upload:
             if not self._sizes or any(f.stat().st_size != n for f, n in self._sizes.items()):
                 raise FileError("The upload is not complete. Start it again.")
             joins = beside is not None and not any((beside / f.name).exists() for f in self._sizes)
-            folder = beside if beside and joins else _new_folder(next(iter(self._sizes)).stem)
-            files = [file.rename(folder / file.name) for file in self._sizes]
+            folder = beside if beside and joins else _new_folder(self._stem)
+            assert self._drafts
+            files = [folder / file.relative_to(self._drafts.name) for file in self._sizes]
+            for entry in list(Path(self._drafts.name).iterdir()):
+                entry.rename(folder / entry.name)
         self.cancel()
         return files
 
@@ -68,7 +110,11 @@ class Upload:
 
     def _announce(self, files: Sequence[Mapping[str, Any]]) -> Reply:
         self.cancel()
-        names = [safe_name(file["name"]) for file in files]
+        names = [
+            str(_safe_path(file["path"])) if file.get("path") else safe_name(file["name"])
+            for file in files
+        ]
+        self._stem = Path(Path(names[0]).parts[0]).stem if names else ""
         sizes = [whole_number("size", file["size"], minimum=0) for file in files]
         if len({name.casefold() for name in names}) < len(names):
             raise ArgumentError(f"Some of {quoted(names)} have the same name. Rename them.")
@@ -82,12 +128,13 @@ class Upload:
                 )
             self._sizes = {Path(self._drafts.name, n): s for n, s in zip(names, sizes, strict=True)}
             for file in self._sizes:
+                file.parent.mkdir(parents=True, exist_ok=True)
                 file.touch()
         return Reply(CHUNK_BYTES)
 
     def _receive(self, index: int, offset: int, payload: bytes | memoryview) -> None:
         with self._giving_up():
-            file = next(iter([*self._sizes][index:]), None)
+            file = next(islice(self._sizes, max(index, 0), None), None)
             if not file or not file.stat().st_size == offset <= self._sizes[file] - len(payload):
                 raise FileError("A part of the upload came out of turn. Start it again.")
             with file.open("ab") as draft:

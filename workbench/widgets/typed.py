@@ -11,8 +11,13 @@ _GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
 
 
 def typed_number(what: str, text: str, kind: type[Number], *, example: str) -> Number:
-    """Commas may group a whole number's digits, as the panels themselves write it."""
+    """Commas may group a whole number's digits, as the panels themselves write it.
+
+    In a fraction, a comma is the decimal mark, unless it could be such a grouping.
+    """
     bare = text.strip()
+    if kind is float and not _GROUPED.fullmatch(bare):
+        bare = bare.replace(",", ".")
     try:
         return kind(bare.replace(",", "") if kind is int and _GROUPED.fullmatch(bare) else bare)
     except ValueError:

@@ -167,6 +167,7 @@ def _dataset(
     names = None if unnamed else [feature.name for feature in features]
     data = Dataset(x, y, feature_names=names, class_names=class_names)
     data.label_name = table.names[labels[0]] if len(labels) == 1 else None
+    data._table_rows = table.rows
     data._label_names = [table.names[column] for column in labels]
     numbering = [] if options.features else [table.names[column] for column in sorted(counters)]
     data._left_out = [f"column {name!r}, which numbers the rows" for name in numbering]

@@ -1,6 +1,6 @@
 import { button, html } from "./dom.js";
 import { folderList } from "./folders.js";
-import { entry, segments } from "./inputs.js";
+import { entry, segments, toggle } from "./inputs.js";
 import { panel } from "./panel.js";
 import { filePicker, transfers } from "./transfer.js";
 
@@ -41,6 +41,7 @@ export default panel("files", "Files", ({ send }) => {
   const model = target("model", "Model path", "Export");
   const [format, setFormat] = segments("Format", { safetensors: "safetensors", ort: "ONNX Runtime" }, (format) => send("format", { format }));
   const picker = filePicker("Upload and load…", "Upload a checkpoint", (files) => upload(files, "uploaded"));
+  const [partly, setPartly] = toggle("Take what fits", (on) => send("partly", { on }));
   const [holds, obstacle] = [caption(""), html("p", { class: "wb-hint" })];
   const fields = html(
     "fieldset",
@@ -51,7 +52,7 @@ export default panel("files", "Files", ({ send }) => {
       html("div", { class: "wb-bar" }, html("h4", {}, "Checkpoint"), format),
       holds,
       ...checkpoint.path,
-      html("div", { class: "wb-bar" }, row(checkpoint.write, button("Load", () => send("load"))), row(checkpoint.fetch, ...picker)),
+      html("div", { class: "wb-bar" }, row(checkpoint.write, button("Load", () => send("load")), partly), row(checkpoint.fetch, ...picker)),
       checkpoint.asking,
     ),
     html(
@@ -69,6 +70,7 @@ export default panel("files", "Files", ({ send }) => {
     obstacle.textContent = files.obstacle;
     fields.hidden = Boolean(files.obstacle);
     setFormat(files.format);
+    setPartly(files.partly);
     holds.textContent = FORMATS[files.format];
     checkpoint.set(files.paths.checkpoint, files.asking === "checkpoint");
     model.set(files.paths.model, files.asking === "model");

@@ -16,6 +16,7 @@ function fileField(role, label, placeholder, send, upload) {
   const [browse, folders] = folderList(role, field, send, choose, { wholeFolders: true });
   const uploadFiles = (files) => upload(files, "uploaded", { role });
   const picker = filePicker("Upload…", `Upload the ${role}`, uploadFiles, { multiple: "" });
+  if (role !== "model") picker.push(...filePicker("Folder…", `Upload a folder as the ${role}`, uploadFiles, { webkitdirectory: "" }));
   const status = html("p", { role: "status", "data-status": role });
   function set({ path, sample, summary, problem }) {
     setPath(path);
@@ -50,7 +51,16 @@ export default panel("open", "Open a model", ({ send }) => {
   const option = (name, convert = (value) => value) => (value) => send("option", { name, value: convert(value) });
 
   const [model, setModel] = fileField("model", "Model", "An .onnx file, or a folder of ONNX Runtime training artifacts", send, upload);
-  const [data, setData] = fileField("data", "Data", "Optional: CSV, xlsx, Parquet, JSON, .npz, .npy or IDX, or a folder of images", send, upload);
+  const [data, setData] = fileField("data", "Data", "Optional: a table, arrays, or a folder or zip of images", send, upload);
+  const [heldOut, setHeldOut] = fileField("validation", "Validation", "Optional: a second file, in place of a share of the data", send, upload);
+  const [weights, setWeights] = entry("Folder of its weights", (path) => send("choose", { role: "data_dir", path }));
+  const weightsField = captioned("Folder of its weights", html("div", { class: "wb-row" }, weights));
+  const [merge, setMerge] = toggle("Merge labels that differ in spelling", (on) => send("merge", { on }));
+  const [head, setHead] = toggle("New last layer", setting("new_head"));
+  const [trains, setTrains] = choice("What trains", setting("trains"));
+  const [why, problem] = [html("span", { class: "wb-caption" }), html("p", { role: "status", "data-status": "training", class: "wb-problem" })];
+  const offer = html("div", { class: "wb-row" }, head, why);
+  const [typed, asked] = [new Map(), html("div", { class: "wb-settings wb-asked" })];
   const [label, setLabel] = choice("Label", option("label"));
   const [encoding, setEncoding] = choice("Encoding", option("encoding"));
   const [dates, setDates] = choice("Order of dates", option("dayfirst", (order) => (order ? order === "true" : null)));
@@ -68,16 +78,19 @@ export default panel("open", "Open a model", ({ send }) => {
   const [labelField, columnsField] = [captioned("Label", label), captioned("Features", columns)];
   const categoriesField = captioned("Categories: one feature for each value", categories);
   const [encodingField, datesField] = [captioned("Encoding", encoding), captioned("Order of dates", dates)];
-  const recipe = [captioned("Loss", loss), captioned("Optimizer", optimizer)];
-  const reading = html("div", { class: "wb-settings" }, encodingField, datesField, labelField, captioned("Held out for validation", share), scale, drop, classes);
+  const recipe = [captioned("What trains", trains), captioned("Loss", loss), captioned("Optimizer", optimizer)];
+  const shareField = captioned("Held out for validation", share);
+  const reading = html("div", { class: "wb-settings" }, encodingField, datesField, labelField, shareField, scale, drop, classes, merge);
+  const second = step("Validation", ...heldOut);
   const fromFiles = html("p", { class: "wb-caption" }, "The artifacts bring their own loss and optimizer.");
   const samples = html("div", { class: "wb-row" });
   const fields = html(
     "fieldset",
     {},
-    step("Model", ...model),
-    step("Data", ...data, reading, columnsField, categoriesField),
-    step("Training", html("div", { class: "wb-settings" }, ...recipe, captioned("Learning rate", html("div", { class: "wb-row" }, rate))), fromFiles),
+    step("Model", ...model, weightsField),
+    step("Data", ...data, reading, asked, columnsField, categoriesField),
+    second,
+    step("Training", offer, html("div", { class: "wb-settings" }, ...recipe, captioned("Learning rate", html("div", { class: "wb-row" }, rate))), problem, fromFiles),
     step("", html("div", { class: "wb-bar" }, button("Start", () => send("start"), { class: "wb-primary" }), samples)),
   );
 
@@ -88,15 +101,31 @@ export default panel("open", "Open a model", ({ send }) => {
     }
     setModel(form.model);
     setData(form.data);
-    const { label: chosen = "", ignore = [], categorical = [], missing, classes: named } = form.options;
+    setHeldOut(form.validation);
+    setWeights(form.data_dir ?? "");
+    setMerge(Boolean(form.merge));
+    setHead(form.new_head);
+    setTrains(form.trains, form.parts);
+    why.textContent = form.head?.reason ?? "";
+    problem.textContent = form.problem;
+    for (const [name, title, text, shown] of form.typed) {
+      if (!typed.has(name)) {
+        const [field, set] = entry(title, (text) => send("type", { name, text }));
+        typed.set(name, [asked.appendChild(captioned(title, html("div", { class: "wb-row" }, field))), set]);
+      }
+      typed.get(name)[0].hidden = !shown;
+      typed.get(name)[1](text);
+    }
+    const chosen = Array.isArray(form.options.label) ? form.no_label : (form.options.label ?? "");
+    const { ignore = [], categorical = [], missing, classes: named } = form.options;
     const automatic = form.found_label && !chosen ? `Automatic: ${form.found_label}` : "Automatic";
-    setLabel(chosen, [["", automatic], ...form.columns.map((name) => [name, name])]);
+    setLabel(chosen, [["", automatic], [form.no_label, "None"], ...form.columns.map((name) => [name, name])]);
     setEncoding(form.options.encoding ?? "", form.encodings);
     setDates(String(form.options.dayfirst ?? ""), [["", "Automatic"], ["true", "Day first"], ["false", "Month first"]]);
     setShare(form.validation_percent, form.percents.map((n) => [n, n ? `${n}%` : "Nothing"]));
     setScale(form.scale);
-    setDrop(Boolean(missing));
-    setClasses(Boolean(named));
+    setDrop(missing === "drop");
+    setClasses(named === true);
     const [names, unused] = [form.table ? form.columns : [], [chosen || form.found_label, ...form.row_numbers]];
     setColumns(names, ignore, unused);
     setCategories(names, categorical, [...unused, ...ignore]);
@@ -105,6 +134,12 @@ export default panel("open", "Open a model", ({ send }) => {
     setRate(form.rate);
 
     reading.hidden = !form.data.path;
+    second.hidden = !form.data.path || !form.labelled;
+    shareField.hidden = Boolean(form.validation.path) || !form.labelled;
+    weightsField.hidden = form.data_dir === null;
+    merge.hidden = form.merge === null;
+    offer.hidden = !form.head;
+    asked.hidden = !form.typed.some(([, , , shown]) => shown);
     encodingField.hidden = !form.asks.includes("encoding");
     datesField.hidden = !form.asks.includes("dayfirst");
     labelField.hidden = !form.columns.length;

@@ -13,8 +13,8 @@ function showImage(element, { shape: [rows, columns], colours }) {
   element.getContext("2d", { willReadFrequently: true }).putImageData(pixels, 0, 0);
 }
 
-export function verdictOn({ predicted, label, loss }) {
-  const parts = [predicted && `predicted ${predicted}`, label && `label ${label}`];
+export function verdictOn({ origin, predicted, label, loss }) {
+  const parts = [origin, predicted && `predicted ${predicted}`, label && `label ${label}`];
   if (loss !== null) parts.push(`loss ${decimal(loss, 3)}`);
   return parts.filter(Boolean).join(" · ");
 }
@@ -38,7 +38,7 @@ function pageOfSamples(send) {
     list.className = columns ? "wb-sample-rows" : "wb-thumbnails";
     head.hidden = !columns;
     if (columns) {
-      writeCells(head, ["Sample", ...columns, "Label", "Predicted", "Loss"]);
+      writeCells(head, [items[0]?.origin ? "Row" : "Sample", ...columns, "Label", "Predicted", "Loss"]);
       longest = Math.max(longest, ...items.map((item) => item.label.length));
       page.style.setProperty("--features", Math.max(columns.length, 1));
       page.style.setProperty("--names", longest > 9 ? "1.7fr" : "1fr");
@@ -56,7 +56,7 @@ function pageOfSamples(send) {
       const said = `${item.wrong ? "✗ " : ""}${item.predicted}`;
       if (columns) {
         const loss = item.loss === null ? "" : decimal(item.loss, 3);
-        return writeCells(element, [whole(item.row), ...item.cells, item.label, said, loss]);
+        return writeCells(element, [item.origin.replace("row ", "") || whole(item.row), ...item.cells, item.label, said, loss]);
       }
       element.title = element.ariaLabel;
       showImage(element.firstChild, item.image);

@@ -48,7 +48,7 @@ export function transfers(send, lock) {
   /** Python then gets `command`, to take the files. */
   const upload = (files, command, details = {}) =>
     showing(async () => {
-      const announced = await send("announce", { files: files.map(({ name, size }) => ({ name, size })) });
+      const announced = await send("announce", { files: files.map(({ name, size, webkitRelativePath: path }) => ({ name, size, path })) });
       if (announced.failed) return false;
       const whole = await carry(files, async (index, offset) => {
         const chunk = files[index].slice(offset, offset + announced.reply);

@@ -52,7 +52,7 @@ def test_a_picked_model_and_an_uploaded_table_train_with_the_chosen_settings(not
     for spread in (True, False):
         categories.click()
         notebook.settle()
-        assert (notebook.ask("bench._form._data.x.shape[1]") > 2) == spread
+        assert (notebook.ask("bench._form._found['data'].x.shape[1]") > 2) == spread
     expect(notebook.control("textbox", "Learning rate")).to_have_value("0.01")
     notebook.enter("Learning rate", "0.05")
     notebook.press("Start")
@@ -81,8 +81,8 @@ def test_the_form_asks_for_an_encoding_and_for_the_order_of_dates(notebook):
     for dayfirst, days in [("true", 1), ("false", 31)]:
         notebook.control("combobox", "Order of dates").select_option(dayfirst)
         notebook.settle()
-        assert notebook.ask("float(bench._form._data.x[0, 0])") == days * 86400
-    assert notebook.ask("bench._form._data.class_names") == ["кошка", "собака"]
+        assert notebook.ask("float(bench._form._found['data'].x[0, 0])") == days * 86400
+    assert notebook.ask("bench._form._found['data'].class_names") == ["кошка", "собака"]
     expect(notebook.control("checkbox", "дата")).to_be_checked()
     expect(notebook.control("checkbox", "Id")).not_to_be_checked()
 

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import workbench as wb
-from tests.support import floats
+from tests.support import floats, parse
 from tests.widgets.test_opening import start, with_external_data
 
 CNN = Path(__file__).parents[2] / "assets" / "fashion_cnn.onnx"
@@ -72,6 +72,22 @@ def test_some_of_the_models_own_classes_keep_its_head(bench):
     assert (form.content["new_head"], form.content["head"]["classes"]) == (False, 2)
     start(bench)
     assert len(bench.session.class_names) == 6
+
+
+def test_a_pipeline_with_an_input_for_each_column_trains_from_a_table(bench):
+    text = """(float[N, 1] the_width, string[N, 1] side) => (string[N] label, float[N, 2] p) {
+        hot = ai.onnx.ml.OneHotEncoder<cats_strings = ["left", "right"]>(side) f = Flatten(hot)
+        x = Concat<axis = 1>(the_width, f)
+        label, p = ai.onnx.ml.LinearClassifier<classlabels_strings = ["ash", "elm"],
+            coefficients = [1.0, 2.0, 3.0, -1.0, 0.5, 0.25], intercepts = [0.5, 0.1],
+            post_transform = "SOFTMAX">(x) }"""
+    wb.load(parse(text, ml=True)).save("model.onnx")
+    frame = pd.DataFrame({"side": ["left", "right"] * 10, "the width": FRAME.width})
+    frame.assign(kind=FRAME.kind).to_csv("rows.csv", index=False)
+    chosen(bench)
+    start(bench)
+    feeds = {"the_width": frame[["the width"]].values, "side": frame[["side"]].values}
+    assert bench.runner.evaluate() == bench.session.evaluate((feeds, FRAME.kind))
 
 
 def test_a_second_table_validates(bench):

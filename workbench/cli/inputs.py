@@ -13,7 +13,7 @@ from workbench.arrays import Array, as_array
 from workbench.data.alignment import with_inputs_aligned
 from workbench.data.dataset import require_numbers
 from workbench.data.in_model import takes_nan
-from workbench.data.loading import read
+from workbench.data.loading import read, read_by_input
 from workbench.data.options import Options
 from workbench.data.rows import is_left_in_place
 from workbench.data.shapes import arranged, sample_fits
@@ -46,6 +46,10 @@ def read_inputs(path: Path, model: Model, options: Options) -> Inputs:
         arrays = source.arrays()
         if len(model.inputs) != 1 or model.inputs.keys() <= arrays.keys():
             return Inputs({name: arrays[name] for name in model.inputs if name in arrays})
+    if source.is_table and len(model.inputs) > 1:
+        if options.missing == "drop":
+            raise FileError("With several inputs, every row gets a result. Fill in the gaps.")
+        return Inputs(read_by_input(source, replace(options, label=[]), model._graph))
     name, declared = next(iter(model.inputs.items()), ("", None))
     if len(model.inputs) != 1 or not isinstance(declared, TensorType):
         raise FileError(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from workbench.arrays import Array
 from workbench.data.alignment import with_classes_aligned
 from workbench.data.dataset import Dataset
-from workbench.data.loading import first_input, read, read_like
+from workbench.data.loading import first_input, read, read_by_input, read_like
 from workbench.data.options import Options
 from workbench.data.schema import Schema
 from workbench.data.sources import open_source
@@ -65,6 +65,11 @@ def _fraction(text: str | None) -> float | None:
 
 def _named(path: Path, model: Model, options: Options) -> Mapping[str, Array]:
     source, label = open_source(path), str(options.label or LABELS)
+    if source.is_table:
+        feeds = read_by_input(source, options, model._graph)
+        if LABELS not in feeds:
+            raise FeedError(f"'{path}' has only the model's inputs. Add a column of labels.")
+        return feeds
     wanted = {**{name: name for name in model.inputs}, LABELS: label}
     arrays = source.arrays() if source.kind == "npz" else None
     if arrays is None or not set(wanted.values()) <= arrays.keys():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+from workbench.arrays import Array
 from workbench.data.alignment import (
     require_known_classes,
     sized,
@@ -15,6 +16,7 @@ from workbench.data.alignment import (
 from workbench.data.classes import Classes
 from workbench.data.dataset import Dataset, is_frame
 from workbench.data.from_arrays import from_array, from_npz
+from workbench.data.in_model import schema_of
 from workbench.data.options import Columns, Options
 from workbench.data.pictures import load_images
 from workbench.data.schema import Schema, positions
@@ -123,6 +125,16 @@ def read(
         data = data._with(feature_names=list(known))  # they stand in for those, in this order
     data = with_columns_aligned(data, schema)
     return with_classes_aligned(data, schema) if options.classes in (None, True) else data
+
+
+def read_by_input(source: Source, options: Options, graph: Graph) -> dict[str, Array]:
+    """A table's columns for a model with several inputs, and its "labels" if it has any."""
+    from workbench.data.tables.by_input import feeds_in  # pandas takes long to import
+    from workbench.data.tables.reading import read_table
+
+    schema = Schema(conventions=schema_of(graph).conventions)
+    feeds, labels = feeds_in(read_table(source, options), graph.inputs, options, schema)
+    return feeds if labels is None else {**feeds, "labels": labels}
 
 
 def read_like(source: Source | DataFrame, options: Options, like: Dataset) -> Dataset:

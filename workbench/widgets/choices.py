@@ -189,7 +189,8 @@ class Choices:
         if not isinstance(whole, Dataset):  # the dashboard reads such files itself
             held_out = self.open_validation(subject, whole) if self.validation else None
             paths = {"data": self.data, "validation": self.validation}
-            return whole, held_out, [f"{name} = {path!r}" for name, path in paths.items() if path]
+            lines = [f"{name} = {path!r}" for name, path in paths.items() if path]
+            return whole, held_out, [f"# Read with {self.options}"] * bool(self.options) + lines
         given = self.options if whole._labelled else {**self.options, "label": []}
         options = "".join(f", {name}={value!r}" for name, value in given.items())
         code = f"wb.data.load({self.data!r}, model={model_name}{options})"

@@ -284,6 +284,7 @@ class OpenForm(View):
             "validation": self._file("validation", choices.validation, self._found["validation"]),
             "data_dir": choices.data_dir if choices.data_dir or lacks_weights else None,
             "labelled": not lacks_labels(self._found["data"]),
+            "splits": not isinstance(self._found["data"], dict),
             "problem": self._problems["training"] or self._problems["rate"],
             "columns": names,
             "table": self._columns.of_table,

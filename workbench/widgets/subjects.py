@@ -10,7 +10,10 @@ from workbench.analysis.probe import Subject
 from workbench.arrays import Array
 from workbench.data.column_names import column_names
 from workbench.data.dataset import Dataset, is_frame
+from workbench.data.in_model import input_of
 from workbench.data.loading import load as load_data
+from workbench.data.loading import read_by_input
+from workbench.data.options import Options
 from workbench.data.sources import open_source
 from workbench.errors import ArgumentError, ModelError
 from workbench.files import PathLike, as_path
@@ -45,15 +48,21 @@ def open_data(data: OpenableData, subject: Subject, training: Data | None = None
 
 def read_for(subject: Subject | None, source: Any, **options: Any) -> Dataset | dict[str, Array]:
     """Like `load`. An .npz file may hold the model's inputs by name, and labels may be absent."""
-    if subject is not None and (feeds := _named_arrays(subject, source, options.get("label"))):
+    if subject is not None and (feeds := _by_input(subject, source, options)):
         return feeds
     if subject is not None and "label" not in options and has_no_label(subject, source, options):
         options["label"] = []
     return load_data(source, model=subject, **options)
 
 
-def _named_arrays(subject: Subject, source: Any, label: object) -> dict[str, Array]:
-    if is_frame(source) or (file := open_source(source)).kind != "npz":
+def _by_input(subject: Subject, source: Any, options: Mapping[str, Any]) -> dict[str, Array]:
+    if is_frame(source):
+        return {}
+    file, label = open_source(source), options.get("label")
+    if file.is_table and input_of(subject._graph) is None:
+        given = {name: value for name, value in options.items() if name != "like"}
+        return read_by_input(file, Options.of(**given), subject._graph)
+    if file.kind != "npz":
         return {}
     arrays, inputs = file.arrays(), subject._graph.inputs
     if not inputs.keys() <= arrays.keys() or (len(inputs) == 1 and len(arrays) > 1):

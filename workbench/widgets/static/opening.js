@@ -78,7 +78,7 @@ export default panel("open", "Open a model", ({ send }) => {
   const [labelField, columnsField] = [captioned("Label", label), captioned("Features", columns)];
   const categoriesField = captioned("Categories: one feature for each value", categories);
   const [encodingField, datesField] = [captioned("Encoding", encoding), captioned("Order of dates", dates)];
-  const recipe = [captioned("What trains", trains), captioned("Loss", loss), captioned("Optimizer", optimizer)];
+  const recipe = [captioned("Loss", loss), captioned("Optimizer", optimizer), captioned("What trains", trains)];
   const shareField = captioned("Held out for validation", share);
   const reading = html("div", { class: "wb-settings" }, encodingField, datesField, labelField, shareField, scale, drop, classes, merge);
   const second = step("Validation", ...heldOut);
@@ -135,7 +135,8 @@ export default panel("open", "Open a model", ({ send }) => {
 
     reading.hidden = !form.data.path;
     second.hidden = !form.data.path || !form.labelled;
-    shareField.hidden = Boolean(form.validation.path) || !form.labelled;
+    shareField.hidden = Boolean(form.validation.path) || !form.labelled || !form.splits;
+    scale.hidden = !form.labelled || !form.splits;
     weightsField.hidden = form.data_dir === null;
     merge.hidden = form.merge === null;
     offer.hidden = !form.head;

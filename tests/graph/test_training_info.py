@@ -29,9 +29,9 @@ def with_training_info(step="new = Sub(w, change)"):
     return proto
 
 
-def trained(model):
+def trained(model, data=DATA):
     session = wb.TrainingSession(model)
-    session.fit(DATA, progress=False)
+    session.fit(data, progress=False)
     return session
 
 
@@ -53,7 +53,7 @@ def saved(tmp_path):
         lambda model: model.cut("y"),
         lambda model: model.with_lora(1),
         lambda model: trained(model).to_model(),
-        lambda model: trained(model).to_model(data=DATA.standardized()),
+        lambda model: trained(model, DATA.standardized()).to_model(),
     ],
 )
 def test_it_is_kept_while_it_is_valid(edit, saved):
@@ -68,7 +68,7 @@ def test_it_is_kept_while_it_is_valid(edit, saved):
         ("new = Sub(w, change)", lambda model: model.replace_head(5)),
         (
             "mean = ReduceMean<keepdims = 0>(x) new = Sub(w, mean)",
-            lambda model: trained(model).to_model(data=DATA.standardized()),
+            lambda model: trained(model, DATA.standardized()).to_model(),
         ),
     ],
     ids=["a value is gone", "a shape has changed", "the input means something else"],
@@ -82,7 +82,7 @@ def test_it_is_dropped_once_it_is_not(step, edit, saved):
 def test_it_is_dropped_if_an_edit_takes_one_of_its_names(saved):
     model = wb.load(with_training_info('"scaling/Sub_output" = Neg(change) new = Add(w, change)'))
     assert len(saved(model)) == 1
-    assert saved(trained(model).to_model(data=DATA.standardized())) == []
+    assert saved(trained(model, DATA.standardized()).to_model()) == []
 
 
 def test_its_external_tensors_come_along(tmp_path, saved):

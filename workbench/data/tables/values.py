@@ -10,7 +10,6 @@ from workbench.data.tables.cells import (
     amount_in,
     is_no_label,
     looks_like_value,
-    looks_numeric,
     number_in,
     says_nothing,
     spelled_number,
@@ -66,7 +65,7 @@ def gap_error(
 
 def _on_a_row_of_words(table: Table, row: int) -> str:
     texts = [text for cells in table.columns if (text := cells.text_at(row))]
-    if len(table.columns) < 3 or not texts or any(map(looks_numeric, texts)):
+    if len(table.columns) < 3 or not texts or any(map(looks_like_value, texts)):
         return ""
     return f" That row has only {quoted(texts, limit=3)}, so it may hold units or a note."
 

@@ -107,7 +107,7 @@ def test_samples_go_by_their_row_in_data_that_is_too_long_to_show(opened):
     panel = opened(PredictionsPanel(small_classifier(), small_batch(5000)))
     panel._perform("go_to", row="4,999")
     assert panel.content["picture"]["items"][-1]["row"] == panel.content["selected"]["row"] == 4999
-    assert panel.content["scope"] == "2,048 of 5,000 training samples"
+    assert panel.content["scope"] == "2,048 of 5,000 samples"
     panel._perform("go_to", row="-1")
     assert "from 0 to 4,999" in panel.notice["text"]
 
@@ -126,7 +126,7 @@ def test_a_costly_model_shows_something_at_once_and_then_a_coarser_boundary(open
     bench._workspace.show("Predictions")
     bench._workspace.settle()
     assert drafts[0] == {"hint": "Running the model…"}
-    assert drafts[-1]["scope"] == "128 of 600 training samples"
+    assert drafts[-1]["scope"] == "128 of 600 samples"
     assert drafts[-1]["picture"]["resolution"] == drafts[-1]["picture"]["units"]["resolution"] == 11
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from html import escape
 from math import inf, prod
@@ -45,6 +45,8 @@ class Comparison:
     tolerance: float
     remark: str = ""
     """What limits the comparison of the activations, if anything does."""
+    samples: int = 0
+    """How many both ran on. A fixed batch size may leave some of the feeds out."""
 
     @property
     def first_divergence(self) -> Difference | None:
@@ -67,9 +69,15 @@ class Comparison:
     def _parts(self) -> dict[str, Changes | Differences]:
         return {"Graph": self.graph, "Weights": self.weights, "Activations": self.activations}
 
-    def __repr__(self) -> str:
-        parts = (f"{title}\n{table!r}" for title, table in self._parts().items() if table)
+    def _text(self, written: Callable[[object], str]) -> str:
+        parts = (f"{title}\n{written(table)}" for title, table in self._parts().items() if table)
         return "\n\n".join([*parts, self.verdict])
+
+    def __repr__(self) -> str:
+        return self._text(repr)
+
+    def __str__(self) -> str:
+        return self._text(str)
 
     def _repr_html_(self) -> str:
         parts = (
@@ -124,14 +132,16 @@ def comparing(
         yield None
     remark = "The input was made up, for want of data." if feeds is None else ""
     given = None if feeds is None else first.signature.convert(feeds)
+    samples = 0
     try:
-        for found in _activations(first, second, given or example_feeds(first.graph)):
+        batch, samples = _batch_for_both(first, second, given or example_feeds(first.graph))
+        for found in _activations(first, second, batch):
             activations += found
             yield None
     except WorkbenchError as error:  # the graphs and weights are still worth seeing
         remark = f"They could not both run to the end. {error}"
     yield Comparison(
-        Changes(changes), Differences(weights), Differences(activations), tolerance, remark
+        Changes(changes), Differences(weights), Differences(activations), tolerance, remark, samples
     )
 
 
@@ -166,16 +176,22 @@ def _squeezed(shape: tuple[int, ...]) -> list[int]:
     return [size for size in shape if size != 1]
 
 
+def _batch_for_both(
+    first: Stepper, second: Stepper, feeds: Mapping[str, Array]
+) -> tuple[Mapping[str, Array], int]:
+    """With the number of different samples in it."""
+    axes = first.graph.batch_axes
+    count = axes.count(feeds)
+    size = axes.size or second.graph.batch_axes.size or count
+    return feeds if size == count else axes.take(feeds, np.arange(size) % count), min(size, count)
+
+
 def _activations(
     first: Stepper, second: Stepper, feeds: Mapping[str, Array]
 ) -> Iterator[list[Difference]]:
     """The second model runs only as far ahead as it must, so that few values wait."""
     inputs = paired_inputs(first, second)
     pairs = paired_values(first, second, inputs)
-    axes = first.graph.batch_axes
-    size = axes.size or second.graph.batch_axes.size
-    if size and size != (count := axes.count(feeds)):
-        feeds = axes.take(feeds, np.arange(size) % count)
     ahead = second.steps({inputs.get(name, name): x for name, x in feeds.items()})
     due: dict[str, list[str]] = {}
     for name, (a, _) in pairs.items():

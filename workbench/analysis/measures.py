@@ -71,6 +71,13 @@ class NodeMeasures(Mapping[str, float]):
     def __repr__(self) -> str:
         return repr(_Listing(self))
 
+    def __str__(self) -> str:
+        return str(_Listing(self))
+
+    def page(self, number: int) -> Table[tuple[str, float]]:
+        """A table of the `number`th 200 nodes."""
+        return _Listing(self).page(number)
+
     def _repr_html_(self) -> str:
         return _Listing(self)._repr_html_()
 

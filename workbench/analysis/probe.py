@@ -79,6 +79,7 @@ class Probe:
         self._copy: tuple[object, Bank] | None = None
         self._held: dict[int, tuple[object, Bank]] = {}
         """By thread, the copy that it works on `steadily`."""
+        self._outdated = 0
 
     @property
     def output(self) -> str:
@@ -98,10 +99,19 @@ class Probe:
 
     @property
     def edition(self) -> object:
+        """Differs from an earlier one if what was computed then may no longer hold."""
+        return self.version, self._outdated
+
+    @property
+    def version(self) -> object:
         """Differs from an earlier one if the parameters may have changed. It waits for no step."""
         if held := self._held.get(threading.get_ident()):
             return held[0]
         return self.session._trainer.state.edition if self.session else None
+
+    def outdate(self) -> None:
+        """For when the samples have changed."""
+        self._outdated += 1
 
     def parameters(self) -> Bank | None:
         """A copy of the session's, which nobody may write to. None for a model."""
@@ -118,7 +128,7 @@ class Probe:
             yield from work
             return
         copy = self._copy
-        if copy is None or copy[0] != self.edition:
+        if copy is None or copy[0] != self.version:
             del copy
             copy = yield from awaiting(set_aside(self._latest))
         self._held[thread := threading.get_ident()] = copy

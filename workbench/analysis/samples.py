@@ -46,6 +46,7 @@ class Samples:
         self._probe, self._data = probe, data
         self.rows: Array
         """Where each sample is in the data."""
+        self._included: int | None = None
         self._take()
 
     @property
@@ -76,6 +77,7 @@ class Samples:
             first = axes.take(chosen, np.zeros(self.fixed_size or 1, int))
             self._flops = _flops_per_sample(probe.graph, convert(first))
             self.rows, size = self._spread(chosen)
+            self._total: int | None = axes.count(chosen)
             parts = (self.rows[start : start + size] for start in range(0, len(self.rows), size))
             self._batches = [convert(axes.take(chosen, part)) for part in parts]
         else:
@@ -85,11 +87,26 @@ class Samples:
             self._flops = _flops_per_sample(probe.graph, batch)
             self._batches = _first(chain([batch], batches), axes, self.per_pass(MAX_SAMPLES))
             self.rows = np.arange(sum(map(axes.count, self._batches)))
+            self._total = len(self.rows) if next(batches, None) is None else None
         self._starts = np.cumsum([0, *map(axes.count, self._batches)])
         self._taken_for = schema
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def coverage(self, noun: str) -> str:
+        """As in "2,048 of 5,000 samples"."""
+        if self._total is None:
+            return f"the first {len(self):,} {noun}"
+        return f"{len(self):,}{f' of {self._total:,}' * (self._total > len(self))} {noun}"
+
+    def include(self, row: int) -> int | None:
+        """That row's index. It takes its nearest sample's place, unless the data is in batches."""
+        if row not in self.rows and self._total is not None:
+            self._included = row
+            self._take()
+            self._probe.outdate()
+        return int(np.searchsorted(self.rows, row)) if row in self.rows else None
 
     def unscaled(self, x: Array) -> Array:
         """A batch of the input, as it was before any standardizing."""
@@ -111,7 +128,10 @@ class Samples:
         size = self.fixed_size or self.per_batch(_batch_size(row_bytes))
         most = min(self.per_pass(MAX_SAMPLES), _MAX_BYTES // row_bytes)
         count = min(total, max(most // size, 1) * size)
-        return np.linspace(0, total - 1, count).round().astype(int), size
+        rows = np.linspace(0, total - 1, count).round().astype(int)
+        if self._included is not None:
+            rows[abs(rows - self._included).argmin()] = self._included
+        return rows, size
 
     def one(self, index: int) -> dict[str, Array]:
         """A batch whose first row is that sample. A model with a fixed batch size gets copies."""
@@ -129,13 +149,15 @@ class Samples:
         return self.axes.take(self.batches[batch], rows)
 
 
-def every_batch(probe: Probe, data: Data | Array) -> Iterator[Mapping[str, Array]]:
-    """All of the data, in its own order."""
+def every_batch(
+    probe: Probe, data: Data | Array, most: int = _MAX_BATCH
+) -> Iterator[Mapping[str, Array]]:
+    """All of the data, in its own order. Unless it is in batches, `most` rows at a time."""
     source, convert, _ = _source(probe, data)
     if not isinstance(source, Mapping):
         return map(convert, source)
     axes = probe.graph.batch_axes
-    size = axes.size or _batch_size(_row_bytes(source, axes))
+    size = axes.size or min(_batch_size(_row_bytes(source, axes)), most)
     starts = range(0, axes.count(source), size)
     return (convert(axes.take(source, slice(start, start + size))) for start in starts)
 

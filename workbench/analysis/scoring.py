@@ -1,13 +1,19 @@
-"""How good a set of parameters is, at a bounded cost."""
+"""How good a set of parameters is, on the samples or on all validation data."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterable, Iterator
+from copy import copy
 from typing import NamedTuple
 
 from workbench.analysis.probe import Probe
-from workbench.analysis.samples import Samples
+from workbench.analysis.samples import Samples, every_batch
 from workbench.analysis.slowly import last_of
 from workbench.engine.program import Bank
+from workbench.model.feeds import Feeds
+from workbench.training.batches import Data
 from workbench.training.evaluation import Tally
+
+_LARGEST_BATCH = 256
 
 
 class Score(NamedTuple):
@@ -20,14 +26,15 @@ class Scorer:
 
     def __init__(self, probe: Probe, samples: Samples) -> None:
         assert probe.session
-        self._trainer, self._probe, self.samples = probe.session._trainer, probe, samples
+        self._trainer, self._probe = probe.session._trainer, probe
+        self.samples = copy(samples)  # which a row that is included later leaves as they are
         self._last: tuple[object, Score] | None = None
 
     @property
     def known(self) -> Score | None:
         """The score of the session's present parameters, if it has been measured."""
         last = self._last
-        return last[1] if last and last[0] == self._probe.edition else None
+        return last[1] if last and last[0] == self._probe.version else None
 
     def score(self, parameters: Bank | None = None) -> Score:
         """Of a bank that is laid out like the session's parameters, or else of those."""
@@ -35,18 +42,62 @@ class Scorer:
 
     def scoring(self, parameters: Bank | None = None) -> Iterator[Score | None]:
         """None after each batch, so that the caller can give up, and at last the score."""
-        edition = self._probe.edition if parameters is None else None
+        version = self._probe.version if parameters is None else None
         if parameters is None and (known := self.known):
             yield known
             return
-        bank = self._probe.parameters() if parameters is None else parameters
-        assert bank is not None
-        tally = Tally(self._trainer, bank)
-        for batch in self.samples.batches:
-            tally.add(batch)
+        for score in _tallying(self._probe, self.samples.batches, parameters):
+            if score and version is not None:
+                self._last = version, score
+            yield score
+
+
+class Validator:
+    """Scores the present parameters on all of the data, as `evaluate` does.
+
+    That may take long, so panels share the work, and it goes on where it was given up.
+    """
+
+    def __init__(self, probe: Probe, data: Data, samples: Samples) -> None:
+        self._probe, self._data, self._size = probe, data, samples.per_batch(_LARGEST_BATCH)
+        self._turn = threading.Lock()
+        self._under_way: tuple[object, Iterator[Score | None]] | None = None
+        self._last: tuple[object, Score] | None = None
+
+    @property
+    def known(self) -> Score | None:
+        last = self._last
+        return last[1] if last and last[0] == self._probe.version else None
+
+    def scoring(self) -> Iterator[Score | None]:
+        """None after each batch, and at last the score. It ends early if the parameters change."""
+        version = self._probe.version
+        while not (known := self.known) and version == self._probe.version:
+            self._advance(version)
             yield None
-        results = tally.results()
-        score = Score(results["loss"], results.get("accuracy"))
-        if edition is not None:
-            self._last = edition, score
-        yield score
+        yield known
+
+    def _advance(self, version: object) -> None:
+        with self._turn:
+            if self.known:
+                return
+            work, self._under_way = self._under_way, None  # so that it starts anew after an error
+            if work is None or work[0] != version:
+                batches = every_batch(self._probe, self._data, self._size)
+                work = version, _tallying(self._probe, batches, None)
+            if score := next(work[1]):
+                self._last = version, score
+            else:
+                self._under_way = work
+
+
+def _tallying(probe: Probe, batches: Iterable[Feeds], bank: Bank | None) -> Iterator[Score | None]:
+    bank = probe.parameters() if bank is None else bank
+    assert probe.session
+    assert bank is not None
+    tally = Tally(probe.session._trainer, bank)
+    for batch in batches:
+        tally.add(batch)
+        yield None
+    results = tally.results()
+    yield Score(results["loss"], results.get("accuracy"))

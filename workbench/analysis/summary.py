@@ -71,7 +71,8 @@ class Summary(Table[NodeSummary]):
         return f"{len(self.rows):,} nodes, {self.total_parameters:,} parameters."
 
     def __repr__(self) -> str:
-        return super().__repr__() + f"\n\n{self.tensors!r}" * bool(self.tensors.rows)
+        tensors = repr(self.tensors) if self._page else str(self.tensors)
+        return super().__repr__() + f"\n\n{tensors}" * bool(self.tensors.rows)
 
     def _repr_html_(self) -> str:
         return super()._repr_html_() + self.tensors._repr_html_() * bool(self.tensors.rows)

@@ -2,18 +2,23 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from copy import copy
 from html import escape
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, Self, TypeVar
+
+from workbench.errors import ArgumentError, whole_number
 
 Row = TypeVar("Row")
 
-_MAX_SHOWN = 200
+PAGE_ROWS = 200
 
 
 class Table(ABC, Generic[Row]):
     headings: ClassVar[tuple[str, ...]]
     numeric_columns: ClassVar[int]
     """How many of the last columns are aligned to the right."""
+    _page: int | None = 1
+    """None shows all rows."""
 
     def __init__(self, rows: Sequence[Row]) -> None:
         self.rows = list(rows)
@@ -30,10 +35,33 @@ class Table(ABC, Generic[Row]):
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def _pages(self) -> int:
+        return max(-(-len(self.rows) // PAGE_ROWS), 1)
+
+    def page(self, number: int) -> Self:
+        """The table, showing its `number`th 200 rows. The first page is 1."""
+        if whole_number("number", number, minimum=1) > self._pages:
+            raise ArgumentError(f"There is no page {number}. The last is {self._pages:,}.")
+        return self._showing(number)
+
+    def _showing(self, page: int | None) -> Self:
+        other = copy(self)
+        other._page = page
+        return other
+
     def _shown(self) -> tuple[list[tuple[str, ...]], str]:
-        hidden = len(self.rows) - _MAX_SHOWN
-        note = f" {hidden:,} more rows are in .rows." if hidden > 0 else ""
-        return [self.headings, *map(self._cells, self.rows[:_MAX_SHOWN])], self._footer() + note
+        rows, note = self.rows, ""
+        if self._page and self._pages > 1:
+            rows = rows[(self._page - 1) * PAGE_ROWS :][:PAGE_ROWS]
+            note = (
+                f" This is page {self._page:,} of {self._pages:,}: .page(n) shows another, and "
+                "print() all rows."
+            )
+        return [self.headings, *map(self._cells, rows)], self._footer() + note
+
+    def __str__(self) -> str:
+        return repr(self._showing(None))
 
     def _is_numeric(self, column: int) -> bool:
         return column >= len(self.headings) - self.numeric_columns

@@ -138,10 +138,9 @@ class BuffersPanel(Panel):
             return
         comparisons, samples = self._comparisons, self._workspace.samples
         comparisons.drop_removed()
-        source = "training" if self._workspace.validation is None else "validation"
         frame = {
             "view": self._view,
-            "basis": f"Losses on {len(samples):,} {source} samples" if samples else "",
+            "basis": f"Losses on {self._workspace.coverage}" if samples else "",
             "names": list(Buffers(self._session)),  # which keeps "initial", once there are values
             "choices": {role: name or "" for role, name in comparisons.choices.items()},
         }

@@ -163,6 +163,7 @@ class ControlsPanel(Panel):
             "validates": workspace.validation is not None or "val_loss" in status.last_epoch,
             "validation_loss": status.last_epoch.get("val_loss"),
             "validation_accuracy": status.last_epoch.get("val_accuracy"),
+            "validated_epoch": int(status.epoch) if "val_loss" in status.last_epoch else None,
             "divergence": describe_divergence(workspace),
             "more": self._describe_more(moving) if self._expanded else None,
         }
@@ -213,7 +214,11 @@ class ControlsPanel(Panel):
 
 
 def _validation_readings(score: Score) -> Content:
-    return {"validation_loss": score.loss, "validation_accuracy": score.accuracy}
+    return {
+        "validation_loss": score.loss,
+        "validation_accuracy": score.accuracy,
+        "validated_epoch": None,
+    }
 
 
 def _name_of(optimizer: Optimizer) -> str:

@@ -1,7 +1,9 @@
 """Where NaN began, how this model differs from another, and where its time goes."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from workbench.analysis.comparison import (
     TOLERANCE,
@@ -13,6 +15,7 @@ from workbench.analysis.comparison import (
 from workbench.analysis.node_profile import profile_of
 from workbench.analysis.non_finite import NonFinite, searching
 from workbench.analysis.probe import Probe
+from workbench.analysis.row_check import Checked, checking_rows
 from workbench.errors import ArgumentError, unknown_name
 from workbench.training.diagnosis import Refusal
 from workbench.widgets import diagnosis_rows as rows
@@ -21,6 +24,14 @@ from workbench.widgets.panel import Commands, Content, Drafts, Panel
 from workbench.widgets.recovery import recover, way_back
 
 _VIEWS = ("numbers", "compare", "profile")
+_REPORT_SECONDS = 0.5
+
+
+class _Result(NamedTuple):
+    content: Content
+    version: object
+    """Of the parameters that it saw."""
+    pages: dict[str, int]
 
 
 class DiagnosisPanel(Panel):
@@ -32,13 +43,14 @@ class DiagnosisPanel(Panel):
         self._view, self._tolerance = "numbers", TOLERANCE
         self._job: Iterator[object] | None = None
         self._examined: Refusal | None = None
-        self._comparison: tuple[Comparison, str] | None = None
-        self._results: dict[str, Content] = {}
+        self._comparison: tuple[Comparison, str, object] | None = None
+        self._results: dict[str, _Result] = {}
 
     def _commands(self) -> Commands:
         return {
             "view": self._show_view,
             "select": self._workspace.select_culprit,
+            "page": self._turn_to,
             "stop": lambda: self._begin(None),
             "check": lambda: self._begin(self._checking()),
             "go_back": lambda: recover(self._workspace),
@@ -55,7 +67,19 @@ class DiagnosisPanel(Panel):
 
     def _pulse(self) -> object:
         refusal, workspace = self._refusal, self._workspace
-        return id(refusal), refusal and workspace.pulse(), workspace.selection.node
+        outdated = [self._is_outdated(result) for result in self._results.values()]
+        return id(refusal), refusal and workspace.pulse(), workspace.selection.node, outdated
+
+    def _is_outdated(self, result: _Result) -> bool:
+        session = self._workspace.session  # the probe would give a running job's version
+        return session is not None and session._trainer.state.edition != result.version
+
+    def _keep(self, view: str, content: Content) -> None:
+        self._results[view] = _Result(content, self._workspace.probe.version, {})
+
+    def _turn_to(self, part: str, page: int) -> None:
+        if result := self._results.get(self._view):
+            result.pages[part] = page
 
     def _show_view(self, view: str) -> None:
         if view not in _VIEWS:
@@ -64,7 +88,7 @@ class DiagnosisPanel(Panel):
 
     def _begin(self, job: Iterator[object] | None) -> None:
         """It runs while the panel is drawn, so that other commands get through meanwhile."""
-        self._job = job
+        self._job = job and self._workspace.probe.steadily(job)
 
     def _scope(self, what: str) -> str:
         session = self._workspace.session
@@ -76,27 +100,58 @@ class DiagnosisPanel(Panel):
         for found in searching(self._workspace.probe, refusal.feeds, training=False):
             if found is not None:
                 told = {"verdict": None, "harmful": False}  # by the refusal itself
-                self._results["numbers"] = rows.of_numbers(found, "The refused batch") | told
+                self._keep("numbers", rows.of_numbers(found, "The refused batch") | told)
             yield None
 
     def _checking(self) -> Iterator[None]:
         workspace = self._workspace
-        if (samples := workspace.samples) is None:
+        if workspace.samples is None:
             raise ArgumentError("To look for NaN, give the dashboard data: Workbench(model, data).")
-        start, checks = 0, list[NonFinite]()
-        scope = self._scope(f"{len(samples):,} samples")
-        while start < len(samples) and not any(checks):
-            batch = samples.around(start, workspace.batch_size)
-            for found in searching(workspace.probe, batch):
-                checks += [] if found is None else [found]
+        sources = {"": workspace.seen}
+        if workspace.validation is not None:
+            sources = {"validation ": workspace.validation, "training ": workspace.data}
+        clean, cleared, at_step = NonFinite([], None), list[str](), self._scope("")
+        for kind, data in sources.items():
+            if data is None or isinstance(data, Iterator):  # a generator would be used up
+                continue
+            found, seen = clean, range(0)
+            for checked in checking_rows(workspace.probe, data, workspace.batch_size):
+                if checked and checked.found:
+                    self._blame(checked, kind, at_step, selectable=data is workspace.seen)
+                    return
+                if checked:
+                    found, seen = NonFinite.joined([clean, checked.found]), checked.rows
+                    self._clear(
+                        found, [*cleared, f"only the first {len(seen):,} {kind}samples"], at_step
+                    )
                 yield None
-            first, start = start, start + samples.axes.count(batch)
-        if found := checks[-1]:
-            scope = self._scope(f"The batch from sample {samples.rows[first]:,} on")
-            workspace.select_sample(first)
-            workspace.select_culprit(found.node)
-        self._results["numbers"] = rows.of_numbers(found or NonFinite.joined(checks), scope)
-        workspace.echo = f"wb.analysis.find_non_finite({workspace.subject_code}, bench.batch)"
+            clean = found
+            cleared.append(f"all {len(seen):,} {kind}samples")
+            self._clear(clean, cleared, at_step)
+        self._echo_check("batch")
+
+    def _clear(self, found: NonFinite, covered: list[str], at_step: str) -> None:
+        scope = " and ".join(covered)
+        content = rows.of_numbers(found, f"{scope.capitalize()}{at_step}")
+        if covered[-1].startswith("only"):
+            content["verdict"] = f"Not finished. So far: {content['verdict']}"
+        self._keep("numbers", content)
+
+    def _blame(self, checked: Checked, kind: str, at_step: str, *, selectable: bool) -> None:
+        workspace, (found, failing) = self._workspace, checked
+        scope = f"{kind}sample {failing[0]:,}, the first that fails"
+        if len(failing) > 1:
+            scope = f"{kind}samples {failing[0]:,} to {failing[-1]:,}, which fail only together"
+        self._keep("numbers", rows.of_numbers(found, f"{scope.capitalize()}{at_step}"))
+        workspace.select_culprit(found.node)
+        samples = workspace.samples if selectable else None
+        if samples and (index := samples.include(failing[0])) is not None:
+            workspace.select_sample(index)
+            self._echo_check("sample" if len(failing) == 1 else "batch")
+
+    def _echo_check(self, feeds: str) -> None:
+        workspace = self._workspace
+        workspace.echo = f"wb.analysis.find_non_finite({workspace.subject_code}, bench.{feeds})"
 
     def _slow_down(self, rate: float) -> str:
         self._session.learning_rate = rate
@@ -120,10 +175,11 @@ class DiagnosisPanel(Panel):
 
     def _comparing(self, path: str | None, other: Probe | None) -> Iterator[None]:
         workspace = self._workspace
-        scope = self._scope("This model") + f", against {path or 'its starting parameters'}"
+        pair = self._scope("This model") + f", against {path or 'its starting parameters'}"
         for found in comparing(workspace.probe, other, workspace.batch, self._tolerance):
             if found:
-                self._judge(found, scope)
+                scope = f"{pair}, on {found.samples:,} sample{'s' * (found.samples != 1)}"
+                self._judge(found, scope, workspace.probe.version)
             yield None
         tolerance = "" if self._tolerance == TOLERANCE else f", tolerance={self._tolerance!r}"
         arguments = f"{workspace.subject_code}, {path!r}, bench.batch{tolerance}"
@@ -138,10 +194,10 @@ class DiagnosisPanel(Panel):
         if self._comparison:
             self._judge(*self._comparison)
 
-    def _judge(self, comparison: Comparison, scope: str) -> None:
+    def _judge(self, comparison: Comparison, scope: str, version: object) -> None:
         comparison = replace(comparison, tolerance=self._tolerance)
-        self._comparison = comparison, scope
-        self._results["compare"] = rows.of_comparison(comparison, scope)
+        self._comparison = comparison, scope, version
+        self._results["compare"] = _Result(rows.of_comparison(comparison, scope), version, {})
         if first := comparison.first_divergence:
             self._workspace.select_node(first.node)
 
@@ -152,9 +208,7 @@ class DiagnosisPanel(Panel):
         scope = f"A training step on {what}" if training else f"A run on {what}"
         if workspace.moving and not training:
             scope += ", while training took a share of the processor"
-        self._results["profile"] = rows.of_profile(
-            profile_of(workspace.probe, batch, training), scope
-        )
+        self._keep("profile", rows.of_profile(profile_of(workspace.probe, batch, training), scope))
         option = ", training=True" if training else ""
         workspace.echo = f"wb.analysis.profile_nodes({workspace.subject_code}, bench.batch{option})"
         yield None
@@ -164,7 +218,8 @@ class DiagnosisPanel(Panel):
     def _describe(self) -> Drafts:
         if (refusal := self._refusal) is not self._examined:
             if refusal:
-                self._view, self._job = "numbers", self._examining(refusal)
+                self._view = "numbers"
+                self._begin(self._examining(refusal))
             self._examined = refusal
             self._results.pop("numbers", None)
         yield self._content()
@@ -172,8 +227,11 @@ class DiagnosisPanel(Panel):
             return
         self.working = True
         try:
+            told = time.monotonic()
             for _ in self._job:
-                yield None
+                due = time.monotonic() - told > _REPORT_SECONDS
+                yield self._content() if due else None
+                told = time.monotonic() if due else told
         except Exception:
             self._job = None
             yield self._content()
@@ -181,6 +239,14 @@ class DiagnosisPanel(Panel):
         self._job = None
         self._workspace.changed()
         yield self._content()
+
+    def _result(self) -> Content | None:
+        if (result := self._results.get(self._view)) is None:
+            return None
+        content = rows.paged(result.content, result.pages) | {"outdated": self._is_outdated(result)}
+        if content["outdated"] and self._view == "numbers":  # one changed value can overturn it
+            content |= {"verdict": None, "harmful": False}
+        return content
 
     def _content(self) -> Content:
         workspace = self._workspace
@@ -191,7 +257,7 @@ class DiagnosisPanel(Panel):
             "trains": workspace.session is not None,
             "has_data": workspace.samples is not None,
             "tolerance": f"{self._tolerance:g}",
-            "result": self._results.get(self._view),
+            "result": self._result(),
         }
         if self._view == "numbers" and (refusal := self._refusal):
             content["refusal"] = rows.of_refusal(refusal) | self._ways_out(refusal)

@@ -1,15 +1,19 @@
-"""The results of a diagnosis, as the bounded lists that static/diagnosis.js draws."""
+"""The results of a diagnosis, as the pages of rows that static/diagnosis.js draws."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from workbench.analysis.comparison import Comparison
 from workbench.analysis.node_profile import NodeProfile
 from workbench.analysis.non_finite import NonFinite
+from workbench.analysis.tables import PAGE_ROWS
 from workbench.training.diagnosis import Refusal
 from workbench.widgets.panel import Content
 
-_MAX_ROWS = 200
+
+class Listing(NamedTuple):
+    rows: Sequence[Any]
+    marked: int | None = None
 
 
 def of_refusal(refusal: Refusal) -> Content:
@@ -24,7 +28,7 @@ def of_numbers(found: NonFinite, scope: str) -> Content:
         "scope": scope,
         "harmful": bool(found),
         "verdict": found._footer(),
-        "nodes": _listed(found.rows, at),
+        "nodes": Listing(found.rows, at),
     }
 
 
@@ -33,22 +37,36 @@ def of_comparison(found: Comparison, scope: str) -> Content:
     return {
         "scope": scope,
         "verdict": found.verdict,
-        "activations": _listed(activations, activations.index(first) if first else None),
-        "weights": _listed(sorted(found.weights, key=lambda row: -row.relative)),
-        "graph": _listed(found.graph.rows),
+        "activations": Listing(activations, activations.index(first) if first else None),
+        "weights": Listing(sorted(found.weights, key=lambda row: -row.relative)),
+        "graph": Listing(found.graph.rows),
     }
 
 
 def of_profile(found: NodeProfile, scope: str) -> Content:
-    return {"scope": scope, "seconds": found.seconds, "nodes": _listed(found.rows)}
+    return {"scope": scope, "seconds": found.seconds, "nodes": Listing(found.rows)}
 
 
-def _listed(rows: Sequence[Any], marked: int | None = None) -> Content:
-    """Of a long list, the part around the marked row."""
-    start = max(min((marked or 0) - _MAX_ROWS // 2, len(rows) - _MAX_ROWS), 0)
+def paged(result: Content, pages: Mapping[str, int]) -> Content:
+    """Each listing at its page among these, or else at that of its marked row."""
     return {
-        "rows": [row._asdict() for row in rows[start : start + _MAX_ROWS]],
-        "start": start,
+        part: _page(each, part, pages.get(part)) if isinstance(each, Listing) else each
+        for part, each in result.items()
+    }
+
+
+def _page(listing: Listing, part: str, wanted: int | None) -> Content:
+    rows, marked = listing
+    last = max(len(rows) - 1, 0) // PAGE_ROWS
+    page = (marked or 0) // PAGE_ROWS if wanted is None else min(max(wanted, 0), last)
+    shown = range(len(rows))[page * PAGE_ROWS :][:PAGE_ROWS]
+    return {
+        "part": part,
+        "rows": [rows[index]._asdict() for index in shown],
+        "top": rows[0]._asdict() if rows else None,
+        "start": shown.start,
         "count": len(rows),
-        "marked": None if marked is None else marked - start,
+        "page": page,
+        "last_page": last,
+        "marked": marked - shown.start if marked is not None and marked in shown else None,
     }

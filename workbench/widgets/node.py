@@ -10,6 +10,7 @@ import onnx_ir as ir
 import traitlets
 
 from workbench.analysis import parameters
+from workbench.analysis.heat_maps import as_matrix
 from workbench.analysis.inspector import Inspector, activation_map, find_node
 from workbench.analysis.node_facts import Slot, attributes_of, in_brief, slots_of, stored_value
 from workbench.analysis.outline import shape_label
@@ -20,7 +21,7 @@ from workbench.graph.types import format_shape, shape_of
 from workbench.widgets.bundles import script, style
 from workbench.widgets.obstacles import why_unsupported
 from workbench.widgets.panel import Commands, Content, Drafts, Panel
-from workbench.widgets.pictures import picture_of
+from workbench.widgets.pictures import pictures_of
 
 _MOST_LISTED = 5000
 _FEW_VALUES = 8
@@ -132,7 +133,8 @@ class NodePanel(Panel):
         return next(iter(chosen + [s for role in roles for s in slots if s.role == role]), None)
 
     def _pulse(self) -> object:
-        return self._workspace.probe.edition, self._workspace.selection
+        workspace = self._workspace
+        return workspace.probe.edition, workspace.selection, workspace.moving
 
     def _describe(self) -> Drafts:
         workspace = self._workspace
@@ -152,9 +154,12 @@ class NodePanel(Panel):
             if stale or slot.value.name not in self._known[self._quantity]:
                 if list(view) != self.content.get("view"):  # a click shows before the run ends
                     self.working = True
-                    yield self._content(node, name, slots, slot) | {"view": view}
+                    first = {"view": view, "picture": next(self._pictures(slot))}
+                    yield self._content(node, name, slots, slot) | first
                 yield from workspace.probe.steadily(self._running(slot, stale))
-        yield self._content(node, name, slots, slot) | {"view": view}
+        content = self._content(node, name, slots, slot) | {"view": view}
+        for picture in self._pictures(slot):
+            yield picture and content | {"picture": picture}
 
     def _needs_a_run(self, slot: Slot) -> bool:
         stored = self._quantity == "values" and slot.role in ("weight", "constant")
@@ -203,7 +208,6 @@ class NodePanel(Panel):
             "tensor": slots.index(slot) if slot else None,
             "quantity": self._quantity,
             "sample": self._sample(),
-            "picture": self._picture(slot) if slot else {"hint": "This node has no values."},
         }
 
     def _unsupported(self, node: ir.Node) -> str:
@@ -248,20 +252,22 @@ class NodePanel(Panel):
             return _Absence(obstacle)
         return self._known[self._quantity].get(name, _Absence())
 
-    def _picture(self, slot: Slot) -> Content:
-        tensor = self._tensor(slot)
+    def _pictures(self, slot: Slot | None) -> Drafts:
+        tensor = self._tensor(slot) if slot else _Absence("This node has no values.")
         if isinstance(tensor, _Absence):
-            return {"hint": str(tensor)} if tensor else {"absence": ""}
-        if not isinstance(tensor, np.ndarray) or not _is_numeric(tensor):
-            return {"hint": in_brief(tensor)}
-        graph, name = self._workspace.graph, slot.value.name or ""
+            return iter([{"hint": str(tensor)} if tensor else {"absence": ""}])
+        if slot is None or not isinstance(tensor, np.ndarray) or not _is_numeric(tensor):
+            return iter([{"hint": in_brief(tensor)}])
+        workspace, name = self._workspace, slot.value.name or ""
         if slot.role == "weight":
-            return picture_of(tensor, parameters.heat_map_of(graph, name, tensor, folded=True))
-        if name not in self._activations:
-            return picture_of(tensor)
-        batch = self._workspace.graph.batch_axes.count(self._workspace.sample() or {})
-        tensor = tensor[0] if tensor.ndim > 1 and len(tensor) == batch else tensor
-        return picture_of(tensor, activation_map(tensor))
+            heat_map = parameters.heat_map_of(workspace.graph, name, tensor, folded=True)
+        elif name in self._activations:
+            batch = workspace.graph.batch_axes.count(workspace.sample() or {})
+            tensor = tensor[0] if tensor.ndim > 1 and len(tensor) == batch else tensor
+            heat_map = activation_map(tensor)
+        else:
+            heat_map = as_matrix(tensor)
+        return pictures_of(tensor, heat_map, moving=workspace.moving)
 
 
 def _is_numeric(tensor: Array) -> bool:

@@ -203,18 +203,17 @@ class Panel(View):
 
     def _validating(self, content: Content, told: Callable[[Score], Content]) -> Drafts:
         """The content, and then with what is `told` of the present parameters' validation score."""
-        scorer = self._workspace.scorer
-        if self._workspace.validation is None or scorer is None:
+        if (validator := self._workspace.validator) is None:
             yield content
             return
-        if scorer.known is None:
+        if validator.known is None:
             self.working = True
             yield content
-        for score in scorer.scoring():
+        for score in validator.scoring():
             yield score and content | told(score)
 
     def _pulse(self) -> object:
-        return self._workspace.pulse(), self._workspace.selection
+        return self._workspace.pulse(), self._workspace.selection, self._workspace.probe.edition
 
     def _steering(self) -> object:
         return self._workspace.steering()

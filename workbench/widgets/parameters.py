@@ -9,7 +9,6 @@ import traitlets
 from workbench.analysis import parameters
 from workbench.analysis.buffers import Buffers, require_session
 from workbench.analysis.edits import Edits
-from workbench.analysis.totals import totalling
 from workbench.analysis.units import DeadUnits, finding_dead_units
 from workbench.analysis.updates import ratios_in
 from workbench.errors import ArgumentError
@@ -19,7 +18,7 @@ from workbench.widgets.bundles import script, style
 from workbench.widgets.echo import as_arguments
 from workbench.widgets.meters import meters
 from workbench.widgets.panel import Commands, Content, Drafts, Panel
-from workbench.widgets.pictures import picture_of
+from workbench.widgets.pictures import pictures_of
 from workbench.widgets.timeline import rewinding_to
 
 _VALUES_FOR_RATIOS = 1 << 17
@@ -121,11 +120,8 @@ class ParametersPanel(Panel):
             yield content | {"picture": {"absence": tensor}}
             return
         heat_map = parameters.heat_map_of(graph, name, tensor, self._folded)
-        picture = picture_of(tensor, heat_map)
-        yield content | {"picture": picture}
-        if picture["statistics"]["sampled"] and not workspace.moving:
-            for whole in totalling(tensor):
-                yield whole and content | {"picture": picture_of(tensor, heat_map, whole)}
+        for picture in pictures_of(tensor, heat_map, moving=workspace.moving):
+            yield picture and content | {"picture": picture}
 
     def _updates(self, selected: str) -> Drafts:
         if (session := self._workspace.session) is None:

@@ -1,19 +1,28 @@
 """A tensor of any size, in the form that static/tensor.js draws."""
 
+from collections.abc import Iterator
+
 from workbench.analysis import distributions, heat_maps, tensors
+from workbench.analysis.totals import totalling
 from workbench.widgets.panel import Content
 
 
-def picture_of(
-    tensor: tensors.Viewed,
-    heat_map: heat_maps.HeatMap | None = None,
-    whole: distributions.Statistics | None = None,
-) -> Content:
-    """By default, the heat map is of the tensor as a matrix. The cost is bounded.
+def pictures_of(
+    tensor: tensors.Viewed, heat_map: heat_maps.HeatMap, *, moving: bool
+) -> Iterator[Content | None]:
+    """A large tensor's first statistics come from a sample, and at rest its last from all values.
 
-    So a large tensor's statistics come from a sample, unless those of the `whole` are given.
+    None wherever the caller can give up.
     """
-    heat_map = heat_map or heat_maps.as_matrix(tensor)
+    yield _picture(tensor, heat_map, None)
+    if tensor.size > tensors.SAMPLE_SIZE and not moving:
+        for whole in totalling(tensor):
+            yield whole and _picture(tensor, heat_map, whole)
+
+
+def _picture(
+    tensor: tensors.Viewed, heat_map: heat_maps.HeatMap, whole: distributions.Statistics | None
+) -> Content:
     histogram = distributions.histogram(tensor, whole)
     return {
         "heat_map": heat_map._asdict()

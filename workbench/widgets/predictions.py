@@ -216,14 +216,11 @@ class PredictionsPanel(Panel):
                 )
             else:
                 picture = prediction_maps.residuals(known, self._output)
-        source = "training" if workspace.validation is None else "validation"
-        rows = self._predictor.samples.rows
-        partly = f" of {rows[-1] + 1:,}" if rows[-1] >= len(rows) else ""
         return {
             "views": self._views,
             "view": view,
             "picture": picture,
-            "scope": f"{len(rows):,}{partly} {source if workspace.session else ''} samples",
+            "scope": workspace.coverage,
             "accuracy": None if known is None else known.accuracy,
             "selected": {"index": index, **self._browser.caption(known, index)},
         }

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from workbench.analysis.curves import Window
 from workbench.analysis.parts import Part
 from workbench.analysis.probe import Probe
 from workbench.analysis.samples import Samples
-from workbench.analysis.scoring import Scorer
+from workbench.analysis.scoring import Scorer, Validator
 from workbench.arrays import Array
 from workbench.engine.support import blocked_values, unsupported_nodes
 from workbench.errors import ArgumentError, ModelError
@@ -155,6 +156,18 @@ class Workspace:
         """How an echo names the subject."""
         return "bench.session" if self.session else "bench.model"
 
+    @property
+    def coverage(self) -> str:
+        """What the samples are. Data that came alone may be for training or for testing."""
+        noun = "samples" if self.validation is None else "validation samples"
+        return self.samples.coverage(noun) if self.samples else ""
+
+    @cached_property
+    def validator(self) -> Validator | None:
+        if self.validation is None or self.session is None or self.samples is None:
+            return None
+        return Validator(self.probe, self.validation, self.samples)
+
     def show(self, title: str) -> None:
         self.page = title
         self.changed()
@@ -200,7 +213,7 @@ class Workspace:
     def moving(self) -> bool:
         """Whether the parameters are on their way, under a runner or in a cell that still runs."""
         before = self._edition_before_cell
-        return self.training or (before is not None and before != self.probe.edition)
+        return self.training or (before is not None and before != self.probe.version)
 
     def pause(self) -> str:
         """Stops any runner. If one was at work, it returns the start of an echo that says so."""
@@ -256,7 +269,7 @@ class Workspace:
                     self.runner.pause()
 
     def _cell_started(self) -> None:
-        self._edition_before_cell = self.probe.edition
+        self._edition_before_cell = self.probe.version
 
     def _cell_finished(self) -> None:
         self._edition_before_cell = None

@@ -112,6 +112,10 @@ export default panel("controls", "", ({ model, send }) => {
     const texts = Object.values(readingsOf(content));
     setStatus(texts);
     texts.forEach((text, i) => (status.children[i].hidden = text === null));
+    const since = content.validated_epoch ? `, epoch ${whole(content.validated_epoch)}` : "";
+    for (const value of status.querySelectorAll("[data-reading^=Validation]")) {
+      value.previousSibling.textContent = value.dataset.reading + since;
+    }
     status.hidden = blocked && !content.step && content.validation_loss == null;
   }
 

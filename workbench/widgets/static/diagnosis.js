@@ -45,7 +45,7 @@ const COLUMNS = {
   profile: [
     NODE,
     words("Operator", 2, (row) => `${row.operator}${row.native ? "" : " (NumPy)"}`),
-    bars("", (rows) => rows.map((row) => row.share / rows[0].share)),
+    bars("", (rows, top) => rows.map((row) => row.share / top.share)),
     figure("Share", 48, (row) => percent(row.share)),
     figure("Time", 68, (row) => (row.seconds ? duration(row.seconds) : "fused")),
     figure("Forward FLOPs", 84, (row) => (row.flops ? compact(row.flops) : "")),
@@ -101,7 +101,8 @@ export default panel("diagnosis", "Diagnosis", ({ send }) => {
   const [card, showRefusal] = refusalCard(send);
   const [list, showList] = nodeRows(send);
   const verdict = html("p", { class: "wb-hint", "data-reading": "Verdict" });
-  const scope = html("p", { class: "wb-caption" });
+  const scope = html("p", { class: "wb-caption", "data-reading": "Scope" });
+  const outdated = html("p", { class: "wb-hint wb-outdated", "data-reading": "Outdated" });
 
   function update(content) {
     const { view, result, refusal } = (shown = content);
@@ -116,10 +117,11 @@ export default panel("diagnosis", "Diagnosis", ({ send }) => {
     options.hidden = view !== "compare" || !result;
     showRefusal(refusal);
     const told = view === "profile" ? result && `${duration(result.seconds)} in all.` : result?.verdict;
-    verdict.textContent = told ?? (refusal ? "" : HINTS[view]);
+    verdict.textContent = told ?? (refusal || result ? "" : HINTS[view]);
+    outdated.textContent = result?.outdated ? "Out of date: the parameters have changed since this was measured." : "";
     verdict.classList.toggle("wb-harmful", Boolean(result?.harmful));
     scope.textContent = result?.scope ?? "";
     showList(result?.[view === "compare" ? part : "nodes"], COLUMNS[view === "compare" ? part : view], content.node);
   }
-  return { tools: [views, stop], body: [card, bar, verdict, options, scope, list], update };
+  return { tools: [views, stop], body: [card, bar, outdated, verdict, options, scope, list], update };
 });

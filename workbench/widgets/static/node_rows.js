@@ -1,6 +1,6 @@
 // A list of nodes with a bar for each, in which a click selects the node.
 
-import { html, whole } from "./dom.js";
+import { button, html, whole } from "./dom.js";
 
 /** Gives each value's share of a bar, on a log scale from `low` to the largest of them. */
 export function logShares(values, low) {
@@ -18,13 +18,23 @@ export function nodeRows(send) {
   const head = html("div", { class: "wb-node-row wb-caption" });
   const body = html("div", { class: "wb-node-list" });
   const note = html("p", { class: "wb-caption" });
-  const element = html("div", { class: "wb-node-rows" }, head, body, note);
+  let listed;
+  const turner = (text, name, to) =>
+    button(text, () => send("page", { part: listed.part, page: to(listed) }), { "aria-label": name, title: name });
+  const turners = [
+    turner("«", "First page", () => 0),
+    turner("‹", "Previous page", ({ page }) => page - 1),
+    turner("›", "Next page", ({ page }) => page + 1),
+    turner("»", "Last page", ({ last_page }) => last_page),
+  ];
+  const pager = html("div", { class: "wb-joined" }, ...turners);
+  const element = html("div", { class: "wb-node-rows" }, head, body, html("div", { class: "wb-bar" }, note, pager));
   let built = "";
 
-  function build({ rows, start, count, marked }, columns) {
+  function build({ rows, top, start, count, marked, page, last_page }, columns) {
     const cell = (column, text) => html("span", { class: column.right ? "wb-number" : "", title: text }, text);
     const bar = (share) => html("span", {}, html("i", { style: `width: ${100 * share}%` }));
-    const shares = columns.map((column) => column.shares?.(rows));
+    const shares = columns.map((column) => column.shares?.(rows, top));
     const lines = rows.map((row, i) => {
       const cells = columns.map((column, j) => (shares[j] ? bar(shares[j][i]) : cell(column, column.text(row))));
       const onclick = () => send("select", { node: row.node });
@@ -39,11 +49,14 @@ export function nodeRows(send) {
     body.scrollTop = marked === null ? 0 : lines[marked].offsetTop - body.clientHeight / 2;
     const part = `Rows ${whole(start + 1)} to ${whole(start + rows.length)} of ${whole(count)}.`;
     note.textContent = count > rows.length ? part : count ? "" : "None.";
+    pager.hidden = !last_page;
+    turners.forEach((each, i) => (each.disabled = page === (i < 2 ? 0 : last_page)));
   }
 
   function show(list, columns, selected) {
     element.hidden = !list;
     if (!list) return;
+    listed = list;
     const wanted = JSON.stringify([list, columns]);
     if (built !== wanted) build(list, columns);
     built = wanted;

@@ -87,18 +87,19 @@ export function tensorView(signal) {
   const [caption, least, most] = [html("span"), html("span"), html("span")];
   const ramp = html("i", { class: "wb-ramp" });
   const key = html("span", { class: "wb-row" }, least, ramp, most);
-  const [numbers, setNumbers] = readings("wb-statistics", ["Mean", "Std", "Zeros", "NaN, ∞"]);
+  const [numbers, setNumbers] = readings("wb-statistics", ["Min", "Max", "Mean", "Std", "Zeros", "NaN, ∞"]);
 
   function show(next) {
     picture = next;
-    const { heat_map: map, statistics: { mean, deviation, zeros, not_finite, sampled } = {} } =
+    const { heat_map: map, statistics: { minimum, maximum, mean, deviation, zeros, not_finite, sampled } = {} } =
       picture;
     const basis = sampled ? `; numbers from a sample of ${whole(sampled)}` : "";
     caption.textContent = (map?.caption ?? "") + basis;
     ramp.classList.toggle("wb-grey", map?.shape.length === 3);
     key.hidden = !map?.limit;
     [least.textContent, most.textContent] = [-1, 1].map((sign) => decimal(sign * map?.limit, 2));
-    setNumbers([decimal(mean, 3), decimal(deviation, 3), percent(zeros), whole(not_finite)]);
+    const spread = [minimum, maximum, mean, deviation].map((number) => decimal(number, 3));
+    setNumbers([...spread, percent(zeros), `${whole(not_finite)}${sampled ? " seen" : ""}`]);
     repaintHeatMap();
     repaintBars();
   }

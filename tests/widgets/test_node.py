@@ -56,7 +56,7 @@ def test_a_sample_that_is_not_there_is_refused(opened, index, words):
 def test_without_data_it_shows_weights_and_inferred_shapes(opened):
     panel = opened(NodePanel(MODEL))
     assert_shows(panel, MODEL.parameters["conv1.weight"].value)
-    assert panel.content["tensors"][-1] == ["output", "conv1", "(batch, 4, 4, 4)"]
+    assert panel.content["tensors"][-1] == ["output", "conv1", "float32 (batch, 4, 4, 4)"]
     panel._perform("tensor", index=3)
     assert panel.content["picture"] == {"hint": "Activations need data to run on."}
 
@@ -68,7 +68,7 @@ def test_a_model_that_does_not_train_shows_integers_constants_and_text(opened):
     )
     panel = opened(NodePanel(model, np.float32([[1, 2, 3], [4, 5, 6]])))
     panel._perform("sample", index=1)
-    assert ["constant", "scale", "0.5"] in panel.content["tensors"]
+    assert ["constant", "scale", "float32 0.5"] in panel.content["tensors"]
     assert_shows(panel, np.array([8, 10, 12]))
     panel._perform("node", name="spell")
     assert panel.content["picture"]["hint"].startswith("[8, 10, 12")

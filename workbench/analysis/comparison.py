@@ -123,7 +123,8 @@ def comparing(
     if other is None and own.session is None:
         raise ArgumentError("A Model never changes. Give a second one to compare it with.")
     first, second = Stepper(own), Stepper(other or own, at_start=other is None)
-    changes, weights, activations = list(graph_changes(first, second)), [], []
+    files = Stepper(own, declared=True), Stepper(other or own, declared=True)
+    changes, weights, activations = list(graph_changes(*files)), [], []
     for row in _weights(first, second):
         if isinstance(row, Change):
             changes.append(row)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from workbench.analysis.masks import masked
 from workbench.analysis.mixing import pieces
 from workbench.analysis.stepping import Stepper
 from workbench.analysis.tables import Table
@@ -56,13 +57,15 @@ class Changes(Table[Change]):
 
 
 def distance(a: Array, b: Array) -> tuple[float, float]:
-    """Relative, and largest. NaN or infinity in the same place of both is no difference."""
+    """Relative, and largest. NaN, infinity or a mask in the same place of both does not count."""
     squares, largest = np.zeros(3), 0.0
     for x, y in pieces(a, b):
         if not (finite := np.isfinite(x) & np.isfinite(y)).all():
             if not np.array_equal(x[~finite], y[~finite], equal_nan=True):
                 return inf, inf
             x, y = x[finite], y[finite]
+        if (shared := masked(x) & (x == y)).any():
+            x, y = x[~shared], y[~shared]
         gap = x - y
         squares += [np.square(part).sum() for part in (gap, x, y)]
         largest = max(largest, float(np.abs(gap).max(initial=0)))

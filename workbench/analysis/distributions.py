@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from workbench.analysis.masks import masked, unmasked
 from workbench.analysis.tensors import Viewed, sample_of
 from workbench.arrays import Array
 
@@ -47,11 +48,14 @@ def statistics(tensor: Viewed) -> Statistics:
 
 
 def histogram(tensor: Viewed, whole: Statistics | None = None) -> Histogram:
-    """That of a large tensor comes from a sample, and so does its range, unless `whole` has it."""
-    values = _finite(sample_of(tensor))
+    """That of a large tensor comes from a sample, and so does its range, unless `whole` has it.
+
+    It leaves out a mask.
+    """
+    values = unmasked(finite := _finite(sample_of(tensor)))
     low, high = (float(values.min()), float(values.max())) if values.size else (0.0, 0.0)
     if whole:
-        low, high = whole.minimum, whole.maximum
+        low, high = whole.minimum if values is finite else low, whole.maximum
     if low == high:
         margin = abs(low) or 1.0
         low, high = low - margin, high + margin
@@ -59,6 +63,14 @@ def histogram(tensor: Viewed, whole: Statistics | None = None) -> Histogram:
     shares = (values.astype(np.float64) / 2 - low / 2) / (high / 2 - low / 2 or 1)
     bins = np.clip(shares * _BINS, 0, _BINS - 1).astype(np.intp)
     return Histogram(low, high, np.bincount(bins, minlength=_BINS))
+
+
+def mask_note(tensor: Viewed) -> str:
+    """What a caption adds, if the scales leave out a mask."""
+    values = _finite(sample_of(tensor))
+    mask = values[masked(values)]
+    lowest = f"{mask.min():.2g}".replace("-", "\N{MINUS SIGN}") if mask.size else ""
+    return lowest and f"; the mask's {lowest} is off the scale"
 
 
 def _finite(values: Array) -> Array:

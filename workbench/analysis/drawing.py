@@ -7,17 +7,18 @@ from unicodedata import east_asian_width
 
 from workbench.analysis.geometry import FRAME_HEADING, Item, Layout, Link, Point, Sketch
 from workbench.analysis.layout import lay_out
+from workbench.analysis.names import shorten
 from workbench.analysis.outline import Box, Outline, outline
 from workbench.analysis.parts import Part
 from workbench.analysis.scopes import Tree
 from workbench.graph.graph import Graph
-from workbench.graph.types import format_shape
+from workbench.graph.types import dtype_of, format_shape
 
 # In pixels. The text is monospaced, so a box's size is known before a browser has seen it.
 FONT_SIZE, CHARACTER, PADDING, HEADING, ROW = 11, 6.7, 10, 26, 20
 FOLD_MARK = 16
 
-_LONGEST_NAME, _LONGEST_LABEL, _MOST_ROWS = 24, 60, 6
+_LONGEST_LABEL, _MOST_ROWS = 80, 6
 _PREFIXES = ("", "k", "M", "G", "T", "P")
 
 Line = tuple[str, str]
@@ -114,12 +115,6 @@ def abbreviated(count: float) -> str:
     return f"{rounded / 1000**power:g}{_PREFIXES[power]}"
 
 
-def shorten(name: str, longest: int = _LONGEST_NAME) -> str:
-    """Exporters' names differ at their ends. What cannot be printed would break an SVG file."""
-    short = name if len(name) <= longest else "…" + name[1 - longest :]
-    return "".join(letter if letter.isprintable() else "\ufffd" for letter in short)
-
-
 def _letter(box: Box) -> Lettering:
     part, parameters, mark = box.part, [], 0
     if box.stub is not None:
@@ -131,9 +126,11 @@ def _letter(box: Box) -> Lettering:
         nodes = f"{count:,} node{'s' * (count != 1)}" if count else f"{values:,} values"
         lines = [_heading(part), (nodes, f"{abbreviated(size)} parameters" if size else "")]
         mark = FOLD_MARK
+    elif part.value is not None:
+        lines = [(shorten(part.name), dtype_of(part.value))]
     else:
         parameters = list(part.parameters)[:_MOST_ROWS]
-        rows = [(_own_name(name, part), format_shape(part.parameters[name])) for name in parameters]
+        rows = [(_own_name(name, part), _weight_type(name, part)) for name in parameters]
         lines = [_heading(part), *rows]
     culprits = part.all_unsupported() if box.stub is None else {}
     if part.node in culprits and not part.children:
@@ -165,9 +162,17 @@ def _within(name: str, part: Part) -> str:
 
 def _own_name(parameter: str, part: Part) -> str:
     """The node says which layer it is, and the last step which of that layer's tensors."""
-    steps = [name.rpartition(".")[2] for name in part.parameters]
-    last = parameter.rpartition(".")[2]
+    steps = [part.aliases.get(name, name).rpartition(".")[2] for name in part.parameters]
+    last = part.aliases.get(parameter, parameter).rpartition(".")[2]
     return shorten(last if steps.count(last) == 1 and last[:1].isalpha() else parameter)
+
+
+def _weight_type(name: str, part: Part) -> str:
+    """The usual float32 goes without saying."""
+    dtype = next(
+        dtype_of(x) for x in (part.node.inputs if part.node else ()) if x and x.name == name
+    )
+    return f"{dtype} {format_shape(part.parameters[name])}".removeprefix("float32 ")
 
 
 def _width(lines: list[Line]) -> int:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from workbench.analysis.masks import unmasked
 from workbench.analysis.tensors import Viewed, values_at
 from workbench.arrays import Array
 
@@ -45,7 +46,7 @@ def as_levels(values: Array) -> tuple[Array, float]:
     clean = values.astype(np.float64)
     finite = np.isfinite(clean)
     clean[~finite] = 0
-    sizes = np.abs(clean).ravel()
+    sizes = np.abs(unmasked(clean)).ravel()
     # One outlier should not make all the rest look like zero.
     limit = float(np.quantile(sizes, 0.995, method="higher") or sizes.max()) if sizes.size else 0.0
     levels = np.rint(np.clip(clean / (limit or 1), -1, 1) * FULL_LEVEL)

@@ -1,7 +1,7 @@
 """One number for each node, by which a graph is coloured."""
 
 from collections.abc import Callable, Iterator, Mapping
-from math import isfinite
+from math import isfinite, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from workbench.analysis.costs import example_feeds, node_flops
 from workbench.analysis.drawing import abbreviated
 from workbench.analysis.inspector import Inspector
+from workbench.analysis.masks import unmasked
 from workbench.analysis.probe import Probe, Subject
 from workbench.analysis.tables import Table
 from workbench.arrays import Array, is_float, is_integer, root_mean_square, widened
@@ -39,7 +40,9 @@ MEASURES = {
     "time": Measure("Time", "Forward pass; fused nodes count with their last", _duration, True),
     "flops": Measure("FLOPs", "Forward pass; a multiply-add is two", abbreviated, True),
     "parameters": Measure("Parameters", "Values in the weights", abbreviated, True),
-    "activations": Measure("Activation range", "Largest minus smallest", "{:.3g}".format, False),
+    "activations": Measure(
+        "Activation range", "Largest minus smallest, without masks", "{:.3g}".format, False
+    ),
     "gradients": Measure("Gradient size", "RMS at the output", "{:.2g}".format, False),
 }
 
@@ -118,7 +121,7 @@ class Meter:
         if not isinstance(measure, str) or measure not in MEASURES:
             raise unknown_name("measure", measure, MEASURES)
         if measure == "parameters":
-            sizes = {graph.values[name]: array.size for name, array in graph.parameters.items()}
+            sizes = {graph.values[name]: prod(shape) for name, shape in graph.weight_shapes.items()}
             counts = {
                 name: sum(sizes.get(value, 0) for value in set(values_read(node)))
                 for node, name in graph.node_ids.items()
@@ -167,4 +170,5 @@ def _is_signal(x: Array) -> bool:
 
 def _range(x: Array) -> float:
     x = widened(x)
+    x = unmasked(x) if is_float(x.dtype) and np.isfinite(x).all() else x
     return float(x.max()) - float(x.min())

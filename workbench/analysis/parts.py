@@ -34,9 +34,13 @@ class Part:
     inner: bool = False
     """Whether it lies in a subgraph or a function."""
     parameters: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    """The shapes of those that a leaf reads."""
+    """The shapes of those that a leaf reads, integer weights included."""
     unsupported: Culprits = field(default_factory=dict)
     """The nodes without an implementation that a leaf is, or runs."""
+    aliases: dict[str, str] = field(default_factory=dict)
+    """Of those of its parameters that have one."""
+    value: ir.Value | None = None
+    """That of an input or an output."""
     sources: list[Source] = field(default_factory=list)
     children: list[Part] = field(default_factory=list)
     parent: Part | None = None
@@ -68,17 +72,18 @@ def parts_of(graph: Graph) -> list[Part]:
     """The inputs, the nodes and the outputs. Constant nodes would only be clutter."""
     typed = graph.typed
     parameters = {
-        typed.graph.initializers[name]: (name, array.shape)
-        for name, array in graph.parameters.items()
+        typed.graph.initializers[name]: (name, shape) for name, shape in graph.weight_shapes.items()
     }
-    reader = _Reader(typed.functions, parameters, unsupported_nodes(typed))
+    reader = _Reader(typed.functions, parameters, graph.alias_of, unsupported_nodes(typed))
     inputs = [reader.input(value) for value in typed.graph.inputs if value.name in graph.inputs]
     nodes = [
         reader.node(node, name, name, inner=False)
         for node, name in zip(typed.graph, graph.node_ids.values(), strict=True)
         if not _is_constant(node)
     ]
-    outputs = [Part("output", y.name or "", sources=reader.find([y])) for y in typed.graph.outputs]
+    outputs = [
+        Part("output", y.name or "", value=y, sources=reader.find([y])) for y in typed.graph.outputs
+    ]
     return [*inputs, *_just_in_time(nodes), *outputs]
 
 
@@ -110,9 +115,11 @@ class _Reader:
         self,
         functions: Mapping[ir.OperatorIdentifier, ir.Function],
         parameters: Mapping[ir.Value, tuple[str, tuple[int, ...]]],
+        aliases: Mapping[str, str],
         unsupported: Mapping[ir.Node, Culprits],
     ) -> None:
         self._functions, self._parameters, self._unsupported = functions, parameters, unsupported
+        self._aliases = aliases
         self._makers: dict[ir.Value, Part] = {}  # for a function's values, of the latest call
         self._room = _MOST_INNER_NODES
 
@@ -124,13 +131,16 @@ class _Reader:
         self, value: ir.Value, given: ir.Value | None = None, owner: str | None = None
     ) -> Part:
         inner = owner is not None
-        part = Part("input", value.name or "", None, owner, inner, sources=self.find([given]))
+        part = Part(
+            "input", value.name or "", None, owner, inner, value=value, sources=self.find([given])
+        )
         self._makers[value] = part
         return part
 
     def node(self, node: ir.Node, name: str, owner: str, *, inner: bool) -> Part:
         own = dict(self._parameters[x] for x in node.inputs if x and x in self._parameters)
         leaf = Part("node", name, node, owner, inner, own, self._unsupported.get(node, {}))
+        leaf.aliases = {name: self._aliases[name] for name in own if name in self._aliases}
         unread, bodies = list(node.inputs), []
         for title, body in self._bodies(node):
             # A function's arguments are its first inputs, and a loop's its last.

@@ -82,6 +82,11 @@ class Probe:
         self._outdated = 0
 
     @property
+    def declared(self) -> Graph:
+        """As the file has it. A session runs a copy whose batch axis is free."""
+        return (self.session and self.session._source) or self.graph
+
+    @property
     def output(self) -> str:
         """The value that is the prediction."""
         if self.session:

@@ -35,6 +35,11 @@ class Tree:
         """The leaf for each node of the main graph."""
         return {part.name: part for part in self.root.nodes() if not part.inner}
 
+    @cached_property
+    def by_value(self) -> dict[str, Part]:
+        """The leaf for each input and output of the main graph."""
+        return {part.name: part for part in self.parts if part.value is not None and not part.inner}
+
     def visible(self, unfolded: Collection[Part], group: Part | None = None) -> Iterator[Part]:
         """The leaves and folded groups that are on show."""
         for part in (group or self.root).children:
@@ -59,24 +64,25 @@ class Tree:
             unfolded.update(level)
 
     def search(self, text: str) -> list[Part]:
-        """The nodes with the text in their name, operator, scope, parameters or outputs.
+        """The nodes with the text in their name, operator, scope, weights, aliases or outputs.
 
-        The word "unsupported" finds those that are.
+        Also the model's inputs and outputs, by name. "unsupported" finds the nodes that are.
         """
         wanted = text.strip().casefold()
         return [part for part, words in self._words.items() if wanted in words] if wanted else []
 
     @cached_property
     def _words(self) -> dict[Part, str]:
-        return {
-            part: "\n".join(
-                [part.name, node.op_type, module_of(node), *part.parameters]
-                + [value.name or "" for value in node.outputs]
-                + (["unsupported"] if node in part.unsupported else [])
-            ).casefold()
-            for part in self.root.nodes()
-            if (node := part.node)
-        }
+        ends = set(self.by_value.values())
+        found = (part for part in self.parts if part.kind == "node" or part in ends)
+        return {part: "\n".join(_words_of(part)).casefold() for part in found}
+
+
+def _words_of(part: Part) -> Iterator[str]:
+    yield from (part.name, *part.parameters, *part.aliases.values())
+    if node := part.node:
+        yield from (node.op_type, module_of(node), *(value.name or "" for value in node.outputs))
+        yield "unsupported" * (node in part.unsupported)
 
 
 def _grouped(group: Part, widest: int) -> list[Part]:

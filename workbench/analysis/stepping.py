@@ -26,8 +26,8 @@ from workbench.training.objective import LABELS
 class Stepper:
     """A subject with the parameters of now, or with those that it started with."""
 
-    def __init__(self, probe: Probe, *, at_start: bool = False) -> None:
-        self.graph = graph = probe.graph
+    def __init__(self, probe: Probe, *, at_start: bool = False, declared: bool = False) -> None:
+        self.graph = graph = probe.declared if declared else probe.graph
         graph.check_files()
         bank = None if at_start else probe.parameters()
         self.parameters = {name: (bank or graph.parameters)[name] for name in graph.parameters}

@@ -1,6 +1,7 @@
 """A model, node by node and tensor by tensor."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import NamedTuple
 
 from workbench.analysis.tables import Table
@@ -60,7 +61,7 @@ class Summary(Table[NodeSummary]):
         super().__init__(rows)
         self.total_parameters = total_parameters
         self.tensors = tensors
-        """Each float tensor, with the reason why it trains or does not."""
+        """Each float tensor and integer weight, with the reason why it trains or does not."""
 
     def _cells(self, row: NodeSummary) -> tuple[str, ...]:
         count = f"{row.parameters:,}" if row.parameters else ""
@@ -79,7 +80,7 @@ class Summary(Table[NodeSummary]):
 
 
 def summarize(graph: Graph) -> Summary:
-    sizes = {name: value.size for name, value in graph.parameters.items()}
+    sizes = {name: prod(shape) for name, shape in graph.weight_shapes.items()}
     unsupported = unsupported_nodes(graph.ir)
     rows = [
         NodeSummary(
@@ -107,6 +108,9 @@ def _tensors(graph: Graph) -> Tensors:
         ]
         shape, alias = tuple(tensor.shape.numpy()), graph.alias_of.get(name)
         rows.append(TensorSummary(name, alias, shape, trains, "; ".join(reasons)))
+    for name, levels in graph.integer_weights.items():
+        reason = f"a weight stored as {levels.dtype.numpy()}"
+        rows.append(TensorSummary(name, None, graph.weight_shapes[name], False, reason))
     notes = []
     if separated := [name for name in sharing.copies if name in graph.trained_by_default]:
         notes.append(

@@ -17,9 +17,9 @@ from workbench.analysis.drawing import (
     arrowheads,
     overview,
     placed_texts,
-    shorten,
 )
 from workbench.analysis.geometry import Layout, Point, Rectangle
+from workbench.analysis.names import shorten
 from workbench.graph.graph import Graph
 
 GREY, INK, QUIET, EDGE, TINT = "#7b8494", "#222222", "#636a75", "#aab0ba", "#f5f6f8"
@@ -53,6 +53,8 @@ def _facts(graph: Graph) -> Iterator[tuple[Line, list[Line]]]:
     sizes = Counter[str]()
     for array in graph.parameters.values():
         sizes[str(array.dtype)] += array.nbytes
+    for tensor in graph.integer_weights.values():
+        sizes[str(tensor.dtype.numpy())] += tensor.nbytes
     count = graph.parameter_count
     stored = [
         (dtype, f"{n / 1e6:,.1f} MB" if n > 1e5 else f"{n:,} bytes") for dtype, n in sizes.items()
@@ -63,7 +65,7 @@ def _facts(graph: Graph) -> Iterator[tuple[Line, list[Line]]]:
 def _first(lines: list[Line]) -> list[Line]:
     if len(lines) > _MOST_LISTED:
         lines = [*lines[: _MOST_LISTED - 1], (f"and {len(lines) - _MOST_LISTED + 1:,} more", "")]
-    return [(shorten(left), shorten(right, 40)) for left, right in lines]
+    return [(shorten(left), shorten(right, 60)) for left, right in lines]
 
 
 def _draw_facts(parent: Element, facts: list[tuple[Line, list[Line]]]) -> Point:

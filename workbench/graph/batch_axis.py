@@ -1,12 +1,13 @@
 """Rewrites the places where an exporter baked the batch size into a graph."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
 from workbench.arrays import Shape
+from workbench.graph import facts
 from workbench.graph.building import Builder, discard
 from workbench.graph.contents import all_graphs
 from workbench.graph.types import shape_of
@@ -39,16 +40,19 @@ Mend = Rescale | Repeat
 
 def with_free_batch(
     model: ir.Model,
+    ids: Iterable[str],
     size: int,
     mends: Sequence[Mend],
     inputs: Mapping[str, int],
     outputs: Mapping[str, tuple[int, bool]],
 ) -> ir.Model:
-    """`size` is the exported batch size. Each output has the axis that grows with the batch, and
-    whether that holds nothing but the batch.
+    """The nodes keep their `ids`. `size` is the exported batch size. Each output has the axis that
+    grows with the batch, and whether that holds nothing but the batch.
     """
     copy = model.clone()
     graph, nodes = copy.graph, list(copy.graph)
+    for node, known_as in zip(nodes, ids, strict=True):
+        node.meta[facts.NODE_ID] = known_as
     fed = {value: inputs[value.name or ""] for value in graph.inputs if value.name in inputs}
     if mends:
         mender = _Mender(Builder(copy), size, *next(iter(fed.items())))

@@ -21,5 +21,8 @@ ADAPTERS = "workbench.adapters"
 NEW_HEAD = "workbench.new_head"
 """The names of the parameters that `replace_head` made."""
 
+NODE_ID = "workbench.node_id"
+"""In a node's `meta`: the id that it had before a free batch axis moved it to another position."""
+
 TRAINING_INFO = "workbench.training_info"
 """The file's `training_info`, with what it needs of the model."""

@@ -4,10 +4,11 @@ from collections.abc import Container, Iterable
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import cached_property
+from math import prod
 
 import onnx_ir as ir
 
-from workbench.arrays import Array
+from workbench.arrays import Array, Shape
 from workbench.errors import ArgumentError, UnknownNameError, quoted, unknown_name
 from workbench.graph import facts
 from workbench.graph.aliases import find_aliases
@@ -16,6 +17,7 @@ from workbench.graph.classifiers import Classifier, find_classifier
 from workbench.graph.contents import all_graphs, values_by_name
 from workbench.graph.edits import with_inferred_types
 from workbench.graph.flows import RANDOM
+from workbench.graph.integer_weights import integer_weights
 from workbench.graph.mapped import MAPPED_FILES, MappedFile
 from workbench.graph.nodes import values_read
 from workbench.graph.pickling import Packed, packed, unpacked
@@ -83,10 +85,20 @@ class Graph:
     def classifier(self) -> Classifier:
         return find_classifier(self.ir.graph)
 
+    @cached_property
+    def integer_weights(self) -> dict[str, ir.TensorProtocol]:
+        return integer_weights(self.ir.graph, self.flows)
+
+    @cached_property
+    def weight_shapes(self) -> dict[str, Shape]:
+        """Of the parameters, and then of the integer weights."""
+        integers = {name: tuple(x.shape.numpy()) for name, x in self.integer_weights.items()}
+        return {name: x.shape for name, x in self.parameters.items()} | integers
+
     @property
     def parameter_count(self) -> int:
-        """Of single numbers."""
-        return sum(value.size for value in self.parameters.values())
+        """Of single numbers, with those of the integer weights."""
+        return sum(map(prod, self.weight_shapes.values()))
 
     @cached_property
     def _aliases(self) -> dict[str, str]:
@@ -199,7 +211,7 @@ def _unique_ids(nodes: list[ir.Node]) -> dict[ir.Node, str]:
     """A node's name if it is the first to have it; otherwise its position is added."""
     ids: dict[str, ir.Node] = {}
     for index, node in enumerate(nodes):
-        name = node.name or f"{node.op_type}_{index}"
+        name = node.meta.get(facts.NODE_ID) or node.name or f"{node.op_type}_{index}"
         while name in ids:
             name = f"{name}_{index}"
         ids[name] = node

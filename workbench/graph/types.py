@@ -93,6 +93,16 @@ def shape_of(value: ir.Value) -> tuple[Dimension, ...] | None:
     return tuple(None if isinstance(size, int) and size < 0 else size for size in sizes)
 
 
+def dtype_of(value: ir.Value) -> str:
+    """As NumPy calls it. Nothing, unless the value is known to be a tensor."""
+    dtype = value.dtype if isinstance(value.type, ir.TensorType) else None
+    if value.const_value is not None:
+        dtype = value.const_value.dtype
+    if dtype is None or dtype == ir.DataType.UNDEFINED:
+        return ""
+    return "string" if dtype == ir.DataType.STRING else str(dtype.numpy())
+
+
 def type_of(value: ir.Value) -> ValueType:
     """The type of a graph's input or output."""
     kept = value.graph.meta.get(MAP_TYPES, {}) if value.graph else {}

@@ -106,7 +106,7 @@ def _mended(graph: Graph, axes: BatchAxes, size: int) -> ir.Model:
     grown = [y for y in graph.ir.graph.outputs if y in check.places]
     outputs = {y.name or "": (check.places[y].axis, check.holds_only_samples(y)) for y in grown}
     inputs = {name: axis for name, axis in axes.by_input.items() if axis is not None}
-    model = with_free_batch(graph.ir, size, check.mends, inputs, outputs)
+    model = with_free_batch(graph.ir, graph.node_ids.values(), size, check.mends, inputs, outputs)
     # The proof is about the rewritten graph itself, and holds at another length too.
     for length, counts in [(free, (1, size + 2)), *((other, (3,)) for other in [*lengths][:1])]:
         _require_same_outputs(graph, Graph(model), axes, check, size, length, counts)

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from workbench.analysis.names import shorten
 from workbench.plots.figure import TRAINING_COLOUR, panels
 
 _MAX_NAMES, _LONGEST_NAME = 60, 44
@@ -28,4 +29,4 @@ def named_bars(names: Sequence[str], values: Sequence[float], label: str) -> tup
 
 
 def shortened(name: str) -> str:
-    return name if len(name) <= _LONGEST_NAME else f"…{name[1 - _LONGEST_NAME :]}"
+    return shorten(name, _LONGEST_NAME)

@@ -10,10 +10,12 @@ from matplotlib.path import Path
 from matplotlib.patheffects import withStroke
 
 from workbench.analysis import inspector
-from workbench.analysis.drawing import FONT_SIZE, arrowheads, overview, placed_texts, shorten
+from workbench.analysis.distributions import mask_note
+from workbench.analysis.drawing import FONT_SIZE, arrowheads, overview, placed_texts
 from workbench.analysis.geometry import Rectangle
 from workbench.analysis.heat_maps import FULL_LEVEL, GAP, NOT_FINITE
 from workbench.analysis.measures import MEASURES, Meter
+from workbench.analysis.names import shorten
 from workbench.analysis.probe import Probe, Subject
 from workbench.analysis.shading import Shading, shade
 from workbench.analysis.svg import ALARM, EDGE, GREY, INK, QUIET, TINT
@@ -39,7 +41,7 @@ def model_graph(
     """
     probe = Probe(subject)
     measures = None if colour is None else Meter(probe).measure(colour, feeds)
-    drawing, layout = overview(probe.graph, whole_number("boxes", boxes, minimum=1))
+    drawing, layout = overview(probe.declared, whole_number("boxes", boxes, minimum=1))
     shading = None if measures is None else shade(drawing.outline.boxes, measures)
 
     width = max(layout.size[0] + 2 * _BORDER, _NARROWEST)
@@ -109,9 +111,8 @@ def node_activations(
     tensor = compute(subject, node, feeds).get(output or "")
     if not isinstance(tensor, np.ndarray) or not tensor.size or tensor.dtype.hasobject:
         raise ArgumentError(f"Node {node!r} has no such numbers to draw. Choose another node.")
-    levels, limit, caption, square = inspector.activation_map(
-        tensor[0] if tensor.ndim > 1 else tensor
-    )
+    tensor = tensor[0] if tensor.ndim > 1 else tensor
+    levels, limit, caption, square = inspector.activation_map(tensor)
     values = np.where(levels == NOT_FINITE, np.nan, levels / FULL_LEVEL * limit)
 
     figure, (axes,) = panels(1)
@@ -123,7 +124,7 @@ def node_activations(
         alpha=(levels != GAP).astype(float),
         interpolation="nearest",
     )
-    axes.set(xticks=[], yticks=[], frame_on=False, xlabel=caption)
+    axes.set(xticks=[], yticks=[], frame_on=False, xlabel=caption + mask_note(tensor))
     axes.set_title(shorten(node, 48), parse_math=False, fontsize=11)
     figure.colorbar(image, label="Gradient" if gradients else "Activation", shrink=0.8)
     return figure

@@ -44,7 +44,8 @@ def parameter_tensor(
     tensor = parameters.parameter_tensor(subject, name, quantity=quantity)
     heat_map = parameters.heat_map_of(subject._graph, subject.parameters[name].name, tensor, folded)
     figure, (left, right) = panels(2)
-    _draw_heat_map(figure, left, heat_map)
+    caption = heat_map.caption + distributions.mask_note(tensor)
+    _draw_heat_map(figure, left, heat_map._replace(caption=caption))
     left.set_title(shortened(name), parse_math=False, fontsize=11)
 
     low, high, counts = distributions.histogram(tensor, last_of(totalling(tensor)))

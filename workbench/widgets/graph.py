@@ -9,6 +9,7 @@ import traitlets
 
 from workbench.analysis.drawing import FOLD_MARK, HEADING, PADDING, ROW, arrowheads
 from workbench.analysis.measures import MEASURES, Meter, NodeMeasures
+from workbench.analysis.names import shorten
 from workbench.analysis.parts import Part
 from workbench.analysis.scopes import Tree
 from workbench.analysis.shading import shade
@@ -41,7 +42,7 @@ class GraphPanel(Panel):
 
     @cached_property
     def _folding(self) -> Folding:
-        folding = Folding(Tree(self._workspace.graph))
+        folding = Folding(Tree(self._workspace.probe.declared))
         self._closing.callback(folding.close)
         return folding
 
@@ -62,17 +63,23 @@ class GraphPanel(Panel):
         workspace, part = self._workspace, self._folding.tree.parts[key]
         if part.kind == "body":
             part = part.children[-1]
-        if parameter is not None:
+        editable = part.parameters.keys() & workspace.graph.parameters.keys()
+        if parameter is not None and parameter in editable:
             workspace.select_parameter(parameter)
         self._choose(part)
-        if not (workspace.page == "Parameters" and part.parameters):
+        if parameter is not None and not part.inner:
+            workspace.select_value(parameter, part.owner)
+        if not (workspace.page == "Parameters" and editable and parameter in (None, *editable)):
             workspace.show("Node")
         self._seen = workspace.selection  # the user is looking at it already
 
     def _choose(self, part: Part) -> None:
-        if part.kind != "node" or part.owner is None:
+        if part.children:
             raise ArgumentError(f"{part.name!r} is no node.")
-        self._workspace.select_node(part.owner, part if part.inner else None)
+        if part.owner is None:
+            self._workspace.select_value(part.name)
+        else:
+            self._workspace.select_node(part.owner, part if part.inner and part.node else None)
 
     def _search(self, text: str) -> None:
         self._query, self._matches = text, self._folding.tree.search(text)
@@ -109,8 +116,10 @@ class GraphPanel(Panel):
             self._reveals += 1
 
     def _selected(self) -> Part | None:
-        selection = self._workspace.selection
-        return selection.inner or self._folding.tree.by_node.get(selection.node or "")
+        selection, tree = self._workspace.selection, self._folding.tree
+        if selection.node is None:
+            return tree.by_value.get(selection.value or "")
+        return selection.inner or tree.by_node.get(selection.node)
 
     def _offered(self) -> list[str]:
         workspace = self._workspace
@@ -168,7 +177,7 @@ class GraphPanel(Panel):
             "number": picture.number,
             "remark": picture.remark,
             "selected": selected and folding.shown_as(selected).key,
-            "parameter": self._workspace.selection.parameter,
+            "parameter": self._workspace.selection.value or self._workspace.selection.parameter,
             "reveals": self._reveals,
             "query": self._query,
             "found": len(self._matches),
@@ -189,7 +198,7 @@ def _geometry(picture: Picture) -> Content:
         parent = part.parent if part.parent and part.parent.parent else None
         return {
             "key": part.key,
-            "name": part.name[-_LONGEST_TITLE:],
+            "name": shorten(part.name, _LONGEST_TITLE),
             "parent": parent and parent.key,
         }
 

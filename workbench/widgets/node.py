@@ -12,18 +12,28 @@ import traitlets
 from workbench.analysis import parameters
 from workbench.analysis.heat_maps import as_matrix
 from workbench.analysis.inspector import Inspector, activation_map, find_node
-from workbench.analysis.node_facts import Slot, attributes_of, in_brief, slots_of, stored_value
+from workbench.analysis.names import shorten
+from workbench.analysis.node_facts import (
+    Facts,
+    Slot,
+    in_brief,
+    node_facts,
+    stored_value,
+    value_facts,
+)
 from workbench.analysis.outline import shape_label
+from workbench.analysis.sheets import as_filters
 from workbench.arrays import Array, is_float, is_integer
 from workbench.engine.support import unsupported_nodes
 from workbench.errors import ArgumentError
-from workbench.graph.types import format_shape, shape_of
+from workbench.graph.graph import Graph
+from workbench.graph.types import dtype_of, format_shape, shape_of
 from workbench.widgets.bundles import script, style
 from workbench.widgets.obstacles import why_unsupported
 from workbench.widgets.panel import Commands, Content, Drafts, Panel
 from workbench.widgets.pictures import pictures_of
 
-_MOST_LISTED = 5000
+_MOST_LISTED, _LONGEST_NAME = 5000, 44
 _FEW_VALUES = 8
 
 
@@ -40,8 +50,10 @@ class NodePanel(Panel):
     """To choose from. Apart from `content`, because it is long and never changes."""
 
     def _prepare(self) -> None:
-        listed = list(self._workspace.graph.node_ids.items())[:_MOST_LISTED]
-        self.nodes = [(name, f"{name[-80:]} ({node.op_type})") for node, name in listed]
+        listed = list(self._workspace.probe.declared.node_ids.items())[:_MOST_LISTED]
+        self.nodes = [
+            (name, f"{shorten(name, _LONGEST_NAME)} ({node.op_type})") for node, name in listed
+        ]
         self._inspector = Inspector(self._workspace.probe)
         self._quantity = "values"
         self._chosen: ir.Value | None = None
@@ -55,7 +67,7 @@ class NodePanel(Panel):
 
     @cached_property
     def _typed(self) -> dict[str, ir.Value]:
-        graph = self._workspace.graph.typed.graph
+        graph = self._workspace.probe.declared.typed.graph
         return ir.convenience.create_value_mapping(graph, include_subgraphs=False)
 
     # Commands
@@ -70,15 +82,17 @@ class NodePanel(Panel):
         }
 
     def _select_node(self, name: str) -> None:
-        find_node(self._workspace.graph, name)
+        self._find(name)
         self._workspace.select_node(name)
         self._echo()
 
     def _select_tensor(self, index: int) -> None:
-        slot = slots_of(self._node()[0], self._workspace.graph)[index]
-        self._chosen = slot.value
-        if slot.role == "weight" and not self._workspace.selection.inner:
-            self._workspace.select_parameter(slot.value.name or "")
+        workspace, slot = self._workspace, self._facts().slots[index]
+        self._chosen, name = slot.value, slot.value.name or ""
+        if self._is_parameter(slot) and not workspace.selection.inner:
+            workspace.select_parameter(name)
+        elif workspace.selection.value:
+            workspace.select_value(name, workspace.selection.node)
         self._echo()
 
     def _show_quantity(self, quantity: str) -> None:
@@ -96,10 +110,10 @@ class NodePanel(Panel):
         self._echo()
 
     def _echo(self) -> None:
-        workspace, (node, name) = self._workspace, self._node()
-        slot = self._slot(slots_of(node, workspace.graph))
+        workspace, facts = self._workspace, self._facts()
+        node, name, slot = facts.node, facts.name, self._slot(facts.slots)
         subject, gradients = workspace.subject_code, self._quantity == "gradients"
-        if slot and slot.role == "weight" and not gradients:
+        if slot and self._is_parameter(slot) and not gradients:
             workspace.echo = f"{subject}.parameters[{slot.value.name!r}].value"
         elif (
             workspace.samples
@@ -107,29 +121,41 @@ class NodePanel(Panel):
             and not workspace.selection.inner
             and (workspace.session or not gradients)
         ):
-            maker = slot and slot.role == "input" and slot.value.producer()
-            if not maker and not workspace.blocked.isdisjoint(node.outputs):
+            maker = slot and (slot.role == "input" or not node) and slot.value.producer()
+            if not maker and not (node and workspace.blocked.isdisjoint(node.outputs)):
                 return
-            name = workspace.graph.node_ids[maker] if maker else name
+            name = facts.graph.node_ids[maker] if maker else name
             function = "node_gradients" if gradients else "node_activations"
             workspace.echo = f"wb.analysis.{function}({subject}, {name!r}, bench.sample)"
 
     # What to show
 
-    def _node(self) -> tuple[ir.Node, str]:
-        graph, selection = self._workspace.graph, self._workspace.selection
+    def _find(self, name: str) -> tuple[ir.Node, Graph]:
+        """In the file, unless it is one of the nodes that free the batch axis."""
+        probe = self._workspace.probe
+        graph = probe.declared if name in probe.declared.node_ids.values() else probe.graph
+        return find_node(graph, name), graph
+
+    def _facts(self) -> Facts:
+        declared, selection = self._workspace.probe.declared, self._workspace.selection
         if selection.inner and selection.inner.node:
-            return selection.inner.node, selection.inner.name
-        name = selection.node or graph.node_ids[graph.nodes[0]]
-        return find_node(graph, name), name
+            return node_facts(selection.inner.node, selection.inner.name, declared)
+        if selection.node is None and selection.value:
+            return value_facts(selection.value, declared)
+        node, graph = self._find(name := selection.node or declared.node_ids[declared.nodes[0]])
+        return node_facts(node, name, graph)
+
+    def _is_parameter(self, slot: Slot) -> bool:
+        return slot.role == "weight" and slot.value.name in self._workspace.graph.parameters
 
     def _slot(self, slots: list[Slot]) -> Slot | None:
         """The one that was chosen, or else the most telling one that has a value."""
         runs = self._workspace.samples and not self._workspace.selection.inner
-        roles = ["output"] if runs else ["weight", "constant", "output"]
+        roles = ["output", "input"] if runs else ["weight", "constant", "output", "input"]
         if runs and any(s.role == "output" and s.value in self._workspace.blocked for s in slots):
             roles = ["weight", "constant", "input", "output"]
-        chosen = [slot for slot in slots if slot.value is self._chosen]
+        chosen = [slot for slot in slots if slot.value.name == self._workspace.selection.value]
+        chosen += [slot for slot in slots if slot.value is self._chosen]
         return next(iter(chosen + [s for role in roles for s in slots if s.role == role]), None)
 
     def _pulse(self) -> object:
@@ -142,9 +168,8 @@ class NodePanel(Panel):
             yield {"name": None}
             return
         workspace.graph.check_files()
-        node, name = self._node()
-        slots = slots_of(node, workspace.graph)
-        slot = self._slot(slots)
+        facts = self._facts()
+        name, slot = facts.name, self._slot(facts.slots)
         if slot is None or slot.value is not self._chosen:
             self._chosen = None
         view = (name, slot and slot.value.name, self._quantity, workspace.selection.sample)
@@ -155,9 +180,9 @@ class NodePanel(Panel):
                 if list(view) != self.content.get("view"):  # a click shows before the run ends
                     self.working = True
                     first = {"view": view, "picture": next(self._pictures(slot))}
-                    yield self._content(node, name, slots, slot) | first
+                    yield self._content(facts, slot) | first
                 yield from workspace.probe.steadily(self._running(slot, stale))
-        content = self._content(node, name, slots, slot) | {"view": view}
+        content = self._content(facts, slot) | {"view": view}
         for picture in self._pictures(slot):
             yield picture and content | {"picture": picture}
 
@@ -169,8 +194,12 @@ class NodePanel(Panel):
         workspace, gradients = self._workspace, self._quantity == "gradients"
         if gradients and slot.role == "constant":
             return "A constant has no gradient."
+        if gradients and slot.role == "weight" and not self._is_parameter(slot):
+            return "An integer weight has no gradient."
         if workspace.selection.inner:
             return "Values inside a subgraph or a function are not recorded."
+        if slot.value.name not in workspace.graph.values:
+            return "This value only serves the file's fixed batch size, so it is not computed."
         if slot.value in workspace.blocked:
             return "This value cannot be computed, since it needs an unsupported operator."
         if gradients and not workspace.session:
@@ -195,23 +224,28 @@ class NodePanel(Panel):
         self._bases[self._quantity] = probe.edition, self._workspace.selection.sample
         yield None
 
-    def _content(self, node: ir.Node, name: str, slots: list[Slot], slot: Slot | None) -> Content:
-        workspace = self._workspace
+    def _content(self, facts: Facts, slot: Slot | None) -> Content:
+        workspace, aliases = self._workspace, facts.graph.alias_of
+        names = [each.value.name or "" for each in facts.slots]
         return {
-            "name": name,
-            "listed": workspace.selection.node or name,
-            "operator": f"{node.domain}.{node.op_type}".lstrip("."),
+            "name": facts.name,
+            "listed": workspace.selection.node or (facts.name if facts.node else None),
+            "operator": facts.operator,
             "inner": workspace.selection.inner is not None,
-            "unsupported": self._unsupported(node),
-            "attributes": attributes_of(node),
-            "tensors": [(each.role, each.value.name, self._type(each)) for each in slots],
-            "tensor": slots.index(slot) if slot else None,
+            "unsupported": self._unsupported(facts.node, facts.graph) if facts.node else "",
+            "attributes": facts.attributes,
+            "tensors": [
+                (each.role, name, self._type(each))
+                for each, name in zip(facts.slots, names, strict=True)
+            ],
+            "aliases": {name: aliases[name] for name in names if name in aliases},
+            "tensor": facts.slots.index(slot) if slot else None,
             "quantity": self._quantity,
             "sample": self._sample(),
         }
 
-    def _unsupported(self, node: ir.Node) -> str:
-        graph, selection = self._workspace.graph, self._workspace.selection
+    def _unsupported(self, node: ir.Node, graph: Graph) -> str:
+        selection = self._workspace.selection
         if selection.inner:
             owner, culprits = find_node(graph, selection.node or ""), selection.inner.unsupported
         else:
@@ -219,17 +253,21 @@ class NodePanel(Panel):
         return why_unsupported(graph, node, culprits, owner) if culprits else ""
 
     def _type(self, slot: Slot) -> str:
-        known = (
-            None
-            if self._workspace.selection.inner
-            else self._known["values"].get(slot.value.name or "")
-        )
-        tensor = stored_value(slot.value) if slot.role in ("weight", "constant") else known
+        """As the file declares or implies it. Where that leaves a size open, as the run had it."""
+        name, inner = slot.value.name or "", self._workspace.selection.inner
+        value = slot.value if inner else self._typed.get(name, slot.value)
+        dtype, shape = dtype_of(value), shape_label(shape_of(value))
+        tensor = None
+        if slot.role in ("weight", "constant"):
+            tensor = stored_value(slot.value)
+        elif not inner and not value.is_graph_input() and (not shape or "?" in shape):
+            tensor = self._known["values"].get(name)
         if isinstance(tensor, np.ndarray):
             brief = slot.role == "constant" and tensor.size <= _FEW_VALUES and tensor.ndim < 2
-            return in_brief(tensor) if brief else format_shape(tensor.shape)
-        inner = self._workspace.selection.inner
-        return shape_label(shape_of(slot.value if inner else self._typed[slot.value.name or ""]))
+            shape = in_brief(tensor) if brief else format_shape(tensor.shape)
+            shape += " in this run" * (slot.role in ("input", "output"))
+            dtype = dtype or str(tensor.dtype)
+        return f"{dtype} {shape}".strip()
 
     def _sample(self) -> Content | None:
         samples, index = self._workspace.samples, self._workspace.selection.sample
@@ -244,9 +282,9 @@ class NodePanel(Panel):
 
     def _tensor(self, slot: Slot) -> Any:
         name = slot.value.name or ""
-        if self._quantity == "values" and slot.role == "weight":
+        if self._quantity == "values" and self._is_parameter(slot):
             return parameters.live_tensor(self._workspace.subject, name, "values")
-        if self._quantity == "values" and slot.role == "constant":
+        if self._quantity == "values" and slot.role in ("weight", "constant"):
             return stored_value(slot.value)
         if obstacle := self._obstacle(slot):
             return _Absence(obstacle)
@@ -259,8 +297,10 @@ class NodePanel(Panel):
         if slot is None or not isinstance(tensor, np.ndarray) or not _is_numeric(tensor):
             return iter([{"hint": in_brief(tensor)}])
         workspace, name = self._workspace, slot.value.name or ""
-        if slot.role == "weight":
+        if self._is_parameter(slot):
             heat_map = parameters.heat_map_of(workspace.graph, name, tensor, folded=True)
+        elif slot.role == "weight" and tensor.ndim == 4:
+            heat_map = as_filters(tensor)
         elif name in self._activations:
             batch = workspace.graph.batch_axes.count(workspace.sample() or {})
             tensor = tensor[0] if tensor.ndim > 1 and len(tensor) == batch else tensor

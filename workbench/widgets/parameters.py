@@ -9,6 +9,7 @@ import traitlets
 from workbench.analysis import parameters
 from workbench.analysis.buffers import Buffers, require_session
 from workbench.analysis.edits import Edits
+from workbench.analysis.names import shorten
 from workbench.analysis.units import DeadUnits, finding_dead_units
 from workbench.analysis.updates import ratios_in
 from workbench.errors import ArgumentError
@@ -22,6 +23,7 @@ from workbench.widgets.pictures import pictures_of
 from workbench.widgets.timeline import rewinding_to
 
 _VALUES_FOR_RATIOS = 1 << 17
+_LONGEST_NAME = 40
 
 
 class ParametersPanel(Panel):
@@ -29,12 +31,16 @@ class ParametersPanel(Panel):
 
     _esm, _css = script("parameters.js"), style("tensor.css", "meters.css", "parameters.css")
 
-    _tensors: traitlets.List[tuple[str, str, int]] = traitlets.List().tag(sync=True)
-    """The name, shape and size of each, apart from the content because they never change."""
+    _tensors: traitlets.List[tuple[str, str, int, str]] = traitlets.List().tag(sync=True)
+    """The name, shape, size and label of each, apart from the content since they never change."""
 
     def _prepare(self) -> None:
         spans = parameters.parameter_map(self._workspace.subject)
-        self._tensors = [(span.name, format_shape(span.shape), span.size) for span in spans]
+        aliases = self._workspace.graph.alias_of
+        self._tensors = [
+            (name, format_shape(shape), size, shorten(aliases.get(name, name), _LONGEST_NAME))
+            for name, _, shape, _, size in spans
+        ]
         self._view, self._quantity, self._folded = "tensor", "values", True
         self._seeds = count()
         self._dead: tuple[object, DeadUnits] | None = None
@@ -93,6 +99,7 @@ class ParametersPanel(Panel):
         frame = {
             "view": self._view,
             "selected": name,
+            "integers": len(workspace.graph.integer_weights),
             "kinds": bytes(parameters.KINDS.index(span.kind) for span in spans),
         }
         views = {"tensor": self._tensor, "updates": self._updates, "units": self._units}

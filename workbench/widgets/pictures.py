@@ -14,6 +14,7 @@ def pictures_of(
 
     None wherever the caller can give up.
     """
+    heat_map = heat_map._replace(caption=heat_map.caption + distributions.mask_note(tensor))
     yield _picture(tensor, heat_map, None)
     if tensor.size > tensors.SAMPLE_SIZE and not moving:
         for whole in totalling(tensor):

@@ -49,7 +49,7 @@ def still_of(workspace: Workspace) -> bytes:
     advice = "A still picture. Run the notebook for the live dashboard."
     sheet.write(advice, _MARGIN, _HEIGHT - 28, whole, _QUIET)
 
-    nodes = list(workspace.graph.node_ids.items())
+    nodes = list(workspace.probe.declared.node_ids.items())
     shown = nodes if len(nodes) <= _NODES else nodes[: _NODES - 1]
     for row, (node, name) in enumerate(shown):
         sheet.box(_MARGIN, top := 44 + 31 * row, _NODE_WIDTH, 26, _TINT)

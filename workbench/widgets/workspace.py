@@ -46,6 +46,8 @@ class Selection(NamedTuple):
     """An index into the workspace's samples."""
     inner: Part | None = None
     """A node in a subgraph of `node`, or in the function that it calls."""
+    value: str | None = None
+    """A tensor of `node`; or without one, an input or an output of the model."""
 
 
 class Workspace:
@@ -118,7 +120,9 @@ class Workspace:
         own = self._parameters_of().get(node, [])
         kept = not own or self.selection.parameter in own
         parameter = self.selection.parameter if kept else own[0]
-        self.selection = self.selection._replace(node=node, parameter=parameter, inner=inner)
+        self.selection = self.selection._replace(
+            node=node, parameter=parameter, inner=inner, value=None
+        )
         self.changed()
 
     def select_parameter(self, name: str) -> None:
@@ -127,7 +131,11 @@ class Workspace:
         readers = [node for node, own in self._parameters_of().items() if name in own]
         kept = not readers or self.selection.node in readers
         node = self.selection.node if kept else readers[0]
-        self.selection = self.selection._replace(node=node, parameter=name, inner=None)
+        self.selection = self.selection._replace(node=node, parameter=name, inner=None, value=None)
+        self.changed()
+
+    def select_value(self, name: str, node: str | None = None) -> None:
+        self.selection = self.selection._replace(node=node, inner=None, value=name)
         self.changed()
 
     def select_sample(self, index: int) -> None:
@@ -277,7 +285,7 @@ class Workspace:
 
     def __str__(self) -> str:
         size = self.graph.parameter_count
-        return f"{len(self.graph.nodes):,} nodes, {size:,} parameters"
+        return f"{len(self.probe.declared.nodes):,} nodes, {size:,} parameters"
 
 
 def workspace_for(subject: Any, data: OpenableData, validation: OpenableData) -> Workspace:

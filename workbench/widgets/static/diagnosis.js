@@ -18,9 +18,9 @@ const compact = (count) => count.toLocaleString("en-US", { notation: "compact", 
 const duration = (seconds) => (seconds < 1e-3 ? `${(seconds * 1e6).toFixed(1)} µs` : `${(seconds * 1e3).toFixed(2)} ms`);
 const size = (value) => (value === "inf" ? "∞" : decimal(value, 3));
 
-const NODE = words("Node", 5, (row) => row.node);
+const NODE = words("Node", 7, (row) => row.node);
 const differences = (title) => [
-  words(title, 4, (row) => row.name),
+  words(title, 8, (row) => row.name),
   words("", 2, (row) => row.note),
   bars("Log scale", (rows) => logShares(rows.map((row) => row.relative), 1e-4)),
   figure("Relative", 60, (row) => size(row.relative)),

@@ -21,6 +21,19 @@ export function button(label, onclick, attributes = {}) {
   return html("button", { type: "button", onclick, ...attributes }, label);
 }
 
+/** Short of room, it keeps its last number and its end, which tell it from its neighbours. */
+export function longName(name) {
+  if (name.length <= 24) return html("span", { class: "wb-name" }, html("span", {}, name));
+  const ends = [/[/.][^/.]*[/.][^/.]*$/, /[/.][^/.]*$/].map((pattern) => name.match(pattern)?.[0]);
+  const end = ends.find((each) => each?.length <= 22) ?? name.match(/\d*.{0,14}$/su)[0];
+  const rest = name.slice(0, name.length - end.length);
+  const [, start, number, middle] = rest.match(/^(.*?)([a-z]{0,8}[._]?\d[\d.]*)(\D*)$/is) ?? [0, rest];
+  const kept = (text) => html("span", { class: "wb-kept" }, text);
+  const loose = (text) => (text.length < 3 ? kept(text) : html("span", {}, text));
+  const parts = [start && loose(start), number && kept(number), middle && loose(middle), kept(end)];
+  return html("span", { class: "wb-name" }, ...parts.filter(Boolean));
+}
+
 export function textField(attributes, enter = () => {}) {
   const onkeydown = (event) => event.key === "Enter" && !event.isComposing && enter();
   return html("input", { type: "text", spellcheck: false, onkeydown, ...attributes });

@@ -50,7 +50,7 @@ export function graphView(send, signal) {
     cursor = box.key;
     status.textContent = `${box.lines[0][0]} ${box.name}`;
     if (!port.inSight(box.place)) port.centre(box.place);
-    if (box.kind === "node" || box.kind === "body") send("select", { key: box.key, parameter });
+    if (box.kind !== "scope") send("select", { key: box.key, parameter });
     mark();
   }
 

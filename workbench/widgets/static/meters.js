@@ -1,6 +1,6 @@
 // A list of named bars with numbers beside them. widgets/meters.py describes it.
 
-import { button, html, whole } from "./dom.js";
+import { button, html, longName, whole } from "./dom.js";
 
 /**
  * `headings` name the first column, the bars' number, and the other columns. Returns the element,
@@ -15,7 +15,7 @@ export function meters(headings, texts, chosen) {
   const share = (value) => `${100 * Math.min(Math.max(value, 0), 1)}%`;
 
   function newRow(name) {
-    const label = chosen ? button(name, () => chosen(name), { class: "wb-plain" }) : name;
+    const label = chosen ? button(longName(name), () => chosen(name), { class: "wb-plain", "aria-label": name }) : longName(name);
     return html(
       "tr",
       { "data-name": name },

@@ -1,4 +1,4 @@
-import { button, html, whole } from "./dom.js";
+import { button, html, longName, whole } from "./dom.js";
 import { choice, entry, segments } from "./inputs.js";
 import { panel } from "./panel.js";
 import { tensorView } from "./tensor.js";
@@ -41,18 +41,19 @@ function sampleChooser(send) {
 function tensorList(send) {
   const element = html("div", { class: "wb-slots", role: "group", "aria-label": "Tensors" });
   let listed = "";
-  function show({ tensors, tensor }) {
+  function show({ tensors, tensor, aliases }) {
     const names = JSON.stringify(tensors.map(([role, name]) => [role, name]));
     if (names !== listed) {
       listed = names;
       const rows = tensors.map(([role, name], index) => {
+        const alias = Object.hasOwn(aliases, name) && aliases[name];
         const row = button("", () => send("tensor", { index }), {
-          title: name,
+          title: alias ? `${alias}, in the file ${name}` : name,
           "aria-label": `${role} ${name}`,
         });
         row.append(
           html("span", { class: "wb-caption" }, role),
-          html("code", {}, name),
+          html("code", {}, longName(alias || name)),
           html("span"),
         );
         return row;
@@ -110,8 +111,9 @@ export default panel("node", "Node", ({ model, send, signal }) => {
     hint.textContent = parts.hidden ? "This graph has no nodes." : content.picture.hint;
     if (parts.hidden) return;
     const listed = model.get("nodes");
-    const among = listed.some(([name]) => name === content.listed);
-    showNode(content.listed, among ? listed : [...listed, [content.listed, content.listed]]);
+    const chosen = content.listed ?? "";
+    const among = listed.some(([name]) => name === chosen);
+    showNode(chosen, among ? listed : [[chosen, chosen || "Choose a node"], ...listed]);
     operator.textContent = content.inner
       ? `${content.operator} ${content.name}, inside`
       : content.operator;

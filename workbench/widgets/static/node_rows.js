@@ -1,13 +1,13 @@
 // A list of nodes with a bar for each, in which a click selects the node.
 
-import { button, html, whole } from "./dom.js";
+import { button, html, longName, whole } from "./dom.js";
 
 /** Gives each value's share of a bar, on a log scale from `low` to the largest of them. */
 export function logShares(values, low) {
-  const finite = values.filter((value) => typeof value === "number" && value > 0);
+  const finite = values.filter((value) => typeof value === "number" && value > 0 && value < 1e38); // not a mask's
   const floor = Math.min(low, Math.min(...finite) / 2);
   const span = Math.log(Math.max(...finite, 1) / floor);
-  return values.map((value) => (typeof value === "number" ? value && Math.log(value / floor) / span : 1));
+  return values.map((value) => (typeof value === "number" ? value && Math.min(Math.log(value / floor) / span, 1) : 1));
 }
 
 /**
@@ -32,7 +32,7 @@ export function nodeRows(send) {
   let built = "";
 
   function build({ rows, top, start, count, marked, page, last_page }, columns) {
-    const cell = (column, text) => html("span", { class: column.right ? "wb-number" : "", title: text }, text);
+    const cell = (column, text) => html("span", { class: column.right ? "wb-number" : "", title: text }, column === columns[0] ? longName(text) : text);
     const bar = (share) => html("span", {}, html("i", { style: `width: ${100 * share}%` }));
     const shares = columns.map((column) => column.shares?.(rows, top));
     const lines = rows.map((row, i) => {
@@ -43,7 +43,9 @@ export function nodeRows(send) {
       line.classList.toggle("wb-bad", Boolean(row.nan || row.infinite || row.relative === "inf"));
       return Object.assign(line, { value: row.node ?? "", disabled: !row.node || row.operator === "" });
     });
-    element.style.setProperty("--columns", columns.map(({ width }) => width).join(" "));
+    const longest = ({ text }) => Math.max(0, ...rows.map((row) => text(row).length));
+    const widths = columns.map((column) => (column.right ? `max(${column.width}, ${7.5 * longest(column)}px)` : column.width));
+    element.style.setProperty("--columns", widths.join(" "));
     head.replaceChildren(...(rows.length ? columns : []).map((column) => cell(column, column.title)));
     body.replaceChildren(...lines);
     body.scrollTop = marked === null ? 0 : lines[marked].offsetTop - body.clientHeight / 2;

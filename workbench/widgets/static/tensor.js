@@ -97,7 +97,7 @@ export function tensorView(signal) {
     caption.textContent = (map?.caption ?? "") + basis;
     ramp.classList.toggle("wb-grey", map?.shape.length === 3);
     key.hidden = !map?.limit;
-    [least.textContent, most.textContent] = [-1, 1].map((sign) => decimal(sign * map?.limit, 2));
+    [least.textContent, most.textContent] = [-1, 1].map((sign) => decimal(sign * map?.limit, map?.limit < 99 ? 2 : 3));
     const spread = [minimum, maximum, mean, deviation].map((number) => decimal(number, 3));
     setNumbers([...spread, percent(zeros), `${whole(not_finite)}${sampled ? " seen" : ""}`]);
     repaintHeatMap();

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from workbench.analysis.curves import Window
 from workbench.analysis.parts import Part
 from workbench.analysis.probe import Probe
 from workbench.analysis.samples import Samples
-from workbench.analysis.scoring import Scorer
+from workbench.analysis.scoring import Scorer, Validator
 from workbench.arrays import Array
 from workbench.engine.support import blocked_values, unsupported_nodes
 from workbench.errors import ArgumentError, ModelError
@@ -45,6 +46,8 @@ class Selection(NamedTuple):
     """An index into the workspace's samples."""
     inner: Part | None = None
     """A node in a subgraph of `node`, or in the function that it calls."""
+    value: str | None = None
+    """A tensor of `node`; or without one, an input or an output of the model."""
 
 
 class Workspace:
@@ -117,7 +120,9 @@ class Workspace:
         own = self._parameters_of().get(node, [])
         kept = not own or self.selection.parameter in own
         parameter = self.selection.parameter if kept else own[0]
-        self.selection = self.selection._replace(node=node, parameter=parameter, inner=inner)
+        self.selection = self.selection._replace(
+            node=node, parameter=parameter, inner=inner, value=None
+        )
         self.changed()
 
     def select_parameter(self, name: str) -> None:
@@ -126,7 +131,11 @@ class Workspace:
         readers = [node for node, own in self._parameters_of().items() if name in own]
         kept = not readers or self.selection.node in readers
         node = self.selection.node if kept else readers[0]
-        self.selection = self.selection._replace(node=node, parameter=name, inner=None)
+        self.selection = self.selection._replace(node=node, parameter=name, inner=None, value=None)
+        self.changed()
+
+    def select_value(self, name: str, node: str | None = None) -> None:
+        self.selection = self.selection._replace(node=node, inner=None, value=name)
         self.changed()
 
     def select_sample(self, index: int) -> None:
@@ -154,6 +163,18 @@ class Workspace:
     def subject_code(self) -> str:
         """How an echo names the subject."""
         return "bench.session" if self.session else "bench.model"
+
+    @property
+    def coverage(self) -> str:
+        """What the samples are. Data that came alone may be for training or for testing."""
+        noun = "samples" if self.validation is None else "validation samples"
+        return self.samples.coverage(noun) if self.samples else ""
+
+    @cached_property
+    def validator(self) -> Validator | None:
+        if self.validation is None or self.session is None or self.samples is None:
+            return None
+        return Validator(self.probe, self.validation, self.samples)
 
     def show(self, title: str) -> None:
         self.page = title
@@ -200,7 +221,7 @@ class Workspace:
     def moving(self) -> bool:
         """Whether the parameters are on their way, under a runner or in a cell that still runs."""
         before = self._edition_before_cell
-        return self.training or (before is not None and before != self.probe.edition)
+        return self.training or (before is not None and before != self.probe.version)
 
     def pause(self) -> str:
         """Stops any runner. If one was at work, it returns the start of an echo that says so."""
@@ -256,7 +277,7 @@ class Workspace:
                     self.runner.pause()
 
     def _cell_started(self) -> None:
-        self._edition_before_cell = self.probe.edition
+        self._edition_before_cell = self.probe.version
 
     def _cell_finished(self) -> None:
         self._edition_before_cell = None
@@ -264,7 +285,7 @@ class Workspace:
 
     def __str__(self) -> str:
         size = self.graph.parameter_count
-        return f"{len(self.graph.nodes):,} nodes, {size:,} parameters"
+        return f"{len(self.probe.declared.nodes):,} nodes, {size:,} parameters"
 
 
 def workspace_for(subject: Any, data: OpenableData, validation: OpenableData) -> Workspace:

@@ -23,7 +23,10 @@ def test_node_counts_every_value_of_a_large_weight(opened):
 
 
 @pytest.mark.parametrize(("row", "fixed"), [(1, False), (4321, False), (4998, True)])
-def test_the_check_selects_the_very_row_though_it_was_not_among_the_samples(opened, row, fixed):
+def test_the_check_selects_the_very_row_though_it_was_not_among_the_samples(
+    opened, monkeypatch, row, fixed
+):
+    monkeypatch.setattr("workbench.analysis.samples._MAX_UNLABELLED", 2048)
     x = floats(5000, 3, low=1, high=2)
     x[row, 1] = -1
     panel = opened(DiagnosisPanel(logarithm(x[:48], free=not fixed), x))

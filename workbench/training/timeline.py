@@ -35,7 +35,7 @@ _SHORTEST_GAP, _GAPS_PER_BRANCH = 10, 8
 # Routine snapshots of this many bytes or more get only a share of the time: in the background,
 # and wherever they go to disk.
 _COSTLY, _SHARE, _SHARE_ON_DISK = 1 << 20, 0.015, 0.1
-_HABIT = 16  # writes in a row, at most a step apart, after which they count as part of training
+_HABIT = 16  # steps in a row with a write, after which such writes count as part of training
 
 
 class Timeline:
@@ -226,8 +226,8 @@ class Timeline:
     def before_change(self, *, may_be_habit: bool = False) -> None:
         """A loop that clips or averages the parameters at every step would fill the disk."""
         state, change = self._trainer.state, self._past.change
-        follows = may_be_habit and change and len(state.losses) - change.step <= 1
-        self._writes_in_a_row = self._writes_in_a_row + 1 if follows else 0
+        gap = len(state.losses) - change.step if may_be_habit and change else None
+        self._writes_in_a_row = self._writes_in_a_row + (gap or 0) if gap in (0, 1) else 0
         moment = self._hold_present() if self._writes_in_a_row < _HABIT else None
         if moment:
             moment._borders_change = True

@@ -65,6 +65,7 @@ def test_a_run_opens_from_any_view_of_the_table_and_in_the_dashboard(client):
     bench = wb.Workbench(results.session(2), samples())
     bench.runner.step(1)
     bench.close()
+    assert bench.runner.batch_size == 8
     assert (bench.session.step_count, results.session(2).step_count) == (16, 15)
     with pytest.raises(wb.WorkbenchError, match="lost the runs' numbers"):
         results.reset_index(drop=True).session()

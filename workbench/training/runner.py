@@ -28,7 +28,8 @@ class _Steered(Epochs):
     def __init__(
         self, trainer: Trainer, data: Data, batch_size: int | None, validation: Data | None
     ):
-        super().__init__(trainer, data, batch_size, validation)
+        size = trainer.state.batch_size if batch_size is None else batch_size
+        super().__init__(trainer, data, size, validation)
         self._losses = trainer.state.losses
         trainer.state.batch_size = self.batch_size
 
@@ -134,6 +135,8 @@ class Runner:
 
     Training stops when the runner is paused, when nothing refers to it any more, or when another
     runner starts on the same session. So running a cell again leaves no old thread training.
+
+    Without a `batch_size`, it goes on with the one that the session last trained with.
     """
 
     def __init__(

@@ -11,7 +11,7 @@ MAX_LANES = 8
 class Lane(NamedTuple):
     branch: Branch
     number: int
-    """Its place among all branches, by which it keeps its colour."""
+    """Of its colour, which no other lane has. It follows the branch's place among all, if free."""
     shared: int
     """Up to this step, the branch is the session's own history."""
     followed: bool
@@ -34,4 +34,12 @@ def lanes(timeline: Timeline | None, most: int = MAX_LANES) -> list[Lane]:
         departs = not growing and shared < branch.last_step
         return Lane(branch, number, shared, branch in left_at, departs)
 
-    return [lane(number, branch) for number, branch in enumerate(branches) if branch in chosen]
+    places = {branch: place for place, branch in enumerate(branches) if branch in chosen}
+    numbers = _distinct([place % most for place in places.values()], most)
+    return list(map(lane, numbers, places))
+
+
+def _distinct(wishes: list[int], most: int) -> list[int]:
+    """The first to wish for a number gets it, and the others get one that nobody wishes for."""
+    spare = (number for number in range(most) if number not in wishes)
+    return [next(spare) if wish in wishes[:i] else wish for i, wish in enumerate(wishes)]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from matplotlib.axes import Axes
+from matplotlib.colors import hsv_to_rgb, to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, StrMethodFormatter
 
@@ -11,6 +12,7 @@ from workbench.analysis.curves import Window, checked_smoothing
 from workbench.analysis.lanes import Lane, lanes
 from workbench.analysis.progress import LEARNING_RATE, LOSS, Progress, Series, is_share, title_of
 from workbench.analysis.svg import GREY, QUIET
+from workbench.analysis.value_axis import value_axis
 from workbench.checkpoints.snapshot import Mark
 from workbench.errors import ArgumentError, unknown_name
 from workbench.plots.figure import INKS, TRAINING_COLOUR, VALIDATION_COLOUR, panels, percent
@@ -27,13 +29,14 @@ def training_curves(
     *,
     show: str | Sequence[str] | None = None,
     smoothing: float = 0.0,
-    log: bool = False,
+    log: bool | None = None,
     steps: tuple[int, int] | None = None,
 ) -> Figure:
     """A plot for each of `show`: "loss", "learning_rate", or a metric such as "val_accuracy".
 
     The default is the loss, the metrics, and the learning rate if it ever changed. Dashed lines
-    mark interventions. A session's other branches are drawn too, if it has a timeline.
+    mark interventions. A session's other branches are drawn too, if it has a timeline. By
+    default, the scale is logarithmic only if a loss stays far above where the run began.
     """
     window, smoothing = Window.of(steps), checked_smoothing(smoothing)
     if isinstance(run, TrainingSession):
@@ -48,11 +51,16 @@ def training_curves(
     end = max([before + len(record.losses), *(lane.branch.last_step for lane in others)])
     figure, row = panels(len(shown))
     for quantity, axes in zip(shown, row, strict=True):
-        _draw_own(axes, progress.series(quantity, smoothing))
+        own, behind = progress.series(quantity, smoothing), []
+        _draw_own(axes, own)
         for lane in filter(lambda lane: lane.departs, others):
             other = Progress(lane.branch._record, window)
-            _draw_branch(axes, other.series(quantity, smoothing, since=lane.shared), lane)
-        finish_curves(axes, quantity, log)
+            behind.append(other.series(quantity, smoothing, since=lane.shared))
+            _draw_branch(axes, behind[-1], lane)
+        axis = value_axis(quantity, own, behind, window, log)
+        finish_curves(axes, quantity, axis.log)
+        if axis.ceiling is not None:
+            _cut_spikes(axes, axis.ceiling)
         axes.set_xlim(window or (before, end + max((end - before) / 50, 1)))
         _draw_marks(axes, record.marks, labelled=axes is row[0])
     if len(row[0].get_legend_handles_labels()[1]) > 1:
@@ -107,7 +115,19 @@ def named_curves(show: str | Sequence[str], known: Sequence[str]) -> list[str]:
 
 
 def _colour(lane: Lane) -> str:
-    return _BRANCH_COLOURS[lane.number % len(_BRANCH_COLOURS)]
+    if lane.number < len(_BRANCH_COLOURS):
+        return _BRANCH_COLOURS[lane.number]
+    return to_hex(tuple(hsv_to_rgb((lane.number * 0.382 % 1, 0.8, 0.45 + 0.2 * (lane.number % 3)))))
+
+
+def _cut_spikes(axes: Axes, ceiling: float) -> None:
+    peak, low = axes.dataLim.ymax, axes.dataLim.ymin
+    if axes.get_yscale() == "log":
+        axes.set_ylim(axes.dataLim.minposy / 1.2, ceiling * 1.2)
+    else:
+        margin = 0.05 * (ceiling - low or ceiling)
+        axes.set_ylim(low - margin, ceiling + margin)
+    axes.set_title(f"↑ up to {peak:.3g}", loc="right", color=QUIET, fontsize=8)
 
 
 def _draw_own(axes: Axes, series: Series) -> None:

@@ -9,7 +9,8 @@ import traitlets
 
 from workbench.analysis.curves import Window, checked_smoothing
 from workbench.analysis.lanes import Lane, lanes
-from workbench.analysis.progress import LEARNING_RATE, LOSS, Progress, is_share, title_of
+from workbench.analysis.progress import LEARNING_RATE, LOSS, Progress, Series, is_share, title_of
+from workbench.analysis.value_axis import value_axis
 from workbench.errors import unknown_name
 from workbench.training.history import Record
 from workbench.training.timeline import timeline_of
@@ -30,10 +31,12 @@ class CurvesPanel(Panel):
     """The marks and the other branches, which seldom change and so seldom travel."""
 
     def _prepare(self) -> None:
-        self._quantity, self._smoothing, self._log = LOSS, 0.0, False
+        self._quantity, self._smoothing = LOSS, 0.0
+        self._log: bool | None = None
         self._progress: dict[tuple[int, Window | None], Progress] = {}
         """By the identity of a record's losses, which a restore replaces, and by window."""
         self._backdrop_of: object = None
+        self._behind: list[Series] = []
 
     # Commands
 
@@ -76,8 +79,12 @@ class CurvesPanel(Panel):
 
     def _echo(self) -> None:
         window = self._workspace.window
-        options = {"smoothing": self._smoothing, "log": self._log, "steps": window and (*window,)}
-        given = "".join(f", {name}={value!r}" for name, value in options.items() if value)
+        options = {
+            "smoothing": self._smoothing or None,
+            "log": self._log,
+            "steps": window and (*window,),
+        }
+        given = "".join(f", {name}={x!r}" for name, x in options.items() if x is not None)
         self._workspace.echo = (
             f"wb.plots.training_curves(bench.session, show={self._quantity!r}{given})"
         )
@@ -100,15 +107,16 @@ class CurvesPanel(Panel):
         if self._quantity not in quantities:
             self._quantity = LOSS
         self._describe_backdrop(record, others, window)
+        own = self._series(record, window)
         content = {
             **step_axis(workspace),
-            **self._series(record, window),
+            **_packed(own),
+            **value_axis(self._quantity, own, self._behind, window, self._log)._asdict(),
             "step": len(record.losses),
             "quantities": {name: title_of(name) for name in quantities},
             "quantity": self._quantity,
             "share": is_share(self._quantity),
             "smoothing": self._smoothing,
-            "log": self._log,
             "now": None,
         }
         field = {LOSS: "loss", "val_accuracy": "accuracy"}.get(self._quantity)
@@ -128,10 +136,9 @@ class CurvesPanel(Panel):
         if known and self._progress.keys() - known.keys():
             self._worker.nudge()  # or this frame's cost would be taken for that of every frame
 
-    def _series(self, record: Record, window: Window | None, since: int = 0) -> Content:
+    def _series(self, record: Record, window: Window | None, since: int = 0) -> Series:
         progress = self._progress[id(record.losses), window]
-        series = progress.series(self._quantity, self._smoothing, since=since)
-        return {name: points.tobytes() for name, points in series._asdict().items()}
+        return progress.series(self._quantity, self._smoothing, since=since)
 
     def _quantities(self) -> list[str]:
         whole = (each for (_, window), each in self._progress.items() if window is None)
@@ -145,12 +152,16 @@ class CurvesPanel(Panel):
         basis = ends, record.marks, window, self._quantity, self._smoothing
         if basis == self._backdrop_of:
             return
+        self._behind = [self._series(each, window, lane.shared) for lane, each in others.items()]
         self.backdrop = {
             "marks": [(mark.step, mark.label[:_LABEL_LENGTH]) for mark in record.marks],
             "branches": [
-                {"name": lane.branch.name, "number": lane.number}
-                | self._series(each, window, since=lane.shared)
-                for lane, each in others.items()
+                {"name": lane.branch.name, "number": lane.number} | _packed(series)
+                for lane, series in zip(others, self._behind, strict=True)
             ],
         }
         self._backdrop_of = basis
+
+
+def _packed(series: Series) -> Content:
+    return {name: points.tobytes() for name, points in series._asdict().items()}

@@ -77,7 +77,7 @@ export default panel("curves", "Curves", ({ model, send, signal }) => {
     plot.classList.toggle("wb-idle", Boolean(content.idle || content.obstacle));
     if (content.obstacle) return;
     const { marks = [], branches = [] } = model.get("backdrop");
-    const { steps, window, quantity, share } = content;
+    const { steps, window, quantity, share, ceiling } = content;
     const own = ownCurves(content);
     listQuantities(content.quantities);
     setQuantity(quantity);
@@ -91,8 +91,8 @@ export default panel("curves", "Curves", ({ model, send, signal }) => {
       title: content.quantities[quantity],
       absence: steps ? "There are no values here." : "Press Train, and the curves appear here.",
       fromZero: quantity === "learning_rate" || (quantity === "loss" && !window),
-      log: content.log && !share,
-      ...{ steps, window, marks, share },
+      log: content.log,
+      ...{ steps, window, marks, share, ceiling },
     });
   }
 

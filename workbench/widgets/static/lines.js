@@ -28,7 +28,8 @@ function extentOf(curves, { window, log }) {
   let [low, high] = [Infinity, -Infinity];
   for (const { points, band } of curves) {
     const seen = points.filter(({ step }) => !window || (step >= window[0] && step <= window[1]));
-    for (const point of seen.length ? seen : points.length > 1 ? points : []) {
+    const passes = window && points[0]?.step < window[0] && points.at(-1).step > window[0];
+    for (const point of seen.length || !passes ? seen : points) {
       for (const value of band ? [point.low, point.mean, point.high] : [point.mean]) {
         if (log && value <= 0) continue;
         [low, high] = [Math.min(low, value), Math.max(high, value)];
@@ -38,14 +39,11 @@ function extentOf(curves, { window, log }) {
   return [low, high];
 }
 
-/** A curve in the background may have diverged, and must not flatten those in front. */
 function valueAxis(picture) {
   const { curves, title, share, log, fromZero } = picture;
   let [low, high] = extentOf(curves, picture);
   if (low > high && log) return valueAxis({ ...picture, log: false });
   if (low > high) return { low: 0, high: 1, label: title };
-  const [, front] = extentOf(curves.filter((curve) => !curve.behind), picture);
-  if (front > 0) high = Math.min(high, front * (log ? 1e3 : 8));
   if (picture.ceiling > low) high = Math.min(high, picture.ceiling);
   if (fromZero && !log) low = Math.min(low, 0);
   if (low === high && low) [low, high] = [low - Math.abs(low) / 10, high + Math.abs(high) / 10];
@@ -97,6 +95,29 @@ function paintMarks({ pen, colour, width }, { x, left, right, top, bottom }, mar
   pen.setLineDash([]);
 }
 
+/** Says how high each curve goes that leaves the plot, the highest first where labels collide. */
+function paintPeaks({ pen, colour }, { x, y, left, right, top }, curves) {
+  const peaks = curves.flatMap(({ points, ink, band, label }) => {
+    const beyond = points
+      .map(({ step, mean, high }) => ({ at: x.at(step), value: band ? high : mean, ink }))
+      .filter(({ at, value }) => at >= left && at <= right && y.at(value) < top - 5);
+    return label && beyond.length ? [beyond.reduce((a, b) => (b.value > a.value ? b : a))] : [];
+  });
+  const taken = [];
+  for (const { at, value, ink } of peaks.sort((a, b) => b.value - a.value)) {
+    const text = `↑ ${decimal(value, 3)}`;
+    const width = pen.measureText(text).width + 6;
+    const start = at + 4 + width > right ? at - 4 - width : at + 4;
+    if (taken.some(([from, to]) => start < to && start + width > from)) continue;
+    taken.push([start, start + width]);
+    pen.globalAlpha = 1;
+    pen.fillStyle = colour("paper");
+    pen.fillRect(start, top + 2, width, 14);
+    pen.fillStyle = colour(ink);
+    write(pen, text, start + 3, top + 9, "left");
+  }
+}
+
 function paintLines(surface, picture) {
   const { pen } = surface;
   const plot = axes(surface, stepAxis(picture), valueAxis(picture), { ...STEP_MARGINS, top: 20 });
@@ -112,6 +133,7 @@ function paintLines(surface, picture) {
   pen.rect(left - bleed, top - 5, right - left + 2 * bleed, bottom - top + 10);
   pen.clip();
   picture.curves.forEach((curve) => paintCurve(surface, plot, curve));
+  paintPeaks(surface, plot, picture.curves);
   return plot;
 }
 

@@ -66,7 +66,7 @@ export default panel("runs", "Runs", ({ signal }) => {
     const { steps, metric, share } = content;
     const both = { steps, window, absence: content.done < 1 ? "No values yet." : "No values." };
     const picture = (curves, title, share) => {
-      const ceiling = /loss/i.test(title) ? ceilingOf(curves, log.checked ? 100 : 3) : undefined;
+      const ceiling = share ? undefined : ceilingOf(curves, log.checked ? 100 : 3);
       return { ...both, curves, title, share, ceiling, log: log.checked && !share };
     };
     showLosses(picture(curvesOf("losses"), "Loss", false));

@@ -9,4 +9,4 @@ export function stepAxis({ steps, window }) {
   return { low, high, label: "Step", integer: true, tight: Boolean(window) };
 }
 
-export const branchInk = ({ number }) => `series-${BRANCH_SERIES[number % BRANCH_SERIES.length]}`;
+export const branchInk = ({ number }) => `series-${BRANCH_SERIES[number]}`;

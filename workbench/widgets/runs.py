@@ -31,7 +31,7 @@ class RunsView(View):
         self._worker.stop()
 
     def _pulse(self) -> object:
-        return self._board.edition
+        return self._board.edition, self._finished
 
     def _describe(self) -> Content:
         board = self._board
@@ -42,6 +42,7 @@ class RunsView(View):
                 "title": board.title,
                 "summary": board.summary,
                 "done": board.done,
+                "final": self._finished,
                 "steps": max(trace.steps for trace in traces),
                 "metric": None if metric == LOSS else title_of(metric),
                 "share": is_share(metric),

@@ -2,18 +2,47 @@
 
 import { html } from "./dom.js";
 
+const ABSENCES = {
+  gone:
+    "The kernel is gone, so this is only the last picture. " +
+    "To start anew, run the cells above this one, and then this one.",
+  unreachable:
+    "The kernel cannot be reached, so this is only the last picture. " +
+    "If Jupyter has stopped, start it and run the notebook again.",
+};
+
+/**
+ * Calls `tell` with "gone" or "unreachable", or with null once the kernel can be reached again.
+ * The widget manager reports only a restart that was asked for, so a crash is read off the kernel.
+ */
+export function watchKernel(model, signal, tell) {
+  const kernel = model.widget_manager?.kernel;
+  let gone = false;
+  const report = () => {
+    gone ||= kernel.isDisposed || /restarting|dead/.test(kernel.status);
+    tell(gone ? "gone" : kernel.connectionStatus === "connected" ? null : "unreachable");
+  };
+  for (const news of [kernel?.statusChanged, kernel?.connectionStatusChanged, kernel?.disposed]) {
+    news?.connect(report);
+    signal.addEventListener("abort", () => news?.disconnect(report));
+  }
+}
+
 /**
  * `build` gets {model, send, signal}, and returns the panel's `body`, the `tools` beside its
  * heading, and `update(content)`. `send(command, arguments, bytes)` resolves once Python has done
- * it and shown the result, with {failed, reply, bytes}.
+ * it and shown the result, with {failed, reply, bytes}. Content that is `final` stays true without
+ * a kernel.
  */
 export function panel(name, title, build) {
   function render({ model, el, signal }) {
     const unanswered = new Map();
+    const absence = html("p", { class: "wb-absence", role: "alert" });
     const described = () => Object.keys(model.get("content")).length > 0;
     const showBusy = () => {
       const opening = !described() && !model.get("notice").error;
-      el.setAttribute("aria-busy", unanswered.size > 0 || opening || model.get("working"));
+      const busy = unanswered.size > 0 || opening || model.get("working");
+      el.setAttribute("aria-busy", busy && !absence.isConnected);
     };
     const send = (command, details = {}, bytes = null) =>
       new Promise((resolve) => {
@@ -44,7 +73,23 @@ export function panel(name, title, build) {
       notice.classList.toggle("wb-error", Boolean(model.get("notice").error));
       showBusy();
     };
+    let kernelState = null;
+    const showAbsence = () => {
+      const state = el.classList.contains("jupyter-widgets-disconnected") ? "gone" : kernelState;
+      const text = model.get("content").final ? undefined : ABSENCES[state];
+      absence.remove();
+      for (const part of el.children) part.inert = Boolean(text);
+      el.classList.toggle("wb-stale", Boolean(text));
+      if (text) el.prepend(Object.assign(absence, { textContent: text }));
+      showBusy();
+    };
+    watchKernel(model, signal, (state) => {
+      if (state === kernelState) return;
+      kernelState = state;
+      showAbsence();
+    });
     const listeners = Object.entries({
+      comm_live_update: showAbsence,
       "change:content": showContent,
       "change:notice": showNotice,
       "change:working": showBusy,
@@ -57,6 +102,7 @@ export function panel(name, title, build) {
     for (const [event, listener] of listeners) model.on(event, listener);
     showNotice();
     showContent();
+    showAbsence();
     return () => listeners.forEach(([event, listener]) => model.off(event, listener));
   }
   return { render };

@@ -39,6 +39,13 @@ def alone(notebook):
     notebook.run("import numpy as np, workbench as wb")
 
 
+def reload(notebook):
+    notebook.page.once("dialog", lambda dialog: dialog.accept())
+    notebook.page.reload()
+    notebook.page.wait_for_function("window.jupyterapp?.shell.currentWidget?.context?.isReady")
+    notebook.wait_for_kernel()
+
+
 @pytest.mark.parametrize("loss", LOSSES)
 def test_without_its_kernel_it_says_so_and_no_longer_claims_to_train(alone, loss):
     start_training(alone)
@@ -71,3 +78,20 @@ def test_it_is_grey_only_while_the_connection_is_lost(notebook):
     expect(notebook.dashboard.locator(".wb-absence")).to_have_count(0)
     notebook.press("Pause")
     expect(notebook.dashboard.locator(".wb-state")).to_have_text("Paused")
+
+
+def test_after_a_reload_without_saving_a_note_brings_the_running_dashboard_back(alone):
+    alone.run_cell("first", "None")
+    alone.page.evaluate(f"{CONTEXT}.save()")
+    start_training(alone)
+    reload(alone)
+    note = alone.page.locator(".wb-way-back")
+    expect(note).to_contain_text("A dashboard still runs in notebooks/scratch.ipynb")
+    expect(alone.page.locator(".wb-dashboard")).to_have_count(0)
+
+    alone.run(note.locator("code").inner_text())
+    expect(note).to_have_count(0)
+    expect(alone.dashboard.locator(".wb-state")).to_have_text("Training")
+    alone.press("Pause")
+    expect(alone.dashboard.locator(".wb-state")).to_have_text("Paused")
+    assert alone.number("Step") == alone.ask("wb.Workbench.opened().session.step_count") > 0

@@ -13,6 +13,7 @@ from workbench.analysis.buffers import INITIAL, Buffers, title
 from workbench.analysis.slowly import awaiting, set_aside
 from workbench.analysis.weight_planes import Plane
 from workbench.errors import ArgumentError
+from workbench.widgets.echo import as_arguments
 from workbench.widgets.meters import meters
 from workbench.widgets.panel import Content, Drafts
 from workbench.widgets.workspace import Workspace
@@ -65,6 +66,25 @@ class Comparisons:
             return self._buffers._find(name)
         self._now = self._now or self._copy()
         return self._now[1]
+
+    @property
+    def _corners(self) -> tuple[str, ...]:
+        return ("first", "second", "third") if self.through_three else ("centre",)
+
+    def code(self, view: str) -> str:
+        """The line of Python that gives a view. It is empty if the view lacks data."""
+        ends = as_arguments(self.choices["first"], self.choices["second"])
+        if view == "difference":
+            return f"wb.plots.buffer_difference(bench.session, {ends})"
+        if self._workspace.scorer is None:
+            return ""
+        if view == "blend":
+            return f"wb.plots.blend_losses(bench.session, {ends}, bench.data)"
+        if view == "landscape":
+            seed = {} if self.through_three else {"seed": self.seed}
+            plane = as_arguments(through=[self.choices[role] for role in self._corners], **seed)
+            return f"wb.plots.loss_landscape(bench.session, bench.data, {plane})"
+        return "wb.analysis.buffer_losses(bench.session, bench.data)"
 
     def _copy(self) -> tuple[object, Buffer]:
         return self._workspace.probe.edition, self._buffers._find(None)
@@ -124,7 +144,7 @@ class Comparisons:
         if session is None or scorer is None:
             yield content | {"hint": NO_DATA}
             return
-        roles = ("first", "second", "third") if self.through_three else ("centre",)
+        roles = self._corners
         yield from self._copying(*roles, meanwhile=content | {"progress": 0})
         corners = [self.buffer(role) for role in roles]
 

@@ -70,6 +70,9 @@ class BuffersPanel(Panel):
             "redirect": lambda: setattr(comparisons, "seed", comparisons.seed + 1),
         }
 
+    def _view_code(self) -> str:
+        return self._comparisons.code(self._view)
+
     def _turn_to(self, view: str) -> None:
         self._view = view
         self._comparisons.catch_up()

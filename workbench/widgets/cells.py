@@ -7,6 +7,12 @@ from typing import Any
 from IPython.core.getipython import get_ipython
 
 
+def variables() -> dict[str, object]:
+    """The notebook's, as they are now. Outside IPython there are none."""
+    shell: Any = get_ipython()
+    return {} if shell is None else shell.user_ns.copy()
+
+
 class CellWatch:
     """Reports each cell that runs, the present one included, and when that one is run again.
 

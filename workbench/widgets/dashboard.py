@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from contextlib import ExitStack
+from itertools import count
 from typing import Any, TypeVar
 
 import ipywidgets
@@ -15,7 +16,7 @@ from workbench.training.session import TrainingSession
 from workbench.training.timeline import Timeline
 from workbench.widgets import former_runs
 from workbench.widgets.buffers import BuffersPanel
-from workbench.widgets.cells import CellWatch
+from workbench.widgets.cells import CellWatch, variables
 from workbench.widgets.choices import Opened
 from workbench.widgets.controls import ControlsPanel
 from workbench.widgets.curves import CurvesPanel
@@ -23,6 +24,7 @@ from workbench.widgets.diagnosis import DiagnosisPanel
 from workbench.widgets.echo import EchoPanel
 from workbench.widgets.files import FilesPanel
 from workbench.widgets.graph import GraphPanel
+from workbench.widgets.naming import Names
 from workbench.widgets.node import NodePanel
 from workbench.widgets.opening import OpenForm
 from workbench.widgets.panel import Panel
@@ -35,6 +37,9 @@ from workbench.widgets.timeline import TimelinePanel
 from workbench.widgets.workspace import Workspace
 
 Part = TypeVar("Part", bound=ipywidgets.Widget)
+
+_numbers = count(1)
+_open: dict[int, "Workbench"] = {}
 
 
 def _top(workspace: Workspace) -> list[type[Panel]]:
@@ -75,6 +80,8 @@ class Workbench(ipywidgets.Box):  # type: ignore[misc]
         self._closing = ExitStack()
         self._form: OpenForm | None = None
         self._workspace: Workspace | None = None
+        self._echo: EchoPanel | None = None
+        self._number, self._output = next(_numbers), ""
         super().__init__(_dom_classes=["wb-dashboard"])
         with self._closing as closing:  # unwound if the opening fails
             closing.callback(super().close)
@@ -87,7 +94,25 @@ class Workbench(ipywidgets.Box):  # type: ignore[misc]
                 self.children = [self._form]
             else:
                 raise ArgumentError("Data needs a model to go with: Workbench('model.onnx', data).")
+            _open[self._number] = self
+            closing.callback(_open.pop, self._number)
             self._closing = closing.pop_all()
+
+    @staticmethod
+    def opened(number: int | None = None) -> "Workbench":
+        """An open dashboard, by default the newest. As a cell's last line, it shows again.
+
+        They are numbered from 1, in the order in which this kernel made them.
+        """
+        if not _open:
+            raise ArgumentError("No dashboard is open. Run the cell that calls wb.Workbench.")
+        if number is not None and number not in list(_open):
+            numbers = ", ".join(map(str, _open))
+            raise ArgumentError(f"Dashboard {number!r} is not open. These are: {numbers}.")
+        return _open[max(_open) if number is None else number]
+
+    def _names(self) -> Names:
+        return Names.of(self, self._number, variables())
 
     def _make_way(self) -> None:
         self.close()
@@ -126,7 +151,9 @@ class Workbench(ipywidgets.Box):  # type: ignore[misc]
             graph = panel(GraphPanel)
             pages = {title: panel(kind, False) for title, kind in _pages(workspace).items()}
             side = box("wb-side", own(TabsPanel(workspace, pages)), *pages.values())
-            self.children = [*top, box("wb-split", graph, side), own(EchoPanel(workspace))]
+            self._echo = echo = own(EchoPanel(workspace, self._names))
+            echo.output = self._output
+            self.children = [*top, box("wb-split", graph, side), echo]
             self._workspace, self._panels = workspace, panels
             self._closing.push(parts.pop_all())
 
@@ -179,6 +206,9 @@ class Workbench(ipywidgets.Box):  # type: ignore[misc]
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         bundle: dict[str, Any] = super()._repr_mimebundle_(**options)
+        self._output = self.model_id if self.comm else ""
+        if self._echo:
+            self._echo.output = self._output
         if self._workspace:
             bundle["image/png"] = b64encode(still_of(self._workspace)).decode()
         return bundle

@@ -1,7 +1,13 @@
 """The line of Python that does what the last control did."""
 
+from collections.abc import Callable
+
+import traitlets
+
 from workbench.widgets.bundles import script, style
+from workbench.widgets.naming import Names
 from workbench.widgets.panel import Content, Panel
+from workbench.widgets.workspace import Workspace
 
 
 def as_arguments(*values: object, **options: object) -> str:
@@ -12,10 +18,22 @@ def as_arguments(*values: object, **options: object) -> str:
 class EchoPanel(Panel):
     _esm, _css = script("echo.js"), style("echo.css")
 
+    output = traitlets.Unicode().tag(sync=True)
+    """Once a cell has shown the dashboard, the id by which the cell's output refers to it."""
+
+    def __init__(self, workspace: Workspace, names: Callable[[], Names]) -> None:
+        self._names = names
+        super().__init__(workspace)
+
     def _pulse(self) -> object:
-        return self._workspace.echo
+        return self._workspace.echo, self._workspace.echo_is_latest, self._names()
 
     _steering = _pulse
 
     def _describe(self) -> Content:
-        return {"line": self._workspace.echo}
+        workspace, names = self._workspace, self._names()
+        return {
+            "line": names.put_into(workspace.echo),
+            "latest": workspace.echo_is_latest,
+            "way_back": names.put_into("bench"),
+        }

@@ -41,6 +41,9 @@ class Reply(NamedTuple):
 
 Commands: TypeAlias = Mapping[str, Callable[..., str | Reply | None]]
 
+_SEQUELS = "fetch", "downloaded"
+"""A script sends these to finish a download, so they are no control of their own."""
+
 
 def plain(value: Any) -> Any:
     """JSON has no NaN or infinity, so those travel as text."""
@@ -145,10 +148,13 @@ class View(AnyWidget):
         details = message["details"] | ({"payload": buffers[0]} if buffers else {})
         self._worker.post(partial(self._carry_out, message["ticket"], message["command"], details))
 
+    def _obey(self, command: str, details: Content) -> str | Reply | None:
+        return self._commands()[command](**details)
+
     def _carry_out(self, ticket: object, command: str, details: Content) -> Callable[[], None]:
         self.notice, self._drawing_failed, outcome = {}, False, None
         with self._showing_errors():
-            outcome = self._commands()[command](**details)
+            outcome = self._obey(command, details)
         if isinstance(outcome, str):
             self.notice = {"text": outcome, "error": False}
         self._announce()
@@ -218,6 +224,24 @@ class Panel(View):
 
     def _steering(self) -> object:
         return self._workspace.steering()
+
+    def _view_code(self) -> str:
+        """The line of Python that gives what the panel shows, for commands that echo no other."""
+        return ""
+
+    def _obey(self, command: str, details: Content) -> str | Reply | None:
+        """No control leaves an older line standing as its own."""
+        workspace, selection = self._workspace, self._workspace.selection
+        if command in _SEQUELS:
+            return super()._obey(command, details)
+        workspace.echo_is_latest = False
+        outcome = super()._obey(command, details)
+        if not workspace.echo_is_latest:
+            if line := self._view_code():
+                workspace.echo = line
+            elif workspace.selection is not selection:
+                workspace.echo = workspace.selection_code
+        return outcome
 
     def _settle(self) -> None:
         self._workspace.settle()

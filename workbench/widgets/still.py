@@ -19,6 +19,10 @@ from workbench.widgets.workspace import Workspace
 _WIDTH, _HEIGHT, _MARGIN = 760, 300, 16
 _NODES, _WEIGHTS, _NODE_WIDTH = 7, 3, 240
 _TEXT, _QUIET, _LINE, _TINT = "#222222", "#636a75", "#c4c9d1", "#f5f6f8"
+_ADVICE = (
+    "A still picture. Run the notebook for the live dashboard, "
+    "or wb.Workbench.opened() for one that still runs."
+)
 _RAMP = np.array([(47, 111, 222), (245, 246, 248), (232, 113, 10)])
 
 
@@ -46,8 +50,7 @@ def still_of(workspace: Workspace) -> bytes:
     sheet, whole = _Sheet(), _WIDTH - 2 * _MARGIN
     sheet.box(0, 0, _WIDTH, _HEIGHT)
     sheet.write(f"ONNX Workbench: {workspace}", _MARGIN, 14, whole)
-    advice = "A still picture. Run the notebook for the live dashboard."
-    sheet.write(advice, _MARGIN, _HEIGHT - 28, whole, _QUIET)
+    sheet.write(_ADVICE, _MARGIN, _HEIGHT - 28, whole, _QUIET)
 
     nodes = list(workspace.graph.node_ids.items())
     shown = nodes if len(nodes) <= _NODES else nodes[: _NODES - 1]

@@ -97,7 +97,6 @@ class Workspace:
         self.page = ""
         """The title of the tab to show."""
         self.echo = ""
-        """The line of Python that does what the last control did."""
         self._members: list[Worker] = []
         self._cells: CellWatch | None = None
         self._edition_before_cell: object = None
@@ -154,6 +153,28 @@ class Workspace:
     def subject_code(self) -> str:
         """How an echo names the subject."""
         return "bench.session" if self.session else "bench.model"
+
+    @property
+    def selection_code(self) -> str:
+        """The line of Python that gives what the tabs show of the selected node or parameter."""
+        subject, node, parameter = self.subject_code, self.selection.node, self.selection.parameter
+        if parameter and self.page == "Parameters":
+            return f"wb.plots.parameter_tensor({subject}, {parameter!r})"
+        found = next((each for each, name in self.graph.node_ids.items() if name == node), None)
+        if found and self.samples and self.blocked.isdisjoint(found.outputs):
+            return f"wb.analysis.node_activations({subject}, {node!r}, bench.sample)"
+        if parameter in self._parameters_of().get(node or "", []):
+            return f"{subject}.parameters[{parameter!r}].value"
+        return f"wb.plots.model_graph({subject})"
+
+    @property
+    def echo(self) -> str:
+        """The line of Python of the last control that has one. It calls the dashboard `bench`."""
+        return self._echo
+
+    @echo.setter
+    def echo(self, line: str) -> None:
+        self._echo, self.echo_is_latest = line, True
 
     def show(self, title: str) -> None:
         self.page = title

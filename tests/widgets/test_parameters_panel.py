@@ -94,3 +94,23 @@ def test_of_very_many_bars_the_longest_and_the_broken_stay_in_order():
     found = meters([("broken", np.nan), *((str(n), n) for n in range(1000))])
     assert [name for name, _ in found["rows"]] == ["broken", *map(str, range(701, 1000))]
     assert found["omitted"] == 701
+
+
+def test_each_view_and_a_selected_input_or_output_has_a_line_that_runs(opened):
+    model = wb.nn.sequential((2,), [wb.nn.Dense(4), wb.nn.ReLU(), wb.nn.Dense(2)])
+    panel = opened(wb.widgets.ParametersPanel(model, wb.data.moons()))
+    workspace, lines = panel._workspace, []
+    workspace.runner.step(2)
+    names = {"wb": wb, "bench": opened(wb.Workbench(workspace.session, workspace.data))}
+    for command, details in [
+        ("show", {"quantity": "gradients"}),
+        ("view", {"view": "updates"}),
+        ("view", {"view": "units"}),
+    ]:
+        panel._perform(command, **details)
+        lines.append(workspace.echo)
+    for value in ("input", "output"):
+        workspace.select_value(value)
+        lines.append(workspace.selection_code)
+    assert len(set(lines)) == 5
+    assert all(eval(line, names) is not None for line in lines)

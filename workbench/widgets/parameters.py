@@ -59,6 +59,19 @@ class ParametersPanel(Panel):
             "before_edit": self._go_before_edit,
         }
 
+    def _view_code(self) -> str:
+        workspace, subject = self._workspace, self._workspace.subject_code
+        if self._view == "updates":
+            return f"wb.plots.update_ratios({subject})" if workspace.session else ""
+        if self._view == "units":
+            return f"wb.plots.dead_units({subject}, bench.data)" if workspace.samples else ""
+        if (name := workspace.selection.parameter) is None:
+            return ""
+        is_offered = self._quantity in parameters.quantities_of(workspace.subject)
+        options = f", quantity={self._quantity!r}" * (is_offered and self._quantity != "values")
+        options += ", folded=False" * (not self._folded)
+        return f"wb.plots.parameter_tensor({subject}, {name!r}{options})"
+
     def _edit(self, how: str, name: str, amount: str = "") -> str:
         """Noise and fresh values get a new seed each time."""
         if how == "reinitialize":

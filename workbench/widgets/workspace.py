@@ -100,7 +100,6 @@ class Workspace:
         self.page = ""
         """The title of the tab to show."""
         self.echo = ""
-        """The line of Python that does what the last control did."""
         self._members: list[Worker] = []
         self._cells: CellWatch | None = None
         self._edition_before_cell: object = None
@@ -175,6 +174,35 @@ class Workspace:
         if self.validation is None or self.session is None or self.samples is None:
             return None
         return Validator(self.probe, self.validation, self.samples)
+
+    @property
+    def selection_code(self) -> str:
+        """The line of Python that gives what the tabs show of the selected node or parameter."""
+        subject, node, parameter = self.subject_code, self.selection.node, self.selection.parameter
+        if (value := self.selection.value) and self.samples:
+            if value in self.graph.inputs:
+                return f"bench.sample[{value!r}]"
+            if value in self.graph.values and self.graph.values[value] not in self.blocked:
+                run = "predict" if self.session else "run"
+                inputs = f"{{name: bench.sample[name] for name in {list(self.graph.inputs)!r}}}"
+                return f"{subject}.{run}({inputs}, {value!r})"
+        if parameter and self.page == "Parameters":
+            return f"wb.plots.parameter_tensor({subject}, {parameter!r})"
+        found = next((each for each, name in self.graph.node_ids.items() if name == node), None)
+        if found and self.samples and self.blocked.isdisjoint(found.outputs):
+            return f"wb.analysis.node_activations({subject}, {node!r}, bench.sample)"
+        if parameter in self._parameters_of().get(node or "", []):
+            return f"{subject}.parameters[{parameter!r}].value"
+        return f"wb.plots.model_graph({subject})"
+
+    @property
+    def echo(self) -> str:
+        """The line of Python of the last control that has one. It calls the dashboard `bench`."""
+        return self._echo
+
+    @echo.setter
+    def echo(self, line: str) -> None:
+        self._echo, self.echo_is_latest = line, True
 
     def show(self, title: str) -> None:
         self.page = title

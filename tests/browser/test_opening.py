@@ -56,7 +56,7 @@ def test_a_picked_model_and_an_uploaded_table_train_with_the_chosen_settings(not
     expect(notebook.control("textbox", "Learning rate")).to_have_value("0.01")
     notebook.enter("Learning rate", "0.05")
     notebook.press("Start")
-    expect(notebook.notice("open")).to_contain_text("labels have shape")
+    expect(status(notebook, "training")).to_contain_text("labels have shape")
     notebook.control("combobox", "Loss").select_option("")
     assert notebook.ask("bench.session") is None
 

@@ -55,7 +55,7 @@ def test_a_selection_gets_a_line_that_gives_it_even_without_data(opened):
     bench = opened(wb.Workbench(new_session()))
     panel, workspace = bench._panels[ParametersPanel], bench._workspace
     panel._perform("select", name="dense1.bias")
-    assert workspace.echo == "bench.session.parameters['dense1.bias'].value"
+    assert workspace.selection_code == "bench.session.parameters['dense1.bias'].value"
     workspace.show("Parameters")
     panel._perform("select", name="dense1.weight")
     assert eval(workspace.echo).axes[0].get_title() == "dense1.weight"

@@ -2,6 +2,7 @@
 `as_stored/`, after three steps of Adam, with the predictions and the parameter buffer then.
 """
 
+import io
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +30,10 @@ def batch_for(name, session):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_it_opens_whole_predicts_the_same_and_trains_on(name, tmp_path):
-    session, then = wb.TrainingSession(MODELS[name](), loss="mse"), np.load(FOLDER / f"{name}.npz")
+    session, then = (
+        wb.TrainingSession(MODELS[name](), loss="mse"),
+        np.load(io.BytesIO((FOLDER / f"{name}.npz").read_bytes())),
+    )
     assert not session.load_checkpoint(FOLDER / f"{name}.safetensors")
     batch = batch_for(name, session)
     assert_close(session.predict(batch["x"])["y"], then["y"], 1e-6)
@@ -52,7 +56,10 @@ def test_it_opens_whole_predicts_the_same_and_trains_on(name, tmp_path):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_parameter_buffer_of_that_time_loads(name):
-    session, then = wb.TrainingSession(MODELS[name](), loss="mse"), np.load(FOLDER / f"{name}.npz")
+    session, then = (
+        wb.TrainingSession(MODELS[name](), loss="mse"),
+        np.load(io.BytesIO((FOLDER / f"{name}.npz").read_bytes())),
+    )
     session.load_parameters_buffer(then["buffer"].tobytes())
     assert_close(session.predict(batch_for(name, session)["x"])["y"], then["y"], 1e-6)
 

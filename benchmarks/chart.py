@@ -5,8 +5,8 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from benchmarks.report import Ratio, times
-from workbench.plots.figure import TRAINING_COLOUR as FASTER_COLOUR
-from workbench.plots.figure import VALIDATION_COLOUR as SLOWER_COLOUR
+from workbench.display.figure import TRAINING_COLOUR as FASTER_COLOUR
+from workbench.display.figure import VALIDATION_COLOUR as SLOWER_COLOUR
 
 _INK = "#444444"
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import workbench as wb
-from workbench.kernels.pool import default_thread_count
+from workbench.backends.cpu.runtime.threads import default_thread_count
 
 settings.register_profile(
     "seeded",

@@ -12,8 +12,8 @@ from onnx import helper, numpy_helper
 
 import workbench as wb
 from workbench.compat.onnxruntime.training import artifacts
+from workbench.compiler.program import Program
 from workbench.engine.function import Function
-from workbench.engine.program import Program
 
 node = helper.make_node
 

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from workbench import analysis, cluster, data, losses, nn, ops, plots, schedules, widgets
+    from workbench.backends.cpu.runtime.threads import set_num_threads
     from workbench.errors import WorkbenchError
     from workbench.graph.types import TensorType
-    from workbench.kernels.pool import set_num_threads
     from workbench.model.model import Model, load
     from workbench.operators.registry import register_operator
     from workbench.primitives.tensor import Tensor
-    from workbench.training.callbacks import Callback, EarlyStopping
     from workbench.training.history import History
+    from workbench.training.loop.callbacks import Callback, EarlyStopping
+    from workbench.training.loop.runner import Runner
     from workbench.training.optimizers import SGD, Adagrad, Adam, AdamW, RMSprop
-    from workbench.training.runner import Runner
     from workbench.training.session import TrainingSession
-    from workbench.training.timeline import Timeline
+    from workbench.training.timeline.timeline import Timeline
     from workbench.widgets.dashboard import Workbench
 
 __all__ = [
@@ -57,16 +57,16 @@ __all__ = [
 _HOMES = {
     "errors": ["WorkbenchError"],
     "graph.types": ["TensorType"],
-    "kernels.pool": ["set_num_threads"],
+    "backends.cpu.runtime.threads": ["set_num_threads"],
     "model.model": ["Model", "load"],
     "operators.registry": ["register_operator"],
     "primitives.tensor": ["Tensor"],
-    "training.callbacks": ["Callback", "EarlyStopping"],
+    "training.loop.callbacks": ["Callback", "EarlyStopping"],
     "training.history": ["History"],
     "training.optimizers": ["SGD", "Adagrad", "Adam", "AdamW", "RMSprop"],
-    "training.runner": ["Runner"],
+    "training.loop.runner": ["Runner"],
     "training.session": ["TrainingSession"],
-    "training.timeline": ["Timeline"],
+    "training.timeline.timeline": ["Timeline"],
     "widgets.dashboard": ["Workbench"],
 }
 

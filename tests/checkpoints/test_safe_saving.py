@@ -23,7 +23,7 @@ from tests.support import (
 )
 from workbench.checkpoints import ort_format
 from workbench.cli.results import write_results
-from workbench.graph import writing
+from workbench.graph.io import writing
 
 DATA = small_batch(20)
 

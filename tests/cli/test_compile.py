@@ -1,7 +1,7 @@
 import gc
 
-from workbench.kernels.codegen import library
-from workbench.kernels.kernel import NativeFunction
+from workbench.backends.cpu.codegen import library
+from workbench.backends.cpu.kernel import NativeFunction
 
 
 def test_no_kernel_is_left_to_compile(workbench, monkeypatch):

@@ -8,13 +8,13 @@ from threadpoolctl import threadpool_info
 import workbench as wb
 from tests.cluster.support import samples
 from tests.support import small_classifier
+from workbench.backends.cpu.runtime import threads
 from workbench.cluster import cores
-from workbench.kernels import pool
 
 
 def counts():
     blas = [each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"]
-    return pool._threads or pool.default_thread_count(), max(blas, default=1)
+    return threads._threads or threads.default_thread_count(), max(blas, default=1)
 
 
 def counts_in_a_run(client):

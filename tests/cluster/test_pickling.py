@@ -13,7 +13,7 @@ from tests.cluster.support import network, samples
 from tests.support import floats, make_proto, node, small_batch, small_classifier, state_of
 from workbench.compat.onnxruntime.training import artifacts
 from workbench.errors import NonFiniteError
-from workbench.graph import tensors
+from workbench.graph.io import tensors
 
 
 def pickled(thing):

@@ -5,9 +5,9 @@ import pytest
 
 from tests.support import floats
 from workbench.arrays import frozen_copy
+from workbench.compiler.program import Bank, Program
 from workbench.engine import function as function_module
 from workbench.engine.function import Function
-from workbench.engine.program import Bank, Program
 from workbench.errors import NonFiniteError
 from workbench.primitives import elementwise as ew
 from workbench.primitives.checks import CheckFinite

@@ -11,10 +11,10 @@ import pytest
 import workbench as wb
 from tests.support import assert_close, make_proto, node, run_onnxruntime
 from tests.unsupported import LABELS, PLACES, REFUSAL, H, W, X, with_unsupported
-from workbench.analysis.svg import ALARM
 from workbench.compat import onnx_backend, onnxruntime, vespa
 from workbench.engine.support import cut_points
 from workbench.graph.types import shape_of
+from workbench.graphview.svg import ALARM
 from workbench.operators import registry
 
 everywhere = pytest.mark.parametrize("place", PLACES)

@@ -19,8 +19,8 @@ from tests.support import (
     run_onnxruntime,
 )
 from workbench.checkpoints.ort_format import read_ort_checkpoint
+from workbench.compiler.program import Program
 from workbench.engine.function import Function
-from workbench.engine.program import Program
 from workbench.engine.walk import walk
 from workbench.errors import FeedError, ModelError
 from workbench.graph.graph import Graph

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tests.support import assert_close, floats, ints
+from workbench.compiler.program import Program
 from workbench.engine.function import Function
-from workbench.engine.program import Program
 from workbench.operators.mode import Mode, current_mode
 from workbench.operators.ort.in_place import accumulate, adamw, clip_grad_norm, sgd
 from workbench.operators.ort.normalization import batch_norm_internal

@@ -13,7 +13,7 @@ from tests.support import (
     small_classifier,
     state_of,
 )
-from workbench.kernels import pool
+from workbench.backends.cpu.runtime import threads
 
 BATCH = small_batch()
 X, Y = BATCH.values()
@@ -108,7 +108,7 @@ def test_nan_never_reaches_the_parameters(session, poison, message):
 def test_an_interrupt_just_after_the_update_leaves_a_whole_step(monkeypatch):
     calm, interrupted = (wb.TrainingSession(small_classifier()) for _ in range(2))
     calm.step(BATCH)
-    run = pool.run
+    run = threads.run
 
     def run_then_interrupt(*arguments):
         run(*arguments)

@@ -6,9 +6,9 @@ import pytest
 import workbench as wb
 from tests.analysis.graphs import parsed
 from tests.support import floats
-from workbench.analysis import distributions, heat_maps
-from workbench.analysis.differences import distance
-from workbench.analysis.names import shorten
+from workbench.analysis.diagnosis.differences import distance
+from workbench.analysis.tensors import distributions, heat_maps
+from workbench.display.names import shorten
 from workbench.widgets import GraphPanel, NodePanel
 
 FIXED = """g (float[2, 2, 3] x) => (float[2, 6] y) <float[3, 3] w = {1, 2, 3, 4, 5, 6, 7, 8, 9}> {

@@ -7,10 +7,10 @@ import pytest
 
 import workbench as wb
 from tests.unsupported import LABELS, PLACES, X, with_unsupported
-from workbench.widgets.controls import ControlsPanel
-from workbench.widgets.diagnosis import DiagnosisPanel
-from workbench.widgets.graph import GraphPanel
-from workbench.widgets.node import NodePanel
+from workbench.widgets.controls.panel import ControlsPanel
+from workbench.widgets.diagnosis.panel import DiagnosisPanel
+from workbench.widgets.graph.panel import GraphPanel
+from workbench.widgets.node.panel import NodePanel
 
 DATA = {"no data": None, "no labels": X, "labels": (X, LABELS)}
 

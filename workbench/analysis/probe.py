@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any, TypeAlias, TypeVar
 
-from workbench.analysis.slowly import awaiting, set_aside
+from workbench.analysis.cancellable import awaiting, set_aside
 from workbench.arrays import FLOAT32, Array, is_float
+from workbench.backends.cpu.runtime.executable import Timing
+from workbench.compiler.program import Bank, Program
 from workbench.engine.function import Function
-from workbench.engine.program import Bank, Program
-from workbench.engine.tape import Timing
 from workbench.engine.walk import walk
 from workbench.errors import ArgumentError, ModelError
 from workbench.graph.graph import Graph
@@ -23,10 +23,10 @@ from workbench.model.model import Model
 from workbench.operators.mode import Mode, current_mode
 from workbench.primitives.differentiation import gradients, recorded
 from workbench.primitives.tensor import Tensor, constant, setting
-from workbench.training.artifacts.files import RESET
-from workbench.training.objective import Named, Objective
+from workbench.training.io.artifacts.files import RESET
 from workbench.training.session import TrainingSession
-from workbench.training.state import State
+from workbench.training.step.objective import Named, Objective
+from workbench.training.step.state import State
 
 Subject: TypeAlias = Model | TrainingSession
 Step = TypeVar("Step")

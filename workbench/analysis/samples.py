@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.analysis.costs import node_flops
+from workbench.analysis.nodes.costs import node_flops
 from workbench.analysis.probe import Probe
 from workbench.arrays import Array, as_array
 from workbench.data.alignment import labels_for, with_classes_aligned, with_inputs_aligned
@@ -23,8 +23,8 @@ from workbench.errors import ArgumentError, FeedError, WorkbenchError, quoted, w
 from workbench.graph.batching import BatchAxes
 from workbench.graph.graph import Graph
 from workbench.model.feeds import ClassLabels
-from workbench.training.batches import EXHAUSTED, Columns, Data, batches_of
-from workbench.training.objective import LABELS
+from workbench.training.loop.batches import EXHAUSTED, Columns, Data, batches_of
+from workbench.training.step.objective import LABELS
 
 MAX_SAMPLES = 2048
 _MAX_UNLABELLED = 1 << 20  # nothing is scored on these at each step, and each row is an answer

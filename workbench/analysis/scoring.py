@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator
 from copy import copy
 from typing import NamedTuple
 
+from workbench.analysis.cancellable import last_of
 from workbench.analysis.probe import Probe
 from workbench.analysis.samples import Samples, every_batch
-from workbench.analysis.slowly import last_of
-from workbench.engine.program import Bank
+from workbench.compiler.program import Bank
 from workbench.model.feeds import Feeds
-from workbench.training.batches import Data
-from workbench.training.evaluation import Tally
+from workbench.training.loop.batches import Data
+from workbench.training.loop.evaluation import Tally
 
 _LARGEST_BATCH = 256
 

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from workbench.analysis.probe import Probe
 from workbench.arrays import Array
 from workbench.engine.function import evaluate_with_kernels
-from workbench.engine.nests import map_leaves
+from workbench.engine.pytree import map_leaves
 from workbench.engine.support import nodes_to_run
 from workbench.engine.walk import Scope
 from workbench.graph.nodes import values_read
@@ -20,7 +20,7 @@ from workbench.model.feeds import Feeds
 from workbench.model.forward import as_declared, signature_for
 from workbench.operators.mode import Mode, current_mode
 from workbench.primitives.tensor import Tensor, constant, evaluate_in_numpy, evaluator, setting
-from workbench.training.objective import LABELS
+from workbench.training.step.objective import LABELS
 
 
 class Stepper:

@@ -15,7 +15,7 @@ from workbench.data.in_model import schema_of
 from workbench.errors import CheckpointError
 from workbench.files import PathLike, read_bytes
 from workbench.graph.graph import Graph
-from workbench.graph.reading import read_graph
+from workbench.graph.io.reading import read_graph
 from workbench.limits import require_memory
 
 _NO_PICKLES = (

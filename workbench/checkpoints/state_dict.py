@@ -11,11 +11,11 @@ import onnx_ir as ir
 
 from workbench.arrays import Array, is_float, widened
 from workbench.errors import CheckpointError, quoted
-from workbench.graph import facts
-from workbench.graph.aliases import is_made_up, module_of
+from workbench.graph import metadata
 from workbench.graph.flows import RECURRENT
 from workbench.graph.graph import Graph
-from workbench.graph.torch_sources import Origin, Source
+from workbench.graph.parameters.aliases import is_made_up, module_of
+from workbench.graph.parameters.torch_sources import Origin, Source
 
 # For each of ONNX's gates, its place among PyTorch's.
 _GATES = {"RNN": [0], "GRU": [1, 0, 2], "LSTM": [0, 3, 1, 2]}
@@ -61,7 +61,7 @@ def _without_prefix(tensors: Mapping[str, Array], graph: Graph) -> Mapping[str, 
 class _Converter:
     def __init__(self, tensors: Mapping[str, Array], graph: Graph) -> None:
         self._tensors, self._graph = tensors, graph
-        self._source: Source = graph.ir.graph.meta.get(facts.SOURCE, Source())
+        self._source: Source = graph.ir.graph.meta.get(metadata.SOURCE, Source())
         self._used: set[str] = set()
         self._unreachable: list[str] = []
         self._aliases: dict[str, list[str]] = {name: [] for name in graph.parameters}

@@ -5,10 +5,11 @@ from importlib import import_module
 
 import numpy as np
 
-from workbench import kernels, nn
+from workbench import nn
+from workbench.backends import cpu
+from workbench.backends.cpu.codegen.library import cache_folder
+from workbench.backends.cpu.kernel import NativeFunction
 from workbench.cli.reporting import note
-from workbench.kernels.codegen.library import cache_folder
-from workbench.kernels.kernel import NativeFunction
 from workbench.training.session import TrainingSession
 
 
@@ -20,7 +21,7 @@ def compile_kernels() -> None:
 
 
 def _numba_functions() -> list[NativeFunction]:
-    modules = pkgutil.walk_packages(kernels.__path__, f"{kernels.__name__}.")
+    modules = pkgutil.walk_packages(cpu.__path__, f"{cpu.__name__}.")
     values = [value for module in modules for value in vars(import_module(module.name)).values()]
     return [value for value in values if isinstance(value, NativeFunction)]
 

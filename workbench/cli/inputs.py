@@ -22,7 +22,7 @@ from workbench.errors import FileError
 from workbench.files import read_bytes
 from workbench.graph.types import TensorType
 from workbench.model.model import Model
-from workbench.training.suitability import require_features
+from workbench.training.loop.suitability import require_features
 
 _BATCH = 256
 

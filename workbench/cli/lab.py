@@ -17,7 +17,7 @@ from workbench.errors import ArgumentError, FileError
 from workbench.file_kinds import Kind
 from workbench.files import as_path, read_bytes, replacing
 from workbench.model.model import load
-from workbench.training.loss_choice import fitting_loss
+from workbench.training.losses.choice import fitting_loss
 
 _HOW_TO_RUN = "# Press Shift+Enter to open the dashboard."
 _FOLDER = "Where the notebooks are copied to. Files that are there already stay as they are."

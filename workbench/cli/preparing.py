@@ -13,7 +13,7 @@ from workbench.data.schema import Schema
 from workbench.data.sources import open_source
 from workbench.errors import ArgumentError, FeedError
 from workbench.model.model import Model
-from workbench.training.objective import LABELS
+from workbench.training.step.objective import LABELS
 
 Samples = Dataset | Mapping[str, Array]
 

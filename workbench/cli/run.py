@@ -18,10 +18,10 @@ from workbench.cli.results import (
     write_results,
     write_text,
 )
+from workbench.engine.probing import example_scores
 from workbench.errors import ArgumentError
 from workbench.files import require_replaceable
 from workbench.model.model import Model, load
-from workbench.model.probing import example_scores
 
 _INPUT = "A table, an image or a folder of images, or a .npy, .npz, IDX or .json file."
 _OUT = f"Where to write the results: {', '.join(FORMATS)}. Without it, they are printed as CSV."

@@ -22,11 +22,11 @@ from workbench.errors import FileError
 from workbench.file_kinds import Kind
 from workbench.files import kind_at, require_replaceable
 from workbench.model.model import load
-from workbench.training.callbacks import Callback
-from workbench.training.fitting import saved_run
 from workbench.training.history import scores_of
-from workbench.training.loading import schema_in
-from workbench.training.loss_choice import fitting_loss
+from workbench.training.io.loading import schema_in
+from workbench.training.loop.callbacks import Callback
+from workbench.training.loop.fitting import saved_run
+from workbench.training.losses.choice import fitting_loss
 from workbench.training.optimizers import SGD, Adagrad, Adam, AdamW, RMSprop
 from workbench.training.session import TrainingSession
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
-from workbench.analysis.runs import Board
+from workbench.analysis.runs.sweeps import Board
 
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
 
@@ -16,7 +16,7 @@ def showing(board: Board, shown: bool) -> Iterator[Callable[[], None]]:
     """Gives the function to call when the board has changed."""
     ipython = sys.modules.get("IPython")
     if shown and ipython and hasattr(ipython.get_ipython(), "kernel"):
-        from workbench.widgets.runs import RunsView
+        from workbench.widgets.runs.panel import RunsView
 
         view = RunsView(board)
         ipython.display.display(view)

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from workbench.analysis.buffers import require_session
-from workbench.analysis.progress import in_words
-from workbench.analysis.runs import Board, Goal, Status, Trace
+from workbench.analysis.buffers.named import require_session
+from workbench.analysis.runs.sweeps import Board, Goal, Status, Trace
 from workbench.cluster import shards as sharding
 from workbench.cluster.connection import ClientChoice, connected, local_workers
 from workbench.cluster.display import showing
@@ -17,13 +16,14 @@ from workbench.cluster.rounds import Rounds
 from workbench.cluster.shards import Shard, Shards
 from workbench.errors import ArgumentError, NonFiniteError, whole_number
 from workbench.files import PathLike
-from workbench.training import fitting
-from workbench.training.batches import Data
-from workbench.training.callbacks import Callback, OnEpoch
-from workbench.training.epochs import Epochs
-from workbench.training.evaluation import Metrics
+from workbench.training.curves.series import in_words
 from workbench.training.history import History, Record
-from workbench.training.loading import schema_in
+from workbench.training.io.loading import schema_in
+from workbench.training.loop import fitting
+from workbench.training.loop.batches import Data
+from workbench.training.loop.callbacks import Callback, OnEpoch
+from workbench.training.loop.epochs import Epochs
+from workbench.training.loop.evaluation import Metrics
 from workbench.training.session import TrainingSession
 
 if TYPE_CHECKING:

@@ -14,10 +14,10 @@ import numpy as np
 from workbench.arrays import FLOAT32, INT64, Array
 from workbench.cluster.cores import sharing_cores
 from workbench.cluster.parcels import Parcel
-from workbench.training import buffer as flat
-from workbench.training.accumulation import is_part
+from workbench.training.io import contiguous
 from workbench.training.session import TrainingSession
-from workbench.training.state import State
+from workbench.training.step.accumulation import is_part
+from workbench.training.step.state import State
 
 
 def shared_arrays(session: TrainingSession) -> dict[str, Array]:
@@ -32,7 +32,7 @@ def shared_arrays(session: TrainingSession) -> dict[str, Array]:
 
 def load_shared(session: TrainingSession, buffer: Array) -> None:
     arrays = shared_arrays(session)
-    for name, values in flat.split(
+    for name, values in contiguous.split(
         buffer, {name: x.shape for name, x in arrays.items()}, ""
     ).items():
         arrays[name][...] = values
@@ -119,7 +119,7 @@ class Participant:
                     trainer.step(trainer.objective.batch_axes.take(self._shard, rows))
                 trainer.update_if_pending()
                 losses.append(trainer.state.losses[-1])
-            return Contribution(flat.join(shared_arrays(self._session)), losses)
+            return Contribution(contiguous.join(shared_arrays(self._session)), losses)
 
     def _order(self, epoch: int) -> Array:
         if self._shuffled is None or self._shuffled[0] != epoch:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from workbench.analysis.runs import Goal, Status, standing
+from workbench.analysis.runs.sweeps import Goal, Status, standing
 from workbench.checkpoints.snapshot import Snapshot
 from workbench.cluster.settings import Settings, as_cell
 from workbench.cluster.trials import reopened

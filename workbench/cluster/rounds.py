@@ -26,8 +26,8 @@ from workbench.cluster.participants import (
 from workbench.cluster.shards import Shard, Timetable
 from workbench.errors import ClusterError, NonFiniteError
 from workbench.interrupts import deferring_interrupts
-from workbench.training import buffer as flat
-from workbench.training.epochs import Epochs
+from workbench.training.io import contiguous
+from workbench.training.loop.epochs import Epochs
 from workbench.training.session import TrainingSession
 
 
@@ -72,7 +72,7 @@ class Rounds:
         state = self._trainer.state
         rates = [state.recipe.rate_at(len(state.losses) + offset) for offset in range(count)]
         round_ = Round(
-            flat.join(shared_arrays(self._session)),
+            contiguous.join(shared_arrays(self._session)),
             position.epoch,
             len(state.losses),
             int(state.progress["batches"]),

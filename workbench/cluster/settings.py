@@ -13,8 +13,8 @@ import numpy as np
 
 from workbench.errors import ArgumentError, unknown_name, whole_number
 from workbench.training.optimizers import AdamW, Optimizer
-from workbench.training.recipe import Recipe
 from workbench.training.session import TrainingSession
+from workbench.training.step.recipe import Recipe
 
 Settings: TypeAlias = Mapping[str, Any]
 

@@ -11,8 +11,8 @@ import numpy as np
 from workbench.arrays import Array
 from workbench.data.schema import Schema
 from workbench.errors import ArgumentError, FeedError, WorkbenchError
-from workbench.training.batches import Columns, Data, batches_of
-from workbench.training.objective import Objective
+from workbench.training.loop.batches import Columns, Data, batches_of
+from workbench.training.step.objective import Objective
 
 Shards: TypeAlias = Sequence[Data] | Mapping[str, Data]
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
-from workbench.analysis.runs import Board, Goal, Trace
+from workbench.analysis.runs.sweeps import Board, Goal, Trace
 from workbench.cluster.connection import ClientChoice, connected, local_workers
 from workbench.cluster.display import showing
 from workbench.cluster.parcels import Parcel
@@ -14,9 +14,9 @@ from workbench.cluster.tournament import Tournament
 from workbench.cluster.trials import Job, reopened
 from workbench.errors import ArgumentError, whole_number
 from workbench.model.model import Model
-from workbench.training.batches import Data
-from workbench.training.callbacks import EarlyStopping
-from workbench.training.evaluation import Metrics
+from workbench.training.loop.batches import Data
+from workbench.training.loop.callbacks import EarlyStopping
+from workbench.training.loop.evaluation import Metrics
 from workbench.training.settings import number
 
 

@@ -18,7 +18,7 @@ from uuid import uuid4
 import numpy as np
 from distributed import Client, Future, KilledWorker
 
-from workbench.analysis.runs import Board
+from workbench.analysis.runs.sweeps import Board
 from workbench.arrays import FLOAT32
 from workbench.cluster.parcels import Parcel
 from workbench.cluster.results import Run

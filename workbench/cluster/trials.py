@@ -11,18 +11,18 @@ from typing import Any, NamedTuple
 
 from distributed import Worker, WorkerPlugin, get_worker
 
-from workbench.analysis.runs import Status
+from workbench.analysis.runs.sweeps import Status
 from workbench.checkpoints.snapshot import Snapshot
 from workbench.cluster.cores import sharing_cores
 from workbench.cluster.parcels import Parcel
 from workbench.cluster.settings import Settings, session_arguments
 from workbench.errors import NonFiniteError, WorkbenchError
 from workbench.model.model import Model
-from workbench.training.batches import Data
-from workbench.training.epochs import Epochs
-from workbench.training.evaluation import Metrics
+from workbench.training.loop.batches import Data
+from workbench.training.loop.epochs import Epochs
+from workbench.training.loop.evaluation import Metrics
 from workbench.training.session import TrainingSession
-from workbench.training.state import State
+from workbench.training.step.state import State
 
 _REPORT_SECONDS = 0.25
 _opening = threading.Lock()

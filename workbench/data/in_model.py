@@ -17,9 +17,9 @@ from workbench.data.schema import KEEP_GAPS, Schema, are_places, names_in
 from workbench.errors import FeedError, ModelError
 from workbench.graph.building import Builder
 from workbench.graph.graph import Graph
+from workbench.graph.io.training_info import drop_if_it_computes_with
 from workbench.graph.metadata import CLASS_NAMES, DATA_SCHEMA, FEATURE_NAMES, STANDARDIZES_INPUT
 from workbench.graph.nodes import values_read
-from workbench.graph.training_info import drop_if_it_computes_with
 from workbench.graph.types import TensorType, format_shape
 
 _KEEP_FEATURES = ("Cast", "Identity", "Imputer")

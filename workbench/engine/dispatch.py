@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 import workbench.operators  # noqa: F401 - registers them
 from workbench.graph.contents import Opsets, opset_of
-from workbench.graph.schemas import find_schema
+from workbench.graph.io.schemas import find_schema
 from workbench.operators.registry import Operator, find_operator
 from workbench.primitives.tensor import Tensor
 

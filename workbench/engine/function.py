@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from workbench.arrays import FLOAT32, Array, result_copy
-from workbench.engine.compiler import compile_program
-from workbench.engine.denormals import relies_on_denormals
-from workbench.engine.nests import Known, leaves, map_leaves, structure
-from workbench.engine.program import Bank, Program
-from workbench.engine.tape import BankEntry, Tape, Timing
+from workbench.backends.cpu.runtime.executable import BankEntry, Tape, Timing
+from workbench.compiler.denormals import relies_on_denormals
+from workbench.compiler.pipeline import compile_program
+from workbench.compiler.program import Bank, Program
+from workbench.compiler.views import View
+from workbench.engine.pytree import Known, leaves, map_leaves, structure
 from workbench.errors import ModelError
 from workbench.interrupts import deferring_interrupts
-from workbench.kernels.views import View
 from workbench.primitives.tensor import (
     Primitive,
     Tensor,

@@ -13,13 +13,13 @@ import onnx_ir as ir
 
 from workbench.arrays import FLOAT32, is_float
 from workbench.engine.dispatch import resolve, specified_body
-from workbench.engine.nests import map_leaves
+from workbench.engine.pytree import map_leaves
 from workbench.engine.support import nodes_to_run
 from workbench.errors import ModelError, WorkbenchError
 from workbench.graph.contents import Opsets, opset_of
 from workbench.graph.graph import Graph
+from workbench.graph.io.schemas import input_fault
 from workbench.graph.nodes import array_of, plain_value
-from workbench.graph.schemas import input_fault
 from workbench.graph.types import shape_of
 from workbench.limits import MAX_NESTING, MemoryLimitError
 from workbench.operators.mode import current_mode

@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from workbench.arrays import Array, DType, Shape
 from workbench.graph.contents import all_graphs, opset_of
+from workbench.graph.io.tensors import stored
 from workbench.graph.nodes import subgraphs_of, values_read
-from workbench.graph.tensors import stored
 
 # Before this IR version, every initializer had to be an input too.
 _IR_WITH_PLAIN_INITIALIZERS = 4

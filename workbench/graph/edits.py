@@ -11,7 +11,7 @@ from workbench.arrays import Array, convert, frozen_copy
 from workbench.errors import ModelError
 from workbench.graph.building import discard
 from workbench.graph.contents import values_by_name
-from workbench.graph.tensors import notes_of
+from workbench.graph.io.tensors import notes_of
 from workbench.graph.types import MAP_TYPES
 
 _ML = "ai.onnx.ml"

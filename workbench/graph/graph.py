@@ -10,19 +10,19 @@ import onnx_ir as ir
 
 from workbench.arrays import Array, Shape
 from workbench.errors import ArgumentError, UnknownNameError, quoted, unknown_name
-from workbench.graph import facts
-from workbench.graph.aliases import find_aliases
+from workbench.graph import metadata
 from workbench.graph.batching import BatchAxes, batch_axes
 from workbench.graph.classifiers import Classifier, find_classifier
 from workbench.graph.contents import all_graphs, values_by_name
 from workbench.graph.edits import with_inferred_types
 from workbench.graph.flows import RANDOM
-from workbench.graph.integer_weights import integer_weights
-from workbench.graph.mapped import MAPPED_FILES, MappedFile
+from workbench.graph.io.mapped import MAPPED_FILES, MappedFile
+from workbench.graph.io.pickling import Packed, packed, unpacked
 from workbench.graph.nodes import values_read
-from workbench.graph.pickling import Packed, packed, unpacked
-from workbench.graph.roles import Role, Roles
-from workbench.graph.sharing import Sharing
+from workbench.graph.parameters.aliases import find_aliases
+from workbench.graph.parameters.integer_weights import integer_weights
+from workbench.graph.parameters.roles import Role, Roles
+from workbench.graph.parameters.sharing import Sharing
 from workbench.graph.types import type_of
 
 
@@ -52,9 +52,9 @@ class Graph:
         }
         self.running_statistics = self._with_role("statistic")
         self.trained_by_default = self._with_role("weight")
-        adapters = graph.meta.get(facts.ADAPTERS, {}).values()
+        adapters = graph.meta.get(metadata.ADAPTERS, {}).values()
         if factors := {x for a in adapters for x in (a.a, a.b) if x in self.parameters}:
-            self.trained_by_default &= factors | set(graph.meta.get(facts.NEW_HEAD, ()))
+            self.trained_by_default &= factors | set(graph.meta.get(metadata.NEW_HEAD, ()))
         if only_parameters is not None:
             tensors = {name: graph.initializers[name].const_value for name in only_parameters}
             self.parameters = {name: x.numpy() for name, x in tensors.items() if x is not None}
@@ -74,7 +74,7 @@ class Graph:
 
     @property
     def sharing(self) -> Sharing:
-        sharing: Sharing = self.ir.graph.meta.get(facts.SHARING, Sharing())
+        sharing: Sharing = self.ir.graph.meta.get(metadata.SHARING, Sharing())
         return sharing
 
     @cached_property
@@ -102,7 +102,7 @@ class Graph:
 
     @cached_property
     def _aliases(self) -> dict[str, str]:
-        known = self.ir.graph.meta.get(facts.ALIASES)
+        known = self.ir.graph.meta.get(metadata.ALIASES)
         if known is None:
             known = find_aliases(self.flows, self.parameters, self.values, {})
         return {alias: name for alias, name in known.items() if alias not in self.values}
@@ -180,8 +180,8 @@ class Graph:
 
 def _roles_in(graph: ir.Graph, judge: Roles) -> dict[str, Role]:
     """In the order of the parameters. Only tensors that an edit added are judged anew."""
-    known, initializers = graph.meta.get(facts.ROLES, {}), graph.initializers
-    chosen = [name for name in graph.meta.get(facts.CHOSEN, ()) if name in initializers]
+    known, initializers = graph.meta.get(metadata.ROLES, {}), graph.initializers
+    chosen = [name for name in graph.meta.get(metadata.CHOSEN, ()) if name in initializers]
     roles = known | judge.of_all(name for name in initializers if name not in known)
     ordered = {name: roles[name] for name in initializers if name in roles and name not in chosen}
     return ordered | dict.fromkeys(chosen, Role("fixed", "chosen by name"))
@@ -211,7 +211,7 @@ def _unique_ids(nodes: list[ir.Node]) -> dict[ir.Node, str]:
     """A node's name if it is the first to have it; otherwise its position is added."""
     ids: dict[str, ir.Node] = {}
     for index, node in enumerate(nodes):
-        name = node.meta.get(facts.NODE_ID) or node.name or f"{node.op_type}_{index}"
+        name = node.meta.get(metadata.NODE_ID) or node.name or f"{node.op_type}_{index}"
         while name in ids:
             name = f"{name}_{index}"
         ids[name] = node

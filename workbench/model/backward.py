@@ -5,8 +5,8 @@ from functools import lru_cache, partial
 from typing import Any
 
 from workbench.arrays import FLOAT32, Array, as_array, convert, is_float
+from workbench.compiler.program import Program
 from workbench.engine.function import Function
-from workbench.engine.program import Program
 from workbench.engine.walk import walk
 from workbench.errors import FeedError
 from workbench.graph.graph import Graph

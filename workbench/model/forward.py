@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from workbench.engine.program import Bank
-from workbench.engine.stages import StagedGraph
-from workbench.engine.tape import Timing
+from workbench.backends.cpu.runtime.executable import Timing
+from workbench.compiler.program import Bank
+from workbench.engine.graph_breaks import StagedGraph
 from workbench.graph.graph import Graph
 from workbench.graph.types import OptionalType
 from workbench.model.feeds import Feeds, Signature

@@ -20,22 +20,23 @@ from workbench.errors import ArgumentError, whole_number
 from workbench.files import PathLike
 from workbench.graph.edits import with_initializers
 from workbench.graph.graph import Graph, pattern_list
-from workbench.graph.lora import with_lora
-from workbench.graph.merging import with_adapters_merged
-from workbench.graph.parameters import choosable, with_chosen
-from workbench.graph.reading import Source, read_graph
+from workbench.graph.io.reading import Source, read_graph
+from workbench.graph.io.writing import write_model
+from workbench.graph.parameters.initializers import choosable, with_chosen
 from workbench.graph.types import ValueType
-from workbench.graph.writing import write_model
-from workbench.model import editing, rebatching
 from workbench.model.backward import Backward
 from workbench.model.feeds import Feeds
 from workbench.model.forward import Forward, Outputs
 from workbench.model.parameters import Parameter, Parameters, checked_values
 from workbench.operators.mode import Sampling, seed_bits
+from workbench.transforms.batch_axis import freeing
+from workbench.transforms.head import replacing
+from workbench.transforms.lora.adapters import with_lora
+from workbench.transforms.lora.merging import with_adapters_merged
 
 if TYPE_CHECKING:
-    from workbench.analysis.profile import Profile
-    from workbench.analysis.summary import Summary
+    from workbench.model.profile import Profile
+    from workbench.model.summary import Summary
 
 
 class Model:
@@ -116,11 +117,11 @@ class Model:
         """
         self._check_support()
         self._graph.check_files()
-        return self._edited(rebatching.with_dynamic_batch(self._graph))
+        return self._edited(freeing.with_dynamic_batch(self._graph))
 
     def cut(self, outputs: Outputs) -> Model:
         """A model whose outputs are these values of the graph, with only what they need."""
-        model = editing.cut(self._graph, self._graph.value_names(outputs))
+        model = replacing.cut(self._graph, self._graph.value_names(outputs))
         return self._edited(
             with_classes_if_scored(self._graph, model, self._graph.classifier.scores)
         )
@@ -133,7 +134,7 @@ class Model:
         """
         classes = whole_number("classes", classes, minimum=1)
         seed = whole_number("seed", seed, minimum=0)
-        model = self._edited(editing.replace_head(self._graph, classes, seed))
+        model = self._edited(replacing.replace_head(self._graph, classes, seed))
         if model._schema.labels:  # the old head's, like its classes
             schema = model._schema.with_answers_of(Schema())
             return self._edited(with_schema(model._graph, schema, takes_raw=False))
@@ -177,7 +178,7 @@ class Model:
 
     def _rebatched(self) -> Model:
         """This model if its batch axis is free, or else one whose axis is."""
-        return self if rebatching.takes_any_batch(self._graph) else self.with_dynamic_batch()
+        return self if freeing.takes_any_batch(self._graph) else self.with_dynamic_batch()
 
     def _with_chosen(self, patterns: str | Iterable[str] | None) -> Model:
         """Float constants that are no weights become parameters, if a pattern is their name."""
@@ -192,13 +193,13 @@ class Model:
 
     def summary(self) -> Summary:
         """Tables of the nodes and of the tensors, with the reason why each trains or does not."""
-        from workbench.analysis.summary import summarize
+        from workbench.model.summary import summarize
 
         return summarize(self._graph)
 
     def profile(self, feeds: Feeds) -> Profile:
         """A table of the steps that `run` takes for these feeds, and the time of each."""
-        from workbench.analysis.profile import Profile
+        from workbench.model.profile import Profile
 
         return Profile(self._forward.profile(self._fed(feeds)))
 
@@ -237,7 +238,7 @@ class Model:
         return f"Model({inputs} -> {outputs}; {len(graph.nodes)} nodes, {size:,} parameters)"
 
     def _repr_svg_(self) -> str:
-        from workbench.analysis.svg import model_svg
+        from workbench.graphview.svg import model_svg
 
         return model_svg(self._graph)
 

@@ -15,7 +15,7 @@ import onnx
 
 from workbench.arrays import FLOAT32, INT64, Array, Shape
 from workbench.errors import ArgumentError
-from workbench.graph.roles import NOT_TRAINED
+from workbench.graph.parameters.roles import NOT_TRAINED
 from workbench.limits import require_memory
 
 # The first opset with Gelu. ONNX Runtime has read it since 1.17.

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from workbench.analysis.names import shorten
-from workbench.plots.figure import TRAINING_COLOUR, panels
+from workbench.display.figure import TRAINING_COLOUR, panels
+from workbench.display.names import shorten
 
 _MAX_NAMES, _LONGEST_NAME = 60, 44
 

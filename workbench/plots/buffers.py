@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.colors import BoundaryNorm
 from matplotlib.figure import Figure
 
-from workbench.analysis import buffer_differences, surveys
+from workbench.analysis.buffers import differences, landscape
+from workbench.display.figure import RAMP, TRAINING_COLOUR, panels, percent
 from workbench.plots.bars import named_bars, shortened
-from workbench.plots.figure import RAMP, TRAINING_COLOUR, panels, percent
-from workbench.training.batches import Data
+from workbench.training.loop.batches import Data
 from workbench.training.session import TrainingSession
 
 _BANDS = 14
@@ -17,7 +17,7 @@ _BANDS = 14
 
 def buffer_difference(session: TrainingSession, first: str | None, second: str | None) -> Figure:
     """The length of each layer's difference, over its length in the first buffer."""
-    found = buffer_differences.buffer_difference(session, first, second)
+    found = differences.buffer_difference(session, first, second)
     lengths = [row.relative for row in found]
     figure, axes = named_bars([row.layer for row in found], lengths, "Relative difference")
     axes.set_title(" → ".join(map(shortened, found.names)), parse_math=False, fontsize=11)
@@ -32,10 +32,10 @@ def blend_losses(
     second: str | None,
     data: Data,
     *,
-    points: int = surveys.POINTS,
+    points: int = landscape.POINTS,
 ) -> Figure:
     """The loss, and a classifier's accuracy, on the straight line between two buffers."""
-    found = surveys.blend_losses(session, first, second, data, points=points)
+    found = landscape.blend_losses(session, first, second, data, points=points)
     curves = {"Loss": found.loss} | ({} if found.accuracy is None else {"Accuracy": found.accuracy})
     figure, row = panels(len(curves))
     start, end = map(shortened, found.names)
@@ -54,11 +54,11 @@ def loss_landscape(
     data: Data,
     *,
     through: Sequence[str | None] = (None,),
-    points: int = surveys.POINTS,
+    points: int = landscape.POINTS,
     seed: int = 0,
 ) -> Figure:
     """Contours of the loss, evenly spaced in its logarithm. Where it is not finite, none."""
-    found = surveys.loss_landscape(session, data, through=through, points=points, seed=seed)
+    found = landscape.loss_landscape(session, data, through=through, points=points, seed=seed)
     figure, (axes,) = panels(1)
     figure.set_figheight(4.2)
     axes.set(xlim=found.x[[0, -1]], ylim=found.y[[0, -1]])

@@ -8,17 +8,24 @@ from matplotlib.colors import hsv_to_rgb, to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, StrMethodFormatter
 
-from workbench.analysis.curves import Window, checked_smoothing
-from workbench.analysis.lanes import Lane, lanes
-from workbench.analysis.progress import LEARNING_RATE, LOSS, Progress, Series, is_share, title_of
-from workbench.analysis.svg import GREY, QUIET
-from workbench.analysis.value_axis import value_axis
+from workbench.analysis.runs.lanes import Lane, lanes
 from workbench.checkpoints.snapshot import Mark
+from workbench.display.figure import INKS, TRAINING_COLOUR, VALIDATION_COLOUR, panels, percent
 from workbench.errors import ArgumentError, unknown_name
-from workbench.plots.figure import INKS, TRAINING_COLOUR, VALIDATION_COLOUR, panels, percent
+from workbench.graphview.svg import GREY, QUIET
+from workbench.training.curves.envelopes import Window, checked_smoothing
+from workbench.training.curves.series import (
+    LEARNING_RATE,
+    LOSS,
+    Progress,
+    Series,
+    is_share,
+    title_of,
+)
+from workbench.training.curves.value_axis import value_axis
 from workbench.training.history import History
 from workbench.training.session import TrainingSession
-from workbench.training.timeline import Timeline, timeline_of
+from workbench.training.timeline.timeline import Timeline, timeline_of
 
 _BRANCH_COLOURS = [GREY, *INKS[2:]]  # the first two are the session's own
 _MAX_DOTS, _MAX_LABELS, _LABEL_LENGTH, _MAX_PLOTS = 40, 20, 28, 6

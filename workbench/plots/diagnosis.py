@@ -5,12 +5,12 @@ from math import inf, nan
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from workbench.analysis import comparison, node_profile, non_finite
+from workbench.analysis.diagnosis import comparison, node_profile, non_finite
 from workbench.analysis.probe import Subject
+from workbench.display.figure import VALIDATION_COLOUR
 from workbench.files import PathLike
 from workbench.model.feeds import Feeds
 from workbench.plots.bars import named_bars
-from workbench.plots.figure import VALIDATION_COLOUR
 
 _SLOWEST = 30
 

@@ -9,19 +9,18 @@ from matplotlib.patches import FancyBboxPatch, PathPatch, Polygon
 from matplotlib.path import Path
 from matplotlib.patheffects import withStroke
 
-from workbench.analysis import inspector
-from workbench.analysis.distributions import mask_note
-from workbench.analysis.drawing import FONT_SIZE, arrowheads, overview, placed_texts
-from workbench.analysis.geometry import Rectangle
-from workbench.analysis.heat_maps import FULL_LEVEL, GAP, NOT_FINITE
-from workbench.analysis.measures import MEASURES, Meter
-from workbench.analysis.names import shorten
+from workbench.analysis.nodes import inspector
+from workbench.analysis.nodes.measures import MEASURES, Meter, Shading, shade
 from workbench.analysis.probe import Probe, Subject
-from workbench.analysis.shading import Shading, shade
-from workbench.analysis.svg import ALARM, EDGE, GREY, INK, QUIET, TINT
+from workbench.analysis.tensors.distributions import mask_note
+from workbench.analysis.tensors.heat_maps import FULL_LEVEL, GAP, NOT_FINITE
+from workbench.display.figure import RAMP, NotebookFigure, panels
+from workbench.display.names import shorten
 from workbench.errors import ArgumentError, whole_number
+from workbench.graphview.drawing import FONT_SIZE, arrowheads, overview, placed_texts
+from workbench.graphview.geometry import Rectangle
+from workbench.graphview.svg import ALARM, EDGE, GREY, INK, QUIET, TINT
 from workbench.model.feeds import Feeds
-from workbench.plots.figure import RAMP, NotebookFigure, panels
 
 _SHADES = LinearSegmentedColormap.from_list("shades", [TINT, "#ee9f59"]).with_extremes(
     bad="#f3a5a3"

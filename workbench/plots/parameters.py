@@ -7,15 +7,23 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import StrMethodFormatter
 
-from workbench.analysis import distributions, heat_maps, parameters, units, updates
+from workbench.analysis.cancellable import last_of
+from workbench.analysis.parameters import overview, units, updates
 from workbench.analysis.probe import Subject
-from workbench.analysis.slowly import last_of
-from workbench.analysis.svg import GREY
-from workbench.analysis.totals import totalling
+from workbench.analysis.tensors import distributions, heat_maps
+from workbench.analysis.tensors.distributions import totalling
 from workbench.arrays import Array
+from workbench.display.figure import (
+    RAMP,
+    SERIES,
+    TRAINING_COLOUR,
+    VALIDATION_COLOUR,
+    panels,
+    percent,
+)
+from workbench.graphview.svg import GREY
 from workbench.plots.bars import named_bars, shortened
-from workbench.plots.figure import RAMP, SERIES, TRAINING_COLOUR, VALIDATION_COLOUR, panels, percent
-from workbench.training.batches import Data
+from workbench.training.loop.batches import Data
 from workbench.training.session import TrainingSession
 
 _KIND_COLOURS = TRAINING_COLOUR, GREY, SERIES[2]
@@ -23,9 +31,9 @@ _KIND_COLOURS = TRAINING_COLOUR, GREY, SERIES[2]
 
 def parameter_map(subject: Subject) -> Figure:
     """Where each tensor lies in the flat buffer, coloured by its kind."""
-    spans = parameters.parameter_map(subject).rows
+    spans = overview.parameter_map(subject).rows
     figure, axes = named_bars([s.name for s in spans], [0] * len(spans), "Index in the flat buffer")
-    for kind, colour in zip(parameters.KINDS, _KIND_COLOURS, strict=True):
+    for kind, colour in zip(overview.KINDS, _KIND_COLOURS, strict=True):
         if own := [(row, s.size, s.start) for row, s in enumerate(spans) if s.kind == kind]:
             rows, sizes, starts = np.transpose(own)
             # The edge keeps the smallest tensors in sight.
@@ -41,8 +49,8 @@ def parameter_tensor(
     subject: Subject, name: str, *, quantity: str = "values", folded: bool = True
 ) -> Figure:
     """A heat map beside a histogram. `folded` draws filters, or units over an image, as images."""
-    tensor = parameters.parameter_tensor(subject, name, quantity=quantity)
-    heat_map = parameters.heat_map_of(subject._graph, subject.parameters[name].name, tensor, folded)
+    tensor = overview.parameter_tensor(subject, name, quantity=quantity)
+    heat_map = overview.heat_map_of(subject._graph, subject.parameters[name].name, tensor, folded)
     figure, (left, right) = panels(2)
     caption = heat_map.caption + distributions.mask_note(tensor)
     _draw_heat_map(figure, left, heat_map._replace(caption=caption))

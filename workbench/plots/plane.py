@@ -6,17 +6,17 @@ import numpy as np
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 
-from workbench.analysis.plane import Plane
-from workbench.analysis.predictions import class_name
-from workbench.analysis.predictor import Predictor, predictor_for
+from workbench.analysis.cancellable import finished, last_of
+from workbench.analysis.predictions.plane import Plane
+from workbench.analysis.predictions.predictor import Predictor, predictor_for
+from workbench.analysis.predictions.results import class_name
 from workbench.analysis.probe import Subject
-from workbench.analysis.slowly import finished, last_of
-from workbench.analysis.svg import QUIET
 from workbench.arrays import Array
+from workbench.display.figure import RAMP, SERIES, TRAINING_COLOUR, VALIDATION_COLOUR, panels, tiles
 from workbench.errors import ArgumentError
+from workbench.graphview.svg import QUIET
 from workbench.plots.bars import shortened
-from workbench.plots.figure import RAMP, SERIES, TRAINING_COLOUR, VALIDATION_COLOUR, panels, tiles
-from workbench.training.batches import Data
+from workbench.training.loop.batches import Data
 
 _RESOLUTION, _UNIT_RESOLUTION, _UNITS = 200, 48, 32
 _OUTLINED: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.5}

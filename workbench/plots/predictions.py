@@ -5,16 +5,16 @@ from collections.abc import Iterable
 import numpy as np
 from matplotlib.figure import Figure
 
-from workbench.analysis import saliency
-from workbench.analysis.predictor import predict, predictor_for
+from workbench.analysis.predictions import saliency
+from workbench.analysis.predictions.predictor import predict, predictor_for
 from workbench.analysis.probe import Subject
 from workbench.analysis.samples import pick_rows
-from workbench.analysis.svg import QUIET
 from workbench.arrays import Array
+from workbench.display.figure import RAMP, TRAINING_COLOUR, panels, tiles
 from workbench.errors import ArgumentError
+from workbench.graphview.svg import QUIET
 from workbench.plots.bars import shortened
-from workbench.plots.figure import RAMP, TRAINING_COLOUR, panels, tiles
-from workbench.training.batches import Data
+from workbench.training.loop.batches import Data
 
 _ALARM = "#c5221f"
 _SHOWN, _LARGEST_SIDE = 24, 128

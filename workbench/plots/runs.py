@@ -6,13 +6,13 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from workbench.analysis.curves import checked_smoothing, smoothed
-from workbench.analysis.progress import LOSS, Progress
-from workbench.analysis.svg import INK
 from workbench.arrays import Array
+from workbench.display.figure import INKS, panels
 from workbench.errors import ArgumentError
+from workbench.graphview.svg import INK
 from workbench.plots.curves import finish_curves, named_curves
-from workbench.plots.figure import INKS, panels
+from workbench.training.curves.envelopes import checked_smoothing, smoothed
+from workbench.training.curves.series import LOSS, Progress
 from workbench.training.history import History
 
 _AVERAGE, _OTHERS = INK, "#c4c9d1"

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy.typing as npt
 
 from workbench.arrays import Array, DType, Shape, is_float
+from workbench.primitives.cotangents import Shares, is_thin_product
 from workbench.primitives.curves import Curve
 from workbench.primitives.linear import Matmul
 from workbench.primitives.movement import Slice, reshape
 from workbench.primitives.reductions import Sum
-from workbench.primitives.shares import Shares, is_thin_product
 from workbench.primitives.softmax import Softmax
 from workbench.primitives.tensor import (
     Gradients,

@@ -8,7 +8,7 @@ from workbench.errors import ArgumentError, ModelError, quoted
 from workbench.graph.graph import Graph
 from workbench.graph.nodes import values_read
 from workbench.model.parameters import Parameter, checked_values
-from workbench.training.trainer import Trainer
+from workbench.training.step.trainer import Trainer
 
 Patterns = str | Iterable[str]
 

@@ -14,30 +14,25 @@ from workbench.checkpoints.matching import Mismatch
 from workbench.checkpoints.regrouping import parted_ties
 from workbench.checkpoints.snapshot import Snapshot
 from workbench.checkpoints.sources import read_any
+from workbench.compiler.program import Bank
 from workbench.data.dataset import Dataset
 from workbench.data.frames import as_feeds, has_raw_samples
 from workbench.data.schema import Schema
-from workbench.engine.program import Bank
 from workbench.errors import ArgumentError, CheckpointError, WorkbenchError, quoted, whole_number
 from workbench.files import PathLike
 from workbench.graph.graph import Graph
-from workbench.graph.reading import Source
-from workbench.graph.sharing import untied
+from workbench.graph.io.reading import Source
+from workbench.graph.parameters.sharing import untied
 from workbench.model.feeds import Feeds
 from workbench.model.forward import Outputs
 from workbench.model.model import Model
 from workbench.model.parameters import Parameters, checked_values
 from workbench.operators.mode import BatchNorm
-from workbench.training import buffer as flat
-from workbench.training.artifacts.opening import Artifacts, open_artifacts
-from workbench.training.batches import Data, batch_size_for, batches_of
-from workbench.training.callbacks import Callback, OnEpoch
-from workbench.training.epochs import Epochs
-from workbench.training.evaluation import Metrics, checked_metrics, evaluate
-from workbench.training.exporting import exported
-from workbench.training.fitting import fit, prepared_callbacks, saved_run
 from workbench.training.history import History
-from workbench.training.loading import (
+from workbench.training.io import contiguous
+from workbench.training.io.artifacts.opening import Artifacts, open_artifacts
+from workbench.training.io.exporting import exported
+from workbench.training.io.loading import (
     Saved,
     as_the_file_stores,
     loaded,
@@ -45,7 +40,13 @@ from workbench.training.loading import (
     schema_of_part,
     weights_in,
 )
-from workbench.training.objective import Objective
+from workbench.training.io.pickling import PackedState
+from workbench.training.io.saving import Format, save_or_warn
+from workbench.training.loop.batches import Data, batch_size_for, batches_of
+from workbench.training.loop.callbacks import Callback, OnEpoch
+from workbench.training.loop.epochs import Epochs
+from workbench.training.loop.evaluation import Metrics, checked_metrics, evaluate
+from workbench.training.loop.fitting import fit, prepared_callbacks, saved_run
 from workbench.training.optimizers import AdamW, Optimizer
 from workbench.training.parameters import (
     LiveParameter,
@@ -55,15 +56,14 @@ from workbench.training.parameters import (
     in_brief,
     set_trainable,
 )
-from workbench.training.pickling import PackedState
-from workbench.training.recipe import Recipe
-from workbench.training.saving import Format, save_or_warn
-from workbench.training.state import State
-from workbench.training.supervised import LossChoice, Supervised
-from workbench.training.trainer import Trainer
+from workbench.training.step.objective import Objective
+from workbench.training.step.recipe import Recipe
+from workbench.training.step.state import State
+from workbench.training.step.supervised import LossChoice, Supervised
+from workbench.training.step.trainer import Trainer
 
 if TYPE_CHECKING:
-    from workbench.analysis.profile import Profile
+    from workbench.model.profile import Profile
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -253,7 +253,7 @@ class TrainingSession:
     @_exclusive
     def profile(self, feeds: Feeds) -> Profile:
         """A table of what `step` does for these feeds, timed on a copy of the state."""
-        from workbench.analysis.profile import Profile
+        from workbench.model.profile import Profile
 
         return Profile(self._trainer.profile(self._fed(feeds)))
 
@@ -389,7 +389,7 @@ class TrainingSession:
     def get_contiguous_parameters(self, *, trainable_only: bool = False) -> Array:
         """A flat float32 copy, in the order of `parameters`."""
         values = self._trainer.state.values
-        return flat.join({name: values[name] for name in self._live(trainable_only)})
+        return contiguous.join({name: values[name] for name in self._live(trainable_only)})
 
     @_exclusive
     def load_parameters_buffer(self, buffer: Any, *, trainable_only: bool = False) -> None:
@@ -404,7 +404,7 @@ class TrainingSession:
         bank = state.values if trainable_only else state.parameters
         shapes = {name: bank[name].shape for name in self._live(trainable_only)}
         try:
-            values = flat.split(buffer, shapes, advice)
+            values = contiguous.split(buffer, shapes, advice)
         except ArgumentError:
             if (weights := as_the_file_stores(buffer, self._graph, trainable_only)) is None:
                 raise
@@ -541,7 +541,7 @@ class TrainingSession:
         self._assemble(source, graph, objective, state.unpacked(), compiled)
 
     def _repr_html_(self) -> str:
-        from workbench.analysis.status import Overview
+        from workbench.training.status import Overview
 
         table = Overview(self)._repr_html_()
         if (picture := self.history._repr_png_()) is None:

@@ -10,31 +10,31 @@ import ipywidgets
 from workbench.arrays import Array
 from workbench.errors import ArgumentError, quoted
 from workbench.model.model import Model
-from workbench.training.batches import Data
-from workbench.training.runner import Runner
+from workbench.training.loop.batches import Data
+from workbench.training.loop.runner import Runner
 from workbench.training.session import TrainingSession
-from workbench.training.timeline import Timeline
-from workbench.widgets import former_runs
-from workbench.widgets.buffers import BuffersPanel
-from workbench.widgets.cells import CellWatch, variables
-from workbench.widgets.choices import Opened
-from workbench.widgets.controls import ControlsPanel
-from workbench.widgets.curves import CurvesPanel
-from workbench.widgets.diagnosis import DiagnosisPanel
-from workbench.widgets.echo import EchoPanel
-from workbench.widgets.files import FilesPanel
-from workbench.widgets.graph import GraphPanel
-from workbench.widgets.naming import Names
-from workbench.widgets.node import NodePanel
-from workbench.widgets.opening import OpenForm
-from workbench.widgets.panel import Panel
-from workbench.widgets.parameters import ParametersPanel
-from workbench.widgets.predictions import PredictionsPanel
+from workbench.training.timeline.timeline import Timeline
+from workbench.widgets.buffers import former_runs
+from workbench.widgets.buffers.panel import BuffersPanel
+from workbench.widgets.controls.panel import ControlsPanel
+from workbench.widgets.curves.panel import CurvesPanel
+from workbench.widgets.diagnosis.panel import DiagnosisPanel
+from workbench.widgets.echo.naming import Names
+from workbench.widgets.echo.panel import EchoPanel
+from workbench.widgets.files.panel import FilesPanel
+from workbench.widgets.graph.panel import GraphPanel
+from workbench.widgets.node.panel import NodePanel
+from workbench.widgets.opening.choices import Opened
+from workbench.widgets.opening.panel import OpenForm
+from workbench.widgets.parameters.panel import ParametersPanel
+from workbench.widgets.predictions.panel import PredictionsPanel
+from workbench.widgets.shared.cells import CellWatch, variables
+from workbench.widgets.shared.panel import Panel
+from workbench.widgets.shared.subjects import Openable, OpenableData
+from workbench.widgets.shared.workspace import Workspace
 from workbench.widgets.still import still_of
-from workbench.widgets.subjects import Openable, OpenableData
-from workbench.widgets.tabs import TabsPanel
-from workbench.widgets.timeline import TimelinePanel
-from workbench.widgets.workspace import Workspace
+from workbench.widgets.tabs.panel import TabsPanel
+from workbench.widgets.timeline.panel import TimelinePanel
 
 Part = TypeVar("Part", bound=ipywidgets.Widget)
 

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from workbench.analysis.heat_maps import FULL_LEVEL, as_matrix
+from workbench.analysis.tensors.heat_maps import FULL_LEVEL, as_matrix
 from workbench.arrays import Array
 from workbench.graph.types import format_shape
-from workbench.widgets.workspace import Workspace
+from workbench.widgets.shared.workspace import Workspace
 
 _WIDTH, _HEIGHT, _MARGIN = 760, 300, 16
 _NODES, _WEIGHTS, _NODE_WIDTH = 7, 3, 240

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from workbench.backends.cpu.runtime.threads import default_thread_count, set_num_threads
 from workbench.compat.onnxruntime.descriptions import ModelMetadata, NodeArg
 from workbench.compat.onnxruntime.options import RunOptions, SessionOptions
 from workbench.compat.onnxruntime.providers import CPU, Providers, warn_of_unavailable
 from workbench.errors import ArgumentError, whole_number
-from workbench.graph.reading import Source
-from workbench.kernels.pool import default_thread_count, set_num_threads
+from workbench.graph.io.reading import Source
 from workbench.model.model import load
 from workbench.operators.mode import sampling
 from workbench.primitives.tensor import setting

@@ -10,7 +10,7 @@ from workbench.compat.vespa.tensor import Tensor
 from workbench.compat.vespa.types import TensorType
 from workbench.errors import FeedError, ModelError, quoted, unknown_name
 from workbench.graph import types as onnx_types
-from workbench.graph.reading import Source
+from workbench.graph.io.reading import Source
 from workbench.model.model import load
 
 Inputs = Mapping[str, Tensor | str]

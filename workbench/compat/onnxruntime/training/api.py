@@ -12,8 +12,8 @@ from workbench.arrays import Array
 from workbench.compat.onnxruntime.training.checkpoint_state import CheckpointState
 from workbench.errors import ArgumentError, FeedError, quoted, whole_number
 from workbench.files import PathLike
-from workbench.graph.reading import Source
-from workbench.training.artifacts.optimizer import SuppliedOptimizer
+from workbench.graph.io.reading import Source
+from workbench.training.io.artifacts.optimizer import SuppliedOptimizer
 from workbench.training.session import TrainingSession
 from workbench.training.settings import number
 

@@ -17,12 +17,12 @@ from workbench.checkpoints.ort_format import (
 )
 from workbench.errors import ArgumentError, unknown_name
 from workbench.files import PathLike
-from workbench.graph.reading import Source
+from workbench.graph.io.reading import Source
 from workbench.model.parameters import checked_values
-from workbench.training.artifacts.opening import open_artifacts
-from workbench.training.loading import as_ort_checkpoint
+from workbench.training.io.artifacts.opening import open_artifacts
+from workbench.training.io.loading import as_ort_checkpoint
 from workbench.training.session import TrainingSession
-from workbench.training.state import State
+from workbench.training.step.state import State
 
 Property = int | float | str
 

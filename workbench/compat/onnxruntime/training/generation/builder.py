@@ -12,7 +12,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from workbench.arrays import Array
-from workbench.graph.preparing import graphs_in
+from workbench.graph.io.preparing import graphs_in
 
 MICROSOFT = "com.microsoft"
 _AXES_AS_INPUT = 18  # the opset from which every reduction takes them so

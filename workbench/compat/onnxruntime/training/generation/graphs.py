@@ -25,7 +25,7 @@ from workbench.compat.onnxruntime.training.generation.structure import (
 )
 from workbench.compat.onnxruntime.training.onnxblock.loss import Loss
 from workbench.errors import ArgumentError, quoted, unknown_name
-from workbench.graph.inference import in_inference_mode
+from workbench.transforms.export import in_inference_mode
 
 
 def with_loss(

@@ -10,10 +10,10 @@ from workbench.arrays import FLOAT32, Array
 from workbench.compat.onnxruntime.training.generation.versions import in_supported_version
 from workbench.errors import ArgumentError, ModelError, quoted, unknown_name
 from workbench.files import PathLike, as_path, read_bytes
-from workbench.graph.preparing import prepared
-from workbench.graph.reading import read_graph
-from workbench.graph.tensors import decode_tensors
-from workbench.graph.writing import fits_one_file
+from workbench.graph.io.preparing import prepared
+from workbench.graph.io.reading import read_graph
+from workbench.graph.io.tensors import decode_tensors
+from workbench.graph.io.writing import fits_one_file
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from onnx import TensorProto, helper
 
 from workbench.compat.onnxruntime.training.generation.builder import Builder
 from workbench.errors import ModelError
-from workbench.graph.nesting import subgraphs_in
-from workbench.graph.preparing import graphs_in
+from workbench.graph.io.nesting import subgraphs_in
+from workbench.graph.io.preparing import graphs_in
 
 # Their float results do not vary smoothly with any input, so the gradient is zero.
 _STEPS = {

@@ -8,7 +8,7 @@ from onnx import helper
 from workbench.compat.onnxruntime.training.generation.builder import Builder
 from workbench.compat.onnxruntime.training.generation.rules.table import Step
 from workbench.errors import ModelError
-from workbench.graph.preparing import graphs_in
+from workbench.graph.io.preparing import graphs_in
 
 OLDEST_OPSET = 14  # before it, the rank after a Reshape to computed sizes is not inferred
 NEWEST_OPSET = 21

@@ -1,0 +1,1 @@
+"""Named sets of parameters, and the loss between and around them."""

@@ -1,0 +1,1 @@
+"""Where NaN begins, how two models differ, and where the time goes."""

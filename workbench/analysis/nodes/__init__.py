@@ -1,0 +1,1 @@
+"""What each node holds, computes and costs."""

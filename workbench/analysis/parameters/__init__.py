@@ -1,0 +1,1 @@
+"""Where the parameters lie, how healthy they are, and edits of them."""

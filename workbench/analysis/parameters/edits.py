@@ -1,0 +1,127 @@
+"""Changes to a session's parameters that can be taken back."""
+
+import math
+from collections.abc import Callable
+from numbers import Real
+
+import numpy as np
+
+from workbench.analysis.buffers.named import require_session
+from workbench.analysis.parameters.uses import fresh_values
+from workbench.analysis.probe import between_steps
+from workbench.arrays import FLOAT32, Array
+from workbench.errors import ArgumentError, whole_number
+from workbench.limits import require_memory
+from workbench.training.parameters import Patterns, in_brief
+from workbench.training.session import TrainingSession
+from workbench.training.settings import fraction, number
+from workbench.training.timeline.branches import Change, Moment
+from workbench.training.timeline.timeline import Timeline, timeline_of
+
+_WORKING_COPIES = 3  # the new values, and two on the way
+
+
+class Edits:
+    """Changes the tensors that names or glob patterns select, also while the session trains.
+
+    Each method returns the label of the mark that it leaves on the run. Gradients and optimizer
+    state stay. The states before and after an edit are moments on the session's `Timeline`.
+    """
+
+    def __init__(self, session: TrainingSession) -> None:
+        self._session = require_session(session)
+
+    def fill(self, names: Patterns, value: float) -> str:
+        value = _finite("The value", value)
+        return self._edit(names, f"filled {{}} with {value:g}", lambda _, x: np.full_like(x, value))
+
+    def scale(self, names: Patterns, factor: float) -> str:
+        factor = _finite("The factor", factor)
+        return self._edit(names, f"scaled {{}} by {factor:g}", lambda _, x: x * factor)
+
+    def add_noise(self, names: Patterns, deviation: float, *, seed: int = 0) -> str:
+        """Normal noise, with that standard deviation."""
+        deviation, random = number("The deviation", deviation), _generator(seed)
+        return self._edit(
+            names,
+            f"added noise of {deviation:g} to {{}}",
+            lambda _, x: x + deviation * random.standard_normal(x.shape, FLOAT32),
+        )
+
+    def prune(self, names: Patterns, share: float) -> str:
+        """Sets the smallest `share` of each tensor to zero. Training may move them again."""
+        share = fraction("The share to prune", share)
+        return self._edit(names, f"pruned {100 * share:g}% of {{}}", lambda _, x: _pruned(x, share))
+
+    def reinitialize(self, names: Patterns, *, seed: int = 0) -> str:
+        """Fresh values, of the kind that suits the operator which reads each tensor."""
+        graph, random = self._session._graph, _generator(seed)
+        return self._edit(names, "reinitialised {}", lambda n, _: fresh_values(graph, n, random))
+
+    def undo(self) -> str:
+        """Takes back the last edit, if no step and no other change has come after it."""
+        with between_steps(self._session) as state:
+            if (last := self._last) is None:
+                raise ArgumentError("There is no edit to undo.")
+            (change, before), timeline = last, Timeline(self._session)
+            if steps := len(state.losses) - change.step:
+                index = timeline.moments.index(before)
+                raise ArgumentError(
+                    f"Undoing “{change.label}” would also take back the training since, from step "
+                    f"{change.step:,} to {change.step + steps:,}. To go back and keep that as a "
+                    f"branch, call timeline.rewind(timeline.moments[{index}])."
+                )
+            timeline._undo(change, before)
+            return f"undone: {change.label}"
+
+    @property
+    def labels(self) -> list[str]:
+        """Of the edits that can be undone, oldest first."""
+        timeline, step = timeline_of(self._session), self._session.step_count
+        edits = timeline._edits() if timeline else []
+        return [change.label for change, _ in reversed(edits) if change.step == step]
+
+    @property
+    def _last(self) -> tuple[Change, Moment] | None:
+        """With the moment before it, also if the session has trained on."""
+        timeline = timeline_of(self._session)
+        return next(iter(timeline._edits()), None) if timeline else None
+
+    def __repr__(self) -> str:
+        return f"Edits({', '.join(map(repr, self.labels))})"
+
+    def _edit(self, names: Patterns, label: str, change: Callable[[str, Array], Array]) -> str:
+        chosen = self._session._graph.match_parameters(names)
+        if not chosen:
+            raise ArgumentError("The list of names is empty. Name a parameter to edit.")
+        with between_steps(self._session) as state:
+            size = sum(state.values[name].nbytes for name in chosen)
+            require_memory(_WORKING_COPIES * size, "This edit")
+            try:
+                with np.errstate(all="ignore", over="raise"):
+                    after = {name: change(name, state.values[name]) for name in chosen}
+            except FloatingPointError:
+                raise ArgumentError(
+                    "The result would be too large for float32. Choose a smaller number."
+                ) from None
+            label = label.format(in_brief(chosen))
+            Timeline(self._session)._edit(after, label)
+            return label
+
+
+def _pruned(tensor: Array, share: float) -> Array:
+    values = tensor.flatten()
+    if count := round(share * values.size):
+        values[np.argpartition(np.abs(values), count - 1)[:count]] = 0
+    return values.reshape(tensor.shape)
+
+
+def _finite(name: str, value: object) -> float:
+    real = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if not abs(real) <= float(np.finfo(FLOAT32).max):
+        raise ArgumentError(f"{name} must be a finite number that float32 holds, not {value!r}.")
+    return real
+
+
+def _generator(seed: int) -> np.random.Generator:
+    return np.random.default_rng(whole_number("seed", seed, minimum=0))

@@ -1,0 +1,113 @@
+"""Where each parameter lies in the flat buffer, and the tensors that belong to it."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from math import prod
+from typing import NamedTuple
+
+from workbench.analysis.buffers.named import INITIAL, Buffers
+from workbench.analysis.parameters.uses import has_filters, use_of
+from workbench.analysis.probe import Subject, between_steps, checked_subject
+from workbench.analysis.tensors import heat_maps, reading
+from workbench.arrays import Array, Shape, frozen_copy, is_float
+from workbench.display.tables import Table
+from workbench.errors import ArgumentError, unknown_name
+from workbench.graph.graph import Graph
+from workbench.graph.types import TensorType, format_shape
+from workbench.training.session import TrainingSession
+
+KINDS = "trainable", "frozen", "running statistic"
+
+
+class Span(NamedTuple):
+    name: str
+    kind: str
+    """"trainable", "frozen" or "running statistic"."""
+    shape: Shape
+    start: int
+    size: int
+
+
+class ParameterMap(Table[Span]):
+    headings = "Parameter", "Kind", "Shape", "Start", "Size"
+    numeric_columns = 2
+
+    def _cells(self, row: Span) -> tuple[str, ...]:
+        return row.name, row.kind, format_shape(row.shape), f"{row.start:,}", f"{row.size:,}"
+
+    def _footer(self) -> str:
+        trainable = sum(row.size for row in self if row.kind == "trainable")
+        return f"{sum(row.size for row in self):,} values, of which {trainable:,} train."
+
+
+def parameter_map(subject: Subject) -> ParameterMap:
+    """Each tensor's `start` and `size` in `get_contiguous_parameters()`, and its `kind`."""
+    rows, start = [], 0
+    statistics = checked_subject(subject)._graph.running_statistics
+    for name, parameter in subject.parameters.items():
+        kind = KINDS[2 if name in statistics else int(not parameter.trainable)]
+        rows.append(Span(name, kind, parameter.shape, start, parameter.size))
+        start += parameter.size
+    return ParameterMap(rows)
+
+
+def parameter_tensor(subject: Subject, name: str, *, quantity: str = "values") -> Array:
+    """A copy of a parameter's "values", "gradients", "change" since the buffer "initial", or of
+    what the optimizer keeps for it, such as "first_moment" and "second_moment".
+    """
+    name = checked_subject(subject).parameters[name].name
+    with between_steps(subject) if isinstance(subject, TrainingSession) else nullcontext():
+        found = live_tensor(subject, name, quantity)
+        if isinstance(found, str):
+            raise ArgumentError(found)
+        return frozen_copy(found.now - found.before if isinstance(found, reading.Change) else found)
+
+
+def quantities_of(subject: Subject) -> list[str]:
+    if not isinstance(subject, TrainingSession):
+        return ["values"]
+    return ["values", "gradients", "change", *subject.optimizer._slots]
+
+
+def live_tensor(subject: Subject, name: str, quantity: str) -> reading.Viewed | str:
+    """The very memory, which a step may be writing to; or a sentence on why there is none."""
+    if quantity not in (known := quantities_of(subject)):
+        raise unknown_name("quantity", quantity, known)
+    if not isinstance(subject, TrainingSession):
+        subject._graph.check_files()
+        return subject._graph.parameters[name]
+    state = subject._trainer.state
+    if quantity == "values":
+        return state.values[name]
+    if quantity == "change":
+        return reading.Change(state.values[name], Buffers(subject)[INITIAL][name])
+    what = "gradient" if quantity == "gradients" else quantity.replace("_", " ")
+    if name in subject._graph.running_statistics:
+        return f"A running statistic has no {what}."
+    group: Mapping[str, Array] = state.gradients if what == "gradient" else state.optimizer_state
+    key = name if what == "gradient" else f"{quantity}/{name}"
+    return group.get(key, f"This parameter is frozen, so it has no {what}.")
+
+
+def picture_kind(graph: Graph, name: str) -> str | None:
+    """ "filters" or "images", if a parameter can be drawn as more than a matrix."""
+    if has_filters(graph, name):
+        return "filters"
+    return None if _image_axis(graph, name) is None else "images"
+
+
+def heat_map_of(graph: Graph, name: str, tensor: reading.Viewed, folded: bool) -> heat_maps.HeatMap:
+    """Of a tensor that has the shape of that parameter."""
+    if folded and has_filters(graph, name):
+        # ConvTranspose has its inputs first, so its second axis holds no colours to look for.
+        return heat_maps.as_filters(tensor, colour=use_of(graph, name).operator != "ConvTranspose")
+    if folded and (axis := _image_axis(graph, name)) is not None:
+        return heat_maps.as_images(tensor, axis)
+    return heat_maps.as_rows(tensor) if tensor.ndim == 1 else heat_maps.as_matrix(tensor)
+
+
+def _image_axis(graph: Graph, name: str) -> int | None:
+    inputs = (kind for kind in graph.inputs.values() if isinstance(kind, TensorType))
+    shape = next((x.shape for x in inputs if is_float(x.dtype) or x.dtype.itemsize == 1), None)
+    pixels = prod(size if isinstance(size, int) else 0 for size in shape[1:]) if shape else 0
+    return heat_maps.image_axis(graph.parameters[name].shape, pixels)

@@ -1,0 +1,1 @@
+"""Several runs side by side: the branches of a timeline, or a sweep."""

@@ -1,0 +1,1 @@
+"""A tensor of any size, as statistics and pictures of a bounded size."""

@@ -1,0 +1,1 @@
+"""What runs a program. Each folder is one back end, behind `interface`."""

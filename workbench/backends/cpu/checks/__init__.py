@@ -1,0 +1,1 @@
+"""Checks of indices, labels and losses."""

@@ -1,0 +1,1 @@
+"""Generated loops over elements, and copies."""

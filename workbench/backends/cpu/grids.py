@@ -1,0 +1,75 @@
+"""Matrices whose rows and columns may each span several axes of a view.
+
+The sliding windows of an image are such a matrix, so a convolution is a product that copies
+nothing. Kernels find an element through tables of offsets.
+"""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from math import prod
+
+import numpy as np
+
+from workbench.arrays import INT64, Array, Shape
+from workbench.compiler.views import View
+from workbench.limits import require_memory
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The view's last axes make the columns, those before them the rows, and the rest a batch."""
+
+    view: View
+    row_axes: int = 1
+    column_axes: int = 1
+
+    @property
+    def _parts(self) -> tuple[slice, slice, slice]:
+        first_column = self.view.ndim - self.column_axes
+        first_row = first_column - self.row_axes
+        return slice(first_row), slice(first_row, first_column), slice(first_column, None)
+
+    @property
+    def shape(self) -> Shape:
+        """(batch, rows, columns)."""
+        return tuple(prod(self.view.shape[part]) for part in self._parts)
+
+    @property
+    def batch_offsets(self) -> Array:
+        return self._offsets(0)
+
+    @property
+    def row_offsets(self) -> Array:
+        return self._offsets(1)
+
+    @property
+    def column_offsets(self) -> Array:
+        return self._offsets(2)
+
+    @property
+    def T(self) -> "Grid":
+        batch, rows, columns = (range(self.view.ndim)[part] for part in self._parts)
+        return Grid(self.view.transposed([*batch, *columns, *rows]), len(columns), len(rows))
+
+    def every(self, step: int) -> "Grid":
+        """Only every so many columns. The step divides the last axis."""
+        *others, last = map(range, self.view.shape)
+        return self if step == 1 else replace(self, view=self.view.sliced([*others, last[::step]]))
+
+    def without_last_axis(self) -> "Grid":
+        """For kernels that walk the channels themselves, a vector at a time."""
+        view = replace(self.view, shape=self.view.shape[:-1], strides=self.view.strides[:-1])
+        return Grid(view, self.row_axes, self.column_axes - 1)
+
+    def _offsets(self, part: int) -> Array:
+        axes = self._parts[part]
+        return _offsets(self.view.shape[axes], self.view.strides[axes])
+
+
+@lru_cache(64)  # layers of one shape share their tables, also in the processor's cache
+def _offsets(sizes: Shape, strides: tuple[int, ...]) -> Array:
+    require_memory(prod(sizes) * INT64.itemsize, "A table of offsets")
+    offsets = np.zeros((), INT64)
+    for size, stride in zip(sizes, strides, strict=True):
+        offsets = offsets[..., None] + np.arange(size) * stride
+    return offsets.ravel()

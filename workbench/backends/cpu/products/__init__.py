@@ -1,0 +1,1 @@
+"""The one product kernel, which serves matmul and the convolutions."""

@@ -1,0 +1,81 @@
+"""Emits one product: packs its right-hand operand if need be, and splits a very deep one."""
+
+from math import prod
+
+from workbench.arrays import FLOAT32, is_mapped
+from workbench.backends.cpu.grids import Grid
+from workbench.backends.cpu.products.blocking import CACHED_B_ELEMENTS, PASSING_ON, depth_parts
+from workbench.backends.cpu.products.epilogues import Outlet
+from workbench.backends.cpu.products.matmul import multiply
+from workbench.backends.cpu.products.panels import (
+    PackConstant,
+    Panels,
+    bundle_for,
+    packed_shape,
+    packing_copies,
+)
+from workbench.backends.cpu.reductions.kernels import SUM
+from workbench.backends.cpu.reductions.lowering import fold
+from workbench.compiler.plan import Plan
+from workbench.compiler.views import View
+
+TRANSPOSING = 1.5
+"""Roughly, the cycles per element of a copy into another layout."""
+
+_WORTH_BUNDLING = 1024  # rows; interleaving is a slow copy
+_WORTH_A_COPY = 1 << 20  # elements; a larger copy leaves the caches before its next use
+
+
+def emit_product(
+    plan: Plan, a: Grid, b: Grid, outlet: Outlet, *, lanewise: bool = False, recurs: bool = False
+) -> None:
+    """a @ b, where b has one axis of columns, and `recurs` if product after product uses it."""
+    parts = depth_parts(a, b.shape[2])
+    # Given several matrices or partial sums, the threads divide those.
+    read_by_all = a.shape[0] == parts == 1 and _rather_divides_rows(a, b, recurs)
+    panels = _panels(plan, a, b, lanewise, recurs)._replace(read_by_all=read_by_all)
+    if parts == 1:
+        plan.emit(multiply(a, panels, outlet, lanewise))
+        return
+    result = outlet.outputs[0]
+    partial = View.fresh((parts, *result.shape), FLOAT32)
+    plan.emit(multiply(a, panels, Outlet((partial,)), lanewise))
+    total = result if outlet.is_plain and result.is_dense() else View.fresh(result.shape, FLOAT32)
+    fold(plan, SUM, SUM, plan.reshaped(partial, (1, parts, total.size)), total)
+    if total is not result:
+        plan.emit(outlet.fed_from(total))
+
+
+def packs_once(b: View) -> bool:
+    """A packed copy of mapped weights would take the memory that mapping them saves."""
+    return b.buffer.constant is not None and not b.repeats and not is_mapped(b.buffer.constant)
+
+
+def _rather_divides_rows(a: Grid, b: Grid, recurs: bool) -> bool:
+    """Threads that divide the rows each read all of B. Otherwise they pass A and the result on."""
+    channels = a.view.shape[-1]  # not the depth, since a convolution's windows overlap
+    passed_on = a.shape[1] * (channels + b.shape[2])
+    return b.view.size <= (CACHED_B_ELEMENTS if recurs else PASSING_ON * passed_on)
+
+
+def _is_worth_a_copy(b: Grid) -> bool:
+    """For recurring weights that could be read in place. Constants are packed once, or never."""
+    changes = b.view.buffer.constant is None
+    return changes and not b.view.repeats and prod(packed_shape(b)) <= _WORTH_A_COPY
+
+
+def _panels(plan: Plan, a: Grid, b: Grid, lanewise: bool, recurs: bool) -> Panels:
+    rows, once = a.shape[1], packs_once(b.view)
+    bundle = bundle_for(a, b) if not lanewise and (once or rows >= _WORTH_BUNDLING) else 1
+    if once:
+        return Panels.packed(plan.derive(b.view, PackConstant(packed_shape(b, bundle))))
+    if bundle == 1 and b.view.is_unit(-1) and not (recurs and _is_worth_a_copy(b)):
+        return Panels.in_place(b)
+
+    def pack() -> Panels:
+        packed = View.fresh(packed_shape(b, bundle), FLOAT32)
+        for source, destination in packing_copies(b.view, packed):
+            plan.copy(source, destination)
+        return Panels.packed(packed)
+
+    return plan.once((b, bundle), pack)

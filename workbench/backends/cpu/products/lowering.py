@@ -1,0 +1,79 @@
+"""Chooses how to compute a matrix product.
+
+A @ B can also be computed as (Bᵀ @ Aᵀ)ᵀ, and only the right-hand operand is ever packed. For a
+layer with stored weights W and a small batch X, X @ Wᵀ would repack all the weights at every step;
+W @ Xᵀ packs just the batch. The result is then a transposed view, which later steps take as it is.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+
+from workbench.arrays import FLOAT32
+from workbench.backends.cpu.grids import Grid
+from workbench.backends.cpu.products.blocking import tile_cycles
+from workbench.backends.cpu.products.emitting import TRANSPOSING, emit_product, packs_once
+from workbench.backends.cpu.products.epilogues import Outlet
+from workbench.backends.cpu.products.matvec import multiply_vector
+from workbench.backends.cpu.rules import lowers
+from workbench.compiler.plan import Plan
+from workbench.compiler.views import Order, View
+from workbench.primitives.linear import Matmul
+from workbench.primitives.tensor import Tensor
+
+
+@lowers(Matmul)
+def matmul(plan: Plan, primitive: Matmul, result: Tensor, a: View, b: View) -> None:
+    left = Grid(a, row_axes=a.ndim - b.ndim + 1)
+    _, rows, depth = left.shape
+    matrices = a.reshaped((*b.shape[:-2], rows, depth))
+    if matrices and b.ndim == 2:
+        for matrix, vector in [(matrices, b), (b.T, matrices.T)]:
+            if vector.shape[1] == 1 and matrix.is_unit(1):
+                with _in_memory(plan, plan.outlet(result)) as product:
+                    plan.emit(multiply_vector(matrix, plan.dense(vector), product))
+                return
+
+    # With no layout prescribed, keep that of the left operand: usually the activations.
+    wanted = plan.wanted(result)
+    mismatch = rows * b.shape[-1] * TRANSPOSING * (1 if wanted else 0.5)
+    bonus = -mismatch if (wanted or a).is_unit(-1) else mismatch
+    # Weights that come again and again, as in a recurrent layer, are packed only once.
+    uses = next(plan.once((Matmul, b), lambda: count(1)))
+    if matrices and _cycles(Grid(b.T), matrices.T) - bonus < _cycles(left, b, uses**2):
+        _flipped(plan, result, matrices, b)
+    else:
+        recurs = uses > 2  # tied weights come twice, which would not repay a copy
+        emit_product(plan, left, Grid(b), plan.outlet(result), recurs=recurs)
+
+
+def _flipped(plan: Plan, result: Tensor, a: View, b: View) -> None:
+    batch, column = range(b.ndim - 2), result.ndim - 1
+    order = (*batch, column, *range(len(batch), column))
+    outlet, shape = plan.outlet(result, order), (*a.shape[:-1], b.shape[-1])
+
+    def emit(into: Outlet) -> None:
+        emit_product(plan, Grid(b.T), Grid(a.T), into.arranged(lambda view: view.split(shape).T))
+
+    if outlet.fits(shape):
+        emit(outlet)
+    else:
+        with _in_memory(plan, outlet, order) as product:
+            emit(Outlet((product,)))
+
+
+@contextmanager
+def _in_memory(plan: Plan, outlet: Outlet, order: Order | None = None) -> Iterator[View]:
+    """Dense memory for a product, from which it then goes through the outlet."""
+    result = outlet.outputs[0]
+    if outlet.is_plain and result.is_dense(order):
+        yield result
+    else:
+        yield (product := View.fresh(result.shape, FLOAT32, order))
+        plan.emit(outlet.fed_from(product))
+
+
+def _cycles(a: Grid, b: View, uses: int = 1) -> float:
+    _, rows, depth = a.shape
+    packing = 0 if packs_once(b) or b.is_unit(-1) else depth * b.shape[-1] * TRANSPOSING / uses
+    return tile_cycles(rows, b.shape[-1], depth) + packing

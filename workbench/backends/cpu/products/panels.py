@@ -1,0 +1,92 @@
+"""The right-hand operand of a product, as tiles read it: in panels of a few vectors' width."""
+
+from dataclasses import dataclass
+from math import gcd
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.arrays import FLOAT32, Array, Shape, aligned_zeros, round_up
+from workbench.backends.cpu.codegen.target import LANES
+from workbench.backends.cpu.grids import Grid
+from workbench.backends.cpu.kernel import ceil_div, power_of_two_within
+from workbench.backends.cpu.products.tiles import MAX_VECTORS
+from workbench.compiler.views import View
+
+
+def panel_width(columns: int) -> int:
+    """As wide as the registers allow, but so that the last panel is not needlessly narrow."""
+    return round_up(ceil_div(columns, ceil_div(columns, MAX_VECTORS * LANES)), LANES)
+
+
+class Panels(NamedTuple):
+    """The columns have unit stride."""
+
+    view: View
+    width: int
+    batch_offsets: Array
+    panel_stride: int
+    row_offsets: Array
+    bundle: int = 1
+    """As in `Tile`: a row holds this many of B's, interleaved."""
+    gathered: bool = False
+    """Whether a panel's rows lie apart or end within a vector, so that the kernel copies them."""
+    read_by_all: bool = False
+    """Whether every thread reads all of it. Each then keeps to its own rows, and no activations
+    pass between the cores' caches."""
+
+    @classmethod
+    def in_place(cls, b: Grid) -> "Panels":
+        width = panel_width(b.shape[2])
+        dense = b.shape[2] == width and np.array_equal(b.row_offsets, np.arange(b.shape[1]) * width)
+        return cls(b.view, width, b.batch_offsets, width, b.row_offsets, gathered=not dense)
+
+    @classmethod
+    def packed(cls, view: View) -> "Panels":
+        """Of a view whose shape is from `packed_shape`."""
+        matrices, panel_stride, row_stride = view.strides[:3]
+        offsets = np.arange(view.shape[0]) * matrices, np.arange(view.shape[2]) * row_stride
+        return cls(view, view.shape[3], offsets[0], panel_stride, offsets[1], view.shape[-1])
+
+
+def bundle_for(a: Grid, b: Grid) -> int:
+    """The largest that fits into a tile, and into the runs of neighbours in A's depth."""
+    most = MAX_VECTORS // ceil_div(b.shape[2], LANES) if a.view.is_unit(-1) else 1
+    return gcd(power_of_two_within(most), a.view.shape[-1])
+
+
+def packed_shape(b: Grid, bundle: int = 1) -> Shape:
+    """(matrices, panels, rows, width, bundle)."""
+    matrices, depth, columns = b.shape
+    width = panel_width(columns)
+    return matrices, ceil_div(columns, width), depth // bundle, width, bundle
+
+
+def packing_copies(b: View, packed: View) -> list[tuple[View, View]]:
+    """The sources and destinations that pack `b`. What lies past its last column is left as is."""
+    (*lead, columns), (matrices, _, rows, width, bundle) = b.shape, packed.shape
+    whole, rest = divmod(columns, width)
+    copies = []
+    for panels, used in [(range(whole), width), (range(whole, whole + 1), rest)]:
+        if panels and used:
+            taken = range(panels.start * width, panels.start * width + len(panels) * used)
+            shape = (*lead[:-1], lead[-1] // bundle, bundle, len(panels), used)
+            place = packed.sliced(
+                [range(matrices), panels, range(rows), range(used), range(bundle)]
+            )
+            source = b.sliced([*map(range, lead), taken])
+            copies.append((source.split(shape), place.transposed([0, 2, 4, 1, 3]).split(shape)))
+    return copies
+
+
+@dataclass(frozen=True)
+class PackConstant:
+    """Packs weights once, while planning."""
+
+    shape: Shape
+
+    def __call__(self, b: Array) -> Array:
+        packed = aligned_zeros(self.shape, FLOAT32)
+        for source, destination in packing_copies(View.of(b), View.of(packed)):
+            destination.array_at(packed.ctypes.data)[...] = source.array_at(source.buffer.address)
+        return packed

@@ -1,0 +1,1 @@
+"""Runs a plan: its table of instructions, its memory and the threads."""

@@ -1,0 +1,1 @@
+"""Softmax and the losses on it."""

@@ -1,0 +1,1 @@
+"""What all tables, pictures and figures share."""

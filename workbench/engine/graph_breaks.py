@@ -1,0 +1,149 @@
+"""Runs a graph in stages, split at the nodes that need to see a value.
+
+A stage is a tape, and reaches as far as shapes alone decide the work. If the node there needs a
+few numbers, such as a shape or a condition, the next stage is traced with them as constants.
+Otherwise that one node runs eagerly. So a trailing NonMaxSuppression leaves the rest on the tape.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from time import perf_counter
+from typing import Any
+
+from workbench.arrays import is_float
+from workbench.backends.cpu.runtime.executable import Timing
+from workbench.compiler.denormals import relies_on_denormals
+from workbench.compiler.program import Bank, Program
+from workbench.engine.function import Function, Values
+from workbench.engine.pytree import Known, leaves
+from workbench.engine.support import nodes_to_run
+from workbench.engine.walk import Scope
+from workbench.graph.graph import Graph
+from workbench.graph.nodes import values_read
+from workbench.operators.mode import BatchNorm, Mode, current_mode
+from workbench.primitives.tensor import (
+    Tensor,
+    ValueNeeded,
+    ancestry,
+    constant,
+    require_eager,
+    setting,
+)
+
+# Among a stage's feeds, where it begins; among its results, where it ended. No value has this name.
+_MARK = ""
+_FEW_INTEGERS, _FEW_FLOATS = 16, 5
+
+
+@dataclass(frozen=True)
+class _Mark:
+    position: int = 0
+    needed: str | None = None
+    """The value that the node there needs to know, if it is small."""
+    alone: bool = False
+    """Whether the node there runs eagerly, as a stage of its own."""
+    keeps_denormals: bool = False
+    """Whether an earlier stage relies on them, and so may hand some on."""
+
+
+class StagedGraph:
+    """`prepare(feeds, first, *banks)` checks a stage's feeds, and adds the parameters to them."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        outputs: Sequence[str],
+        prepare: Callable[..., Values],
+        compiled: bool,
+        batch_norm: BatchNorm,
+    ) -> None:
+        self._graph, self._outputs, self._prepare = graph, outputs, prepare
+        self._nodes = nodes_to_run(graph, outputs)
+        self._last_use = {
+            value: position
+            for position, node in enumerate(self._nodes)
+            for value in values_read(node)
+        }
+        self._last_use.update((graph.values[name], len(self._nodes)) for name in outputs)
+        self._batch_norm = batch_norm
+        self._function = Function(self._build_in_mode, compiled=compiled)
+
+    def __call__(self, feeds: Values, *banks: Bank) -> dict[str, Any]:
+        values = self._function(feeds, *banks)
+        while _MARK in values:
+            values = self._run(_carried_on(values), banks)
+        return values
+
+    def profile(self, feeds: Values, *banks: Bank) -> list[Timing]:
+        timings: list[Timing] = []
+        while True:
+            started = perf_counter()
+            values = self._run(feeds, banks)
+            if (mark := feeds.get(_MARK, _Mark())).alone:
+                node = self._graph.node_ids[self._nodes[mark.position]]
+                timings.append(Timing(node, "eager", False, perf_counter() - started))
+            else:
+                timings += self._function.profile(feeds, *banks)
+            if _MARK not in values:
+                return timings
+            feeds = _carried_on(values)
+
+    def _run(self, feeds: Values, banks: tuple[Bank, ...]) -> dict[str, Any]:
+        alone = feeds.get(_MARK, _Mark()).alone
+        return (self._function.run_eagerly if alone else self._function)(feeds, *banks)
+
+    def _build_in_mode(self, feeds: dict[str, Any], *banks: Mapping[str, Tensor]) -> Program:
+        with setting(current_mode, current_mode.get() or Mode(self._batch_norm)):
+            return self._build(feeds, *banks)
+
+    def _build(self, feeds: dict[str, Any], *banks: Mapping[str, Tensor]) -> Program:
+        graph, first = self._graph, _MARK not in feeds
+        mark = feeds.pop(_MARK, _Mark())
+        scope = Scope.of(graph, self._prepare(feeds, first, *banks))
+        for position in range(mark.position, len(self._nodes)):
+            if mark.alone and position > mark.position:
+                return self._stop(scope, feeds, mark, _Mark(position))
+            try:
+                scope.run(node := self._nodes[position], graph.node_ids[node])
+                if any(_is_text(scope.values.get(value)) for value in node.outputs):
+                    require_eager()  # for this node alone, rather than for the whole stage
+            except ValueNeeded as need:
+                names = (name.name for name, x in scope.values.items() if x is need.tensor)
+                needed = next(
+                    (n for n in names if self._is_worth_knowing(n, need.tensor, position)), None
+                )
+                return self._stop(scope, feeds, mark, _Mark(position, needed, alone=not needed))
+        results = {name: scope.read(graph.values[name]) for name in self._outputs}
+        return Program(results, keeps_denormals=mark.keeps_denormals)
+
+    def _is_worth_knowing(self, name: str | None, tensor: Tensor | None, position: int) -> bool:
+        value = self._graph.values.get(name or "")
+        if tensor is None or value is None or self._last_use.get(value, -1) < position:
+            return False
+        few = _FEW_FLOATS if is_float(tensor.dtype) else _FEW_INTEGERS
+        return tensor.size <= few and name not in self._graph.parameters
+
+    def _stop(self, scope: Scope, feeds: Values, start: _Mark, mark: _Mark) -> Program:
+        """Hands on the values that later nodes use. Constants stay constants."""
+        results: dict[str, Any] = {}
+        stopped_at = self._nodes[mark.position]
+        for name, value in scope.values.items():
+            if self._last_use.get(name, -1) < mark.position or name.producer() is stopped_at:
+                continue
+            if name.name in feeds or not name.is_initializer():
+                known = isinstance(value, Tensor) and value.is_constant and not start.alone
+                results[name.name or ""] = Known.of(value) if known else value
+        trace = ancestry(leaves(list(results.values()), Tensor))
+        keeps = start.keeps_denormals or relies_on_denormals(trace, {})
+        results[_MARK] = replace(mark, keeps_denormals=keeps)
+        return Program(results, keeps_denormals=keeps)
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.dtype.hasobject and not value.is_constant
+
+
+def _carried_on(values: dict[str, Any]) -> dict[str, Any]:
+    if needed := values[_MARK].needed:
+        values[needed] = Known.of(constant(values[needed]))
+    return values

@@ -1,0 +1,1 @@
+"""Reads and writes .onnx files and their external data."""

@@ -1,0 +1,110 @@
+"""Reads a model from a path, bytes or a proto, and refuses one that is malformed."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import DecodeError, Message
+
+from workbench.errors import ArgumentError, ModelError, quoted
+from workbench.files import PathLike, as_path, read_bytes
+from workbench.graph.graph import Graph
+from workbench.graph.io import sniffing, training_info
+from workbench.graph.io.nesting import check_nesting, too_many_subgraphs
+from workbench.graph.io.preparing import prepared
+from workbench.graph.io.schemas import check_attributes
+from workbench.graph.io.tensors import decode_tensors
+from workbench.graph.parameters.weights import find_parameters
+from workbench.graph.types import MAP_TYPES
+from workbench.limits import require_memory
+
+Source: TypeAlias = PathLike | bytes | bytearray | memoryview | onnx.ModelProto
+
+
+def read_graph(source: Source, data_dir: PathLike | None = None) -> Graph:
+    folder: Path | None = None
+    if isinstance(source, onnx.ModelProto):
+        label, proto = "The model", source
+    elif isinstance(source, bytes | bytearray | memoryview):
+        label = "The data"
+        proto = _parse(bytes(source), label)
+    elif isinstance(source, str) or hasattr(source, "__fspath__"):
+        label, folder = f"'{source}'", as_path(source).absolute().parent
+        proto = _parse(read_bytes(source), label)
+    else:
+        raise ArgumentError(
+            f"A model is loaded from a path, bytes or an onnx.ModelProto, not from a "
+            f"{type(source).__name__}."
+        )
+    model = _deserialize(proto, label)
+    check_attributes(model)
+    folder = folder if data_dir is None else as_path(data_dir)
+    decode_tensors(model, folder)
+    training_info.keep(model, proto.training_info, folder)
+    find_parameters(model)
+    return Graph(model)
+
+
+def _parse(content: bytes, label: str) -> onnx.ModelProto:
+    require_memory(len(content), label)
+    try:
+        proto = onnx.ModelProto.FromString(content)
+    except DecodeError as error:
+        if "MaxDepth" in str(error) and content.startswith(b"\x08"):
+            raise too_many_subgraphs(label) from None
+        proto = onnx.ModelProto()
+    # The opsets come after the graph, so a file that is cut just there still parses.
+    if not proto.HasField("graph") or (proto.ir_version >= 3 and not proto.opset_import):
+        raise ModelError(f"{label} {sniffing.describe(content)}")
+    if _has_broken_text(proto):
+        raise ModelError(f"{label} is damaged: a name in it is not UTF-8. Download it again.")
+    return proto
+
+
+def _has_broken_text(message: Message) -> bool:
+    """Protobuf hands such a string over as bytes, which nothing downstream expects."""
+    for field in _fields_to_check(message.DESCRIPTOR):
+        if field.is_repeated:
+            items = getattr(message, field.name)
+        else:
+            items = [getattr(message, field.name)] if message.HasField(field.name) else []
+        if any(_has_broken_text(x) if field.message_type else isinstance(x, bytes) for x in items):
+            return True
+    return False
+
+
+@cache
+def _fields_to_check(descriptor: Any) -> list[Any]:
+    kinds = FieldDescriptor.TYPE_STRING, FieldDescriptor.TYPE_MESSAGE
+    return [field for field in descriptor.fields if field.type in kinds]
+
+
+def _deserialize(proto: onnx.ModelProto, label: str) -> ir.Model:
+    check_nesting(proto, label)
+    try:
+        proto, map_types = prepared(proto)
+    except (ValueError, TypeError, IndexError) as error:
+        raise ModelError(f"{label} has a damaged sparse tensor: {error}") from error
+    graph = proto.graph
+    if not graph.output:
+        raise ModelError(f"{label} has no outputs. Export it again.")
+    defined = {"", *(x.name for x in graph.input), *(x.name for x in graph.initializer)}
+    defined.update(name for node in graph.node for name in node.output)
+    used = [*(name for node in graph.node for name in node.input), *(x.name for x in graph.output)]
+    if undefined := dict.fromkeys(name for name in used if name not in defined):
+        raise ModelError(f"{label} uses {quoted(undefined)}, which nothing in it produces.")
+    try:
+        model = ir.serde.deserialize_model(proto)
+        model.graph.sort()
+        for function in model.functions.values():
+            function.sort()
+    except (ir.serde.SerdeError, ValueError) as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise ModelError(f"{label} is not a valid ONNX graph: {cause}") from error
+    model.graph.meta[MAP_TYPES] = map_types
+    return model

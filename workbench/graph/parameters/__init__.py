@@ -1,0 +1,1 @@
+"""Which tensors are weights, and what they are called."""

@@ -1,0 +1,1 @@
+"""Folds a graph, lays it out and draws it."""

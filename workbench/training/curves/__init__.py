@@ -1,0 +1,1 @@
+"""A run's record as curves of a bounded size."""

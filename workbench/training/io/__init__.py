@@ -1,0 +1,1 @@
+"""A trainer to and from files and buffers."""

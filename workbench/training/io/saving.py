@@ -1,0 +1,62 @@
+"""Writes a trainer's state as a checkpoint: in which format, and what that leaves out."""
+
+import warnings
+from typing import Literal, TypeAlias
+
+from workbench.checkpoints.ort_format import write_ort_checkpoint
+from workbench.checkpoints.safetensors_format import write_checkpoint
+from workbench.errors import ArgumentError
+from workbench.file_kinds import Kind
+from workbench.files import PathLike, as_path, kind_at
+from workbench.training.io.loading import as_ort_checkpoint, ort_holds
+from workbench.training.step.state import State
+from workbench.training.step.trainer import Trainer
+
+Format: TypeAlias = Literal["safetensors", "ort"]
+
+KINDS = {"safetensors": Kind.CHECKPOINT, "ort": Kind.ORT_CHECKPOINT}
+
+
+def default_format(trainer: Trainer, path: PathLike) -> Format:
+    """That of the artifacts, if the session came from some and the path does not say otherwise."""
+    is_own = as_path(path).suffix == ".safetensors" or kind_at(path) is Kind.CHECKPOINT
+    return "ort" if trainer.objective.from_artifacts and not is_own else "safetensors"
+
+
+def save(trainer: Trainer, path: PathLike, format: Format) -> None:
+    """Straight from the banks, and so only in the caller's turn."""
+    if format == "safetensors":
+        snapshot = trainer.state.snapshot(copy=False)
+        write_checkpoint(snapshot, path, of_artifacts=trainer.objective.from_artifacts)
+    elif format == "ort":
+        write_ort_checkpoint(as_ort_checkpoint(trainer.state), path)
+    else:
+        raise ArgumentError(f"format must be 'safetensors' or 'ort', not {format!r}.")
+
+
+def save_or_warn(trainer: Trainer, path: PathLike, format: Format | None) -> None:
+    """In the default format if none is given. It warns if the optimizer's state is left out."""
+    format, optimizer = format or default_format(trainer, path), trainer.state.recipe.optimizer
+    save(trainer, path, format)
+    if format == "ort" and not ort_holds(optimizer):
+        warnings.warn(
+            f"ONNX Runtime's format cannot hold the state of {optimizer}, so only the parameters "
+            "are saved. format='safetensors' holds everything.",
+            stacklevel=4,
+        )
+
+
+def left_out_by_ort(state: State) -> str:
+    """A sentence on what ONNX Runtime's format cannot hold of this state."""
+    optimizer = state.recipe.optimizer
+    parts = {
+        f"the state of {type(optimizer).__name__}": not ort_holds(optimizer),
+        "the step count": not ort_holds(optimizer),
+        "the learning rate": True,
+        "its schedule": state.recipe.schedule is not None,
+        "the accumulated gradients": bool(state.progress["pending"]),
+        "the best epoch's parameters": bool(state.best_parameters),
+        "the history": True,
+    }
+    lost = ", ".join(part for part, is_lost in parts.items() if is_lost)
+    return f"ONNX Runtime's format leaves out {lost} and the place in the data."

@@ -1,0 +1,1 @@
+"""Many steps: batches, epochs, `fit`, its callbacks and the runner."""

@@ -1,0 +1,274 @@
+"""The forms that training data may take, and the batches that come from each."""
+
+import copy
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from workbench.arrays import Array
+from workbench.data.alignment import (
+    as_two_classes,
+    labels_for,
+    require_known_classes,
+    with_classes_aligned,
+    with_inputs_aligned,
+)
+from workbench.data.classes import holds_text
+from workbench.data.dataset import Dataset, is_frame, require_numbers
+from workbench.data.frames import frame_with_labels, has_raw_samples, with_input_aligned
+from workbench.data.loading import read
+from workbench.data.options import Options
+from workbench.data.rows import as_samples
+from workbench.data.schema import Schema
+from workbench.errors import ArgumentError, FeedError, LabelRangeError, quoted, whole_number
+from workbench.graph.types import TensorType
+from workbench.model.feeds import ClassLabels, Feeds
+from workbench.training.loop.suitability import (
+    require_convertible,
+    require_features,
+    require_labels,
+)
+from workbench.training.step.objective import LABELS, Objective
+
+Data: TypeAlias = Dataset | tuple[Any, Any] | Mapping[str, Any] | Iterable[Feeds]
+
+EXHAUSTED = "The data gave no batch. A generator can be used only once; pass a list of feeds."
+_TRAINING_BATCH, _EVALUATION_BATCH = 64, 256
+
+
+class Columns:
+    """One array per feed, with a row per sample. All of it is checked, a chunk at a time."""
+
+    def __init__(
+        self,
+        feeds: Mapping[str, Any],
+        objective: Objective,
+        batch_size: int,
+        schema: Schema | None = None,
+    ) -> None:
+        """`schema` is that of the `Dataset` which the arrays came from, if any."""
+        leader, axis = next(iter(objective.batch_axes.by_input.items()), ("", None))
+        if axis and 0 not in objective.batch_axes.by_input.values():
+            raise FeedError(
+                f"The samples of {leader!r} lie along the second axis, and time along the first, "
+                "so they cannot be batched by rows. Pass a list of feeds, one per batch."
+            )
+        named = objective.signature.named(feeds)
+        self._arrays = {name: as_samples(x, f"Input {name!r}") for name, x in named.items()}
+        for name, declared in objective.signature.required.items():
+            if isinstance(declared, ClassLabels):
+                self._arrays[name] = objective.signature.convert_one(name, self._arrays[name])
+        lengths = objective.batch_axes.lengths(self._arrays)
+        self.samples = max(lengths.values(), default=0)
+        if len(set(lengths.values())) > 1:
+            axes = {
+                name: axis for name in lengths if (axis := objective.batch_axes.by_input.get(name))
+            }
+            where = f" The model has the samples of these inputs on another axis: {axes}." * bool(
+                axes
+            )
+            raise FeedError(
+                f"All arrays must have one row per sample, but have {lengths} rows.{where}"
+            )
+        if not self.samples:
+            raise FeedError("The data has no samples.")
+        self._objective, self.schema = objective, schema
+        self._check_values(schema.features if schema else None)
+        self._resize(batch_size)
+
+    def _check_values(self, feature_names: Sequence[str] | None) -> None:
+        objective = self._objective
+        inputs = _inputs_of(objective)
+        for name, x in self._arrays.items():
+            what, declared = f"Input {name!r}", objective.signature.required.get(name)
+            x = x if x.ndim else x[None]
+            if name not in inputs:
+                require_labels(x, declared, what)
+                continue
+            if not objective.takes_nan:
+                # Beside other inputs it may be a mask, where infinity is usual.
+                require_numbers(x, what, feature_names, allow_infinity=len(inputs) > 1)
+            require_convertible(x, declared, what)
+
+    def _resize(self, batch_size: int) -> None:
+        fixed = self._objective.batch_axes.size
+        if batch_size == fixed and (rest := self.samples % batch_size):
+            raise FeedError(
+                f"The model's batch size is fixed at {fixed}, and the data has {self.samples:,} "
+                f"samples. Leave out {rest}, or export the model with a dynamic batch axis."
+            )
+        for size in {min(batch_size, self.samples), self.samples % batch_size} - {0}:
+            self._objective.check(self._arrays, size)
+        self.batch_size = batch_size
+
+    def resized(self, batch_size: int) -> Self:
+        """Without reading the data again."""
+        other = copy.copy(self)
+        other._resize(batch_size)
+        return other
+
+    def rows(self, selection: Array | slice) -> dict[str, Array]:
+        batch = self._objective.batch_axes.take(self._arrays, selection)
+        return {name: np.asarray(array) for name, array in batch.items()}
+
+    def __iter__(self) -> Iterator[dict[str, Array]]:
+        for start in range(0, self.samples, self.batch_size):
+            yield self.rows(slice(start, start + self.batch_size))
+
+
+def batch_size_for(objective: Objective, wish: int | None) -> int:
+    if wish is None:
+        return objective.batch_axes.size or _TRAINING_BATCH
+    return whole_number("batch_size", wish, minimum=1)
+
+
+def batches_of(
+    data: Data, objective: Objective, schema: Schema, batch_size: int | None = None
+) -> Iterable[Feeds]:
+    """`Columns` for arrays, checked against the model; other feeds as they are.
+
+    A dataset or a table is brought into line with the schema, and may have no further classes.
+    """
+    return _batches(data, objective, schema, batch_size, learning=False)
+
+
+def batches_for_training(
+    data: Data, objective: Objective, schema: Schema, batch_size: int
+) -> tuple[Iterable[Feeds], Schema | None]:
+    """With the schema that training on them leaves, unless they are bare arrays."""
+    batches = _batches(data, objective, schema, batch_size, learning=True)
+    own = batches.schema if isinstance(batches, Columns) else None
+    return batches, own and schema.completed_by(own)
+
+
+def _batches(
+    data: Any, objective: Objective, known: Schema, batch_size: int | None, learning: bool
+) -> Iterable[Feeds]:
+    batch_size = batch_size or objective.batch_axes.size or _EVALUATION_BATCH
+    data, schema = _suited(data, objective, known)
+    if isinstance(data, Dataset):
+        if not learning:
+            require_known_classes(data, known)
+        declared = objective.signature.required.get(LABELS)
+        classes = declared.classes if isinstance(declared, ClassLabels) else None
+        data = data.x, labels_for(classes, data)
+    if _is_pair(data, objective):
+        data = _named_pair(*data, objective=objective)
+    if isinstance(data, Mapping):
+        try:
+            return Columns(data, objective, batch_size, schema)
+        except LabelRangeError:
+            if not (schema and known.classes and (new := known.new_among(schema.classes))):
+                raise
+            count = len(known.classes) + len(new)
+            raise FeedError(
+                f"The model's classes are {quoted(known.classes)}, and it has no output left for "
+                f"{quoted(new)}. Correct the labels, or give it a new last layer, as with "
+                f"model.replace_head({count}) for all of these."
+            ) from None
+    if isinstance(data, str | bytes | np.ndarray) or not isinstance(data, Iterable):
+        is_path = isinstance(data, str | os.PathLike)
+        raise ArgumentError(
+            "Data must be a Dataset, a pair (x, y), a dict of arrays or an iterable of feeds, "
+            f"not a {type(data).__name__}.{' Open a file with workbench.data.load.' * is_path}"
+        )
+    return _with_tables_aligned(data, objective, known)
+
+
+def _with_tables_aligned(
+    batches: Iterable[Any], objective: Objective, known: Schema
+) -> Iterable[Any]:
+    """A list stays a list and a generator a generator, since they resume differently."""
+    name, declared = _only_input(objective)
+    if declared is None or not (known.features or known.feed_scaling):
+        return batches
+
+    def aligned(batch: Any) -> Any:
+        return with_input_aligned(batch, name, known, declared) if has_raw_samples(batch) else batch
+
+    if isinstance(batches, Iterator):
+        return map(aligned, batches)
+    return (_AlignedList if isinstance(batches, Sequence) else _Aligned)(batches, aligned)
+
+
+class _Aligned:
+    def __init__(self, batches: Any, align: Callable[[Any], Any]) -> None:
+        self._batches, self._align = batches, align
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._align, self._batches)
+
+
+class _AlignedList(_Aligned, Sequence[Any]):
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._align(self._batches[index])
+
+
+def _only_input(objective: Objective) -> tuple[str, TensorType | None]:
+    name, *others = _inputs_of(objective) or [""]
+    declared = objective.signature.required.get(name)
+    return name, declared if isinstance(declared, TensorType) and not others else None
+
+
+def _suited(data: Any, objective: Objective, known: Schema) -> tuple[Any, Schema | None]:
+    """Whatever names its columns or classes becomes a dataset that is in line with `known`."""
+    inputs, declared = _inputs_of(objective), _only_input(objective)[1]
+    is_raw, targets = True, list(objective.label_names.values())
+    if _is_pair(data, objective) and any(isinstance(part, Mapping) for part in data):
+        data = _named_pair(*data, objective=objective)
+    if declared and isinstance(data, Mapping) and is_frame(x := data.get(inputs[0])):
+        if len(targets) != 1 or data.keys() != {*inputs, *targets}:
+            return with_input_aligned(data, inputs[0], known, declared), None
+        data = x, data[targets[0]]
+    if is_frame(data):
+        data = read(data, Options(), known, declared)
+    elif _is_pair(data, objective):
+        x, y = data
+        if is_frame(x) and len(inputs) > 1 and set(inputs) <= set(x):
+            return ({name: x[[name]].to_numpy() for name in inputs}, y), None  # one for each column
+        if is_raw := is_frame(x):
+            data = frame_with_labels(x, y, known, declared)
+        elif holds_text(as_samples(y, "y")):
+            data = Dataset(x, y)
+    if not isinstance(data, Dataset):
+        return data, None
+    if not data._labelled:
+        raise FeedError(
+            "The dataset has no labels. Say where they are with label=..., or give each class of "
+            "images a sub-folder."
+        )
+    data = with_inputs_aligned(data, known, declared) if is_raw else data
+    if declared is not None:
+        require_features(data.x, declared, data.feature_names)
+    data = with_classes_aligned(data, known)
+    data = as_two_classes(data) if objective.is_binary and not known.classes else data
+    return data, Schema.of(data) if is_raw else Schema().with_answers_of(Schema.of(data))
+
+
+def _inputs_of(objective: Objective) -> list[str]:
+    targets = objective.label_names.values()
+    return [name for name in objective.signature.required if name not in targets]
+
+
+def _is_pair(data: Data, objective: Objective) -> bool:
+    """Two dicts could also be two batches, but then the second would hold inputs."""
+    if not isinstance(data, tuple | list) or len(data) != 2:
+        return False
+    return not isinstance(data[1], Mapping) or data[1].keys() <= objective.label_names.keys()
+
+
+def _named_pair(*pair: Any, objective: Objective) -> dict[str, Any]:
+    x, y = pair
+    targets, inputs = objective.label_names, _inputs_of(objective)
+    if not isinstance(x, Mapping) and len(inputs) != 1:
+        raise FeedError(f"The model has the inputs {quoted(inputs)}. Pass x as a dict.")
+    if not isinstance(y, Mapping) and len(targets) != 1:
+        raise FeedError(f"The losses are for the outputs {quoted(targets)}. Pass y as a dict.")
+    labels = y if isinstance(y, Mapping) else dict.fromkeys(targets, y)
+    feeds = x if isinstance(x, Mapping) else dict.fromkeys(inputs, x)
+    return {**feeds, **{targets[output]: values for output, values in labels.items()}}

@@ -1,0 +1,1 @@
+"""Losses, and which one suits a model."""

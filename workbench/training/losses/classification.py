@@ -1,0 +1,222 @@
+"""Losses on logits. Where a model gives probabilities, they go back to what made those."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.arrays import FLOAT32, INT64, Array, DType, convert, first_position
+from workbench.data.rows import chunks
+from workbench.errors import ArgumentError, FeedError, LabelRangeError, ModelError
+from workbench.primitives import elementwise as ew
+from workbench.primitives.checks import CheckProbability
+from workbench.primitives.indexing import gather
+from workbench.primitives.movement import reshape
+from workbench.primitives.reductions import ArgMax, Sum, mean
+from workbench.primitives.scores import Scores, read_scores
+from workbench.primitives.softmax import checked_labels, cross_entropy, log_softmax
+from workbench.primitives.tensor import Tensor, constant
+from workbench.training.losses.loss import Loss, Mean, aligned, without_ones
+
+
+def _weights(name: str, values: object) -> tuple[float, ...] | None:
+    if values is None:
+        return None
+    array = convert(values, FLOAT32, name).ravel()
+    if not (np.isfinite(array) & (array >= 0)).all():
+        raise ArgumentError(f"{name} must be finite and not negative, but is {values!r}.")
+    return tuple(array.tolist())
+
+
+def _first_outside(labels: Array, highest: int, ignored: int | None = None) -> str | None:
+    """A sentence on the first label that is not from 0 to `highest`."""
+    for start, chunk in chunks(labels):
+        if (outside := ((chunk < 0) | (chunk > highest)) & (chunk != ignored)).any():
+            row, *within = position = first_position(outside)
+            return (
+                f"Label {chunk[position]:g} at position {[start + row, *within]} is outside the "
+                f"range 0 to {highest}."
+            )
+    return None
+
+
+def _weighted_mean(terms: Tensor, weights: Tensor | None) -> Mean:
+    """`terms` are weighted already. With nothing to count, the mean is zero."""
+    if weights is None:
+        return Mean.of(terms)
+    total = Sum.of(weights)
+    return Mean(Sum.of(terms) / ew.where(total > 0, total, 1), ew.cast(total, FLOAT32))
+
+
+@dataclass(frozen=True, kw_only=True)
+class CrossEntropy(Loss):
+    """For one class number per sample, token or pixel, by PyTorch's formula.
+
+    `axis` holds the classes. By default it is that of the model's softmax, or else the labels'
+    shape tells whether it is axis 1 or the last. `weight` has one number per class. Labels
+    equal to `ignore_index` do not count.
+    """
+
+    axis: int | None = None
+    weight: Sequence[float] | None = None
+    ignore_index: int | None = None
+    label_smoothing: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._numbers("label_smoothing", below=1)
+        object.__setattr__(self, "weight", _weights("weight", self.weight))
+        for name in ("axis", "ignore_index"):
+            if getattr(self, name) is not None:
+                self._whole_number(name, minimum=-(2**63))
+
+    @property
+    def _labels_dtype(self) -> DType:
+        return INT64
+
+    @property
+    def _has_own_weights(self) -> bool:
+        return self.weight is not None or self.ignore_index is not None
+
+    def _class_axis(self, scores: Scores, labels: Tensor) -> int:
+        shape, rank = scores.values.shape, scores.values.ndim
+        if len(without_ones(shape)) < 2:
+            raise ModelError(
+                f"cross_entropy needs scores for at least two classes, but the model gives "
+                f"{shape}. For one score per sample, pass loss='bce_with_logits' or 'mse'."
+            )
+        if self.axis is not None and not -rank <= self.axis < rank:
+            raise ArgumentError(f"The scores have shape {shape}, so there is no axis {self.axis}.")
+        known = scores.axis if self.axis is None else self.axis
+        axes = {1, rank - 1} if known is None else {known % rank}
+        wanted = {
+            axis: shape[:axis] + shape[axis + 1 :] for axis in sorted(axes) if shape[axis] > 1
+        }
+        fitting = [
+            axis for axis, rest in wanted.items() if labels.shape in (rest, without_ones(rest))
+        ]
+        if len(fitting) > 1:
+            raise FeedError(
+                f"In scores of shape {shape}, the classes could lie on axis 1 or on the last. Say "
+                "which, as in loss=workbench.losses.CrossEntropy(axis=-1)."
+            )
+        if not fitting:
+            advice = {
+                shape: "For one-hot labels, pass labels.argmax(1).",
+                (shape[0], 1): "Drop the second axis: labels.ravel().",
+            }.get(labels.shape, "Give one class number per sample, token or pixel.")
+            options = " or ".join(map(str, wanted.values()))
+            raise FeedError(f"'labels' has shape {labels.shape}, but must have {options}. {advice}")
+        return fitting[0]
+
+    def _counted(self, labels: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The labels with the ignored ones set to 0, and which ones count."""
+        if self.ignore_index is None:
+            return labels, None
+        counts = ew.logical_not(ew.equal(labels, self.ignore_index))
+        return ew.where(counts, labels, 0), counts
+
+    def _check_labels(self, output: Tensor, labels: Tensor, all_labels: Array) -> None:
+        classes = output.shape[self._class_axis(read_scores(output), labels)]
+        if not (outlier := _first_outside(all_labels, classes - 1, self.ignore_index)):
+            return
+        counted = (convert(x, INT64, "labels") for _, x in chunks(all_labels))
+        ends = [(x.min(), x.max()) for y in counted if (x := y[y != self.ignore_index]).size]
+        low, high = min(low for low, _ in ends), max(high for _, high in ends)
+        if (low, high) == (1, classes):
+            advice = "They seem to count from 1. Subtract 1, or load them with classes=True."
+        elif low < 0:
+            advice = "Number them from 0: load them with classes=True, or set ignore_index."
+        else:
+            advice = (
+                f"If there are {high + 1} classes, use model.replace_head({high + 1}). If the "
+                "numbers are only names, load them with classes=True. If they are amounts, pass "
+                "loss='mse'."
+            )
+        raise LabelRangeError(
+            f"{outlier} The model scores {classes} classes, and the labels go from {low} to "
+            f"{high}. {advice}"
+        )
+
+    def _value(self, output: Tensor, labels: Tensor) -> Mean:
+        axis = self._class_axis(scores := read_scores(output), labels)
+        (output, are_logs), classes = scores.along(axis), output.shape[axis]
+        labels, counts = self._counted(
+            reshape(labels, output.shape[:axis] + output.shape[axis + 1 :])
+        )
+        terms, weights = cross_entropy(output, labels, axis), None
+        if are_logs:  # they need not add up to 1, as when they are only some of the classes
+            terms = terms - ew.log(Sum.of(ew.exp(output), [axis]))
+        if self.weight is not None and len(self.weight) != classes:
+            raise ArgumentError(f"weight has {len(self.weight)} numbers for {classes} classes.")
+        by_class = constant(self.weight or np.ones(classes), output.dtype)
+        if self.weight is not None:
+            weights = gather(by_class, checked_labels(labels, classes), 0)
+            terms = terms * weights
+        if self.label_smoothing:
+            along_axis = reshape(by_class, (classes, *[1] * (output.ndim - axis - 1)))
+            uniform = -mean(
+                (output if are_logs else log_softmax(output, axis)) * along_axis, [axis]
+            )
+            terms = (1 - self.label_smoothing) * terms + self.label_smoothing * uniform
+        if counts is not None:
+            terms = ew.where(counts, terms, 0)
+            weights = (
+                ew.cast(counts, terms.dtype) if weights is None else ew.where(counts, weights, 0)
+            )
+        return _weighted_mean(terms, weights)
+
+    def _metrics(self, output: Tensor, labels: Tensor) -> dict[str, Mean]:
+        axis = self._class_axis(scores := read_scores(output), labels)
+        guesses = reshape(ArgMax.of(scores.along(axis)[0], [axis]), labels.shape)
+        right, counts = ew.equal(guesses, labels), self._counted(labels)[1]
+        if counts is None:
+            return {"accuracy": Mean.of(ew.cast(right, np.float64))}
+        hits, weights = (ew.cast(x, np.float64) for x in (ew.logical_and(right, counts), counts))
+        return {"accuracy": _weighted_mean(hits, weights)}
+
+
+def _odds(output: Tensor) -> Tensor:
+    scores = read_scores(output)
+    if scores.axis is not None and output.shape[scores.axis] > 1:
+        raise ModelError(
+            "The model ends in a softmax, so its classes exclude each other. Pass "
+            "loss='cross_entropy'."
+        )
+    return scores.odds()
+
+
+@dataclass(frozen=True, kw_only=True)
+class BCEWithLogits(Loss):
+    """For labels from 0 to 1 in the output's shape. `pos_weight` weighs the positive ones, by one
+    number or by one per entry of the last axis.
+    """
+
+    pos_weight: float | Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "pos_weight", _weights("pos_weight", self.pos_weight))
+
+    def _check_labels(self, output: Tensor, labels: Tensor, all_labels: Array) -> None:
+        if outlier := _first_outside(all_labels, 1):
+            raise LabelRangeError(
+                f"{outlier} Mark absent with 0 and present with 1, or load two other numbers with "
+                "classes=True. More than two classes need an output for each."
+            )
+
+    def _value(self, output: Tensor, labels: Tensor) -> Mean:
+        output = _odds(output)
+        labels = aligned(CheckProbability()(labels), output)
+        positive = labels * ew.softplus(-output)
+        if isinstance(self.pos_weight, tuple):
+            if len(self.pos_weight) not in (1, output.shape[-1]):
+                raise ArgumentError(f"pos_weight does not fit the last axis of {output.shape}.")
+            positive = positive * constant(self.pos_weight, output.dtype)
+        return Mean.of(positive + (1 - labels) * ew.softplus(output))
+
+    def _metrics(self, output: Tensor, labels: Tensor) -> dict[str, Mean]:
+        right = ew.equal(_odds(output) > 0, aligned(labels, output) > 0.5)
+        return {"accuracy": Mean.of(ew.cast(right, np.float64))}

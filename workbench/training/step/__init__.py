@@ -1,0 +1,1 @@
+"""One training step: its state, its programs and the trainer that runs them."""

@@ -1,0 +1,1 @@
+"""Snapshots of a run, its branches, and the ways back."""

@@ -1,0 +1,1 @@
+"""Makes a model take any batch size."""

@@ -1,0 +1,1 @@
+"""Gives a model a head for other classes."""

@@ -1,0 +1,167 @@
+"""Gives a model's last layer fresh weights, for another number of classes."""
+
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from workbench.arrays import Array
+from workbench.errors import ModelError
+from workbench.graph import metadata
+from workbench.graph.building import Builder, discard, fresh_weight
+from workbench.graph.edits import with_inferred_types
+from workbench.graph.flows import Flows
+from workbench.graph.graph import Graph
+from workbench.graph.io.tensors import stored
+from workbench.graph.parameters.roles import Role
+from workbench.graph.types import shape_of
+from workbench.transforms.head.endings import (
+    ENDINGS,
+    POOLS,
+    VERDICTS,
+    declare_again,
+    ending_after,
+    keep_class_axis,
+    recount_shapes,
+)
+from workbench.transforms.lora.merging import JOIN, remove_adapter
+
+
+class Head(NamedTuple):
+    layer: ir.Node
+    bias: tuple[ir.Node, int] | None
+    result: ir.Value
+
+
+def has_head(model: ir.Model) -> bool:
+    return _find_head(model) is not None
+
+
+def with_fresh_head(graph: Graph, classes: int, seed: int, *, any_kernel: bool = False) -> ir.Model:
+    """For a model that `has_head`, or with `any_kernel` one that ends in any convolution."""
+    copy = with_inferred_types(graph.ir)
+    head = _find_head(copy, any_kernel)
+    assert head is not None
+    for node in head.layer.successors():
+        if JOIN in node.meta:
+            remove_adapter(node)
+            head = _find_head(copy, any_kernel) or head
+    layer, builder = head.layer, Builder(copy)
+    weight = layer.inputs[1]
+    assert weight is not None
+    shape = _fixed_shape(weight)
+    is_convolution = layer.op_type == "Conv"
+    transposed = layer.attributes.get_int("transB", 0)
+    axis = 0 if is_convolution or transposed else 1
+    old, shape[axis] = shape[axis], classes
+    dtype = (weight.dtype or ir.DataType.FLOAT).numpy()
+    fresh = fresh_weight(np.random.default_rng(seed), tuple(shape), prod(shape) // classes, dtype)
+    names = [_set_constant(builder, layer, 1, fresh, "head.weight")]
+    if head.bias:
+        node, index = head.bias
+        trailing = len(shape) - 2 if is_convolution and node is not layer else 0
+        zeros = np.zeros((classes, *[1] * trailing), dtype)
+        names.append(_set_constant(builder, node, index, zeros, "head.bias"))
+
+    ending = ending_after(head.result)
+    flattened = old == 1 and classes != 1 and keep_class_axis(ending)
+    recount_shapes(builder, ending, old, classes)
+    changed = [y for node in [layer, head.result.producer(), *ending] if node for y in node.outputs]
+    declare_again(copy, changed, old, classes, is_convolution, flattened)
+    record_head(copy, graph, names)
+    return copy
+
+
+def record_head(model: ir.Model, source: Graph, names: list[str]) -> None:
+    meta = model.graph.meta
+    meta[metadata.NEW_HEAD] = tuple(names)
+    meta[metadata.ROLES] = source.roles | dict.fromkeys(names, Role("weight", "the new head"))
+
+
+def _find_head(model: ir.Model, any_kernel: bool = False) -> Head | None:
+    flows, value = Flows(model), model.graph.outputs[0]
+    passed: list[ir.Node] = []
+    while (node := value.producer()) is not None and not node.domain:
+        if head := head_at(node, flows, any_kernel=any_kernel):
+            kinds = {step.op_type for step in passed}
+            # Features end in Relu. So does SqueezeNet, but it goes on to pool and give a verdict.
+            if "Relu" not in kinds or (kinds & POOLS and kinds & VERDICTS):
+                return head
+            break
+        if node.op_type not in ENDINGS or not _only_first_is_data(node, flows):
+            break
+        passed.append(node)
+        value = node.inputs[0] or value
+    return None
+
+
+def _only_first_is_data(node: ir.Node, flows: Flows) -> bool:
+    if node.op_type in ("Div", "Mul"):  # a temperature
+        factor = ir.convenience.get_const_tensor(node.inputs[1]) if node.inputs[1] else None
+        return factor is not None and factor.size == 1
+    return not any(map(flows.carries_data, node.inputs[1:]))
+
+
+def head_at(node: ir.Node, flows: Flows, *, any_kernel: bool) -> Head | None:
+    """If the node is a linear layer, or adds the bias of one."""
+    result, bias, layer = node.outputs[0], None, node
+    if node.op_type == "Add" and JOIN not in node.meta:
+        data = [index for index, x in enumerate(node.inputs) if flows.carries_data(x)]
+        if len(data) != 1:
+            return None
+        bias, layer = (node, 1 - data[0]), _producer(node, data[0])
+    if JOIN in layer.meta:
+        layer = _producer(layer, 0)
+    if layer.op_type not in ("Conv", "Gemm", "MatMul") or not _only_first_is_data(layer, flows):
+        return None
+    if len(layer.inputs) > 2 and layer.inputs[2]:
+        if bias:
+            return None
+        bias = (layer, 2)
+    if layer.op_type == "Conv":
+        weight = layer.inputs[1] and layer.inputs[1].const_value
+        kernel = weight.shape.numpy()[2:] if weight else layer.attributes.get_ints("kernel_shape")
+        if (set(kernel or ()) != {1} and not any_kernel) or layer.attributes.get_int(
+            "group", 1
+        ) != 1:
+            return None
+    return Head(layer, bias, result)
+
+
+def _producer(node: ir.Node, index: int) -> ir.Node:
+    """Or `node` itself, if that input is fed."""
+    value = node.inputs[index]
+    return (value and value.producer()) or node
+
+
+def _fixed_shape(weight: ir.Value) -> list[int]:
+    shape = shape_of(weight) or ()
+    sizes = [size for size in shape if isinstance(size, int)]
+    if len(sizes) < max(len(shape), 2):
+        raise ModelError(
+            f"The last layer's weight {weight.name!r} is no matrix of a known size. Cut the model "
+            "at its features with cut(name), then call replace_head."
+        )
+    return sizes
+
+
+def _set_constant(builder: Builder, node: ir.Node, index: int, array: Array, wish: str) -> str:
+    """The old initializer takes the array and keeps its name and place, unless it is shared."""
+    old = root = node.inputs[index]
+    assert root is not None
+    turned = array
+    while len(root.uses()) == 1 and (step := root.producer()) and step.inputs and step.inputs[0]:
+        if step.op_type == "Transpose" and array.ndim == 2:
+            turned = turned.T if list(step.attributes.get_ints("perm", [1])) != [0, 1] else turned
+        elif step.op_type not in ("Cast", "Identity"):
+            break
+        root.shape, root = None, step.inputs[0]
+    if root.is_initializer() and len(root.uses()) == 1 and root.const_value is not None:
+        root.const_value = stored(turned.astype(root.const_value.dtype.numpy()), root.name)
+        root.shape = ir.Shape(turned.shape)
+        return root.name or ""
+    new = builder.initializer(wish, array)
+    node.replace_input_with(index, new)
+    discard([old])
+    return new.name or ""

@@ -1,0 +1,150 @@
+"""Puts a trainable low-rank product beside frozen matrices."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from workbench.arrays import DType
+from workbench.errors import ArgumentError, ModelError, quoted
+from workbench.graph import metadata
+from workbench.graph.building import Builder, fresh_weight
+from workbench.graph.graph import Graph, pattern_list
+from workbench.graph.parameters.roles import Role
+from workbench.graph.parameters.sharing import Sharing, with_copies_untied
+from workbench.transforms.lora.merging import JOIN, Adapter, Join
+
+
+class _Site(NamedTuple):
+    """A product whose second factor is the weight, as it arrives there."""
+
+    node: ir.Node
+    transposed: bool
+    dtype: DType
+
+    @property
+    def flipped(self) -> bool:
+        """Whether the weight is stored as (outputs, inputs)."""
+        return self.transposed != bool(self.node.attributes.get_int("transB", 0))
+
+
+def with_lora(
+    graph: Graph, rank: int, targets: str | Iterable[str] | None, alpha: float, seed: int
+) -> ir.Model:
+    if any(JOIN in node.meta for node in graph.ir.graph.all_nodes()):
+        raise ModelError(
+            "The model has adapters already. Name all targets in one call, or save and load it, "
+            "which merges them."
+        )
+    graph = Graph(with_copies_untied(graph.ir)) if graph.sharing.ties else graph
+    copy = graph.ir.clone()
+    builder, random = Builder(copy), np.random.default_rng(seed)
+    adapters = {}
+    for name, sites in _targeted(graph, copy.graph, targets).items():
+        first = sites[0]
+        inputs, outputs = graph.parameters[name].shape[:: -1 if first.flipped else 1]
+        stem = graph.alias_of.get(name, name).removesuffix(".weight")
+        down = fresh_weight(random, (inputs, rank), inputs, first.dtype)
+        a = builder.initializer(f"{stem}.lora_A", down)
+        b = builder.initializer(f"{stem}.lora_B", np.zeros((rank, outputs), first.dtype))
+        adapters[name] = Adapter(a.name or "", b.name or "", alpha / rank, first.flipped)
+        for site in sites:
+            join = _attach(builder, f"{stem}.lora", site, (a, b), adapters[name])
+            join.meta[JOIN] = Join(name, site.transposed)
+    copy.graph.meta[metadata.ADAPTERS] = adapters
+    factors = [name for adapter in adapters.values() for name in (adapter.a, adapter.b)]
+    copy.graph.meta[metadata.ROLES] = graph.roles | dict.fromkeys(
+        factors, Role("weight", "an adapter")
+    )
+    copy.graph.meta[metadata.SHARING] = _with_adapters(graph.sharing, adapters)
+    return copy
+
+
+def _with_adapters(sharing: Sharing, adapters: Mapping[str, Adapter]) -> Sharing:
+    """The adapters of a separated matrix are copies of that of the matrix which the file stores."""
+    copies = {
+        factor: origin
+        for name, adapter in adapters.items()
+        if name in sharing.added and (first := adapters.get(sharing.copies.get(name, "")))
+        for factor, origin in [(adapter.a, first.a), (adapter.b, first.b)]
+    }
+    return sharing._replace(added=sharing.added.union(copies), copies={**sharing.copies, **copies})
+
+
+def _targeted(
+    graph: Graph, copy: ir.Graph, targets: str | Iterable[str] | None
+) -> dict[str, list[_Site]]:
+    found = {}
+    for name, array in graph.parameters.items():
+        if array.ndim == 2 and name not in copy.meta.get(metadata.NEW_HEAD, ()):
+            sites = list(_sites(copy.initializers[name], False, array.dtype))
+            if sites:
+                found[name] = [site for site in sites if site.dtype == sites[0].dtype]
+    if not found:
+        raise ModelError(
+            "The model has no float matrix, other than a new head's, that a MatMul or Gemm "
+            "multiplies by. Train it without adapters, and choose layers with `trainable`."
+        )
+    if targets is None:
+        return {name: sites for name, sites in found.items() if graph.roles[name].kind != "fixed"}
+    chosen = set()
+    for pattern in pattern_list(targets):
+        matches = graph.match_parameters(pattern, fixed=False)
+        if found.keys().isdisjoint(matches):
+            raise ArgumentError(
+                f"{pattern!r} matches {quoted(matches)}, but an adapter needs a matrix that is "
+                "the second input of a MatMul or Gemm, and no new head's. Choose from "
+                f"{quoted(graph.alias_of.get(name, name) for name in found)}."
+            )
+        chosen.update(matches)
+    if not chosen:
+        raise ArgumentError("targets is empty. Name a matrix, or pass None to adapt them all.")
+    return {name: sites for name, sites in found.items() if name in chosen}
+
+
+def _sites(value: ir.Value, transposed: bool, dtype: DType) -> Iterator[_Site]:
+    for node, index in value.uses():
+        if node.domain:
+            continue
+        if node.op_type in ("Gemm", "MatMul") and index == 1:
+            yield _Site(node, transposed, dtype)
+        elif node.op_type == "Identity":
+            yield from _sites(node.outputs[0], transposed, dtype)
+        elif node.op_type == "Transpose":
+            turns = list(node.attributes.get_ints("perm", [1, 0])) == [1, 0]
+            yield from _sites(node.outputs[0], transposed != turns, dtype)
+        elif node.op_type == "Cast":
+            target = ir.DataType(node.attributes["to"].as_int())
+            if target.is_floating_point():
+                yield from _sites(node.outputs[0], transposed, target.numpy())
+
+
+def _attach(
+    builder: Builder, scope: str, site: _Site, factors: tuple[ir.Value, ir.Value], adapter: Adapter
+) -> ir.Node:
+    """Makes the product's result x·W + (x·A)·B·scale. Returns the node that adds the two."""
+    node, (a, b) = site.node, factors
+    x, (plain,) = node.inputs[0], node.outputs
+    assert x is not None
+    builder.before = node
+    if node.attributes.get_int("transA", 0):
+        x = builder.node(scope, "Transpose", x)
+    if site.flipped != adapter.transposed:
+        a, b = builder.node(scope, "Transpose", b), builder.node(scope, "Transpose", a)
+    low = builder.node(scope, "MatMul", x, a)
+    scale = adapter.scale * node.attributes.get_float("alpha", 1.0)
+    if scale != 1:  # applied here, where there are fewest numbers
+        factor = builder.initializer(f"{scope}/scale", np.array(scale, site.dtype))
+        low = builder.node(scope, "Mul", low, factor)
+    change = builder.node(scope, "MatMul", low, b)
+
+    name = plain.name
+    plain.name = builder.fresh(f"{scope}/frozen_output")
+    join = ir.node("Add", [None, change], name=builder.fresh(f"{scope}/Add"))
+    (result,) = join.outputs
+    result.name, result.type, result.shape = name, plain.type, plain.shape
+    node.append(join)
+    plain.replace_all_uses_with(result, replace_graph_outputs=True)
+    join.replace_input_with(0, plain)
+    return join

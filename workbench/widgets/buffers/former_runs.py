@@ -1,0 +1,49 @@
+"""Carries the work of a dashboard whose cell is run again over to the one that replaces it."""
+
+import weakref
+from collections import deque
+from typing import NamedTuple
+
+from workbench.analysis.buffers.named import INITIAL, Buffer, Buffers
+from workbench.training.session import TrainingSession
+from workbench.training.timeline.timeline import timeline_of
+
+_MAX_MOMENTS = 8
+
+
+class _FormerRun(NamedTuple):
+    session: weakref.ref[TrainingSession]
+    buffers: list[tuple[str, Buffer]]
+
+
+_waiting: deque[_FormerRun] = deque(maxlen=4)  # the cell may fail, or open another model first
+
+
+def set_aside(session: TrainingSession) -> None:
+    """Its parameters, its buffers, and its newest ends of branches and kept moments."""
+    if session._trainer.state.awaits_parameters:
+        return
+    own, timeline = Buffers(session), timeline_of(session)
+    buffers = [(name, own._named(name)) for name in own if name != INITIAL]
+    states = [own._find(None)]
+    if timeline:
+        lasting = [moment for moment in timeline.moments if moment.kept or moment._was_end]
+        states += [own._read(moment, strict=True) for moment in lasting[-_MAX_MOMENTS:]]
+    for state in states:
+        known = [own._named(INITIAL), *(buffer for _, buffer in buffers)]
+        if not any(buffer.equals(state.parameters) for buffer in known):
+            buffers.append((f"previous run, step {state.step:,}", state))
+    if buffers:
+        _waiting.append(_FormerRun(weakref.ref(session), buffers))
+
+
+def take_over(session: TrainingSession) -> list[str]:
+    """Returns the names of the buffers that the session gets."""
+    shapes = {name: parameter.shape for name, parameter in session.parameters.items()}
+    names: list[str] = []
+    for run in list(_waiting):
+        if {name: x.shape for name, x in run.buffers[0][1].parameters.items()} == shapes:
+            _waiting.remove(run)
+            if run.session() is not session:
+                names += [Buffers(session)._add(buffer, name) for name, buffer in run.buffers]
+    return names

@@ -1,0 +1,212 @@
+"""What the Open form's fields stand for: as objects, and as lines of Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+from workbench import nn
+from workbench.analysis.probe import Subject
+from workbench.arrays import Array
+from workbench.data import Dataset, fashion_mnist, load, spirals
+from workbench.engine.support import unsupported_nodes
+from workbench.errors import ModelError
+from workbench.model.model import Model
+from workbench.model.model import load as load_model
+from workbench.training.losses.choice import fitting_loss
+from workbench.training.optimizers import SGD, Adagrad, Adam, AdamW, RMSprop
+from workbench.training.session import TrainingSession
+from workbench.widgets.echo.panel import as_arguments
+from workbench.widgets.opening.tuning import LORA_RANK, HeadOffer, last_layer
+from workbench.widgets.shared.subjects import (
+    lacks_labels,
+    open_subject,
+    read_for,
+    require_trainable,
+)
+
+Samples: TypeAlias = Dataset | dict[str, Array]
+
+OPTIMIZERS = {kind.__name__: kind for kind in (AdamW, Adam, SGD, RMSprop, Adagrad)}
+LOSSES = {
+    "cross_entropy": "Cross-entropy",
+    "bce_with_logits": "Binary cross-entropy",
+    "mse": "Mean squared error",
+    "l1": "Mean absolute error",
+    "huber": "Huber",
+}
+ENCODINGS = {
+    "cp1252": "Western European",
+    "cp1250": "Central European",
+    "cp1251": "Cyrillic",
+    "cp1253": "Greek",
+    "cp1254": "Turkish",
+    "cp1255": "Hebrew",
+    "cp1256": "Arabic",
+    "cp1257": "Baltic",
+    "cp874": "Thai",
+    "gb18030": "Simplified Chinese",
+    "cp950": "Traditional Chinese",
+    "cp932": "Japanese",
+    "cp949": "Korean",
+    "mac_roman": "Western European, old Mac",
+}
+
+
+class Sample(NamedTuple):
+    """Bundled data, with a perceptron that suits it."""
+
+    title: str
+    sizes: tuple[int, ...]
+    data: Callable[[], tuple[Dataset, Dataset]]
+    data_code: str
+
+    def model(self) -> Model:
+        layers = [layer for size in self.sizes[1:] for layer in (nn.Dense(size), nn.ReLU())]
+        return nn.sequential(self.sizes[:1], layers[:-1])
+
+    @property
+    def model_code(self) -> str:
+        layers = ", wb.nn.ReLU(), ".join(f"wb.nn.Dense({size})" for size in self.sizes[1:])
+        return f"wb.nn.sequential({self.sizes[:1]}, [{layers}])"
+
+
+SAMPLES = [
+    Sample("Fashion-MNIST", (784, 128, 10), fashion_mnist, "wb.data.fashion_mnist()"),
+    Sample("Spirals", (2, 32, 32, 3), lambda: spirals().split(0.8), "wb.data.spirals().split(0.8)"),
+]
+
+
+class Opened(NamedTuple):
+    subject: Subject
+    data: Samples | None
+    validation: Samples | None
+    code: str
+
+
+@dataclass
+class Choices:
+    model: str | Sample = ""
+    data: str | Sample = ""
+    options: dict[str, Any] = field(default_factory=dict)
+    """For `workbench.data.load`."""
+    data_dir: str = ""
+    validation: str = ""
+    """A second file, in place of a share of the data."""
+    validation_percent: int = 20
+    new_head: bool | None = None
+    """None for what is advised."""
+    trains: str = "all"
+    scale: bool = False
+    loss: str = ""
+    """Empty for the one that fits."""
+    optimizer: str = "AdamW"
+    learning_rate: float | None = None
+
+    @property
+    def rate(self) -> float:
+        default = OPTIMIZERS[self.optimizer]().lr
+        return default if self.learning_rate is None else self.learning_rate
+
+    def open_model(self) -> Subject:
+        if isinstance(self.model, Sample):
+            return self.model.model()
+        if self.data_dir:
+            return load_model(self.model, data_dir=self.data_dir)
+        return open_subject(self.model)
+
+    def open_data(self, subject: Subject | None) -> Samples:
+        if isinstance(self.data, Sample):
+            return self.data.data()[0]
+        return read_for(subject, self.data, **self.options)
+
+    def open_validation(self, subject: Subject | None, data: Samples) -> Samples:
+        if not isinstance(data, Dataset):
+            return read_for(subject, self.validation, **self.options)
+        return load(self.validation, like=data, **self._validation_options)
+
+    @property
+    def _validation_options(self) -> dict[str, Any]:
+        """The columns and the classes follow from the training data."""
+        shared = ("encoding", "missing", "header", "sheet", "label")
+        is_alike = Path(self.validation).suffix.lower() == Path(str(self.data)).suffix.lower()
+        return {name: x for name, x in self.options.items() if name in shared and is_alike}
+
+    def with_head(self, model: Model, offer: HeadOffer | None) -> Model:
+        return model.replace_head(offer.classes) if self.replaces_head(offer) and offer else model
+
+    def replaces_head(self, offer: HeadOffer | None) -> bool:
+        return offer is not None and (offer.advised if self.new_head is None else self.new_head)
+
+    def opened(self, subject: Subject, whole: Samples | None, offer: HeadOffer | None) -> Opened:
+        """Given the results of `with_head`, and of `open_data` for that."""
+        name = "model" if isinstance(subject, Model) else "session"
+        data, validation, data_lines = self._parts(subject, whole, name)
+        head = f".replace_head({offer.classes})" if offer and self.replaces_head(offer) else ""
+        lines = [f"{name} = {self._model_code(subject)}{head}", *data_lines]
+        if not isinstance(subject, Model):
+            if self.learning_rate is not None:
+                subject.learning_rate = self.learning_rate
+                lines.append(f"session.learning_rate = {self.learning_rate!r}")
+        elif not lacks_labels(data) and (made := self.session(subject, data)):
+            subject, name = made[0], "session"
+            lines.append(f"session = {made[1]}")
+        given = {name: subject, "data": data, "validation": validation}
+        arguments = ", ".join(word for word, value in given.items() if value is not None)
+        code = "\n".join([*lines, f"bench = wb.Workbench({arguments})"])
+        return Opened(subject, data, validation, code)
+
+    def session(self, model: Model, data: Samples | None) -> tuple[TrainingSession, str] | None:
+        """With its line of Python."""
+        loss, code = self.loss or fitting_loss(model._graph, data), "model"
+        if self.trains == "lora":
+            model, code = model.with_lora(LORA_RANK), f"model.with_lora({LORA_RANK})"
+        trainable = last_layer(model) if self.trains == "head" else None
+        try:
+            require_trainable(model)
+            optimizer = OPTIMIZERS[self.optimizer](lr=self.rate)
+            session = TrainingSession(model, loss=loss, optimizer=optimizer, trainable=trainable)
+        except ModelError:
+            if self.loss and not unsupported_nodes(model._graph.ir):
+                raise
+            return None  # it can still be looked at, and the dashboard tells why it cannot train
+        code += f", loss={loss!r}, optimizer=wb.{self.optimizer}(lr={self.rate!r})"
+        return (
+            session,
+            f"wb.TrainingSession({code}{f', trainable={trainable!r}' * bool(trainable)})",
+        )
+
+    def _model_code(self, subject: Subject) -> str:
+        if isinstance(self.model, Sample):
+            return self.model.model_code
+        opener = "load" if isinstance(subject, Model) else "TrainingSession.from_artifacts"
+        return f"wb.{opener}({self.model!r}{f', data_dir={self.data_dir!r}' * bool(self.data_dir)})"
+
+    def _parts(
+        self, subject: Subject, whole: Samples | None, model_name: str
+    ) -> tuple[Samples | None, Samples | None, list[str]]:
+        if isinstance(self.data, Sample):
+            return *self.data.data(), [f"data, validation = {self.data.data_code}"]
+        if whole is None:
+            return None, None, []
+        if not isinstance(whole, Dataset):  # the dashboard reads such files itself
+            held_out = self.open_validation(subject, whole) if self.validation else None
+            paths = {"data": self.data, "validation": self.validation}
+            lines = [f"{name} = {path!r}" for name, path in paths.items() if path]
+            return whole, held_out, [f"# Read with {self.options}"] * bool(self.options) + lines
+        given = self.options if whole._labelled else {**self.options, "label": []}
+        options = "".join(f", {name}={value!r}" for name, value in given.items())
+        code = f"wb.data.load({self.data!r}, model={model_name}{options})"
+        if self.validation_percent and whole._labelled and not self.validation:
+            fraction = (100 - self.validation_percent) / 100
+            code = f"data, validation = {code}.split({fraction}{', scale=True' * self.scale})"
+            return *whole.split(fraction, scale=self.scale), [code]
+        lines = [f"data = {code}{'.standardized()' * self.scale}"]
+        whole = whole.standardized() if self.scale else whole
+        if not self.validation:
+            return whole, None, lines
+        arguments = as_arguments(self.validation, **self._validation_options)
+        lines.append(f"validation = wb.data.load({arguments}, like=data)")
+        return whole, self.open_validation(subject, whole), lines

@@ -1,0 +1,1 @@
+"""Choosing files, and sending them to and from the browser."""

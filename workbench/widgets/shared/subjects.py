@@ -1,0 +1,104 @@
+"""Turns what a user hands to a dashboard into a model or a session, and its data."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from workbench.analysis.probe import Subject
+from workbench.arrays import Array
+from workbench.data.column_names import column_names
+from workbench.data.dataset import Dataset, is_frame
+from workbench.data.in_model import input_of
+from workbench.data.loading import load as load_data
+from workbench.data.loading import read_by_input
+from workbench.data.options import Options
+from workbench.data.sources import open_source
+from workbench.errors import ArgumentError, ModelError
+from workbench.files import PathLike, as_path
+from workbench.model.model import Model, load
+from workbench.training.loop.batches import Data
+from workbench.training.session import TrainingSession
+from workbench.training.step.objective import LABELS
+
+Openable: TypeAlias = Subject | PathLike
+OpenableData: TypeAlias = Data | PathLike | None
+
+
+def open_subject(subject: Openable) -> Subject:
+    if isinstance(subject, str | os.PathLike):
+        return (TrainingSession.from_artifacts if as_path(subject).is_dir() else load)(subject)
+    if not isinstance(subject, Model | TrainingSession):
+        raise ArgumentError(
+            "This needs a Model, a TrainingSession, or the path of an .onnx file or of a folder of "
+            f"training artifacts, but got a {type(subject).__name__}. For example: "
+            "Workbench('model.onnx', 'data.csv')."
+        )
+    return subject
+
+
+def open_data(data: OpenableData, subject: Subject, training: Data | None = None) -> Data | None:
+    """A file or a table is read to suit the model, and to match the `training` data."""
+    if not (isinstance(data, str | os.PathLike) or is_frame(data)):
+        return data
+    like = training if isinstance(training, Dataset) else None
+    return read_for(subject, data, like=like)
+
+
+def read_for(subject: Subject | None, source: Any, **options: Any) -> Dataset | dict[str, Array]:
+    """Like `load`. An .npz file may hold the model's inputs by name, and labels may be absent."""
+    if subject is not None and (feeds := _by_input(subject, source, options)):
+        return feeds
+    if subject is not None and "label" not in options and has_no_label(subject, source, options):
+        options["label"] = []
+    return load_data(source, model=subject, **options)
+
+
+def _by_input(subject: Subject, source: Any, options: Mapping[str, Any]) -> dict[str, Array]:
+    if is_frame(source):
+        return {}
+    file, label = open_source(source), options.get("label")
+    if file.is_table and input_of(subject._graph) is None:
+        given = {name: value for name, value in options.items() if name != "like"}
+        return read_by_input(file, Options.of(**given), subject._graph)
+    if file.kind != "npz":
+        return {}
+    arrays, inputs = file.arrays(), subject._graph.inputs
+    if not inputs.keys() <= arrays.keys() or (len(inputs) == 1 and len(arrays) > 1):
+        return {}
+    labels = {LABELS: arrays[name]} if (name := str(label or LABELS)) in arrays else {}
+    return {**{name: arrays[name] for name in inputs}, **labels}
+
+
+def has_no_label(subject: Subject, source: Any, options: Mapping[str, Any]) -> bool:
+    """Whether it is a table of new samples: it has the model's features, but not its label."""
+    schema = subject._schema
+    if not (schema.labels and schema.features):
+        return False
+    found = (
+        list(source) if is_frame(source) else column_names(source, options.get("encoding")).names
+    )
+    names = {str(name).casefold() for name in found}
+    features = (name.casefold() for name in schema.features)
+    has_features = all(name in names or name.partition("=")[0] in names for name in features)
+    labels = [*map(str.casefold, schema.labels), "label", "labels", "target", "class"]
+    return has_features and names.isdisjoint(labels)
+
+
+def require_trainable(model: Model) -> None:
+    """A session would find this out only at its first step."""
+    for node, name in model._graph.node_ids.items():
+        if node.op_type in ("ConvInteger", "MatMulInteger"):
+            raise ModelError(
+                f"This model is quantised: {name!r} computes with integers, so it can be looked "
+                "at, but not trained. Train the float model, and quantise it afterwards."
+            )
+
+
+def lacks_labels(data: object) -> bool:
+    if isinstance(data, list) and data and isinstance(data[0], Mapping):
+        data = data[0]
+    if isinstance(data, Mapping):
+        return not any(str(name).partition("/")[0] == LABELS for name in data)
+    return isinstance(data, np.ndarray) or (isinstance(data, Dataset) and not data._labelled)

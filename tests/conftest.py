@@ -22,10 +22,10 @@ _MAY_SKIP_LOCALLY = ("browser", "outside_data")
 _KEPT_TOGETHER = ("tests/browser", "tests/cluster")
 _SLOWEST_FIRST = (
     "tests/browser",
-    "tests/kernels/test_targets.py",
+    "tests/backends/cpu/test_targets.py",
     "tests/compat/test_onnx_backend.py",
     "tests/cluster",
-    "tests/graph/test_tensors.py",
+    "tests/graph/io/test_tensors.py",
     "tests/test_docs.py",
     "tests/model/test_real_networks.py",
     "notebooks",

@@ -11,6 +11,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import workbench as wb
+from workbench.backends.cpu.backend import CPU
+from workbench.backends.reference.backend import REFERENCE
 from workbench.compat.onnxruntime.training import artifacts
 from workbench.compiler.program import Program
 from workbench.engine.function import Function
@@ -92,23 +94,32 @@ def assert_close(actual, expected, tolerance=1e-5):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale)
 
 
-def assert_tape_agrees(function, *arrays, tolerance=1e-5):
-    """`function` maps tensors to a tensor or a list. The tape must run all of it natively."""
+def on_cpu(build):
+    return Function(build, CPU)
+
+
+def eagerly(build, feeds):
+    """The oracle: it shares not even the tracing with what is compiled."""
+    return Function(build, REFERENCE).run_eagerly(feeds)
+
+
+def assert_cpu_agrees(function, *arrays, tolerance=1e-5):
+    """`function` maps tensors to a tensor or a list. The executable must run all of it natively."""
 
     def build(feeds):
         results = function(*feeds.values())
         return Program(dict(enumerate(results if isinstance(results, list) else [results])))
 
     feeds = {f"x{index}": array for index, array in enumerate(arrays)}
-    compiled = Function(build)
-    assert_close(compiled(feeds), Function(build, compiled=False)(feeds), tolerance)
-    assert all(stretch.native for stretch in compiled.tape(feeds).stretches)
+    compiled = on_cpu(build)
+    assert_close(compiled(feeds), eagerly(build, feeds), tolerance)
+    assert all(stretch.native for stretch in compiled.executable(feeds).stretches)
 
 
 def steps_of(function, *arrays):
-    """The names of the steps on the tape of `function`, which gives a list."""
-    compiled = Function(lambda feeds: Program(dict(enumerate(function(*feeds.values())))))
-    return [step.name for step in compiled.tape(dict(enumerate(arrays))).steps]
+    """The names of the steps on the executable of `function`, which gives a list."""
+    compiled = on_cpu(lambda feeds: Program(dict(enumerate(function(*feeds.values())))))
+    return [step.name for step in compiled.executable(dict(enumerate(arrays))).steps]
 
 
 def assert_gradients_match_differences(proto, feeds, tolerance=1e-6, size=1e-6):

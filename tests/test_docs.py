@@ -22,8 +22,12 @@ EXAMPLES = {page: re.findall(r"```python\n(.*?)```", text, re.S) for page, text 
 
 # The package's own parts use these on each other.
 INTERNAL = {
+    "Dataset": {"for_input", "image_shape", "provenance"},
+    "EarlyStopping": {"catch_up", "check"},
+    "Loss": {"check_labels", "has_own_weights", "labels_dtype", "metrics", "value"},
+    "Optimizer": {"apply", "coefficients", "slots"},
+    "Table": {"footer"},
     "Tensor": {"node", "origin", "serial", "value"},
-    "Timeline": {"after_change", "before_change", "before_step"},
 }
 
 
@@ -123,5 +127,6 @@ def test_the_reference_lists_every_public_name_and_member(suffix):
         value = getattr(module, name)
         assert_listed(text, name, value)
         if inspect.isclass(value):
-            for member in members(value) - INTERNAL.get(name, set()):
+            internal = (INTERNAL.get(base.__name__, ()) for base in value.__mro__)
+            for member in members(value).difference(*internal):
                 assert_listed(entry(text, name), f".{member}", getattr(value, member, None))

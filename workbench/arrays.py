@@ -3,7 +3,7 @@
 import mmap
 from collections.abc import Iterator
 from math import prod, sqrt
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -22,6 +22,13 @@ INT64: DType = np.dtype(np.int64)
 
 _ELEMENTS_PER_PIECE = 1 << 18
 CACHE_LINE = 64
+
+
+class Spec(NamedTuple):
+    """An array without its values."""
+
+    shape: Shape
+    dtype: DType
 
 
 def is_float(dtype: DType) -> bool:

@@ -1,4 +1,4 @@
-"""The vocabulary for your own losses and operators. All of it runs on the tape and differentiates.
+"""The vocabulary for your own losses and operators. All of it compiles and differentiates.
 
 A `Tensor` also has `+ - * / @`, `< <= > >=`, `.T`, `.shape` and `.dtype`. Operands broadcast as in
 NumPy, but must have one type; a Python number takes that of the tensor beside it.

@@ -8,13 +8,13 @@ from threadpoolctl import threadpool_info
 import workbench as wb
 from tests.cluster.support import samples
 from tests.support import small_classifier
-from workbench.backends.cpu.runtime import threads
+from workbench.backends.cpu.runtime import threads as pool
 from workbench.cluster import cores
 
 
 def counts():
     blas = [each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"]
-    return threads._threads or threads.default_thread_count(), max(blas, default=1)
+    return pool._threads or pool.default_thread_count(), max(blas, default=1)
 
 
 def counts_in_a_run(client):
@@ -27,7 +27,7 @@ def counts_in_a_run(client):
 @pytest.mark.parametrize(("cpus", "slots", "share"), [(8, 2, 4), (8, 3, 2), (2, 5, 1), (64, 2, 16)])
 def test_a_machines_cores_are_divided_among_its_slots(monkeypatch, cpus, slots, share):
     monkeypatch.setattr(cores, "CPU_COUNT", cpus)
-    monkeypatch.setattr(pool, "default_thread_count", lambda: min(cpus, 16))
+    monkeypatch.setattr(cores, "default_thread_count", lambda: min(cpus, 16))
     assert cores.fair_share(slots) == share
 
 

@@ -11,6 +11,7 @@ from onnx import TensorProto, helper
 import workbench as wb
 from tests.cluster.support import network, samples
 from tests.support import floats, make_proto, node, small_batch, small_classifier, state_of
+from workbench.backends.reference.backend import REFERENCE
 from workbench.compat.onnxruntime.training import artifacts
 from workbench.errors import NonFiniteError
 from workbench.graph.io import tensors
@@ -122,7 +123,7 @@ def test_every_kind_of_tensor_and_subgraph_survives(tmp_path):
     twin = pickled(model)
     assert repr(twin.run(True)) == repr(model.run(True))
     assert saved(twin, tmp_path) == saved(model, tmp_path)
-    assert not twin._compiled
+    assert twin._backend == REFERENCE
 
 
 def test_mapped_weights_come_along(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""The tape treats denormals as zero, unless the graph relies on one."""
+"""The executable treats denormals as zero, unless the graph relies on one."""
 
 import numpy as np
 import pytest
@@ -79,7 +79,7 @@ def test_training_sees_the_constant(eps):
     np.testing.assert_allclose(session.parameters["w"].value, moved, rtol=1e-4)
 
 
-def test_workers_follow_each_tapes_mode(threads):
+def test_workers_follow_each_executables_mode(threads):
     threads(3)
     x = np.zeros((2048, 1024), np.float32)
     keeping = model_of(LOG, {"eps": EPS}, x)

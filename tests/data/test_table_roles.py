@@ -35,7 +35,7 @@ def labelled(*labels):
 @pytest.mark.parametrize("name", ["Id", "PassengerId", "customer_id", "#", "No.", "Unnamed: 0", ""])
 def test_a_column_that_identifies_the_rows_is_no_feature(read, name):
     data = read(counted(name, [17, 4, 9]))
-    assert (data.feature_names, data._rows) == (["a"], None)
+    assert (data.feature_names, data.provenance.rows) == (["a"], None)
     assert f"without column {name or 'column1'!r}, which numbers the rows" in repr(data)
 
 
@@ -52,7 +52,11 @@ def test_a_long_table_without_names_loses_its_counter_and_so_does_a_later_one(re
     rows = [f"{n},{n % 3},{n % 5},{n % 2}" for n in range(103)]
     first = read(rows[:100])
     assert first.x[:2].tolist() == [[0, 0], [1, 1]]
-    assert read(rows[100:], None, first._conventions).x.tolist() == [[1, 0], [2, 1], [0, 2]]
+    assert read(rows[100:], None, first.provenance.conventions).x.tolist() == [
+        [1, 0],
+        [2, 1],
+        [0, 2],
+    ]
     assert read(rows[:99]).x.shape == (99, 3)
 
 
@@ -72,7 +76,10 @@ def test_row_numbers_are_not_the_label(read):
 def test_a_column_of_notes_is_no_feature_but_may_be_the_label(read):
     lines = ["a,kind,Remarks", "1,x,checked", "2,y,late"]
     data = read(lines, label="kind")
-    assert (data.feature_names, data._left_out) == (["a"], ["column 'Remarks', which holds notes"])
+    assert (data.feature_names, data.provenance.left_out) == (
+        ["a"],
+        ["column 'Remarks', which holds notes"],
+    )
     assert read(lines, ignore="kind").class_names == ["checked", "late"]
     assert read(["comments,y", "3,0", "5,1"]).x.tolist() == [[3], [5]]
     with pytest.raises(wb.WorkbenchError, match="'checked', which is no number"):
@@ -85,20 +92,23 @@ SALES = ["name,a,price", *(f"r{n},{n},{1.5 * n}" for n in range(10))]
 @pytest.mark.parametrize("last", ["Total,45,67.5", "SUM:,,1", ",45,67.5", "all,,67.5"])
 def test_a_last_row_of_totals_is_named_and_left_out(read, last):
     data = read([*SALES, last], ignore="name")
-    assert (data.y.tolist(), data._rows.tolist()) == ([1.5 * n for n in range(10)], [*range(2, 12)])
-    assert data._left_out == ["row 12, which has totals"]
+    assert (data.y.tolist(), data.provenance.rows.tolist()) == (
+        [1.5 * n for n in range(10)],
+        [*range(2, 12)],
+    )
+    assert data.provenance.left_out == ["row 12, which has totals"]
 
 
 def test_totals_do_not_hide_the_row_numbers_above_them(read):
     data = read([*counted("id"), "Total,18,"])
-    assert (data.x.shape, len(data._left_out)) == ((12, 1), 2)
+    assert (data.x.shape, len(data.provenance.left_out)) == ((12, 1), 2)
 
 
 def test_a_sample_is_not_taken_for_totals(read):
     assert len(read(labelled("x", "y", "Total"))) == 2
     listed = read(labelled("x", "y", "Total"), classes=["x", "y", "Total"])
     assert listed.y.tolist() == [0, 1, 2]
-    assert len(read(labelled("x", "y", "Total"), None, listed._conventions)) == 3
+    assert len(read(labelled("x", "y", "Total"), None, listed.provenance.conventions)) == 3
     assert len(read(labelled("total", "x", "total"))) == 3
     assert len(read(["a,y", "1,x", "2,y", "3,x", "6,y"])) == 4
     assert len(read(["a,y", "1,x", *(f"{2**n},x" for n in range(12))])) == 13
@@ -119,7 +129,7 @@ def test_a_frame_beside_its_labels_loses_nothing():
 )
 def test_dropped_rows_are_named(read, gaps, phrase):
     data = read(labelled("x", *[""] * gaps, "y"), missing="drop")
-    assert (data._left_out, data._rows.tolist()) == ([phrase], [2, gaps + 3])
+    assert (data.provenance.left_out, data.provenance.rows.tolist()) == ([phrase], [2, gaps + 3])
 
 
 @pytest.mark.parametrize("mark", ["NA", "n/a", "nan", "?", "null"])
@@ -130,7 +140,7 @@ def test_a_mark_for_no_label_is_no_class_unless_it_is_listed(read, mark):
     assert read(lines, missing="drop").class_names == ["-", "None", "cat"]
     listed = read(lines, classes=["cat", mark, "None", "-"])
     assert listed.y.tolist() == [0, 1, 2, 3]
-    assert read(labelled(mark), None, listed._conventions).class_names == [mark]
+    assert read(labelled(mark), None, listed.provenance.conventions).class_names == [mark]
 
 
 def test_labels_that_are_one_number_but_two_texts_are_two_classes(read):
@@ -143,7 +153,7 @@ def test_labels_that_are_one_number_but_two_texts_are_two_classes(read):
         read(labelled(*versions))
     data = read(labelled(*versions), classes=True)
     assert (data.class_names, data.y.tolist()) == (versions, [0, 1, 2])
-    assert read(labelled("3.10"), None, data._conventions).class_names == ["3.10"]
+    assert read(labelled("3.10"), None, data.provenance.conventions).class_names == ["3.10"]
     assert wb.data.Dataset(np.zeros((3, 1)), ["1", "1.0", "2"]).y.tolist() == [0, 0, 1]
 
 

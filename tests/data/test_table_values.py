@@ -103,20 +103,20 @@ def test_the_order_of_dates_comes_from_the_option_the_table_or_the_training_tabl
     assert_column(read(open_, dayfirst=False), [month] * 2)
     settled = read("a,b,kind\n02/01/1970,13/01/1970,x\n")
     assert_column(settled, [day])
-    assert_column(read(open_, settled._conventions), [day] * 2)
-    assert_column(read(open_, settled._conventions, dayfirst=False), [month] * 2)
-    assert_column(read(table(["01/13/1970"]), settled._conventions), [12 * day])
+    assert_column(read(open_, settled.provenance.conventions), [day] * 2)
+    assert_column(read(open_, settled.provenance.conventions, dayfirst=False), [month] * 2)
+    assert_column(read(table(["01/13/1970"]), settled.provenance.conventions), [12 * day])
 
 
 def test_a_later_table_follows_the_training_tables_gaps_but_not_its_decimal_mark(read):
-    first = read("a;b;y\n1.5;-99;0\n2;3;1\n", missing=7, na_values="-99")._conventions
+    first = read("a;b;y\n1.5;-99;0\n2;3;1\n", missing=7, na_values="-99").provenance.conventions
     assert read("a;b;y\n1,125;-99;0\n", first).x.tolist() == [[1.125, 7]]
     assert read("a;b;y\n1,5;2;0\n", first).x.tolist() == [[1.5, 2]]
-    assert read("a,y\n1,0\n,1\n", missing="drop")._conventions == {}
+    assert read("a,y\n1,0\n,1\n", missing="drop").provenance.conventions == {}
 
 
 def test_a_later_table_must_have_the_training_tables_units(read):
-    first = read("a,b,y\n12%,$5,0\n")._conventions
+    first = read("a,b,y\n12%,$5,0\n").provenance.conventions
     assert read("a,b,y\n0.5,7 USD,0\n", first).x.tolist() == [[0.5, 7]]
     for row, unit in [("12,$5,0", "%"), ("12%,5 €,0", r"\$")]:
         with pytest.raises(wb.WorkbenchError, match=f"in training that column was in {unit}"):
@@ -124,7 +124,7 @@ def test_a_later_table_must_have_the_training_tables_units(read):
 
 
 def test_a_spreadsheets_day_numbers_are_dates_only_where_training_had_dates(read):
-    dated = read(table(["1970-01-05"]))._conventions
+    dated = read(table(["1970-01-05"])).provenance.conventions
     assert_column(read(table([25570, 25571.5]), dated), [86400, 216000])
     assert_column(read(table([25570, 1_000_000]), dated), [25570, 1_000_000])
     assert_column(read(table([25570])), [25570])
@@ -160,7 +160,7 @@ def test_features_are_float64_only_where_float32_would_blur_one(read):
     times = [1_700_000_000 + 10 * step for step in range(12)]
     data = read(table(times))
     assert data.x[:, 0].tolist() == times
-    assert read(table([times[1]]), data._conventions).x.tolist() == [[times[1]]]
+    assert read(table([times[1]]), data.provenance.conventions).x.tolist() == [[times[1]]]
     frame = pd.DataFrame({"small": 0.1, "time": times})
     assert wb.data.Dataset(frame, times).x.tolist() == frame.to_numpy().tolist()
     for cells in ([0.1, 1e9], [0.1] * 3, [1000.1, 1000.2]):

@@ -3,9 +3,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from tests.support import floats
+from tests.support import floats, on_cpu
 from workbench.arrays import frozen_copy
-from workbench.compiler.program import Bank, Program
+from workbench.backends.cpu.backend import CPU
+from workbench.backends.interface import FlatBuffer
+from workbench.backends.reference.backend import REFERENCE
+from workbench.compiler.program import Program
 from workbench.engine import function as function_module
 from workbench.engine.function import Function
 from workbench.errors import NonFiniteError
@@ -15,7 +18,7 @@ from workbench.primitives.movement import reshape
 from workbench.primitives.reductions import ArgMax, Sum
 from workbench.primitives.tensor import constant
 
-both_engines = pytest.mark.parametrize("compiled", [True, False])
+both_engines = pytest.mark.parametrize("backend", [CPU, REFERENCE])
 
 UPDATES = {
     "in place": lambda a, b: (a + 1, b * a),
@@ -29,46 +32,49 @@ UPDATES = {
 
 @both_engines
 @pytest.mark.parametrize("rule", UPDATES.values(), ids=UPDATES)
-def test_updates_see_only_old_values(rule, compiled):
-    def build(feeds, bank):
-        new = rule(bank["a"], bank["b"])
-        return Program({"old": bank["a"].T}, updates=dict(zip(bank.values(), new, strict=True)))
+def test_updates_see_only_old_values(rule, backend):
+    def build(feeds, flat):
+        new = rule(flat["a"], flat["b"])
+        return Program({"old": flat["a"].T}, updates=dict(zip(flat.values(), new, strict=True)))
 
     a, b = floats(40, 40), floats(40, 40, seed=1)
-    bank = Bank.of({"a": a, "b": b})
-    np.testing.assert_array_equal(Function(build, compiled=compiled)({}, bank)["old"], a.T)
-    np.testing.assert_allclose(list(bank.values()), rule(a, b), atol=1e-5)
+    flat = FlatBuffer.of(backend, {"a": a, "b": b})
+    np.testing.assert_array_equal(Function(build, backend)({}, flat)["old"], a.T)
+    np.testing.assert_allclose(list(flat.copies().values()), rule(a, b), atol=1e-5)
 
 
 @both_engines
-def test_a_failed_check_commits_nothing(compiled):
-    def build(feeds, bank):
-        new = bank["total"] + feeds["x"]
-        return Program({}, [CheckFinite("x")(Sum.of(feeds["x"]))], updates={bank["total"]: new})
+def test_a_failed_check_commits_nothing(backend):
+    def build(feeds, flat):
+        new = flat["total"] + feeds["x"]
+        return Program({}, [CheckFinite("x")(Sum.of(feeds["x"]))], updates={flat["total"]: new})
 
-    function, bank = Function(build, compiled=compiled), Bank.of({"total": np.ones(3, "f")})
+    function, flat = (
+        Function(build, backend),
+        FlatBuffer.of(backend, {"total": np.ones(3, "f")}),
+    )
     with pytest.raises(NonFiniteError, match="x is infinite"):
-        function({"x": np.array([1, np.inf, 1], "f")}, bank)
-    function({"x": np.ones(3, "f")}, bank)
-    assert bank["total"].tolist() == [2, 2, 2]
+        function({"x": np.array([1, np.inf, 1], "f")}, flat)
+    function({"x": np.ones(3, "f")}, flat)
+    assert flat.download("total").tolist() == [2, 2, 2]
 
 
 def test_a_primitive_without_a_kernel_runs_in_numpy_between_native_steps():
-    function = Function(lambda feeds: Program({"y": ArgMax.of(ew.exp(feeds["x"].T), [0]) + 1}))
+    function = on_cpu(lambda feeds: Program({"y": ArgMax.of(ew.exp(feeds["x"].T), [0]) + 1}))
     feeds = {"x": floats(5, 7)}
     assert function(feeds)["y"].tolist() == (feeds["x"].argmax(1) + 1).tolist()
     assert [row.native for row in function.profile(feeds)] == [True, False, True]
 
 
 def test_a_shape_that_depends_on_a_value_follows_that_value():
-    function = Function(lambda f: Program({"y": reshape(f["x"], f["shape"].numpy().tolist())}))
+    function = on_cpu(lambda f: Program({"y": reshape(f["x"], f["shape"].numpy().tolist())}))
     for shape in [(2, 6), (3, 4)]:
         assert function({"x": floats(12), "shape": np.array(shape)})["y"].shape == shape
 
 
 def test_each_shape_is_traced_once_and_the_cache_is_bounded(monkeypatch):
     traced = []
-    function = Function(lambda f: traced.append(f["x"].size) or Program({"y": f["x"] + 1}))
+    function = on_cpu(lambda f: traced.append(f["x"].size) or Program({"y": f["x"] + 1}))
     monkeypatch.setattr(function_module, "_CACHE_BYTES", 300_000)
     for size in [1, 1, 2, 1, 3, 1, 4, 1, 5, 1, 6, 1, 2]:
         function({"x": floats(size)})
@@ -76,7 +82,7 @@ def test_each_shape_is_traced_once_and_the_cache_is_bounded(monkeypatch):
 
 
 def test_concurrent_callers_get_their_own_results():
-    function = Function(lambda f: Program({"y": f["x"] @ f["x"].T}))
+    function = on_cpu(lambda f: Program({"y": f["x"] @ f["x"].T}))
     inputs = [{"x": floats(200, 300, seed=seed)} for seed in range(6)]
     expected = [function(feeds)["y"] for feeds in inputs]
     with ThreadPoolExecutor(4) as threads:
@@ -92,11 +98,11 @@ def test_a_deep_chain_needs_the_memory_of_two_layers():
         return Program({"y": x})
 
     feeds = {"x": floats(1024, 16), "w": floats(16, 16)}
-    assert Function(build).tape(feeds).arena_bytes < 3.1 * feeds["x"].nbytes
+    assert on_cpu(build).executable(feeds).arena_bytes < 3.1 * feeds["x"].nbytes
 
 
-def test_a_tape_counts_the_constants_that_were_folded_for_it_but_not_the_models_own():
+def test_a_executable_counts_the_constants_that_were_folded_for_it_but_not_the_models_own():
     weights, feeds = constant(frozen_copy(floats(500, 500))), {"x": floats(8, 500)}
-    own = Function(lambda f: Program({"y": f["x"] @ weights})).tape(feeds)
-    folded = Function(lambda f: Program({"y": f["x"] @ (2 * weights)})).tape(feeds)
+    own = on_cpu(lambda f: Program({"y": f["x"] @ weights})).executable(feeds)
+    folded = on_cpu(lambda f: Program({"y": f["x"] @ (2 * weights)})).executable(feeds)
     assert own.nbytes < weights.numpy().nbytes < folded.nbytes

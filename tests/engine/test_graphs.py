@@ -77,7 +77,7 @@ each_nested = pytest.mark.parametrize(("text", "feeds"), NESTED.values(), ids=NE
 
 
 @each_nested
-def test_subgraphs_and_functions_match_onnxruntime_on_the_tape(text, feeds):
+def test_subgraphs_and_functions_match_onnxruntime_on_the_executable(text, feeds):
     model = wb.load(parsed(text))
     assert_close(model.run(feeds), run_onnxruntime(parsed(text), feeds))
     assert model.profile(feeds).numpy_steps == []
@@ -96,7 +96,7 @@ def test_one_model_follows_each_value_that_steers_it():
         assert_close(model.run(feeds), run_onnxruntime(parsed(LOOP), feeds))
 
 
-def test_a_node_with_a_data_dependent_shape_leaves_the_rest_on_the_tape():
+def test_a_node_with_a_data_dependent_shape_leaves_the_rest_on_the_executable():
     proto = parsed("""
     g (float[n,6] x) => (float[?,6] y) <float zero = {0}, int64[1] one = {1}> {
         h = Tanh(x)
@@ -141,7 +141,7 @@ def test_a_recursive_function_is_refused():
         wb.load(parsed(FUNCTIONS.replace("LeakyRelu", "local.leak")))
 
 
-def test_a_users_operator_runs_on_the_tape_and_differentiates(monkeypatch):
+def test_a_users_operator_runs_on_the_executable_and_differentiates(monkeypatch):
     monkeypatch.setitem(registry.OPERATORS, ("local", "Snake"), {})
     proto = parsed("g (float[4,6] x) => (float[4,6] y) { y = local.Snake<gain = 3.0>(x) }")
 

@@ -12,9 +12,9 @@ import workbench as wb
 from tests.support import assert_close, make_proto, node, run_onnxruntime
 from tests.unsupported import LABELS, PLACES, REFUSAL, H, W, X, with_unsupported
 from workbench.compat import onnx_backend, onnxruntime, vespa
+from workbench.display.colours import ALARM
 from workbench.engine.support import cut_points
 from workbench.graph.types import shape_of
-from workbench.graphview.svg import ALARM
 from workbench.operators import registry
 
 everywhere = pytest.mark.parametrize("place", PLACES)

@@ -61,7 +61,7 @@ def sentences(batch, length):
 
 
 @pytest.mark.download
-def test_minilm_matches_onnxruntime_wholly_on_the_tape():
+def test_minilm_matches_onnxruntime_wholly_on_the_executable():
     path = download("onnx/model.onnx")
     model = wb.load(path)
     for batch, length in [(1, 1), (1, 128), (3, 17), (8, 40)]:

@@ -3,7 +3,7 @@ import pytest
 
 import workbench as wb
 from tests.operators.case import Fed, Fixed, case
-from tests.support import assert_close, assert_tape_agrees, floats, ints
+from tests.support import assert_close, assert_cpu_agrees, floats, ints
 from workbench.errors import FeedError, ModelError
 from workbench.operators.attention import attention
 from workbench.operators.recurrent import gru, lstm
@@ -134,4 +134,4 @@ def test_forward_and_backward_run_wholly_on_kernels(function, arrays):
         y = function(*inputs)
         return [y, *gradients({y: y}, inputs)]
 
-    assert_tape_agrees(both_ways, *arrays)
+    assert_cpu_agrees(both_ways, *arrays)

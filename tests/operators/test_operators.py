@@ -53,7 +53,7 @@ def test_gradients_match_finite_differences(case):
 
 
 @each(DIFFERENTIABLE)
-def test_the_tape_gives_the_reference_gradients(case):
+def test_the_executable_gives_the_reference_gradients(case):
     proto, feeds = case.build()
     model, reference = wb.load(proto), wb.load(proto, engine="reference")
     outputs = reference.run(feeds).items()

@@ -11,16 +11,17 @@ import workbench as wb
 from tests.operators.case import Case, Fed, Fixed, case
 from tests.support import (
     assert_close,
-    assert_tape_agrees,
+    assert_cpu_agrees,
+    eagerly,
     floats,
     ints,
     make_proto,
     node,
+    on_cpu,
     run_onnxruntime,
 )
 from workbench.checkpoints.ort_format import read_ort_checkpoint
 from workbench.compiler.program import Program
-from workbench.engine.function import Function
 from workbench.engine.walk import walk
 from workbench.errors import FeedError, ModelError
 from workbench.graph.graph import Graph
@@ -49,16 +50,16 @@ def with_ort_domain(proto):
     return proto
 
 
-def on_tape_and_eagerly(proto, feeds, outputs):
-    """The named values, by both ways of running. The tape must need no NumPy step."""
+def on_executable_and_eagerly(proto, feeds, outputs):
+    """The named values, by both ways of running. The executable must need no NumPy step."""
     graph = Graph(ir.from_proto(proto))
 
     def build(tensors):
         return Program(walk(graph, tensors, outputs))
 
-    compiled = Function(build)
-    assert all(stretch.native for stretch in compiled.tape(feeds).stretches)
-    return compiled(feeds), Function(build, compiled=False)(feeds)
+    compiled = on_cpu(build)
+    assert all(stretch.native for stretch in compiled.executable(feeds).stretches)
+    return compiled(feeds), eagerly(build, feeds)
 
 
 @dataclass
@@ -249,7 +250,7 @@ def test_a_gradient_operator_gives_our_gradients_of_its_forward_operator(pair):
     constants = {x.name: onnx.numpy_helper.to_array(x) for x in proto.graph.initializer}
     backward = make_proto(nodes, feeds, wanted, constants, opset=pair.forward.opset)
     assert any(name.startswith("dx") for name in wanted)
-    for results in on_tape_and_eagerly(with_ort_domain(backward), feeds, wanted):
+    for results in on_executable_and_eagerly(with_ort_domain(backward), feeds, wanted):
         assert_close(results, {name: expected[name] for name in wanted})
 
 
@@ -281,7 +282,7 @@ def run(*arguments, **attributes):
     ],
 )
 def test_fused_operators_agree_with_onnxruntime(proto, feeds):
-    for results in on_tape_and_eagerly(proto, feeds, ["y"]):
+    for results in on_executable_and_eagerly(proto, feeds, ["y"]):
         assert_close(results, run_onnxruntime(proto, feeds))
 
 
@@ -301,7 +302,7 @@ def test_broadcast_axes_and_their_sums_give_the_gradients_of_an_addition(shapes)
         nodes.append(own("Reshape", f"sum{i} shape{i}", f"dx{i}"))
     backward = with_ort_domain(make_proto(nodes, feeds | {"dy": dy}, ["dx0", "dx1"]))
     expected = {f"d{name}": x for name, x in wb.load(proto).gradients(feeds, dy).items()}
-    for results in on_tape_and_eagerly(backward, feeds | {"dy": dy}, list(expected)):
+    for results in on_executable_and_eagerly(backward, feeds | {"dy": dy}, list(expected)):
         assert_close(results, expected)
 
 
@@ -326,7 +327,7 @@ def test_strided_average_pooling_takes_the_size_of_its_gradient_from_the_graph(m
         return average_pool_grad(dy, declared_shape=declared, **attributes)
 
     assert_close(backward(constant(dy)).numpy(), model.gradients(feeds, dy)["x0"])
-    assert_tape_agrees(backward, dy)
+    assert_cpu_agrees(backward, dy)
     with pytest.raises(NotImplementedError, match="fixed sizes"):
         backward(constant(dy), (2, 3, "height", 6))
     with pytest.raises(ShapeError):
@@ -389,10 +390,10 @@ def test_onnx_runtimes_training_graphs_give_the_recorded_loss_and_gradients(outs
             {"loss": loss} | {k: mode.statistics[tensors[v]] for k, v in buffers.items()}
         )
 
-    compiled = Function(build)
-    assert all(stretch.native for stretch in compiled.tape(feeds).stretches)
+    compiled = on_cpu(build)
+    assert all(stretch.native for stretch in compiled.executable(feeds).stretches)
     largest = max(np.abs(expected[f"grad/{name}"]).max() for name in buffers)
-    for results in (compiled(feeds), Function(build, compiled=False)(feeds)):
+    for results in (compiled(feeds), eagerly(build, feeds)):
         np.testing.assert_allclose(results["loss"], expected["loss"][0], rtol=1e-5)
         for name in buffers:
             np.testing.assert_allclose(results[name], expected[f"grad/{name}"], 0, 1e-5 * largest)

@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.support import assert_close, floats, ints
+from tests.support import assert_close, floats, ints, on_cpu
 from workbench.compiler.program import Program
-from workbench.engine.function import Function
 from workbench.operators.mode import Mode, current_mode
 from workbench.operators.ort.in_place import accumulate, adamw, clip_grad_norm, sgd
 from workbench.operators.ort.normalization import batch_norm_internal
@@ -16,15 +15,15 @@ V, RATE = floats(2, 5, low=0, high=1), np.float32([0.1])
 
 
 def overwritten(apply, **feeds):
-    """The new value of each feed that `apply` overwrites, computed by a native tape."""
+    """The new value of each feed that `apply` overwrites, computed by a native executable."""
 
     def build(tensors):
         with setting(current_mode, mode := Mode()):
             apply(**tensors)
         return Program({k: mode.statistics[x] for k, x in tensors.items() if x in mode.statistics})
 
-    function = Function(build)
-    assert all(stretch.native for stretch in function.tape(feeds).stretches)
+    function = on_cpu(build)
+    assert all(stretch.native for stretch in function.executable(feeds).stretches)
     return function(feeds)
 
 

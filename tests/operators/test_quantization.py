@@ -9,7 +9,7 @@ from tests.operators.case import Fed, case
 from tests.operators.running import run_operator
 from tests.support import (
     assert_close,
-    assert_tape_agrees,
+    assert_cpu_agrees,
     floats,
     make_proto,
     node,
@@ -54,7 +54,7 @@ def test_dynamic_quantisation_has_the_bits_of_onnxruntime(x):
     assert_close(wb.load(proto).run({"x": x}), run_onnxruntime(proto, {"x": x}), tolerance=0)
 
 
-def test_a_dynamically_quantised_layer_runs_wholly_on_the_tape():
+def test_a_dynamically_quantised_layer_runs_wholly_on_the_executable():
     weights = constant((40 * floats(900, 7)).astype(np.int8))
 
     def layer(x):
@@ -63,7 +63,7 @@ def test_a_dynamically_quantised_layer_runs_wholly_on_the_tape():
             quantization.matmul_integer(codes, weights, zero), scale
         )
 
-    assert_tape_agrees(layer, floats(5, 900), tolerance=0)
+    assert_cpu_agrees(layer, floats(5, 900), tolerance=0)
 
 
 def test_integer_products_are_exact_beyond_the_precision_of_float32():

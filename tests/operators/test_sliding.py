@@ -61,7 +61,7 @@ def convolved(x, w, attributes, padding):
 
 
 def run_both_engines(case):
-    """The tape's result, having checked it and its gradients against the reference engine."""
+    """The executable's result, having checked it and its gradients against the reference engine."""
     proto, feeds = case.build()
     model, reference = wb.load(proto), wb.load(proto, engine="reference")
     result = model.run(feeds)["y0"]

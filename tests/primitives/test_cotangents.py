@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.support import assert_close, assert_tape_agrees, floats
+from tests.support import assert_close, assert_cpu_agrees, floats
 from workbench.primitives.differentiation import gradients, watch
 from workbench.primitives.indexing import gather
 from workbench.primitives.movement import Slice, stack, transpose, unstack
@@ -47,4 +47,4 @@ def test_gathers_and_their_gradients_run_natively_in_any_layout(axis, order, pic
         y = gather(x, indices, axis)
         return [y, *gradients({y: y * y}, [x])]
 
-    assert_tape_agrees(both_ways, floats(7, 9, 11), np.random.default_rng(0).integers(-7, 7, picks))
+    assert_cpu_agrees(both_ways, floats(7, 9, 11), np.random.default_rng(0).integers(-7, 7, picks))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.support import assert_close, assert_tape_agrees, floats, steps_of
+from tests.support import assert_close, assert_cpu_agrees, floats, steps_of
 from workbench.operators.arithmetic import erf
 from workbench.primitives import elementwise as ew
 from workbench.primitives.differentiation import gradients, watch
@@ -36,7 +36,7 @@ def test_the_gradient_matches_finite_differences(function):
     above, below = (function(constant(x + change)).numpy() for change in (step, -step))
     assert_close(grad.numpy(), (above - below) / (2 * step), 1e-6)
     assert has_slope(grad) == (function is not shared_step)
-    assert_tape_agrees(lambda x: gradient_of(function, x), floats(40))
+    assert_cpu_agrees(lambda x: gradient_of(function, x), floats(40))
 
 
 def test_a_step_that_is_an_output_too_passes_on_both_gradients():

@@ -114,7 +114,7 @@ def test_an_interrupt_just_after_the_update_leaves_a_whole_step(monkeypatch):
         run(*arguments)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(pool, "run", run_then_interrupt)
+    monkeypatch.setattr(threads, "run", run_then_interrupt)
     with pytest.raises(KeyboardInterrupt):
         interrupted.step(BATCH)
     assert state_of(interrupted) == state_of(calm)

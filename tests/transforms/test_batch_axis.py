@@ -5,6 +5,7 @@ import workbench as wb
 from tests.graph.support import constant, function, load, saved, valid_proto
 from tests.support import assert_close, floats, ints, node, parse, run_onnxruntime
 from workbench.primitives.linear import Matmul
+from workbench.transforms.batch_axis.freeing import freed
 
 T, HEADS, E = 3, 2, 4
 W = floats(E, E)
@@ -133,8 +134,8 @@ def test_only_a_fixed_batch_is_rewritten_for_training():
     fixed, free = (
         load(valid_proto([node("Relu", ["x"], ["y"])], {"x": W}, free=n)) for n in (0, 1)
     )
-    assert free._rebatched() is free
-    assert fixed._rebatched().inputs["x"].shape == ("batch", E)
+    assert freed(free._graph) is free._graph
+    assert freed(fixed._graph).inputs["x"].shape == ("batch", E)
 
 
 def parsed(body, signature="(float[4, 3] x) => (float[?, ?] y)", **tensors):
@@ -200,7 +201,7 @@ def test_rebatching_computes_nothing(monkeypatch):
     nodes, tensors = attention(1)
     for free in (0, 1):
         model = load(valid_proto(nodes, {"x": floats(1, T, E)}, tensors, free=free))
-        assert model._rebatched()._graph.batch_axes.size is None
+        assert freed(model._graph).batch_axes.size is None
 
 
 STREAMING = """h = Gather(state, first) r = Cast<to = 1>(rate) a = Div(x, r) b = Add(a, h)

@@ -22,7 +22,7 @@ def marked(graph):
 
 def assert_all_panels_draw(bench):
     for panel in bench._panels.values():
-        panel._set_shown(True)
+        panel.set_shown(True)
     bench._workspace.settle()
     assert all(panel.content for panel in bench._panels.values())
     assert [panel.notice for panel in bench._panels.values() if panel.notice] == []

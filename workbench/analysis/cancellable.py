@@ -1,4 +1,4 @@
-"""Work that can be given up: generators that yield None now and then.
+"""Cancellable tasks: generators that yield None now and then.
 
 One that is a part of other work returns its result. One that a panel shows yields it, last.
 """
@@ -10,12 +10,12 @@ from concurrent.futures import Future, wait
 from typing import TypeAlias, TypeVar, cast
 
 Result = TypeVar("Result")
-Slowly: TypeAlias = Generator[None, None, Result]
+Cancellable: TypeAlias = Generator[None, None, Result]
 
 _PATIENCE_SECONDS = 0.02
 
 
-def finished(work: Slowly[Result]) -> Result:
+def finished(work: Cancellable[Result]) -> Result:
     while True:
         try:
             next(work)
@@ -43,7 +43,7 @@ def set_aside(call: Callable[[], Result]) -> Future[Result]:
     return future
 
 
-def awaiting(future: Future[Result]) -> Slowly[Result]:
+def awaiting(future: Future[Result]) -> Cancellable[Result]:
     while not wait([future], _PATIENCE_SECONDS).done:
         yield
     return future.result()

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from functools import lru_cache, partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 from workbench.analysis.cancellable import awaiting, set_aside
 from workbench.arrays import FLOAT32, Array, is_float
-from workbench.backends.cpu.runtime.executable import Timing
-from workbench.compiler.program import Bank, Program
+from workbench.backends.interface import Backend, FlatBuffer, Timing
+from workbench.compiler.program import Program
+from workbench.data.owners import expected_schema, graph_of
+from workbench.data.schema import Schema
 from workbench.engine.function import Function
 from workbench.engine.walk import walk
 from workbench.errors import ArgumentError, ModelError
@@ -19,27 +20,19 @@ from workbench.graph.graph import Graph
 from workbench.graph.types import TensorType
 from workbench.model.feeds import Feeds
 from workbench.model.forward import Forward, Outputs, as_declared
-from workbench.model.model import Model
+from workbench.model.model import Model, backend_of
 from workbench.operators.mode import Mode, current_mode
 from workbench.primitives.differentiation import gradients, recorded
 from workbench.primitives.tensor import Tensor, constant, setting
 from workbench.training.io.artifacts.files import RESET
 from workbench.training.session import TrainingSession
 from workbench.training.step.objective import Named, Objective
-from workbench.training.step.state import State
+from workbench.training.step.trainer import Trainer, trainer_of
 
 Subject: TypeAlias = Model | TrainingSession
 Step = TypeVar("Step")
 
 _CACHED_CHOICES = 4
-
-
-@contextmanager
-def between_steps(session: TrainingSession) -> Iterator[State]:
-    """Keeps other threads from the session, so that several calls see and make one state."""
-    trainer = session._trainer
-    with trainer.turns.door, trainer.turns.room:
-        yield trainer.state
 
 
 def checked_subject(subject: object) -> Subject:
@@ -61,36 +54,38 @@ class Probe:
     def __init__(self, subject: Subject) -> None:
         self.subject = checked_subject(subject)
         self.session = subject if isinstance(subject, TrainingSession) else None
-        self.graph, self.label_names = subject._graph, list[str]()
-        if self.session:
-            objective = self.session._trainer.objective
-            self.graph, self.label_names = (
-                _runnable(self.session),
-                [*objective.label_names.values()],
-            )
-            backward = partial(_backward, objective, subject._compiled)
-            self._backward = lru_cache(_CACHED_CHOICES)(backward)
+        self.trainer = trainer = trainer_of(self.session) if self.session else None
+        self.graph, self.label_names = graph_of(subject), list[str]()
+        self.backend = trainer.backend if trainer else backend_of(cast(Model, subject))
+        if trainer:
+            objective = trainer.objective
+            self.graph, self.label_names = _runnable(trainer), [*objective.label_names.values()]
+            self._backward = lru_cache(_CACHED_CHOICES)(partial(_backward, objective, self.backend))
         self._forward = Forward(
             self.graph,
-            compiled=subject._compiled,
+            self.backend,
             ignored=self.label_names or ["labels"],
-            batch_norm="running" if self.session else "as_exported",
+            batch_norm="running" if trainer else "as_exported",
         )
-        self._copy: tuple[object, Bank] | None = None
-        self._held: dict[int, tuple[object, Bank]] = {}
+        self._copy: tuple[object, FlatBuffer] | None = None
+        self._held: dict[int, tuple[object, FlatBuffer]] = {}
         """By thread, the copy that it works on `steadily`."""
         self._outdated = 0
 
     @property
     def declared(self) -> Graph:
         """As the file has it. A session runs a copy whose batch axis is free."""
-        return (self.session and self.session._source) or self.graph
+        return (self.trainer and self.trainer.source) or self.graph
+
+    @property
+    def schema(self) -> Schema:
+        return expected_schema(self.subject)
 
     @property
     def output(self) -> str:
         """The value that is the prediction."""
-        if self.session:
-            return self.session._trainer.objective.scored_output
+        if self.trainer:
+            return self.trainer.objective.scored_output
         classifier = self.graph.classifier
         is_named = classifier.labels or not isinstance(
             next(iter(self.graph.outputs.values())), TensorType
@@ -103,7 +98,7 @@ class Probe:
         return RESET not in self.graph.inputs
 
     @property
-    def edition(self) -> object:
+    def results_version(self) -> object:
         """Differs from an earlier one if what was computed then may no longer hold."""
         return self.version, self._outdated
 
@@ -112,13 +107,13 @@ class Probe:
         """Differs from an earlier one if the parameters may have changed. It waits for no step."""
         if held := self._held.get(threading.get_ident()):
             return held[0]
-        return self.session._trainer.state.edition if self.session else None
+        return self.trainer.state.version if self.trainer else None
 
     def outdate(self) -> None:
         """For when the samples have changed."""
         self._outdated += 1
 
-    def parameters(self) -> Bank | None:
+    def parameters(self) -> FlatBuffer | None:
         """A copy of the session's, which nobody may write to. None for a model."""
         if self.session is None:
             return None
@@ -142,20 +137,21 @@ class Probe:
         finally:
             self._held.pop(thread, None)
 
-    def _latest(self) -> tuple[object, Bank]:
-        assert self.session
-        with between_steps(self.session) as state:
-            if self._copy is None or self._copy[0] != state.edition:
+    def _latest(self) -> tuple[object, FlatBuffer]:
+        assert self.trainer
+        with self.trainer.lock:
+            state = self.trainer.state
+            if self._copy is None or self._copy[0] != state.version:
                 self._copy = None  # before the next, so that there are not three at once
-                self._copy = state.edition, Bank.of(state.values)
+                self._copy = state.version, state.values.copy()
             return self._copy
 
     def values(
-        self, feeds: Feeds, names: Outputs, parameters: Bank | None = None
+        self, feeds: Feeds, names: Outputs, parameters: FlatBuffer | None = None
     ) -> dict[str, Any]:
         """Any values of the graph. Each choice of names is compiled once."""
-        bank = self.parameters() if parameters is None else parameters
-        return self._forward.run(feeds, names, *([] if bank is None else [bank]))
+        buffer = self.parameters() if parameters is None else parameters
+        return self._forward.run(feeds, names, *([] if buffer is None else [buffer]))
 
     def traced(
         self, feeds: Named, parameters: Named | None, watched: Collection[str] = ()
@@ -170,28 +166,28 @@ class Probe:
 
     def profile(self, feeds: Feeds) -> list[Timing]:
         """The steps of a forward pass, and the time of each."""
-        bank = self.parameters()  # `values` shares the tapes, and so they must take the same banks
-        return self._forward.profile(feeds, *([] if bank is None else [bank]))
+        buffer = self.parameters()  # `values` shares the executables, which need the same buffers
+        return self._forward.profile(feeds, *([] if buffer is None else [buffer]))
 
     def gradients(
-        self, feeds: Feeds, names: Iterable[str], parameters: Bank | None = None
+        self, feeds: Feeds, names: Iterable[str], parameters: FlatBuffer | None = None
     ) -> dict[str, Array]:
         """The loss's gradient for those of these values and parameters that are float tensors."""
-        bank = self.parameters() if parameters is None else parameters
-        if self.session is None or bank is None:
+        buffer = self.parameters() if parameters is None else parameters
+        if self.trainer is None or buffer is None:
             raise ModelError("A Model has no loss, and so no gradients. Pass a TrainingSession.")
-        signature = self.session._trainer.objective.eval_signature
-        return self._backward(self.graph.value_names(names))(signature.convert(feeds), bank)
+        signature = self.trainer.objective.eval_signature
+        return self._backward(self.graph.value_names(names))(signature.convert(feeds), buffer)
 
 
-def _runnable(session: TrainingSession) -> Graph:
+def _runnable(trainer: Trainer) -> Graph:
     try:
-        return session._trainer.objective.eval_graph
+        return trainer.objective.eval_graph
     except ModelError:  # artifacts without an eval model
-        return session._graph
+        return trainer.graph
 
 
-def _backward(objective: Objective, compiled: bool, names: tuple[str, ...]) -> Function:
+def _backward(objective: Objective, backend: Backend, names: tuple[str, ...]) -> Function:
     def build(feeds: Named, parameters: Named) -> Program:
         loss, values = objective.inspect(feeds, parameters, names)
         floats: Mapping[str, Tensor] = {
@@ -200,4 +196,4 @@ def _backward(objective: Objective, compiled: bool, names: tuple[str, ...]) -> F
         grads = gradients({loss: constant(1, FLOAT32)}, list(floats.values()))
         return Program(dict(zip(floats, grads, strict=True)))
 
-    return Function(build, compiled=compiled)
+    return Function(build, backend)

@@ -12,7 +12,7 @@ from workbench.analysis.nodes.costs import node_flops
 from workbench.analysis.probe import Probe
 from workbench.arrays import Array, as_array
 from workbench.data.alignment import labels_for, with_classes_aligned, with_inputs_aligned
-from workbench.data.dataset import Dataset, is_frame
+from workbench.data.dataset import Dataset, is_frame, is_labelled
 from workbench.data.frames import as_feeds, frame_with_labels, has_raw_samples
 from workbench.data.in_model import input_of
 from workbench.data.loading import read
@@ -54,7 +54,7 @@ class Samples:
     @property
     def batches(self) -> list[Mapping[str, Array]]:
         """Taken anew once a checkpoint has changed what the subject expects."""
-        if self._own is not None and self._probe.subject._schema != self._taken_for:
+        if self._own is not None and self._probe.schema != self._taken_for:
             self._take()
         return self._batches
 
@@ -68,11 +68,11 @@ class Samples:
 
     @property
     def _schema(self) -> Schema:
-        known = self._probe.subject._schema
+        known = self._probe.schema
         return known.completed_by(self._own) if self._own else known
 
     def _take(self) -> None:
-        probe, axes, schema = self._probe, self.axes, self._probe.subject._schema
+        probe, axes, schema = self._probe, self.axes, self._probe.schema
         chosen, convert, self._own = _source(probe, self._data)
         self._batches: list[Mapping[str, Array]]
         if isinstance(chosen, Mapping):
@@ -101,7 +101,7 @@ class Samples:
         data, row = self._data, self.rows[index]
         if isinstance(data, ImageFiles):
             return str(data.paths[row].name)
-        origins = data._table_rows if isinstance(data, Dataset) else None
+        origins = data.provenance.table_rows if isinstance(data, Dataset) else None
         return "" if origins is None else f"row {origins[row]}"
 
     def coverage(self, noun: str) -> str:
@@ -199,12 +199,12 @@ class _Source(NamedTuple):
 
 
 def _source(probe: Probe, data: Any) -> _Source:
-    known = probe.subject._schema
-    if probe.session is not None:
-        objective = probe.session._trainer.objective
+    known = probe.schema
+    if probe.trainer is not None:
+        objective = probe.trainer.objective
         source = batches_of(data, objective, known)
         if isinstance(source, Columns):
-            return _Source(source._arrays, objective.signature.convert, source.schema)
+            return _Source(source.arrays, objective.signature.convert, source.schema)
         return _Source(source, objective.signature.convert, None)
     declared = found[1] if (found := input_of(probe.graph)) else None
     if is_frame(data) and known.labels and set(known.labels) <= set(map(str, data)):
@@ -248,14 +248,14 @@ def _first(
 def _named(probe: Probe, data: Any) -> Mapping[str, Array] | Iterable[Any]:
     classes = probe.graph.classifier.labels
     if isinstance(data, Dataset):
-        data = (data.x, labels_for(classes, data)) if data._labelled else data.x
+        data = (data.x, labels_for(classes, data)) if is_labelled(data) else data.x
     labels = {}
     if isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[1], Mapping):
         data, labels = data[0], {LABELS: data[1]}
     elif not isinstance(data, Mapping) and not hasattr(data, "__array__"):
         return data  # type: ignore[no-any-return]
     if has_raw_samples(data):
-        data = as_feeds(data, probe.graph, probe.subject._schema)
+        data = as_feeds(data, probe.graph, probe.schema)
     if not isinstance(data, Mapping):
         if len(inputs := probe.graph.inputs) != 1:
             raise FeedError(f"The model has the inputs {quoted(inputs)}. Pass x as a dict.")

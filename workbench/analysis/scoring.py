@@ -8,7 +8,7 @@ from typing import NamedTuple
 from workbench.analysis.cancellable import last_of
 from workbench.analysis.probe import Probe
 from workbench.analysis.samples import Samples, every_batch
-from workbench.compiler.program import Bank
+from workbench.backends.interface import FlatBuffer
 from workbench.model.feeds import Feeds
 from workbench.training.loop.batches import Data
 from workbench.training.loop.evaluation import Tally
@@ -25,8 +25,8 @@ class Scorer:
     """Evaluates on the same samples every time, so that scores can be compared."""
 
     def __init__(self, probe: Probe, samples: Samples) -> None:
-        assert probe.session
-        self._trainer, self._probe = probe.session._trainer, probe
+        assert probe.trainer
+        self.trainer, self._probe = probe.trainer, probe
         self.samples = copy(samples)  # which a row that is included later leaves as they are
         self._last: tuple[object, Score] | None = None
 
@@ -36,11 +36,11 @@ class Scorer:
         last = self._last
         return last[1] if last and last[0] == self._probe.version else None
 
-    def score(self, parameters: Bank | None = None) -> Score:
-        """Of a bank that is laid out like the session's parameters, or else of those."""
+    def score(self, parameters: FlatBuffer | None = None) -> Score:
+        """Of a flat buffer that is laid out like the session's parameters, or else of those."""
         return last_of(self.scoring(parameters))
 
-    def scoring(self, parameters: Bank | None = None) -> Iterator[Score | None]:
+    def scoring(self, parameters: FlatBuffer | None = None) -> Iterator[Score | None]:
         """None after each batch, so that the caller can give up, and at last the score."""
         version = self._probe.version if parameters is None else None
         if parameters is None and (known := self.known):
@@ -91,11 +91,13 @@ class Validator:
                 self._under_way = work
 
 
-def _tallying(probe: Probe, batches: Iterable[Feeds], bank: Bank | None) -> Iterator[Score | None]:
-    bank = probe.parameters() if bank is None else bank
-    assert probe.session
-    assert bank is not None
-    tally = Tally(probe.session._trainer, bank)
+def _tallying(
+    probe: Probe, batches: Iterable[Feeds], buffer: FlatBuffer | None
+) -> Iterator[Score | None]:
+    buffer = probe.parameters() if buffer is None else buffer
+    assert probe.trainer
+    assert buffer is not None
+    tally = Tally(probe.trainer, buffer)
     for batch in batches:
         tally.add(batch)
         yield None

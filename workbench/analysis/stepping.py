@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from workbench.analysis.probe import Probe
 from workbench.arrays import Array
-from workbench.engine.function import evaluate_with_kernels
+from workbench.engine.function import eager_evaluator
 from workbench.engine.pytree import map_leaves
 from workbench.engine.support import nodes_to_run
 from workbench.engine.walk import Scope
@@ -19,7 +19,7 @@ from workbench.graph.nodes import values_read
 from workbench.model.feeds import Feeds
 from workbench.model.forward import as_declared, signature_for
 from workbench.operators.mode import Mode, current_mode
-from workbench.primitives.tensor import Tensor, constant, evaluate_in_numpy, evaluator, setting
+from workbench.primitives.tensor import Tensor, constant, evaluator, setting
 from workbench.training.step.objective import LABELS
 
 
@@ -29,13 +29,13 @@ class Stepper:
     def __init__(self, probe: Probe, *, at_start: bool = False, declared: bool = False) -> None:
         self.graph = graph = probe.declared if declared else probe.graph
         graph.check_files()
-        bank = None if at_start else probe.parameters()
-        self.parameters = {name: (bank or graph.parameters)[name] for name in graph.parameters}
-        chosen = probe.session and probe.session._trainer.objective.default_outputs
+        buffer = None if at_start else probe.parameters()
+        self.parameters = buffer.borrow(graph.parameters) if buffer else dict(graph.parameters)
+        chosen = probe.trainer and probe.trainer.objective.default_outputs
         self.outputs = list(chosen or graph.outputs)
         self.nodes = nodes_to_run(graph, self.outputs)
         self.signature = signature_for(graph, self.outputs, [*probe.label_names, LABELS])
-        self._evaluate = evaluate_with_kernels if probe.subject._compiled else evaluate_in_numpy
+        self._evaluate = eager_evaluator(probe.backend)
         self._mode = Mode("running" if probe.session else "as_exported")
 
     @contextmanager

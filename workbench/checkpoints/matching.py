@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from workbench.arrays import Array, Shape
+from workbench.arrays import Array, Shape, Spec
 from workbench.errors import quoted
 
 
@@ -17,7 +17,7 @@ class Mismatch:
     """The shape found, and the shape wanted."""
 
     @classmethod
-    def between(cls, given: Mapping[str, Array], wanted: Mapping[str, Array]) -> "Mismatch":
+    def between(cls, given: Mapping[str, Array], wanted: Mapping[str, Array | Spec]) -> "Mismatch":
         shapes = {
             name: (x.shape, wanted[name].shape) for name, x in given.items() if name in wanted
         }

@@ -46,7 +46,7 @@ class Snapshot:
     optimizer_state: Mapping[str, Array]
     """By "slot/parameter"."""
     progress: Mapping[str, Array]
-    """Scalars that the tape keeps, among them the random state."""
+    """Scalars that the executable keeps, among them the random state."""
     recipe: Mapping[str, Any]
     """The optimizer, schedule, clipping and accumulation, as JSON holds them."""
     seed: int

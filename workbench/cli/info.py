@@ -8,6 +8,7 @@ import typer
 
 from workbench.cli.arguments import ModelPath
 from workbench.cli.reporting import Json, print_json, reported
+from workbench.data.owners import expected_schema, graph_of
 from workbench.engine.support import cut_points, listed, unsupported_operators
 from workbench.errors import quoted
 from workbench.graph.types import TensorType, ValueType
@@ -42,7 +43,7 @@ def _described(values: Mapping[str, ValueType]) -> dict[str, Any]:
 
 
 def _facts(model: Model) -> dict[str, Any]:
-    graph = model._graph
+    graph = graph_of(model)
     return {
         "inputs": _described(model.inputs),
         "outputs": _described(model.outputs),
@@ -55,7 +56,7 @@ def _facts(model: Model) -> dict[str, Any]:
         "producer": f"{graph.ir.producer_name or ''} {graph.ir.producer_version or ''}".strip(),
         "feature_names": model.feature_names,
         "class_names": model.class_names,
-        "standardizes_input": model._schema.scales_itself,
+        "standardizes_input": expected_schema(model).scales_itself,
     }
 
 

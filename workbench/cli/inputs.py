@@ -15,6 +15,7 @@ from workbench.data.dataset import require_numbers
 from workbench.data.in_model import takes_nan
 from workbench.data.loading import read, read_by_input
 from workbench.data.options import Options
+from workbench.data.owners import expected_schema, graph_of
 from workbench.data.rows import is_left_in_place
 from workbench.data.shapes import arranged, sample_fits
 from workbench.data.sources import open_source
@@ -49,7 +50,7 @@ def read_inputs(path: Path, model: Model, options: Options) -> Inputs:
     if source.is_table and len(model.inputs) > 1:
         if options.missing == "drop":
             raise FileError("With several inputs, every row gets a result. Fill in the gaps.")
-        return Inputs(read_by_input(source, replace(options, label=[]), model._graph))
+        return Inputs(read_by_input(source, replace(options, label=[]), graph_of(model)))
     name, declared = next(iter(model.inputs.items()), ("", None))
     if len(model.inputs) != 1 or not isinstance(declared, TensorType):
         raise FileError(
@@ -68,13 +69,17 @@ def read_inputs(path: Path, model: Model, options: Options) -> Inputs:
         # Its cells may be empty or of new classes, since nothing is learnt from them.
         labels = options.label if isinstance(options.label, list) else [options.label]
         options = replace(options, ignore=[*options.ignore, *labels], label=None)
-    data = read(source, replace(options, label=options.label or []), model._schema, declared)
-    data = with_inputs_aligned(data, model._schema, declared)
+    data = read(
+        source, replace(options, label=options.label or []), expected_schema(model), declared
+    )
+    data = with_inputs_aligned(data, expected_schema(model), declared)
     require_features(data.x, declared, data.feature_names)
-    if not takes_nan(model._graph):
+    if not takes_nan(graph_of(model)):
         require_numbers(data.x, f"'{path}'")
     files = [str(file) for file in getattr(data, "paths", ())]
-    return Inputs({name: data.x}, True, files or None, data._rows, data._left_out)
+    return Inputs(
+        {name: data.x}, True, files or None, data.provenance.rows, data.provenance.left_out
+    )
 
 
 def _json(path: Path) -> Any:

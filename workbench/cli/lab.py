@@ -12,6 +12,7 @@ import typer
 from workbench.cli import arguments as a
 from workbench.cli.reporting import note, reported
 from workbench.data.loading import load as load_data
+from workbench.data.owners import graph_of
 from workbench.data.samples import bundled
 from workbench.errors import ArgumentError, FileError
 from workbench.file_kinds import Kind
@@ -89,7 +90,7 @@ def _dashboard_code(path: Path, data: Path | None, label: str | None) -> str:
         is_file = dataset.label_name == Path(label).name and Path(label).is_file()
         of_label = f", {_literal(Path(label)) if is_file else repr(label)}"
     lines.append(f"data = wb.data.load({_literal(data)}{of_label}, model=model)")
-    if (loss := fitting_loss(model._graph, dataset)) == "cross_entropy":
+    if (loss := fitting_loss(graph_of(model), dataset)) == "cross_entropy":
         return "\n".join([*lines, "wb.Workbench(model, data=data)"])
     lines.append(f"session = wb.TrainingSession(model, loss={loss!r})")
     return "\n".join([*lines, "wb.Workbench(session, data=data)"])

@@ -9,6 +9,7 @@ from workbench.data.alignment import with_classes_aligned
 from workbench.data.dataset import Dataset
 from workbench.data.loading import first_input, read, read_by_input, read_like
 from workbench.data.options import Options
+from workbench.data.owners import expected_schema, graph_of
 from workbench.data.schema import Schema
 from workbench.data.sources import open_source
 from workbench.errors import ArgumentError, FeedError
@@ -33,7 +34,7 @@ def read_parts(
     seed: int,
 ) -> Parts:
     """`validation` is a file, or the fraction to hold out."""
-    if scale and model._schema.scales_itself:
+    if scale and expected_schema(model).scales_itself:
         raise ArgumentError("This model scales its input already. Leave out --scale.")
     fraction = _fraction(validation)
     if len(model.inputs) > 1:
@@ -41,7 +42,7 @@ def read_parts(
             raise ArgumentError("With several inputs, give --validation a file, and no --scale.")
         held_out = _named(Path(validation), model, options) if validation else None
         return Parts(_named(path, model, options), held_out)
-    train = read(open_source(path), options, schema, first_input(model._graph))
+    train = read(open_source(path), options, schema, first_input(graph_of(model)))
     if fraction:
         return Parts(*train.split(1 - fraction, seed, scale=scale))
     train = train.standardized() if scale else train
@@ -66,7 +67,7 @@ def _fraction(text: str | None) -> float | None:
 def _named(path: Path, model: Model, options: Options) -> Mapping[str, Array]:
     source, label = open_source(path), str(options.label or LABELS)
     if source.is_table:
-        feeds = read_by_input(source, options, model._graph)
+        feeds = read_by_input(source, options, graph_of(model))
         if LABELS not in feeds:
             raise FeedError(f"'{path}' has only the model's inputs. Add a column of labels.")
         return feeds

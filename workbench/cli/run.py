@@ -18,7 +18,9 @@ from workbench.cli.results import (
     write_results,
     write_text,
 )
+from workbench.data.owners import graph_of
 from workbench.engine.probing import example_scores
+from workbench.engine.support import require_support
 from workbench.errors import ArgumentError
 from workbench.files import require_replaceable
 from workbench.model.model import Model, load
@@ -57,7 +59,7 @@ def run(
                 raise ArgumentError(f"--out must end in one of {', '.join(FORMATS)}.")
             require_replaceable(out, FORMATS[out.suffix.lower()])
         model = load(path)
-        model._check_support(output or None)
+        require_support(graph_of(model), output or None)
         inputs = read_inputs(input_path, model, options)
         names = model.class_names
         results = run_all(model, inputs, output or None)
@@ -84,10 +86,10 @@ def _remarks(
     scores = results.get(output)
     if not class_names or not isinstance(scores, np.ndarray) or scores.ndim not in (1, 2):
         return remarks
-    if output != model._graph.classifier.scores:  # the model gives its own verdict
+    if output != graph_of(model).classifier.scores:  # the model gives its own verdict
         return remarks
     if scores.shape[1:] in ((), (1,)) and len(class_names) == 2:
-        reading = example_scores(model._graph)
+        reading = example_scores(graph_of(model))
         chosen = (scores.ravel() > _EVEN_CHANCES[reading.kind if reading else "logits"]).astype(int)
     elif scores.ndim == 2 and scores.shape[1] >= len(class_names):
         chosen = scores[:, : len(class_names)].argmax(axis=1)

@@ -17,18 +17,21 @@ from workbench.cli import arguments as a
 from workbench.cli.preparing import class_count, in_former_order, read_parts
 from workbench.cli.reporting import ExitCode, Json, fail, note, print_json, reported
 from workbench.data.dataset import Dataset
+from workbench.data.owners import expected_schema, graph_of
 from workbench.data.schema import Schema
+from workbench.engine.support import require_support
 from workbench.errors import FileError
 from workbench.file_kinds import Kind
 from workbench.files import kind_at, require_replaceable
 from workbench.model.model import load
-from workbench.training.history import scores_of
-from workbench.training.io.loading import schema_in
+from workbench.training.io.loading import load_into, schema_in
 from workbench.training.loop.callbacks import Callback
 from workbench.training.loop.fitting import saved_run
 from workbench.training.losses.choice import fitting_loss
 from workbench.training.optimizers import SGD, Adagrad, Adam, AdamW, RMSprop
+from workbench.training.record import scores_of
 from workbench.training.session import TrainingSession
+from workbench.training.step.trainer import trainer_of
 
 _OPTIMIZERS = {kind.__name__.lower(): kind for kind in (AdamW, Adam, SGD, RMSprop, Adagrad)}
 OptimizerName = StrEnum("OptimizerName", list(_OPTIMIZERS))  # type: ignore[misc]
@@ -97,17 +100,21 @@ def train(
         require_replaceable(checkpoint, Kind.CHECKPOINT)
 
         model = load(path)
-        model._check_support(next(iter(model.outputs)))
+        require_support(graph_of(model), next(iter(model.outputs)))
         saved = saved_run(resume, resume=True)
-        known = model._schema.with_answers_of(Schema()) if new_head else model._schema
+        known = (
+            expected_schema(model).with_answers_of(Schema()) if new_head else expected_schema(model)
+        )
         known = schema_in(saved) or known
         parts = read_parts(data, validation, model, known, options, scale, seed)
         is_reordered = new_head and not (saved or class_names)
-        samples, held_out = in_former_order(parts, model._schema) if is_reordered else parts
+        samples, held_out = (
+            in_former_order(parts, expected_schema(model)) if is_reordered else parts
+        )
         if scale and known.knows_scaling and not known.scaling:
             note("These weights were trained on raw features, so --scale is not applied.")
         model = model.replace_head(class_count(samples), seed=seed) if new_head else model
-        chosen_loss = str(loss or fitting_loss(model._graph, samples))
+        chosen_loss = str(loss or fitting_loss(graph_of(model), samples))
         session = TrainingSession(
             model,
             loss=chosen_loss,
@@ -116,7 +123,7 @@ def train(
             seed=seed,
         )
         if saved is not None:
-            session._load(saved, f"'{resume}'", strict=True)
+            load_into(trainer_of(session), saved, f"'{resume}'", strict=True)
             if lr is not None and lr != session.learning_rate:
                 session.learning_rate = lr
         if isinstance(samples, Dataset):

@@ -12,7 +12,11 @@ from distributed.comm.addressing import get_address_host
 from distributed.utils import sync
 from threadpoolctl import ThreadpoolController
 
-from workbench.backends.cpu.runtime import threads
+from workbench.backends.cpu.runtime.threads import (
+    default_thread_count,
+    num_threads,
+    set_num_threads,
+)
 
 _FRESH_SECONDS = 2
 
@@ -26,7 +30,7 @@ def _slots_on_host(address: str, _period: float) -> int:
 
 
 def fair_share(slots: int) -> int:
-    return min(max(CPU_COUNT // slots, 1), threads.default_thread_count())
+    return min(max(CPU_COUNT // slots, 1), default_thread_count())
 
 
 @cache
@@ -52,9 +56,9 @@ def _kernels_limited(threads: int) -> Iterator[None]:
     """The pool is the whole process's, so the last task to leave restores it."""
     global _tasks
     with _lock:
-        if threads < (before := threads.num_threads()):
-            threads.set_num_threads(threads)
-            _undo.callback(threads.set_num_threads, before)
+        if threads < (before := num_threads()):
+            set_num_threads(threads)
+            _undo.callback(set_num_threads, before)
         _tasks += 1
     try:
         yield

@@ -23,7 +23,7 @@ def showing(board: Board, shown: bool) -> Iterator[Callable[[], None]]:
         try:
             yield lambda: None  # its own thread looks for news
         finally:
-            view._finish()
+            view.finish()
         return
 
     with tqdm(desc=board.title, total=1000, bar_format=_BAR, miniters=0, disable=not shown) as bar:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from workbench.analysis.buffers.named import require_session
 from workbench.analysis.runs.sweeps import Board, Goal, Status, Trace
 from workbench.cluster import shards as sharding
 from workbench.cluster.connection import ClientChoice, connected, local_workers
@@ -17,14 +16,16 @@ from workbench.cluster.shards import Shard, Shards
 from workbench.errors import ArgumentError, NonFiniteError, whole_number
 from workbench.files import PathLike
 from workbench.training.curves.series import in_words
-from workbench.training.history import History, Record
-from workbench.training.io.loading import schema_in
+from workbench.training.history import History
+from workbench.training.io.loading import load_into, schema_in
 from workbench.training.loop import fitting
 from workbench.training.loop.batches import Data
 from workbench.training.loop.callbacks import Callback, OnEpoch
 from workbench.training.loop.epochs import Epochs
 from workbench.training.loop.evaluation import Metrics
+from workbench.training.record import Record
 from workbench.training.session import TrainingSession
+from workbench.training.step.trainer import trainer_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -37,7 +38,7 @@ class SharedHistory(History):
         vars(self).update(vars(whole))
         self.participants = {name: History(Record(own, (), (), ())) for name, own in losses.items()}
         for own in self.participants.values():
-            own.learning_rate, own._steps_before = self.learning_rate, self._steps_before
+            own.learning_rate, own.steps_before = self.learning_rate, self.steps_before
 
     def plot(self) -> Figure:
         """As `workbench.plots.run_curves` draws it, with the losses smoothed."""
@@ -73,12 +74,12 @@ def fit(
     Running statistics and the optimizer's moments are averaged too. After Ctrl-C or an error, the
     session holds all finished rounds. `client` and `workers` are as in `sweep`.
     """
-    require_session(session)
+    trainer = trainer_of(session)
     epochs = whole_number("epochs", epochs, minimum=1)
     if local_steps is not None:
         local_steps = whole_number("local_steps", local_steps, minimum=1)
     watchers = fitting.prepared_callbacks(
-        session._trainer, callbacks, validation is not None, checkpoint, None, resume
+        trainer, callbacks, validation is not None, checkpoint, None, resume
     )
     if data is not None and isinstance(shards, Iterable):
         raise ArgumentError("Pass data, to have it dealt out, or your own shards; not both.")
@@ -86,7 +87,7 @@ def fit(
     count = len(own) or (None if shards is None else whole_number("shards", shards, minimum=1))
     workers = local_workers(client, workers, count)
 
-    trainer, first = session._trainer, next(iter(own.values())) if data is None else data
+    first = next(iter(own.values())) if data is None else data
     saved = fitting.saved_run(checkpoint, resume)
     loop = Epochs(
         trainer,
@@ -97,7 +98,7 @@ def fit(
         shuffle=shuffle,
         resuming=schema_in(saved),
     )
-    columns = sharding.require_columns(loop._batches)
+    columns = sharding.require_columns(loop.batches)
     schema = loop.schema or trainer.expecting(schema_in(saved) or trainer.state.schema)
     parts = sharding.supplied(own, trainer.objective, schema, columns.batch_size)
 
@@ -107,7 +108,7 @@ def fit(
             count = min(sum(cluster.nthreads().values()) or 1, columns.samples)
         parts = parts or sharding.dealt(columns, count)
         if saved is not None:
-            session._load(saved, f"'{checkpoint}'", strict=True)
+            load_into(trainer, saved, f"'{checkpoint}'", strict=True)
         rounds = Rounds(cluster, session, loop, parts, local_steps)
         remaining = epochs - (trainer.state.position.epoch if resume else 0)
         board = _board(parts, remaining, validation is not None)
@@ -137,7 +138,7 @@ class _Reporter(Callback):
         self._total, self._played, self._steps = rounds.batches_in(board.epochs), 0, 0
 
     def on_step(self, session: TrainingSession, loss: float) -> None:
-        state, self._played = session._trainer.state, self._played + 1
+        state, self._played = trainer_of(session).state, self._played + 1
         news = [record[self._steps :] for record in self._rounds.losses]
         self._steps += len(news[0])
         before = len(state.losses) - len(news[0])

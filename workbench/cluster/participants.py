@@ -12,39 +12,45 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.arrays import FLOAT32, INT64, Array
+from workbench.backends.interface import FlatBuffer
 from workbench.cluster.cores import sharing_cores
 from workbench.cluster.parcels import Parcel
 from workbench.training.io import contiguous
 from workbench.training.session import TrainingSession
 from workbench.training.step.accumulation import is_part
 from workbench.training.step.state import State
+from workbench.training.step.trainer import Trainer, trainer_of
 
 
-def shared_arrays(session: TrainingSession) -> dict[str, Array]:
-    """All that a step moves, where it lies: trainable parameters, statistics and moments."""
-    state, statistics = session._trainer.state, session._graph.running_statistics
-    moving = {n: x for n, x in state.values.items() if n in state.gradients or n in statistics}
-    moments = {
-        n: x for n, x in state.optimizer_state.items() if x.dtype == FLOAT32 and not is_part(n)
-    }
-    return {f"parameter/{name}": x for name, x in moving.items()} | moments
+def _shared_names(trainer: Trainer) -> list[tuple[FlatBuffer, list[str]]]:
+    """All that a step moves: trainable parameters, statistics and moments."""
+    state, statistics = trainer.state, trainer.graph.running_statistics
+    moving = [name for name in state.values if name in state.gradients or name in statistics]
+    specs = state.optimizer_state.specs
+    moments = [name for name, x in specs.items() if x.dtype == FLOAT32 and not is_part(name)]
+    return [(state.parameters, moving), (state.optimizer_state, moments)]
 
 
-def load_shared(session: TrainingSession, buffer: Array) -> None:
-    arrays = shared_arrays(session)
-    for name, values in contiguous.split(
-        buffer, {name: x.shape for name, x in arrays.items()}, ""
-    ).items():
-        arrays[name][...] = values
-    session._trainer.state.parameters.writes += 1
+def get_shared(trainer: Trainer) -> Array:
+    return contiguous.join(
+        flat.download(n) for flat, names in _shared_names(trainer) for n in names
+    )
 
 
-def update_counts(state: State) -> list[Array]:
-    """The optimizer's own, one for each trainable parameter, where they lie."""
-    return [count for count in state.optimizer_state.values() if count.dtype == INT64]
+def load_shared(trainer: Trainer, values: Array) -> None:
+    for flat, names in _shared_names(trainer):
+        shapes = {name: flat.specs[name].shape for name in names}
+        own, values = np.split(values, [sum(map(math.prod, shapes.values()))])
+        flat.write(contiguous.split(own, shapes, ""))
 
 
-class Step(NamedTuple):
+def update_counts(state: State) -> dict[str, int]:
+    """The optimizer's own, one for each trainable parameter."""
+    slots = state.optimizer_state
+    return {name: slots.item(name) for name, spec in slots.specs.items() if spec.dtype == INT64}
+
+
+class ShardStep(NamedTuple):
     """One step of the whole run, as one participant takes it."""
 
     offset: int
@@ -62,8 +68,8 @@ class Round:
     epoch: int
     steps_before: int
     batches_before: int
-    update_counts: Sequence[int]
-    steps: Sequence[Sequence[Step]]
+    update_counts: Mapping[str, int]
+    steps: Sequence[Sequence[ShardStep]]
     """Of each participant."""
 
 
@@ -88,29 +94,26 @@ class Participant:
         self._shuffled: tuple[int, Array] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_session"}
+        return {name: value for name, value in vars(self).items() if name != "_trainer"}
 
     def __sizeof__(self) -> int:
         """Tells Dask that moving it to another worker is dear."""
         return sum(column.nbytes for column in self._shard.values())
 
     @cached_property
-    def _session(self) -> TrainingSession:
-        """Kept between rounds for its compiled tapes."""
-        session = self._parcel.open()
-        state = session._trainer.state
+    def _trainer(self) -> Trainer:
+        """Kept between rounds for its executables."""
+        trainer = trainer_of(self._parcel.open())
+        state = trainer.state
         state.seed += self._index
-        np.add(state.progress["seed"], self._index, out=state.progress["seed"])
-        return session
+        state.progress.upload("seed", np.add(state.progress.download("seed"), self._index))
+        return trainer
 
     def take_part(self, round_: Round) -> Contribution:
         with sharing_cores():
-            trainer = self._session._trainer
-            load_shared(self._session, round_.buffer)
-            for count, value in zip(
-                update_counts(trainer.state), round_.update_counts, strict=True
-            ):
-                count[...] = value
+            trainer = self._trainer
+            load_shared(trainer, round_.buffer)
+            trainer.state.optimizer_state.write(round_.update_counts)
             order, losses = self._order(round_.epoch), []
             for step in round_.steps[self._index]:
                 _turn_to(trainer.state, step, round_)
@@ -119,23 +122,23 @@ class Participant:
                     trainer.step(trainer.objective.batch_axes.take(self._shard, rows))
                 trainer.update_if_pending()
                 losses.append(trainer.state.losses[-1])
-            return Contribution(contiguous.join(shared_arrays(self._session)), losses)
+            return Contribution(get_shared(trainer), losses)
 
     def _order(self, epoch: int) -> Array:
         if self._shuffled is None or self._shuffled[0] != epoch:
-            rows = np.arange(self._session._trainer.objective.batch_axes.count(self._shard))
-            random = np.random.default_rng((self._session._trainer.state.seed, epoch))
+            rows = np.arange(self._trainer.objective.batch_axes.count(self._shard))
+            random = np.random.default_rng((self._trainer.state.seed, epoch))
             self._shuffled = epoch, random.permutation(rows) if self._shuffle else rows
         return self._shuffled[1]
 
 
-def _turn_to(state: State, step: Step, round_: Round) -> None:
+def _turn_to(state: State, step: ShardStep, round_: Round) -> None:
     """Sets the clocks, which a participant with a small shard would let fall behind."""
     steps = round_.steps_before + step.offset
     for record in (state.losses, state.rates):
         del record[steps:]
         record.extend(array("f", [math.nan]) * (steps - len(record)))
-    state.progress["steps"][...], state.progress["pending"][...] = steps, 0
-    state.progress["batches"][...] = round_.batches_before + step.offset * state.recipe.accumulate
+    batches = round_.batches_before + step.offset * state.recipe.accumulate
+    state.progress.write({"steps": steps, "pending": 0, "batches": batches})
     if state.recipe.schedule or state.recipe.optimizer.lr != step.rate:
         state.recipe = state.recipe.at_rate(step.rate)

@@ -14,7 +14,8 @@ from workbench.cluster.settings import Settings, as_cell
 from workbench.cluster.trials import reopened
 from workbench.errors import ArgumentError, whole_number
 from workbench.model.model import Model
-from workbench.training.history import History, Record, scores_of
+from workbench.training.history import History
+from workbench.training.record import Record, scores_of
 from workbench.training.session import TrainingSession
 
 
@@ -102,5 +103,5 @@ def table_of(runs: Sequence[Run], goal: Goal, model: Model) -> Runs:
     table = Runs(pd.concat(parts, axis=1))
     if goal.metric not in table:
         table.insert(table.shape[1] - 2, goal.metric, float("nan"))
-    table._work = _Work(model, runs)
+    table._work = _Work(model, runs)  # noqa: SLF001 - a plain name would pass for a column
     return table

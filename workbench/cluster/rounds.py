@@ -18,17 +18,17 @@ from workbench.cluster.participants import (
     Contribution,
     Participant,
     Round,
-    Step,
+    ShardStep,
+    get_shared,
     load_shared,
-    shared_arrays,
     update_counts,
 )
 from workbench.cluster.shards import Shard, Timetable
 from workbench.errors import ClusterError, NonFiniteError
 from workbench.interrupts import deferring_interrupts
-from workbench.training.io import contiguous
 from workbench.training.loop.epochs import Epochs
 from workbench.training.session import TrainingSession
+from workbench.training.step.trainer import trainer_of
 
 
 class Rounds:
@@ -43,7 +43,7 @@ class Rounds:
         local_steps: int | None,
     ) -> None:
         self._client, self._session, self._epochs, self._shards = client, session, epochs, shards
-        self._trainer = session._trainer
+        self._trainer = trainer_of(session)
         sizes = [len(shard.rows) for shard in shards]
         self._samples, accumulate = sum(sizes), self._trainer.state.recipe.accumulate
         self._timetable = Timetable(sizes, shards[0].columns.batch_size, accumulate)
@@ -60,7 +60,7 @@ class Rounds:
 
     def close_if_due(self) -> bool:
         if due := self._place()[0].samples_done >= self._samples:
-            self._epochs._close_epoch()
+            self._epochs.close_epoch()
         return due
 
     def step(self) -> float:
@@ -72,11 +72,11 @@ class Rounds:
         state = self._trainer.state
         rates = [state.recipe.rate_at(len(state.losses) + offset) for offset in range(count)]
         round_ = Round(
-            contiguous.join(shared_arrays(self._session)),
+            get_shared(self._trainer),
             position.epoch,
             len(state.losses),
-            int(state.progress["batches"]),
-            list(map(int, update_counts(state))),
+            state.batches,
+            update_counts(state),
             [self._steps_of(shard, first, rates) for shard in range(len(self._shards))],
         )
         loss = self._commit(round_, self._play(round_), position, rates)
@@ -95,21 +95,23 @@ class Rounds:
             return Position(position.epoch, samples=self._samples), 0
         return position, step
 
-    def _steps_of(self, shard: int, first: int, rates: Sequence[float]) -> list[Step]:
-        steps = (Step(i, x, self._timetable.batches(shard, first + i)) for i, x in enumerate(rates))
+    def _steps_of(self, shard: int, first: int, rates: Sequence[float]) -> list[ShardStep]:
+        steps = (
+            ShardStep(i, x, self._timetable.batches(shard, first + i)) for i, x in enumerate(rates)
+        )
         return [step for step in steps if step.batches]
 
     def _fingerprint(self) -> object:
         """Changes when a callback freezes, swaps the optimizer, or sets what does not travel."""
-        return self._trainer.state, self._trainer.state.parameters.writes
+        return self._trainer.state, self._trainer.state.parameters.version
 
     def _enlist(self) -> None:
         self.release()
-        graph, workers = self._session._graph, sorted(self._client.nthreads().items())
+        graph, workers = self._trainer.graph, sorted(self._client.nthreads().items())
         seats = sorted((seat, address) for address, threads in workers for seat in range(threads))
         session = Parcel(self._session, graph)
         for index, shard in enumerate(self._shards):
-            arguments = index, session, Parcel(shard.read(), graph), self._epochs._shuffle
+            arguments = index, session, Parcel(shard.read(), graph), self._epochs.shuffle
             home = {"workers": [seats[index % len(seats)][1]]} if seats else {}
             self._participants.append(
                 self._client.submit(
@@ -149,13 +151,14 @@ class Rounds:
         buffer = _mean([part.buffer for part in parts.values()], samples.sum(1)[list(parts)])
 
         state = self._trainer.state
-        if self._trainer.witness:
-            self._trainer.witness.before_step()
+        if self._trainer.hooks:
+            self._trainer.hooks.before_step()
         with deferring_interrupts():
-            load_shared(self._session, buffer)
-            for count in (*update_counts(state), state.progress["steps"]):
-                count += len(rates)
-            state.progress["batches"][...] += len(rates) * state.recipe.accumulate
+            load_shared(self._trainer, buffer)
+            steps = len(rates)
+            state.optimizer_state.write({n: x + steps for n, x in update_counts(state).items()})
+            batches = state.batches + steps * state.recipe.accumulate
+            state.progress.write({"steps": len(state.losses) + steps, "batches": batches})
             state.rates.extend(rates)
             state.losses.extend(sums / samples.sum(0))
             for record, own in zip(self.losses, losses, strict=True):

@@ -35,7 +35,7 @@ class Uniform:
         if not all(isinstance(x, Real) and math.isfinite(x) for x in ends) or ends[0] >= ends[1]:
             raise ArgumentError(f"{self!r} needs two finite numbers, the lower one first.")
 
-    def _at(self, share: float) -> float:
+    def at(self, share: float) -> float:
         return self.low + share * (self.high - self.low)
 
 
@@ -47,7 +47,7 @@ class LogUniform(Uniform):
         if self.low <= 0:
             raise ArgumentError(f"{self!r} must start above 0.")
 
-    def _at(self, share: float) -> float:
+    def at(self, share: float) -> float:
         return self.low * math.pow(self.high / self.low, share)
 
 
@@ -76,7 +76,7 @@ def runs_of(space: Settings | Sequence[Settings], samples: int | None, seed: int
     if not ranges:
         return [_point(choices, index) for index in dice.sample(range(size), count)]
     return [
-        _point(choices, dice.randrange(size)) | {n: x._at(dice.random()) for n, x in ranges.items()}
+        _point(choices, dice.randrange(size)) | {n: x.at(dice.random()) for n, x in ranges.items()}
         for _ in range(count)
     ]
 

@@ -12,6 +12,7 @@ from workbench.cluster.results import Run, Runs, table_of
 from workbench.cluster.settings import Settings, labels_of, runs_of, session_arguments
 from workbench.cluster.tournament import Tournament
 from workbench.cluster.trials import Job, reopened
+from workbench.data.owners import graph_of
 from workbench.errors import ArgumentError, whole_number
 from workbench.model.model import Model
 from workbench.training.loop.batches import Data
@@ -63,7 +64,7 @@ def sweep(
     job = Job(model, runs_of(settings, samples, seed), data, validation, metrics)
     workers = local_workers(client, workers, len(job.runs))
     _rehearse(job)
-    parcel = Parcel(job, model._graph)
+    parcel = Parcel(job, graph_of(model))
 
     labelled = enumerate(zip(job.runs, labels_of(job.runs), strict=True))
     runs = [Run(index, own, label) for index, (own, label) in labelled]
@@ -98,7 +99,7 @@ def _goal(monitor: str | None, mode: Literal["min", "max"] | None, has_validatio
             f"Runs cannot be ranked by {monitor!r}. Choose 'loss', or pass validation data and a "
             "name such as 'val_accuracy'."
         )
-    return Goal(monitor, "min" if stopping._sign > 0 else "max")
+    return Goal(monitor, stopping.mode)
 
 
 def _rehearse(job: Job) -> None:

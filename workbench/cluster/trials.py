@@ -16,6 +16,7 @@ from workbench.checkpoints.snapshot import Snapshot
 from workbench.cluster.cores import sharing_cores
 from workbench.cluster.parcels import Parcel
 from workbench.cluster.settings import Settings, session_arguments
+from workbench.data.owners import graph_of
 from workbench.errors import NonFiniteError, WorkbenchError
 from workbench.model.model import Model
 from workbench.training.loop.batches import Data
@@ -23,6 +24,7 @@ from workbench.training.loop.epochs import Epochs
 from workbench.training.loop.evaluation import Metrics
 from workbench.training.session import TrainingSession
 from workbench.training.step.state import State
+from workbench.training.step.trainer import trainer_of
 
 _REPORT_SECONDS = 0.25
 _opening = threading.Lock()
@@ -38,7 +40,7 @@ class Job(NamedTuple):
     def epochs_of(self, session: TrainingSession, settings: Settings) -> Epochs:
         batch_size, shuffle = settings.get("batch_size"), settings.get("shuffle", True)
         return Epochs(
-            session._trainer,
+            trainer_of(session),
             self.data,
             batch_size,
             self.validation,
@@ -50,14 +52,14 @@ class Job(NamedTuple):
 def reopened(model: Model, settings: Settings, snapshot: Snapshot | None) -> TrainingSession:
     session = TrainingSession(model, **session_arguments(settings))
     if snapshot is not None:
-        parameters = {**session._trainer.state.parameters, **snapshot.parameters}
+        parameters = {**session.get_parameters(), **snapshot.parameters}
         session.restore(replace(snapshot, parameters=parameters))
     return session
 
 
 def _without_frozen(session: TrainingSession) -> Snapshot:
     snapshot = session.snapshot()
-    moving = {*snapshot.gradients, *session._graph.running_statistics}
+    moving = {*snapshot.gradients, *graph_of(session).running_statistics}
     return replace(
         snapshot, parameters={n: x for n, x in snapshot.parameters.items() if n in moving}
     )
@@ -144,7 +146,7 @@ def train(stretch: Stretch) -> Outcome:
 
 
 def _advance(session: TrainingSession, loop: Epochs, stretch: Stretch, depot: Depot) -> None:
-    state, deadline = session._trainer.state, math.inf
+    state, deadline = trainer_of(session).state, math.inf
     reporter = _Reporter(stretch, state)
     while state.position.epoch < stretch.epoch and not depot.withdrawn:
         reporter.report_if_due()

@@ -7,9 +7,11 @@ import numpy as np
 import onnx
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
+from workbench.data.owners import graph_of
+from workbench.engine.support import require_support
 from workbench.errors import ArgumentError, FeedError, WorkbenchError, quoted
 from workbench.model.model import Model, load
-from workbench.operators.mode import sampling
+from workbench.operators.mode import Sampling, sampling
 from workbench.primitives.tensor import setting
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
@@ -17,8 +19,8 @@ __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device
 
 class _Prepared(BackendRep):
     def __init__(self, model: Model) -> None:
-        model._check_support()
-        self._model, self._sampling = model, model._sampling()
+        require_support(graph_of(model))
+        self._model, self._sampling = model, Sampling.as_onnxruntime(graph_of(model).random_nodes)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`inputs` is a list in the graph's order, a dict, or one array."""
@@ -29,7 +31,7 @@ class _Prepared(BackendRep):
             inputs = dict(zip(names, inputs, strict=False))
         with setting(sampling, self._sampling):
             results = self._model.run(inputs)
-        return _as_tuple(results, [v.name or "" for v in self._model._graph.ir.graph.outputs])
+        return _as_tuple(results, [v.name or "" for v in graph_of(self._model).ir.graph.outputs])
 
 
 def _as_tuple(results: Mapping[str, Any], names: Sequence[str]) -> tuple[Any, ...]:

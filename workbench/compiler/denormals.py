@@ -1,10 +1,10 @@
 """Tells whether a trace relies on a denormal number, as `log(x + 1e-40)` does.
 
-Other tapes treat denormals as zero, since they can be a hundred times slower. Weights and variances
-that have decayed to denormals lose nothing by that, so holding some is not enough.
+Other executables treat denormals as zero, since they can be a hundred times slower. Weights and
+variances that have decayed to denormals lose nothing by that, so holding some is not enough.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -19,13 +19,15 @@ _SMALLEST_NORMAL = float(np.finfo(np.float32).smallest_normal)
 _SENSITIVE: dict[Primitive, int] = {ew.log: 0, ew.sqrt: 0, ew.divide: 1, ew.general_power: 0}
 
 
-def relies_on_denormals(trace: Iterable[Tensor], entries: Mapping[Tensor, Array]) -> bool:
-    """`entries` has the present values of the tensors that lie in banks."""
+def relies_on_denormals(
+    trace: Iterable[Tensor], stored: Callable[[Tensor], Array | None] = lambda _: None
+) -> bool:
+    """`stored` gives the present value of a tensor that lies in a flat buffer."""
     for tensor in trace:
         if tensor.value is not None and _is_one_denormal(tensor.value):
             return True
         for guard in _guards(tensor):
-            values = entries.get(guard, guard.value)
+            values = stored(guard) if guard.value is None else guard.value
             if values is not None and _has_denormals(values):
                 return True
     return False

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from workbench.arrays import FLOAT32, Shape
-from workbench.backends.cpu.elementwise.operations import supports
-from workbench.backends.cpu.rules import wastes_memory
+from workbench.arrays import Shape
+from workbench.compiler.plan import Target
 from workbench.primitives.convolution import Convolve, ConvolveBack
 from workbench.primitives.elementwise import Elementwise, early
 from workbench.primitives.linear import Matmul
@@ -27,17 +26,14 @@ class Role(Enum):
     SUM = auto()
 
 
-def role_of(tensor: Tensor) -> Role | None:
+def role_of(target: Target, tensor: Tensor) -> Role | None:
     if tensor.origin is None or tensor.value is not None:
         return None
     primitive, inputs = tensor.origin
-    if not tensor.size or not all(x.size for x in inputs):
+    if not tensor.size or not all(x.size for x in inputs) or not target.runs(tensor):
         return None
     if isinstance(primitive, Elementwise):
-        fits = supports(primitive.name, [x.dtype for x in inputs], tensor.dtype)
-        return Role.MEMBER if fits else None
-    if tensor.dtype != FLOAT32 or wastes_memory(primitive):
-        return None
+        return Role.MEMBER
     if isinstance(primitive, Matmul | Convolve | ConvolveBack):
         return Role.PRODUCT
     is_sum = isinstance(primitive, Sum | SumSquares | SumDeviations)
@@ -48,9 +44,8 @@ def _is_early(tensor: Tensor) -> bool:
     return tensor.origin is not None and tensor.origin.primitive is early
 
 
-def swept_shape(tensor: Tensor) -> Shape | None:
+def swept_shape(role: Role | None, tensor: Tensor) -> Shape | None:
     """The shape of the loop that can compute this tensor from operands in registers."""
-    role = role_of(tensor)
     if role is Role.SUM:
         return operands_of(tensor)[0].shape
     return tensor.shape if role is Role.MEMBER else None
@@ -69,8 +64,8 @@ class Group:
     def tensors(self) -> list[Tensor]:
         return [*([] if self.product is None else [self.product]), *self.members, *self.sums]
 
-    def add(self, tensor: Tensor) -> None:
-        (self.sums if role_of(tensor) is Role.SUM else self.members).append(tensor)
+    def add(self, tensor: Tensor, role: Role | None) -> None:
+        (self.sums if role is Role.SUM else self.members).append(tensor)
 
     def can_take(self, other: "Group") -> bool:
         one_product = self.product is None or other.product is None
@@ -82,9 +77,9 @@ class Group:
         self.sums += other.sums
 
 
-def fuse(tensors: Sequence[Tensor]) -> Iterator[Tensor | Group]:
+def fuse(target: Target, tensors: Sequence[Tensor]) -> Iterator[Tensor | Group]:
     """The tensors, given oldest first, in an order in which they can run."""
-    return _Fuser(tensors).run()
+    return _Fuser(target, tensors).run()
 
 
 class _Fuser:
@@ -93,13 +88,14 @@ class _Fuser:
     Open groups depend only on finished work, so merging two never makes a cycle.
     """
 
-    def __init__(self, tensors: Sequence[Tensor]) -> None:
+    def __init__(self, target: Target, tensors: Sequence[Tensor]) -> None:
+        self.roles = {tensor: role_of(target, tensor) for tensor in tensors}
         self.tensors, self.waiting = tensors, set(tensors)
         self.open: dict[Tensor, Group] = {}
         self.users: dict[Tensor, list[Tensor]] = defaultdict(list)
         """Only those that could be in one loop with the tensor."""
         for tensor in tensors:
-            shape = swept_shape(tensor)
+            shape = swept_shape(self.roles[tensor], tensor)
             for operand in operands_of(tensor):
                 if operand.shape == shape:
                     self.users[operand].append(tensor)
@@ -107,7 +103,7 @@ class _Fuser:
     def run(self) -> Iterator[Tensor | Group]:
         last_product: Tensor | None = None
         for tensor in self.tensors:
-            shape = swept_shape(tensor)
+            shape = swept_shape(self.roles[tensor], tensor)
             for operand in operands_of(tensor):
                 group = self.open.get(operand)
                 if (
@@ -121,7 +117,7 @@ class _Fuser:
             self.waiting.remove(tensor)
             if shape is not None:
                 yield from self.join(tensor, shape)
-            elif role_of(tensor) is Role.PRODUCT and self.users[tensor]:
+            elif self.roles[tensor] is Role.PRODUCT and self.users[tensor]:
                 self.open[tensor] = Group(tensor.shape, tensor)
                 # A product that is put off keeps its operands alive, and lets them grow cold.
                 if last_product is not None and last_product in self.open:
@@ -134,7 +130,7 @@ class _Fuser:
 
     def join(self, tensor: Tensor, shape: Shape) -> Iterator[Group]:
         own = Group(shape)
-        own.add(tensor)
+        own.add(tensor, self.roles[tensor])
         self.open[tensor] = own
         for operand in operands_of(tensor):
             if (group := self.open.get(operand, own)) is own:
@@ -150,7 +146,7 @@ class _Fuser:
             del self.open[tensor]
         for tensor in self.further_work(group):
             self.waiting.remove(tensor)
-            group.add(tensor)
+            group.add(tensor, self.roles[tensor])
         group.members.sort(key=lambda member: member.serial)
         return group
 
@@ -164,7 +160,7 @@ class _Fuser:
         reached: dict[Tensor, None] = {}
 
         def at_hand(x: Tensor) -> bool:
-            summed = x in group.sums or (x in reached and role_of(x) is Role.SUM)
+            summed = x in group.sums or (x in reached and self.roles[x] is Role.SUM)
             return not summed and (x in reached or (x not in self.waiting and x not in self.open))
 
         for seed in seeds:  # which grows on the way
@@ -173,7 +169,7 @@ class _Fuser:
                 if fits and user not in reached and all(map(at_hand, operands_of(user))):
                     reached[user] = None
                     seeds.append(user)
-        needed = {x for x in reached if role_of(x) is Role.SUM or _is_early(x)}
+        needed = {x for x in reached if self.roles[x] is Role.SUM or _is_early(x)}
         for tensor in reversed(reached):
             if tensor in needed:
                 needed.update(x for x in operands_of(tensor) if x in reached)

@@ -1,47 +1,34 @@
 """Lowers a traced program to a list of steps, in its three phases."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
-import workbench.backends.cpu.checks.lowering
-import workbench.backends.cpu.convolution.lowering
-import workbench.backends.cpu.indexing.lowering
-import workbench.backends.cpu.pooling.lowering
-import workbench.backends.cpu.products.lowering
-import workbench.backends.cpu.reductions.lowering
-import workbench.backends.cpu.softmax.lowering
-import workbench.compiler.movement  # noqa: F401
-from workbench.backends.cpu.elementwise.lowering import lower_group
-from workbench.backends.cpu.rules import lower
-from workbench.backends.cpu.runtime.executable import WORTH_NO_COPY
+from workbench.compiler.expressions import expression_of
 from workbench.compiler.fusion import Group, fuse, role_of
+from workbench.compiler.lowering import lower
 from workbench.compiler.placement import place, send
-from workbench.compiler.plan import Plan
+from workbench.compiler.plan import WORTH_NO_COPY, Fused, Plan, Target
 from workbench.compiler.program import Program
-from workbench.compiler.rematerialization import Keeping
+from workbench.compiler.rematerialization import Rematerializer
 from workbench.compiler.views import View
 from workbench.primitives.checks import Check
-from workbench.primitives.tensor import Tensor, ancestry, operands_of
+from workbench.primitives.tensor import Tensor, operands_of, pending
 
 
-def compile_program(program: Program, placeholders: Mapping[Tensor, View]) -> Plan:
-    """The plan of `program`, whose feeds and bank entries lie at `placeholders`."""
-    return _Compiler(program, placeholders).run()
-
-
-def _pending(roots: Iterable[Tensor]) -> list[Tensor]:
-    """What has to be computed for `roots`, oldest first."""
-    trace = ancestry(roots, stop=lambda tensor: tensor.value is not None)
-    return [tensor for tensor in trace if tensor.origin and tensor.value is None]
+def compile_program(target: Target, program: Program, placeholders: Mapping[Tensor, View]) -> Plan:
+    """The plan of `program`, whose feeds and flat buffers' entries lie at `placeholders`."""
+    return _Compiler(target, program, placeholders).run()
 
 
 class _Compiler:
-    def __init__(self, program: Program, placeholders: Mapping[Tensor, View]) -> None:
+    def __init__(
+        self, target: Target, program: Program, placeholders: Mapping[Tensor, View]
+    ) -> None:
         self.program = program
-        self.plan = Plan()
+        self.plan = Plan(target)
         self.plan.views.update(placeholders)
         self.roots = set(program.roots)
-        self.tensors = _pending(self.roots)
+        self.tensors = pending(self.roots)
         self.users: dict[Tensor, list[Tensor]] = defaultdict(list)
         for tensor in self.tensors:
             for operand in operands_of(tensor):
@@ -55,11 +42,11 @@ class _Compiler:
         for entry, value in program.stores.items():
             send(plan, value, plan.view(entry))
         for value in program.results.values():
-            if value.size * value.dtype.itemsize >= WORTH_NO_COPY and role_of(value):
+            if value.size * value.dtype.itemsize >= WORTH_NO_COPY and role_of(plan.target, value):
                 send(plan, value, View.fresh(value.shape, value.dtype))
         # Every check comes early, also one that only an update depends on.
         checks = [t for t in self.tensors if t.origin and isinstance(t.origin.primitive, Check)]
-        early = _pending([*program.results.values(), *program.stores.values(), *checks])
+        early = pending([*program.results.values(), *program.stores.values(), *checks])
         place(plan, early)
         self._lower(early, committing=False)
         plan.node = "results"
@@ -77,10 +64,10 @@ class _Compiler:
         return plan
 
     def _lower(self, tensors: list[Tensor], *, committing: bool) -> None:
-        keeping = Keeping(self.plan, self.users, self.roots, () if committing else tensors)
-        for item in fuse(tensors):
+        choice = Rematerializer(self.plan, self.users, self.roots, () if committing else tensors)
+        for item in fuse(self.plan.target, tensors):
             if isinstance(item, Group):
-                self._lower_group(item, keeping.outputs_of(item), committing)
+                self._lower_group(item, choice.outputs_of(item), committing)
                 self.lowered.update(item.tensors)
             else:
                 self.plan.node = item.node
@@ -88,14 +75,21 @@ class _Compiler:
                 self.lowered.add(item)
 
     def _lower_group(self, group: Group, outputs: list[Tensor], committing: bool) -> None:
+        """It becomes one loop, or its product's epilogue. Only `outputs` and sums reach memory."""
         # Only a plain loop reads each element just before it writes that one.
-        members = set(group.members)
+        plan, members = self.plan, set(group.members)
         plain = group.product is None and not group.sums
         for output in outputs if committing and plain else ():
             entry = self.updated_entry.get(output)
             if entry is not None and self._is_last_reader(members, entry):
-                self.plan.destinations[output] = self.plan.view(entry)
-        lower_group(self.plan, group, outputs)
+                plan.destinations[output] = plan.view(entry)
+        if (product := group.product) is not None:
+            (_, *inputs), expression = expression_of(outputs, plan.has, product)
+            plan.fused[product] = Fused(outputs, list(map(plan.view, inputs)), expression)
+            plan.node, outputs = product.node, []
+            lower(plan, product)
+        plan.node = group.tensors[-1].node
+        plan.target.sweep(plan, group.shape, outputs, group.sums)
 
     def _is_last_reader(self, members: set[Tensor], entry: Tensor) -> bool:
         """Whether this loop may overwrite `entry`: nothing later reads it, through any view."""
@@ -121,7 +115,7 @@ class _Compiler:
         return [(e, x) for e, x in writes.items() if not view(x).coincides_with(view(e))]
 
     def _result(self, tensor: Tensor) -> View:
-        """A large one gets a buffer of its own, which the tape can hand to the caller."""
+        """A large one gets a buffer of its own, which the executable can hand to the caller."""
         view = self._detached(tensor)
         if view.size * view.dtype.itemsize < WORTH_NO_COPY or view.fills_buffer:
             return view

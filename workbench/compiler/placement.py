@@ -1,19 +1,15 @@
 """Chooses where tensors are to be computed, so that their users need not copy them."""
 
 from collections.abc import Sequence
-from math import inf
 
 from workbench.arrays import FLOAT32
-from workbench.backends.cpu.convolution.lowering import windows_read
-from workbench.backends.cpu.convolution.windows import Padded, channels_last
-from workbench.backends.cpu.rules import wastes_memory
 from workbench.compiler.fusion import Role, role_of
-from workbench.compiler.plan import Plan
-from workbench.compiler.views import View
+from workbench.compiler.plan import Plan, Target
+from workbench.compiler.views import View, channels_last
 from workbench.primitives.convolution import Convolution, Convolve, ConvolveBack
 from workbench.primitives.elementwise import Elementwise
 from workbench.primitives.movement import Concatenate, Reshape, Transpose, ranges_along, spans_of
-from workbench.primitives.pooling import MaxPool, Pool, Unpool
+from workbench.primitives.pooling import Pool, Unpool
 from workbench.primitives.tensor import Tensor, operands_of
 
 
@@ -32,29 +28,25 @@ def send(plan: Plan, tensor: Tensor, destination: View | None) -> None:
 
 def place(plan: Plan, tensors: Sequence[Tensor]) -> None:
     """Goes from the newest tensor to the oldest, so that a part follows its whole."""
-    images = _images(tensors)
+    images, target = _images(tensors), plan.target
     for tensor in reversed(tensors):
         assert tensor.origin
         primitive, (x, *_) = tensor.origin
-        if not tensor.size or not x.size or tensor.dtype != FLOAT32 or wastes_memory(primitive):
+        if not tensor.size or not x.size or tensor.dtype != FLOAT32:
             continue
         if isinstance(primitive, Concatenate):
             order = channels_last(tensor.ndim) if tensor in images else None
             whole = plan.destinations.setdefault(tensor, View.fresh(tensor.shape, FLOAT32, order))
             _place_parts(plan, operands_of(tensor), whole, primitive.axis)
-        elif isinstance(primitive, Reshape) and _is_transposed_product(x):
+        elif isinstance(primitive, Reshape) and _is_transposed_product(target, x):
             send(plan, x, View.fresh(x.shape, FLOAT32))  # as attention joins its heads
-        elif isinstance(primitive, Convolution | Pool) and x in images and _writes_anywhere(x):
-            windows = (
-                windows_read(primitive, x.shape)
-                if isinstance(primitive, Convolution)
-                else [primitive.window]
-            )
-            fill, shape = (
-                -inf if isinstance(primitive, MaxPool) else 0,
-                (x.shape[0], *x.shape[2:], x.shape[1]),
-            )
-            send(plan, x, Padded.reserve(plan, shape, windows, fill) if windows else None)
+        elif (
+            isinstance(primitive, Convolution | Pool)
+            and x in images
+            and target.runs(tensor)
+            and _writes_anywhere(target, x)
+        ):
+            send(plan, x, target.reserve_image(plan, primitive, x))
 
 
 def _place_parts(plan: Plan, parts: Sequence[Tensor], whole: View, axis: int) -> None:
@@ -76,14 +68,14 @@ def _images(tensors: Sequence[Tensor]) -> set[Tensor]:
     return images
 
 
-def _writes_anywhere(tensor: Tensor) -> bool:
+def _writes_anywhere(target: Target, tensor: Tensor) -> bool:
     assert tensor.origin
     joins = isinstance(tensor.origin.primitive, Concatenate)
-    return joins or role_of(tensor) in (Role.PRODUCT, Role.MEMBER)
+    return joins or role_of(target, tensor) in (Role.PRODUCT, Role.MEMBER)
 
 
-def _is_transposed_product(tensor: Tensor) -> bool:
+def _is_transposed_product(target: Target, tensor: Tensor) -> bool:
     if not tensor.origin or not isinstance(primitive := tensor.origin.primitive, Transpose):
         return False
     keeps_rows = primitive.order[-1] == tensor.ndim - 1
-    return keeps_rows and role_of(operands_of(tensor)[0]) is Role.PRODUCT
+    return keeps_rows and role_of(target, operands_of(tensor)[0]) is Role.PRODUCT

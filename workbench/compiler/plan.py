@@ -3,28 +3,61 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from workbench.arrays import Array, Shape, frozen_copy
-from workbench.backends.cpu.elementwise.fused import map_elements
-from workbench.backends.cpu.elementwise.operations import COPY, Expression
-from workbench.backends.cpu.elementwise.transposing import transposing_copy
-from workbench.backends.cpu.kernel import Instruction
-from workbench.backends.cpu.products.epilogues import Outlet
+from workbench.compiler.expressions import COPY, Expression
 from workbench.compiler.views import Buffer, Order, View
 from workbench.primitives.tensor import Primitive, Tensor
 
 Made = TypeVar("Made")
 
+WORTH_NO_COPY = 1 << 14
+"""From this many bytes on, a feed or a result is used where it lies, outside the arena."""
+
 # Below this many elements, a loop may as well gather an operand that lies across it.
 _WORTH_TRANSPOSING = 1024
 
 
+class Target(Protocol):
+    """What the passes ask of a back end that has kernels."""
+
+    def runs(self, tensor: Tensor) -> bool:
+        """Whether it has a kernel for this tensor's primitive and types. If not, NumPy steps in."""
+
+    def lower(self, plan: "Plan", tensor: Tensor) -> None:
+        """Emits the kernels of one primitive that it `runs`, with the epilogue in `plan.fused`."""
+
+    def sweep(
+        self, plan: "Plan", shape: Shape, outputs: Sequence[Tensor], sums: Sequence[Tensor]
+    ) -> None:
+        """Emits one pass over `shape`, which computes elementwise tensors and sums of them."""
+
+    def copy(self, source: View, destination: View) -> "Launch": ...
+
+    def cycles(self, operation: str) -> float:
+        """The cost of an elementwise operation, where keeping a value in memory costs about 12."""
+
+    def reserve_image(self, plan: "Plan", reader: Primitive, image: Tensor) -> View | None:
+        """Where a convolution or a pooling would like its image to be computed."""
+
+
+class Launch(Protocol):
+    """A call of one of the target's kernels."""
+
+    @property
+    def label(self) -> str: ...
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        """With every view that it reads or writes, at any depth of lists and tuples."""
+
+
 class NumpyCall(NamedTuple):
-    """A primitive evaluated by NumPy on the tape's own memory."""
+    """A primitive that the target has no kernel for."""
 
     primitive: Primitive
     inputs: tuple[View, ...]
@@ -35,12 +68,12 @@ class NumpyCall(NamedTuple):
 class Step:
     node: str
     name: str
-    action: Instruction | NumpyCall
+    action: Launch | NumpyCall
     explanation: NumpyCall | None = None
-    """For a kernel that can stop the tape: the call that raises the error."""
+    """For a kernel that can stop the run: the call that raises the error."""
 
     def views(self) -> Iterator[View]:
-        return _views_in(self.action.args if isinstance(self.action, Instruction) else self.action)
+        return _views_in(self.action if isinstance(self.action, NumpyCall) else self.action.args)
 
 
 def _views_in(values: Iterable[object]) -> Iterator[View]:
@@ -51,7 +84,7 @@ def _views_in(values: Iterable[object]) -> Iterator[View]:
             yield from _views_in(value)
 
 
-class Formula(NamedTuple):
+class Fused(NamedTuple):
     """Elementwise work on a product, which is its first input. The product's kernel does it."""
 
     outputs: Sequence[Tensor]
@@ -68,22 +101,24 @@ class _Derived(Buffer):
         return self.source is not None and self.source.is_folded
 
 
-# Rearranged weights, shared by the tapes that use them for as long as one does.
+# Rearranged weights, shared by the executables that use them for as long as one does.
 _derived: WeakValueDictionary[object, Buffer] = WeakValueDictionary()
 
 
 class Plan:
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
+        self.target = target
         self.steps: list[Step] = []
         self.views: dict[Tensor, View] = {}
         self.destinations: dict[Tensor, View] = {}
         """Where a tensor has to end up. Computing it there saves a copy."""
-        self.formulas: dict[Tensor, Formula] = {}
+        self.fused: dict[Tensor, Fused] = {}
+        """By product."""
         self.made: dict[Hashable, Any] = {}
         """Rearranged copies that several steps can use."""
         self.results: dict[str, View] = {}
         self.commit_start = 0
-        """The first of the steps that update the banks."""
+        """The first of the steps that update the flat buffers."""
         self.node = ""
 
     def has(self, tensor: Tensor) -> bool:
@@ -106,18 +141,9 @@ class Plan:
         self.views[tensor] = view
         return view
 
-    def outlet(self, product: Tensor, order: Order | None = None) -> Outlet:
-        """Gives memory to a product, or to what is to be made of it."""
-        outputs, inputs, expression = self.formulas.get(product, Formula([product]))
-        return Outlet(
-            tuple(self.allocate(x, order, dense=False) for x in outputs),
-            tuple(self.aligned(view, product.shape, order) for view in inputs),
-            expression,
-        )
-
     def wanted(self, product: Tensor) -> View | None:
         """A view whose layout the product had better have."""
-        outputs, inputs, _ = self.formulas.get(product, Formula([product]))
+        outputs, inputs, _ = self.fused.get(product, Fused([product]))
         destinations = (self.destinations[x] for x in outputs if x in self.destinations)
         whole = (view for view in inputs if view.shape == product.shape and not view.repeats)
         return next(chain(destinations, whole), None)
@@ -135,17 +161,15 @@ class Plan:
         made: Made = self.made[key]
         return made
 
-    def emit(self, instruction: Instruction, explanation: NumpyCall | None = None) -> None:
-        name = instruction.name or instruction.kernel.name
-        self.steps.append(Step(self.node, name, instruction, explanation))
+    def emit(self, launch: Launch, explanation: NumpyCall | None = None) -> None:
+        self.steps.append(Step(self.node, launch.label, launch, explanation))
 
     def emit_numpy(self, call: NumpyCall) -> None:
         self.steps.append(Step(self.node, call.primitive.name, call))
 
     def copy(self, source: View, destination: View) -> None:
         if destination.size and not source.coincides_with(destination):
-            transposing = transposing_copy(source, destination)
-            self.emit(transposing or map_elements(COPY, [source], [destination]))
+            self.emit(self.target.copy(source, destination))
 
     def zero(self, destination: View) -> None:
         self.copy(View.of(np.zeros((), destination.dtype)), destination)

@@ -5,8 +5,7 @@ Writing a large tensor and reading it back takes longer than a few dozen instruc
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from workbench.backends.cpu.elementwise.operations import cycles_of
-from workbench.compiler.fusion import Group, swept_shape
+from workbench.compiler.fusion import Group, role_of, swept_shape
 from workbench.compiler.plan import Plan
 from workbench.primitives.tensor import Tensor, operands_of
 
@@ -14,7 +13,7 @@ _STAYS_IN_CACHE = 1 << 14  # elements
 _CYCLES_TO_KEEP, _MAX_STEPS = 12, 12
 
 
-class Keeping:
+class Rematerializer:
     """Only the tensors in `may_repeat` can be computed late: their operands stay as they are."""
 
     def __init__(
@@ -43,7 +42,11 @@ class Keeping:
     def _repeats(
         self, tensor: Tensor, users: list[Tensor], group: Group, kept: list[Tensor]
     ) -> bool:
-        in_loops = all(x in self._may_repeat and swept_shape(x) == tensor.shape for x in users)
+        target = self._plan.target
+        in_loops = all(
+            x in self._may_repeat and swept_shape(role_of(target, x), x) == tensor.shape
+            for x in users
+        )
         if not in_loops or tensor.size < _STAYS_IN_CACHE or tensor in self._plan.destinations:
             return False
         steps, sources = [tensor], set()
@@ -61,5 +64,5 @@ class Keeping:
             if x.size == tensor.size and (x in kept or not self._plan.view(x).repeats)
         ]
         only_summed = all(user in group.sums for user in users)
-        cycles = sum(cycles_of(step.origin.primitive.name) for step in steps if step.origin)
+        cycles = sum(target.cycles(step.origin.primitive.name) for step in steps if step.origin)
         return (only_summed or len(large) <= 1) and cycles <= _CYCLES_TO_KEEP

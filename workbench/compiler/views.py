@@ -160,6 +160,10 @@ class View:
         return np.asarray(SimpleNamespace(__array_interface__=interface)).view(self.dtype)
 
 
+def channels_last(ndim: int) -> Order:
+    return 0, *range(2, ndim), 1
+
+
 def dense_strides(shape: Shape, order: Iterable[int]) -> tuple[int, ...]:
     strides, step = [0] * len(shape), 1
     for axis in reversed(list(order)):

@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench.arrays import INT64, Array, is_float
 from workbench.data.classes import as_classes, is_number
-from workbench.data.dataset import Dataset
+from workbench.data.dataset import Dataset, is_labelled, with_fields
 from workbench.data.rows import chunks, derived
 from workbench.data.scaling import Scaling
 from workbench.data.schema import Schema, are_places, names_in, positions
@@ -26,7 +26,9 @@ _TELLING_ROWS = 8
 def with_inputs_aligned(data: Data, schema: Schema, declared: TensorType | None) -> Data:
     """`x` as the model is to be fed it."""
     if declared is not None:
-        data = data._for_input(declared if data._has_chosen_size else sized(declared, schema))
+        data = data.for_input(
+            declared if data.provenance.has_chosen_size else sized(declared, schema)
+        )
     return _rescaled(with_columns_aligned(data, schema), schema)
 
 
@@ -62,7 +64,7 @@ def with_columns_aligned(data: Data, schema: Schema) -> Data:
         )
     x = derived(data.x, change=partial(_columns, order=order))
     scaling = data.scaling and data.scaling.of_columns(order, len(given))
-    return data._with(x=x, feature_names=list(wanted), scaling=scaling)
+    return with_fields(data, x=x, feature_names=list(wanted), scaling=scaling)
 
 
 def _categorical(features: Sequence[str]) -> set[str]:
@@ -87,7 +89,7 @@ def _rescaled(data: Data, schema: Schema) -> Data:
             "These features look standardized already, and unlike the raw ones that the model was "
             "trained on. Make the Dataset from raw features, and the scaling follows by itself."
         )
-    return data._with(x=x if wanted is None else derived(x, change=wanted), scaling=wanted)
+    return with_fields(data, x=x if wanted is None else derived(x, change=wanted), scaling=wanted)
 
 
 def _looks_scaled(x: Array, scaling: Scaling) -> bool:
@@ -113,7 +115,7 @@ def _looks_scaled(x: Array, scaling: Scaling) -> bool:
 def with_classes_aligned(data: Data, schema: Schema) -> Data:
     """With the schema's class numbers. Classes that it lacks come after its own."""
     data = _with_targets_in_order(data, schema.labels or ())
-    if not schema.classes or not data._labelled:
+    if not schema.classes or not is_labelled(data):
         return data
     data = _with_numbers_as_names(data, schema.classes)
     if not (given := names_in(data.class_names)):
@@ -124,15 +126,15 @@ def with_classes_aligned(data: Data, schema: Schema) -> Data:
         y = derived(y, change=partial(_columns, order=positions(names, given)))
     elif (numbers != np.arange(len(given))).any():
         y = derived(y, change=partial(_renumbered, numbers=numbers))
-    return data._with(y=y, class_names=names)
+    return with_fields(data, y=y, class_names=names)
 
 
 def _with_targets_in_order(data: Data, wanted: Sequence[str]) -> Data:
-    order = positions(wanted, data._label_names)
+    order = positions(wanted, data.provenance.label_names)
     if data.y.shape[1:] != (len(wanted),) or -1 in order or order == sorted(order):
         return data
     y = derived(data.y, change=partial(_columns, order=order))
-    return data._with(y=y, _label_names=list(wanted))
+    return with_fields(data, y=y, provenance=data.provenance._replace(label_names=list(wanted)))
 
 
 def _renumbered(y: Array, numbers: Array) -> Array:
@@ -156,7 +158,7 @@ def _with_numbers_as_names(data: Data, classes: Sequence[str]) -> Data:
             f"The labels {quoted(found)} could be the classes of those names, or the numbers of "
             f"the classes {quoted(classes)} from 0. Give names as text, or pass class_names=."
         )
-    return data._with(y=y, class_names=found) if are_names else data
+    return with_fields(data, y=y, class_names=found) if are_names else data
 
 
 def as_two_classes(data: Data) -> Data:
@@ -167,7 +169,7 @@ def as_two_classes(data: Data) -> Data:
     if len(values) != 2 or (values != np.rint(values)).any() or values.tolist() == [0, 1]:
         return data
     y, names = as_classes(data.y, True)
-    return data._with(y=y, class_names=names)
+    return with_fields(data, y=y, class_names=names)
 
 
 def require_known_classes(data: Dataset, schema: Schema) -> None:

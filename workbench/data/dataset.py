@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import sys
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -16,6 +16,29 @@ from workbench.data.rows import as_samples, chunks, derived
 from workbench.data.scaling import Scaling, unevenness
 from workbench.errors import ArgumentError, FeedError, whole_number
 from workbench.graph.types import TensorType
+
+D = TypeVar("D", bound="Dataset")
+
+
+class Provenance(NamedTuple):
+    """What the reader of a dataset knew, beyond its values."""
+
+    label_names: Sequence[str] = ()
+    """Of the columns of `y`."""
+    conventions: Mapping[str, Any] = {}
+    """How its table's cells were read, where another table could leave that open. JSON."""
+    left_out: Sequence[str] = ()
+    """What its table has that is no sample or no feature, as in "row 12, which has totals"."""
+    table_rows: Any = None
+    """Each sample's row in its table, or its place in a DataFrame's index."""
+    rows: Array | None = None
+    """The number that each sample's row has in its table, if any rows were left out."""
+    has_chosen_size: bool = False
+    """Whether its images are to keep the size that they have."""
+
+    def part(self, chosen: Array) -> Provenance:
+        rows, table_rows = (None if x is None else x[chosen] for x in (self.rows, self.table_rows))
+        return self._replace(rows=rows, table_rows=table_rows)
 
 
 class Dataset:
@@ -32,16 +55,16 @@ class Dataset:
         feature_names: Sequence[str] | None = None,
         class_names: Sequence[str] | None = None,
     ) -> None:
-        conventions: dict[str, Any] = {}
+        conventions: Mapping[str, Any] = {}
         if is_frame(x):
             from workbench.data.schema import Schema
             from workbench.data.tables.columns import features_of_frame
 
             table: Any = features_of_frame(x, Schema(), None)
-            x, conventions = table.x, table._conventions
+            x, conventions = table.x, table.provenance.conventions
             feature_names = table.feature_names if feature_names is None else feature_names
-        self._label_names = list(map(str, y.columns)) if is_frame(y) else []  # type: ignore[union-attr]
-        """Of the columns of `y`."""
+        label_names = list(map(str, y.columns)) if is_frame(y) else []  # type: ignore[union-attr]
+        self.provenance = Provenance(label_names, conventions)
         self.x, self.y = as_samples(x, "x"), as_samples(_without_pandas(y), "y")
         if not self.x.ndim or self.x.shape[:1] != self.y.shape[:1]:
             raise FeedError(
@@ -57,14 +80,6 @@ class Dataset:
         """The column or array that `y` came from."""
         self.scaling: Scaling | None = None
         """What `standardized` did to `x`. Call it on raw features to do the same to them."""
-        self._conventions: dict[str, Any] = conventions
-        """How its table's cells were read, where another table could leave that open. JSON."""
-        self._left_out: list[str] = []
-        """What its table has that is no sample or no feature, as in "row 12, which has totals"."""
-        self._table_rows: Any = None
-        """Each sample's row in its table, or its place in a DataFrame's index."""
-        self._rows: Array | None = None
-        """The number that each sample's row has in its table, if any rows were left out."""
 
     def __len__(self) -> int:
         return len(self.x)
@@ -126,7 +141,7 @@ class Dataset:
                 self.x.shape,
                 axis or self._feature_axis(max(np.size(mean), np.size(std))),
             )
-        return self._with(x=derived(self.x, change=scaling), scaling=scaling)
+        return with_fields(self, x=derived(self.x, change=scaling), scaling=scaling)
 
     def _feature_axis(self, count: int = 1) -> int | None:
         """The last or the first of a sample's axes. It has `count` entries, if that is known."""
@@ -142,29 +157,18 @@ class Dataset:
         batch = next(chunks(self.x))[1]
         return 1 if unevenness(batch, 1) > unevenness(batch, 2) else last
 
-    _has_chosen_size = False
-    """Whether its images are to keep the size that they have."""
-
     @property
-    def _image_shape(self) -> Shape | None:
+    def image_shape(self) -> Shape | None:
         return None
-
-    @property
-    def _labelled(self) -> bool:
-        return self.y.shape[1:] != (0,)
-
-    def _with(self, **changes: Any) -> Self:
-        other = copy.copy(self)
-        vars(other).update(changes)
-        return other
 
     def _part(self, rows: Array) -> Self:
         # One number per sample is no more than `rows` itself takes, so such labels are read.
         y = self.y[rows] if self.y.ndim == 1 else derived(self.y, index=rows)
-        numbers, places = (None if x is None else x[rows] for x in (self._rows, self._table_rows))
-        return self._with(x=derived(self.x, index=rows), y=y, _rows=numbers, _table_rows=places)
+        return with_fields(
+            self, x=derived(self.x, index=rows), y=y, provenance=self.provenance.part(rows)
+        )
 
-    def _for_input(self, declared: TensorType) -> Self:
+    def for_input(self, declared: TensorType) -> Self:
         """As training should see it. Only images adapt by themselves."""
         return self
 
@@ -173,9 +177,19 @@ class Dataset:
         notes += ["standardized"] if self.scaling else []
         notes += [f"labels from {self.label_name!r}"] if self.label_name else []
         notes += [f"{len(self.class_names)} classes"] if self.class_names else []
-        notes += [] if self._labelled else ["no labels"]
-        left_out = "".join(f"; without {what}" for what in self._left_out)
+        notes += [] if is_labelled(self) else ["no labels"]
+        left_out = "".join(f"; without {what}" for what in self.provenance.left_out)
         return f"Dataset({', '.join(notes)}{left_out})"
+
+
+def with_fields(data: D, **changes: Any) -> D:
+    other = copy.copy(data)
+    vars(other).update(changes)
+    return other
+
+
+def is_labelled(data: Dataset) -> bool:
+    return data.y.shape[1:] != (0,)
 
 
 def no_labels(samples: int) -> Array:

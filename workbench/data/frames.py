@@ -45,7 +45,7 @@ def with_input_aligned(samples: Any, name: str, schema: Schema, declared: Tensor
 def frame_with_labels(frame: Any, y: Any, schema: Schema, declared: TensorType | None) -> Dataset:
     table = frame_samples(frame, schema, declared)
     data = Dataset(table.x, y, feature_names=table.feature_names)
-    data._conventions = table._conventions
+    data.provenance = data.provenance._replace(conventions=table.provenance.conventions)
     return data
 
 

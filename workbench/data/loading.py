@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal
 
 from workbench.arrays import Array
 from workbench.data.alignment import (
@@ -14,10 +14,11 @@ from workbench.data.alignment import (
     with_inputs_aligned,
 )
 from workbench.data.classes import Classes
-from workbench.data.dataset import Dataset, is_frame
+from workbench.data.dataset import Dataset, is_frame, with_fields
 from workbench.data.from_arrays import from_array, from_npz
 from workbench.data.in_model import schema_of
 from workbench.data.options import Columns, Options
+from workbench.data.owners import GraphOwner, expected_schema, graph_of
 from workbench.data.pictures import load_images
 from workbench.data.schema import Schema, positions
 from workbench.data.shapes import arranged
@@ -31,20 +32,11 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-class HasSchema(Protocol):
-    """A `Model` or a `TrainingSession`."""
-
-    _graph: Graph
-
-    @property
-    def _schema(self) -> Schema: ...
-
-
 def load(
     path: PathLike | DataFrame,
     label: Columns | PathLike | None = None,
     *,
-    model: HasSchema | None = None,
+    model: GraphOwner | None = None,
     like: Dataset | None = None,
     classes: Classes = None,
     features: Columns | None = None,
@@ -101,7 +93,7 @@ def load(
         return read_like(source, options, like)
     if model is None:
         return read(source, options, Schema(), None)
-    return read(source, options, model._schema, first_input(model._graph))
+    return read(source, options, expected_schema(model), first_input(graph_of(model)))
 
 
 def first_input(graph: Graph) -> TensorType | None:
@@ -119,10 +111,12 @@ def read(
         options.require_applicable("DataFrame", "a DataFrame")
     data = _dataset(source, options, schema, declared)
     if declared is not None:
-        data = data._with(x=arranged(data.x, declared))
+        data = with_fields(data, x=arranged(data.x, declared))
     known, found = schema.features or (), data.feature_names or ()
     if options.features and len(known) == len(found) and -1 in positions(known, found):
-        data = data._with(feature_names=list(known))  # they stand in for those, in this order
+        data = with_fields(
+            data, feature_names=list(known)
+        )  # they stand in for those, in this order
     data = with_columns_aligned(data, schema)
     return with_classes_aligned(data, schema) if options.classes in (None, True) else data
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench.arrays import FLOAT32, Array, Shape, is_integer
 from workbench.data.classes import Classes, name_of, numbered
-from workbench.data.dataset import Dataset, no_labels
+from workbench.data.dataset import Dataset, Provenance, no_labels, with_fields
 from workbench.data.rows import deferred
 from workbench.data.shapes import arranged, image_layout, sample_fits
 from workbench.errors import FileError
@@ -46,8 +46,8 @@ class Pictures(Dataset):
         """A pixel that is almost always dark must not be blown up by a scale of its own."""
         return super()._feature_axis(count) if self.x.ndim == 4 else None
 
-    def _for_input(self, declared: TensorType) -> Self:
-        return self if self.scaling else self._with(x=arranged(self.x, declared))
+    def for_input(self, declared: TensorType) -> Self:
+        return self if self.scaling else with_fields(self, x=arranged(self.x, declared))
 
 
 class ImageFiles(Pictures):
@@ -58,19 +58,19 @@ class ImageFiles(Pictures):
     _adapted: dict[TensorType, Array]
 
     @property
-    def _image_shape(self) -> Shape:
+    def image_shape(self) -> Shape:
         return self.x.shape[1:]
 
     def _part(self, rows: Array) -> Self:
-        return super()._part(rows)._with(paths=self.paths[rows], _adapted={})
+        return with_fields(super()._part(rows), paths=self.paths[rows], _adapted={})
 
-    def _for_input(self, declared: TensorType) -> Self:
+    def for_input(self, declared: TensorType) -> Self:
         fits = sample_fits(self.x.shape[1:], declared)
         if fits and is_integer(declared.dtype) == is_integer(self.x.dtype):
             return self
         if declared not in self._adapted:
             self._adapted[declared] = _read(list(self.paths), declared, None)
-        raw = self._with(x=self._adapted[declared], scaling=None)
+        raw = with_fields(self, x=self._adapted[declared], scaling=None)
         if self.scaling is None:
             return raw
         mean, std = self.scaling.mean, self.scaling.std
@@ -145,6 +145,5 @@ def load_images(
         labels = [name_of(name) for name in groups]
         y, names = numbered(codes, labels, classes, lambda at: f"The image '{paths[at]}'")
     data = ImageFiles(_read(paths, declared, size), y, class_names=names)
-    data.paths, data._adapted = np.array(paths, object), {}
-    data._has_chosen_size = size is not None
-    return data
+    data.provenance = Provenance(has_chosen_size=size is not None)
+    return with_fields(data, paths=np.array(paths, object), _adapted={})

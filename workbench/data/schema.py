@@ -40,11 +40,11 @@ class Schema:
     def of(cls, data: Dataset) -> Schema:
         return cls(
             features=names_in(data.feature_names),
-            conventions=data._conventions,
-            image=data._image_shape,
+            conventions=data.provenance.conventions,
+            image=data.image_shape,
             scaling=data.scaling,
             knows_scaling=True,
-            labels=names_in([data.label_name] if data.label_name else data._label_names),
+            labels=names_in([data.label_name] if data.label_name else data.provenance.label_names),
             classes=names_in(data.class_names),
         )
 

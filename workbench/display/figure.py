@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
-from workbench.graphview.svg import GREY, TINT
+from workbench.display.colours import GREY, TINT
 
 TRAINING_COLOUR, VALIDATION_COLOUR = "#2f6fde", "#e8710a"
 SERIES = [TRAINING_COLOUR, VALIDATION_COLOUR, "#1e9e57", "#9b59d0", "#d6457f"]

@@ -27,7 +27,7 @@ class Table(ABC, Generic[Row]):
     def _cells(self, row: Row) -> tuple[str, ...]: ...
 
     @abstractmethod
-    def _footer(self) -> str: ...
+    def footer(self) -> str: ...
 
     def __iter__(self) -> Iterator[Row]:
         return iter(self.rows)
@@ -47,7 +47,7 @@ class Table(ABC, Generic[Row]):
 
     def _showing(self, page: int | None) -> Self:
         other = copy(self)
-        other._page = page
+        other._page = page  # noqa: SLF001 - a copy of itself
         return other
 
     def _shown(self) -> tuple[list[tuple[str, ...]], str]:
@@ -58,7 +58,7 @@ class Table(ABC, Generic[Row]):
                 f" This is page {self._page:,} of {self._pages:,}: .page(n) shows another, and "
                 "print() all rows."
             )
-        return [self.headings, *map(self._cells, rows)], self._footer() + note
+        return [self.headings, *map(self._cells, rows)], self.footer() + note
 
     def __str__(self) -> str:
         return repr(self._showing(None))

@@ -1,1 +1,1 @@
-"""From a graph to results: walk, trace, fuse, plan memory, and run a tape or evaluate eagerly."""
+"""Walks a graph, traces it, and caches what a back end compiled."""

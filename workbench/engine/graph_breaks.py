@@ -1,8 +1,9 @@
-"""Runs a graph in stages, split at the nodes that need to see a value.
+"""Runs a graph in segments, with a graph break at each node that needs to see a value.
 
-A stage is a tape, and reaches as far as shapes alone decide the work. If the node there needs a
-few numbers, such as a shape or a condition, the next stage is traced with them as constants.
-Otherwise that one node runs eagerly. So a trailing NonMaxSuppression leaves the rest on the tape.
+A segment is one executable, and reaches as far as shapes alone decide the work. If the node there
+needs a few numbers, such as a shape or a condition, the next segment is traced with them as
+constants. Otherwise that one node runs eagerly. So a trailing NonMaxSuppression leaves the rest
+compiled.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -11,9 +12,9 @@ from time import perf_counter
 from typing import Any
 
 from workbench.arrays import is_float
-from workbench.backends.cpu.runtime.executable import Timing
+from workbench.backends.interface import Backend, FlatBuffer, Timing
 from workbench.compiler.denormals import relies_on_denormals
-from workbench.compiler.program import Bank, Program
+from workbench.compiler.program import Program
 from workbench.engine.function import Function, Values
 from workbench.engine.pytree import Known, leaves
 from workbench.engine.support import nodes_to_run
@@ -30,7 +31,7 @@ from workbench.primitives.tensor import (
     setting,
 )
 
-# Among a stage's feeds, where it begins; among its results, where it ended. No value has this name.
+# Among a segment's feeds, where it begins; among its results, where it ended. No value's name.
 _MARK = ""
 _FEW_INTEGERS, _FEW_FLOATS = 16, 5
 
@@ -41,20 +42,20 @@ class _Mark:
     needed: str | None = None
     """The value that the node there needs to know, if it is small."""
     alone: bool = False
-    """Whether the node there runs eagerly, as a stage of its own."""
+    """Whether the node there runs eagerly, as a segment of its own."""
     keeps_denormals: bool = False
-    """Whether an earlier stage relies on them, and so may hand some on."""
+    """Whether an earlier segment relies on them, and so may hand some on."""
 
 
-class StagedGraph:
-    """`prepare(feeds, first, *banks)` checks a stage's feeds, and adds the parameters to them."""
+class SegmentedGraph:
+    """`prepare(feeds, first, *buffers)` checks a segment's feeds, and adds the parameters."""
 
     def __init__(
         self,
         graph: Graph,
         outputs: Sequence[str],
         prepare: Callable[..., Values],
-        compiled: bool,
+        backend: Backend,
         batch_norm: BatchNorm,
     ) -> None:
         self._graph, self._outputs, self._prepare = graph, outputs, prepare
@@ -66,47 +67,47 @@ class StagedGraph:
         }
         self._last_use.update((graph.values[name], len(self._nodes)) for name in outputs)
         self._batch_norm = batch_norm
-        self._function = Function(self._build_in_mode, compiled=compiled)
+        self._function = Function(self._build_in_mode, backend)
 
-    def __call__(self, feeds: Values, *banks: Bank) -> dict[str, Any]:
-        values = self._function(feeds, *banks)
+    def __call__(self, feeds: Values, *buffers: FlatBuffer) -> dict[str, Any]:
+        values = self._function(feeds, *buffers)
         while _MARK in values:
-            values = self._run(_carried_on(values), banks)
+            values = self._run(_carried_on(values), buffers)
         return values
 
-    def profile(self, feeds: Values, *banks: Bank) -> list[Timing]:
+    def profile(self, feeds: Values, *buffers: FlatBuffer) -> list[Timing]:
         timings: list[Timing] = []
         while True:
             started = perf_counter()
-            values = self._run(feeds, banks)
+            values = self._run(feeds, buffers)
             if (mark := feeds.get(_MARK, _Mark())).alone:
                 node = self._graph.node_ids[self._nodes[mark.position]]
                 timings.append(Timing(node, "eager", False, perf_counter() - started))
             else:
-                timings += self._function.profile(feeds, *banks)
+                timings += self._function.profile(feeds, *buffers)
             if _MARK not in values:
                 return timings
             feeds = _carried_on(values)
 
-    def _run(self, feeds: Values, banks: tuple[Bank, ...]) -> dict[str, Any]:
+    def _run(self, feeds: Values, buffers: tuple[FlatBuffer, ...]) -> dict[str, Any]:
         alone = feeds.get(_MARK, _Mark()).alone
-        return (self._function.run_eagerly if alone else self._function)(feeds, *banks)
+        return (self._function.run_eagerly if alone else self._function)(feeds, *buffers)
 
-    def _build_in_mode(self, feeds: dict[str, Any], *banks: Mapping[str, Tensor]) -> Program:
+    def _build_in_mode(self, feeds: dict[str, Any], *buffers: Mapping[str, Tensor]) -> Program:
         with setting(current_mode, current_mode.get() or Mode(self._batch_norm)):
-            return self._build(feeds, *banks)
+            return self._build(feeds, *buffers)
 
-    def _build(self, feeds: dict[str, Any], *banks: Mapping[str, Tensor]) -> Program:
+    def _build(self, feeds: dict[str, Any], *buffers: Mapping[str, Tensor]) -> Program:
         graph, first = self._graph, _MARK not in feeds
         mark = feeds.pop(_MARK, _Mark())
-        scope = Scope.of(graph, self._prepare(feeds, first, *banks))
+        scope = Scope.of(graph, self._prepare(feeds, first, *buffers))
         for position in range(mark.position, len(self._nodes)):
             if mark.alone and position > mark.position:
                 return self._stop(scope, feeds, mark, _Mark(position))
             try:
                 scope.run(node := self._nodes[position], graph.node_ids[node])
                 if any(_is_text(scope.values.get(value)) for value in node.outputs):
-                    require_eager()  # for this node alone, rather than for the whole stage
+                    require_eager()  # for this node alone, rather than for the whole segment
             except ValueNeeded as need:
                 names = (name.name for name, x in scope.values.items() if x is need.tensor)
                 needed = next(
@@ -134,7 +135,7 @@ class StagedGraph:
                 known = isinstance(value, Tensor) and value.is_constant and not start.alone
                 results[name.name or ""] = Known.of(value) if known else value
         trace = ancestry(leaves(list(results.values()), Tensor))
-        keeps = start.keeps_denormals or relies_on_denormals(trace, {})
+        keeps = start.keeps_denormals or relies_on_denormals(trace)
         results[_MARK] = replace(mark, keeps_denormals=keeps)
         return Program(results, keeps_denormals=keeps)
 

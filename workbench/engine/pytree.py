@@ -13,7 +13,7 @@ _MAX_COMPARED = 64
 
 @dataclass(frozen=True)
 class Known:
-    """A constant that stays one while tracing. A tape is made for each value that it takes."""
+    """A constant that stays one while tracing. Each of its values gets an executable."""
 
     key: Hashable
     tensor: Tensor = field(compare=False)

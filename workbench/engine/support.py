@@ -76,6 +76,11 @@ def nodes_to_run(graph: Graph, names: Iterable[str], known: Container[str] = ())
     return nodes
 
 
+def require_support(graph: Graph, outputs: str | Iterable[str] | None = None) -> None:
+    """Refuses now what a run to these values would refuse for its operators."""
+    nodes_to_run(graph, graph.value_names(outputs))
+
+
 def blocked_values(graph: Graph) -> set[ir.Value]:
     """Those that an unsupported node makes, and all that is computed from them."""
     unsupported, blocked = unsupported_nodes(graph.ir), set[ir.Value]()

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from workbench.display.colours import ALARM, ALARM_TINT, EDGE, GREY, INK, QUIET, TINT
 from workbench.display.names import shorten
 from workbench.graph.graph import Graph
 from workbench.graphview.drawing import (
@@ -21,9 +22,6 @@ from workbench.graphview.drawing import (
     placed_texts,
 )
 from workbench.graphview.geometry import Layout, Point, Rectangle
-
-GREY, INK, QUIET, EDGE, TINT = "#7b8494", "#222222", "#636a75", "#aab0ba", "#f5f6f8"
-ALARM, ALARM_TINT = "#c5221f", "#fcefee"
 
 _BOXES, _MOST_LISTED = 14, 6
 _BORDER, _GAP, _LINE, _WIDEST = 4, 36, 18, 1100

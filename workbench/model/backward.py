@@ -5,6 +5,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 from workbench.arrays import FLOAT32, Array, as_array, convert, is_float
+from workbench.backends.interface import Backend
 from workbench.compiler.program import Program
 from workbench.engine.function import Function
 from workbench.engine.walk import walk
@@ -24,9 +25,9 @@ _GRADIENT = "\0"
 
 
 class Backward:
-    def __init__(self, graph: Graph, *, compiled: bool) -> None:
+    def __init__(self, graph: Graph, backend: Backend) -> None:
         self._graph = graph
-        self._route = lru_cache(_CACHED_CHOICES)(partial(_make_route, graph, compiled))
+        self._route = lru_cache(_CACHED_CHOICES)(partial(_make_route, graph, backend))
 
     def run(self, feeds: Feeds, output_grads: Feeds, wrt: Outputs) -> dict[str, Array]:
         graph = self._graph
@@ -55,7 +56,7 @@ def _floats(name: str, grad: Any) -> Array:
 
 
 def _make_route(
-    graph: Graph, compiled: bool, outputs: tuple[str, ...], wrt: tuple[str, ...]
+    graph: Graph, backend: Backend, outputs: tuple[str, ...], wrt: tuple[str, ...]
 ) -> tuple[Signature, Function]:
     signature = signature_for(graph, [*outputs, *wrt])
 
@@ -79,4 +80,4 @@ def _make_route(
             seeds[value] = seeds[value] + seed if value in seeds else seed
         return Program(dict(zip(wrt, gradients(seeds, [values[n] for n in wrt]), strict=True)))
 
-    return signature, Function(build, compiled=compiled)
+    return signature, Function(build, backend)

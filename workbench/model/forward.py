@@ -4,9 +4,8 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from workbench.backends.cpu.runtime.executable import Timing
-from workbench.compiler.program import Bank
-from workbench.engine.graph_breaks import StagedGraph
+from workbench.backends.interface import Backend, FlatBuffer, Timing
+from workbench.engine.graph_breaks import SegmentedGraph
 from workbench.graph.graph import Graph
 from workbench.graph.types import OptionalType
 from workbench.model.feeds import Feeds, Signature
@@ -41,33 +40,33 @@ def as_declared(graph: Graph, parameters: Mapping[str, Tensor]) -> dict[str, Ten
 
 class _Route(NamedTuple):
     signature: Signature
-    run: StagedGraph
+    run: SegmentedGraph
 
 
 class Forward:
-    """Uses the graph's own parameters, or those of a bank that every call passes."""
+    """Uses the graph's own parameters, or those of a flat buffer that every call passes."""
 
     def __init__(
         self,
         graph: Graph,
+        backend: Backend,
         *,
-        compiled: bool,
         ignored: Collection[str] = (),
         batch_norm: BatchNorm = "as_exported",
     ) -> None:
         self._graph = graph
         self._all_outputs = tuple(graph.outputs)
         self._route = lru_cache(_CACHED_CHOICES)(
-            partial(_make_route, graph, compiled, ignored, batch_norm)
+            partial(_make_route, graph, backend, ignored, batch_norm)
         )
 
-    def run(self, feeds: Feeds, outputs: Outputs, *parameters: Bank) -> dict[str, Any]:
+    def run(self, feeds: Feeds, outputs: Outputs, *parameters: FlatBuffer) -> dict[str, Any]:
         self._graph.check_files()
         names = self._all_outputs if outputs is None else self._graph.value_names(outputs)
         signature, run = self._route(names)
         return run(signature.convert(feeds), *parameters)
 
-    def profile(self, feeds: Feeds, *parameters: Bank) -> list[Timing]:
+    def profile(self, feeds: Feeds, *parameters: FlatBuffer) -> list[Timing]:
         self._graph.check_files()
         signature, run = self._route(self._all_outputs)
         return run.profile(signature.convert(feeds), *parameters)
@@ -78,7 +77,7 @@ class Forward:
 
 def _make_route(
     graph: Graph,
-    compiled: bool,
+    backend: Backend,
     ignored: Collection[str],
     batch_norm: BatchNorm,
     outputs: tuple[str, ...],
@@ -92,4 +91,4 @@ def _make_route(
             signature.check_shapes(feeds)
         return {**as_declared(graph, parameters or {}), **feeds}
 
-    return _Route(signature, StagedGraph(graph, outputs, prepare, compiled, batch_norm))
+    return _Route(signature, SegmentedGraph(graph, outputs, prepare, backend, batch_norm))

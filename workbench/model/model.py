@@ -6,49 +6,49 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from math import inf
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
-import numpy as np
 import onnx_ir as ir
 
 from workbench.arrays import Array
-from workbench.data.frames import as_feeds, has_raw_samples
+from workbench.backends.cpu.backend import CPU
+from workbench.backends.interface import Backend
+from workbench.backends.reference.backend import REFERENCE
 from workbench.data.in_model import schema_of, with_classes_if_scored, with_schema
+from workbench.data.owners import GraphOwner, graph_of
 from workbench.data.schema import Schema
-from workbench.engine.support import check_support
 from workbench.errors import ArgumentError, whole_number
 from workbench.files import PathLike
 from workbench.graph.edits import with_initializers
-from workbench.graph.graph import Graph, pattern_list
+from workbench.graph.graph import Graph
 from workbench.graph.io.reading import Source, read_graph
 from workbench.graph.io.writing import write_model
-from workbench.graph.parameters.initializers import choosable, with_chosen
 from workbench.graph.types import ValueType
+from workbench.graphview.svg import model_svg
 from workbench.model.backward import Backward
 from workbench.model.feeds import Feeds
 from workbench.model.forward import Forward, Outputs
 from workbench.model.parameters import Parameter, Parameters, checked_values
-from workbench.operators.mode import Sampling, seed_bits
+from workbench.model.profile import Profile
+from workbench.model.summary import Summary, summarize
 from workbench.transforms.batch_axis import freeing
+from workbench.transforms.cut import cut
 from workbench.transforms.head import replacing
 from workbench.transforms.lora.adapters import with_lora
 from workbench.transforms.lora.merging import with_adapters_merged
 
-if TYPE_CHECKING:
-    from workbench.model.profile import Profile
-    from workbench.model.summary import Summary
+_BACKENDS: dict[str, Backend] = {"auto": CPU, "reference": REFERENCE}
 
 
-class Model:
+class Model(GraphOwner):
     """An ONNX model. It never changes, and any number of threads may use it. Made by `load`."""
 
-    def __init__(self, graph: Graph, *, compiled: bool = True) -> None:
+    def __init__(self, graph: Graph, backend: Backend = CPU) -> None:
         if not isinstance(graph, Graph):
             raise ArgumentError("A Model is not made directly. Use workbench.load(path).")
-        self._graph = graph
-        self._compiled = compiled
-        self._forward = Forward(graph, compiled=compiled)
-        self._backward = Backward(graph, compiled=compiled)
+        self._own_graph, self._backend = graph, backend
+        self._forward = Forward(graph, backend)
+        self._backward = Backward(graph, backend)
 
     @property
     def inputs(self) -> dict[str, ValueType]:
@@ -59,21 +59,12 @@ class Model:
         return dict(self._graph.outputs)
 
     @property
-    def feature_names(self) -> list[str] | None:
-        """The input's columns, if the file names them."""
-        return list(self._schema.features or ()) or None
-
-    @property
-    def class_names(self) -> list[str] | None:
-        """In the output's order, if the file names them."""
-        return list(self._schema.classes or ()) or None
+    def _graph(self) -> Graph:
+        return self._own_graph
 
     @cached_property
     def _schema(self) -> Schema:
         return schema_of(self._graph)
-
-    def _fed(self, feeds: Feeds) -> Feeds:
-        return as_feeds(feeds, self._graph, self._schema) if has_raw_samples(feeds) else feeds
 
     @property
     def parameters(self) -> Parameters[Parameter]:
@@ -115,13 +106,11 @@ class Model:
         Each sample gets the result that it had, which is proved from how the batch axis flows. If
         a node stands in the way, the error names it.
         """
-        self._check_support()
-        self._graph.check_files()
         return self._edited(freeing.with_dynamic_batch(self._graph))
 
     def cut(self, outputs: Outputs) -> Model:
         """A model whose outputs are these values of the graph, with only what they need."""
-        model = replacing.cut(self._graph, self._graph.value_names(outputs))
+        model = cut(self._graph, self._graph.value_names(outputs))
         return self._edited(
             with_classes_if_scored(self._graph, model, self._graph.classifier.scores)
         )
@@ -135,9 +124,9 @@ class Model:
         classes = whole_number("classes", classes, minimum=1)
         seed = whole_number("seed", seed, minimum=0)
         model = self._edited(replacing.replace_head(self._graph, classes, seed))
-        if model._schema.labels:  # the old head's, like its classes
-            schema = model._schema.with_answers_of(Schema())
-            return self._edited(with_schema(model._graph, schema, takes_raw=False))
+        if (schema := schema_of(graph := graph_of(model))).labels:  # the old head's
+            schema = schema.with_answers_of(Schema())
+            return self._edited(with_schema(graph, schema, takes_raw=False))
         return model
 
     def with_lora(
@@ -161,46 +150,16 @@ class Model:
             raise ArgumentError(f"alpha must be a positive number or None, not {alpha!r}.")
         return self._edited(with_lora(self._graph, rank, targets, float(alpha), seed))
 
-    def _check_support(self, outputs: Outputs = None) -> None:
-        """Refuses now what `run` would refuse for its operators."""
-        graph = self._graph
-        check_support(graph.ir, graph.needed_for(graph.value_names(outputs))[0])
-
-    def _sampling(self) -> Sampling | None:
-        """For a runtime that keeps a generator, as ONNX Runtime does, and obeys Dropout's mode."""
-        if not (nodes := self._graph.random_nodes):
-            return None
-        seeds = [node.attributes["seed"].value for node in nodes if "seed" in node.attributes]
-        entropy = [seed_bits(seed) for seed in seeds if seed is not None]
-        return Sampling(
-            np.random.default_rng(entropy if len(entropy) == len(nodes) else None), True
-        )
-
-    def _rebatched(self) -> Model:
-        """This model if its batch axis is free, or else one whose axis is."""
-        return self if freeing.takes_any_batch(self._graph) else self.with_dynamic_batch()
-
-    def _with_chosen(self, patterns: str | Iterable[str] | None) -> Model:
-        """Float constants that are no weights become parameters, if a pattern is their name."""
-        graph = self._graph
-        names = [] if patterns is None else pattern_list(patterns)
-        chosen = choosable(graph.ir.graph, names, graph.parameters)
-        return self._edited(with_chosen(graph.ir, chosen)) if chosen else self
-
     def _edited(self, model: ir.Model) -> Model:
         self._graph.check_files()
-        return Model(Graph(model), compiled=self._compiled)
+        return Model(Graph(model), self._backend)
 
     def summary(self) -> Summary:
         """Tables of the nodes and of the tensors, with the reason why each trains or does not."""
-        from workbench.model.summary import summarize
-
         return summarize(self._graph)
 
     def profile(self, feeds: Feeds) -> Profile:
         """A table of the steps that `run` takes for these feeds, and the time of each."""
-        from workbench.model.profile import Profile
-
         return Profile(self._forward.profile(self._fed(feeds)))
 
     def save(self, path: PathLike) -> None:
@@ -212,7 +171,7 @@ class Model:
         write_model(with_adapters_merged(self._graph.ir), path)
 
     def close(self) -> None:
-        """Frees the compiled tapes and their memory. A later call compiles again."""
+        """Frees the executables and their memory. A later call compiles again."""
         self._forward.clear()
         self._backward.clear()
 
@@ -222,11 +181,11 @@ class Model:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def __getstate__(self) -> tuple[Graph, bool]:
-        return self._graph, self._compiled
+    def __getstate__(self) -> tuple[Graph, Backend]:
+        return self._graph, self._backend
 
-    def __setstate__(self, state: tuple[Graph, bool]) -> None:
-        Model.__init__(self, state[0], compiled=state[1])
+    def __setstate__(self, state: tuple[Graph, Backend]) -> None:
+        Model.__init__(self, *state)
 
     def __repr__(self) -> str:
         graph = self._graph
@@ -238,9 +197,15 @@ class Model:
         return f"Model({inputs} -> {outputs}; {len(graph.nodes)} nodes, {size:,} parameters)"
 
     def _repr_svg_(self) -> str:
-        from workbench.graphview.svg import model_svg
-
         return model_svg(self._graph)
+
+
+def backend_of(model: Model) -> Backend:
+    if not isinstance(model, Model):
+        raise ArgumentError(
+            f"Expected a Model, not a {type(model).__name__}. Open one with workbench.load."
+        )
+    return model._backend  # noqa: SLF001 - the one place that reads it
 
 
 def load(
@@ -254,6 +219,6 @@ def load(
     `data_dir` is the folder of its external data, if that is not beside the file.
     `engine="reference"` computes everything in NumPy: slow, but a second opinion.
     """
-    if engine not in ("auto", "reference"):
+    if engine not in list(_BACKENDS):
         raise ArgumentError(f"engine must be 'auto' or 'reference', not {engine!r}.")
-    return Model(read_graph(source, data_dir), compiled=engine == "auto")
+    return Model(read_graph(source, data_dir), _BACKENDS[engine])

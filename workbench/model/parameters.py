@@ -1,9 +1,10 @@
 """A model's parameters, as users see them."""
 
 from collections.abc import Iterator, Mapping
+from math import prod
 from typing import Any, TypeVar
 
-from workbench.arrays import Array, Shape, convert, frozen_copy
+from workbench.arrays import Array, Shape, Spec, convert, frozen_copy
 from workbench.errors import ArgumentError, unknown_name
 
 
@@ -12,6 +13,7 @@ class Parameter:
 
     def __init__(self, name: str, value: Array, trainable: bool) -> None:
         self._name, self._value, self._trainable = name, value, trainable
+        self._shape: Shape = value.shape
 
     @property
     def name(self) -> str:
@@ -19,11 +21,11 @@ class Parameter:
 
     @property
     def shape(self) -> Shape:
-        return self._value.shape
+        return self._shape
 
     @property
     def size(self) -> int:
-        return self._value.size
+        return prod(self._shape)
 
     @property
     def trainable(self) -> bool:
@@ -76,7 +78,7 @@ class Parameters(Mapping[str, P]):
 
 def checked_values(
     values: Mapping[str, Any],
-    current: Mapping[str, Array],
+    current: Mapping[str, Array | Spec],
     aliases: Mapping[str, str] | None = None,
 ) -> dict[str, Array]:
     """New values for some of the `current` parameters, all checked before any is used."""

@@ -1,11 +1,11 @@
 """Where the time of a run goes."""
 
-from workbench.backends.cpu.runtime.executable import Timing
+from workbench.backends.interface import Timing
 from workbench.display.tables import Table
 
 
 class Profile(Table[Timing]):
-    """One row per step of the tape. A fused step is listed under the last node in it."""
+    """One row per step of the executable. A fused step is listed under the last node in it."""
 
     headings = ("Node", "Step", "Runs in", "µs")
     numeric_columns = 1
@@ -18,6 +18,6 @@ class Profile(Table[Timing]):
     def _cells(self, row: Timing) -> tuple[str, ...]:
         return row.node, row.step, "native" if row.native else "NumPy", f"{row.seconds * 1e6:,.1f}"
 
-    def _footer(self) -> str:
+    def footer(self) -> str:
         total = sum(row.seconds for row in self.rows)
         return f"{len(self.rows)} steps, {len(self.numpy_steps)} in NumPy, {total * 1e3:.3f} ms."

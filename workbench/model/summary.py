@@ -44,7 +44,7 @@ class Tensors(Table[TensorSummary]):
         name = f"{row.alias} ({row.name})" if row.alias else row.name
         return name, format_shape(row.shape), "yes" if row.trains else "no", row.reason
 
-    def _footer(self) -> str:
+    def footer(self) -> str:
         trained = sum(row.trains for row in self.rows)
         return " ".join(
             [f"{trained:,} of {len(self.rows):,} tensors train by default.", *self._notes]
@@ -68,7 +68,7 @@ class Summary(Table[NodeSummary]):
         operator = row.operator + " (unsupported)" * (not row.is_supported)
         return row.node, operator, format_shape(row.output_shape), count
 
-    def _footer(self) -> str:
+    def footer(self) -> str:
         return f"{len(self.rows):,} nodes, {self.total_parameters:,} parameters."
 
     def __repr__(self) -> str:

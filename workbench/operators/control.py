@@ -1,4 +1,4 @@
-"""If, Loop and Scan. They unroll while tracing, so they run on the tape and differentiate."""
+"""If, Loop and Scan. They unroll while tracing, so they compile and differentiate."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar

@@ -1,11 +1,13 @@
 """How the operators that know about training or chance behave in the current walk."""
 
 from collections import Counter
+from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
+import onnx_ir as ir
 
 from workbench.arrays import INT32
 from workbench.primitives.randomness import scramble
@@ -23,6 +25,14 @@ class Sampling(NamedTuple):
     generator: np.random.Generator
     dropout: bool = False
     """Whether a Dropout in training mode drops."""
+
+    @classmethod
+    def as_onnxruntime(cls, random_nodes: Sequence[ir.Node]) -> "Sampling | None":
+        """It keeps one generator for all of a model's runs, and obeys Dropout's mode."""
+        seeds = [n.attributes["seed"].value for n in random_nodes if "seed" in n.attributes]
+        entropy = [seed_bits(seed) for seed in seeds if seed is not None]
+        generator = np.random.default_rng(entropy if len(entropy) == len(random_nodes) else None)
+        return cls(generator, dropout=True) if random_nodes else None
 
 
 sampling: ContextVar[Sampling | None] = ContextVar("sampling", default=None)

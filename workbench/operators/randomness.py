@@ -86,7 +86,7 @@ def multinomial(
         rows = zip(bounds, draws * bounds[:, -1:], strict=True)
         return np.array([np.searchsorted(*row, side="right") for row in rows]).reshape(draws.shape)
 
-    require_eager()  # on a tape, nothing would name this node in that error
+    require_eager()  # once compiled, nothing would name this node in that error
     shape = logits.shape[0], sample_size
     chances, draws = softmax(ew.widen(logits), 1), uniform(_key(seed, shape), shape)
     return in_numpy(choose, chances, draws, shape=shape, dtype=ir.DataType(dtype).numpy())

@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM. They unroll over time, so they run on the tape and differentiate."""
+"""RNN, GRU and LSTM. They unroll over time, so they compile and differentiate."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -4,8 +4,8 @@ An operator is a plain function. Inputs are positional, and an absent one is Non
 keywords, spelled as in the specification; a subgraph comes as a `Subgraph`. Several outputs are
 returned as a tuple. A sequence is a list, a map is a dict, and an empty optional is None.
 
-Calling `.numpy()` on a small input makes a tape for each of its values. That suits shapes and
-axes; a function that reads real data calls `require_eager()` first.
+Calling `.numpy()` on a small input makes an executable for each of its values. That suits shapes
+and axes; a function that reads real data calls `require_eager()` first.
 """
 
 import inspect
@@ -68,7 +68,7 @@ def register_operator(
     """A decorator that supplies an operator, also for loaded models that lack it.
 
     The function takes the node's inputs as `Tensor`s and its attributes as keywords, and returns
-    a tensor or a tuple of them. Written with `workbench.ops`, it runs on the tape and trains.
+    a tensor or a tuple of them. Written with `workbench.ops`, it compiles and trains.
     """
     if not isinstance(name, str):
         raise ArgumentError('Give the operator\'s name, as in @register_operator("MyOperator").')

@@ -1,4 +1,4 @@
-"""Resize and Upsample. Tracing works out each axis's taps and weights; the tape gathers them."""
+"""Resize and Upsample. Tracing works out each axis's taps and weights; a run gathers them."""
 
 import math
 from collections.abc import Callable, Sequence

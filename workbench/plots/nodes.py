@@ -14,12 +14,12 @@ from workbench.analysis.nodes.measures import MEASURES, Meter, Shading, shade
 from workbench.analysis.probe import Probe, Subject
 from workbench.analysis.tensors.distributions import mask_note
 from workbench.analysis.tensors.heat_maps import FULL_LEVEL, GAP, NOT_FINITE
+from workbench.display.colours import ALARM, EDGE, GREY, INK, QUIET, TINT
 from workbench.display.figure import RAMP, NotebookFigure, panels
 from workbench.display.names import shorten
 from workbench.errors import ArgumentError, whole_number
 from workbench.graphview.drawing import FONT_SIZE, arrowheads, overview, placed_texts
 from workbench.graphview.geometry import Rectangle
-from workbench.graphview.svg import ALARM, EDGE, GREY, INK, QUIET, TINT
 from workbench.model.feeds import Feeds
 
 _SHADES = LinearSegmentedColormap.from_list("shades", [TINT, "#ee9f59"]).with_extremes(

@@ -13,6 +13,8 @@ from workbench.analysis.probe import Subject
 from workbench.analysis.tensors import distributions, heat_maps
 from workbench.analysis.tensors.distributions import totalling
 from workbench.arrays import Array
+from workbench.data.owners import graph_of
+from workbench.display.colours import GREY
 from workbench.display.figure import (
     RAMP,
     SERIES,
@@ -21,7 +23,6 @@ from workbench.display.figure import (
     panels,
     percent,
 )
-from workbench.graphview.svg import GREY
 from workbench.plots.bars import named_bars, shortened
 from workbench.training.loop.batches import Data
 from workbench.training.session import TrainingSession
@@ -50,7 +51,9 @@ def parameter_tensor(
 ) -> Figure:
     """A heat map beside a histogram. `folded` draws filters, or units over an image, as images."""
     tensor = overview.parameter_tensor(subject, name, quantity=quantity)
-    heat_map = overview.heat_map_of(subject._graph, subject.parameters[name].name, tensor, folded)
+    heat_map = overview.heat_map_of(
+        graph_of(subject), subject.parameters[name].name, tensor, folded
+    )
     figure, (left, right) = panels(2)
     caption = heat_map.caption + distributions.mask_note(tensor)
     _draw_heat_map(figure, left, heat_map._replace(caption=caption))

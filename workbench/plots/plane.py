@@ -12,9 +12,9 @@ from workbench.analysis.predictions.predictor import Predictor, predictor_for
 from workbench.analysis.predictions.results import class_name
 from workbench.analysis.probe import Subject
 from workbench.arrays import Array
+from workbench.display.colours import QUIET
 from workbench.display.figure import RAMP, SERIES, TRAINING_COLOUR, VALIDATION_COLOUR, panels, tiles
 from workbench.errors import ArgumentError
-from workbench.graphview.svg import QUIET
 from workbench.plots.bars import shortened
 from workbench.training.loop.batches import Data
 

@@ -10,9 +10,9 @@ from workbench.analysis.predictions.predictor import predict, predictor_for
 from workbench.analysis.probe import Subject
 from workbench.analysis.samples import pick_rows
 from workbench.arrays import Array
+from workbench.display.colours import QUIET
 from workbench.display.figure import RAMP, TRAINING_COLOUR, panels, tiles
 from workbench.errors import ArgumentError
-from workbench.graphview.svg import QUIET
 from workbench.plots.bars import shortened
 from workbench.training.loop.batches import Data
 

@@ -7,11 +7,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from workbench.arrays import Array
+from workbench.display.colours import INK
 from workbench.display.figure import INKS, panels
 from workbench.errors import ArgumentError
-from workbench.graphview.svg import INK
-from workbench.plots.curves import finish_curves, named_curves
 from workbench.training.curves.envelopes import checked_smoothing, smoothed
+from workbench.training.curves.figure import finish_curves, named_curves
 from workbench.training.curves.series import LOSS, Progress
 from workbench.training.history import History
 
@@ -59,7 +59,7 @@ def run_curves(
 
 
 def _progress(history: History) -> Progress:
-    return Progress(history._record, steps_before=history._steps_before)
+    return Progress(history.record, steps_before=history.steps_before)
 
 
 def _histories(runs: Any) -> Mapping[str, History]:

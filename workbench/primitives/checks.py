@@ -13,7 +13,7 @@ from workbench.primitives.tensor import Gradients, Primitive, Tensor
 
 
 class Check(Primitive):
-    """When its kernel stops a tape, the engine calls `evaluate`, which words the error."""
+    """When its kernel stops a run, the engine calls `evaluate`, which words the error."""
 
     def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
         return inputs[0].shape, inputs[0].dtype

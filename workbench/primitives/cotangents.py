@@ -1,7 +1,7 @@
-"""Sums the shares of a gradient, in time that grows linearly with a loop's length.
+"""Sums the contributions to a cotangent, in time that grows linearly with a loop's length.
 
 An unrolled loop takes a slice of its input at each step, and multiplies by the same weights. Taken
-one by one, each step's share would be as large as the whole input, or as all the weights.
+one by one, each step's term would be as large as the whole input, or as all the weights.
 """
 
 from collections import defaultdict
@@ -20,26 +20,26 @@ def is_thin_product(a: Tensor, b: Tensor) -> bool:
     return b.ndim == 2 and prod(a.shape[:-1]) * sum(b.shape) <= b.size
 
 
-class Shares:
+class Cotangent:
     """What the uses of one tensor contribute to its gradient."""
 
     def __init__(self, whole: Tensor | None = None) -> None:
         self._whole = whole
         self._slices: dict[Ranges, Tensor] = {}
         self._products: list[tuple[Tensor, Tensor]] = []
-        self._node = ""  # of a use whose share was put off
+        self._node = ""  # of a use whose term was put off
 
-    def add(self, share: Tensor) -> None:
-        self._whole = share if self._whole is None else self._whole + share
+    def add(self, term: Tensor) -> None:
+        self._whole = term if self._whole is None else self._whole + term
 
     def add_slice(self, ranges: Ranges, grad: Tensor) -> None:
-        """The share that is `grad` at `ranges`, and zero elsewhere."""
+        """The term that is `grad` at `ranges`, and zero elsewhere."""
         self._node = current_node.get()
         if grad.size:
             self._slices[ranges] = self._slices[ranges] + grad if ranges in self._slices else grad
 
     def add_product(self, a: Tensor, grad: Tensor) -> None:
-        """The share `a.T @ grad`."""
+        """The term `a.T @ grad`."""
         self._node = current_node.get()
         self._products.append((as_rows(a), as_rows(grad)))
 
@@ -49,14 +49,14 @@ class Shares:
                 # In the loop's own order, as its input's gradient has them.
                 lefts, grads = zip(*reversed(self._products), strict=True)
                 self.add(concatenate(lefts, 0).T @ concatenate(grads, 0))
-            for share in _placed(self._slices, tensor):
-                self.add(share)
+            for term in _placed(self._slices, tensor):
+                self.add(term)
         self._slices, self._products = {}, []
         return full(tensor.shape, 0, tensor.dtype) if self._whole is None else self._whole
 
 
 def _placed(slices: Mapping[Ranges, Tensor], tensor: Tensor) -> Iterator[Tensor]:
-    """Full-size shares. Slices that each take one run of the same axis are joined."""
+    """Full-size terms. Slices that each take one run of the same axis are joined."""
     runs: dict[int, list[tuple[int, Tensor]]] = defaultdict(list)
     for ranges, grad in slices.items():
         cut = [axis for axis, size in enumerate(tensor.shape) if ranges[axis] != range(size)]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy.typing as npt
 
 from workbench.arrays import Array, DType, Shape, is_float
-from workbench.primitives.cotangents import Shares, is_thin_product
+from workbench.primitives.cotangents import Cotangent, is_thin_product
 from workbench.primitives.curves import Curve
 from workbench.primitives.linear import Matmul
 from workbench.primitives.movement import Slice, reshape
@@ -60,37 +60,39 @@ def gradients(output_grads: Mapping[Tensor, Tensor], wrt: Sequence[Tensor]) -> l
             affected.add(tensor)
 
     uses = Counter([*output_grads, *wrt, *(x for tensor in trace for x in operands_of(tensor))])
-    shares = defaultdict(Shares, {x: Shares(grad) for x, grad in output_grads.items()})
+    cotangents = defaultdict(Cotangent, {x: Cotangent(grad) for x, grad in output_grads.items()})
     for tensor in reversed(trace):
-        if tensor in shares and tensor.origin and affected.intersection(tensor.origin.inputs):
-            grad = shares[tensor].total(tensor)
+        if tensor in cotangents and tensor.origin and affected.intersection(tensor.origin.inputs):
+            grad = cotangents[tensor].total(tensor)
             with setting(current_node, tensor.node):
                 if curve := Curve.ending_in(tensor, affected, uses):
-                    shares[curve.operand].add(grad * curve.slope())
+                    cotangents[curve.operand].add(grad * curve.slope())
                 elif _is_attention(tensor, affected, uses):
-                    _pass_back_attention(grad, tensor, affected, shares)
+                    _pass_back_attention(grad, tensor, affected, cotangents)
                 else:
-                    _pass_back(grad, tensor, affected, shares)
-    return [shares[x].total(x) for x in wrt]
+                    _pass_back(grad, tensor, affected, cotangents)
+    return [cotangents[x].total(x) for x in wrt]
 
 
 def _pass_back(
-    grad: Tensor, tensor: Tensor, affected: Set[Tensor], shares: Mapping[Tensor, Shares]
+    grad: Tensor, tensor: Tensor, affected: Set[Tensor], cotangents: Mapping[Tensor, Cotangent]
 ) -> None:
     assert tensor.origin
     primitive, inputs = tensor.origin
     if isinstance(primitive, Slice):
-        shares[inputs[0]].add_slice(primitive.ranges, grad)
+        cotangents[inputs[0]].add_slice(primitive.ranges, grad)
     elif isinstance(primitive, Matmul) and is_thin_product(*inputs):
         a, b = inputs
         if a in affected:
-            shares[a].add(grad @ b.T)
+            cotangents[a].add(grad @ b.T)
         if b in affected:
-            shares[b].add_product(a, grad)
+            cotangents[b].add_product(a, grad)
     else:
-        for operand, share in zip(inputs, primitive.gradients(grad, tensor, *inputs), strict=True):
-            if share is not None and operand in affected:
-                shares[operand].add(_undo_broadcast(share, operand.shape))
+        for operand, cotangent in zip(
+            inputs, primitive.gradients(grad, tensor, *inputs), strict=True
+        ):
+            if cotangent is not None and operand in affected:
+                cotangents[operand].add(_undo_broadcast(cotangent, operand.shape))
 
 
 def _is_attention(tensor: Tensor, affected: Set[Tensor], uses: Counter[Tensor]) -> bool:
@@ -104,15 +106,15 @@ def _is_attention(tensor: Tensor, affected: Set[Tensor], uses: Counter[Tensor]) 
 
 
 def _pass_back_attention(
-    grad: Tensor, mixed: Tensor, affected: Set[Tensor], shares: Mapping[Tensor, Shares]
+    grad: Tensor, mixed: Tensor, affected: Set[Tensor], cotangents: Mapping[Tensor, Cotangent]
 ) -> None:
     """Softmax's gradient needs a sum. Taken over `mixed`, it leaves only a product's epilogue."""
     weights, values = operands_of(mixed)
     (scores,) = operands_of(weights)
     if values in affected:
-        shares[values].add(weights.T @ grad)
+        cotangents[values].add(weights.T @ grad)
     average = Sum((mixed.ndim - 1,))(grad * mixed)
-    shares[scores].add(weights * (grad @ values.T - average))
+    cotangents[scores].add(weights * (grad @ values.T - average))
 
 
 def _undo_broadcast(grad: Tensor, shape: Shape) -> Tensor:

@@ -44,7 +44,7 @@ class Opaque(Primitive):
 def in_numpy(
     function: NumpyFunction, *inputs: Tensor, shape: Iterable[int], dtype: npt.DTypeLike
 ) -> Tensor:
-    """`function(*arrays)`, as a NumPy step of the tape. It must leave its arguments unchanged."""
+    """`function(*arrays)`, as a NumPy step. It must leave its arguments unchanged."""
     return Opaque(function, tuple(shape), np.dtype(dtype))(*inputs)
 
 

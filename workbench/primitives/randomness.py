@@ -1,6 +1,6 @@
 """Random numbers as a pure function of a key and a position.
 
-So they are the same on the tape and in NumPy, in any layout and at any thread count, and a
+So they are the same in kernels and in NumPy, in any layout and at any thread count, and a
 snapshot has to keep only the key.
 """
 

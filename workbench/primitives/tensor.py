@@ -239,14 +239,20 @@ def ancestry(
 ) -> list[Tensor]:
     """The roots and what they were computed from, oldest first, and no further than `stop`."""
     found = set(roots)
-    pending = list(found)
-    while pending:
-        tensor = pending.pop()
+    unseen = list(found)
+    while unseen:
+        tensor = unseen.pop()
         if tensor.origin is not None and not stop(tensor):
             fresh = set(tensor.origin.inputs) - found
             found |= fresh
-            pending += fresh
+            unseen += fresh
     return sorted(found, key=lambda tensor: tensor.serial)
+
+
+def pending(roots: Iterable[Tensor]) -> list[Tensor]:
+    """What has to be computed for `roots`, oldest first."""
+    trace = ancestry(roots, stop=lambda tensor: tensor.value is not None)
+    return [tensor for tensor in trace if tensor.origin and tensor.value is None]
 
 
 def common_dtype(*tensors: Tensor) -> DType:

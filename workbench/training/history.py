@@ -1,31 +1,16 @@
-"""The record of a stretch of training."""
+"""A stretch of training, as users get it."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from workbench.arrays import FLOAT32
-from workbench.checkpoints.snapshot import Mark
+from workbench.training.record import Record, scores_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-
-class Record(NamedTuple):
-    """A run's own lists, which only ever grow. Any thread may take a slice of them."""
-
-    losses: Sequence[float]
-    rates: Sequence[float]
-    metrics: Sequence[Mapping[str, float]]
-    marks: Sequence[Mark]
-
-
-def scores_of(epoch: Mapping[str, float]) -> dict[str, float]:
-    """An epoch's metrics, without those that only say when it was."""
-    return {name: value for name, value in epoch.items() if name not in ("epoch", "step")}
 
 
 class History:
@@ -41,17 +26,17 @@ class History:
         self.learning_rate = np.array(record.rates[steps_before:], FLOAT32)[: len(self.loss)]
         self.metrics = [dict(epoch) for epoch in record.metrics[epochs_before:]]
         self.marks = [mark for mark in record.marks if mark.step >= steps_before]
-        self._steps_before = steps_before
+        self.steps_before = steps_before
 
     @property
-    def _record(self) -> Record:
+    def record(self) -> Record:
         return Record(self.loss, self.learning_rate, self.metrics, self.marks)  # type: ignore[arg-type]
 
     def plot(self) -> Figure:
         """As `workbench.plots.training_curves` draws it by default."""
-        from workbench.plots.curves import training_curves
+        from workbench.training.curves.figure import curves_figure  # matplotlib loads slowly
 
-        return training_curves(self)
+        return curves_figure(self.record, self.steps_before)
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]] | None:
         if not len(self.loss):

@@ -27,15 +27,15 @@ class Optimizer(Checked, ABC):
 
     @property
     @abstractmethod
-    def _slots(self) -> tuple[str, ...]:
+    def slots(self) -> tuple[str, ...]:
         """The tensors that it keeps beside each parameter. They start at zero."""
 
-    def _coefficients(self, lr: float) -> dict[str, float]:
+    def coefficients(self, lr: float) -> dict[str, float]:
         """The numbers that `_update` needs at this rate, worked out in double precision."""
         return {"lr": lr}
 
     @abstractmethod
-    def _apply(
+    def apply(
         self, values: Named, grads: Named, state: Named, step: Tensor, k: Named
     ) -> tuple[Updates, Named]:
         """New values for parameters and slots, and the gradients as the update leaves them."""
@@ -45,12 +45,12 @@ class Optimizer(Checked, ABC):
 class PerParameter(Optimizer):
     weight_decay: float = 0.0
 
-    def _apply(
+    def apply(
         self, values: Named, grads: Named, state: Named, step: Tensor, k: Named
     ) -> tuple[Updates, Named]:
         updates = {}
         for name, grad in grads.items():
-            slots = {slot: state[f"{slot}/{name}"] for slot in self._slots}
+            slots = {slot: state[f"{slot}/{name}"] for slot in self.slots}
             own_step = cast(state[f"step/{name}"] + 1, FLOAT32)
             updates[values[name]], new = self._update(values[name], grad, slots, own_step, k)
             updates.update((slots[slot], new[slot]) for slot in slots)
@@ -83,7 +83,7 @@ class SGD(PerParameter):
             raise ArgumentError("nesterov needs a momentum above 0 and no dampening.")
 
     @property
-    def _slots(self) -> tuple[str, ...]:
+    def slots(self) -> tuple[str, ...]:
         return ("momentum",) if self.momentum else ()
 
     def _update(self, value: Tensor, grad: Tensor, slots: Named, step: Tensor, k: Named) -> Update:
@@ -113,7 +113,7 @@ class Adam(PerParameter):
         object.__setattr__(self, "betas", tuple(number("A beta", b, below=1) for b in self.betas))
 
     @property
-    def _slots(self) -> tuple[str, ...]:
+    def slots(self) -> tuple[str, ...]:
         return "first_moment", "second_moment", *["max_second_moment"] * self.amsgrad
 
     def _update(self, value: Tensor, grad: Tensor, slots: Named, step: Tensor, k: Named) -> Update:
@@ -140,7 +140,7 @@ class AdamW(Adam):
 
     weight_decay: float = 1e-2
 
-    def _coefficients(self, lr: float) -> dict[str, float]:
+    def coefficients(self, lr: float) -> dict[str, float]:
         return {"lr": lr, "kept": 1 - lr * self.weight_decay}
 
     def _update(self, value: Tensor, grad: Tensor, slots: Named, step: Tensor, k: Named) -> Update:
@@ -164,7 +164,7 @@ class RMSprop(PerParameter):
         self._flags("centered")
 
     @property
-    def _slots(self) -> tuple[str, ...]:
+    def slots(self) -> tuple[str, ...]:
         return (
             "second_moment",
             *["first_moment"] * self.centered,
@@ -198,7 +198,7 @@ class Adagrad(PerParameter):
         self._numbers("eps", zero=False)
 
     @property
-    def _slots(self) -> tuple[str, ...]:
+    def slots(self) -> tuple[str, ...]:
         return ("sum_of_squares",)
 
     def _update(self, value: Tensor, grad: Tensor, slots: Named, step: Tensor, k: Named) -> Update:

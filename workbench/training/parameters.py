@@ -5,12 +5,19 @@ from typing import Any
 
 from workbench.arrays import Array, frozen_copy
 from workbench.errors import ArgumentError, ModelError, quoted
-from workbench.graph.graph import Graph
+from workbench.graph.graph import Graph, pattern_list
 from workbench.graph.nodes import values_read
-from workbench.model.parameters import Parameter, checked_values
+from workbench.graph.parameters.initializers import choosable, with_chosen
+from workbench.model.parameters import Parameter, Parameters, checked_values
 from workbench.training.step.trainer import Trainer
 
 Patterns = str | Iterable[str]
+
+
+def with_named_constants(graph: Graph, patterns: Patterns) -> Graph:
+    """Float constants that are no weights become parameters, if a pattern is their name."""
+    chosen = choosable(graph.ir.graph, pattern_list(patterns), graph.parameters)
+    return Graph(with_chosen(graph.ir, chosen)) if chosen else graph
 
 
 def choose_weights(graph: Graph, patterns: Patterns) -> set[str]:
@@ -54,9 +61,9 @@ def in_brief(names: Collection[str]) -> str:
 class LiveParameter(Parameter):
     """One tensor of a session. It always shows the current state."""
 
-    def __init__(self, trainer: Trainer, name: str, is_statistic: bool) -> None:
-        super().__init__(name, trainer.state.parameters[name], trainable=True)
-        self._trainer, self._is_statistic = trainer, is_statistic
+    def __init__(self, trainer: Trainer, name: str) -> None:
+        self._trainer, self._name = trainer, name
+        self._shape = trainer.state.parameters.specs[name].shape
 
     @property
     def trainable(self) -> bool:
@@ -64,26 +71,31 @@ class LiveParameter(Parameter):
 
     @trainable.setter
     def trainable(self, trainable: bool) -> None:
-        if trainable and self._is_statistic:
+        if trainable and self.name in self._trainer.graph.running_statistics:
             raise ArgumentError(f"{self.name!r} is a running statistic, which does not train.")
-        with self._trainer.turns.door, self._trainer.turns.room:
+        with self._trainer.lock:
             set_trainable(self._trainer, [self.name], trainable)
 
     @property
     def value(self) -> Array:
         """A read-only copy. Assign an array to change the parameter."""
-        with self._trainer.turns.door, self._trainer.turns.room:
-            return frozen_copy(self._trainer.state.parameters[self.name])
+        with self._trainer.lock:
+            return frozen_copy(self._trainer.state.parameters.download(self.name))
 
     @value.setter
     def value(self, value: Any) -> None:
-        parameters = self._trainer.state.parameters
-        with self._trainer.turns.door, self._trainer.turns.room:
+        parameters = self._trainer.state.parameters.specs
+        with self._trainer.lock:
             self._trainer.write(checked_values({self.name: value}, parameters), f"set {self.name}")
 
     @property
     def grad(self) -> Array | None:
         """A read-only copy of the gradient, or None if the parameter is frozen."""
-        with self._trainer.turns.door, self._trainer.turns.room:
-            grad = self._trainer.state.gradients.get(self.name)
-            return None if grad is None else frozen_copy(grad)
+        with self._trainer.lock:
+            gradients = self._trainer.state.gradients
+            return frozen_copy(gradients.download(self.name)) if self.trainable else None
+
+
+def live_parameters(trainer: Trainer) -> Parameters[LiveParameter]:
+    live = {name: LiveParameter(trainer, name) for name in trainer.state.parameters}
+    return Parameters(live, trainer.graph.aliases)

@@ -4,43 +4,38 @@ from __future__ import annotations
 
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from copy import copy
 from dataclasses import replace
 from functools import wraps
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, cast
+from math import prod
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
-from workbench.arrays import FLOAT32, Array
+from workbench.arrays import Array, Shape
 from workbench.checkpoints.matching import Mismatch
-from workbench.checkpoints.regrouping import parted_ties
+from workbench.checkpoints.ort_format import OrtCheckpoint
 from workbench.checkpoints.snapshot import Snapshot
 from workbench.checkpoints.sources import read_any
-from workbench.compiler.program import Bank
 from workbench.data.dataset import Dataset
-from workbench.data.frames import as_feeds, has_raw_samples
-from workbench.data.schema import Schema
-from workbench.errors import ArgumentError, CheckpointError, WorkbenchError, quoted, whole_number
+from workbench.data.owners import graph_of
+from workbench.errors import ArgumentError, WorkbenchError, whole_number
 from workbench.files import PathLike
 from workbench.graph.graph import Graph
 from workbench.graph.io.reading import Source
-from workbench.graph.parameters.sharing import untied
 from workbench.model.feeds import Feeds
 from workbench.model.forward import Outputs
-from workbench.model.model import Model
-from workbench.model.parameters import Parameters, checked_values
+from workbench.model.model import Model, backend_of
+from workbench.model.parameters import checked_values
+from workbench.model.profile import Profile
 from workbench.operators.mode import BatchNorm
 from workbench.training.history import History
 from workbench.training.io import contiguous
-from workbench.training.io.artifacts.opening import Artifacts, open_artifacts
+from workbench.training.io.artifacts.opening import open_artifacts
 from workbench.training.io.exporting import exported
 from workbench.training.io.loading import (
-    Saved,
     as_the_file_stores,
-    loaded,
+    load_into,
     schema_in,
-    schema_of_part,
-    weights_in,
 )
-from workbench.training.io.pickling import PackedState
+from workbench.training.io.pickling import PackedTrainer
 from workbench.training.io.saving import Format, save_or_warn
 from workbench.training.loop.batches import Data, batch_size_for, batches_of
 from workbench.training.loop.callbacks import Callback, OnEpoch
@@ -54,16 +49,16 @@ from workbench.training.parameters import (
     choose_weights,
     default_weights,
     in_brief,
+    live_parameters,
     set_trainable,
+    with_named_constants,
 )
-from workbench.training.step.objective import Objective
+from workbench.training.status import Overview
 from workbench.training.step.recipe import Recipe
-from workbench.training.step.state import State
+from workbench.training.step.state import State, parameters_of
 from workbench.training.step.supervised import LossChoice, Supervised
-from workbench.training.step.trainer import Trainer
-
-if TYPE_CHECKING:
-    from workbench.model.profile import Profile
+from workbench.training.step.trainer import Trainer, TrainerOwner
+from workbench.transforms.batch_axis.freeing import freed
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -72,25 +67,18 @@ Method = Callable[Concatenate["TrainingSession", Arguments], Result]
 _DEFAULT_OPTIMIZER = AdamW()
 
 
-def _bank_of(graph: Graph) -> Bank:
-    bank = Bank({name: (x.shape, FLOAT32) for name, x in graph.parameters.items()})
-    bank.write(graph.parameters)
-    return bank
-
-
 def _exclusive(method: Method[Arguments, Result]) -> Method[Arguments, Result]:
     """Runs the method between two steps of any other thread."""
 
     @wraps(method)
     def locked(self: TrainingSession, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        turns = self._trainer.turns
-        with turns.door, turns.room:
+        with self._trainer.lock:
             return method(self, *args, **kwargs)
 
     return cast("Method[Arguments, Result]", locked)
 
 
-class TrainingSession:
+class TrainingSession(TrainerOwner):
     """Trains a copy of a model's parameters. Several threads may use it at once.
 
     `loss` is a name, one of `workbench.losses`, a function of (output, labels) on tensors, a dict
@@ -102,6 +90,8 @@ class TrainingSession:
 
     A call that raises a `WorkbenchError` has changed nothing.
     """
+
+    _listed: tuple[Graph, Mapping[str, LiveParameter]] | None = None
 
     def __init__(
         self,
@@ -116,20 +106,17 @@ class TrainingSession:
         batch_norm: BatchNorm = "as_exported",
         seed: int = 0,
     ) -> None:
-        if not isinstance(model, Model):
-            raise ArgumentError(
-                f"Expected a Model, not a {type(model).__name__}. Open one with workbench.load."
-            )
+        backend, source = backend_of(model), graph_of(model)
         recipe = Recipe(optimizer, schedule, clip_norm, accumulate, batch_norm)
         seed = whole_number("seed", seed, minimum=0)
-        model._graph.check_files()
+        source.check_files()
         if trainable is not None:
             trainable = [trainable] if isinstance(trainable, str) else list(trainable)
-            model = model._with_chosen(trainable)
+            source = with_named_constants(source, trainable)
         try:
-            graph, why_fixed = model._rebatched()._graph, ""
+            graph, why_fixed = freed(source), ""
         except WorkbenchError as error:  # it can still train at its own batch size
-            graph, why_fixed = model._graph, str(error)
+            graph, why_fixed = source, str(error)
         objective = Supervised(graph, loss, batch_norm, why_fixed)
         weights = (
             default_weights(graph, objective.reads)
@@ -137,13 +124,13 @@ class TrainingSession:
             else choose_weights(graph, trainable)
         )
         recipe = replace(recipe, loss_parts=objective.loss_parts)
-        state = State(_bank_of(graph), weights, recipe, seed)
-        self._assemble(model._graph, graph, objective, state, model._compiled)
+        state = State(parameters_of(graph, backend), weights, recipe, seed)
+        super().__init__(Trainer(source, graph, objective, state))
 
     @classmethod
     def from_artifacts(
         cls,
-        checkpoint: PathLike | bytes,
+        checkpoint: PathLike | bytes | OrtCheckpoint,
         train_model: Source | None = None,
         eval_model: Source | None = None,
         optimizer_model: Source | None = None,
@@ -153,49 +140,9 @@ class TrainingSession:
         A folder opens at its checkpoint with the most steps. Names and formulas are those
         of the files. The learning rate starts at 0.001.
         """
-        return cls._of(open_artifacts(checkpoint, train_model, eval_model, optimizer_model))
-
-    @classmethod
-    def _of(cls, artifacts: Artifacts) -> Self:
-        training, evaluation, objective, state = artifacts
-        whole = evaluation and evaluation.parameters.keys() == training.parameters.keys()
-        session = cls.__new__(cls)
-        session._assemble(
-            None, evaluation if evaluation and whole else training, objective, state, True
-        )
+        trainer = open_artifacts(checkpoint, train_model, eval_model, optimizer_model)
+        TrainerOwner.__init__(session := cls.__new__(cls), trainer)
         return session
-
-    def _assemble(
-        self, source: Graph | None, graph: Graph, objective: Objective, state: State, compiled: bool
-    ) -> None:
-        """Exports are made of `source`, or else of the objective's eval graph."""
-        self._trainer, self._compiled = Trainer(objective, state, compiled), compiled
-        self._show(source, graph)
-
-    def _show(self, source: Graph | None, graph: Graph) -> None:
-        self._source, self._graph, trainer = source, graph, self._trainer
-        live = {
-            name: LiveParameter(trainer, name, name in graph.running_statistics)
-            for name in trainer.state.parameters
-        }
-        self._parameters = Parameters(live, graph.aliases)
-
-    @property
-    def feature_names(self) -> list[str] | None:
-        """The input's columns, as the training data, a checkpoint or the model names them."""
-        return list(self._schema.features or ()) or None
-
-    @property
-    def class_names(self) -> list[str] | None:
-        """In the output's order, which a later dataset does not change."""
-        return list(self._schema.classes or ()) or None
-
-    @property
-    def _schema(self) -> Schema:
-        return self._trainer.schema
-
-    def _fed(self, feeds: Feeds) -> Feeds:
-        return as_feeds(feeds, self._graph, self._schema) if has_raw_samples(feeds) else feeds
 
     # Steps
 
@@ -253,8 +200,6 @@ class TrainingSession:
     @_exclusive
     def profile(self, feeds: Feeds) -> Profile:
         """A table of what `step` does for these feeds, timed on a copy of the state."""
-        from workbench.model.profile import Profile
-
         return Profile(self._trainer.profile(self._fed(feeds)))
 
     # Whole datasets
@@ -304,7 +249,7 @@ class TrainingSession:
             resuming=schema_in(saved),
         )
         if saved is not None:
-            self._load(saved, f"'{checkpoint}'", strict=True)
+            load_into(self._trainer, saved, f"'{checkpoint}'", strict=True)
         return fit(self, loop, epochs, watchers, resumed=resume, shown=progress)
 
     @_exclusive
@@ -364,7 +309,10 @@ class TrainingSession:
     @property
     def parameters(self) -> Mapping[str, LiveParameter]:
         """By name, frozen ones and running statistics included."""
-        return self._parameters
+        trainer = self._trainer
+        if self._listed is None or self._listed[0] is not trainer.graph:  # a load can untie some
+            self._listed = trainer.graph, live_parameters(trainer)
+        return self._listed[1]
 
     @_exclusive
     def freeze(self, patterns: Patterns) -> None:
@@ -376,20 +324,20 @@ class TrainingSession:
         """Trains these parameters too. The optimizer starts afresh for them."""
         set_trainable(self._trainer, choose_weights(self._graph, patterns), True)
 
-    def _live(self, trainable_only: bool) -> Mapping[str, Array]:
+    def _shapes(self, trainable_only: bool) -> dict[str, Shape]:
         state = self._trainer.state
-        names = state.gradients if trainable_only else state.parameters
-        return {name: state.parameters[name] for name in names}
+        specs = (state.gradients if trainable_only else state.parameters).specs
+        return {name: spec.shape for name, spec in specs.items()}
 
     def parameters_size(self, *, trainable_only: bool = False) -> int:
         """The length of the contiguous buffer."""
-        return sum(array.size for array in self._live(trainable_only).values())
+        return sum(map(prod, self._shapes(trainable_only).values()))
 
     @_exclusive
     def get_contiguous_parameters(self, *, trainable_only: bool = False) -> Array:
         """A flat float32 copy, in the order of `parameters`."""
         values = self._trainer.state.values
-        return contiguous.join({name: values[name] for name in self._live(trainable_only)})
+        return contiguous.join(map(values.download, self._shapes(trainable_only)))
 
     @_exclusive
     def load_parameters_buffer(self, buffer: Any, *, trainable_only: bool = False) -> None:
@@ -400,15 +348,14 @@ class TrainingSession:
             if other == self.parameters_size(trainable_only=trainable_only)
             else f"With trainable_only={not trainable_only} there are {other:,}."
         )
-        state = self._trainer.state
-        bank = state.values if trainable_only else state.parameters
-        shapes = {name: bank[name].shape for name in self._live(trainable_only)}
+        if trainable_only:
+            self._trainer.state.require_values()
         try:
-            values = contiguous.split(buffer, shapes, advice)
+            values = contiguous.split(buffer, self._shapes(trainable_only), advice)
         except ArgumentError:
             if (weights := as_the_file_stores(buffer, self._graph, trainable_only)) is None:
                 raise
-            self._load(weights, "The buffer", strict=True)
+            load_into(self._trainer, weights, "The buffer", strict=True)
         else:
             self._trainer.write(values, "loaded a buffer")
 
@@ -420,7 +367,7 @@ class TrainingSession:
     @_exclusive
     def load_parameters(self, values: Mapping[str, Any]) -> None:
         """Sets any of the parameters, by name. Gradients and optimizer state stay."""
-        parameters = self._trainer.state.parameters
+        parameters = self._trainer.state.parameters.specs
         if checked := checked_values(values, parameters, self._graph.aliases):
             self._trainer.write(checked, f"set {in_brief(checked)}")
 
@@ -458,43 +405,7 @@ class TrainingSession:
         With `strict=False`, a file that does not fit as a whole gives the weights that do. The
         result lists the others as `.missing`, `.unexpected` and `.misshapen`.
         """
-        return self._load(read_any(path), f"'{path}'", strict)
-
-    @_exclusive
-    def _load(self, content: Saved, source: str, strict: bool) -> Mismatch:
-        trainer, saved, before = self._trainer, schema_in(content), self._trainer.state.schema
-        trainer.expecting(saved, source)
-        if (parted := parted_ties(weights_in(content), self._graph)) and (
-            trainer.witness or not isinstance(trainer.objective, Supervised)
-        ):
-            raise CheckpointError(
-                f"In {source}, {quoted(parted)} trained apart from the weight that this model ties "
-                "it to. Load it into a new session, before that has a timeline or a dashboard."
-            )
-        with trainer.changing("loaded a file"):
-            if parted:
-                mismatch = self._load_untied(parted, content, source, strict)
-            else:
-                state, mismatch = loaded(trainer.state, self._graph, content, source, strict)
-                trainer.adopt(state)
-            if saved and mismatch:
-                saved = schema_of_part(saved, before or Schema(), self._graph, mismatch)
-            trainer.follow(saved)
-        return mismatch
-
-    def _load_untied(self, names: list[str], content: Saved, source: str, strict: bool) -> Mismatch:
-        """Weights in which tied tensors have trained apart need a parameter for each."""
-        trainer, objective = self._trainer, self._trainer.objective
-        assert isinstance(objective, Supervised)
-        assert self._source is not None
-        file, graph = (Graph(untied(each.ir, names)) for each in (self._source, self._graph))
-        old = trainer.state
-        blank = State(_bank_of(graph), {*old.gradients, *names}, old.recipe, old.seed)
-        state, mismatch = loaded(blank, graph, content, source, strict)
-        trainer.objective, trainer.state = objective.of_graph(graph), state
-        trainer.forget_tapes()
-        self._show(file, graph)
-        return mismatch
+        return load_into(self._trainer, read_any(path), f"'{path}'", strict)
 
     @_exclusive
     def to_model(self, outputs: Outputs = None, *, data: Dataset | None = None) -> Model:
@@ -504,14 +415,7 @@ class TrainingSession:
         the features and classes. After training on bare arrays, `data` is the `Dataset` that they
         came from.
         """
-        model = exported(self._trainer, self._source, outputs, data)
-        return Model(Graph(model), compiled=self._compiled)
-
-    @_exclusive
-    def _as_fed(self) -> Model:
-        """Like `to_model`, but it takes the same arrays as the session."""
-        model = exported(self._trainer, self._source, None, None, takes_raw=False)
-        return Model(Graph(model), compiled=self._compiled)
+        return exported(self._trainer, outputs, data)
 
     def export(
         self, path: PathLike, outputs: Outputs = None, *, data: Dataset | None = None
@@ -521,8 +425,8 @@ class TrainingSession:
 
     @_exclusive
     def close(self) -> None:
-        """Frees the compiled tapes and their memory. A later call compiles again."""
-        self._trainer.forget_tapes()
+        """Frees the executables and their memory. A later call compiles again."""
+        self._trainer.forget_executables()
 
     def __enter__(self) -> Self:
         return self
@@ -531,19 +435,15 @@ class TrainingSession:
         self.close()
 
     @_exclusive
-    def __getstate__(self) -> tuple[Any, ...]:
-        """Without the tapes, and without a timeline or a runner."""
-        state = PackedState.of(self._trainer.state)
-        return self._source, self._graph, copy(self._trainer.objective), state, self._compiled
+    def __getstate__(self) -> PackedTrainer:
+        """Without a timeline or a runner."""
+        return PackedTrainer.of(self._trainer)
 
-    def __setstate__(self, parts: tuple[Any, ...]) -> None:
-        source, graph, objective, state, compiled = parts
-        self._assemble(source, graph, objective, state.unpacked(), compiled)
+    def __setstate__(self, packed: PackedTrainer) -> None:
+        self._trainer = packed.unpacked()
 
     def _repr_html_(self) -> str:
-        from workbench.training.status import Overview
-
-        table = Overview(self)._repr_html_()
+        table = Overview(self._trainer)._repr_html_()
         if (picture := self.history._repr_png_()) is None:
             return table
         source, width = b64encode(picture[0]).decode(), picture[1]["width"]

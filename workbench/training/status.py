@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.display.tables import Table
 from workbench.training.curves.series import in_words
-from workbench.training.session import TrainingSession
+from workbench.training.step.trainer import Trainer
 
 
 class Status(NamedTuple):
@@ -18,31 +18,31 @@ class Status(NamedTuple):
     last_epoch: dict[str, float]
 
 
-def status_of(session: TrainingSession) -> Status:
+def status_of(trainer: Trainer) -> Status:
     """It waits for no step."""
-    state = session._trainer.state
+    state = trainer.state
     epoch, done, samples, _ = state.position
     return Status(
         len(state.losses),
         epoch + (done / samples if samples else 0),
-        float(state.progress["batch_loss"]) if state.progress["batches"] else None,
+        state.batch_loss if state.batches else None,
         state.metrics[-1] if state.metrics else {},
     )
 
 
-def gradient_norm(session: TrainingSession) -> float:
+def gradient_norm(trainer: Trainer) -> float:
     """Of all gradients together. It is only right while no step is under way."""
-    flat = (gradient.ravel() for gradient in session._trainer.state.gradients.values())
+    flat = (gradient.ravel() for gradient in trainer.state.gradients.borrow().values())
     return math.sqrt(sum(np.einsum("i,i", x, x, dtype=np.float64) for x in flat))
 
 
-def trainable_groups(session: TrainingSession) -> dict[str, list[str]]:
+def trainable_groups(trainer: Trainer) -> dict[str, list[str]]:
     """The parameters that can train, by what precedes the last dot of their names.
 
     One without a dot stands alone, so that it can be frozen apart from others of its node.
     """
-    graph, groups = session._graph, defaultdict(list)
-    for name in session.parameters:
+    graph, groups = trainer.graph, defaultdict(list)
+    for name in trainer.state.parameters:
         if name not in graph.running_statistics:
             known_as = graph.alias_of.get(name, name)
             groups[known_as.rpartition(".")[0] or known_as].append(name)
@@ -54,15 +54,15 @@ class Overview(Table[tuple[str, str]]):
 
     headings, numeric_columns = ("TrainingSession", ""), 0
 
-    def __init__(self, session: TrainingSession) -> None:
-        self._status, recipe = status_of(session), session._trainer.state.recipe
-        trainable, size = (session.parameters_size(trainable_only=only) for only in (True, False))
+    def __init__(self, trainer: Trainer) -> None:
+        self._status, recipe = status_of(trainer), trainer.state.recipe
+        trainable, size = trainer.state.gradients.size, trainer.state.parameters.size
         schedule = getattr(recipe.schedule, "__name__", recipe.schedule)
         rows = {
             "Parameters": f"{size:,}, of which {trainable:,} train",
-            "Feeds": ", ".join(session.training_input_names),
+            "Feeds": ", ".join(trainer.objective.signature.required),
             "Optimizer": recipe.optimizer,
-            "Schedule": schedule and f"{schedule}, now at {session.learning_rate:.3g}",
+            "Schedule": schedule and f"{schedule}, now at {recipe.rate_at(self._status.step):.3g}",
             "Gradient norm": recipe.clip_norm and f"clipped to {recipe.clip_norm:g}",
             "Batches per update": recipe.accumulate > 1 and recipe.accumulate,
             "Last epoch": in_words(self._status.last_epoch),
@@ -72,6 +72,6 @@ class Overview(Table[tuple[str, str]]):
     def _cells(self, row: tuple[str, str]) -> tuple[str, ...]:
         return row
 
-    def _footer(self) -> str:
+    def footer(self) -> str:
         step, epoch, *_ = self._status
         return f"At step {step:,}, epoch {epoch:,.2f}." if step else "No step has been taken yet."

@@ -10,9 +10,11 @@ import ipywidgets
 from workbench.arrays import Array
 from workbench.errors import ArgumentError, quoted
 from workbench.model.model import Model
+from workbench.training.io.exporting import exported
 from workbench.training.loop.batches import Data
 from workbench.training.loop.runner import Runner
 from workbench.training.session import TrainingSession
+from workbench.training.step.trainer import trainer_of
 from workbench.training.timeline.timeline import Timeline
 from workbench.widgets.buffers import former_runs
 from workbench.widgets.buffers.panel import BuffersPanel
@@ -176,7 +178,10 @@ class Workbench(ipywidgets.Box):  # type: ignore[misc]
     def model(self) -> Model | None:
         """With the current parameters, and fed as the session is. None until there is one."""
         subject = self._workspace.subject if self._workspace else None
-        return subject._as_fed() if isinstance(subject, TrainingSession) else subject
+        if not isinstance(subject, TrainingSession):
+            return subject
+        with (trainer := trainer_of(subject)).lock:
+            return exported(trainer, takes_raw=False)
 
     @property
     def data(self) -> Data | None:

@@ -77,8 +77,8 @@ def still_of(workspace: Workspace) -> bytes:
 
 def _parameters(workspace: Workspace) -> Mapping[str, Array]:
     """Not copies, which take long for a large model."""
-    session = workspace.session
-    return session._trainer.state.parameters if session else workspace.graph.parameters
+    trainer = workspace.trainer
+    return trainer.state.parameters.borrow() if trainer else workspace.graph.parameters
 
 
 def _heat_map(weight: Array) -> Image.Image:

@@ -3,7 +3,7 @@ import pytest
 import workbench as wb
 from tests.support import assert_close, small_batch, small_classifier
 from workbench.analysis.probe import Probe
-from workbench.backends.cpu.runtime.executable import Timing
+from workbench.backends.interface import Timing
 
 
 def test_the_steps_of_a_node_add_up_and_a_fused_node_keeps_its_arithmetic(monkeypatch):
@@ -27,7 +27,7 @@ def test_a_model_is_profiled_without_data_but_not_in_training():
         wb.analysis.profile_nodes(small_classifier(), small_batch(), training=True)
 
 
-def test_profiling_leaves_no_tape_with_the_first_parameters_baked_in():
+def test_profiling_leaves_no_executable_with_the_first_parameters_baked_in():
     session, batch = wb.TrainingSession(small_classifier()), small_batch()
     (probe := Probe(session)).profile(batch)
     session.step(batch)

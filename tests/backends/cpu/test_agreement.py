@@ -1,11 +1,11 @@
-"""The tape against the reference engine, on seeded random shapes and layouts."""
+"""The executable against the reference engine, on seeded random shapes and layouts."""
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import assert_tape_agrees, floats, steps_of
+from tests.support import assert_cpu_agrees, floats, steps_of
 from workbench.primitives import elementwise as ew
 from workbench.primitives import movement, reductions
 from workbench.primitives.differentiation import gradients, watch
@@ -49,14 +49,14 @@ def test_matmul_and_its_gradients(data, rows, depth, columns, batch):
     a, view_a = data.draw(laid_out([*batch, rows, depth]))
     shared = data.draw(st.sampled_from([batch, [], [1] * len(batch)]))
     b, view_b = data.draw(laid_out([*shared, depth, columns]))
-    assert_tape_agrees(lambda a, b: with_gradients(lambda a, b: view_a(a) @ view_b(b), a, b), a, b)
+    assert_cpu_agrees(lambda a, b: with_gradients(lambda a, b: view_a(a) @ view_b(b), a, b), a, b)
 
 
 @given(st.data(), sizes, sizes, sizes)
 def test_matmul_with_constant_weights(data, rows, depth, columns):
     x, view_x = data.draw(laid_out([rows, depth]))
     w, view_w = data.draw(laid_out([depth, columns]))
-    assert_tape_agrees(
+    assert_cpu_agrees(
         lambda x: [view_x(x) @ view_w(constant(w)), view_w(constant(w)).T @ view_x(x).T], x
     )
 
@@ -67,7 +67,7 @@ def test_matmul_with_constant_weights(data, rows, depth, columns):
 @pytest.mark.parametrize("transposed", [False, True])
 def test_matmul_across_blocks_and_chunks(rows, depth, columns, transposed):
     b = floats(columns, depth) if transposed else floats(depth, columns)
-    assert_tape_agrees(lambda a, b: a @ (b.T if transposed else b), floats(rows, depth, seed=1), b)
+    assert_cpu_agrees(lambda a, b: a @ (b.T if transposed else b), floats(rows, depth, seed=1), b)
 
 
 @pytest.mark.parametrize("rows", range(1, 30))
@@ -75,7 +75,7 @@ def test_matmul_with_any_tile_atop_a_block(rows, monkeypatch):
     monkeypatch.setattr(
         "workbench.backends.cpu.products.blocking.SCRATCH_BYTES", 20_000
     )  # two tiles fit
-    assert_tape_agrees(lambda a, b: a @ b, floats(rows, 71), floats(71, 125))
+    assert_cpu_agrees(lambda a, b: a @ b, floats(rows, 71), floats(71, 125))
 
 
 @pytest.mark.parametrize("lines", [7, 16, 33, 56])
@@ -86,7 +86,7 @@ def test_a_transposition_of_whole_squares_and_partial_ones(lines, length):
 
     x = floats(2, lines, length)
     assert steps_of(flattened, x) == ["transpose"]
-    assert_tape_agrees(flattened, x, tolerance=0)
+    assert_cpu_agrees(flattened, x, tolerance=0)
 
 
 FOLDS = [reductions.Sum, reductions.SumSquares, reductions.Max, reductions.Min]
@@ -96,7 +96,7 @@ FOLDS = [reductions.Sum, reductions.SumSquares, reductions.Max, reductions.Min]
 def test_reductions_and_their_gradients(data, shape, fold):
     axes = sorted(data.draw(st.sets(st.sampled_from(range(len(shape))))))
     x, view = data.draw(laid_out(shape))
-    assert_tape_agrees(lambda x: with_gradients(lambda x: fold.of(view(x), axes), x), x)
+    assert_cpu_agrees(lambda x: with_gradients(lambda x: fold.of(view(x), axes), x), x)
 
 
 @pytest.mark.parametrize("fold", FOLDS)
@@ -104,14 +104,14 @@ def test_reductions_and_their_gradients(data, shape, fold):
     ("shape", "axes"), [((3_000_001,), [0]), ((40_000, 3), [0]), ((2, 300, 5, 9000), [1, 3])]
 )
 def test_long_reductions_stay_accurate(fold, shape, axes):
-    assert_tape_agrees(lambda x: fold.of(x, axes), floats(*shape) + 3, tolerance=1e-6)
+    assert_cpu_agrees(lambda x: fold.of(x, axes), floats(*shape) + 3, tolerance=1e-6)
 
 
 @given(st.data(), shapes, st.sampled_from([softmax, log_softmax]), st.sampled_from([1, 500]))
 def test_softmax_and_its_gradient(data, shape, function, scale):
     axis = data.draw(st.sampled_from(range(len(shape))))
     x, view = data.draw(laid_out(shape))
-    assert_tape_agrees(lambda x: with_gradients(lambda x: function(view(x), axis), x), scale * x)
+    assert_cpu_agrees(lambda x: with_gradients(lambda x: function(view(x), axis), x), scale * x)
 
 
 @given(st.data(), shapes.filter(all))
@@ -119,7 +119,7 @@ def test_cross_entropy_and_its_gradient(data, shape):
     axis = data.draw(st.sampled_from(range(len(shape))))
     x, view = data.draw(laid_out(shape))
     labels = np.random.default_rng(0).integers(shape[axis], size=shape[:axis] + shape[axis + 1 :])
-    assert_tape_agrees(
+    assert_cpu_agrees(
         lambda x, y: with_gradients(lambda x: cross_entropy(view(x), y, axis), x),
         30 * x,
         np.asarray(labels),
@@ -131,7 +131,7 @@ def test_gather_and_its_gradient(data, shape, picks):
     axis = data.draw(st.sampled_from(range(len(shape))))
     x, view = data.draw(laid_out(shape))
     indices = np.asarray(np.random.default_rng(0).integers(-shape[axis], shape[axis], picks))
-    assert_tape_agrees(
+    assert_cpu_agrees(
         lambda x, i: with_gradients(lambda x: gather(view(x), i, axis), x), x, indices
     )
 
@@ -146,7 +146,7 @@ def test_joining_and_reshaping(data, shape):
         joined = movement.concatenate([view_a(a), view_b(b)], axis)
         return movement.reshape(joined, joined.shape[::-1])
 
-    assert_tape_agrees(lambda a, b: with_gradients(function, a, b), a, b)
+    assert_cpu_agrees(lambda a, b: with_gradients(function, a, b), a, b)
 
 
 CHAIN_LINKS = [
@@ -172,7 +172,7 @@ def test_fused_chains_with_broadcasting(data, shape, links):
             values.append(link(values[i % len(values)], values[j % len(values)]))
         return values[-2:]
 
-    assert_tape_agrees(chain, a, b)
+    assert_cpu_agrees(chain, a, b)
 
 
 def test_a_chain_longer_than_one_loop():
@@ -181,18 +181,18 @@ def test_a_chain_longer_than_one_loop():
             x = x * 0.99 + index
         return x
 
-    assert_tape_agrees(chain, floats(37))
+    assert_cpu_agrees(chain, floats(37))
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])
 def test_integer_arithmetic_never_traps(dtype):
     least = np.iinfo(dtype).min
     a, b = np.array([[7, -7, 7, 5, least, least], [2, 2, -2, 0, -1, 1]], dtype)
-    assert_tape_agrees(lambda a, b: [a / b, a * b - a, ew.maximum(a, -b), a <= b, ew.sign(a)], a, b)
+    assert_cpu_agrees(lambda a, b: [a / b, a * b - a, ew.maximum(a, -b), a <= b, ew.sign(a)], a, b)
 
 
 @pytest.mark.parametrize("source", [np.float32, np.int64, np.int8, np.uint8, np.bool_])
 def test_casts(source):
     x = np.array([0, 1, 2.75, 100, 127, 0.5] * 7).astype(source)
     targets = [np.float32, np.int64, np.int32, np.uint8, np.bool_]
-    assert_tape_agrees(lambda x: [ew.cast(x, target) for target in targets], x)
+    assert_cpu_agrees(lambda x: [ew.cast(x, target) for target in targets], x)

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.support import assert_tape_agrees
+from tests.support import assert_cpu_agrees, on_cpu
 from workbench.compiler.program import Program
-from workbench.engine.function import Function
 from workbench.primitives import elementwise as ew
 from workbench.primitives import reductions
 from workbench.primitives.softmax import softmax
@@ -13,8 +12,8 @@ MAGNITUDES = np.concatenate([np.geomspace(1e-30, 1e30, 3000), np.linspace(0, 90,
 POINTS = np.concatenate([MAGNITUDES, -MAGNITUDES, [np.inf, -np.inf, np.nan]]).astype(np.float32)
 
 
-def on_tape(function, x):
-    return Function(lambda feeds: Program({"y": function(feeds["x"])}))({"x": x})["y"]
+def on_executable(function, x):
+    return on_cpu(lambda feeds: Program({"y": function(feeds["x"])}))({"x": x})["y"]
 
 
 @pytest.mark.parametrize(
@@ -29,7 +28,9 @@ def test_functions_are_within_a_few_ulp_and_keep_nan_and_infinity(function):
     with np.errstate(over="ignore"):
         exact = function(constant(POINTS, np.float64)).numpy().astype(np.float32)
     smallest_normal = np.finfo(np.float32).tiny
-    np.testing.assert_allclose(on_tape(function, POINTS), exact, rtol=5e-7, atol=smallest_normal)
+    np.testing.assert_allclose(
+        on_executable(function, POINTS), exact, rtol=5e-7, atol=smallest_normal
+    )
 
 
 @pytest.mark.parametrize(
@@ -39,14 +40,14 @@ def test_functions_are_within_a_few_ulp_and_keep_nan_and_infinity(function):
 def test_one_nan_spreads_to_the_whole_result(function, position):
     x = np.ones(100, np.float32)
     x[position] = np.nan
-    assert np.isnan(on_tape(function, x)).all()
+    assert np.isnan(on_executable(function, x)).all()
 
 
 @pytest.mark.parametrize("function", [ew.sin, ew.cos], ids=lambda function: function.name)
 def test_waves_keep_their_relative_accuracy_beside_their_zeros(function):
     x = (np.geomspace(1, 1e7, 20_000).round() * np.pi / 2).astype(np.float32)
     exact = function(constant(x, np.float64)).numpy()
-    np.testing.assert_allclose(on_tape(function, x), exact, rtol=3e-7)
+    np.testing.assert_allclose(on_executable(function, x), exact, rtol=3e-7)
 
 
 @pytest.mark.parametrize("function", [ew.truncated_remainder, ew.floored_remainder])
@@ -60,7 +61,7 @@ def test_waves_keep_their_relative_accuracy_beside_their_zeros(function):
     ids=lambda values: values.dtype.name,
 )
 def test_remainders_are_exact_for_every_sign_and_divisor(function, values):
-    assert_tape_agrees(function, values[:, None], values, tolerance=0)
+    assert_cpu_agrees(function, values[:, None], values, tolerance=0)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.uint64])
@@ -70,12 +71,12 @@ def test_integer_arithmetic_wraps_and_works_on_bits(dtype):
         return [ew.bitwise_not(mixed), ew.equal(a, b)]
 
     values = np.array([0, 1, 5, 200, -1, -77]).astype(dtype)
-    assert_tape_agrees(combine, values[:, None], values)
+    assert_cpu_agrees(combine, values[:, None], values)
 
 
-def test_denormals_are_flushed_on_the_tape_only():
+def test_denormals_are_flushed_on_the_executable_only():
     tiny = np.full(3, 1e-20, np.float32)
-    assert not on_tape(lambda x: x * x, tiny).any()
+    assert not on_executable(lambda x: x * x, tiny).any()
     assert (tiny * tiny).all()
 
 
@@ -89,6 +90,6 @@ def test_denormals_are_flushed_on_the_tape_only():
 def test_functions_are_right_on_denormals_where_those_are_kept(function):
     sizes = np.geomspace(1.5e-45, 1e-37, 500)
     x = np.concatenate([sizes, -sizes, [0]]).astype(np.float32)
-    build = Function(lambda feeds: Program({"y": function(feeds["x"])}, keeps_denormals=True))
+    build = on_cpu(lambda feeds: Program({"y": function(feeds["x"])}, keeps_denormals=True))
     exact = function(constant(x)).numpy()
     np.testing.assert_allclose(build({"x": x})["y"], exact, rtol=1e-5, atol=3e-45)

@@ -1,4 +1,4 @@
-"""Seeded random networks, forward and backward, on the tape and on the reference engine.
+"""Seeded random networks, forward and backward, on the executable and on the reference engine.
 
 Fusion, recomputation, placement and working in place depend on each other, so they are tried
 together. Their size thresholds are lowered, so that small tensors take the ways of large ones.
@@ -10,9 +10,10 @@ from functools import partial
 import numpy as np
 import pytest
 
-from tests.support import assert_close, assert_tape_agrees, floats, steps_of
-from workbench.compiler.program import Bank, Program
-from workbench.engine.function import Function
+from tests.support import assert_close, assert_cpu_agrees, floats, on_cpu, steps_of
+from workbench.backends.cpu.backend import CPU
+from workbench.backends.interface import FlatBuffer
+from workbench.compiler.program import Program
 from workbench.operators.convolution import conv
 from workbench.primitives import elementwise as ew
 from workbench.primitives.convolution import ConvolveBack
@@ -123,7 +124,7 @@ def assert_network_agrees(seed, layer, shape, training):
             results += gradients(seeds, [layers[0], *network.weights])
         return results
 
-    assert_tape_agrees(run, floats(*shape, seed=seed), np.ones((), np.float32), tolerance=3e-5)
+    assert_cpu_agrees(run, floats(*shape, seed=seed), np.ones((), np.float32), tolerance=3e-5)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -153,7 +154,7 @@ def test_random_recurrences(seed):
         return [state, *gradients({state: x}, [w])]
 
     w = floats(width, width, seed=1) / np.float32(width**0.5)
-    assert_tape_agrees(unrolled, floats(rows, width, seed=seed), w, tolerance=3e-5)
+    assert_cpu_agrees(unrolled, floats(rows, width, seed=seed), w, tolerance=3e-5)
 
 
 @pytest.mark.parametrize(
@@ -169,12 +170,12 @@ def test_recurring_weights_are_copied_only_if_the_copy_is_small(shape, copies):
 
 @pytest.mark.parametrize("width", [2, 3, 4])
 def test_a_loop_goes_down_the_columns_of_a_thin_transposed_operand(width):
-    assert_tape_agrees(lambda x, y: x + y.T, floats(3, 37, width), floats(3, width, 37, seed=1))
+    assert_cpu_agrees(lambda x, y: x + y.T, floats(3, 37, width), floats(3, width, 37, seed=1))
 
 
 @pytest.mark.parametrize(("taps", "stride"), [(1, 1), (1, 2), (3, 1), (3, 2)])
 @pytest.mark.parametrize("sizes", [(70,), (5, 37), (2, 3, 20)])
-def test_a_convolution_that_leaves_the_tape_is_computed_plane_by_plane(
+def test_a_convolution_that_leaves_the_executable_is_computed_plane_by_plane(
     taps, stride, sizes, monkeypatch
 ):
     monkeypatch.setattr("workbench.backends.cpu.convolution.planar.TRANSPOSING", 0)
@@ -187,12 +188,12 @@ def test_a_convolution_that_leaves_the_tape_is_computed_plane_by_plane(
         return ew.relu(conv(x, w, bias, pads=[taps // 2] * 2 * rank, strides=[stride] * rank))
 
     x, w = floats(2, 9, *sizes), floats(7, 9, *[taps] * rank)
-    assert_tape_agrees(layer, x, w)
+    assert_cpu_agrees(layer, x, w)
     assert steps_of(lambda *feeds: [layer(*feeds)], x, w)[-1] == "matmul add relu"
 
 
 def test_a_results_memory_serves_again_only_when_no_view_of_it_is_left():
-    compiled = Function(lambda feeds: Program({"y": feeds["x"] + 1}))
+    compiled = on_cpu(lambda feeds: Program({"y": feeds["x"] + 1}))
     corner = compiled({"x": np.zeros((64, 64), np.float32)})["y"][:2, :2]
     addresses = {compiled({"x": floats(64, 64)})["y"].ctypes.data for _ in range(5)}
     assert corner.tolist() == [[1, 1], [1, 1]]
@@ -203,16 +204,14 @@ def test_a_sum_over_two_products():
     def towers(x, a, b):
         return Sum.of((x @ a) * (x @ b), [1])
 
-    assert_tape_agrees(towers, floats(9, 6), floats(6, 20), floats(6, 20, seed=1))
+    assert_cpu_agrees(towers, floats(9, 6), floats(6, 20), floats(6, 20, seed=1))
 
 
 def test_an_update_may_be_a_product_of_the_entry_that_it_overwrites():
     w = floats(40, 40)
-    bank = Bank.of({"w": w})
-    Function(lambda _, own: Program({}, updates={own["w"]: own["w"] + own["w"] @ own["w"]}))(
-        {}, bank
-    )
-    assert_close(bank["w"], w + w @ w)
+    flat = FlatBuffer.of(CPU, {"w": w})
+    on_cpu(lambda _, own: Program({}, updates={own["w"]: own["w"] + own["w"] @ own["w"]}))({}, flat)
+    assert_close(flat.download("w"), w + w @ w)
 
 
 def test_bias_activation_and_residual_are_a_products_epilogue():
@@ -234,16 +233,14 @@ def test_parts_that_lie_side_by_side_are_copied_at_once():
         first, *others = split(ew.tanh(x), [2] * 4, 0)
         return [concatenate([*others, first], 0)]
 
-    assert_tape_agrees(rotated, floats(8, 5))
+    assert_cpu_agrees(rotated, floats(8, 5))
     assert steps_of(rotated, floats(8, 5)) == ["tanh", "copy", "copy"]
 
 
 def test_a_feed_is_never_written_and_results_share_no_memory():
     x = floats(64, 64)
     before = x.copy()
-    compiled = Function(
-        lambda feeds: Program({"y": (y := feeds["x"] + 1), "z": y, "x": feeds["x"]})
-    )
+    compiled = on_cpu(lambda feeds: Program({"y": (y := feeds["x"] + 1), "z": y, "x": feeds["x"]}))
     results = [*compiled({"x": x}).values(), *compiled({"x": x[::-1]}).values()]
     np.testing.assert_array_equal(x, before)
     np.testing.assert_array_equal(results[3], before[::-1] + 1)
@@ -259,4 +256,4 @@ def test_parts_that_are_joined_twice_are_not_copied():
     x = floats(9, 32)
     assert "copy" not in steps_of(joined, x)
     for order in [(0, 1, 2), (0, 1), (1, 2, 0), (0, 2), (1, 1)]:
-        assert_tape_agrees(partial(joined, order=order), x)
+        assert_cpu_agrees(partial(joined, order=order), x)

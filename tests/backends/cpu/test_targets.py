@@ -11,7 +11,7 @@ import pytest
 from workbench.arrays import FLOAT32
 from workbench.backends.cpu.codegen.target import TARGET, Target
 from workbench.backends.cpu.elementwise.loops import Access, Loop
-from workbench.backends.cpu.elementwise.operations import Expression, Operation
+from workbench.compiler.expressions import Expression, Operation
 
 ROOT = Path(__file__).parents[3]
 
@@ -49,9 +49,9 @@ def test_each_x86_path_uses_its_registers_and_agrees_with_the_reference(cpu, fea
     assert python("-c", WIDEST_REGISTER).strip() == register
     if Target(TARGET.triple, cpu, features).register_file != TARGET.register_file:
         tests = [
-            "tests/engine/test_agreement.py",
-            "tests/engine/test_winograd.py",
-            "tests/kernels/test_functions.py",
+            "tests/backends/cpu/test_agreement.py",
+            "tests/backends/cpu/test_winograd.py",
+            "tests/backends/cpu/test_functions.py",
         ]
         python("-m", "pytest", "-xq", "-p", "no:cacheprovider", *tests)
 

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.support import assert_tape_agrees, floats, make_proto, node, steps_of
+from tests.support import assert_cpu_agrees, floats, make_proto, node, steps_of
+from workbench.backends.cpu.backend import CPU
+from workbench.backends.reference.backend import REFERENCE
 from workbench.compiler.program import Program
 from workbench.engine.function import Function
 from workbench.operators.convolution import conv, conv_transpose
@@ -30,8 +32,8 @@ def layer_arrays(batch, channels, filters, height, width, pads=(1, 1, 1, 1)):
     return x, w, floats(batch, filters, *sizes, seed=1)
 
 
-def results_of(arrays, **options):
-    function = Function(lambda x: Program(dict(enumerate(with_gradients(*x.values())))), **options)
+def results_of(arrays, backend=CPU):
+    function = Function(lambda x: Program(dict(enumerate(with_gradients(*x.values())))), backend)
     return list(function(dict(enumerate(arrays))).values())
 
 
@@ -52,7 +54,7 @@ def test_a_residual_block_with_fixed_weights_agrees_with_the_reference(seed):
         return [hidden, x + conv(hidden, back, bias, pads=[2 - pad for pad in pads])]
 
     x = floats(pick([1, 3]), channels, pick([10, 11]), pick([10, 13, 117]))
-    assert_tape_agrees(block, x)
+    assert_cpu_agrees(block, x)
     assert kernels_of(block, x).count("winograd") == 2
 
 
@@ -66,7 +68,7 @@ def test_both_gradients_agree_with_the_reference_at_any_size_and_padding(seed):
     def layer(*feeds):
         return with_gradients(*feeds, pads)
 
-    assert_tape_agrees(layer, *arrays)
+    assert_cpu_agrees(layer, *arrays)
     kernels = kernels_of(layer, *arrays)
     assert (kernels.count("winograd"), kernels.count("winograd_gradient")) == (2, 1)
 
@@ -77,7 +79,7 @@ def test_a_transposed_convolution_agrees_with_the_reference(pads):
         return [ew.relu(conv_transpose(x, w, pads=pads))]
 
     arrays = floats(3, 20, 12, 13), floats(20, 17, 3, 3)
-    assert_tape_agrees(layer, *arrays)
+    assert_cpu_agrees(layer, *arrays)
     assert "winograd" in kernels_of(layer, *arrays)
 
 
@@ -101,7 +103,7 @@ def test_an_odd_image_is_computed_where_its_patches_need_it():
 def test_errors_stay_within_a_few_roundings_of_double_precision():
     x, w, seed = layer_arrays(16, 64, 48, 20, 20)
     arrays = np.maximum(x, 0), w, seed
-    precise = results_of([array.astype(np.float64) for array in arrays], compiled=False)
+    precise = results_of([array.astype(np.float64) for array in arrays], backend=REFERENCE)
     for found, expected in zip(results_of(arrays), precise, strict=True):
         assert np.abs(found - expected).max() < 1e-6 * np.abs(expected).max()
 

@@ -4,6 +4,7 @@ import pytest
 import workbench as wb
 from tests.graph.support import constant, function, load, saved, subgraph, valid_proto
 from tests.support import assert_close, floats, ints, make_proto, node, run_onnxruntime
+from workbench.training.parameters import with_named_constants
 
 X, W = floats(2, 8, 8), floats(8, 8)
 ANGLES = np.arange(8)[:, None] * 100.0 ** -(np.arange(4) / 4)
@@ -106,7 +107,9 @@ def test_an_initializer_marked_not_trained_stays_so_after_it_was_chosen_and_save
     proto = valid_proto(nodes, {"x": X}, {"fixed": W, "w": W})
     proto.graph.initializer[0].doc_string = "Not trained."
     assert list(load(proto).parameters) == ["w"]
-    chosen = load(proto)._with_chosen("fixed").with_parameters({"fixed": 2 * W})
+    chosen = wb.Model(with_named_constants(load(proto)._graph, "fixed")).with_parameters(
+        {"fixed": 2 * W}
+    )
     assert list(chosen.parameters) == ["w", "fixed"]
     assert list(load(saved(chosen, proto, {"x": X}, tmp_path)).parameters) == ["w"]
 
@@ -118,8 +121,8 @@ def test_a_constant_that_is_no_weight_is_chosen_only_by_its_exact_name():
         node("Pow", ["h", "power"], ["y"]),
     ]
     model = load(make_proto(nodes, {"x": X}, ["y"], {"w": W}))
-    assert model._with_chosen(["pow*", "w", "h"]) is model
-    chosen = model._with_chosen(["power"])
+    assert with_named_constants(model._graph, ["pow*", "w", "h"]) is model._graph
+    chosen = wb.Model(with_named_constants(model._graph, ["power"]))
     assert [(p.name, p.trainable) for p in chosen.parameters.values()] == [
         ("w", True),
         ("power", False),

@@ -167,7 +167,7 @@ def test_ctrl_c_leaves_a_session_that_continues_as_if_never_stopped(monkeypatch,
             signal.raise_signal(signal.SIGINT)
         return passed
 
-    monkeypatch.setattr(pool, "run", run_then_interrupt)
+    monkeypatch.setattr(threads, "run", run_then_interrupt)
     while len(stopped.history.metrics) < 3:
         with suppress(KeyboardInterrupt):
             stopped.fit(DATA, epochs=3 - len(stopped.history.metrics), **options)

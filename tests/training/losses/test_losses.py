@@ -141,7 +141,7 @@ def test_labels_that_do_not_fit_the_loss_change_nothing(loss, labels, message):
     assert state_of(session) == before
 
 
-def test_a_users_function_trains_on_the_tape():
+def test_a_users_function_trains_on_the_executable():
     def hinge(output, labels):
         one_hot = ops.cast(
             ops.equal(ops.reshape(labels, (-1, 1)), ops.constant([0, 1, 2])), "float32"

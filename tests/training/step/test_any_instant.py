@@ -9,7 +9,10 @@ import pytest
 
 import workbench as wb
 from tests.support import small_batch, state_of
-from workbench.compiler.program import Bank, Program
+from workbench.backends.cpu.backend import CPU
+from workbench.backends.interface import FlatBuffer
+from workbench.backends.reference.backend import REFERENCE
+from workbench.compiler.program import Program
 from workbench.engine.function import Function
 from workbench.interrupts import recovering_interrupts
 
@@ -81,21 +84,24 @@ def test_a_change_happens_whole_or_not_at_all(change, tmp_path):
     }[change]
     start, before = session.snapshot(), state_of(session)
     act()
-    after, within = state_of(session), ("training", "interrupts", "engine.program")
+    after, within = (
+        state_of(session),
+        ("training", "interrupts", "backends.interface", "backends.host"),
+    )
     for _ in interrupted_everywhere(lambda: session.restore(start), act, within):
         assert state_of(session) in (before, after)
 
 
-@pytest.mark.parametrize("compiled", [True, False])
-def test_updates_that_python_carries_out_are_not_parted(compiled):
+@pytest.mark.parametrize("backend", [CPU, REFERENCE])
+def test_updates_that_python_carries_out_are_not_parted(backend):
     def build(feeds, state):
         raised = state["a"] + 1  # in place, and before the NumPy step that reads it
         halved = wb.ops.in_numpy(lambda a, b: b / (a + 1), raised, state["b"], shape=[1], dtype="f")
         return Program({}, updates={state["a"]: raised, state["b"]: halved})
 
     start = {"a": np.float32([0]), "b": np.float32([8])}
-    bank, function = Bank.of(start), Function(build, compiled=compiled)
-    function({}, bank)
-    within = ("engine", "interrupts", "primitives")
-    for _ in interrupted_everywhere(lambda: bank.write(start), lambda: function({}, bank), within):
-        assert (bank["a"].item(), bank["b"].item()) in [(0, 8), (1, 4)]
+    flat, function = FlatBuffer.of(backend, start), Function(build, backend)
+    function({}, flat)
+    within = ("engine", "backends", "interrupts", "primitives")
+    for _ in interrupted_everywhere(lambda: flat.write(start), lambda: function({}, flat), within):
+        assert (flat.item("a"), flat.item("b")) in [(0, 8), (1, 4)]

@@ -7,7 +7,7 @@ import pytest
 
 import workbench as wb
 from tests.support import assert_close, small_batch, small_classifier
-from workbench.training.step import lock as turns
+from workbench.training.step import lock
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
@@ -59,7 +59,7 @@ def test_a_step_that_does_not_end_gives_the_child_an_error(monkeypatch):
         may_go_on.wait()
         yield DATA
 
-    monkeypatch.setattr(turns, "_FORK_PATIENCE", 0.01)
+    monkeypatch.setattr(lock, "_FORK_PATIENCE", 0.01)
     inside, may_go_on = threading.Event(), threading.Event()
     session = wb.TrainingSession(small_classifier())
     with wb.Runner(session, batches()) as runner:

@@ -334,7 +334,7 @@ def test_a_closed_timeline_takes_no_snapshots(session, runner):
 
 def test_in_the_background_costly_snapshots_wait_but_not_that_of_a_change(monkeypatch):
     clock = SimpleNamespace(monotonic=count().__next__)  # a snapshot takes as long as a step
-    monkeypatch.setattr("workbench.training.timeline.timeline.time", clock)
+    monkeypatch.setattr("workbench.training.timeline.recorder.time", clock)
     session = wb.TrainingSession(wb.nn.sequential((2,), [wb.nn.Dense(30_000), wb.nn.Dense(2)]))
     timeline, runner = wb.Timeline(session), wb.Runner(session, wb.data.moons(), batch_size=2)
     for rate in (0.01, 0.02):

@@ -9,6 +9,7 @@ import pytest
 
 import workbench as wb
 from tests.support import small_batch, small_classifier, state_of
+from workbench.training.loop.runner import rest_left
 
 DATA = small_batch(128)
 
@@ -131,10 +132,10 @@ def test_pause_answers_before_a_long_step_has_ended(linked):
 
 def test_a_stream_of_clicks_leaves_training_half_of_the_time(bench, monkeypatch):
     clock, resting = SimpleNamespace(monotonic=lambda: now), []
-    monkeypatch.setattr("workbench.training.step.lock.time", clock)
+    monkeypatch.setattr("workbench.training.loop.runner.time", clock)
     for now in np.arange(100, 130, 0.01):  # noqa: B007
         bench.workspace.make_way()
-        resting.append(bench.session._trainer.turns.rest > 0)
+        resting.append(rest_left(bench.session._trainer) > 0)
     assert np.mean(resting) == pytest.approx(0.5, abs=0.03)
 
 

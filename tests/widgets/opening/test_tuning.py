@@ -191,7 +191,7 @@ def test_an_export_answers_for_every_row_of_a_table_without_labels(bench):
     chosen(bench, "trained.onnx", "new.csv")
     start(bench)
     panel = bench._panels[wb.widgets.PredictionsPanel]
-    panel._set_shown(True)
+    panel.set_shown(True)
     panel._perform("view", view="samples")
     page = panel.content["picture"]
     expected = np.array(["ash", "elm"])[session.predict(new[:9])["output"].argmax(1)]

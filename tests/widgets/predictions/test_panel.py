@@ -6,7 +6,7 @@ from onnx.helper import make_node as node
 
 import workbench as wb
 from tests.support import floats, make_proto, small_batch, small_classifier
-from workbench.analysis.probe import between_steps
+from workbench.training.step.trainer import trainer_of
 from workbench.widgets import PredictionsPanel
 
 nn = wb.nn
@@ -134,7 +134,7 @@ def test_a_click_is_answered_while_the_panel_waits_for_a_step_to_end(opened):
     session, data = wb.TrainingSession(dense((2,), 3)), wb.data.spirals()
     panel, answered = opened(PredictionsPanel(session, data)), threading.Semaphore(0)
     panel.send = lambda *_: answered.release()
-    with between_steps(session):
+    with trainer_of(session).lock:
         session.step({"input": data.x, "labels": data.y})
         for view in ("samples", "confusion", "boundary"):
             panel._receive(panel, {"ticket": 1, "command": "view", "details": {"view": view}}, [])

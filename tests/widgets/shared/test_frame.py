@@ -32,9 +32,9 @@ class Counter(Panel):
     def _commands(self):
         return {"divide": lambda by: f"{1 / by}"}
 
-    def _pulse(self):
+    def _version(self):
         assert "pulse" not in self.broken, "no pulse"
-        return super()._pulse()
+        return super()._version()
 
     def _describe(self):
         assert "describe" not in self.broken, "no picture"

@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.analysis.buffers.mixing import pieces
-from workbench.analysis.buffers.named import Buffers, title
+from workbench.analysis.buffers.named import title
+from workbench.analysis.buffers.store import BufferStore
 from workbench.analysis.parameters.uses import layers_of
 from workbench.arrays import Array
 from workbench.display.tables import Table
 from workbench.graph.graph import Graph
 from workbench.training.session import TrainingSession
+from workbench.training.step.trainer import trainer_of
 
 
 class LayerDifference(NamedTuple):
@@ -34,7 +36,7 @@ class BufferDifference(Table[LayerDifference]):
     def _cells(self, row: LayerDifference) -> tuple[str, ...]:
         return row.layer, *(f"{value:.4g}" for value in row[1:])
 
-    def _footer(self) -> str:
+    def footer(self) -> str:
         distance = math.hypot(*(row.distance for row in self))
         return f"From {self.names[0]} to {self.names[1]}, the distance is {distance:.4g}."
 
@@ -46,9 +48,9 @@ def buffer_difference(
 
     A layer's running statistics have a row of their own, since their scale is another.
     """
-    buffers = Buffers(session)
-    pair = (buffers._find(name).parameters for name in (first, second))
-    difference = BufferDifference(list(layer_differences(session._graph, *pair)))
+    store = BufferStore(trainer := trainer_of(session))
+    pair = (store.find(name).parameters for name in (first, second))
+    difference = BufferDifference(list(layer_differences(trainer.graph, *pair)))
     difference.names = title(first), title(second)
     return difference
 

@@ -1,6 +1,6 @@
 """The loss of buffers, and of the parameters between and around them.
 
-Candidates are scored in a bank of their own, so the session is neither touched nor held up.
+Candidates are scored in a flat buffer of their own, so the session is neither touched nor held up.
 """
 
 from __future__ import annotations
@@ -16,22 +16,23 @@ import numpy as np
 from workbench.analysis.buffers.mixing import weighted
 from workbench.analysis.buffers.named import Buffers, title
 from workbench.analysis.buffers.planes import Plane, Values, plane_through, random_plane
+from workbench.analysis.buffers.store import BufferStore
 from workbench.analysis.probe import Probe
 from workbench.analysis.samples import Samples
 from workbench.analysis.scoring import Score, Scorer
-from workbench.arrays import FLOAT32, Array
-from workbench.compiler.program import Bank
+from workbench.arrays import Array
 from workbench.display.tables import Table
 from workbench.errors import ArgumentError, whole_number
 from workbench.training.loop.batches import Data
 from workbench.training.session import TrainingSession
+from workbench.training.step.trainer import Trainer, trainer_of
 
 POINTS = 17  # so that halving the spacing again and again ends on all of them
 
 Place = tuple[float, ...]
 
 
-class Survey:
+class LossScan:
     """Scores the parameters at any places. It can be given up, and go on where it was."""
 
     def __init__(self, scorer: Scorer, tensor_at: Callable[..., Array]) -> None:
@@ -42,13 +43,13 @@ class Survey:
     def visiting(self, places: Sequence[Place]) -> Iterator[bool]:
         """Yields after each tensor and batch: whether a score was added."""
         missing = [place for place in dict.fromkeys(places) if place not in self.scores]
-        like = self._scorer._trainer.state.parameters
-        bank = Bank({name: (x.shape, FLOAT32) for name, x in like.items() if missing})
+        trainer = self._scorer.trainer
+        buffer = trainer.backend.allocate(trainer.state.parameters.specs if missing else {})
         for place in missing:
-            for name in bank:
-                bank.write({name: self._tensor_at(*place, name)})
+            for name in buffer:
+                buffer.write({name: self._tensor_at(*place, name)})
                 yield False
-            for score in self._scorer.scoring(bank):
+            for score in self._scorer.scoring(buffer):
                 if score:
                     self.scores[place] = score
                 yield score is not None
@@ -59,13 +60,13 @@ class Survey:
         return [self.scores[place] for place in places]
 
 
-def survey_of(scorer: Scorer, values: Values) -> Survey:
+def scan_of(scorer: Scorer, values: Values) -> LossScan:
     """Its one place is ()."""
-    return Survey(scorer, values.__getitem__)
+    return LossScan(scorer, values.__getitem__)
 
 
-def survey_between(scorer: Scorer, first: Values, second: Values) -> Survey:
-    return Survey(scorer, lambda x, name: weighted([first[name], second[name]], [1 - x, x]))
+def scan_between(scorer: Scorer, first: Values, second: Values) -> LossScan:
+    return LossScan(scorer, lambda x, name: weighted([first[name], second[name]], [1 - x, x]))
 
 
 def line_of(points: int) -> list[Place]:
@@ -78,12 +79,12 @@ def grid_of(plane: Plane, points: int) -> list[Place]:
     return [(x, y) for y, x in product(ys, xs)]
 
 
-def plane_for(session: TrainingSession, corners: Sequence[Values], seed: int) -> Plane:
-    graph = session._graph
+def plane_for(trainer: Trainer, corners: Sequence[Values], seed: int) -> Plane:
+    graph = trainer.graph
     if len(corners) > 1:
         return plane_through(graph, corners)
     weights = graph.parameters.keys() - graph.running_statistics
-    return random_plane(graph, corners[0], set(session._trainer.state.gradients) or weights, seed)
+    return random_plane(graph, corners[0], set(trainer.state.gradients) or weights, seed)
 
 
 class BufferLoss(NamedTuple):
@@ -99,7 +100,7 @@ class BufferLosses(Table[BufferLoss]):
     def _cells(self, row: BufferLoss) -> tuple[str, ...]:
         return row.name, f"{row.loss:.4g}", "" if row.accuracy is None else f"{row.accuracy:.1%}"
 
-    def _footer(self) -> str:
+    def footer(self) -> str:
         return f"{len(self):,} buffers."
 
 
@@ -136,8 +137,8 @@ class Landscape:
 def buffer_losses(session: TrainingSession, data: Data) -> BufferLosses:
     """The loss and accuracy of each buffer, on up to 2,048 samples."""
     buffers = Buffers(session)
-    survey = partial(survey_of, _scorer(session, data))
-    return BufferLosses([BufferLoss(n, *survey(x).visit([()])[0]) for n, x in buffers.items()])
+    scan = partial(scan_of, _scorer(session, data))
+    return BufferLosses([BufferLoss(n, *scan(x).visit([()])[0]) for n, x in buffers.items()])
 
 
 def blend_losses(
@@ -150,9 +151,10 @@ def blend_losses(
 ) -> BlendLosses:
     """The loss on the straight line between two buffers. None is the current parameters."""
     places = line_of(whole_number("points", points, minimum=2))
-    ends = [Buffers(session)._find(name).parameters for name in (first, second)]
+    store = BufferStore(trainer_of(session))
+    ends = [store.find(name).parameters for name in (first, second)]
     losses, accuracies = zip(
-        *survey_between(_scorer(session, data), *ends).visit(places), strict=True
+        *scan_between(_scorer(session, data), *ends).visit(places), strict=True
     )
     accuracy = None if None in accuracies else np.array(accuracies)
     return BlendLosses((title(first), title(second)), np.ravel(places), np.array(losses), accuracy)
@@ -176,9 +178,10 @@ def loss_landscape(
         raise ArgumentError(
             f"through must list one buffer or three, not {through!r}. For two, see blend_losses."
         )
-    plane = plane_for(session, [Buffers(session)._find(name).parameters for name in names], seed)
+    store = BufferStore(trainer := trainer_of(session))
+    plane = plane_for(trainer, [store.find(name).parameters for name in names], seed)
     grid = grid_of(plane, points)
-    losses = [score.loss for score in Survey(_scorer(session, data), plane.at).visit(grid)]
+    losses = [score.loss for score in LossScan(_scorer(session, data), plane.at).visit(grid)]
     x, y = np.transpose(grid)
     places = dict(zip(map(title, names), plane.places, strict=True))
     return Landscape(x[:points], y[::points], np.reshape(losses, (points, points)), places)

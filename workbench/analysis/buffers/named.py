@@ -3,36 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from itertools import count
-from types import MappingProxyType
-from typing import Any, TypeAlias
-from weakref import WeakKeyDictionary
-
-import numpy as np
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from workbench.analysis.buffers.mixing import blended
-from workbench.analysis.probe import between_steps
-from workbench.arrays import Array, frozen_copy
-from workbench.checkpoints.ort_format import OrtCheckpoint
-from workbench.checkpoints.snapshot import Snapshot
-from workbench.checkpoints.sources import read_any
-from workbench.errors import ArgumentError, unknown_name
-from workbench.files import PathLike, as_path
-from workbench.training.io.loading import Saved, fitting_weights, merged_adapters
+from workbench.analysis.buffers.store import INITIAL, BufferStore, Origin
+from workbench.arrays import Array
+from workbench.errors import ArgumentError
+from workbench.files import as_path
 from workbench.training.parameters import Patterns, in_brief
 from workbench.training.session import TrainingSession
 from workbench.training.settings import fraction
-from workbench.training.timeline.branches import Moment
-from workbench.training.timeline.copies import lasts, same_bits
-
-INITIAL = "initial"
-
-Origin: TypeAlias = Moment | Snapshot | PathLike
-
-# Buffers live as long as their session, so running a dashboard's cell again loses none.
-_kept: WeakKeyDictionary[TrainingSession, dict[str, Buffer]] = WeakKeyDictionary()
+from workbench.training.step.trainer import trainer_of
 
 
 class Buffers(Mapping[str, Mapping[str, Array]]):
@@ -46,14 +28,8 @@ class Buffers(Mapping[str, Mapping[str, Array]]):
     __eq__, __hash__ = object.__eq__, object.__hash__
 
     def __init__(self, session: TrainingSession) -> None:
-        self._session = require_session(session)
-        if session in _kept and INITIAL in _kept[session]:  # no need to wait for a step
-            self._kept = _kept[session]
-            return
-        with between_steps(session) as state:
-            self._kept = _kept.setdefault(session, {})
-            if INITIAL not in self._kept and not state.awaits_parameters:
-                self.keep(INITIAL)
+        self._trainer = trainer_of(session)
+        self._store = BufferStore(self._trainer)
 
     def keep(self, name: str = "", /, *, source: Origin | None = None, strict: bool = True) -> str:
         """Keeps the current parameters, or those of a `Moment`, a snapshot or a file.
@@ -63,12 +39,12 @@ class Buffers(Mapping[str, Mapping[str, Array]]):
         """
         if not isinstance(name, str):
             raise ArgumentError(f"A name must be text, not {name!r}. Pass the rest as source=.")
-        buffer = self._find(None) if source is None else self._read(source, strict)
+        buffer = self._store.find(None) if source is None else self._store.read(source, strict)
         stem = as_path(source).name if isinstance(source, str | os.PathLike) else ""
-        with between_steps(self._session):
-            if name in self._kept:
+        with self._trainer.lock:
+            if name in self._store.kept:
                 raise ArgumentError(f"There is a buffer named {name!r} already. Choose another.")
-            return self._add(buffer, name or stem)
+            return self._store.add(buffer, name or stem)
 
     def swap_in(self, name: str, *, only: Patterns | None = None) -> str | None:
         """Loads a buffer, or `only` some of it, by names or glob patterns. Returns as `rescuing`.
@@ -77,7 +53,7 @@ class Buffers(Mapping[str, Mapping[str, Array]]):
         """
         values, label = self[name], f"swapped in {name}"
         if only is not None:
-            chosen = self._session._graph.match_parameters(only)
+            chosen = self._trainer.graph.match_parameters(only)
             if not chosen:
                 raise ArgumentError("Nothing is chosen to swap in. Choose at least one layer.")
             values, label = {n: values[n] for n in chosen}, f"{label}: {in_brief(chosen)}"
@@ -86,8 +62,10 @@ class Buffers(Mapping[str, Mapping[str, Array]]):
     def blend(self, first: str | None, second: str | None, share: float) -> str | None:
         """Loads (1 - share) * first + share * second, where None is the current parameters."""
         share = fraction("The share", share)
-        with between_steps(self._session):
-            values = blended(self._find(first).parameters, self._find(second).parameters, share)
+        with self._trainer.lock:
+            values = blended(
+                self._store.find(first).parameters, self._store.find(second).parameters, share
+            )
             return self._load(values, f"blended {share:.0%} of {title(second)} into {title(first)}")
 
     def rescuing(self, load: Callable[[], Any]) -> str | None:
@@ -95,126 +73,35 @@ class Buffers(Mapping[str, Mapping[str, Array]]):
 
         That is None only if there were none, after a nominal checkpoint.
         """
-        with between_steps(self._session) as state:
-            name = next(self._holding(state.parameters), None)
-            outgoing = None if name or state.awaits_parameters else self._find(None)
+        with self._trainer.lock:
+            state = self._trainer.state
+            name = next(self._store.holding(state.parameters.borrow()), None)
+            outgoing = None if name or state.awaits_parameters else self._store.find(None)
             load()
-            return self._add(outgoing, "") if outgoing else name
+            return self._store.add(outgoing, "") if outgoing else name
 
     def remove(self, name: str) -> None:
-        with between_steps(self._session):
-            self._named(name)
+        with self._trainer.lock:
+            self._store.named(name)
             if name == INITIAL:
                 raise ArgumentError(f"{INITIAL!r} stays, since changes are measured from it.")
-            del self._kept[name]
+            del self._store.kept[name]
 
     def __getitem__(self, name: str) -> Mapping[str, Array]:
-        return self._named(name).parameters
+        return self._store.named(name).parameters
 
     def __iter__(self) -> Iterator[str]:
-        return iter(list(self._kept))
+        return iter(list(self._store.kept))
 
     def __len__(self) -> int:
-        return len(self._kept)
+        return len(self._store.kept)
 
     def __repr__(self) -> str:
         return f"Buffers({', '.join(map(repr, self))})"
 
-    def _find(self, name: str | None) -> Buffer:
-        """For None, a copy of the current parameters."""
-        if name is None:
-            with between_steps(self._session) as state:
-                return self._copied(state.values, len(state.losses))
-        return self._named(name)
-
-    def _named(self, name: str) -> Buffer:
-        if (buffer := self._kept.get(name)) is None:
-            raise unknown_name("buffer", name, self)
-        return buffer
-
-    def _holding(self, values: Mapping[str, Array]) -> Iterator[str]:
-        """The buffers that equal these parameters."""
-        return (name for name, buffer in list(self._kept.items()) if buffer.equals(values))
-
-    def _name_for(self, buffer: Buffer) -> str:
-        """Keeps it, unless there is an equal one."""
-        with between_steps(self._session):
-            return next(self._holding(buffer.parameters), None) or self._add(buffer, "")
-
-    def _read(self, source: Origin, strict: bool) -> Buffer:
-        content: Saved
-        if isinstance(source, Moment | Snapshot):
-            content = source.snapshot() if isinstance(source, Moment) else source
-            described = "The snapshot"
-        elif isinstance(source, str | os.PathLike):
-            content, described = read_any(source), f"'{source}'"
-        else:
-            raise ArgumentError(
-                f"source must be a Moment, a snapshot or a path, not a {type(source).__name__}."
-            )
-        session = self._session
-        values, mismatch = fitting_weights(content, session._graph, described, strict)
-        rest = self._find(None).parameters if mismatch.missing or mismatch.misshapen else {}
-        values |= {n: np.zeros_like(rest[n]) for n in merged_adapters(session._graph, mismatch)}
-        whole = {
-            name: values[name] if name in values else rest[name] for name in session.parameters
-        }
-        return self._copied(whole, _step_of(content))
-
-    def _copied(self, values: Mapping[str, Array], step: int | None) -> Buffer:
-        known = [buffer.parameters for buffer in list(self._kept.values())]
-        return copied(values, step, [*known, self._session._graph.parameters])
-
     def _load(self, values: Mapping[str, Array], label: str) -> str | None:
-        return self.rescuing(lambda: self._session._trainer.write(values, label))
-
-    def _add(self, buffer: Buffer, stem: str) -> str:
-        stem = stem or f"step {buffer.step:,}"
-        names = (stem if n == 1 else f"{stem} ({n})" for n in count(1))
-        name = next(name for name in names if name not in self._kept)
-        self._kept[name] = buffer
-        return name
-
-
-def require_session(session: object) -> TrainingSession:
-    if not isinstance(session, TrainingSession):
-        raise ArgumentError(
-            f"Expected a TrainingSession, not a {type(session).__name__}. Make one from a model "
-            "with workbench.TrainingSession(model)."
-        )
-    return session
+        return self.rescuing(lambda: self._trainer.write(values, label))
 
 
 def title(name: str | None) -> str:
     return "current" if name is None else name
-
-
-def _step_of(content: Saved) -> int | None:
-    if isinstance(content, OrtCheckpoint) and content.optimizer:
-        return content.optimizer.step
-    return len(content.losses) if isinstance(content, Snapshot) else None
-
-
-@dataclass(frozen=True, eq=False)
-class Buffer:
-    parameters: Mapping[str, Array]
-    """Read-only."""
-    step: int | None
-    """None for a file that does not tell."""
-
-    def equals(self, values: Mapping[str, Array]) -> bool:
-        return same_bits([(x, values[name]) for name, x in self.parameters.items()])
-
-
-def copied(
-    values: Mapping[str, Array], step: int | None, known: Iterable[Mapping[str, Array]]
-) -> Buffer:
-    """A tensor that one of the `known` sets has too, such as a frozen one, is not stored again."""
-    known = list(known)
-
-    def shared(name: str, value: Array) -> Array:
-        others = (group[name] for group in known if name in group and lasts(group[name]))
-        equal = next((other for other in others if same_bits([(value, other)])), None)
-        return frozen_copy(value) if equal is None else equal
-
-    return Buffer(MappingProxyType({name: shared(name, x) for name, x in values.items()}), step)

@@ -81,7 +81,7 @@ class Comparison:
 
     def _repr_html_(self) -> str:
         parts = (
-            f"<details><summary>{title}: {escape(table._footer())}</summary>"
+            f"<details><summary>{title}: {escape(table.footer())}</summary>"
             f"{table._repr_html_() if table else ''}</details>"
             for title, table in self._parts().items()
         )

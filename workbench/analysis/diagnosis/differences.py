@@ -41,7 +41,7 @@ class Differences(Table[Difference]):
     def _cells(self, row: Difference) -> tuple[str, ...]:
         return row.name, row.node, row.note, f"{row.relative:.3g}", f"{row.largest:.3g}"
 
-    def _footer(self) -> str:
+    def footer(self) -> str:
         return f"{sum(row.relative > 0 for row in self.rows):,} of {len(self):,} differ."
 
 
@@ -52,7 +52,7 @@ class Changes(Table[Change]):
     def _cells(self, row: Change) -> tuple[str, ...]:
         return row.what, row.first, row.second
 
-    def _footer(self) -> str:
+    def footer(self) -> str:
         return f"The graphs differ in {len(self):,} ways." if self.rows else "The graphs are alike."
 
 

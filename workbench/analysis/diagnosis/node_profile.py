@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from workbench.analysis.nodes.costs import example_feeds, node_flops
 from workbench.analysis.probe import Probe, Subject
-from workbench.backends.cpu.runtime.executable import Timing
+from workbench.backends.interface import Timing
 from workbench.display.tables import Table
 from workbench.errors import ArgumentError
 from workbench.model.feeds import Feeds
@@ -39,7 +39,7 @@ class NodeProfile(Table[NodeTime]):
         flops = "" if row.flops is None else f"{row.flops:,}"
         return row.node, operator, f"{row.seconds * 1e6:,.1f}", f"{row.share:.1%}", flops
 
-    def _footer(self) -> str:
+    def footer(self) -> str:
         return f"{self.seconds * 1e3:.3f} ms in all."
 
 

@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.analysis.cancellable import Slowly, last_of
-from workbench.analysis.probe import Probe, Subject, between_steps
+from workbench.analysis.cancellable import Cancellable, last_of
+from workbench.analysis.probe import Probe, Subject
 from workbench.analysis.samples import every_batch
 from workbench.analysis.stepping import Stepper
 from workbench.arrays import Array, is_float, widened
-from workbench.compiler.program import Bank
 from workbench.display.tables import Table
 from workbench.engine.walk import walk
 from workbench.errors import ModelError
@@ -63,7 +62,7 @@ class NonFinite(Table[Extent]):
     def _cells(self, row: Extent) -> tuple[str, ...]:
         return row.node, row.operator, f"{row.peak:.3g}", f"{row.nan:,}", f"{row.infinite:,}"
 
-    def _footer(self) -> str:
+    def footer(self) -> str:
         if self:
             return f"{self.cause} {self.advice}"
         if any(row.infinite for row in self.rows):
@@ -107,16 +106,16 @@ def _extent(result: Array) -> tuple[float, int, int]:
 
 
 def _in_training(probe: Probe, feeds: Feeds) -> Fault | None:
-    if probe.session is None or not isinstance(feeds, Mapping):
+    if probe.trainer is None or not isinstance(feeds, Mapping):
         return None
-    trainer, parameters = probe.session._trainer, probe.parameters()
+    trainer, parameters = probe.trainer, probe.parameters()
     assert parameters is not None
     if not feeds.keys() >= trainer.objective.signature.required.keys():
         return None
-    with between_steps(probe.session) as state:
-        banks = (parameters, *state.banks[1:-1], Bank.of(state.progress))
+    with trainer.lock:
+        buffers = (parameters, *trainer.state.buffers[1:-1], trainer.state.progress.copy())
     try:
-        return trainer.explain(trainer.objective.signature.convert(feeds), banks)
+        return trainer.explain(trainer.objective.signature.convert(feeds), buffers)
     except ModelError:  # it takes no step, so only its forward pass can be at fault
         return None
 
@@ -151,7 +150,7 @@ def checking_rows(probe: Probe, data: Data | Array, batch_size: int) -> Iterator
         yield Checked(clean, range(start))
 
 
-def _search(probe: Probe, batch: Mapping[str, Array], rows: range) -> Slowly[NonFinite]:
+def _search(probe: Probe, batch: Mapping[str, Array], rows: range) -> Cancellable[NonFinite]:
     """Copies fill a batch of a fixed size."""
     axes = probe.graph.batch_axes
     for found in searching(probe, axes.take(batch, np.resize(rows, axes.size or len(rows)))):

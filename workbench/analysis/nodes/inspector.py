@@ -57,7 +57,7 @@ def activation_map(activation: Array) -> heat_maps.HeatMap:
 
 
 class Inspector:
-    """Computes all activations at once, so that one tape serves for whichever is looked at."""
+    """Computes all activations at once, so that one executable serves whichever is looked at."""
 
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
@@ -85,9 +85,9 @@ class Inspector:
             try:
                 gradients = probe.gradients(feeds, floats)
             except ModelError:
-                if probe.session is None:
+                if probe.trainer is None:
                     raise
-                trained = set(self._following(list(probe.session._trainer.state.gradients)))
+                trained = set(self._following(list(probe.trainer.state.gradients)))
                 gradients = probe.gradients(feeds, [name for name in floats if name in trained])
             self._differentiable = list(gradients)
             return gradients

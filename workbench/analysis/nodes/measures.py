@@ -97,7 +97,7 @@ class _Listing(Table[tuple[str, float]]):
     def _cells(self, row: tuple[str, float]) -> tuple[str, ...]:
         return row[0], self._measure.text(row[1])
 
-    def _footer(self) -> str:
+    def footer(self) -> str:
         return f"{self._measure.title}. {self._caption}"
 
 

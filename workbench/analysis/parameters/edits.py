@@ -6,17 +6,17 @@ from numbers import Real
 
 import numpy as np
 
-from workbench.analysis.buffers.named import require_session
 from workbench.analysis.parameters.uses import fresh_values
-from workbench.analysis.probe import between_steps
 from workbench.arrays import FLOAT32, Array
 from workbench.errors import ArgumentError, whole_number
 from workbench.limits import require_memory
 from workbench.training.parameters import Patterns, in_brief
 from workbench.training.session import TrainingSession
 from workbench.training.settings import fraction, number
+from workbench.training.step.trainer import Trainer, trainer_of
 from workbench.training.timeline.branches import Change, Moment
-from workbench.training.timeline.timeline import Timeline, timeline_of
+from workbench.training.timeline.recorder import recorder_of
+from workbench.training.timeline.timeline import Timeline, recorder_behind
 
 _WORKING_COPIES = 3  # the new values, and two on the way
 
@@ -29,7 +29,7 @@ class Edits:
     """
 
     def __init__(self, session: TrainingSession) -> None:
-        self._session = require_session(session)
+        self._session, self._trainer = session, trainer_of(session)
 
     def fill(self, names: Patterns, value: float) -> str:
         value = _finite("The value", value)
@@ -55,13 +55,14 @@ class Edits:
 
     def reinitialize(self, names: Patterns, *, seed: int = 0) -> str:
         """Fresh values, of the kind that suits the operator which reads each tensor."""
-        graph, random = self._session._graph, _generator(seed)
+        graph, random = self._trainer.graph, _generator(seed)
         return self._edit(names, "reinitialised {}", lambda n, _: fresh_values(graph, n, random))
 
     def undo(self) -> str:
         """Takes back the last edit, if no step and no other change has come after it."""
-        with between_steps(self._session) as state:
-            if (last := self._last) is None:
+        with self._trainer.lock:
+            state = self._trainer.state
+            if (last := last_edit(self._trainer)) is None:
                 raise ArgumentError("There is no edit to undo.")
             (change, before), timeline = last, Timeline(self._session)
             if steps := len(state.losses) - change.step:
@@ -71,42 +72,43 @@ class Edits:
                     f"{change.step:,} to {change.step + steps:,}. To go back and keep that as a "
                     f"branch, call timeline.rewind(timeline.moments[{index}])."
                 )
-            timeline._undo(change, before)
+            recorder_behind(timeline).undo(change, before)
             return f"undone: {change.label}"
 
     @property
     def labels(self) -> list[str]:
         """Of the edits that can be undone, oldest first."""
-        timeline, step = timeline_of(self._session), self._session.step_count
-        edits = timeline._edits() if timeline else []
+        recorder, step = recorder_of(self._trainer), self._session.step_count
+        edits = recorder.edits() if recorder else []
         return [change.label for change, _ in reversed(edits) if change.step == step]
-
-    @property
-    def _last(self) -> tuple[Change, Moment] | None:
-        """With the moment before it, also if the session has trained on."""
-        timeline = timeline_of(self._session)
-        return next(iter(timeline._edits()), None) if timeline else None
 
     def __repr__(self) -> str:
         return f"Edits({', '.join(map(repr, self.labels))})"
 
     def _edit(self, names: Patterns, label: str, change: Callable[[str, Array], Array]) -> str:
-        chosen = self._session._graph.match_parameters(names)
+        chosen = self._trainer.graph.match_parameters(names)
         if not chosen:
             raise ArgumentError("The list of names is empty. Name a parameter to edit.")
-        with between_steps(self._session) as state:
-            size = sum(state.values[name].nbytes for name in chosen)
-            require_memory(_WORKING_COPIES * size, "This edit")
+        with self._trainer.lock:
+            state = self._trainer.state
+            now = state.values.borrow(chosen)
+            require_memory(_WORKING_COPIES * sum(x.nbytes for x in now.values()), "This edit")
             try:
                 with np.errstate(all="ignore", over="raise"):
-                    after = {name: change(name, state.values[name]) for name in chosen}
+                    after = {name: change(name, x) for name, x in now.items()}
             except FloatingPointError:
                 raise ArgumentError(
                     "The result would be too large for float32. Choose a smaller number."
                 ) from None
             label = label.format(in_brief(chosen))
-            Timeline(self._session)._edit(after, label)
+            recorder_behind(Timeline(self._session)).edit(after, label)
             return label
+
+
+def last_edit(trainer: Trainer) -> tuple[Change, Moment] | None:
+    """With the moment before it, also if the session has trained on."""
+    recorder = recorder_of(trainer)
+    return next(iter(recorder.edits()), None) if recorder else None
 
 
 def _pruned(tensor: Array, share: float) -> Array:

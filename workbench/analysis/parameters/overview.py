@@ -1,20 +1,22 @@
 """Where each parameter lies in the flat buffer, and the tensors that belong to it."""
 
-from collections.abc import Mapping
 from contextlib import nullcontext
 from math import prod
 from typing import NamedTuple
 
-from workbench.analysis.buffers.named import INITIAL, Buffers
+from workbench.analysis.buffers.named import Buffers
+from workbench.analysis.buffers.store import INITIAL
 from workbench.analysis.parameters.uses import has_filters, use_of
-from workbench.analysis.probe import Subject, between_steps, checked_subject
+from workbench.analysis.probe import Subject, checked_subject
 from workbench.analysis.tensors import heat_maps, reading
 from workbench.arrays import Array, Shape, frozen_copy, is_float
+from workbench.data.owners import graph_of
 from workbench.display.tables import Table
 from workbench.errors import ArgumentError, unknown_name
 from workbench.graph.graph import Graph
 from workbench.graph.types import TensorType, format_shape
 from workbench.training.session import TrainingSession
+from workbench.training.step.trainer import trainer_of
 
 KINDS = "trainable", "frozen", "running statistic"
 
@@ -35,7 +37,7 @@ class ParameterMap(Table[Span]):
     def _cells(self, row: Span) -> tuple[str, ...]:
         return row.name, row.kind, format_shape(row.shape), f"{row.start:,}", f"{row.size:,}"
 
-    def _footer(self) -> str:
+    def footer(self) -> str:
         trainable = sum(row.size for row in self if row.kind == "trainable")
         return f"{sum(row.size for row in self):,} values, of which {trainable:,} train."
 
@@ -43,7 +45,7 @@ class ParameterMap(Table[Span]):
 def parameter_map(subject: Subject) -> ParameterMap:
     """Each tensor's `start` and `size` in `get_contiguous_parameters()`, and its `kind`."""
     rows, start = [], 0
-    statistics = checked_subject(subject)._graph.running_statistics
+    statistics = graph_of(checked_subject(subject)).running_statistics
     for name, parameter in subject.parameters.items():
         kind = KINDS[2 if name in statistics else int(not parameter.trainable)]
         rows.append(Span(name, kind, parameter.shape, start, parameter.size))
@@ -56,8 +58,8 @@ def parameter_tensor(subject: Subject, name: str, *, quantity: str = "values") -
     what the optimizer keeps for it, such as "first_moment" and "second_moment".
     """
     name = checked_subject(subject).parameters[name].name
-    with between_steps(subject) if isinstance(subject, TrainingSession) else nullcontext():
-        found = live_tensor(subject, name, quantity)
+    with trainer_of(subject).lock if isinstance(subject, TrainingSession) else nullcontext():
+        found = borrowed_tensor(subject, name, quantity)
         if isinstance(found, str):
             raise ArgumentError(found)
         return frozen_copy(found.now - found.before if isinstance(found, reading.Change) else found)
@@ -66,27 +68,29 @@ def parameter_tensor(subject: Subject, name: str, *, quantity: str = "values") -
 def quantities_of(subject: Subject) -> list[str]:
     if not isinstance(subject, TrainingSession):
         return ["values"]
-    return ["values", "gradients", "change", *subject.optimizer._slots]
+    return ["values", "gradients", "change", *subject.optimizer.slots]
 
 
-def live_tensor(subject: Subject, name: str, quantity: str) -> reading.Viewed | str:
-    """The very memory, which a step may be writing to; or a sentence on why there is none."""
+def borrowed_tensor(subject: Subject, name: str, quantity: str) -> reading.Viewed | str:
+    """Borrowed, so a step may be writing to it; or a sentence on why there is none."""
     if quantity not in (known := quantities_of(subject)):
         raise unknown_name("quantity", quantity, known)
     if not isinstance(subject, TrainingSession):
-        subject._graph.check_files()
-        return subject._graph.parameters[name]
-    state = subject._trainer.state
+        graph_of(subject).check_files()
+        return graph_of(subject).parameters[name]
+    state = trainer_of(subject).state
     if quantity == "values":
-        return state.values[name]
+        return state.values.download(name)
     if quantity == "change":
-        return reading.Change(state.values[name], Buffers(subject)[INITIAL][name])
+        return reading.Change(state.values.download(name), Buffers(subject)[INITIAL][name])
     what = "gradient" if quantity == "gradients" else quantity.replace("_", " ")
-    if name in subject._graph.running_statistics:
+    if name in graph_of(subject).running_statistics:
         return f"A running statistic has no {what}."
-    group: Mapping[str, Array] = state.gradients if what == "gradient" else state.optimizer_state
+    group = state.gradients if what == "gradient" else state.optimizer_state
     key = name if what == "gradient" else f"{quantity}/{name}"
-    return group.get(key, f"This parameter is frozen, so it has no {what}.")
+    return (
+        group.download(key) if key in group else f"This parameter is frozen, so it has no {what}."
+    )
 
 
 def picture_kind(graph: Graph, name: str) -> str | None:

@@ -42,7 +42,7 @@ class DeadUnits(Table[Activation]):
         dead = len(row.dead)
         return row.node, row.operator, f"{row.units:,}", f"{dead:,}", f"{dead / row.units:.1%}"
 
-    def _footer(self) -> str:
+    def footer(self) -> str:
         if not self.rows:
             return "The model has no activation function whose units can die."
         return f"{sum(len(row.dead) for row in self):,} dead on all {self.samples:,} samples."

@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.analysis.buffers.named import require_session
-from workbench.analysis.probe import between_steps
 from workbench.analysis.tensors.reading import sample_of
 from workbench.arrays import FLOAT32, INT64, Array, root_mean_square
 from workbench.display.tables import Table
 from workbench.primitives.tensor import constant
 from workbench.training.session import TrainingSession
 from workbench.training.step.state import State
+from workbench.training.step.trainer import trainer_of
 
 _VALUES_IN_ALL, _LEAST_PER_TENSOR = 1 << 22, 512
 
@@ -37,7 +36,7 @@ class UpdateRatios(Table[UpdateRatio]):
     def _cells(self, row: UpdateRatio) -> tuple[str, ...]:
         return row.name, *(f"{value:.3g}" for value in row[1:])
 
-    def _footer(self) -> str:
+    def footer(self) -> str:
         return "Root mean squares." + " Those of large tensors come from a sample." * self.sampled
 
 
@@ -47,30 +46,34 @@ def update_ratios(session: TrainingSession) -> UpdateRatios:
     The session's optimizer works it out from the gradients of the last batch, and nothing
     changes. A ratio near 0.001 is usual.
     """
-    with between_steps(require_session(session)) as state:
-        return ratios_in(state, _VALUES_IN_ALL)
+    with (trainer := trainer_of(session)).lock:
+        return ratios_in(trainer.state, _VALUES_IN_ALL)
 
 
 def ratios_in(state: State, budget: int) -> UpdateRatios:
     """Looks at about `budget` values."""
     count = max(budget // max(len(state.gradients), 1), _LEAST_PER_TENSOR)
-    weights = {name: sample_of(state.values[name], count) for name in state.gradients}
-    gradients = {name: sample_of(x, count) for name, x in state.gradients.items()}
+    weights = {name: sample_of(state.values.download(name), count) for name in state.gradients}
+    whole = state.gradients.borrow()
+    gradients = {name: sample_of(x, count) for name, x in whole.items()}
     sizes = {name: root_mean_square(x) for name, x in gradients.items()}
-    norm = math.hypot(*(sizes[name] * x.size**0.5 for name, x in state.gradients.items()))
+    norm = math.hypot(*(sizes[name] * x.size**0.5 for name, x in whole.items()))
     clipping = min(state.recipe.clip_norm / (norm + 1e-6), 1) if state.recipe.clip_norm else 1
 
     # The rule works value by value, so all tensors of one age can go through it as one.
     by_age = defaultdict(list)
     for name in weights:
-        by_age[int(state.optimizer_state[f"step/{name}"])].append(name)
+        by_age[state.optimizer_state.item(f"step/{name}")].append(name)
     updates: dict[str, Array] = {}
     for age, names in by_age.items():
         slots = {
             slot: np.concatenate(
-                [sample_of(state.optimizer_state[f"{slot}/{name}"], count) for name in names]
+                [
+                    sample_of(state.optimizer_state.download(f"{slot}/{name}"), count)
+                    for name in names
+                ]
             )
-            for slot in state.recipe.optimizer._slots
+            for slot in state.recipe.optimizer.slots
         }
         weight, gradient = (np.concatenate([x[n] for n in names]) for x in (weights, gradients))
         update = _update(
@@ -85,15 +88,15 @@ def ratios_in(state: State, budget: int) -> UpdateRatios:
         return UpdateRatio(name, size, sizes[name], update, ratio)
 
     ratios = UpdateRatios([row(name) for name in weights])
-    ratios.sampled = any(x.size > count for x in state.gradients.values())
+    ratios.sampled = any(x.size > count for x in whole.values())
     return ratios
 
 
 def _update(state: State, weight: Array, gradient: Array, kept: Mapping[str, Array]) -> Array:
     optimizer, step = state.recipe.optimizer, len(state.losses)
-    numbers = optimizer._coefficients(state.recipe.rate_at(step))
+    numbers = optimizer.coefficients(state.recipe.rate_at(step))
     with np.errstate(all="ignore"):
-        new, _ = optimizer._apply(
+        new, _ = optimizer.apply(
             {"all": (old := constant(weight))},
             {"all": constant(gradient)},
             {f"{slot}/all": constant(x) for slot, x in kept.items()},

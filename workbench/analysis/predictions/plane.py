@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from contourpy import contour_generator
 
-from workbench.analysis.cancellable import Slowly, finished
+from workbench.analysis.cancellable import Cancellable, finished
 from workbench.analysis.diagnosis.dequantized import weights_of
 from workbench.analysis.predictions.predictor import Predictor, predictor_for
 from workbench.analysis.probe import Subject
 from workbench.analysis.stepping import Stepper
 from workbench.arrays import FLOAT32, Array, is_float
-from workbench.compiler.program import Bank
+from workbench.backends.interface import FlatBuffer
 from workbench.errors import ArgumentError, unknown_name, whole_number
 from workbench.training.loop.batches import Data
 
@@ -79,7 +79,9 @@ class Plane:
         names = predictor.samples.feature_names
         self.names = list(names or ()) if len(names or ()) == features else ["x1", "x2"][:features]
 
-    def boundary(self, resolution: int, parameters: Bank | None = None) -> Slowly[Boundary]:
+    def boundary(
+        self, resolution: int, parameters: FlatBuffer | None = None
+    ) -> Cancellable[Boundary]:
         predictor = self._predictor
         values = yield from self._over_grid(resolution, None, parameters)
         x, y = _ticks(self.ranges, resolution)
@@ -95,7 +97,7 @@ class Plane:
             x, y, predicted, np.exp(best) - np.exp(second), list(map(np.asarray, lines))
         )
 
-    def curve(self, resolution: int) -> Slowly[tuple[Array, Array]]:
+    def curve(self, resolution: int) -> Cancellable[tuple[Array, Array]]:
         """Of a regression on one feature."""
         values = yield from self._over_grid(resolution, None)
         return _ticks(self.ranges, resolution)[0], values.ravel()
@@ -115,7 +117,9 @@ class Plane:
                     found[probe.graph.node_ids[node]] = name
         return found
 
-    def units(self, layer: str, resolution: int, parameters: Bank | None = None) -> Slowly[Array]:
+    def units(
+        self, layer: str, resolution: int, parameters: FlatBuffer | None = None
+    ) -> Cancellable[Array]:
         """Each unit's output, as (units, y, x)."""
         if layer not in self.layers:
             raise unknown_name("hidden layer", layer, self.layers)
@@ -128,8 +132,8 @@ class Plane:
         return round(float(self._predictor.samples.per_pass(resolution**axes) ** (1 / axes)))
 
     def _over_grid(
-        self, resolution: int, name: str | None, parameters: Bank | None = None
-    ) -> Slowly[Array]:
+        self, resolution: int, name: str | None, parameters: FlatBuffer | None = None
+    ) -> Cancellable[Array]:
         """A value of the graph or else the scores, with a row for each point of the grid."""
         predictor = self._predictor
         parameters = predictor.probe.parameters() if parameters is None else parameters

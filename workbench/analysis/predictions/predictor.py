@@ -12,7 +12,8 @@ from workbench.analysis.predictions.tasks import task_of
 from workbench.analysis.probe import Probe, Subject
 from workbench.analysis.samples import Samples, every_batch
 from workbench.arrays import Array, is_float, is_integer
-from workbench.compiler.program import Bank, Program
+from workbench.backends.interface import FlatBuffer
+from workbench.compiler.program import Program
 from workbench.engine.function import Function
 from workbench.errors import FeedError, ModelError
 from workbench.model.forward import signature_for
@@ -64,7 +65,7 @@ class Predictor:
             lambda feeds, parameters=None: Program(
                 {"scores": task.read(probe.traced(feeds, parameters)[probe.output])}
             ),
-            compiled=probe.subject._compiled,
+            backend=probe.backend,
         )
 
     @property
@@ -86,19 +87,19 @@ class Predictor:
         return ["absent", "present"] if several_marks else self.samples.class_names
 
     def values(
-        self, batch: Batch, names: Sequence[str], parameters: Bank | None = None
+        self, batch: Batch, names: Sequence[str], parameters: FlatBuffer | None = None
     ) -> list[Array]:
         """With a row per sample, also where the model's batch size is fixed at another."""
         return self._by_rows(batch, lambda feeds: self.probe.values(feeds, names, parameters))
 
-    def scores(self, batch: Batch, parameters: Bank | None = None) -> Array:
+    def scores(self, batch: Batch, parameters: FlatBuffer | None = None) -> Array:
         """The output as the task reads it."""
         if not self.task.squashed:
             return self.values(batch, [self.probe.output], parameters)[0]
-        bank = self.probe.parameters() if parameters is None else parameters
-        banks = [] if bank is None else [bank]
+        buffer = self.probe.parameters() if parameters is None else parameters
+        buffers = [] if buffer is None else [buffer]
         return self._by_rows(
-            batch, lambda x: self._read_scores(self._signature.convert(x), *banks)
+            batch, lambda x: self._read_scores(self._signature.convert(x), *buffers)
         )[0]
 
     def _by_rows(self, batch: Batch, run: Callable[[Batch], Batch]) -> list[Array]:
@@ -118,7 +119,7 @@ class Predictor:
         return [np.concatenate([part[name] for part in parts])[:count] for name in parts[0]]
 
     def predicting(
-        self, batches: Iterable[Batch], parameters: Bank | None = None
+        self, batches: Iterable[Batch], parameters: FlatBuffer | None = None
     ) -> Iterator[Predictions | None]:
         """None after each batch, so that the caller can give up, and at last the predictions."""
         parameters = self.probe.parameters() if parameters is None else parameters
@@ -136,7 +137,9 @@ class Predictor:
             classes = classes if 0 < classes <= _MAX_VERDICT else 0
         yield Predictions(predicted, labels, losses, confidence, classes, self.class_names)
 
-    def best_scores(self, batch: Batch, count: int, parameters: Bank | None = None) -> list[Score]:
+    def best_scores(
+        self, batch: Batch, count: int, parameters: FlatBuffer | None = None
+    ) -> list[Score]:
         """The likeliest classes or marks of the first sample, if it has one set of scores."""
         task = self.task
         if not self.classes or (task.kind == "classes" and self.positions > 1):

@@ -196,7 +196,7 @@ class _Worst(Table[int]):
         loss = "" if self._of.losses is None else f"{self._of.losses[row]:.4g}"
         return str(row), *self._of.caption(row)[:2], loss
 
-    def _footer(self) -> str:
+    def footer(self) -> str:
         of = self._of
         if of.losses is None:
             return f"The first of {len(of):,} samples."

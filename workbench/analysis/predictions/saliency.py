@@ -16,7 +16,8 @@ from workbench.analysis.predictions.results import class_name, class_number
 from workbench.analysis.probe import Subject
 from workbench.analysis.samples import pick_rows
 from workbench.arrays import FLOAT32, Array, is_float
-from workbench.compiler.program import Bank, Program
+from workbench.backends.interface import FlatBuffer
+from workbench.compiler.program import Program
 from workbench.engine.function import Function
 from workbench.errors import ArgumentError, ModelError, unknown_name
 from workbench.model.forward import signature_for
@@ -80,7 +81,7 @@ class Explainer:
         graph, output = predictor.probe.graph, predictor.probe.output
         self._take = predictor.samples.axes.take
         self._signature = signature_for(graph, [output], predictor.samples.batches[0])
-        self._slope = Function(self._backward, compiled=predictor.probe.subject._compiled)
+        self._slope = Function(self._backward, backend=predictor.probe.backend)
         # Rounding has no slope.
         nodes = graph.needed_for([output])[0]
         rounds = any(node.op_type.endswith("QuantizeLinear") for node in nodes)
@@ -97,7 +98,7 @@ class Explainer:
         batch: Batch,
         target: int | str | None = None,
         method: Method | None = None,
-        parameters: Bank | None = None,
+        parameters: FlatBuffer | None = None,
     ) -> Iterator[Saliency | None]:
         """For the batch's first sample. None wherever the caller can give up."""
         predictor, method = self._predictor, method or self.methods[0]
@@ -121,7 +122,7 @@ class Explainer:
         image = self._images.coloured(one[self._input], max(values.shape))[0]
         yield Saliency(values, image, number, class_name(number, names), method)
 
-    def _gradient(self, one: Batch, seed: Array, parameters: Bank | None) -> Array:
+    def _gradient(self, one: Batch, seed: Array, parameters: FlatBuffer | None) -> Array:
         size = self._predictor.samples.fixed_size or 1
         seeds = np.zeros((size, seed.size), FLOAT32)
         seeds[0] = seed
@@ -138,7 +139,7 @@ class Explainer:
         seed = cast(reshape(seed, scores.shape), scores.dtype)
         return Program({"slope": gradients({scores: seed}, [values[self._input]])[0]})
 
-    def _occluding(self, one: Batch, seed: Array, parameters: Bank | None) -> Iterator[Array]:
+    def _occluding(self, one: Batch, seed: Array, parameters: FlatBuffer | None) -> Iterator[Array]:
         """The mean fall over the patches that cover each pixel, so far."""
         predictor, x = self._predictor, one[self._input]
         picture = self._images.pixels(x)[0]

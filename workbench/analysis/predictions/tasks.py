@@ -82,8 +82,8 @@ class Task:
 def task_of(probe: Probe, batch: Mapping[str, Array], output: Array, labels: Array | None) -> Task:
     """From the session's loss if that tells, or else from a batch, its output and many labels."""
     shape, classifier = output.shape[1:], probe.graph.classifier
-    objective = probe.session._trainer.objective if probe.session else None
-    terms = objective._terms if isinstance(objective, Supervised) else []
+    objective = probe.trainer.objective if probe.trainer else None
+    terms = objective.terms if isinstance(objective, Supervised) else []
     loss = terms[0].loss if terms else None
     alike = labels is not None and without_ones(labels.shape)[1:] == without_ones(output.shape)[1:]
     if not is_float(output.dtype) and (alike or labels is None):
@@ -91,7 +91,7 @@ def task_of(probe: Probe, batch: Mapping[str, Array], output: Array, labels: Arr
     scores = None if isinstance(loss, MSE | L1 | Huber) else _probabilities(probe, batch)
     classes = classifier.labels if probe.output == classifier.scores else None
     kind = _kind(loss, scores, output, labels, alike, own_loss=_has_plain_loss(probe))
-    names = probe.subject._schema.classes or ()
+    names = probe.schema.classes or ()
     if (
         kind == "numbers" and not loss and labels is None and names
     ):  # the file says that it classifies

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from workbench.training.timeline.branches import Branch, ancestry
-from workbench.training.timeline.timeline import Timeline
+from workbench.training.timeline.recorder import Recorder
 
 MAX_LANES = 8
 
@@ -20,17 +20,17 @@ class Lane(NamedTuple):
     """Whether it has steps that are not the session's."""
 
 
-def lanes(timeline: Timeline | None, most: int = MAX_LANES) -> list[Lane]:
+def lanes(recorder: Recorder | None, most: int = MAX_LANES) -> list[Lane]:
     """The current branch, those that lead to the session, and then the newest."""
-    if timeline is None:
+    if recorder is None:
         return []
-    losses, branches = timeline._trainer.state.losses, timeline.branches
-    left_at = ancestry(timeline._tree.standing_on(), len(losses))
-    chosen = list(dict.fromkeys([timeline.branch, *left_at, *reversed(branches)]))[:most]
+    losses, branches = recorder.trainer.state.losses, list(recorder.tree.branches)
+    left_at = ancestry(recorder.tree.standing_on(), len(losses))
+    chosen = list(dict.fromkeys([recorder.tree.current, *left_at, *reversed(branches)]))[:most]
 
     def lane(number: int, branch: Branch) -> Lane:
         shared = max(left_at.get(branch, 0), branch.first_step)
-        growing = branch._record.losses is losses  # and so perhaps longer than a moment ago
+        growing = branch.record.losses is losses  # and so perhaps longer than a moment ago
         departs = not growing and shared < branch.last_step
         return Lane(branch, number, shared, branch in left_at, departs)
 

@@ -76,7 +76,7 @@ class Board:
     def __init__(self, title: str, traces: Sequence[Trace], goal: Goal, epochs: int) -> None:
         """`epochs` is how many the whole job has."""
         self.title, self.traces, self.goal, self.epochs = title, traces, goal, epochs
-        self.done, self.summary, self.edition = 0.0, "", 0
+        self.done, self.summary, self.results_version = 0.0, "", 0
         self.lock = threading.Lock()
 
     def __enter__(self) -> Board:
@@ -84,5 +84,5 @@ class Board:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.edition += 1
+        self.results_version += 1
         self.lock.release()

@@ -2,7 +2,7 @@
 
 A kernel is `kernel(args, chunk, scratch)`. It does one chunk of an instruction's work; chunks
 are independent, and may run on any thread. `scratch` is that thread's own memory. A kernel that
-returns True stops the tape; its instruction must have a single chunk.
+returns True stops the run; its instruction must have a single chunk.
 """
 
 import sys
@@ -157,6 +157,10 @@ class Instruction:
 
     def __post_init__(self) -> None:
         assert self.scratch_bytes <= MAX_SCRATCH_BYTES
+
+    @property
+    def label(self) -> str:
+        return self.name or self.kernel.name
 
 
 def overwrites(inputs: Sequence[View], outputs: Sequence[View]) -> list[tuple[Buffer, Buffer]]:

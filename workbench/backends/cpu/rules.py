@@ -1,15 +1,15 @@
-"""The table of lowering rules, and the NumPy step for a primitive that has none."""
+"""The table of lowering rules: which primitives have kernels, and how they come to call them."""
 
 from collections.abc import Callable
 from math import prod
 from typing import NamedTuple, TypeVar
 
-import numpy as np
-
 from workbench.arrays import FLOAT32, DType
-from workbench.compiler.plan import NumpyCall, Plan
+from workbench.backends.cpu.elementwise.operations import supports
+from workbench.compiler.plan import Plan
 from workbench.compiler.views import View
-from workbench.primitives.tensor import Primitive, Tensor, evaluate_in_numpy
+from workbench.primitives.elementwise import Elementwise
+from workbench.primitives.tensor import Primitive, Tensor
 from workbench.primitives.windows import is_mostly_unread_padding
 
 Lower = TypeVar("Lower", bound=Callable[..., None])
@@ -36,27 +36,22 @@ def lowers(*kinds: type[Primitive], dtype: DType | None = FLOAT32) -> Callable[[
     return register
 
 
-def wastes_memory(primitive: Primitive) -> bool:
-    """Kernels read a padded copy of an image, whereas NumPy passes over the padding."""
-    return is_mostly_unread_padding(getattr(primitive, "window", ()))
-
-
-def lower(plan: Plan, tensor: Tensor) -> None:
+def has_kernel(tensor: Tensor) -> bool:
     assert tensor.origin
     primitive, inputs = tensor.origin
-    views = tuple(map(plan.view, inputs))
+    if isinstance(primitive, Elementwise):
+        return supports(primitive.name, [x.dtype for x in inputs], tensor.dtype)
     rule = _RULES.get(type(primitive))
-    if not tensor.size:
-        plan.allocate(tensor)
-    elif not any(view.size for view in views):  # a sum of nothing, say: known already
-        nothing = [np.zeros(view.shape, view.dtype) for view in views]
-        plan.views[tensor] = View.of(evaluate_in_numpy(primitive, nothing).astype(tensor.dtype))
-    elif (
-        rule and (rule.dtype is None or rule.dtype == tensor.dtype) and not wastes_memory(primitive)
-    ):
-        rule.lower(plan, primitive, tensor, *views)
-    else:
-        plan.emit_numpy(NumpyCall(primitive, views, plan.allocate(tensor)))
+    if rule is None or not (rule.dtype is None or rule.dtype == tensor.dtype):
+        return False
+    # Kernels read a padded copy of an image, whereas NumPy passes over the padding.
+    return not is_mostly_unread_padding(getattr(primitive, "window", ()))
+
+
+def apply_rule(plan: Plan, tensor: Tensor) -> None:
+    assert tensor.origin
+    primitive, inputs = tensor.origin
+    _RULES[type(primitive)].lower(plan, primitive, tensor, *map(plan.view, inputs))
 
 
 def around(plan: Plan, view: View, start: int, stop: int) -> View:

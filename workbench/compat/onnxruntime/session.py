@@ -7,10 +7,12 @@ from workbench.backends.cpu.runtime.threads import default_thread_count, set_num
 from workbench.compat.onnxruntime.descriptions import ModelMetadata, NodeArg
 from workbench.compat.onnxruntime.options import RunOptions, SessionOptions
 from workbench.compat.onnxruntime.providers import CPU, Providers, warn_of_unavailable
+from workbench.data.owners import graph_of
+from workbench.engine.support import require_support
 from workbench.errors import ArgumentError, whole_number
 from workbench.graph.io.reading import Source
 from workbench.model.model import load
-from workbench.operators.mode import sampling
+from workbench.operators.mode import Sampling, sampling
 from workbench.primitives.tensor import setting
 
 # Before this IR version, every initializer had to be listed as an input.
@@ -38,8 +40,11 @@ class InferenceSession:
         warn_of_unavailable(providers)
         self._options = options
         self._model = load(path_or_bytes)
-        self._model._check_support()
-        self._graph, self._sampling = self._model._graph, self._model._sampling()
+        require_support(graph_of(self._model))
+        self._graph, self._sampling = (
+            graph_of(self._model),
+            Sampling.as_onnxruntime(graph_of(self._model).random_nodes),
+        )
         self._output_names = [value.name or "" for value in self._graph.ir.graph.outputs]
         if options.optimized_model_filepath:
             self._model.save(options.optimized_model_filepath)

@@ -8,6 +8,8 @@ from workbench.arrays import Array
 from workbench.compat.vespa.conversions import to_onnx, to_vespa, vespa_type
 from workbench.compat.vespa.tensor import Tensor
 from workbench.compat.vespa.types import TensorType
+from workbench.data.owners import graph_of
+from workbench.engine.support import require_support
 from workbench.errors import FeedError, ModelError, quoted, unknown_name
 from workbench.graph import types as onnx_types
 from workbench.graph.io.reading import Source
@@ -65,7 +67,7 @@ class OnnxEvaluator:
 
     def __init__(self, source: Source) -> None:
         self._model = load(source)
-        self._model._check_support()
+        require_support(graph_of(self._model))
         self._inputs = _Side("input", self._model.inputs)
         self._outputs = _Side("output", self._model.outputs)
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from workbench.arrays import Array
+from workbench.data.dataset import is_labelled
 from workbench.data.options import Options
 from workbench.data.schema import Schema
 from workbench.data.tables.columns import from_table
@@ -39,8 +40,8 @@ def feeds_in(
     feeds = {name: data.x[:, [place]] for place, name in enumerate(numbers)}
     for name in texts:
         codes, values = table.columns[table.find(columns[name])].texts()
-        kept = np.isin(table.rows, data._table_rows)
+        kept = np.isin(table.rows, data.provenance.table_rows)
         feeds[name] = np.array(values, object)[codes[kept], None]
-    if not data._labelled:
+    if not is_labelled(data):
         return feeds, None
     return feeds, np.array(data.class_names, object)[data.y] if data.class_names else data.y

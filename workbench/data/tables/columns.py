@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench.arrays import FLOAT32, INT64, Array, DType, is_integer
 from workbench.data.classes import loosely
-from workbench.data.dataset import Dataset, no_labels
+from workbench.data.dataset import Dataset, Provenance, no_labels
 from workbench.data.options import Options
 from workbench.data.scaling import needs_float64
 from workbench.data.schema import KEEP_GAPS, Schema, are_places
@@ -66,9 +66,10 @@ def from_table(
         if all(table.nameless) and table.has(name)
     }
     data = _dataset(table, options, declared, known_features, usual, counters)
-    data._left_out += [f"row {row}, which has totals" for row in totals]
-    if totals and data._rows is None:
-        data._rows = np.asarray(table.rows)
+    if totals:
+        left_out = [*data.provenance.left_out, *(f"row {row}, which has totals" for row in totals)]
+        rows = np.asarray(table.rows) if data.provenance.rows is None else data.provenance.rows
+        data.provenance = data.provenance._replace(left_out=left_out, rows=rows)
     return data
 
 
@@ -167,15 +168,12 @@ def _dataset(
     names = None if unnamed else [feature.name for feature in features]
     data = Dataset(x, y, feature_names=names, class_names=class_names)
     data.label_name = table.names[labels[0]] if len(labels) == 1 else None
-    data._table_rows = table.rows
-    data._label_names = [table.names[column] for column in labels]
     numbering = [] if options.features else [table.names[column] for column in sorted(counters)]
-    data._left_out = [f"column {name!r}, which numbers the rows" for name in numbering]
+    left_out = [f"column {name!r}, which numbers the rows" for name in numbering]
     noted = [] if options.features else [table.names[column] for column in sorted(notes)]
-    data._left_out += [f"column {name!r}, which holds notes" for name in noted]
+    left_out += [f"column {name!r}, which holds notes" for name in noted]
     if len(dropped):
-        data._left_out.append(_with_gaps(dropped))
-        data._rows = np.asarray(table.rows)
+        left_out.append(_with_gaps(dropped))
     fill = None if options.missing in (None, "drop") else float(options.missing or 0)
     conventions = {
         "missing": None if fill is None or math.isnan(fill) else fill,
@@ -187,7 +185,13 @@ def _dataset(
         "row_numbers": numbering or None,
         "float64": x.dtype == _FLOAT64 or None,
     }
-    data._conventions = {key: value for key, value in conventions.items() if value is not None}
+    data.provenance = Provenance(
+        label_names=[table.names[column] for column in labels],
+        conventions={key: value for key, value in conventions.items() if value is not None},
+        left_out=left_out,
+        table_rows=table.rows,
+        rows=np.asarray(table.rows) if len(dropped) else None,
+    )
     return data
 
 

@@ -18,7 +18,7 @@ def zip_map(
     keys = one_list("class labels", ints=classlabels_int64s, strings=classlabels_strings).tolist()
     if x.ndim > 2 or x.shape[-1:] != (len(keys),):
         raise ShapeError(f"there are {len(keys)} labels, but the scores have shape {x.shape}")
-    require_eager()  # or a tape would be made for each few scores
+    require_eager()  # or an executable would be made for each few scores
     return [dict(zip(keys, row, strict=True)) for row in np.atleast_2d(x.numpy()).tolist()]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from workbench.arrays import Array
 from workbench.training.curves.envelopes import Envelope, Window, smoothed
-from workbench.training.history import Record, scores_of
+from workbench.training.record import Record, scores_of
 
 LOSS, LEARNING_RATE = "loss", "learning_rate"
 

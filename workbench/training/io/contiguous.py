@@ -1,6 +1,6 @@
 """The contiguous parameter buffer: every tensor flattened row-major, one after another."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from math import prod
 from typing import Any
 
@@ -10,8 +10,8 @@ from workbench.arrays import FLOAT32, Array, Shape, convert
 from workbench.errors import ArgumentError
 
 
-def join(arrays: Mapping[str, Array]) -> Array:
-    return np.concatenate([np.empty(0, FLOAT32), *(array.ravel() for array in arrays.values())])
+def join(arrays: Iterable[Array]) -> Array:
+    return np.concatenate([np.empty(0, FLOAT32), *(array.ravel() for array in arrays)])
 
 
 def split(buffer: Any, shapes: Mapping[str, Shape], advice: str) -> dict[str, Array]:

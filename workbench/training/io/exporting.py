@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import onnx_ir as ir
-
 from workbench.data.alignment import with_classes_aligned, with_inputs_aligned
 from workbench.data.dataset import Dataset
 from workbench.data.in_model import with_classes_if_scored, with_schema
@@ -12,31 +10,31 @@ from workbench.errors import ArgumentError
 from workbench.graph.edits import with_initializers, with_outputs
 from workbench.graph.graph import Graph
 from workbench.model.forward import Outputs
+from workbench.model.model import Model
 from workbench.training.step.trainer import Trainer
 from workbench.transforms.export import for_inference
 
 
 def exported(
     trainer: Trainer,
-    source: Graph | None,
-    outputs: Outputs,
-    data: Dataset | None,
+    outputs: Outputs = None,
+    data: Dataset | None = None,
     *,
     takes_raw: bool = True,
-) -> ir.Model:
-    """Made of `source`, or else of the objective's eval graph."""
+) -> Model:
+    """Without `takes_raw`, it takes the same arrays as the session."""
     objective, values = trainer.objective, trainer.state.values
-    source = source or objective.eval_graph
-    model = with_initializers(source.ir, {name: values[name] for name in source.parameters})
+    source = trainer.source or objective.eval_graph
+    model = with_initializers(source.ir, values.borrow(source.parameters))
     model = for_inference(model)
     if (chosen := objective.default_outputs if outputs is None else outputs) is not None:
         model = with_outputs(model, Graph(model).value_names(chosen))
     known = trainer.schema if data is None else trainer.expecting(trainer.state.schema)
     if (schema := _completed(known, data)) != objective.schema:
         model = with_schema(Graph(model), schema, takes_raw=takes_raw)
-    if outputs is None:
-        return model
-    return with_classes_if_scored(source, model, objective.scored_output)
+    if outputs is not None:
+        model = with_classes_if_scored(source, model, objective.scored_output)
+    return Model(Graph(model), trainer.backend)
 
 
 def _completed(schema: Schema, data: Dataset | None) -> Schema:

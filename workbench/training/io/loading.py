@@ -15,6 +15,7 @@ from workbench.checkpoints.matching import Mismatch
 from workbench.checkpoints.ort_format import OrtCheckpoint, OrtOptimizerState
 from workbench.checkpoints.regrouping import (
     follows_file,
+    parted_ties,
     regrouped,
     regrouped_snapshot,
     stored_layout,
@@ -27,9 +28,12 @@ from workbench.errors import ArgumentError, CheckpointError, quoted
 from workbench.graph.graph import Graph
 from workbench.graph.metadata import ADAPTERS, DATA_SCHEMA
 from workbench.graph.nodes import values_read
+from workbench.graph.parameters.sharing import untied
 from workbench.training.io.contiguous import split
 from workbench.training.optimizers import Optimizer
-from workbench.training.step.state import State
+from workbench.training.step.state import State, parameters_of
+from workbench.training.step.supervised import Supervised
+from workbench.training.step.trainer import Trainer
 
 Saved: TypeAlias = Snapshot | OrtCheckpoint | Mapping[str, Array]
 
@@ -55,7 +59,7 @@ def schema_in(content: Saved | None) -> Schema | None:
     return replace(schema, scales_itself=False) if schema and schema != Schema() else None
 
 
-def schema_of_part(saved: Schema, own: Schema, graph: Graph, mismatch: Mismatch) -> Schema:
+def _schema_of_part(saved: Schema, own: Schema, graph: Graph, mismatch: Mismatch) -> Schema:
     """The first layer's weights say what the input is, and the last layer's what the output is."""
     adapters = graph.ir.graph.meta.get(ADAPTERS, {}).values()
     absent = {*mismatch.missing, *mismatch.misshapen} - {x for a in adapters for x in (a.a, a.b)}
@@ -116,7 +120,47 @@ def merged_adapters(graph: Graph, mismatch: Mismatch) -> list[str]:
     return [x.b for weight, x in adapters if x.b in mismatch.missing and weight not in absent]
 
 
-def loaded(
+def load_into(trainer: Trainer, content: Saved, source: str, strict: bool) -> Mismatch:
+    with trainer.lock:
+        saved, before = schema_in(content), trainer.state.schema
+        trainer.expecting(saved, source)
+        if (parted := parted_ties(weights_in(content), trainer.graph)) and (
+            trainer.hooks or not isinstance(trainer.objective, Supervised)
+        ):
+            raise CheckpointError(
+                f"In {source}, {quoted(parted)} trained apart from the weight that this model ties "
+                "it to. Load it into a new session, before that has a timeline or a dashboard."
+            )
+        with trainer.changing("loaded a file"):
+            if parted:
+                mismatch = _load_untied(trainer, parted, content, source, strict)
+            else:
+                state, mismatch = _loaded(trainer.state, trainer.graph, content, source, strict)
+                trainer.adopt(state)
+            if saved and mismatch:
+                saved = _schema_of_part(saved, before or Schema(), trainer.graph, mismatch)
+            trainer.follow(saved)
+        return mismatch
+
+
+def _load_untied(
+    trainer: Trainer, names: list[str], content: Saved, source: str, strict: bool
+) -> Mismatch:
+    """Weights in which tied tensors have trained apart need a parameter for each."""
+    objective, old = trainer.objective, trainer.state
+    assert isinstance(objective, Supervised)
+    assert trainer.source is not None
+    file, graph = (Graph(untied(each.ir, names)) for each in (trainer.source, trainer.graph))
+    parameters = parameters_of(graph, trainer.backend)
+    blank = State(parameters, {*old.gradients, *names}, old.recipe, old.seed)
+    state, mismatch = _loaded(blank, graph, content, source, strict)
+    trainer.objective, trainer.state = objective.of_graph(graph), state
+    trainer.source, trainer.graph = file, graph
+    trainer.forget_executables()
+    return mismatch
+
+
+def _loaded(
     state: State, graph: Graph, content: Saved, source: str, strict: bool
 ) -> tuple[State, Mismatch]:
     """The state to continue from. Where the file does not fit as a whole, only weights load."""
@@ -128,7 +172,7 @@ def loaded(
     state.parameters.write(fitting)
     state.mark("parameters", "loaded a file")
     state.awaits_parameters &= len(fitting) < len(state.parameters)
-    state.parameters.write(dict.fromkeys(merged_adapters(graph, mismatch), np.zeros(())))
+    state.parameters.write(dict.fromkeys(merged_adapters(graph, mismatch), 0))
     return state, mismatch
 
 
@@ -142,29 +186,28 @@ def with_ort_progress(state: State, checkpoint: OrtCheckpoint, source: str) -> S
         return fresh
     if not 0 <= saved.step <= _MAX_STEPS:
         raise CheckpointError(f"{source} is damaged: it claims to be at step {saved.step:,}.")
-    fresh.progress["steps"][...] = saved.step
+    fresh.progress.upload("steps", saved.step)
     fresh.losses, fresh.rates = (array("f", [math.nan]) * saved.step for _ in range(2))
-    slots = [slot for slot in state.recipe.optimizer._slots if slot != "max_second_moment"]
+    slots = [slot for slot in state.recipe.optimizer.slots if slot != "max_second_moment"]
     for name in filter(saved.momentums.__contains__, fresh.gradients):
         moments = {s: saved.momentums[name].get(_MOMENTUMS.get(s, "")) for s in slots}
-        if any(moment is None for moment in moments.values()):
+        found = {f"{slot}/{name}": x for slot, x in moments.items() if x is not None}
+        if len(found) < len(moments):
             continue  # saved by another kind of optimizer, so this one starts afresh
-        for slot, moment in moments.items():
-            if np.shape(moment) != fresh.gradients[name].shape:  # type: ignore[arg-type]
-                raise CheckpointError(f"{source} is damaged: the moments of {name!r} do not fit.")
-            fresh.optimizer_state[f"{slot}/{name}"][...] = moment
-        fresh.optimizer_state[f"step/{name}"][...] = saved.step
+        if any(x.shape != fresh.gradients.specs[name].shape for x in found.values()):
+            raise CheckpointError(f"{source} is damaged: the moments of {name!r} do not fit.")
+        fresh.optimizer_state.write({**found, f"step/{name}": saved.step})
     return fresh
 
 
 def ort_holds(optimizer: Optimizer) -> bool:
     """Whether ONNX Runtime's format has a place for its state, and so for the step count."""
-    return optimizer._slots in [(), ("first_moment",), tuple(_MOMENTUMS)]
+    return optimizer.slots in [(), ("first_moment",), tuple(_MOMENTUMS)]
 
 
 def as_ort_checkpoint(state: State) -> OrtCheckpoint:
-    """Its tensors are views of the banks."""
-    values = state.values
+    """Its tensors are borrowed, and good until the next change."""
+    values = state.values.borrow()
     checkpoint = OrtCheckpoint(
         trainable={name: x for name, x in values.items() if name in state.gradients},
         frozen={name: x for name, x in values.items() if name not in state.gradients},
@@ -176,7 +219,9 @@ def as_ort_checkpoint(state: State) -> OrtCheckpoint:
     if not ort_holds(optimizer):
         return checkpoint
     momentums = {
-        name: {_MOMENTUMS[s]: state.optimizer_state[f"{s}/{name}"] for s in optimizer._slots}
+        name: {
+            _MOMENTUMS[s]: state.optimizer_state.download(f"{s}/{name}") for s in optimizer.slots
+        }
         # ONNX Runtime expects a moment even of SGD.
         or {"momentum0": np.broadcast_to(np.float32(0), value.shape)}
         for name, value in checkpoint.trainable.items()

@@ -24,7 +24,7 @@ def default_format(trainer: Trainer, path: PathLike) -> Format:
 
 
 def save(trainer: Trainer, path: PathLike, format: Format) -> None:
-    """Straight from the banks, and so only in the caller's turn."""
+    """Without a copy, and so only with the lock held."""
     if format == "safetensors":
         snapshot = trainer.state.snapshot(copy=False)
         write_checkpoint(snapshot, path, of_artifacts=trainer.objective.from_artifacts)
@@ -54,7 +54,7 @@ def left_out_by_ort(state: State) -> str:
         "the step count": not ort_holds(optimizer),
         "the learning rate": True,
         "its schedule": state.recipe.schedule is not None,
-        "the accumulated gradients": bool(state.progress["pending"]),
+        "the accumulated gradients": bool(state.pending),
         "the best epoch's parameters": bool(state.best_parameters),
         "the history": True,
     }

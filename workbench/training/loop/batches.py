@@ -16,7 +16,7 @@ from workbench.data.alignment import (
     with_inputs_aligned,
 )
 from workbench.data.classes import holds_text
-from workbench.data.dataset import Dataset, is_frame, require_numbers
+from workbench.data.dataset import Dataset, is_frame, is_labelled, require_numbers
 from workbench.data.frames import frame_with_labels, has_raw_samples, with_input_aligned
 from workbench.data.loading import read
 from workbench.data.options import Options
@@ -56,11 +56,11 @@ class Columns:
                 "so they cannot be batched by rows. Pass a list of feeds, one per batch."
             )
         named = objective.signature.named(feeds)
-        self._arrays = {name: as_samples(x, f"Input {name!r}") for name, x in named.items()}
+        self.arrays = {name: as_samples(x, f"Input {name!r}") for name, x in named.items()}
         for name, declared in objective.signature.required.items():
             if isinstance(declared, ClassLabels):
-                self._arrays[name] = objective.signature.convert_one(name, self._arrays[name])
-        lengths = objective.batch_axes.lengths(self._arrays)
+                self.arrays[name] = objective.signature.convert_one(name, self.arrays[name])
+        lengths = objective.batch_axes.lengths(self.arrays)
         self.samples = max(lengths.values(), default=0)
         if len(set(lengths.values())) > 1:
             axes = {
@@ -76,12 +76,12 @@ class Columns:
             raise FeedError("The data has no samples.")
         self._objective, self.schema = objective, schema
         self._check_values(schema.features if schema else None)
-        self._resize(batch_size)
+        self.resize(batch_size)
 
     def _check_values(self, feature_names: Sequence[str] | None) -> None:
         objective = self._objective
         inputs = _inputs_of(objective)
-        for name, x in self._arrays.items():
+        for name, x in self.arrays.items():
             what, declared = f"Input {name!r}", objective.signature.required.get(name)
             x = x if x.ndim else x[None]
             if name not in inputs:
@@ -92,7 +92,7 @@ class Columns:
                 require_numbers(x, what, feature_names, allow_infinity=len(inputs) > 1)
             require_convertible(x, declared, what)
 
-    def _resize(self, batch_size: int) -> None:
+    def resize(self, batch_size: int) -> None:
         fixed = self._objective.batch_axes.size
         if batch_size == fixed and (rest := self.samples % batch_size):
             raise FeedError(
@@ -100,17 +100,17 @@ class Columns:
                 f"samples. Leave out {rest}, or export the model with a dynamic batch axis."
             )
         for size in {min(batch_size, self.samples), self.samples % batch_size} - {0}:
-            self._objective.check(self._arrays, size)
+            self._objective.check(self.arrays, size)
         self.batch_size = batch_size
 
     def resized(self, batch_size: int) -> Self:
         """Without reading the data again."""
         other = copy.copy(self)
-        other._resize(batch_size)
+        other.resize(batch_size)
         return other
 
     def rows(self, selection: Array | slice) -> dict[str, Array]:
-        batch = self._objective.batch_axes.take(self._arrays, selection)
+        batch = self._objective.batch_axes.take(self.arrays, selection)
         return {name: np.asarray(array) for name, array in batch.items()}
 
     def __iter__(self) -> Iterator[dict[str, Array]]:
@@ -237,7 +237,7 @@ def _suited(data: Any, objective: Objective, known: Schema) -> tuple[Any, Schema
             data = Dataset(x, y)
     if not isinstance(data, Dataset):
         return data, None
-    if not data._labelled:
+    if not is_labelled(data):
         raise FeedError(
             "The dataset has no labels. Say where they are with label=..., or give each class of "
             "images a sub-folder."

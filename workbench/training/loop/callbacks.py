@@ -16,7 +16,7 @@ from workbench.files import PathLike, as_path, kind_at, require_replaceable
 from workbench.training.io.saving import KINDS, Format
 from workbench.training.settings import number, takes_two
 from workbench.training.step.state import State
-from workbench.training.step.trainer import Trainer
+from workbench.training.step.trainer import Trainer, trainer_of
 
 if TYPE_CHECKING:
     from workbench.training.session import TrainingSession
@@ -64,7 +64,7 @@ class Saving(Callback):
         require_replaceable(path, KINDS[self._format])
 
     def _save(self, session: TrainingSession) -> None:
-        with self._trainer.turns.door, self._trainer.turns.room:
+        with self._trainer.lock:
             if not self._has_saved:
                 keep_aside(as_path(self._path), self._trainer.state.losses)
             session.save_checkpoint(self._path, format=self._format)
@@ -130,6 +130,7 @@ class EarlyStopping(Callback):
             raise ArgumentError(
                 f"Say whether {monitor!r} should fall or rise: mode='min' or 'max'."
             )
+        self.mode = mode
         self._monitor, self._sign = monitor, 1 if mode == "min" else -1
         self._patience = whole_number("patience", patience, minimum=1)
         self._min_delta, self._restore_best = number("min_delta", min_delta), restore_best
@@ -143,13 +144,13 @@ class EarlyStopping(Callback):
     def on_start(self, session: TrainingSession) -> None:
         self._forget()
 
-    def _check(self, has_validation: bool) -> None:
+    def check(self, has_validation: bool) -> None:
         if self._monitor.startswith("val_") and not has_validation:
             raise ArgumentError(
                 f"To watch {self._monitor!r}, fit needs validation data. Pass some."
             )
 
-    def _catch_up(self, state: State) -> bool:
+    def catch_up(self, state: State) -> bool:
         """Takes in the epochs of the run that is resumed. True if it had stopped."""
         for metrics in state.metrics:
             if self._monitor in metrics:
@@ -181,7 +182,9 @@ class EarlyStopping(Callback):
 
     def _keep_best(self, state: State) -> None:
         """In the state, so that its checkpoints and snapshots have them too."""
-        self._best_parameters = best = {name: frozen_copy(x) for name, x in state.values.items()}
+        self._best_parameters = best = {
+            name: frozen_copy(x) for name, x in state.values.borrow().items()
+        }
         state.best_parameters = {**self._others_in(state), (self._goal, self._best_epoch): best}
 
     def _others_in(self, state: State) -> BestParameters:
@@ -191,13 +194,13 @@ class EarlyStopping(Callback):
         if self._monitor not in metrics:
             raise unknown_name("metric", self._monitor, metrics)
         if self._improves(metrics) and self._restore_best:
-            with session._trainer.turns.for_loop():
-                self._keep_best(session._trainer.state)
+            with trainer_of(session).lock:
+                self._keep_best(trainer_of(session).state)
         return self._epochs_since_best >= self._patience
 
     def on_end(self, session: TrainingSession) -> None:
-        trainer = session._trainer
-        with trainer.turns.for_loop():
+        trainer = trainer_of(session)
+        with trainer.lock:
             if self._best_parameters:
                 trainer.write(self._best_parameters, _BACK_TO_BEST)
             trainer.state.best_parameters = self._others_in(trainer.state)

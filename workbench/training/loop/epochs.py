@@ -39,7 +39,7 @@ class Epochs:
         resuming: Schema | None = None,
     ) -> None:
         """`resuming` is the schema of a checkpoint that is loaded before the first step."""
-        self._trainer, self._shuffle = trainer, shuffle
+        self._trainer, self.shuffle = trainer, shuffle
         self._metrics = checked_metrics(metrics, trainer)
         if metrics and validation is None:
             raise ArgumentError(
@@ -59,7 +59,7 @@ class Epochs:
         batches, schema = batches_for_training(data, trainer.objective, known, batch_size)
         if validation is not None:
             validation = batches_of(validation, trainer.objective, schema or known, batch_size)
-        self._batches, self._validation, self._size = batches, validation, batch_size
+        self.batches, self._validation, self._size = batches, validation, batch_size
         self._read_for, self.schema = trained, schema
 
     def _follow_schema(self) -> None:
@@ -78,19 +78,19 @@ class Epochs:
     def resize_batches(self, batch_size: int) -> None:
         """The epoch goes on where it is. Data that comes as batches stays as it is."""
         batch_size = whole_number("batch_size", batch_size, minimum=1)
-        if isinstance(self._batches, Columns):
-            batches = self._batches.resized(batch_size)
+        if isinstance(self.batches, Columns):
+            batches = self.batches.resized(batch_size)
             if isinstance(self._validation, Columns):
                 self._validation = self._validation.resized(batch_size)
-            self._batches, self._size = batches, batch_size
+            self.batches, self._size = batches, batch_size
 
     @property
     def batch_size(self) -> int | None:
-        return self._batches.batch_size if isinstance(self._batches, Columns) else None
+        return self.batches.batch_size if isinstance(self.batches, Columns) else None
 
     def batches_in(self, epochs: int) -> int | None:
         """How many batches finish that many more epochs, if the data's length is known."""
-        data = self._batches
+        data = self.batches
         if isinstance(data, Sequence):
             return epochs * len(data) - self._batches_done(data)
         if not isinstance(data, Columns):
@@ -107,7 +107,7 @@ class Epochs:
     def next_batch(self) -> Feeds:
         """The one that `step` would train on."""
         self.close_if_due()  # which an interrupt may have left undone
-        data, state = self._batches, self._trainer.state
+        data, state = self.batches, self._trainer.state
         if isinstance(data, Columns):
             state.position = position = self._position(data)
             state.batch_size = data.batch_size
@@ -127,7 +127,7 @@ class Epochs:
     def close_if_due(self) -> bool:
         """Validates and records an epoch whose batches are all done, if there is one."""
         self._follow_schema()
-        data = self._batches
+        data = self.batches
         if isinstance(data, Columns):
             due = self._position(data).samples_done >= data.samples
         elif isinstance(data, Sequence):
@@ -137,7 +137,7 @@ class Epochs:
             self._upcoming, self._used_up = next(self._stream, None), False
             due = self._upcoming is None
         if due:
-            self._close_epoch()
+            self.close_epoch()
         return due
 
     def _position(self, data: Columns) -> Position:
@@ -161,7 +161,7 @@ class Epochs:
             groups = np.arange(data.samples).reshape(
                 -1, self._trainer.objective.batch_axes.size or 1
             )
-            if self._shuffle:
+            if self.shuffle:
                 groups = groups[np.random.default_rng(key).permutation(len(groups))]
             self._shuffled = key, groups.ravel()
         return self._shuffled[1]
@@ -169,9 +169,9 @@ class Epochs:
     def _train_on(self, batch: Feeds, update: bool) -> float:
         trainer, state = self._trainer, self._trainer.state
         feeds = trainer.objective.signature.convert(batch)
-        count, seen = trainer.objective.batch_axes.count(feeds), int(state.progress["batches"])
+        count, seen = trainer.objective.batch_axes.count(feeds), state.batches
         epoch, done, samples, loss_sum = state.position
-        data, place = self._batches, _NO_LIST
+        data, place = self.batches, _NO_LIST
         if isinstance(data, Sequence):
             place = ListPlace(self._batches_done(data) + 1, len(data))
 
@@ -179,18 +179,18 @@ class Epochs:
             if update:
                 return trainer.step(feeds)
             trainer.train_step(feeds)
-            return float(state.progress["batch_loss"])
+            return state.batch_loss
 
         def move_on() -> None:
-            if int(state.progress["batches"]) > seen:
-                total = loss_sum + count * float(state.progress["batch_loss"])
+            if state.batches > seen:
+                total = loss_sum + count * state.batch_loss
                 state.position = Position(epoch, done + count, samples, total)
                 state.place_in_list, self._used_up = place, True
                 self.settle()
 
         return followed_by(train, move_on)
 
-    def _close_epoch(self) -> None:
+    def close_epoch(self) -> None:
         self._trainer.update_if_pending()
         state = self._trainer.state
         epoch, done, _, loss_sum = state.position

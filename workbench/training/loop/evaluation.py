@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from workbench.arrays import Array
-from workbench.compiler.program import Bank
+from workbench.backends.interface import FlatBuffer
 from workbench.errors import ArgumentError, FeedError
 from workbench.model.feeds import Feeds
 from workbench.operators.mode import sampling
@@ -32,7 +32,7 @@ def checked_metrics(metrics: Metrics | None, trainer: Trainer) -> Metrics:
 class Tally:
     """The loss and the objective's own metrics, however the data is cut into batches."""
 
-    def __init__(self, trainer: Trainer, parameters: Bank) -> None:
+    def __init__(self, trainer: Trainer, parameters: FlatBuffer) -> None:
         self._trainer, self._parameters = trainer, parameters
         self._sampling = trainer.sampling()
         self._sums: dict[str, Array] = defaultdict(lambda: np.zeros(2))

@@ -12,10 +12,11 @@ from workbench.checkpoints.sources import read_any
 from workbench.errors import ArgumentError
 from workbench.files import PathLike, as_path
 from workbench.interrupts import raise_lost_interrupt, recovering_interrupts
-from workbench.training.history import History, scores_of
+from workbench.training.history import History
 from workbench.training.io.loading import Saved
 from workbench.training.loop.callbacks import Callback, EarlyStopping, OnEpoch, Saving, as_callback
-from workbench.training.step.trainer import Trainer
+from workbench.training.record import scores_of
+from workbench.training.step.trainer import Trainer, trainer_of
 
 if TYPE_CHECKING:
     from workbench.training.session import TrainingSession
@@ -32,7 +33,7 @@ def prepared_callbacks(
     """Saving comes first, so that a failing callback loses no epoch."""
     chosen = list(map(as_callback, callbacks if isinstance(callbacks, Iterable) else [callbacks]))
     for stopping in _stoppers(chosen):
-        stopping._check(has_validation)
+        stopping.check(has_validation)
     if checkpoint is None and (resume or every):
         raise ArgumentError("resume and checkpoint_every need a file. Pass checkpoint=path.")
     return chosen if checkpoint is None else [Saving(trainer, checkpoint, every, resume), *chosen]
@@ -68,13 +69,13 @@ def fit(
     resumed: bool,
     shown: bool,
 ) -> History:
-    trainer = session._trainer
+    trainer = trainer_of(session)
     for callback in callbacks:
         callback.on_start(session)
-    with trainer.turns.for_loop():
+    with trainer.lock:
         state = trainer.state
         if resumed:
-            stopped = [stopping._catch_up(state) for stopping in _stoppers(callbacks)]
+            stopped = [stopping.catch_up(state) for stopping in _stoppers(callbacks)]
             epochs = 0 if any(stopped) else epochs - state.position.epoch
         else:
             state.best_parameters = {}  # of a fit that was interrupted, and is not taken up
@@ -85,7 +86,7 @@ def fit(
         finished, stop = 0, False
         while finished < epochs and not stop:
             raise_lost_interrupt()
-            with trainer.turns.for_loop():
+            with trainer.lock:
                 loss = None if loop.close_if_due() else loop.step()
                 closed = not trainer.state.position.samples_done
                 metrics = dict(trainer.state.metrics[-1]) if closed else {"loss": loss or 0}
@@ -100,7 +101,7 @@ def fit(
 
     for callback in reversed(callbacks):  # saving is last, after any going back to the best
         callback.on_end(session)
-    with trainer.turns.for_loop():
+    with trainer.lock:
         return History(trainer.state.record, first_step, first_epoch)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import threading
+import time
 import weakref
 from collections.abc import Iterator
 from copy import copy
@@ -18,8 +19,7 @@ from workbench.training.loop.batches import Data
 from workbench.training.loop.epochs import Epochs
 from workbench.training.loop.evaluation import evaluate
 from workbench.training.session import TrainingSession
-from workbench.training.step.lock import Turns
-from workbench.training.step.trainer import Trainer
+from workbench.training.step.trainer import Trainer, trainer_of
 
 
 class _Steered(Epochs):
@@ -55,34 +55,34 @@ class _Steered(Epochs):
         return super().next_batch()
 
     def evaluate(self) -> dict[str, float]:
-        if self._validation is None and isinstance(self._batches, Iterator):
+        if self._validation is None and isinstance(self.batches, Iterator):
             raise ArgumentError(
                 "Evaluating would use up the generator of training batches. Pass validation data."
             )
         self._follow_schema()
         trainer, batches = self._trainer, self._validation
-        return evaluate(trainer, self._batches if batches is None else batches, {})
+        return evaluate(trainer, self.batches if batches is None else batches, {})
 
 
 class _Run:
     """One stretch of training on a thread of its own. It holds no reference to its runner."""
 
-    def __init__(self, epochs: _Steered, turns: Turns, steps: int | None) -> None:
+    def __init__(self, epochs: _Steered, trainer: Trainer, steps: int | None) -> None:
         self.error: Exception | None = None
         self.told_to_stop = threading.Event()
         self.thread = threading.Thread(
-            target=self._train, args=(epochs, turns, steps), name="workbench-runner", daemon=True
+            target=self._train, args=(epochs, trainer, steps), name="workbench-runner", daemon=True
         )
         self.thread.start()
 
-    def _train(self, epochs: _Steered, turns: Turns, steps: int | None) -> None:
+    def _train(self, epochs: _Steered, trainer: Trainer, steps: int | None) -> None:
         try:
             for _ in count() if steps is None else range(steps):
-                if rest := turns.rest:
+                if rest := rest_left(trainer):
                     self.told_to_stop.wait(rest)
                 if self.told_to_stop.is_set():
                     return
-                with turns.for_loop():
+                with trainer.lock:
                     epochs.step()
         except Exception as error:  # nobody would see it on this thread
             self.error = error
@@ -94,6 +94,7 @@ class _Run:
 
 
 _runs: weakref.WeakKeyDictionary[Trainer, _Run] = weakref.WeakKeyDictionary()
+_rest_until: weakref.WeakKeyDictionary[Trainer, float] = weakref.WeakKeyDictionary()
 _starting = threading.Lock()
 
 
@@ -110,6 +111,16 @@ if hasattr(os, "register_at_fork"):
 def is_training(trainer: Trainer) -> bool:
     """Whether any runner is at work on it."""
     return (run := _runs.get(trainer)) is not None and run.thread.is_alive()
+
+
+def ask_for_rest(trainer: Trainer, seconds: float) -> None:
+    """Has its runner leave the cores to others, but for half of the time at most."""
+    if (now := time.monotonic()) >= _rest_until.get(trainer, 0) + seconds:
+        _rest_until[trainer] = now + seconds
+
+
+def rest_left(trainer: Trainer) -> float:
+    return max(_rest_until.get(trainer, 0) - time.monotonic(), 0)
 
 
 def stopping(trainer: Trainer) -> threading.Thread | None:
@@ -147,10 +158,7 @@ class Runner:
         batch_size: int | None = None,
         validation: Data | None = None,
     ) -> None:
-        if not isinstance(session, TrainingSession):
-            raise ArgumentError(f"Expected a TrainingSession, not a {type(session).__name__}.")
-        self._session = session
-        self._trainer = session._trainer
+        self._session, self._trainer = session, trainer_of(session)
         self._epochs = _Steered(self._trainer, data, batch_size, validation)
         self._run: _Run | None = None
         self._refusal: Exception | None = None
@@ -166,7 +174,7 @@ class Runner:
 
     @batch_size.setter
     def batch_size(self, batch_size: int) -> None:
-        with self._trainer.turns.door, self._trainer.turns.room:
+        with self._trainer.lock:
             if (old := self.batch_size) is None:
                 raise ArgumentError("This data comes as batches. Pass arrays to choose their size.")
             self._epochs.follow_restores()
@@ -190,7 +198,7 @@ class Runner:
         with _starting:
             stop_training(self._trainer)
             self._refusal = None
-            self._run = _runs[self._trainer] = _Run(self._epochs, self._trainer.turns, steps)
+            self._run = _runs[self._trainer] = _Run(self._epochs, self._trainer, steps)
 
     def pause(self) -> None:
         """Returns once the step under way is finished."""
@@ -214,7 +222,7 @@ class Runner:
 
     def evaluate(self) -> dict[str, float]:
         """`session.evaluate` on the validation data, or else on the training data."""
-        with self._trainer.turns.door, self._trainer.turns.room:
+        with self._trainer.lock:
             return self._epochs.evaluate()
 
     def _here(self, batches: int, *, update: bool) -> float:
@@ -222,7 +230,7 @@ class Runner:
         self._run = self._refusal = None
         try:
             for _ in range(batches):
-                with self._trainer.turns.for_loop():
+                with self._trainer.lock:
                     loss = self._epochs.step(update=update)
         except WorkbenchError as error:
             self._refusal = copy(error)  # whose traceback would keep this runner alive

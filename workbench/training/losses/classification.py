@@ -73,11 +73,11 @@ class CrossEntropy(Loss):
                 self._whole_number(name, minimum=-(2**63))
 
     @property
-    def _labels_dtype(self) -> DType:
+    def labels_dtype(self) -> DType:
         return INT64
 
     @property
-    def _has_own_weights(self) -> bool:
+    def has_own_weights(self) -> bool:
         return self.weight is not None or self.ignore_index is not None
 
     def _class_axis(self, scores: Scores, labels: Tensor) -> int:
@@ -118,7 +118,7 @@ class CrossEntropy(Loss):
         counts = ew.logical_not(ew.equal(labels, self.ignore_index))
         return ew.where(counts, labels, 0), counts
 
-    def _check_labels(self, output: Tensor, labels: Tensor, all_labels: Array) -> None:
+    def check_labels(self, output: Tensor, labels: Tensor, all_labels: Array) -> None:
         classes = output.shape[self._class_axis(read_scores(output), labels)]
         if not (outlier := _first_outside(all_labels, classes - 1, self.ignore_index)):
             return
@@ -140,7 +140,7 @@ class CrossEntropy(Loss):
             f"{high}. {advice}"
         )
 
-    def _value(self, output: Tensor, labels: Tensor) -> Mean:
+    def value(self, output: Tensor, labels: Tensor) -> Mean:
         axis = self._class_axis(scores := read_scores(output), labels)
         (output, are_logs), classes = scores.along(axis), output.shape[axis]
         labels, counts = self._counted(
@@ -168,7 +168,7 @@ class CrossEntropy(Loss):
             )
         return _weighted_mean(terms, weights)
 
-    def _metrics(self, output: Tensor, labels: Tensor) -> dict[str, Mean]:
+    def metrics(self, output: Tensor, labels: Tensor) -> dict[str, Mean]:
         axis = self._class_axis(scores := read_scores(output), labels)
         guesses = reshape(ArgMax.of(scores.along(axis)[0], [axis]), labels.shape)
         right, counts = ew.equal(guesses, labels), self._counted(labels)[1]
@@ -200,14 +200,14 @@ class BCEWithLogits(Loss):
         super().__post_init__()
         object.__setattr__(self, "pos_weight", _weights("pos_weight", self.pos_weight))
 
-    def _check_labels(self, output: Tensor, labels: Tensor, all_labels: Array) -> None:
+    def check_labels(self, output: Tensor, labels: Tensor, all_labels: Array) -> None:
         if outlier := _first_outside(all_labels, 1):
             raise LabelRangeError(
                 f"{outlier} Mark absent with 0 and present with 1, or load two other numbers with "
                 "classes=True. More than two classes need an output for each."
             )
 
-    def _value(self, output: Tensor, labels: Tensor) -> Mean:
+    def value(self, output: Tensor, labels: Tensor) -> Mean:
         output = _odds(output)
         labels = aligned(CheckProbability()(labels), output)
         positive = labels * ew.softplus(-output)
@@ -217,6 +217,6 @@ class BCEWithLogits(Loss):
             positive = positive * constant(self.pos_weight, output.dtype)
         return Mean.of(positive + (1 - labels) * ew.softplus(output))
 
-    def _metrics(self, output: Tensor, labels: Tensor) -> dict[str, Mean]:
+    def metrics(self, output: Tensor, labels: Tensor) -> dict[str, Mean]:
         right = ew.equal(_odds(output) > 0, aligned(labels, output) > 0.5)
         return {"accuracy": Mean.of(ew.cast(right, np.float64))}

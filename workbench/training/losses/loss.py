@@ -41,22 +41,22 @@ class Loss(Checked, ABC):
         self._numbers("scale")
 
     @property
-    def _labels_dtype(self) -> DType | None:
+    def labels_dtype(self) -> DType | None:
         """None takes integers as int64, and other numbers as float32."""
         return FLOAT32
 
     @property
-    def _has_own_weights(self) -> bool:
+    def has_own_weights(self) -> bool:
         """Whether the labels decide how much a batch counts."""
         return False
 
-    def _check_labels(self, output: Tensor, labels: Tensor, all_labels: Array) -> None:
+    def check_labels(self, output: Tensor, labels: Tensor, all_labels: Array) -> None:
         """Given a batch's placeholders, refuses a whole dataset's labels before training."""
 
     @abstractmethod
-    def _value(self, output: Tensor, labels: Tensor) -> Mean: ...
+    def value(self, output: Tensor, labels: Tensor) -> Mean: ...
 
-    def _metrics(self, output: Tensor, labels: Tensor) -> dict[str, Mean]:
+    def metrics(self, output: Tensor, labels: Tensor) -> dict[str, Mean]:
         """What evaluation reports beside the loss."""
         return {}
 
@@ -77,7 +77,7 @@ def aligned(labels: Tensor, output: Tensor) -> Tensor:
 class MSE(Loss):
     """The mean squared difference."""
 
-    def _value(self, output: Tensor, labels: Tensor) -> Mean:
+    def value(self, output: Tensor, labels: Tensor) -> Mean:
         error = output - aligned(labels, output)
         return Mean.of(error * error)
 
@@ -85,7 +85,7 @@ class MSE(Loss):
 class L1(Loss):
     """The mean absolute difference."""
 
-    def _value(self, output: Tensor, labels: Tensor) -> Mean:
+    def value(self, output: Tensor, labels: Tensor) -> Mean:
         return Mean.of(ew.absolute(output - aligned(labels, output)))
 
 
@@ -99,7 +99,7 @@ class Huber(Loss):
         super().__post_init__()
         self._numbers("delta", zero=False)
 
-    def _value(self, output: Tensor, labels: Tensor) -> Mean:
+    def value(self, output: Tensor, labels: Tensor) -> Mean:
         error = output - aligned(labels, output)
         near = ew.clip(error, -self.delta, self.delta)
         return Mean.of(near * (error - 0.5 * near))
@@ -110,10 +110,10 @@ class UsersLoss(Loss):
     function: Callable[[Tensor, Tensor], Tensor] = field(repr=False)
 
     @property
-    def _labels_dtype(self) -> None:
+    def labels_dtype(self) -> None:
         return None
 
-    def _value(self, output: Tensor, labels: Tensor) -> Mean:
+    def value(self, output: Tensor, labels: Tensor) -> Mean:
         if without_ones(labels.shape) == without_ones(output.shape):
             labels = aligned(labels, output)
         output, labels = (watch(x) if x.is_constant else x for x in (output, labels))

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from workbench.arrays import FLOAT32, Array, DType, Shape
+from workbench.arrays import FLOAT32, Array, Spec
 from workbench.primitives.elementwise import where
 from workbench.primitives.tensor import Tensor
 from workbench.training.optimizers import Updates
@@ -19,26 +19,24 @@ _PREFIX = "pending_"
 _UNKNOWN = -1  # the weight of a part that a checkpoint lacks; its update weighs it as the whole
 
 
-def part_types(
-    parts: int, gradients: Mapping[str, tuple[Shape, DType]]
-) -> dict[str, tuple[Shape, DType]]:
-    types: dict[str, tuple[Shape, DType]] = {}
+def part_specs(parts: int, gradients: Mapping[str, Spec]) -> dict[str, Spec]:
+    specs: dict[str, Spec] = {}
     for part in range(parts):
-        types |= {f"{_PREFIX}{what}/{part}": ((), FLOAT32) for what in ("loss", "weight")}
-        types |= {f"{_PREFIX}gradient_{part}/{name}": kind for name, kind in gradients.items()}
-    return types
+        specs |= {f"{_PREFIX}{what}/{part}": Spec((), FLOAT32) for what in ("loss", "weight")}
+        specs |= {f"{_PREFIX}gradient_{part}/{name}": kind for name, kind in gradients.items()}
+    return specs
 
 
 def is_part(key: str) -> bool:
     return key.startswith(_PREFIX)
 
 
-def with_parts_of(own: Mapping[str, Array], saved: Mapping[str, Array]) -> dict[str, Array]:
-    """A saved optimizer state, with the parts that the blank state `own` has."""
+def with_parts_of(own: Mapping[str, Spec], saved: Mapping[str, Array]) -> dict[str, Array]:
+    """A saved optimizer state, with the parts that `own` has."""
     unknown = np.array(_UNKNOWN, FLOAT32)
     parts = {
-        key: saved.get(key, unknown if key.startswith(f"{_PREFIX}weight/") else blank)
-        for key, blank in own.items()
+        key: saved.get(key, unknown if key.startswith(f"{_PREFIX}weight/") else np.zeros(*spec))
+        for key, spec in own.items()
         if is_part(key)
     }
     return {key: array for key, array in saved.items() if not is_part(key)} | parts

@@ -1,4 +1,4 @@
-"""The programs of a training step. Each takes the feeds, and then the banks of a `State`."""
+"""The programs of a training step. Each takes the feeds, and then the flat buffers of a `State`."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -20,7 +20,7 @@ from workbench.training.step.objective import Backward, Named, Objective
 from workbench.training.step.recipe import Recipe
 
 
-class Banks(NamedTuple):
+class Stored(NamedTuple):
     parameters: Named
     gradients: Named
     next_gradients: Named
@@ -29,9 +29,9 @@ class Banks(NamedTuple):
     progress: Named
 
 
-def train_step(objective: Objective, feeds: Named, *banks: Named) -> Program:
+def train_step(objective: Objective, feeds: Named, *buffers: Named) -> Program:
     """Adds to the gradients."""
-    state = Banks(*banks)
+    state = Stored(*buffers)
     backward, checks, updates = _pass(objective.backward, feeds, state)
     with setting(current_node, "accumulate"):
         sums = {name: state.gradients[name] + grad for name, grad in backward.gradients.items()}
@@ -39,9 +39,9 @@ def train_step(objective: Objective, feeds: Named, *banks: Named) -> Program:
     return Program(backward.outputs, [*checks, _squared_norm(sums)], updates=updates)
 
 
-def partial_step(objective: Objective, feeds: Named, *banks: Named) -> Program:
+def partial_step(objective: Objective, feeds: Named, *buffers: Named) -> Program:
     """Keeps the gradients and the loss as means over the batches since the last update."""
-    state = Banks(*banks)
+    state = Stored(*buffers)
     backward, checks, updates = _pass(objective.backward_in_parts, feeds, state)
     with setting(current_node, "accumulate"):
         updates |= accumulated(backward, state.gradients, state.optimizer_state, state.progress)
@@ -49,17 +49,17 @@ def partial_step(objective: Objective, feeds: Named, *banks: Named) -> Program:
     return Program({}, checks, updates=updates)
 
 
-def optimizer_step(objective: Objective, recipe: Recipe, feeds: Named, *banks: Named) -> Program:
-    state = Banks(*banks)
+def optimizer_step(objective: Objective, recipe: Recipe, feeds: Named, *buffers: Named) -> Program:
+    state = Stored(*buffers)
     norm = _squared_norm(state.gradients)
     updates, left = _update(objective, recipe, state.gradients, norm, state)
     updates.update((state.gradients[name], grad) for name, grad in left.items())
     return Program({}, [norm], updates=updates)
 
 
-def whole_step(objective: Objective, recipe: Recipe, feeds: Named, *banks: Named) -> Program:
-    """Leaves the gradients in the spare bank, so that a refused step keeps the old ones."""
-    state = Banks(*banks)
+def whole_step(objective: Objective, recipe: Recipe, feeds: Named, *buffers: Named) -> Program:
+    """Leaves the gradients in the spare buffer, so that a refused step keeps the old ones."""
+    state = Stored(*buffers)
     backward, checks, updates = _pass(objective.backward, feeds, state)
     norm = _squared_norm(backward.gradients)
     more, left = _update(objective, recipe, backward.gradients, norm, state)
@@ -67,9 +67,9 @@ def whole_step(objective: Objective, recipe: Recipe, feeds: Named, *banks: Named
     return Program({}, [*checks, norm], stores, {**updates, **more})
 
 
-def explanation(objective: Objective, feeds: Named, *banks: Named) -> Program:
+def explanation(objective: Objective, feeds: Named, *buffers: Named) -> Program:
     """Run eagerly after a refused step, it says where the NaN or infinity began."""
-    state = Banks(*banks)
+    state = Stored(*buffers)
     sources = Sources(feeds, state.parameters)
     _, (loss, _), grads, statistics, _ = objective.backward(
         sources.feeds, sources.parameters, state.gradients, _key(state)
@@ -80,12 +80,12 @@ def explanation(objective: Objective, feeds: Named, *banks: Named) -> Program:
     return Program({"fault": fault})
 
 
-def _key(state: Banks) -> Tensor:
+def _key(state: Stored) -> Tensor:
     return scramble(scramble(state.progress["seed"]) + cast(state.progress["batches"], INT32))
 
 
 def _pass(
-    differentiate: Callable[[Named, Named, Named, Tensor], Backward], feeds: Named, state: Banks
+    differentiate: Callable[[Named, Named, Named, Tensor], Backward], feeds: Named, state: Stored
 ) -> tuple[Backward, list[Tensor], Updates]:
     """Forward and backward, with the checks and updates that every kind of step has."""
     _require_trainable(state.gradients)
@@ -118,7 +118,7 @@ def _sum_of_squares(gradients: Named) -> Tensor:
 
 
 def _update(
-    objective: Objective, recipe: Recipe, gradients: Named, squared_norm: Tensor, state: Banks
+    objective: Objective, recipe: Recipe, gradients: Named, squared_norm: Tensor, state: Stored
 ) -> tuple[Updates, Named]:
     """The updates, and the gradients to keep: these, unless the optimizer writes to them."""
     progress, slots = state.progress, state.optimizer_state
@@ -127,14 +127,14 @@ def _update(
         if recipe.clip_norm:
             scale = minimum(recipe.clip_norm / (sqrt(squared_norm) + 1e-6), 1)
             used = {name: grad * scale for name, grad in gradients.items()}
-        updates, left = recipe.optimizer._apply(
+        updates, left = recipe.optimizer.apply(
             state.parameters, used, slots, step, state.coefficients
         )
         updates.update((slots[f"step/{name}"], slots[f"step/{name}"] + 1) for name in gradients)
         for name in (name for name in gradients if name in objective.conditional):
             # As in PyTorch, a parameter without a gradient neither decays nor counts the step.
             was_reached = SumSquares.of(gradients[name]) > 0
-            own = (slots[f"{slot}/{name}"] for slot in ("step", *recipe.optimizer._slots))
+            own = (slots[f"{slot}/{name}"] for slot in ("step", *recipe.optimizer.slots))
             for entry in (state.parameters[name], *own):
                 updates[entry] = where(was_reached, updates[entry], entry)
         updates.update({progress["steps"]: step, progress["pending"]: constant(0, INT64)})

@@ -10,40 +10,41 @@ from dataclasses import replace
 
 import numpy as np
 
-from workbench.arrays import FLOAT32, INT32, INT64, Array, DType, Shape
+from workbench.arrays import FLOAT32, INT32, INT64, Array, Spec
+from workbench.backends.interface import Backend, FlatBuffer
 from workbench.checkpoints.matching import Mismatch
 from workbench.checkpoints.snapshot import BestParameters, ListPlace, Mark, Position, Snapshot
-from workbench.compiler.program import Bank
 from workbench.data.schema import Schema
 from workbench.errors import CheckpointError, WorkbenchError
-from workbench.training.history import Record
-from workbench.training.step.accumulation import is_part, part_types, with_parts_of
+from workbench.graph.graph import Graph
+from workbench.training.record import Record
+from workbench.training.step.accumulation import is_part, part_specs, with_parts_of
 from workbench.training.step.recipe import Recipe
 
 _MAX_MARKS = 256
 
 
 class State:
-    """The banks that tapes work on, and the record of the run."""
+    """The flat buffers that executables work on, and the record of the run."""
 
     def __init__(
-        self, parameters: Bank, trainable: Collection[str], recipe: Recipe, seed: int
+        self, parameters: FlatBuffer, trainable: Collection[str], recipe: Recipe, seed: int
     ) -> None:
         self.parameters = parameters
-        self._allocate(trainable, recipe)
-        # The tape itself counts and keeps the loss, so Ctrl-C cannot come between them and it.
-        self.progress = Bank.of(
+        self.allocate(trainable, recipe)
+        # The executable counts and keeps the loss, so Ctrl-C cannot come between them and it.
+        self.progress = FlatBuffer.of(
+            parameters.backend,
             {
                 "steps": np.array(0, INT64),
                 "batches": np.array(0, INT64),
                 "loss": np.array(math.nan, FLOAT32),  # over the pending batches
                 "batch_loss": np.array(math.nan, FLOAT32),
-                "pending": np.array(0, INT64),  # batches accumulated since the last update
+                "pending": np.array(0, INT64),
                 "pending_weight": np.array(0, FLOAT32),
                 "seed": np.array(zlib.crc32(str(seed).encode())).astype(INT32),
-            }
+            },
         )
-        self._steps, self._loss = self.progress["steps"], self.progress["loss"]
         self.seed = seed
         self.position, self.place_in_list = Position(), ListPlace()
         self.batch_size: int | None = None
@@ -56,38 +57,42 @@ class State:
         self.best_parameters: BestParameters = {}
         self.awaits_parameters = False  # after a nominal checkpoint, which has no values
 
-    def _allocate(self, trainable: Collection[str], recipe: Recipe) -> None:
-        types = {n: (x.shape, FLOAT32) for n, x in self.parameters.items() if n in trainable}
-        self.recipe = recipe
-        self.gradients, self._next_gradients = Bank(types), Bank(types)
-        kept: dict[str, tuple[Shape, DType]] = {}
-        for name, type_ in types.items():
-            kept[f"step/{name}"] = (), INT64
-            kept.update((f"{slot}/{name}", type_) for slot in recipe.optimizer._slots)
-        self.optimizer_state = Bank(
-            kept | part_types(recipe.loss_parts * (recipe.accumulate > 1), types)
+    def allocate(self, trainable: Collection[str], recipe: Recipe) -> None:
+        specs = {name: spec for name, spec in self.parameters.specs.items() if name in trainable}
+        self.recipe, allocate = recipe, self.parameters.backend.allocate
+        self.gradients, self._next_gradients = allocate(specs), allocate(specs)
+        kept: dict[str, Spec] = {}
+        for name, spec in specs.items():
+            kept[f"step/{name}"] = Spec((), INT64)
+            kept.update((f"{slot}/{name}", spec) for slot in recipe.optimizer.slots)
+        self.optimizer_state = allocate(
+            kept | part_specs(recipe.loss_parts * (recipe.accumulate > 1), specs)
         )
-        self._coefficients = Bank(dict.fromkeys(recipe.optimizer._coefficients(0), ((), FLOAT32)))
+        self._coefficients = allocate(
+            dict.fromkeys(recipe.optimizer.coefficients(0), Spec((), FLOAT32))
+        )
         self._rate = math.nan
 
     @property
-    def values(self) -> Bank:
+    def values(self) -> FlatBuffer:
         """The parameters, for reading."""
+        self.require_values()
+        return self.parameters
+
+    def require_values(self) -> None:
         if self.awaits_parameters:
             raise CheckpointError(
                 "The checkpoint was a nominal one, with names but no values. Load a whole buffer "
                 "first, with trainable_only=False."
             )
-        return self.parameters
 
     @property
-    def banks(self) -> tuple[Bank, ...]:
-        """In the order of `programs.Banks`, ready for the next update."""
+    def buffers(self) -> tuple[FlatBuffer, ...]:
+        """In the order of `programs.Stored`, ready for the next update."""
         if (rate := self.recipe.rate_at(len(self.losses))) != self._rate:
             self._rate = math.nan  # until all coefficients agree
             with np.errstate(over="ignore"):
-                for name, value in self.recipe.optimizer._coefficients(rate).items():
-                    self._coefficients[name][...] = value
+                self._coefficients.write(self.recipe.optimizer.coefficients(rate))
             self._rate = rate
         return (
             self.values,
@@ -98,26 +103,40 @@ class State:
             self.progress,
         )
 
-    def settle(self, old_gradients: Bank | None) -> None:
-        """Records the update that a tape has just committed, if it did. It can be repeated.
+    def settle(self, old_gradients: FlatBuffer | None) -> None:
+        """Records the update that an executable has just committed, if it did. It can be repeated.
 
-        `old_gradients` are those that the tape has left a successor for, in the spare bank.
+        `old_gradients` are those that the executable has left a successor for, in the spare buffer.
         """
-        if self._steps.item() > len(self.losses):
+        if self.progress.item("steps") > len(self.losses):
             if self.gradients is old_gradients:
                 self.swap_gradients()
             del self.rates[len(self.losses) :]
             self.rates.append(self._rate)
-            self.losses.append(self._loss.item())
+            self.losses.append(self.progress.item("loss"))
+
+    @property
+    def batches(self) -> int:
+        """How many have been trained on."""
+        return int(self.progress.item("batches"))
+
+    @property
+    def batch_loss(self) -> float:
+        return float(self.progress.item("batch_loss"))
+
+    @property
+    def pending(self) -> int:
+        """The batches that have been accumulated since the last update."""
+        return int(self.progress.item("pending"))
 
     @property
     def record(self) -> Record:
         return Record(self.losses, self.rates, self.metrics, self.marks)
 
     @property
-    def edition(self) -> tuple[int, int, int]:
+    def version(self) -> tuple[int, int, int]:
         """Differs from an earlier one if the parameters may have changed since."""
-        return self.parameters.writes, len(self.losses), int(self.progress["batches"])
+        return self.parameters.version, len(self.losses), self.batches
 
     def mark(self, kind: str, label: str) -> None:
         """Notes an intervention at the current step, in place of one of the same kind."""
@@ -132,19 +151,22 @@ class State:
     def changed(self, trainable: Collection[str], recipe: Recipe) -> "State":
         """The same run with other choices. An optimizer of the same kind keeps its state."""
         state = copy(self)
-        state._allocate(trainable, recipe)
+        state.allocate(trainable, recipe)
         old, new = self.recipe.optimizer, recipe.optimizer
         # SGD that gains a momentum has none to keep, and must begin it as in a first step.
-        goes_on = type(old) is type(new) and (old._slots or not new._slots)
-        slots = {key: x for key, x in self.optimizer_state.items() if goes_on or is_part(key)}
-        for source, bank in (self.gradients, state.gradients), (slots, state.optimizer_state):
-            bank.write({name: array for name, array in source.items() if name in bank})
+        goes_on = type(old) is type(new) and (old.slots or not new.slots)
+        slots = (key for key in state.optimizer_state if key in self.optimizer_state)
+        kept = (key for key in slots if goes_on or is_part(key))
+        state.optimizer_state.write(self.optimizer_state.borrow(kept))
+        state.gradients.write(
+            self.gradients.borrow(n for n in state.gradients if n in self.gradients)
+        )
         return state
 
     def snapshot(self, *, history: bool = True, copy: bool = True) -> Snapshot:
-        """Without `copy`, its tensors are views of the banks, good until the next change."""
+        """Without `copy`, its tensors are borrowed, and good until the next change."""
         steps = len(self.losses) if history else 0
-        taken = Bank.copies if copy else dict[str, Array]
+        taken = FlatBuffer.copies if copy else FlatBuffer.borrow
         return Snapshot(
             parameters=taken(self.values),
             gradients=taken(self.gradients),
@@ -165,7 +187,7 @@ class State:
         )
 
     def restored(self, snapshot: Snapshot, source: str) -> "State":
-        """The state that `snapshot` describes. It takes over this one's parameter bank."""
+        """The state that `snapshot` describes. It takes over this one's parameters' buffer."""
         _require_fit(source, "parameters", snapshot.parameters, self.parameters)
         try:
             recipe = self.recipe.from_data(snapshot.recipe)
@@ -174,14 +196,14 @@ class State:
                 f"{source} cannot be continued: {error}. Its settings are {snapshot.recipe}."
             ) from None
         state = State(self.parameters, snapshot.gradients, recipe, snapshot.seed)
-        slots = with_parts_of(state.optimizer_state, snapshot.optimizer_state)
+        slots = with_parts_of(state.optimizer_state.specs, snapshot.optimizer_state)
         snapshot = replace(snapshot, optimizer_state=slots)
         for best in snapshot.best_parameters.values():
             _require_fit(source, "parameters", best, self.parameters)
         for group in ("gradients", "optimizer_state", "progress"):
             _require_fit(source, group, getattr(snapshot, group), getattr(state, group))
             getattr(state, group).write(getattr(snapshot, group))
-        state._steps[...] = len(snapshot.losses)
+        state.progress.upload("steps", len(snapshot.losses))
         state.position, state.properties = snapshot.position, dict(snapshot.properties)
         state.place_in_list = snapshot.place_in_list
         state.losses.frombytes(snapshot.losses.tobytes())
@@ -193,8 +215,15 @@ class State:
         return state
 
 
-def _require_fit(source: str, group: str, given: Mapping[str, Array], own: Bank) -> None:
-    if mismatch := Mismatch.between(given, own):
+def parameters_of(graph: Graph, backend: Backend) -> FlatBuffer:
+    """They train in float32, whatever their type in the file."""
+    buffer = backend.allocate({n: Spec(x.shape, FLOAT32) for n, x in graph.parameters.items()})
+    buffer.write(graph.parameters)
+    return buffer
+
+
+def _require_fit(source: str, group: str, given: Mapping[str, Array], own: FlatBuffer) -> None:
+    if mismatch := Mismatch.between(given, own.specs):
         raise CheckpointError(
             f"{source} does not fit this model's {group.replace('_', ' ')} ({mismatch}). Open it "
             "with the model that it was saved from."

@@ -66,17 +66,17 @@ class Supervised(Objective):
         """`why_fixed` says what kept the model's batch size from being made free."""
         self._graph, self._batch_norm, self._why_fixed = graph, batch_norm, why_fixed
         self._choice = dict(loss) if isinstance(loss, Mapping) else loss
-        self._terms = _terms(graph, loss)
-        self.scored_output = self._terms[0].output if self._terms else next(iter(graph.outputs))
-        self.reads = [term.output for term in self._terms] or [self.scored_output]
+        self.terms = _terms(graph, loss)
+        self.scored_output = self.terms[0].output if self.terms else next(iter(graph.outputs))
+        self.reads = [term.output for term in self.terms] or [self.scored_output]
         check_support(graph.ir, graph.needed_for(self.reads)[0])
-        self.label_names = {term.output: term.labels for term in self._terms}
+        self.label_names = {term.output: term.labels for term in self.terms}
         self.output_names, self.batch_axes = ["loss"], graph.batch_axes
         self.conditional = _read_conditionally(graph, self.reads)
-        self._parts = [x for x in self._terms if len(self._terms) > 1 and _weighs_apart(x, graph)]
+        self._parts = [x for x in self.terms if len(self.terms) > 1 and _weighs_apart(x, graph)]
         self.loss_parts = len(self._parts)
         self.schema = schema_of(graph)
-        kinds = [type(term.loss) for term in self._terms]
+        kinds = [type(term.loss) for term in self.terms]
         self.classifies = kinds in ([CrossEntropy], [BCEWithLogits])
         self.is_binary = kinds == [BCEWithLogits]
         self.takes_nan = takes_nan(graph)
@@ -90,8 +90,8 @@ class Supervised(Objective):
                 "loss=None."
             )
         self._inputs = list(inputs)
-        for term in self._terms:
-            dtype = term.loss._labels_dtype
+        for term in self.terms:
+            dtype = term.loss.labels_dtype
             kind = Numbers() if dtype is None else TensorType(dtype, None)
             inputs[term.labels] = ClassLabels(term.classes) if term.classes else kind
         self.signature = Signature(inputs, {}, ignored=graph.inputs)
@@ -149,11 +149,11 @@ class Supervised(Objective):
         values = self._inference(feeds, parameters)
         results = {"loss": self._total(values, feeds)}
         with setting(current_node, "metrics"):
-            for term in self._terms:
+            for term in self.terms:
                 loss, output, labels = term.loss, term.output, _targets(term, feeds)
-                own = loss._metrics(values[output], labels)
-                if len(self._terms) > 1:
-                    own = {"loss": loss._value(values[output], labels), **own}
+                own = loss.metrics(values[output], labels)
+                if len(self.terms) > 1:
+                    own = {"loss": loss.value(values[output], labels), **own}
                     own = {f"{output}_{name}": value for name, value in own.items()}
                 results.update(own)
         return results
@@ -166,9 +166,9 @@ class Supervised(Objective):
 
     def summarised(self, means: dict[str, float]) -> dict[str, float]:
         """Each of several losses has weights of its own, so their sum is taken last."""
-        if len(self._terms) < 2:
+        if len(self.terms) < 2:
             return means
-        return {**means, "loss": sum(t.loss.scale * means[f"{t.output}_loss"] for t in self._terms)}
+        return {**means, "loss": sum(t.loss.scale * means[f"{t.output}_loss"] for t in self.terms)}
 
     def check(self, columns: Mapping[str, Array], batch_size: int) -> None:
         first = self.signature.convert(self.batch_axes.take(columns, slice(1)))
@@ -183,9 +183,9 @@ class Supervised(Objective):
         with suppress(ValueNeeded), setting(tracing, True):
             values = self._inference(feeds, parameters)
             self._total(values, feeds)
-            for loss, output, labels, classes in self._terms:
+            for loss, output, labels, classes in self.terms:
                 if not classes or isinstance(classes[0], str):
-                    loss._check_labels(values[output], feeds[labels], columns[labels])
+                    loss.check_labels(values[output], feeds[labels], columns[labels])
 
     def _inference(self, feeds: Named, parameters: Named) -> Named:
         return self._walk(feeds, self._as_computed(parameters), Mode("running"))
@@ -215,9 +215,9 @@ class Supervised(Objective):
         """A float32 scalar."""
         samples = self.batch_axes.count(feeds)
         with setting(current_node, "loss"):
-            if not self._terms:
+            if not self.terms:
                 return as_loss(values[self.scored_output], samples)
-            means = [_scaled(term, values, feeds) for term in self._terms]
+            means = [_scaled(term, values, feeds) for term in self.terms]
             return Mean(
                 reduce(add, (mean.value for mean in means)),
                 means[0].weight if len(means) == 1 else constant(samples, FLOAT32),
@@ -226,7 +226,7 @@ class Supervised(Objective):
 
 def _scaled(term: _Term, values: Named, feeds: Named) -> Mean:
     with setting(current_node, "loss"):
-        value, weight = term.loss._value(values[term.output], _targets(term, feeds))
+        value, weight = term.loss.value(values[term.output], _targets(term, feeds))
         return Mean(
             cast(value if term.loss.scale == 1 else term.loss.scale * value, FLOAT32), weight
         )
@@ -238,7 +238,7 @@ def _weighs_apart(term: _Term, graph: Graph) -> bool:
     is_regular = shape is not None and all(isinstance(size, int) for size in shape[1:])
     has_rows = all(axis in (0, None) for axis in graph.batch_axes.by_input.values())
     is_by_sample = shape and len(shape) and _leading_size(graph) == shape[0]
-    return term.loss._has_own_weights or not (is_regular and has_rows and is_by_sample)
+    return term.loss.has_own_weights or not (is_regular and has_rows and is_by_sample)
 
 
 def _leading_size(graph: Graph) -> object:

@@ -1,4 +1,4 @@
-"""Takes training steps on a `State`. It has no lock: its callers take turns."""
+"""Takes training steps on a `State`. Callers hold the trainer's `lock`."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,12 +10,14 @@ from weakref import WeakSet
 import numpy as np
 
 from workbench.arrays import Array
-from workbench.backends.cpu.runtime.executable import Timing
+from workbench.backends.interface import FlatBuffer, Timing
 from workbench.checkpoints.snapshot import Snapshot
-from workbench.compiler.program import Bank, Program
+from workbench.compiler.program import Program
+from workbench.data.owners import GraphOwner
 from workbench.data.schema import Schema
 from workbench.engine.function import Function
-from workbench.errors import CheckpointError, NonFiniteError, WorkbenchError
+from workbench.errors import ArgumentError, CheckpointError, NonFiniteError, WorkbenchError
+from workbench.graph.graph import Graph
 from workbench.interrupts import deferring_interrupts, followed_by
 from workbench.model.feeds import Feeds
 from workbench.model.forward import Forward, Outputs
@@ -23,12 +25,12 @@ from workbench.operators.mode import Sampling, sampling
 from workbench.primitives.tensor import setting
 from workbench.training.step import programs
 from workbench.training.step.diagnosis import Fault, Refusal
-from workbench.training.step.lock import Turns
+from workbench.training.step.lock import FairLock
 from workbench.training.step.objective import Named, Objective
 from workbench.training.step.state import State
 
 
-class Witness(Protocol):
+class StateHooks(Protocol):
     """Gets to see a state before it is left behind."""
 
     def before_step(self) -> None: ...
@@ -39,23 +41,29 @@ class Witness(Protocol):
     def after_change(self, label: str) -> None: ...
 
 
-class Onlooker(Protocol):
+class RefusalHook(Protocol):
     def step_refused(self, refusal: Refusal) -> None:
-        """Called on the thread that trains, in its turn. It must be quick."""
+        """Called on the thread that trains, with the lock held. It must be quick."""
 
 
 class Trainer:
-    def __init__(self, objective: Objective, state: State, compiled: bool) -> None:
-        self.objective, self.state, self.turns = objective, state, Turns()
-        self._function = partial(Function, compiled=compiled)
-        self._compiled = compiled
-        self.witness: Witness | None = None
-        self.onlookers: WeakSet[Onlooker] = WeakSet()
+    def __init__(
+        self, source: Graph | None, graph: Graph, objective: Objective, state: State
+    ) -> None:
+        self.source = source
+        """As the file has it. Exports are made of it, or else of the objective's eval graph."""
+        self.graph = graph
+        """The one that trains, with a free batch axis if it can have one."""
+        self.objective, self.state, self.lock = objective, state, FairLock()
+        self.backend = state.parameters.backend
+        self._function = partial(Function, backend=self.backend)
+        self.hooks: StateHooks | None = None
+        self.refusal_hooks: WeakSet[RefusalHook] = WeakSet()
         self.refusal: Refusal | None = None
         """Of the last step, if it met NaN or infinity."""
         self.proposal: Schema | None = None
         """Of a runner's data. The first step makes it the state's."""
-        self.forget_tapes()
+        self.forget_executables()
 
     @property
     def schema(self) -> Schema:
@@ -77,14 +85,14 @@ class Trainer:
         completed = trained.completed_by(own.with_answers_of(trained) if trained.classes else own)
         return replace(completed, image=trained.image or own.image, scales_itself=own.scales_itself)
 
-    def forget_tapes(self) -> None:
+    def forget_executables(self) -> None:
         objective = self.objective
         self._evaluate = self._function(lambda *inputs: Program(objective.evaluate(*inputs)))
         self._metrics = self._function(partial(_metrics, objective))
         self._forward: Forward | None = None
-        self._forget_training_tapes()
+        self._forget_training_executables()
 
-    def _forget_training_tapes(self) -> None:
+    def _forget_training_executables(self) -> None:
         objective, recipe = self.objective, self.state.recipe
         self._train = self._function(partial(programs.train_step, objective))
         self._partial = self._function(partial(programs.partial_step, objective))
@@ -92,23 +100,23 @@ class Trainer:
         self._step = self._function(partial(programs.whole_step, objective, recipe))
 
     def adopt(self, state: State) -> None:
-        """Continues from another state, with the same tapes where they still fit."""
+        """Continues from another state, with the same executables where they still fit."""
         old = self.state
         same_recipe = old.recipe.at_rate(0) == state.recipe.at_rate(0)
         with deferring_interrupts():
             self.state = state
             if not same_recipe or list(old.gradients) != list(state.gradients):
-                self._forget_training_tapes()
+                self._forget_training_executables()
 
     @contextmanager
     def changing(self, label: str, *, may_be_habit: bool = False) -> Iterator[None]:
-        """Around a change by anything but a step. The witness sees it, and Ctrl-C waits for it."""
-        if self.witness:
-            self.witness.before_change(may_be_habit=may_be_habit)
+        """Around a change by anything but a step. The hooks see it, and Ctrl-C waits for it."""
+        if self.hooks:
+            self.hooks.before_change(may_be_habit=may_be_habit)
         with deferring_interrupts():
             yield
-            if self.witness:
-                self.witness.after_change(label)
+            if self.hooks:
+                self.hooks.after_change(label)
 
     def restore(self, snapshot: Snapshot) -> None:
         self.expecting(snapshot.schema)
@@ -136,23 +144,23 @@ class Trainer:
         """A reset and a train step, of which neither happens if the step is refused."""
         self.state.swap_gradients()
         try:
-            self.state.gradients.memory[:] = 0
+            self.state.gradients.clear()
             return self.train_step(feeds)
         except WorkbenchError:
             self.state.swap_gradients()
             raise
 
     def optimizer_step(self) -> None:
-        if self.witness:
-            self.witness.before_step()
-        followed_by(partial(self._update, {}, *self.state.banks), partial(self.state.settle, None))
+        if self.hooks:
+            self.hooks.before_step()
+        followed_by(
+            partial(self._update, {}, *self.state.buffers), partial(self.state.settle, None)
+        )
 
     def reset_grad(self) -> None:
-        self.state.progress["pending"][...] = (
-            0  # first, or Ctrl-C could leave batches without gradients
-        )
-        self.state.gradients.memory[:] = 0
-        self.state.gradients.writes += 1
+        # In this order, or Ctrl-C could leave batches without gradients.
+        self.state.progress.upload("pending", 0)
+        self.state.gradients.clear()
 
     def step(self, feeds: Feeds) -> float:
         state = self.state
@@ -167,37 +175,37 @@ class Trainer:
         self.update_if_pending(self.state.recipe.accumulate)  # which an interrupt may have left
         self._backward(self._partial, feeds)
         self.update_if_pending(self.state.recipe.accumulate)
-        return float(self.state.progress["batch_loss"])
+        return self.state.batch_loss
 
     def update_if_pending(self, batches: int = 1) -> None:
-        if self.state.progress["pending"] >= batches:
+        if self.state.pending >= batches:
             self.optimizer_step()
 
     def _backward(self, function: Function, feeds: Feeds) -> dict[str, Array]:
-        arrays, banks = self.objective.signature.convert(feeds), self.state.banks
-        if self.witness:
-            self.witness.before_step()
+        arrays, buffers = self.objective.signature.convert(feeds), self.state.buffers
+        if self.hooks:
+            self.hooks.before_step()
         try:
-            outputs = function(arrays, *banks)
+            outputs = function(arrays, *buffers)
         except NonFiniteError as error:
             raise self._refuse(error.finding, arrays) from None
         self.refusal = None
         return outputs
 
     def _refuse(self, finding: str, feeds: Mapping[str, Array]) -> NonFiniteError:
-        fault, step = self.explain(feeds, self.state.banks), len(self.state.losses)
+        fault, step = self.explain(feeds, self.state.buffers), len(self.state.losses)
         kept = {name: x.copy() for name, x in feeds.items()}
         self.refusal = Refusal(finding, fault, kept, step, self.state.recipe.rate_at(step))
-        for onlooker in list(self.onlookers):
-            onlooker.step_refused(self.refusal)
+        for hook in list(self.refusal_hooks):
+            hook.step_refused(self.refusal)
         if fault is None:
             return NonFiniteError(finding)
         return NonFiniteError(finding, fault.cause, fault.advice, fault.node)
 
-    def explain(self, feeds: Mapping[str, Array], banks: tuple[Bank, ...]) -> Fault | None:
-        """Replays a step's forward and backward pass. It writes to none of the banks."""
+    def explain(self, feeds: Mapping[str, Array], buffers: tuple[FlatBuffer, ...]) -> Fault | None:
+        """Replays a step's forward and backward pass. It writes to none of the buffers."""
         replay = self._function(partial(programs.explanation, self.objective))
-        fault: Fault | None = replay.run_eagerly(feeds, *banks)["fault"]
+        fault: Fault | None = replay.run_eagerly(feeds, *buffers)["fault"]
         return fault
 
     def eval_step(self, feeds: Feeds) -> dict[str, Array]:
@@ -209,9 +217,9 @@ class Trainer:
         if not self.objective.eval_graph.random_nodes:
             return None
         state = self.state
-        return Sampling(np.random.default_rng([state.seed, int(state.progress["batches"]), 1]))
+        return Sampling(np.random.default_rng([state.seed, state.batches, 1]))
 
-    def metrics(self, feeds: Mapping[str, Array], parameters: Bank) -> dict[str, list[Array]]:
+    def metrics(self, feeds: Mapping[str, Array], parameters: FlatBuffer) -> dict[str, list[Array]]:
         """Each as its value and its weight."""
         return self._metrics(feeds, parameters)
 
@@ -220,14 +228,39 @@ class Trainer:
         if self._forward is None:
             labels = list(objective.label_names.values())
             self._forward = Forward(
-                objective.eval_graph, compiled=self._compiled, ignored=labels, batch_norm="running"
+                objective.eval_graph, self.backend, ignored=labels, batch_norm="running"
             )
         chosen = objective.default_outputs if outputs is None else outputs
         with setting(sampling, self.sampling()):
             return self._forward.run(feeds, chosen, self.state.values)
 
     def profile(self, feeds: Feeds) -> list[Timing]:
-        return self._step.profile(self.objective.signature.convert(feeds), *self.state.banks)
+        return self._step.profile(self.objective.signature.convert(feeds), *self.state.buffers)
+
+
+class TrainerOwner(GraphOwner):
+    """A `TrainingSession`, to the modules below it."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+
+    @property
+    def _graph(self) -> Graph:
+        return self._trainer.graph
+
+    @property
+    def _schema(self) -> Schema:
+        return self._trainer.schema
+
+
+def trainer_of(session: TrainerOwner) -> Trainer:
+    """The package's own way in. Users get no such attribute, so that `Trainer` can change."""
+    if not isinstance(session, TrainerOwner):
+        raise ArgumentError(
+            f"Expected a TrainingSession, not a {type(session).__name__}. Make one from a model "
+            "with workbench.TrainingSession(model)."
+        )
+    return session._trainer  # noqa: SLF001 - the one place that reads it
 
 
 def _metrics(objective: Objective, feeds: Named, parameters: Named) -> Program:

@@ -10,7 +10,7 @@ from workbench.arrays import Array
 from workbench.checkpoints.snapshot import Snapshot
 from workbench.errors import FileError
 from workbench.limits import MemoryLimitError, require_memory
-from workbench.training.timeline.branches import GROUPS, Moment, at_end
+from workbench.training.timeline.branches import GROUPS, Moment, at_end, copies_of
 from workbench.training.timeline.copies import Copy, lasts, same_bits, to_disk
 
 MAX_CHANGES = 100
@@ -33,14 +33,14 @@ class Archive:
         """Replaced and never changed, so that any thread may read it."""
 
     def nbytes(self, *, in_memory: bool) -> int:
-        return sum(c.nbytes for c in _copies_of(self.moments) if c.in_memory == in_memory)
+        return sum(c.nbytes for c in copies_of(self.moments) if c.in_memory == in_memory)
 
     def stored(self, live: Snapshot, relatives: Sequence[Moment]) -> tuple[Snapshot, Copies]:
         """The snapshot without its tensors, and copies of those. What a relative has is shared."""
         copies: Copies = {group: {} for group in GROUPS}
         fresh = []
         for group, own in copies.items():
-            known = [relative._copies[group] for relative in relatives]
+            known = [relative.copies[group] for relative in relatives]
             known += [self._originals] if group == "parameters" else []
             for name, array in getattr(live, group).items():
                 others = dict.fromkeys(each[name] for each in known if name in each)
@@ -85,10 +85,10 @@ class Archive:
     def make_room(self, size: int = 0, places: int = 0) -> None:
         lasting = self.lasting()
         spare = [moment for moment in self.moments if moment not in lasting]
-        shared = _copies_of(lasting)
+        shared = copies_of(lasting)
 
         def is_crowded() -> bool:
-            own = sum(copy.nbytes for copy in _copies_of(spare) - shared)
+            own = sum(copy.nbytes for copy in copies_of(spare) - shared)
             return len(spare) + places > (_FEWEST if own + size > self.budget else _MOST)
 
         if is_crowded():
@@ -101,7 +101,7 @@ class Archive:
         for moment in sorted(self.moments, key=lambda moment: moment not in lasting):
             if excess <= 0:
                 return
-            moving = {copy for copy in moment._all_copies if copy.in_memory}
+            moving = {copy for copy in copies_of([moment]) if copy.in_memory}
             try:
                 to_disk(moving)
             except FileError:
@@ -113,12 +113,8 @@ class Archive:
         moments = self.moments
         branches = {moment.branch for moment in moments}
         ends = (end for branch in branches for end in at_end(branch, moments)[-1:])
-        changes = [moment for moment in moments if moment._borders_change][-2 * MAX_CHANGES :]
+        changes = [moment for moment in moments if moment.borders_change][-2 * MAX_CHANGES :]
         return {*ends, *changes, *(moment for moment in moments if moment.kept)}
-
-
-def _copies_of(moments: Iterable[Moment]) -> set[Copy]:
-    return {copy for moment in moments for copy in moment._all_copies}
 
 
 def _least_missed(spare: Collection[Moment], moments: Sequence[Moment]) -> Moment:

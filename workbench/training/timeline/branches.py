@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -11,7 +11,8 @@ import numpy as np
 
 from workbench.arrays import FLOAT32
 from workbench.checkpoints.snapshot import Snapshot
-from workbench.training.history import History, Record
+from workbench.training.history import History
+from workbench.training.record import Record
 from workbench.training.step.recipe import Recipe
 from workbench.training.timeline.copies import Copy
 
@@ -25,16 +26,16 @@ class Branch:
     name: str
     parent: Branch | None
     first_step: int
-    _record: Record
+    record: Record
 
     @property
     def last_step(self) -> int:
-        return len(self._record.losses)
+        return len(self.record.losses)
 
     @property
     def history(self) -> History:
         """From step 0, and so with the part that it shares with its parent."""
-        return History(self._record)
+        return History(self.record)
 
     def __repr__(self) -> str:
         return f"Branch({self.name!r}, steps {self.first_step:,} to {self.last_step:,})"
@@ -72,51 +73,53 @@ class Moment:
 
     branch: Branch
     step: int
-    _epochs: int
-    _snapshot: Snapshot
-    """Without its history, which the branch has, and without its `_copies`."""
-    _copies: Mapping[str, Mapping[str, Copy]]
+    epochs: int
+    bare: Snapshot
+    """Without its history, which the branch has, and without its `copies`."""
+    copies: Mapping[str, Mapping[str, Copy]]
     """By group and name."""
-    _past: Past
+    past: Past
     kept: bool = False
     """Whether `keep` asked for it."""
-    _borders_change: bool = False
-    _was_end: bool = False
+    borders_change: bool = False
+    was_end: bool = False
 
     @property
     def label(self) -> str:
         """What was done to the parameters at this step, if anything."""
-        change = self._past.change
+        change = self.past.change
         return change.label if change and change.step == self.step else ""
 
     @property
     def nbytes(self) -> int:
         """With the tensors that it shares with other moments."""
-        return sum(copy.nbytes for copy in self._all_copies)
-
-    @property
-    def _all_copies(self) -> Iterator[Copy]:
-        return (copy for group in self._copies.values() for copy in group.values())
+        return sum(copy.nbytes for copy in copies_of([self]))
 
     def snapshot(self) -> Snapshot:
         """For `TrainingSession.restore`."""
-        record = self.branch._record
+        record = self.branch.record
         parameters, gradients, optimizer_state = (
-            {name: copy.array for name, copy in self._copies[group].items()} for group in GROUPS
+            {name: copy.array for name, copy in self.copies[group].items()} for group in GROUPS
         )
         return replace(
-            self._snapshot,
+            self.bare,
             parameters=parameters,
             gradients=gradients,
             optimizer_state=optimizer_state,
             losses=np.array(record.losses[: self.step], FLOAT32),
             rates=np.array(record.rates[: self.step], FLOAT32),
-            metrics=tuple(record.metrics[: self._epochs]),
+            metrics=tuple(record.metrics[: self.epochs]),
         )
 
     def __repr__(self) -> str:
         label = f", {self.label}" if self.label else ""
         return f"Moment({self.branch.name!r}, step {self.step:,}{label})"
+
+
+def copies_of(moments: Iterable[Moment]) -> set[Copy]:
+    return {
+        copy for moment in moments for group in moment.copies.values() for copy in group.values()
+    }
 
 
 def ancestry(branch: Branch | None, step: int) -> dict[Branch, int]:
@@ -142,5 +145,5 @@ def at_end(branch: Branch, moments: Sequence[Moment]) -> list[Moment]:
 
 
 def begins_with(branch: Branch, losses: Sequence[float]) -> bool:
-    own = branch._record.losses[: len(losses)]
+    own = branch.record.losses[: len(losses)]
     return np.array_equal(own, losses[:], equal_nan=True)

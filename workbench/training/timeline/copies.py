@@ -69,6 +69,10 @@ class Copy:
         self._place = own = self.array.copy()
         own.flags.writeable = False
 
+    def to_file(self, file: _File, offset: int) -> None:
+        """Which has its bytes already."""
+        self._place = file, offset
+
 
 class _File:
     """It has no name, so nothing else can change it, and it goes with its last copy."""
@@ -114,4 +118,4 @@ def to_disk(copies: Collection[Copy]) -> None:
             "there, delete a branch, or close the timeline."
         ) from None
     for copy, offset in zip(copies, offsets, strict=True):
-        copy._place = file, offset
+        copy.to_file(file, offset)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from workbench.arrays import Array
-from workbench.training.history import Record
+from workbench.training.record import Record
 from workbench.training.step.state import State
 from workbench.training.step.trainer import Trainer
 from workbench.training.timeline.branches import Moment, Settings
@@ -141,7 +141,7 @@ def way_back(found: Divergence, moments: Sequence[Moment], state: State) -> WayB
         return None
     # A moment has what was changed at its step, which may be the very harm.
     moment = sound[-1]
-    settings = moment._past.settings
+    settings = moment.past.settings
     recipe, now = settings.recipe, state.recipe.rate_at(len(state.losses))
     rate = min(recipe.rate_at(moment.step), found.sound_rate or now)
     is_as_now = recipe.at_rate(0) == state.recipe.at_rate(0)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import count
 
 from workbench.errors import ArgumentError, unknown_name
-from workbench.training.history import Record
+from workbench.training.record import Record
 from workbench.training.step.trainer import Trainer
 from workbench.training.timeline.archive import Archive
 from workbench.training.timeline.branches import Branch, Moment, at_end, begins_with
@@ -22,7 +22,7 @@ class Tree:
     def standing_on(self) -> Branch | None:
         """The branch of which the session's history is a beginning. Any thread may ask."""
         losses, rewound = self._trainer.state.losses, self.rewound_to
-        if losses is self.current._record.losses:
+        if losses is self.current.record.losses:
             return self.current
         if rewound and rewound[1] is losses:
             return rewound[0].branch
@@ -37,9 +37,9 @@ class Tree:
         step, origin = len(state.losses), self.rewound_to and self.rewound_to[0]
         end = next(iter(at_end(source, self._archive.moments)[-1:]), None) if source else None
         if source and source.last_step == step and origin in (None, end):
-            self.current, source._record = source, state.record
+            self.current, source.record = source, state.record
             if end and origin is None:
-                end._borders_change = True
+                end.borders_change = True
         else:
             self._fork(source, step if source else 0, state.record)
         self.rewound_to = None
@@ -51,22 +51,22 @@ class Tree:
     def leave(self, losses: Sequence[float]) -> None:
         """Changes that no step followed become a branch, so that they replace no branch's end."""
         branch, self.rewound_to = self.current, None
-        if losses is not branch._record.losses or not (
+        if losses is not branch.record.losses or not (
             last := at_end(branch, self._archive.moments)
         ):
             return
         trained = last[:1] if branch.last_step > branch.first_step else []
-        if ends := [moment for moment in last if moment._was_end] or trained:
+        if ends := [moment for moment in last if moment.was_end] or trained:
             end, later = ends[-1], last[last.index(ends[-1]) + 1 :]
             if later and later[-1].label and not _same_parameters(end, later[-1]):
                 changed = later[next(i for i, moment in enumerate(later) if moment.label) :]
-                self._fork(branch, branch.last_step, branch._record)
+                self._fork(branch, branch.last_step, branch.record)
                 for moment in changed:
                     moment.branch = self.current
                 end = last[-len(changed) - 1]
-                branch._record = branch._record._replace(marks=end._snapshot.marks)
-                end._was_end = True
-        last[-1]._was_end = True
+                branch.record = branch.record._replace(marks=end.bare.marks)
+                end.was_end = True
+        last[-1].was_end = True
 
     def named(self, branch: Branch | str) -> Branch:
         for known in self.branches:
@@ -103,5 +103,5 @@ class Tree:
 
 
 def _same_parameters(first: Moment, second: Moment) -> bool:
-    ours, theirs = first._copies["parameters"], second._copies["parameters"]
+    ours, theirs = first.copies["parameters"], second.copies["parameters"]
     return same_bits((x.array, theirs[n].array) for n, x in ours.items() if x is not theirs[n])

@@ -6,6 +6,7 @@ from math import prod
 import onnx_ir as ir
 
 from workbench.engine.probing import free_sizes, placeholders, trace, unknown_parameters
+from workbench.engine.support import require_support
 from workbench.errors import ModelError, WorkbenchError
 from workbench.graph.batching import BatchAxes, batch_axes
 from workbench.graph.edits import with_functions_inlined
@@ -44,7 +45,14 @@ def takes_any_batch(graph: Graph, *, as_rows: bool = False) -> bool:
     return False
 
 
+def freed(graph: Graph) -> Graph:
+    """This graph if its batch axis is free, or else one whose axis is."""
+    return graph if takes_any_batch(graph) else Graph(with_dynamic_batch(graph))
+
+
 def with_dynamic_batch(graph: Graph) -> ir.Model:
+    require_support(graph)
+    graph.check_files()
     if all(axis is None for axis in graph.batch_axes.by_input.values()):
         raise ModelError(
             "No input of the model is a tensor with a declared axis, so none has a batch axis. "

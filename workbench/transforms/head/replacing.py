@@ -1,39 +1,19 @@
-"""The edits that need a trace as well as a rewrite."""
-
-from collections.abc import Sequence
+"""Chooses how a model gets a new head, from what its output is."""
 
 import onnx_ir as ir
 
-from workbench.engine.probing import example_trace
-from workbench.errors import ModelError, WorkbenchError
-from workbench.graph.edits import pruned, require_output_types, with_functions_inlined
+from workbench.errors import ModelError
+from workbench.graph.edits import with_functions_inlined
 from workbench.graph.graph import Graph
 from workbench.graph.metadata import CLASS_NAMES
 from workbench.graph.nodes import values_read
 from workbench.graph.parameters.sharing import with_copies_untied
 from workbench.graph.types import TensorType, shape_of
 from workbench.primitives.scores import Scores, read_scores
-from workbench.primitives.tensor import Tensor
+from workbench.transforms.cut import cut, example_or_none, example_values
 from workbench.transforms.head.last_layer import has_head, head_at, with_fresh_head
 from workbench.transforms.head.new_ending import Ending, append_ending, last_layer
 from workbench.transforms.head.pooled import with_pooled_head
-
-
-def cut(graph: Graph, names: Sequence[str]) -> ir.Model:
-    model = pruned(graph.ir, names)
-    # A valid file declares the type and the rank of each output, and inference may not find them.
-    unknown = [
-        y
-        for y in model.graph.outputs
-        if y.type is None or (y.shape is None and isinstance(y.type, ir.TensorType))
-    ]
-    if unknown and (example := _example_or_none(graph, [y.name or "" for y in unknown])):
-        for value in unknown:
-            if (x := example.get(value.name or "")) is not None:
-                value.type = value.type or ir.TensorType(ir.DataType.from_numpy(x.dtype))
-                value.shape = ir.Shape([None] * x.ndim)
-    require_output_types(model)
-    return model
 
 
 def replace_head(graph: Graph, classes: int, seed: int) -> ir.Model:
@@ -49,7 +29,7 @@ def replace_head(graph: Graph, classes: int, seed: int) -> ir.Model:
 def _with_new_head(graph: Graph, classes: int, seed: int) -> ir.Model:
     output = next(iter(graph.outputs))
     if not has_head(graph.ir):
-        example = _example(graph, [output])
+        example = example_values(graph, [output])
         if output not in example or (scores := read_scores(example[output])).kind == "logits":
             return _with_dense_layer(graph, classes, seed)
         return _with_new_ending(graph, scores, classes, seed)
@@ -58,9 +38,9 @@ def _with_new_head(graph: Graph, classes: int, seed: int) -> ir.Model:
     if last and last.op_type in ("Add", "Conv", "Gemm", "MatMul"):
         return model
     # The nodes after the head may spell out the old number of classes, or average over them.
-    if (before := _example_or_none(graph, [output])) is None:
+    if (before := example_or_none(graph, [output])) is None:
         return model
-    after, old = _example_or_none(Graph(model), [output]), before[output]
+    after, old = example_or_none(Graph(model), [output]), before[output]
     is_verdict = old.dtype.kind in "iu" or (last is not None and last.op_type == "TopK")
     if after and (is_verdict or classes in after[output].shape[1:] or classes == 1):
         return model
@@ -73,7 +53,7 @@ def _with_new_head(graph: Graph, classes: int, seed: int) -> ir.Model:
 
 
 def _with_dense_layer(graph: Graph, classes: int, seed: int) -> ir.Model:
-    example = _example(graph, list(graph.outputs)[:1])
+    example = example_values(graph, list(graph.outputs)[:1])
     types = {name: TensorType(x.dtype, x.shape) for name, x in example.items()}
     return with_pooled_head(graph, classes, seed, types)
 
@@ -94,24 +74,10 @@ def _with_new_ending(graph: Graph, scores: Scores, classes: int, seed: int) -> i
         features = next(x.name or "" for x in layer.inputs if x)
         model = _with_dense_layer(Graph(cut(graph, [features])), classes, seed)
     logits = model.graph.outputs[0].name or ""
-    shape = _example(Graph(model), [logits])[logits].shape
+    shape = example_values(Graph(model), [logits])[logits].shape
     axis = 1 if head and head.layer.op_type == "Conv" else len(shape) - 1
     pooled = sum(size > 1 for size in scores.values.shape[1:]) < 2
     batch = (shape_of(graph.values[output]) or [None])[0]
     ending = Ending(output, scores.exclusive, scores.kind == "log-probabilities", pooled, batch)
     append_ending(model, ending, shape, axis)
     return model
-
-
-def _example(graph: Graph, names: Sequence[str]) -> dict[str, Tensor]:
-    """The inputs, these values, and all between them."""
-    scope = example_trace(graph, names)
-    values = {**scope.values, **{graph.values[n]: scope.read(graph.values[n]) for n in names}}
-    return {value.name or "": x for value, x in values.items() if isinstance(x, Tensor)}
-
-
-def _example_or_none(graph: Graph, names: Sequence[str]) -> dict[str, Tensor] | None:
-    try:
-        return _example(graph, names)
-    except WorkbenchError:
-        return None

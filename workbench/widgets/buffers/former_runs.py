@@ -4,9 +4,10 @@ import weakref
 from collections import deque
 from typing import NamedTuple
 
-from workbench.analysis.buffers.named import INITIAL, Buffer, Buffers
+from workbench.analysis.buffers.store import INITIAL, Buffer, BufferStore
 from workbench.training.session import TrainingSession
-from workbench.training.timeline.timeline import timeline_of
+from workbench.training.step.trainer import trainer_of
+from workbench.training.timeline.recorder import recorder_of
 
 _MAX_MOMENTS = 8
 
@@ -21,16 +22,16 @@ _waiting: deque[_FormerRun] = deque(maxlen=4)  # the cell may fail, or open anot
 
 def set_aside(session: TrainingSession) -> None:
     """Its parameters, its buffers, and its newest ends of branches and kept moments."""
-    if session._trainer.state.awaits_parameters:
+    if (trainer := trainer_of(session)).state.awaits_parameters:
         return
-    own, timeline = Buffers(session), timeline_of(session)
-    buffers = [(name, own._named(name)) for name in own if name != INITIAL]
-    states = [own._find(None)]
-    if timeline:
-        lasting = [moment for moment in timeline.moments if moment.kept or moment._was_end]
-        states += [own._read(moment, strict=True) for moment in lasting[-_MAX_MOMENTS:]]
+    own, recorder = BufferStore(trainer), recorder_of(trainer)
+    buffers = [(name, buffer) for name, buffer in list(own.kept.items()) if name != INITIAL]
+    states = [own.find(None)]
+    if recorder:
+        lasting = [moment for moment in recorder.moments if moment.kept or moment.was_end]
+        states += [own.read(moment, strict=True) for moment in lasting[-_MAX_MOMENTS:]]
     for state in states:
-        known = [own._named(INITIAL), *(buffer for _, buffer in buffers)]
+        known = [own.named(INITIAL), *(buffer for _, buffer in buffers)]
         if not any(buffer.equals(state.parameters) for buffer in known):
             buffers.append((f"previous run, step {state.step:,}", state))
     if buffers:
@@ -45,5 +46,6 @@ def take_over(session: TrainingSession) -> list[str]:
         if {name: x.shape for name, x in run.buffers[0][1].parameters.items()} == shapes:
             _waiting.remove(run)
             if run.session() is not session:
-                names += [Buffers(session)._add(buffer, name) for name, buffer in run.buffers]
+                store = BufferStore(trainer_of(session))
+                names += [store.add(buffer, name) for name, buffer in run.buffers]
     return names

@@ -6,11 +6,12 @@ from collections import Counter
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from workbench.analysis.buffers.landscape import survey_of
-from workbench.analysis.buffers.named import INITIAL, Buffer, Buffers, title
+from workbench.analysis.buffers.landscape import scan_of
+from workbench.analysis.buffers.named import Buffers, title
+from workbench.analysis.buffers.store import INITIAL, Buffer, BufferStore
 from workbench.analysis.parameters.uses import layers_of
-from workbench.analysis.probe import between_steps
 from workbench.analysis.scoring import Score
+from workbench.data.owners import graph_of
 from workbench.errors import ArgumentError
 from workbench.training.timeline.branches import Moment
 from workbench.training.timeline.timeline import Timeline
@@ -43,20 +44,21 @@ class BuffersPanel(Panel):
         if (session := self._workspace.session) is None:
             return
         self._timeline = Timeline(session)
-        self._buffers, self._layers = Buffers(session), layers_of(session._graph)
-        self._comparisons = Comparisons(self._workspace, self._buffers)
+        self._buffers, self._layers = Buffers(session), layers_of(graph_of(session))
+        self._store = BufferStore(self._trainer)
+        self._comparisons = Comparisons(self._workspace, self._store)
         self._scores: WeakKeyDictionary[Buffer, Score] = WeakKeyDictionary()
         self._current: Score | None = None
         self._in_use: list[str] = []
         self._effect: _Effect | None = None
 
-    def _pulse(self) -> object:
+    def _version(self) -> object:
         workspace = self._workspace
         if workspace.session is None:
             return None
         follows = self._view == "kept" or not workspace.moving
-        news = (workspace.probe.edition, self._timeline.moments) if follows else None
-        return list(self._buffers._kept.items()), workspace.moving, news
+        news = (workspace.probe.results_version, self._timeline.moments) if follows else None
+        return list(self._store.kept.items()), workspace.moving, news
 
     def _commands(self) -> Commands:
         comparisons = self._comparisons
@@ -115,21 +117,21 @@ class BuffersPanel(Panel):
             comparisons.catch_up()
         for role in ("first", "second"):
             if comparisons.choices[role] is None:
-                comparisons.choices[role] = self._buffers._name_for(comparisons.buffer(role))
+                comparisons.choices[role] = self._store.name_for(comparisons.buffer(role))
         first, second = comparisons.choices["first"], comparisons.choices["second"]
         share = comparisons.share
         sentence = f"Blended {share:.0%} of “{title(second)}” into “{title(first)}”."
         return self._load(sentence, "blend", first, second, share)
 
     def _load(self, sentence: str, method: str, *arguments: Any, **options: Any) -> str:
-        with between_steps(self._session):  # so that no step comes between the load and its copy
+        with self._trainer.lock:  # so that no step comes between the load and its copy
             outgoing = getattr(self._buffers, method)(*arguments, **options)
-            incoming = self._buffers._find(None)
+            incoming = self._store.find(None)
         self._workspace.echo = f"{_BUFFERS}.{method}({as_arguments(*arguments, **options)})"
         self._current, self._in_use = None, []
         if outgoing is not None:
             sentence += f" The parameters from before are kept as “{outgoing}”."
-            self._effect = _Effect(sentence, self._buffers._find(outgoing), incoming)
+            self._effect = _Effect(sentence, self._store.find(outgoing), incoming)
         return sentence
 
     def _remove(self, name: str) -> str:
@@ -161,8 +163,8 @@ class BuffersPanel(Panel):
             yield from self._telling_the_effect()
 
     def _kept(self) -> Drafts:
-        kept, workspace = dict(self._buffers._kept), self._workspace
-        state = self._session._trainer.state
+        kept, workspace = dict(self._store.kept), self._workspace
+        state = self._trainer.state
 
         def draft() -> Content:
             return {
@@ -182,7 +184,7 @@ class BuffersPanel(Panel):
             }
 
         yield draft()
-        self._in_use = [] if workspace.moving else list(self._buffers._holding(state.values))
+        self._in_use = [] if workspace.moving else list(self._store.holding(state.values.borrow()))
         if workspace.scorer:
             for score in workspace.probe.steadily(workspace.scorer.scoring()):
                 self._current = score or self._current
@@ -195,10 +197,10 @@ class BuffersPanel(Panel):
 
     def _scoring(self, buffer: Buffer) -> Drafts:
         if (scorer := self._workspace.scorer) and buffer not in self._scores:
-            survey = survey_of(scorer, buffer.parameters)
-            for scored in survey.visiting([()]):
+            scan = scan_of(scorer, buffer.parameters)
+            for scored in scan.visiting([()]):
                 if scored:
-                    self._scores[buffer] = survey.scores[()]
+                    self._scores[buffer] = scan.scores[()]
                 yield None
 
     def _telling_the_effect(self) -> Drafts:

@@ -8,10 +8,13 @@ from typing import Any, TypeVar
 
 from workbench.analysis.buffers import landscape
 from workbench.analysis.buffers.differences import LayerDifference, layer_differences
-from workbench.analysis.buffers.named import INITIAL, Buffer, Buffers, title
+from workbench.analysis.buffers.named import title
 from workbench.analysis.buffers.planes import Plane
+from workbench.analysis.buffers.store import INITIAL, Buffer, BufferStore
 from workbench.analysis.cancellable import awaiting, set_aside
+from workbench.data.owners import graph_of
 from workbench.errors import ArgumentError
+from workbench.training.step.trainer import trainer_of
 from workbench.widgets.echo.panel import as_arguments
 from workbench.widgets.shared.charts.meters import meters
 from workbench.widgets.shared.panel import Content, Drafts
@@ -30,8 +33,8 @@ class Comparisons:
     None stands for the current parameters. While they move, a view stays with a copy of them.
     """
 
-    def __init__(self, workspace: Workspace, buffers: Buffers) -> None:
-        self._workspace, self._buffers = workspace, buffers
+    def __init__(self, workspace: Workspace, store: BufferStore) -> None:
+        self._workspace, self._store = workspace, store
         self.choices: dict[str, str | None] = {
             "first": INITIAL,
             "second": None,
@@ -44,25 +47,25 @@ class Comparisons:
 
     def catch_up(self) -> None:
         """Lets go of a copy that the parameters have left behind, and of the work on it."""
-        if self._now and self._now[0] != self._workspace.probe.edition:
+        if self._now and self._now[0] != self._workspace.probe.results_version:
             stale, self._now = self._now[1], None
             self._work = {view: work for view, work in self._work.items() if stale not in work[0]}
 
     def drop_removed(self) -> None:
-        if gone := [role for role, n in self.choices.items() if n and n not in self._buffers]:
+        if gone := [role for role, n in self.choices.items() if n and n not in self._store.kept]:
             self.choices.update(dict.fromkeys(gone))
             self._work.clear()
 
     def span(self, through_three: bool) -> None:
         """If the third buffer is one of the first two, the latest other takes its place."""
         self.through_three, ends = through_three, (self.choices["first"], self.choices["second"])
-        others = [name for name in self._buffers if name not in ends]
+        others = [name for name in self._store.kept if name not in ends]
         if self.choices["third"] in ends and others:
             self.choices["third"] = others[-1]
 
     def buffer(self, role: str) -> Buffer:
         if (name := self.choices[role]) is not None:
-            return self._buffers._find(name)
+            return self._store.find(name)
         self._now = self._now or self._copy()
         return self._now[1]
 
@@ -86,7 +89,7 @@ class Comparisons:
         return "wb.analysis.buffer_losses(bench.session, bench.data)"
 
     def _copy(self) -> tuple[object, Buffer]:
-        return self._workspace.probe.edition, self._buffers._find(None)
+        return self._workspace.probe.results_version, self._store.find(None)
 
     def _copying(self, *roles: str, meanwhile: Content) -> Drafts:
         """Which takes a while for a large model, so that a view first shows itself empty."""
@@ -103,23 +106,23 @@ class Comparisons:
             return
         yield from self._copying("first", "second", meanwhile=content | {"points": []})
         ends = self.buffer("first"), self.buffer("second")
-        survey = self._resumed(
-            "blend", ends, lambda: landscape.survey_between(scorer, *(x.parameters for x in ends))
+        scan = self._resumed(
+            "blend", ends, lambda: landscape.scan_between(scorer, *(x.parameters for x in ends))
         )
         line = landscape.line_of(landscape.POINTS)
 
         def draft() -> Content:
-            known = [(*place, *survey.scores[place]) for place in line if place in survey.scores]
-            here = survey.scores.get((self.share,))
+            known = [(*place, *scan.scores[place]) for place in line if place in scan.scores]
+            here = scan.scores.get((self.share,))
             return content | self._lag("first", "second") | {"points": known, "here": here}
 
         coarse_first = [place for points in _REFINEMENTS for place in landscape.line_of(points)]
-        yield from _paced(survey.visiting([(self.share,), *coarse_first]), draft)
+        yield from _paced(scan.visiting([(self.share,), *coarse_first]), draft)
 
     def difference(self) -> Drafts:
         yield from self._copying("first", "second", meanwhile=meters([]))
         ends = self.buffer("first"), self.buffer("second")
-        graph, rows = self._workspace.subject._graph, list[LayerDifference]()
+        graph, rows = graph_of(self._workspace.subject), list[LayerDifference]()
         rows, pending = self._resumed(
             "difference",
             ends,
@@ -147,16 +150,16 @@ class Comparisons:
         yield from self._copying(*roles, meanwhile=content | {"progress": 0})
         corners = [self.buffer(role) for role in roles]
 
-        def begin(seed: int = self.seed) -> tuple[Plane, landscape.Survey]:
-            plane = landscape.plane_for(session, [x.parameters for x in corners], seed)
-            return plane, landscape.Survey(scorer, plane.at)
+        def begin(seed: int = self.seed) -> tuple[Plane, landscape.LossScan]:
+            plane = landscape.plane_for(trainer_of(session), [x.parameters for x in corners], seed)
+            return plane, landscape.LossScan(scorer, plane.at)
 
-        key = *corners, self.seed, *session._trainer.state.gradients
+        key = *corners, self.seed, *trainer_of(session).state.gradients
         laying = self._resumed("landscape", key, lambda: set_aside(begin))
         if not laying.done():
             yield content | {"progress": 0}  # laying the plane reads all parameters
         try:
-            plane, survey = yield from awaiting(laying)
+            plane, scan = yield from awaiting(laying)
         except ArgumentError as error:  # nothing is wrong while the user still chooses
             yield content | {"hint": str(error)}
             return
@@ -166,11 +169,11 @@ class Comparisons:
         content["places"] = [(n, *place) for n, place in zip(names, plane.places, strict=True)]
 
         def draft() -> Content:
-            done = [grid for grid in grids if all(place in survey.scores for place in grid)]
-            losses = [survey.scores[place].loss for place in done[-1]] if done else None
-            return content | {"losses": losses, "progress": len(survey.scores) / len(grids[-1])}
+            done = [grid for grid in grids if all(place in scan.scores for place in grid)]
+            losses = [scan.scores[place].loss for place in done[-1]] if done else None
+            return content | {"losses": losses, "progress": len(scan.scores) / len(grids[-1])}
 
-        yield from _paced(survey.visiting([place for grid in grids for place in grid]), draft)
+        yield from _paced(scan.visiting([place for grid in grids for place in grid]), draft)
 
     def _resumed(self, view: str, key: tuple[object, ...], begin: Callable[[], Work]) -> Work:
         if view not in self._work or self._work[view][0] != key:
@@ -182,7 +185,7 @@ class Comparisons:
     def _lag(self, *roles: str) -> Content:
         """The step of the copy that stands for the current parameters, if they have moved on."""
         if self._now and any(self.choices[role] is None for role in roles):
-            moved = self._workspace.moving or self._now[0] != self._workspace.probe.edition
+            moved = self._workspace.moving or self._now[0] != self._workspace.probe.results_version
             return {"copied_at": self._now[1].step if moved else None}
         return {}
 

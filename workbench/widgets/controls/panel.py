@@ -10,6 +10,7 @@ from workbench.training.curves.series import in_words
 from workbench.training.loop.runner import Runner, stop_training, stopping
 from workbench.training.optimizers import OPTIMIZERS, SGD, Optimizer
 from workbench.training.status import gradient_norm, status_of, trainable_groups
+from workbench.training.step.trainer import trainer_of
 from workbench.widgets.echo.panel import as_arguments
 from workbench.widgets.shared.bundles import script, style
 from workbench.widgets.shared.panel import Commands, Content, Drafts, Panel
@@ -70,11 +71,11 @@ class ControlsPanel(Panel):
         self._workspace.echo = "bench.runner.start()"
 
     def _pause(self) -> None:
-        stop_training(self._session._trainer, patience=_SHORT_STEP)
+        stop_training(self._trainer, patience=_SHORT_STEP)
         self._workspace.echo = "bench.runner.pause()"
 
     def _step(self) -> None:
-        stop_training(self._session._trainer)
+        stop_training(self._trainer)
         self._runner.step()
         self._workspace.echo = "bench.runner.step()"
 
@@ -84,7 +85,7 @@ class ControlsPanel(Panel):
         self._workspace.echo = f"bench.runner.start(steps={steps})"
 
     def _train_step(self) -> None:
-        stop_training(self._session._trainer)
+        stop_training(self._trainer)
         self._runner.train_step()
         self._workspace.echo = "bench.runner.train_step()"
 
@@ -134,22 +135,22 @@ class ControlsPanel(Panel):
 
     # What it shows
 
-    def _pulse(self) -> object:
+    def _version(self) -> object:
         workspace, runner = self._workspace, self._workspace.runner
-        return workspace.pulse(), workspace.training, runner and (runner.error, runner.batch_size)
+        return workspace.version(), workspace.training, runner and (runner.error, runner.batch_size)
 
     def _describe(self) -> Drafts:
         workspace, runner = self._workspace, self._workspace.runner
         if workspace.session is None:
             yield {"obstacle": workspace.obstacle}
             return
-        if last_step := stopping(workspace.session._trainer):
+        if last_step := stopping(trainer_of(workspace.session)):
             self.working = True
             yield self.content | {"pausing": True}
             last_step.join()
             workspace.changed()
-        moving, status = workspace.moving, status_of(self._session)
-        rate, scheduled = self._session.learning_rate, self._session._trainer.state.recipe.schedule
+        moving, status = workspace.moving, status_of(self._trainer)
+        rate, scheduled = self._session.learning_rate, self._trainer.state.recipe.schedule
         self._report_error()
         content = {
             "obstacle": "" if runner else _NO_DATA,
@@ -171,13 +172,13 @@ class ControlsPanel(Panel):
 
     def _describe_more(self, moving: bool) -> Content:
         session, runner = self._session, self._workspace.runner
-        training, optimizer = session._trainer.state.gradients, session.optimizer
+        training, optimizer = trainer_of(session).state.gradients, session.optimizer
         return {
             "optimizer": _name_of(optimizer),
             "optimizers": sorted(_OPTIMIZERS),
             "settings": str(optimizer),
             "batch_size": runner and runner.batch_size,
-            "gradient_norm": None if moving else gradient_norm(session),
+            "gradient_norm": None if moving else gradient_norm(self._trainer),
             "layers": [
                 (layer, sum(name in training for name in names) / len(names))
                 for layer, names in islice(self._layers.items(), _MAX_LAYERS)
@@ -187,12 +188,12 @@ class ControlsPanel(Panel):
 
     @cached_property
     def _layers(self) -> dict[str, list[str]]:
-        return trainable_groups(self._session)
+        return trainable_groups(self._trainer)
 
     def _report_error(self) -> None:
         """Once. It goes when the runner starts again, or the session goes back in time."""
         error = self._workspace.runner.error if self._workspace.runner else None
-        record = self._session._trainer.state.losses
+        record = self._trainer.state.losses
         if error and not (self._reported and self._reported[0] is error):
             self._reported = error, record
             self._show_error(error)

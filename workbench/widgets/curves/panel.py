@@ -19,11 +19,11 @@ from workbench.training.curves.series import (
     title_of,
 )
 from workbench.training.curves.value_axis import value_axis
-from workbench.training.history import Record
-from workbench.training.timeline.timeline import timeline_of
+from workbench.training.record import Record
+from workbench.training.step.trainer import trainer_of
 from workbench.widgets.shared.bundles import script, style
 from workbench.widgets.shared.panel import Commands, Content, Drafts, Panel
-from workbench.widgets.timeline.panel import step_axis, timeline_pulse
+from workbench.widgets.timeline.panel import step_axis, timeline_version
 
 _MAX_QUANTITIES, _LABEL_LENGTH = 12, 80
 
@@ -98,17 +98,17 @@ class CurvesPanel(Panel):
 
     # What it shows
 
-    def _pulse(self) -> object:
-        return timeline_pulse(self._workspace)
+    def _version(self) -> object:
+        return timeline_version(self._workspace)
 
     def _describe(self) -> Drafts:
         workspace = self._workspace
         if workspace.session is None:
             yield {"obstacle": workspace.obstacle}
             return
-        moving, record = workspace.moving, workspace.session._trainer.state.record
-        shown, window = lanes(timeline_of(workspace.session)), workspace.window
-        others = {lane: lane.branch._record for lane in shown if lane.departs}
+        moving, record = workspace.moving, trainer_of(workspace.session).state.record
+        shown, window = lanes(workspace.recorder), workspace.window
+        others = {lane: lane.branch.record for lane in shown if lane.departs}
         self._follow([record, *others.values()], window)
         quantities = self._quantities()
         if self._quantity not in quantities:

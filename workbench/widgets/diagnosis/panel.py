@@ -17,6 +17,7 @@ from workbench.analysis.diagnosis.non_finite import Checked, NonFinite, checking
 from workbench.analysis.probe import Probe
 from workbench.errors import ArgumentError, unknown_name
 from workbench.training.step.diagnosis import Refusal
+from workbench.training.step.trainer import trainer_of
 from workbench.widgets.diagnosis import rows
 from workbench.widgets.shared.bundles import script, style
 from workbench.widgets.shared.panel import Commands, Content, Drafts, Panel
@@ -62,16 +63,16 @@ class DiagnosisPanel(Panel):
     @property
     def _refusal(self) -> Refusal | None:
         session = self._workspace.session
-        return session._trainer.refusal if session else None
+        return trainer_of(session).refusal if session else None
 
-    def _pulse(self) -> object:
+    def _version(self) -> object:
         refusal, workspace = self._refusal, self._workspace
         outdated = [self._is_outdated(result) for result in self._results.values()]
-        return id(refusal), refusal and workspace.pulse(), workspace.selection.node, outdated
+        return id(refusal), refusal and workspace.version(), workspace.selection.node, outdated
 
     def _is_outdated(self, result: _Result) -> bool:
         session = self._workspace.session  # the probe would give a running job's version
-        return session is not None and session._trainer.state.edition != result.version
+        return session is not None and trainer_of(session).state.version != result.version
 
     def _keep(self, view: str, content: Content) -> None:
         self._results[view] = _Result(content, self._workspace.probe.version, {})

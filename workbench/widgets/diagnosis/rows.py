@@ -27,7 +27,7 @@ def of_numbers(found: NonFinite, scope: str) -> Content:
     return {
         "scope": scope,
         "harmful": bool(found),
-        "verdict": found._footer(),
+        "verdict": found.footer(),
         "nodes": Listing(found.rows, at),
     }
 

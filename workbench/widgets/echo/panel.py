@@ -25,10 +25,10 @@ class EchoPanel(Panel):
         self._names = names
         super().__init__(workspace)
 
-    def _pulse(self) -> object:
+    def _version(self) -> object:
         return self._workspace.echo, self._workspace.echo_is_latest, self._names()
 
-    _steering = _pulse
+    _steering = _version
 
     def _describe(self) -> Content:
         workspace, names = self._workspace, self._names()

@@ -5,12 +5,12 @@ from typing import Literal, TypeAlias
 
 from workbench import file_kinds
 from workbench.analysis.buffers.named import Buffers
-from workbench.analysis.probe import between_steps
 from workbench.errors import ArgumentError, CheckpointError, FileError, quoted, unknown_name
 from workbench.files import as_path, require_replaceable
 from workbench.training.io.artifacts.objective import Supplied
 from workbench.training.io.loading import ort_holds
 from workbench.training.io.saving import KINDS, Format, default_format, left_out_by_ort, save
+from workbench.training.step.trainer import trainer_of
 from workbench.widgets.shared.browsing.folders import listing
 from workbench.widgets.shared.browsing.form_words import in_the_forms_words
 from workbench.widgets.shared.browsing.transfer import Download, Upload
@@ -37,7 +37,7 @@ class FilesPanel(Panel):
         self._offered, self._partly = "", False
         if session := self._workspace.session:
             Buffers(session)  # so that "initial" is from before any training
-            if isinstance(objective := session._trainer.objective, Supplied):
+            if isinstance(objective := trainer_of(session).objective, Supplied):
                 self._paths["checkpoint"] = str(Path(objective.folder or "", "checkpoint.ckpt"))
                 self._format = "ort"
         self._upload, self._download = Upload(), Download()
@@ -60,7 +60,7 @@ class FilesPanel(Panel):
             "downloaded": self._withdraw,
         }
 
-    def _pulse(self) -> object:
+    def _version(self) -> object:
         return None
 
     def _describe(self) -> Content:
@@ -100,7 +100,7 @@ class FilesPanel(Panel):
         what, remark = self._write(kind, path, path)
         if kind == "checkpoint":
             return f"Saved {what} to {path}.{remark}"
-        remark = " It scales raw features itself." * bool(self._session._schema.scaling)
+        remark = " It scales raw features itself." * bool(self._trainer.schema.scaling)
         return f"Exported {what} to {path}.{remark}"
 
     def _offer(self, kind: Kind) -> Reply:
@@ -118,8 +118,9 @@ class FilesPanel(Panel):
 
     def _write(self, kind: Kind, path: Path | str, echoed: str) -> tuple[str, str]:
         """Returns what it wrote, and a remark on what the format left out."""
-        session, trainer = self._session, self._session._trainer
-        with between_steps(session) as state:
+        session, trainer = self._session, self._trainer
+        with self._trainer.lock:
+            state = self._trainer.state
             what, remark = f"step {session.step_count:,}", ""
             if kind == "model":
                 session.export(path)
@@ -151,7 +152,8 @@ class FilesPanel(Panel):
             mismatch = session.load_checkpoint(path, strict=not self._partly)
             left_out.extend([*mismatch.missing, *mismatch.misshapen])
 
-        with between_steps(session) as state:
+        with self._trainer.lock:
+            state = self._trainer.state
             before = probe.parameters() if scorer and not state.awaits_parameters else None
             try:
                 rescued = Buffers(session).rescuing(load)

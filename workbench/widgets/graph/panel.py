@@ -136,10 +136,12 @@ class GraphPanel(Panel):
         workspace = self._workspace
         if self._colour in ("", "parameters"):
             return self._colour
-        news = {"flops": None, "time": workspace.moving}.get(self._colour, workspace.probe.edition)
+        news = {"flops": None, "time": workspace.moving}.get(
+            self._colour, workspace.probe.results_version
+        )
         return self._colour, workspace.selection.sample, news
 
-    def _pulse(self) -> object:
+    def _version(self) -> object:
         selection = self._workspace.selection
         return selection, id(selection), self._basis()
 

@@ -157,9 +157,9 @@ class NodePanel(Panel):
         chosen += [slot for slot in slots if slot.value is self._chosen]
         return next(iter(chosen + [s for role in roles for s in slots if s.role == role]), None)
 
-    def _pulse(self) -> object:
+    def _version(self) -> object:
         workspace = self._workspace
-        return workspace.probe.edition, workspace.selection, workspace.moving
+        return workspace.probe.results_version, workspace.selection, workspace.moving
 
     def _describe(self) -> Drafts:
         workspace = self._workspace
@@ -172,7 +172,7 @@ class NodePanel(Panel):
         if slot is None or slot.value is not self._chosen:
             self._chosen = None
         view = (name, slot and slot.value.name, self._quantity, workspace.selection.sample)
-        basis = workspace.probe.edition, workspace.selection.sample
+        basis = workspace.probe.results_version, workspace.selection.sample
         if slot and self._needs_a_run(slot):
             stale = self._bases.get(self._quantity) != basis
             if stale or slot.value.name not in self._known[self._quantity]:
@@ -220,7 +220,7 @@ class NodePanel(Panel):
         else:
             known |= (self._inspector.values if values else self._inspector.gradients)(feeds)
         known.setdefault(name, _Absence("No gradient reaches this value."))
-        self._bases[self._quantity] = probe.edition, self._workspace.selection.sample
+        self._bases[self._quantity] = probe.results_version, self._workspace.selection.sample
         yield None
 
     def _content(self, facts: Facts, slot: Slot | None) -> Content:
@@ -282,7 +282,7 @@ class NodePanel(Panel):
     def _tensor(self, slot: Slot) -> Any:
         name = slot.value.name or ""
         if self._quantity == "values" and self._is_parameter(slot):
-            return overview.live_tensor(self._workspace.subject, name, "values")
+            return overview.borrowed_tensor(self._workspace.subject, name, "values")
         if self._quantity == "values" and slot.role in ("weight", "constant"):
             return stored_value(slot.value)
         if obstacle := self._obstacle(slot):

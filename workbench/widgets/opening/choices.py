@@ -11,6 +11,8 @@ from workbench import nn
 from workbench.analysis.probe import Subject
 from workbench.arrays import Array
 from workbench.data import Dataset, fashion_mnist, load, spirals
+from workbench.data.dataset import is_labelled
+from workbench.data.owners import graph_of
 from workbench.engine.support import unsupported_nodes
 from workbench.errors import ModelError
 from workbench.model.model import Model
@@ -160,7 +162,7 @@ class Choices:
 
     def session(self, model: Model, data: Samples | None) -> tuple[TrainingSession, str] | None:
         """With its line of Python."""
-        loss, code = self.loss or fitting_loss(model._graph, data), "model"
+        loss, code = self.loss or fitting_loss(graph_of(model), data), "model"
         if self.trains == "lora":
             model, code = model.with_lora(LORA_RANK), f"model.with_lora({LORA_RANK})"
         trainable = last_layer(model) if self.trains == "head" else None
@@ -169,7 +171,7 @@ class Choices:
             optimizer = OPTIMIZERS[self.optimizer](lr=self.rate)
             session = TrainingSession(model, loss=loss, optimizer=optimizer, trainable=trainable)
         except ModelError:
-            if self.loss and not unsupported_nodes(model._graph.ir):
+            if self.loss and not unsupported_nodes(graph_of(model).ir):
                 raise
             return None  # it can still be looked at, and the dashboard tells why it cannot train
         code += f", loss={loss!r}, optimizer=wb.{self.optimizer}(lr={self.rate!r})"
@@ -196,10 +198,10 @@ class Choices:
             paths = {"data": self.data, "validation": self.validation}
             lines = [f"{name} = {path!r}" for name, path in paths.items() if path]
             return whole, held_out, [f"# Read with {self.options}"] * bool(self.options) + lines
-        given = self.options if whole._labelled else {**self.options, "label": []}
+        given = self.options if is_labelled(whole) else {**self.options, "label": []}
         options = "".join(f", {name}={value!r}" for name, value in given.items())
         code = f"wb.data.load({self.data!r}, model={model_name}{options})"
-        if self.validation_percent and whole._labelled and not self.validation:
+        if self.validation_percent and is_labelled(whole) and not self.validation:
             fraction = (100 - self.validation_percent) / 100
             code = f"data, validation = {code}.split({fraction}{', scale=True' * self.scale})"
             return *whole.split(fraction, scale=self.scale), [code]

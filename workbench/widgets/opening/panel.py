@@ -9,8 +9,9 @@ from typing import Any
 from workbench.analysis.probe import Subject
 from workbench.data.alignment import with_inputs_aligned
 from workbench.data.column_names import ColumnNames, column_names
-from workbench.data.dataset import Dataset
+from workbench.data.dataset import Dataset, is_labelled
 from workbench.data.in_model import input_of
+from workbench.data.owners import expected_schema, graph_of
 from workbench.errors import ArgumentError, WorkbenchError, unknown_name
 from workbench.files import as_path
 from workbench.model.model import Model
@@ -175,7 +176,7 @@ class OpenForm(View):
         self._stamps = self._current_stamps()
         with self._under("data"):
             data = choices.open_data(subject) if choices.data else None
-            if isinstance(subject, Model) and isinstance(data, Dataset) and data._labelled:
+            if isinstance(subject, Model) and isinstance(data, Dataset) and is_labelled(data):
                 self._offer = head_offer(
                     subject, with_own_classes(data) if subject.class_names else data
                 )
@@ -184,8 +185,8 @@ class OpenForm(View):
                 if self._tuned is not subject and subject.class_names:  # which numbered the labels
                     data = choices.open_data(self._tuned)
             self._found["data"] = data
-            if subject and isinstance(data, Dataset) and (found := input_of(subject._graph)):
-                fitted = with_inputs_aligned(data, subject._schema, found[1])
+            if subject and isinstance(data, Dataset) and (found := input_of(graph_of(subject))):
+                fitted = with_inputs_aligned(data, expected_schema(subject), found[1])
                 require_features(fitted.x, found[1], fitted.feature_names)
         self._check()
 
@@ -281,7 +282,7 @@ class OpenForm(View):
         artifacts = subject is not None and not isinstance(subject, Model)
         automatic, rate = "Automatic", choices.rate
         if isinstance(subject, Model):
-            loss = fitting_loss((self._tuned or subject)._graph, self._found["data"])
+            loss = fitting_loss(graph_of(self._tuned or subject), self._found["data"])
             automatic += f": {LOSSES[loss].lower()}"
         elif subject and choices.learning_rate is None:
             rate = subject.learning_rate
@@ -297,7 +298,7 @@ class OpenForm(View):
             "columns": names,
             "table": self._columns.of_table,
             "found_label": data.label_name if data else None,
-            "row_numbers": data._conventions.get("row_numbers", []) if data else [],
+            "row_numbers": data.provenance.conventions.get("row_numbers", []) if data else [],
             "options": choices.options,
             "encodings": [("", "Unicode"), *((k, f"{v} ({k})") for k, v in ENCODINGS.items())],
             "asks": [*choices.options, *named],

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.data.dataset import Dataset
+from workbench.data.dataset import Dataset, with_fields
+from workbench.data.owners import expected_schema, graph_of
 from workbench.data.schema import Schema
 from workbench.graph.nodes import values_read
 from workbench.model.model import Model
@@ -27,12 +28,12 @@ def with_own_classes(data: Dataset) -> Dataset:
     if not data.class_names or data.y.ndim != 1:
         return data
     used = np.isin(np.arange(len(data.class_names)), data.y)
-    return data._with(class_names=list(compress(data.class_names, used)))
+    return with_fields(data, class_names=list(compress(data.class_names, used)))
 
 
 def head_offer(model: Model, data: Dataset) -> HeadOffer | None:
     """None if the model's last layer suits it."""
-    scores, known, names = scores_per_sample(model._graph), model.class_names, data.class_names
+    scores, known, names = scores_per_sample(graph_of(model)), model.class_names, data.class_names
     if data.y.ndim != 1 or data.y.dtype.kind not in "iu" or (scores == () and not names):
         return None
     if not names and data.y.min() != 0:  # names, not class numbers, unless that box is ticked
@@ -40,7 +41,7 @@ def head_offer(model: Model, data: Dataset) -> HeadOffer | None:
     count = len(names) if names else int(data.y.max()) + 1
     outputs = 2 if scores == () else scores[0] if scores and len(scores) == 1 else None
     if names and known:
-        if new := model._schema.new_among(Schema.of(data).classes):
+        if new := expected_schema(model).new_among(Schema.of(data).classes):
             reason = f"The model does not know {len(new)} of the data's {count} classes."
             return HeadOffer(count, reason, True)
         reason = f"The data has only {count} of the model's {len(known)} classes."
@@ -53,7 +54,7 @@ def head_offer(model: Model, data: Dataset) -> HeadOffer | None:
 
 def last_layer(model: Model) -> list[str]:
     """The last matrix or kernel, and the weights that come after it."""
-    graph, names = model._graph, list[str]()
+    graph, names = graph_of(model), list[str]()
     for node in reversed(graph.needed_for([graph.classifier.scores])[0]):
         own = [x.name or "" for x in values_read(node) if x.name in graph.trained_by_default]
         names += own

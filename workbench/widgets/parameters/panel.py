@@ -6,14 +6,16 @@ from itertools import count
 
 import traitlets
 
-from workbench.analysis.buffers.named import Buffers, require_session
+from workbench.analysis.buffers.named import Buffers
 from workbench.analysis.parameters import overview
-from workbench.analysis.parameters.edits import Edits
+from workbench.analysis.parameters.edits import Edits, last_edit
 from workbench.analysis.parameters.units import DeadUnits, finding_dead_units
 from workbench.analysis.parameters.updates import ratios_in
+from workbench.data.owners import graph_of
 from workbench.display.names import shorten
 from workbench.errors import ArgumentError
 from workbench.graph.types import format_shape
+from workbench.training.step.trainer import trainer_of
 from workbench.training.timeline.timeline import Timeline
 from workbench.widgets.echo.panel import as_arguments
 from workbench.widgets.shared.bundles import script, style
@@ -30,8 +32,8 @@ class ParametersPanel(Panel):
     """Shows the parameters, their gradients and the optimizer's moments, and edits them."""
 
     _esm, _css = (
-        script("parameters/overview.js"),
-        style("shared/charts/tensor.css", "shared/charts/meters.css", "parameters/overview.css"),
+        script("parameters/parameters.js"),
+        style("shared/charts/tensor.css", "shared/charts/meters.css", "parameters/parameters.css"),
     )
 
     _tensors: traitlets.List[tuple[str, str, int, str]] = traitlets.List().tag(sync=True)
@@ -92,7 +94,7 @@ class ParametersPanel(Panel):
         return self._call(how, name, number / 100 if how == "prune" else number)
 
     def _call(self, method: str, *arguments: object, **options: int) -> str:
-        edits = Edits(require_session(self._workspace.session))
+        edits = Edits(self._session)
         label: str = getattr(edits, method)(*arguments, **options)
         listed = as_arguments(*arguments, **options)
         self._workspace.echo = f"wb.analysis.Edits(bench.session).{method}({listed})"
@@ -100,7 +102,7 @@ class ParametersPanel(Panel):
 
     def _go_before_edit(self) -> str:
         pausing, timeline = self._workspace.pause(), Timeline(self._session)
-        if (last := Edits(self._session)._last) is None:
+        if (last := last_edit(self._trainer)) is None:
             raise ArgumentError("There is no edit to go back before.")
         moment, left = timeline.rewind(last[1]), timeline.branch
         self._workspace.echo = pausing + rewinding_to(timeline, moment)
@@ -124,10 +126,10 @@ class ParametersPanel(Panel):
 
     def _tensor(self, name: str) -> Drafts:
         workspace, session = self._workspace, self._workspace.session
-        subject, graph = workspace.subject, workspace.subject._graph
+        subject, graph = workspace.subject, graph_of(workspace.subject)
         quantities = overview.quantities_of(subject)
         quantity = self._quantity if self._quantity in quantities else "values"
-        last = Edits(session)._last if session else None
+        last = last_edit(trainer_of(session)) if session else None
         content: Content = {
             "quantity": quantity,
             "quantities": quantities,
@@ -138,7 +140,7 @@ class ParametersPanel(Panel):
             "edited_at": last and last[0].step,
         }
         # Without the lock: a picture that spans two steps is better than one that delays them.
-        tensor = overview.live_tensor(subject, name, quantity)
+        tensor = overview.borrowed_tensor(subject, name, quantity)
         if isinstance(tensor, str):
             yield content | {"picture": {"absence": tensor}}
             return
@@ -150,7 +152,7 @@ class ParametersPanel(Panel):
         if (session := self._workspace.session) is None:
             yield {"hint": "This model is not being trained, so it has no updates."}
             return
-        ratios = ratios_in(session._trainer.state, _VALUES_FOR_RATIOS)
+        ratios = ratios_in(trainer_of(session).state, _VALUES_FOR_RATIOS)
         if not any(row.gradient for row in ratios):
             yield {"hint": "There are no gradients at the moment. Take a training step."}
             return
@@ -162,12 +164,12 @@ class ParametersPanel(Panel):
         if samples is None:
             yield {"hint": "Give the dashboard data to find the units that are dead on all of it."}
             return
-        edition = probe.edition
-        if self._dead is None or self._dead[0] != edition:
+        version = probe.results_version
+        if self._dead is None or self._dead[0] != version:
             self.working = self._dead is None or not self._workspace.moving
             yield self._dead_rows(self._dead[1]) if self._dead else {"hint": "Running the model…"}
             for found in probe.steadily(finding_dead_units(probe, samples)):
-                self._dead = self._dead if found is None else (edition, found)
+                self._dead = self._dead if found is None else (version, found)
                 yield None
         assert self._dead
         yield self._dead_rows(self._dead[1])

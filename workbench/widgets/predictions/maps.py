@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from workbench.analysis.cancellable import Slowly
+from workbench.analysis.cancellable import Cancellable
 from workbench.analysis.predictions.plane import Plane
 from workbench.analysis.predictions.results import Predictions
 from workbench.analysis.tensors import heat_maps
@@ -31,7 +31,7 @@ def residuals(known: Predictions, output: int) -> Content:
     }
 
 
-def curve(plane: Plane) -> Slowly[Content]:
+def curve(plane: Plane) -> Cancellable[Content]:
     x, y = yield from plane.curve(plane.affordable(_CURVE_POINTS))
     return {"name": plane.names[0], "curve": {"x": _floats(x), "y": _floats(y)}}
 
@@ -42,7 +42,7 @@ def fit(plane: Plane, known: Predictions) -> Content:
     return {"x": _floats(plane.points), "y": _floats(y)}
 
 
-def grid(plane: Plane, workspace: Workspace) -> Slowly[Content]:
+def grid(plane: Plane, workspace: Workspace) -> Cancellable[Content]:
     parameters, resolution = workspace.probe.parameters(), plane.affordable(_RESOLUTION)
     boundary = yield from plane.boundary(resolution, parameters)
     content: Content = {

@@ -173,7 +173,7 @@ class PredictionsPanel(Panel):
 
     def _mapping(self) -> Iterator[None]:
         workspace, plane = self._workspace, self._plane
-        basis = workspace.probe.edition, workspace.selection.node
+        basis = workspace.probe.results_version, workspace.selection.node
         if not self._map or self._map[0] != basis:
             is_curve = self._view == "fit"
             work = maps.curve(plane) if is_curve else maps.grid(plane, workspace)
@@ -182,17 +182,17 @@ class PredictionsPanel(Panel):
     def _predicting(self) -> Iterator[None]:
         """A pass that a command has interrupted goes on where it was."""
         predictor, workspace = self._predictor, self._workspace
-        while not self._known or self._known[0] != workspace.probe.edition:
-            edition, steps = self._under_way or (
-                workspace.probe.edition,
+        while not self._known or self._known[0] != workspace.probe.results_version:
+            version, steps = self._under_way or (
+                workspace.probe.results_version,
                 predictor.predicting(predictor.samples.batches),
             )
             self._under_way = None  # unless the step succeeds
             if (found := next(steps)) is None:
-                self._under_way = edition, steps
+                self._under_way = version, steps
                 yield None
                 continue
-            self._known = edition, found
+            self._known = version, found
             if workspace.moving:
                 return
 

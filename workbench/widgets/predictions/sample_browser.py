@@ -65,16 +65,16 @@ class SampleBrowser:
 
     def examining(self, index: int) -> Iterator[None]:
         """Finds the sample's scores and its saliency, unless they are known."""
-        subject, edition = self._subject_of_saliency(index), self._predictor.probe.edition
+        subject, version = self._subject_of_saliency(index), self._predictor.probe.results_version
         one = self._samples.one(index)
-        if not self._scores or self._scores[:2] != (index, edition):
-            self._scores = index, edition, self._predictor.best_scores(one, _SCORES)
+        if not self._scores or self._scores[:2] != (index, version):
+            self._scores = index, version, self._predictor.best_scores(one, _SCORES)
             yield None
-        if not self._explainer or (self._saliency and self._saliency[:2] == (subject, edition)):
+        if not self._explainer or (self._saliency and self._saliency[:2] == (subject, version)):
             return
         for found in self._explainer.explaining(one, self._target, self._method):
             if found:
-                self._saliency = subject, edition, found
+                self._saliency = subject, version, found
             yield None
 
     def _subject_of_saliency(self, index: int) -> object:

@@ -30,8 +30,8 @@ class RunsView(View):
         self._settle()
         self._worker.stop()
 
-    def _pulse(self) -> object:
-        return self._board.edition, self._finished
+    def _version(self) -> object:
+        return self._board.results_version, self._finished
 
     def _describe(self) -> Content:
         board = self._board

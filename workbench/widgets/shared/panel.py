@@ -21,6 +21,7 @@ from anywidget import AnyWidget
 from workbench.analysis.scoring import Score
 from workbench.errors import ModelError, WorkbenchError
 from workbench.training.session import TrainingSession
+from workbench.training.step.trainer import Trainer, trainer_of
 from workbench.widgets.shared.bundles import style
 from workbench.widgets.shared.cells import CellWatch
 from workbench.widgets.shared.subjects import Openable, OpenableData
@@ -82,7 +83,13 @@ class View(AnyWidget):
             raise
         self.layout.display = None if shown else "none"
         self._worker = Worker(
-            self._pulse, self._steering, self._redraw, moving, self._show_error, self._share, shown
+            self._version,
+            self._steering,
+            self._redraw,
+            moving,
+            self._show_error,
+            self._share,
+            shown,
         )
         self.on_msg(self._receive)
 
@@ -103,12 +110,12 @@ class View(AnyWidget):
         """All that the script needs to draw the panel, in a bounded size."""
         raise NotImplementedError
 
-    def _pulse(self) -> object:
+    def _version(self) -> object:
         """Differs from the last one if the description would. It is cheap, and takes no lock."""
         return None
 
     def _steering(self) -> object:
-        """The part of the pulse that is somebody's doing, and so must show at once."""
+        """The part of the version that is somebody's doing, and so must show at once."""
         return None
 
     def _commands(self) -> Commands:
@@ -128,7 +135,7 @@ class View(AnyWidget):
     def _announce(self) -> None:
         """Called after each command."""
 
-    def _set_shown(self, shown: bool) -> None:
+    def set_shown(self, shown: bool) -> None:
         self.layout.display = None if shown else "none"
         self._worker.show(shown)
 
@@ -207,6 +214,10 @@ class Panel(View):
             raise ModelError(self._workspace.obstacle)
         return self._workspace.session
 
+    @property
+    def _trainer(self) -> Trainer:
+        return trainer_of(self._session)
+
     def _validating(self, content: Content, told: Callable[[Score], Content]) -> Drafts:
         """The content, and then with what is `told` of the present parameters' validation score."""
         if (validator := self._workspace.validator) is None:
@@ -218,8 +229,12 @@ class Panel(View):
         for score in validator.scoring():
             yield score and content | told(score)
 
-    def _pulse(self) -> object:
-        return self._workspace.pulse(), self._workspace.selection, self._workspace.probe.edition
+    def _version(self) -> object:
+        return (
+            self._workspace.version(),
+            self._workspace.selection,
+            self._workspace.probe.results_version,
+        )
 
     def _steering(self) -> object:
         return self._workspace.steering()

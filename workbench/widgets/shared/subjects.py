@@ -9,11 +9,12 @@ import numpy as np
 from workbench.analysis.probe import Subject
 from workbench.arrays import Array
 from workbench.data.column_names import column_names
-from workbench.data.dataset import Dataset, is_frame
+from workbench.data.dataset import Dataset, is_frame, is_labelled
 from workbench.data.in_model import input_of
 from workbench.data.loading import load as load_data
 from workbench.data.loading import read_by_input
 from workbench.data.options import Options
+from workbench.data.owners import expected_schema, graph_of
 from workbench.data.sources import open_source
 from workbench.errors import ArgumentError, ModelError
 from workbench.files import PathLike, as_path
@@ -59,12 +60,12 @@ def _by_input(subject: Subject, source: Any, options: Mapping[str, Any]) -> dict
     if is_frame(source):
         return {}
     file, label = open_source(source), options.get("label")
-    if file.is_table and input_of(subject._graph) is None:
+    if file.is_table and input_of(graph_of(subject)) is None:
         given = {name: value for name, value in options.items() if name != "like"}
-        return read_by_input(file, Options.of(**given), subject._graph)
+        return read_by_input(file, Options.of(**given), graph_of(subject))
     if file.kind != "npz":
         return {}
-    arrays, inputs = file.arrays(), subject._graph.inputs
+    arrays, inputs = file.arrays(), graph_of(subject).inputs
     if not inputs.keys() <= arrays.keys() or (len(inputs) == 1 and len(arrays) > 1):
         return {}
     labels = {LABELS: arrays[name]} if (name := str(label or LABELS)) in arrays else {}
@@ -73,7 +74,7 @@ def _by_input(subject: Subject, source: Any, options: Mapping[str, Any]) -> dict
 
 def has_no_label(subject: Subject, source: Any, options: Mapping[str, Any]) -> bool:
     """Whether it is a table of new samples: it has the model's features, but not its label."""
-    schema = subject._schema
+    schema = expected_schema(subject)
     if not (schema.labels and schema.features):
         return False
     found = (
@@ -88,7 +89,7 @@ def has_no_label(subject: Subject, source: Any, options: Mapping[str, Any]) -> b
 
 def require_trainable(model: Model) -> None:
     """A session would find this out only at its first step."""
-    for node, name in model._graph.node_ids.items():
+    for node, name in graph_of(model).node_ids.items():
         if node.op_type in ("ConvInteger", "MatMulInteger"):
             raise ModelError(
                 f"This model is quantised: {name!r} computes with integers, so it can be looked "
@@ -101,4 +102,4 @@ def lacks_labels(data: object) -> bool:
         data = data[0]
     if isinstance(data, Mapping):
         return not any(str(name).partition("/")[0] == LABELS for name in data)
-    return isinstance(data, np.ndarray) or (isinstance(data, Dataset) and not data._labelled)
+    return isinstance(data, np.ndarray) or (isinstance(data, Dataset) and not is_labelled(data))

@@ -23,7 +23,7 @@ class Worker:
 
     def __init__(
         self,
-        pulse: Callable[[], object],
+        version: Callable[[], object],
         steering: Callable[[], object],
         redraw: Callable[[], Iterator[bool]],
         moving: Callable[[], bool],
@@ -31,7 +31,7 @@ class Worker:
         share: float,
         shown: bool,
     ) -> None:
-        self._pulse, self._redraw, self._moving, self._share = pulse, redraw, moving, share
+        self._version, self._redraw, self._moving, self._share = version, redraw, moving, share
         self._steering, self._report, self._shown = steering, report, shown
         self._tasks: deque[Task] = deque()
         self._drawn: object = _NEVER
@@ -102,7 +102,7 @@ class Worker:
             timely = not nudged and time.monotonic() >= self._due
             due = timely or self._steering() != self._steered or not self._moving()
             wanted = self._shown and not self._stopped
-            if wanted and (answers or (due and self._pulse() != self._drawn)):
+            if wanted and (answers or (due and self._version() != self._drawn)):
                 self._draw(answers)
         finally:  # or else the script would wait for ever
             for answer in answers:
@@ -112,7 +112,7 @@ class Worker:
         return _FRAME_SECONDS if self._shown else None
 
     def _draw(self, answers: list[Callable[[], None]]) -> None:
-        started, self._drawn, self._steered = time.thread_time(), self._pulse(), self._steering()
+        started, self._drawn, self._steered = time.thread_time(), self._version(), self._steering()
         for visible in self._redraw():
             while visible and answers:
                 answers.pop(0)()

@@ -11,16 +11,18 @@ from workbench.analysis.probe import Probe
 from workbench.analysis.samples import Samples
 from workbench.analysis.scoring import Scorer, Validator
 from workbench.arrays import Array
+from workbench.data.owners import graph_of
 from workbench.engine.support import blocked_values, unsupported_nodes
 from workbench.errors import ArgumentError, ModelError
 from workbench.graph.nodes import values_read
 from workbench.graphview.parts import Part
 from workbench.model.model import Model
 from workbench.training.curves.envelopes import Window
-from workbench.training.loop.runner import Runner, is_training, stop_training
+from workbench.training.loop.runner import Runner, ask_for_rest, is_training, stop_training
 from workbench.training.losses.choice import fitting_loss
 from workbench.training.session import TrainingSession
 from workbench.training.step.diagnosis import Refusal
+from workbench.training.timeline.recorder import Recorder, recorder_of
 from workbench.widgets.shared.cells import CellWatch
 from workbench.widgets.shared.obstacles import why_it_cannot_run
 from workbench.widgets.shared.subjects import (
@@ -64,12 +66,13 @@ class Workspace:
         elif isinstance(subject, Model):
             try:
                 require_trainable(subject)
-                loss = fitting_loss(subject._graph, validation if data is None else data)
+                loss = fitting_loss(graph_of(subject), validation if data is None else data)
                 subject = TrainingSession(subject, loss=loss)
             except ModelError as error:
                 self.obstacle = str(error)
         self.subject, self.probe = subject, Probe(subject)
-        self.session, self.graph = self.probe.session, self.probe.graph
+        self.session, self.trainer = self.probe.session, self.probe.trainer
+        self.graph = self.probe.graph
         self.blocked = blocked_values(self.graph)
         """The values that an unsupported operator keeps from being computed."""
         self.predicts = self.graph.values[self.probe.output] not in self.blocked
@@ -102,15 +105,15 @@ class Workspace:
         self.echo = ""
         self._members: list[Worker] = []
         self._cells: CellWatch | None = None
-        self._edition_before_cell: object = None
+        self._version_before_cell: object = None
         self._joining = threading.Lock()
         if first := next(iter(subject.parameters), None):
             self.select_parameter(first)
         if not self.predicts:
             unsupported = unsupported_nodes(self.graph.ir)
             self.select_node(next(i for n, i in self.graph.node_ids.items() if n in unsupported))
-        if self.session:
-            self.session._trainer.onlookers.add(self)
+        if self.trainer:
+            self.trainer.refusal_hooks.add(self)
 
     # The selection
 
@@ -157,6 +160,11 @@ class Workspace:
     def sample(self) -> dict[str, Array] | None:
         """The feeds of the selected sample, if there are samples."""
         return self.samples.one(self.selection.sample) if self.samples else None
+
+    @property
+    def recorder(self) -> Recorder | None:
+        """Of the session's timeline, if it has one."""
+        return recorder_of(self.trainer) if self.trainer else None
 
     @property
     def subject_code(self) -> str:
@@ -243,37 +251,37 @@ class Workspace:
     @property
     def training(self) -> bool:
         """Whether a runner is at work, this one or the user's own."""
-        return self.session is not None and is_training(self.session._trainer)
+        return self.trainer is not None and is_training(self.trainer)
 
     @property
     def moving(self) -> bool:
         """Whether the parameters are on their way, under a runner or in a cell that still runs."""
-        before = self._edition_before_cell
+        before = self._version_before_cell
         return self.training or (before is not None and before != self.probe.version)
 
     def pause(self) -> str:
         """Stops any runner. If one was at work, it returns the start of an echo that says so."""
-        if not (self.session and self.training):
+        if not (self.trainer and self.training):
             return ""
-        stop_training(self.session._trainer)
+        stop_training(self.trainer)
         return "bench.runner.pause(); "
 
     def make_way(self) -> None:
         """Training takes every core, and a browser beside it would show a click's effect late."""
-        if self.session:
-            self.session._trainer.turns.ask_for_rest(_CLICK_SECONDS)
+        if self.trainer:
+            ask_for_rest(self.trainer, _CLICK_SECONDS)
 
-    def pulse(self) -> object:
+    def version(self) -> object:
         """Differs from the last one if the session has changed. It waits for no step."""
-        if self.session is None:
+        if self.trainer is None:
             return None
-        state = self.session._trainer.state
-        return state.edition, state.gradients.writes, state.marks, len(state.metrics), self.moving
+        state = self.trainer.state
+        return state.version, state.gradients.version, state.marks, len(state.metrics), self.moving
 
     def steering(self) -> object:
         """Differs from the last one if a control or a cell has changed what the panels share."""
-        state = self.session._trainer.state if self.session else None
-        done = state and (state.parameters.writes, state.gradients.writes, state.marks)
+        state = self.trainer.state if self.trainer else None
+        done = state and (state.parameters.version, state.gradients.version, state.marks)
         return done, self.selection, self.window, self.moving
 
     def changed(self) -> None:
@@ -305,10 +313,10 @@ class Workspace:
                     self.runner.pause()
 
     def _cell_started(self) -> None:
-        self._edition_before_cell = self.probe.version
+        self._version_before_cell = self.probe.version
 
     def _cell_finished(self) -> None:
-        self._edition_before_cell = None
+        self._version_before_cell = None
         self.changed()
 
     def __str__(self) -> str:

@@ -17,14 +17,14 @@ class TabsPanel(Panel):
     def _commands(self) -> Commands:
         return {"show": self._workspace.show}
 
-    def _pulse(self) -> object:
+    def _version(self) -> object:
         return self._workspace.page
 
-    _steering = _pulse
+    _steering = _version
 
     def _describe(self) -> Content:
         wanted = self._workspace.page
         shown = wanted if wanted in self._pages else next(iter(self._pages), "")
         for title, page in self._pages.items():
-            page._set_shown(title == shown)
+            page.set_shown(title == shown)
         return {"titles": list(self._pages), "shown": shown}

@@ -1,13 +1,14 @@
 """A lane for each branch and a dot for each moment, to go back in time."""
 
 import time
+from typing import cast
 
-from workbench.analysis.probe import between_steps
 from workbench.analysis.runs.lanes import Lane, lanes
 from workbench.limits import format_bytes
 from workbench.training.settings import number
 from workbench.training.timeline.branches import Moment, leading_to
-from workbench.training.timeline.timeline import Timeline, timeline_of
+from workbench.training.timeline.recorder import Recorder
+from workbench.training.timeline.timeline import Timeline, recorder_behind
 from workbench.widgets.shared.bundles import script, style
 from workbench.widgets.shared.panel import Commands, Content, Panel
 from workbench.widgets.shared.typed import typed_number
@@ -31,6 +32,10 @@ class TimelinePanel(Panel):
     def _timeline(self) -> Timeline:
         return Timeline(self._session)
 
+    @property
+    def _recorder(self) -> Recorder:
+        return recorder_behind(self._timeline)
+
     # Commands
 
     def _commands(self) -> Commands:
@@ -45,15 +50,15 @@ class TimelinePanel(Panel):
     def _rewind(self, branch: str, step: int | None = None) -> None:
         """Without a step, to the branch's end."""
         timeline = self._timeline
-        chosen, pausing = timeline._tree.named(branch), self._workspace.pause()
+        chosen, pausing = self._recorder.tree.named(branch), self._workspace.pause()
         moment = timeline.rewind(chosen.last_step if step is None else step, branch=chosen)
         self._workspace.echo = f"{pausing}bench.timeline.rewind({moment.step}, branch={branch!r})"
 
     def _move(self, by: int) -> None:
         """By so many moments along the current branch, or as far as they go."""
         timeline, pausing = self._timeline, self._workspace.pause()
-        with between_steps(self._session):
-            here, branch = timeline._hold_present(), timeline.branch
+        with self._trainer.lock:
+            here, branch = self._recorder.hold_present(), timeline.branch
             stops = _distinct(leading_to(branch, timeline.moments), here)
             now = self._session.step_count
             place = (
@@ -66,10 +71,10 @@ class TimelinePanel(Panel):
     def _delete(self, branch: str) -> str:
         """The session first goes to the end of the branch that this one grew from, or another."""
         timeline, pausing = self._timeline, self._workspace.pause()
-        with between_steps(self._session):
-            doomed = timeline._tree.named(branch)
+        with self._trainer.lock:
+            doomed = self._recorder.tree.named(branch)
             others = [other for other in timeline.branches if other is not doomed]
-            if others and timeline._tree.standing_on() is doomed:
+            if others and self._recorder.tree.standing_on() is doomed:
                 self._rewind((doomed.parent or others[-1]).name)
                 pausing += f"{self._workspace.echo}; "
             timeline.delete(doomed)
@@ -88,17 +93,18 @@ class TimelinePanel(Panel):
 
     # What it shows
 
-    def _pulse(self) -> object:
-        return timeline_pulse(self._workspace)
+    def _version(self) -> object:
+        return timeline_version(self._workspace)
 
     def _describe(self) -> Content:
         session = self._workspace.session
         if session is None:
             return {"obstacle": self._workspace.obstacle}
-        if (timeline := timeline_of(session)) is None:
+        if (recorder := self._workspace.recorder) is None:
             return {"obstacle": "The timeline is closed. wb.Timeline(session) starts a new one."}
-        shown, moments = lanes(timeline), timeline.moments
-        standing, step = timeline._tree.standing_on(), session.step_count
+        timeline = cast(Timeline, recorder.timeline)
+        shown, moments = lanes(recorder), recorder.moments
+        standing, step = recorder.tree.standing_on(), session.step_count
         names = [branch.name for branch in timeline.branches]
         return {
             **step_axis(self._workspace),
@@ -112,7 +118,7 @@ class TimelinePanel(Panel):
             "used": format_bytes(timeline.nbytes),
             "budget": float(f"{timeline.budget / _MIB:.5g}"),
             "on_disk": format_bytes(on_disk) if (on_disk := timeline.disk_bytes) else "",
-            "here": timeline._label_here,
+            "here": recorder.label_here,
         }
 
 
@@ -130,7 +136,7 @@ def _distinct(moments: list[Moment], here: Moment | None) -> list[Moment]:
     """One for each step and each change at it."""
     stops: dict[object, Moment] = {}
     for moment in moments:
-        key = moment.step, moment.label and id(moment._past.change)
+        key = moment.step, moment.label and id(moment.past.change)
         stops[key] = stops[key] if here and stops.get(key) is here else moment
     return list(stops.values())
 
@@ -158,23 +164,23 @@ def _describe_lane(lane: Lane, moments: list[Moment]) -> Content:
 def step_axis(workspace: Workspace) -> Content:
     """What the curves and the timeline need to line up."""
     assert workspace.session
-    ends = [lane.branch.last_step for lane in lanes(timeline_of(workspace.session))]
+    ends = [lane.branch.last_step for lane in lanes(workspace.recorder)]
     steps = max([workspace.session.step_count, *ends])
     return {"steps": steps, "window": workspace.window, "idle": not (steps or workspace.runner)}
 
 
-def timeline_pulse(workspace: Workspace) -> object:
+def timeline_version(workspace: Workspace) -> object:
     """During training, the curves and the timeline move on together, and only now and then."""
-    if workspace.session is None:
+    if workspace.trainer is None:
         return None
-    timeline = timeline_of(workspace.session)
+    recorder = workspace.recorder
     settings = (
         workspace.window,
-        timeline and (timeline.branch, timeline.budget, len(timeline.branches)),
+        recorder and (recorder.tree.current, recorder.archive.budget, len(recorder.tree.branches)),
     )
     if workspace.moving:
-        return settings, workspace.session._trainer.state.marks, time.monotonic() // _BEAT
+        return settings, workspace.trainer.state.marks, time.monotonic() // _BEAT
     # Nothing here may keep a snapshot alive that the timeline has let go.
-    moments = timeline and [(m.branch, m.step, m.kept) for m in timeline.moments]
-    rewound = timeline._tree.rewound_to if timeline else None
-    return settings, workspace.pulse(), moments, rewound and id(rewound[0])
+    moments = recorder and [(m.branch, m.step, m.kept) for m in recorder.moments]
+    rewound = recorder.tree.rewound_to if recorder else None
+    return settings, workspace.version(), moments, rewound and id(rewound[0])

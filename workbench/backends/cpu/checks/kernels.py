@@ -1,4 +1,4 @@
-"""Kernels that stop the tape when a value must not be used."""
+"""Kernels that stop the run when a value must not be used."""
 
 from typing import NamedTuple
 

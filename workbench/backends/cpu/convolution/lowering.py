@@ -3,24 +3,25 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import product
-from math import gcd, prod
+from math import gcd, inf, prod
 from typing import NamedTuple
 
 import numpy as np
 
 from workbench.arrays import FLOAT32, Shape
 from workbench.backends.cpu.convolution import planar
-from workbench.backends.cpu.convolution.windows import Padded, channels_last, last
+from workbench.backends.cpu.convolution.windows import Padded, last
 from workbench.backends.cpu.convolution.winograd import lowering as winograd
 from workbench.backends.cpu.grids import Grid
 from workbench.backends.cpu.products.emitting import emit_product, packs_once
-from workbench.backends.cpu.products.epilogues import Outlet
+from workbench.backends.cpu.products.epilogues import Epilogue
 from workbench.backends.cpu.products.panels import panel_width
 from workbench.backends.cpu.rules import lowers
 from workbench.compiler.plan import Plan
-from workbench.compiler.views import View
+from workbench.compiler.views import View, channels_last
 from workbench.primitives.convolution import Convolution, Convolve, ConvolveBack, Correlate
-from workbench.primitives.tensor import Tensor
+from workbench.primitives.pooling import MaxPool, Pool
+from workbench.primitives.tensor import Primitive, Tensor
 from workbench.primitives.windows import Slide, Window
 
 ZERO = View.of(np.zeros((), FLOAT32))
@@ -37,19 +38,19 @@ def _filters(w: View, groups: int) -> View:
     return w.split((groups, w.shape[0] // groups, *w.shape[1:]))
 
 
-def _apply(plan: Plan, windows: View, filters: View, outlet: Outlet) -> None:
+def _apply(plan: Plan, windows: View, filters: View, epilogue: Epilogue) -> None:
     groups, _, _, *taps = filters.shape
     rank = len(taps)
     if _is_depthwise(filters):
         a = Grid(windows, 1 + rank, rank + 1).without_last_axis()
         weights = filters.split((groups, *taps)).transposed([*range(1, rank + 1), 0])
-        emit_product(plan, a, Grid(weights, rank), outlet, lanewise=True)
+        emit_product(plan, a, Grid(weights, rank), epilogue, lanewise=True)
     else:
         # The depth runs through the taps, and within each through the channels, as memory does.
         a = Grid(_by_group(windows, groups), 1 + rank, rank + 1)
         weights = filters.transposed([0, *range(3, 3 + rank), 2, 1])
         emit_product(
-            plan, a, Grid(weights, rank + 1), outlet.arranged(partial(_by_group, groups=groups))
+            plan, a, Grid(weights, rank + 1), epilogue.arranged(partial(_by_group, groups=groups))
         )
 
 
@@ -57,8 +58,8 @@ def _is_depthwise(filters: View) -> bool:
     return filters.shape[1:3] == (1, 1)
 
 
-def _image_outlet(plan: Plan, result: Tensor) -> Outlet:
-    return plan.outlet(result, channels_last(result.ndim)).arranged(last)
+def _image_epilogue(plan: Plan, result: Tensor) -> Epilogue:
+    return Epilogue.of(plan, result, channels_last(result.ndim)).arranged(last)
 
 
 def _takes_winograd(primitive: Convolution, batch: int, channels: Shape, *, fixed: bool) -> bool:
@@ -72,7 +73,7 @@ def _takes_winograd(primitive: Convolution, batch: int, channels: Shape, *, fixe
 def convolve(plan: Plan, primitive: Convolve, result: Tensor, x: View, w: View) -> None:
     window = primitive.window
     if _takes_winograd(primitive, x.shape[0], w.shape[:2], fixed=packs_once(w)):
-        winograd.convolve(plan, window, last(x), w, _image_outlet(plan, result))
+        winograd.convolve(plan, window, last(x), w, _image_epilogue(plan, result))
     elif w.size and primitive.groups == 1 and planar.is_cheaper(plan, window, result, x):
         planar.convolve(plan, window, result, x, w)
     else:
@@ -81,13 +82,13 @@ def convolve(plan: Plan, primitive: Convolve, result: Tensor, x: View, w: View) 
 
 def _convolve_directly(plan: Plan, primitive: Convolve, result: Tensor, x: View, w: View) -> None:
     window = primitive.window
-    outlet = _image_outlet(plan, result)
+    epilogue = _image_epilogue(plan, result)
     if not w.size:
-        plan.emit(outlet.fed_from(ZERO))
+        plan.emit(epilogue.fed_from(ZERO))
         return
     filters = _filters(w, primitive.groups)
     padded = Padded.of(plan, last(x), [window], any_layout=not _is_depthwise(filters))
-    _apply(plan, padded.windows(window), filters, outlet)
+    _apply(plan, padded.windows(window), filters, epilogue)
 
 
 @lowers(Correlate)
@@ -105,19 +106,19 @@ def correlate(plan: Plan, primitive: Correlate, result: Tensor, x: View, y: View
     if depthwise:
         w = View.fresh((*taps, filters), result.dtype)
         a = Grid(windows, 1 + rank, rank + 1).without_last_axis()
-        emit_product(plan, a.T, Grid(last(y), 1 + rank), Outlet((w,)), lanewise=True)
+        emit_product(plan, a.T, Grid(last(y), 1 + rank), Epilogue((w,)), lanewise=True)
         as_stored = w.transposed([rank, *range(rank)])
     elif groups == 1 and (lines := _lines(windows, filters)):
         w = View.fresh((*taps[:-1], filters, taps[-1], inputs), result.dtype)
         a = Grid(last(y).broadcast((*taps[:-1], *last(y).shape)), 1 + rank).T
         emit_product(
-            plan, a, Grid(lines, 1 + rank), Outlet((w.split((*w.shape[:-2], lines.shape[-1])),))
+            plan, a, Grid(lines, 1 + rank), Epilogue((w.split((*w.shape[:-2], lines.shape[-1])),))
         )
         as_stored = w.transposed([rank - 1, rank + 1, *range(rank - 1), rank])
     else:
         w = View.fresh((groups, *taps, inputs, filters // groups), result.dtype)
         a = Grid(_by_group(windows, groups), 1 + rank, rank + 1)
-        emit_product(plan, a.T, Grid(_by_group(last(y), groups), 1 + rank), Outlet((w,)))
+        emit_product(plan, a.T, Grid(_by_group(last(y), groups), 1 + rank), Epilogue((w,)))
         as_stored = w.transposed([0, rank + 2, rank + 1, *range(1, rank + 1)])
     plan.copy(as_stored, plan.allocate(result).split(as_stored.shape))
 
@@ -169,7 +170,16 @@ def _windows(primitive: Convolution) -> list[Window]:
     return list(filter(None, map(_window_of, product(*map(_phases, primitive.window)))))
 
 
-def windows_read(primitive: Convolution, x: Shape) -> list[Window]:
+def reserve_image(plan: Plan, reader: Primitive, x: Tensor) -> View | None:
+    """Inside the padding that a convolution or a pooling will read."""
+    assert isinstance(reader, Convolution | Pool)
+    windows = _windows_read(reader, x.shape) if isinstance(reader, Convolution) else [reader.window]
+    fill = -inf if isinstance(reader, MaxPool) else 0
+    shape = x.shape[0], *x.shape[2:], x.shape[1]
+    return Padded.reserve(plan, shape, windows, fill) if windows else None
+
+
+def _windows_read(primitive: Convolution, x: Shape) -> list[Window]:
     """All that may come to slide over a first operand of this shape."""
     windows = _windows(primitive)
     # The weights are not known yet. A guess too generous costs one line of padding.
@@ -180,20 +190,20 @@ def windows_read(primitive: Convolution, x: Shape) -> list[Window]:
 
 @lowers(ConvolveBack)
 def convolve_back(plan: Plan, primitive: ConvolveBack, result: Tensor, y: View, w: View) -> None:
-    outlet, windows = _image_outlet(plan, result), _windows(primitive)
+    epilogue, windows = _image_epilogue(plan, result), _windows(primitive)
     if not y.size or not windows:
-        plan.emit(outlet.fed_from(ZERO))
+        plan.emit(epilogue.fed_from(ZERO))
         return
     if _takes_winograd(primitive, y.shape[0], w.shape[:2], fixed=packs_once(w)):
         turned = w.sliced([*map(range, w.shape[:2]), range(2, -1, -1), range(2, -1, -1)])
-        winograd.convolve(plan, windows[0], last(y), turned.transposed([1, 0, 2, 3]), outlet)
+        winograd.convolve(plan, windows[0], last(y), turned.transposed([1, 0, 2, 3]), epilogue)
         return
     filters = _filters(w, primitive.groups)
     filters = filters.transposed([0, 2, 1, *range(3, filters.ndim)])
     padded = Padded.of(plan, last(y), windows, any_layout=not _is_depthwise(filters))
     for phase in product(*map(_phases, primitive.window)):
         inputs = [range(result.shape[0]), *(axis.inputs for axis in phase), range(result.shape[1])]
-        part = outlet.arranged(partial(View.sliced, ranges=inputs))
+        part = epilogue.arranged(partial(View.sliced, ranges=inputs))
         if window := _window_of(phase):
             taps = filters.sliced([*map(range, filters.shape[:3]), *(axis.taps for axis in phase)])
             _apply(plan, padded.windows(window), taps, part)

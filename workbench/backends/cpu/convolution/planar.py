@@ -9,6 +9,7 @@ from workbench.backends.cpu.convolution.windows import Padded, last
 from workbench.backends.cpu.grids import Grid
 from workbench.backends.cpu.products.blocking import tile_cycles
 from workbench.backends.cpu.products.emitting import TRANSPOSING, emit_product
+from workbench.backends.cpu.products.epilogues import Epilogue
 from workbench.compiler.plan import Plan
 from workbench.compiler.views import View
 from workbench.primitives.tensor import Tensor
@@ -32,20 +33,20 @@ def is_cheaper(plan: Plan, window: Window, result: Tensor, x: View) -> bool:
 
 
 def convolve(plan: Plan, window: Window, result: Tensor, x: View, w: View) -> None:
-    rank, outlet = len(window), plan.outlet(result)
+    rank, epilogue = len(window), Epilogue.of(plan, result)
     windows = Padded.of(plan, last(x), [window], keep_layout=True).windows(window)
     batch, channels, taps = range(rank), 2 * rank + 1, range(rank + 1, 2 * rank + 1)
     flat = (*result.shape[:2], prod(result.shape[2:]))
-    if _is_pointwise(window) and outlet.fits(flat):  # the whole plane is one row
+    if _is_pointwise(window) and epilogue.fits(flat):  # the whole plane is one row
         planes = windows.transposed([0, channels, *range(1, channels)])
         b = Grid(plan.reshaped(planes, (*x.shape[:2], flat[-1])))
         a = Grid(w.split(w.shape[:2]).broadcast((flat[0], *w.shape[:2])))
-        emit_product(plan, a, b, outlet.arranged(lambda view: view.split(flat)))
+        emit_product(plan, a, b, epilogue.arranged(lambda view: view.split(flat)))
     else:
         b = Grid(windows.transposed([*batch, channels, *taps, rank]), row_axes=rank + 1)
         a = Grid(w.broadcast((*windows.shape[:rank], *w.shape)), column_axes=rank + 1)
         by_row = [0, *range(2, rank + 1), 1, rank + 1]
-        emit_product(plan, a, b, outlet.arranged(lambda view: view.transposed(by_row)))
+        emit_product(plan, a, b, epilogue.arranged(lambda view: view.transposed(by_row)))
 
 
 def _is_pointwise(window: Window) -> bool:

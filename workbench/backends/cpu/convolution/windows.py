@@ -10,16 +10,12 @@ import numpy as np
 
 from workbench.arrays import FLOAT32, Shape
 from workbench.compiler.plan import Plan
-from workbench.compiler.views import Order, View
+from workbench.compiler.views import Order, View, channels_last
 from workbench.primitives.tensor import Tensor
 from workbench.primitives.windows import Window
 
 # Rearranging so few channels would cost more than it saves a convolution.
 _FEW_CHANNELS = 8
-
-
-def channels_last(ndim: int) -> Order:
-    return 0, *range(2, ndim), 1
 
 
 def last(view: View) -> View:
@@ -88,25 +84,25 @@ class Padded:
         if as_it_is and tuple(map(len, extents)) == image.shape[1:-1]:
             return cls(image, extents, image.shape)
         reserved: Padded | None = plan.made.get((Padded, image.buffer, repr(fill)))
-        if reserved and reserved._holds(image, extents):
-            return plan.once(reserved, lambda: reserved._bordered(plan, fill))
+        if reserved and reserved.holds(image, extents):
+            return plan.once(reserved, lambda: reserved.bordered(plan, fill))
 
         def copy() -> Padded:
             padded = cls.blank(
                 image.shape, windows, image.order if as_it_is and not image.is_unit(-1) else None
             )
             plan.copy(image, padded.inside)
-            return padded._bordered(plan, fill)
+            return padded.bordered(plan, fill)
 
         return plan.once((image, extents, repr(fill), as_it_is), copy)
 
-    def _holds(self, image: View, extents: Sequence[range]) -> bool:
+    def holds(self, image: View, extents: Sequence[range]) -> bool:
         return self.inside.coincides_with(image) and all(
             own.start <= other.start and other.stop <= own.stop
             for own, other in zip(self.extents, extents, strict=True)
         )
 
-    def _bordered(self, plan: Plan, fill: float) -> "Padded":
+    def bordered(self, plan: Plan, fill: float) -> "Padded":
         filler, inner = View.of(np.array(fill, FLOAT32)), list(self.extents)
         for axis, (extent, size) in enumerate(zip(self.extents, self.shape[1:-1], strict=True)):
             for border in (range(extent.start, 0), range(size, extent.stop)):

@@ -15,7 +15,6 @@ from workbench.backends.cpu.codegen.simd import count_blocks, least, splat, stor
 from workbench.backends.cpu.codegen.target import LANES
 from workbench.backends.cpu.elementwise import operations
 from workbench.backends.cpu.elementwise.loops import Access, Loop
-from workbench.backends.cpu.elementwise.operations import Expression
 from workbench.backends.cpu.kernel import (
     Floats,
     Instruction,
@@ -29,6 +28,7 @@ from workbench.backends.cpu.kernel import (
     kernel,
     overwrites,
 )
+from workbench.compiler.expressions import Expression
 from workbench.compiler.views import Order, View, merged_axes
 
 # A float32 sum of more terms, one after another, would drift.

@@ -22,8 +22,8 @@ from workbench.backends.cpu.codegen.values import (
     splat,
 )
 from workbench.backends.cpu.elementwise import operations
-from workbench.backends.cpu.elementwise.operations import Expression
 from workbench.backends.cpu.products.tiles import MAX_VECTORS
+from workbench.compiler.expressions import Expression
 
 # Bytes. The processor's own fetching ahead stops at the end of each page.
 _STREAM_AHEAD = 2048
@@ -118,7 +118,7 @@ class Placement(NamedTuple):
         return Pointer.at(self.row_offsets, INT64)[row]
 
 
-class Epilogue(_RowByRow):
+class EpilogueLoop(_RowByRow):
     """Over a product's finished tile, which is the first operand. Tables place the others' rows."""
 
     def _goes_wide(self) -> bool:

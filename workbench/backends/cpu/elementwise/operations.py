@@ -1,4 +1,4 @@
-"""Elementwise expressions, and the vector code for each of their operations."""
+"""The vector code of each elementwise operation."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -19,26 +19,7 @@ from workbench.backends.cpu.codegen.values import (
     select,
     type_suffix,
 )
-
-
-class Operation(NamedTuple):
-    """`operands` number the expression's inputs first, and then its earlier operations."""
-
-    name: str
-    operands: tuple[int, ...]
-    dtype: DType
-
-
-class Expression(NamedTuple):
-    operations: tuple[Operation, ...]
-    outputs: tuple[int, ...]
-
-    @property
-    def names(self) -> list[str]:
-        return list(dict.fromkeys(operation.name for operation in self.operations))
-
-
-COPY = Expression((), (0,))
+from workbench.compiler.expressions import Expression
 
 
 def _divide(a: Value, b: Value) -> Value:
@@ -133,9 +114,9 @@ def supports(name: str, operands: Sequence[DType], result: DType) -> bool:
     return name == "cast" or (name in _EMITTERS and operands[-1].kind in _EMITTERS[name].kinds)
 
 
-def cycles_of(name: str) -> float:
+def cycles_of(operation: str) -> float:
     """Roughly, for one vector."""
-    return _EMITTERS[name].cycles if name in _EMITTERS else 1
+    return _EMITTERS[operation].cycles if operation in _EMITTERS else 1
 
 
 def cycles_per_vector(expression: Expression) -> float:

@@ -5,7 +5,7 @@ from math import prod
 from workbench.arrays import FLOAT32, is_mapped
 from workbench.backends.cpu.grids import Grid
 from workbench.backends.cpu.products.blocking import CACHED_B_ELEMENTS, PASSING_ON, depth_parts
-from workbench.backends.cpu.products.epilogues import Outlet
+from workbench.backends.cpu.products.epilogues import Epilogue
 from workbench.backends.cpu.products.matmul import multiply
 from workbench.backends.cpu.products.panels import (
     PackConstant,
@@ -27,7 +27,13 @@ _WORTH_A_COPY = 1 << 20  # elements; a larger copy leaves the caches before its 
 
 
 def emit_product(
-    plan: Plan, a: Grid, b: Grid, outlet: Outlet, *, lanewise: bool = False, recurs: bool = False
+    plan: Plan,
+    a: Grid,
+    b: Grid,
+    epilogue: Epilogue,
+    *,
+    lanewise: bool = False,
+    recurs: bool = False,
 ) -> None:
     """a @ b, where b has one axis of columns, and `recurs` if product after product uses it."""
     parts = depth_parts(a, b.shape[2])
@@ -35,15 +41,15 @@ def emit_product(
     read_by_all = a.shape[0] == parts == 1 and _rather_divides_rows(a, b, recurs)
     panels = _panels(plan, a, b, lanewise, recurs)._replace(read_by_all=read_by_all)
     if parts == 1:
-        plan.emit(multiply(a, panels, outlet, lanewise))
+        plan.emit(multiply(a, panels, epilogue, lanewise))
         return
-    result = outlet.outputs[0]
+    result = epilogue.outputs[0]
     partial = View.fresh((parts, *result.shape), FLOAT32)
-    plan.emit(multiply(a, panels, Outlet((partial,)), lanewise))
-    total = result if outlet.is_plain and result.is_dense() else View.fresh(result.shape, FLOAT32)
+    plan.emit(multiply(a, panels, Epilogue((partial,)), lanewise))
+    total = result if epilogue.is_plain and result.is_dense() else View.fresh(result.shape, FLOAT32)
     fold(plan, SUM, SUM, plan.reshaped(partial, (1, parts, total.size)), total)
     if total is not result:
-        plan.emit(outlet.fed_from(total))
+        plan.emit(epilogue.fed_from(total))
 
 
 def packs_once(b: View) -> bool:

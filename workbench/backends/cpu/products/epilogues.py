@@ -6,20 +6,33 @@ from dataclasses import dataclass
 from workbench.arrays import FLOAT32, Shape
 from workbench.backends.cpu.codegen.target import LANES
 from workbench.backends.cpu.elementwise.fused import map_elements
-from workbench.backends.cpu.elementwise.loops import Access, Epilogue, Placement
-from workbench.backends.cpu.elementwise.operations import COPY, Expression, cycles_per_vector
+from workbench.backends.cpu.elementwise.loops import Access, EpilogueLoop, Placement
+from workbench.backends.cpu.elementwise.operations import cycles_per_vector
 from workbench.backends.cpu.grids import Grid
 from workbench.backends.cpu.kernel import Instruction, overwrites
-from workbench.compiler.views import Buffer, View
+from workbench.compiler.expressions import COPY, Expression
+from workbench.compiler.plan import Fused, Plan
+from workbench.compiler.views import Buffer, Order, View
+from workbench.primitives.tensor import Tensor
 
 
 @dataclass(frozen=True)
-class Outlet:
+class Epilogue:
     """The product is the expression's first input. All views have the product's shape."""
 
     outputs: tuple[View, ...]
     inputs: tuple[View, ...] = ()
     expression: Expression = COPY
+
+    @classmethod
+    def of(cls, plan: Plan, product: Tensor, order: Order | None = None) -> "Epilogue":
+        """Gives memory to a product, or to what is to be made of it."""
+        outputs, inputs, expression = plan.fused.get(product, Fused([product]))
+        return cls(
+            tuple(plan.allocate(x, order, dense=False) for x in outputs),
+            tuple(plan.aligned(view, product.shape, order) for view in inputs),
+            expression,
+        )
 
     @property
     def is_plain(self) -> bool:
@@ -34,11 +47,11 @@ class Outlet:
         """Whether all its views can take this shape where they lie."""
         return all(view.reshaped(shape) for view in (*self.inputs, *self.outputs))
 
-    def arranged(self, arrange: Callable[[View], View]) -> "Outlet":
+    def arranged(self, arrange: Callable[[View], View]) -> "Epilogue":
         outputs, inputs = (tuple(map(arrange, views)) for views in (self.outputs, self.inputs))
-        return Outlet(outputs, inputs, self.expression)
+        return Epilogue(outputs, inputs, self.expression)
 
-    def epilogue(self, row_axes: int) -> tuple[Epilogue, list[object]]:
+    def routine(self, row_axes: int) -> tuple[EpilogueLoop, list[object]]:
         """The routine that takes a finished tile this way, and its table of `Placement`s."""
         views = (*self.inputs, *self.outputs)
         accesses, placements = [Access.UNIT], list[object]()
@@ -49,7 +62,7 @@ class Outlet:
             tables = View.of(grid.batch_offsets), View.of(grid.row_offsets)
             placements += Placement(view, *tables, stride)
         dtypes = (FLOAT32, *(view.dtype for view in views))
-        return Epilogue(self.expression, dtypes, tuple(accesses)), placements
+        return EpilogueLoop(self.expression, dtypes, tuple(accesses)), placements
 
     def overwrites(self, *factors: View) -> list[tuple[Buffer, Buffer]]:
         """The inputs that an output may replace, while a product reads these views."""

@@ -13,7 +13,7 @@ from workbench.arrays import FLOAT32
 from workbench.backends.cpu.grids import Grid
 from workbench.backends.cpu.products.blocking import tile_cycles
 from workbench.backends.cpu.products.emitting import TRANSPOSING, emit_product, packs_once
-from workbench.backends.cpu.products.epilogues import Outlet
+from workbench.backends.cpu.products.epilogues import Epilogue
 from workbench.backends.cpu.products.matvec import multiply_vector
 from workbench.backends.cpu.rules import lowers
 from workbench.compiler.plan import Plan
@@ -30,7 +30,7 @@ def matmul(plan: Plan, primitive: Matmul, result: Tensor, a: View, b: View) -> N
     if matrices and b.ndim == 2:
         for matrix, vector in [(matrices, b), (b.T, matrices.T)]:
             if vector.shape[1] == 1 and matrix.is_unit(1):
-                with _in_memory(plan, plan.outlet(result)) as product:
+                with _in_memory(plan, Epilogue.of(plan, result)) as product:
                     plan.emit(multiply_vector(matrix, plan.dense(vector), product))
                 return
 
@@ -44,33 +44,33 @@ def matmul(plan: Plan, primitive: Matmul, result: Tensor, a: View, b: View) -> N
         _flipped(plan, result, matrices, b)
     else:
         recurs = uses > 2  # tied weights come twice, which would not repay a copy
-        emit_product(plan, left, Grid(b), plan.outlet(result), recurs=recurs)
+        emit_product(plan, left, Grid(b), Epilogue.of(plan, result), recurs=recurs)
 
 
 def _flipped(plan: Plan, result: Tensor, a: View, b: View) -> None:
     batch, column = range(b.ndim - 2), result.ndim - 1
     order = (*batch, column, *range(len(batch), column))
-    outlet, shape = plan.outlet(result, order), (*a.shape[:-1], b.shape[-1])
+    epilogue, shape = Epilogue.of(plan, result, order), (*a.shape[:-1], b.shape[-1])
 
-    def emit(into: Outlet) -> None:
+    def emit(into: Epilogue) -> None:
         emit_product(plan, Grid(b.T), Grid(a.T), into.arranged(lambda view: view.split(shape).T))
 
-    if outlet.fits(shape):
-        emit(outlet)
+    if epilogue.fits(shape):
+        emit(epilogue)
     else:
-        with _in_memory(plan, outlet, order) as product:
-            emit(Outlet((product,)))
+        with _in_memory(plan, epilogue, order) as product:
+            emit(Epilogue((product,)))
 
 
 @contextmanager
-def _in_memory(plan: Plan, outlet: Outlet, order: Order | None = None) -> Iterator[View]:
-    """Dense memory for a product, from which it then goes through the outlet."""
-    result = outlet.outputs[0]
-    if outlet.is_plain and result.is_dense(order):
+def _in_memory(plan: Plan, epilogue: Epilogue, order: Order | None = None) -> Iterator[View]:
+    """Dense memory for a product, from which it then goes through the epilogue."""
+    result = epilogue.outputs[0]
+    if epilogue.is_plain and result.is_dense(order):
         yield result
     else:
         yield (product := View.fresh(result.shape, FLOAT32, order))
-        plan.emit(outlet.fed_from(product))
+        plan.emit(epilogue.fed_from(product))
 
 
 def _cycles(a: Grid, b: View, uses: int = 1) -> float:

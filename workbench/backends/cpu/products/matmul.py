@@ -32,7 +32,7 @@ from workbench.backends.cpu.products.blocking import (
     block_lengths,
     tile_cycles,
 )
-from workbench.backends.cpu.products.epilogues import Outlet
+from workbench.backends.cpu.products.epilogues import Epilogue
 from workbench.backends.cpu.products.panels import Panels
 from workbench.backends.cpu.products.tiles import Gathering, Reading, Tile
 from workbench.compiler.views import View
@@ -182,15 +182,15 @@ def _tiles(block: Blocking, rows: int, columns: int, b: Panels, lanewise: bool) 
     return routines
 
 
-def multiply(a: Grid, b: Panels, outlet: Outlet, lanewise: bool) -> Instruction:
-    """The outlet's views have the row axes of `a`, and one axis of columns. No size is zero.
+def multiply(a: Grid, b: Panels, epilogue: Epilogue, lanewise: bool) -> Instruction:
+    """The epilogue's views have the row axes of `a`, and one axis of columns. No size is zero.
 
     If their batch is some times that of `a`, they receive that many partial sums.
     """
     a = a.every(b.bundle)
     (batch, rows, depth), (matrices, _, columns) = (
         a.shape,
-        Grid(outlet.outputs[0], a.row_axes).shape,
+        Grid(epilogue.outputs[0], a.row_axes).shape,
     )
     parts = matrices // batch
     block = Blocking.of(rows, columns, ceil_div(depth, parts), b.bundle, b.read_by_all)
@@ -198,8 +198,8 @@ def multiply(a: Grid, b: Panels, outlet: Outlet, lanewise: bool) -> Instruction:
     strips = np.concatenate([*halves, halves[-1][-1:]])
     loads = 2 if lanewise else 1  # a lanewise tile loads a vector of A for every multiplication
     cycles = loads * tile_cycles(block.rows, b.width, b.bundle * depth // parts)
-    chunks = chunk_count(len(strips) - 1, cycles + outlet.cycles(block.rows * b.width))
-    epilogue, placements = outlet.epilogue(a.row_axes)
+    chunks = chunk_count(len(strips) - 1, cycles + epilogue.cycles(block.rows * b.width))
+    routine, placements = epilogue.routine(a.row_axes)
     fetches = block.fetches(a, b)
     args = MatmulArgs(
         a=a.view,
@@ -212,7 +212,7 @@ def multiply(a: Grid, b: Panels, outlet: Outlet, lanewise: bool) -> Instruction:
         strip_count=len(strips) - 1,
         chunks=chunks,
         tiles=_tiles(block, rows, columns, b, lanewise),
-        epilogue=epilogue.address,
+        epilogue=routine.address,
         placements=placements,
         rows=rows,
         columns=columns,
@@ -223,5 +223,5 @@ def multiply(a: Grid, b: Panels, outlet: Outlet, lanewise: bool) -> Instruction:
         fetches=View.of(fetches.offsets),
         rows_for_b=fetches.rows_for_b,
     )
-    name = " ".join(["lanewise matmul" if lanewise else "matmul", *outlet.expression.names])
-    return Instruction(matmul, args, chunks, outlet.overwrites(a.view, b.view), name)
+    name = " ".join(["lanewise matmul" if lanewise else "matmul", *epilogue.expression.names])
+    return Instruction(matmul, args, chunks, epilogue.overwrites(a.view, b.view), name)

@@ -13,12 +13,12 @@ from workbench.arrays import Array, DType, Shape, aligned_zeros
 SPARES = 2  # a loop holds its last result while it makes the next
 
 
-class Lender:
+class BufferPool:
     def __init__(self, shape: Shape, dtype: DType) -> None:
         self._shape, self._dtype = shape, dtype
         self._spare: deque[tuple[Array, dict[str, Any]]] = deque(maxlen=SPARES)
 
-    def lend(self) -> tuple[Array, int]:
+    def take(self) -> tuple[Array, int]:
         """An array that nobody else has, and its address."""
         try:
             memory, interface = self._spare.pop()

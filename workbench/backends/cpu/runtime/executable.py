@@ -4,41 +4,34 @@ from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
 from itertools import groupby
 from time import perf_counter
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from workbench.arrays import FLOAT32, Array, aligned_zeros, result_copy
 from workbench.backends.cpu.kernel import Instruction
 from workbench.backends.cpu.runtime import threads
-from workbench.backends.cpu.runtime.buffer_pool import SPARES, Lender
+from workbench.backends.cpu.runtime.buffer_pool import SPARES, BufferPool
 from workbench.backends.cpu.runtime.executor import ENTRY_BYTES
-from workbench.backends.cpu.runtime.instruction_table import Table
+from workbench.backends.cpu.runtime.instruction_table import InstructionTable
+from workbench.backends.host import HostBuffer
+from workbench.backends.interface import FlatBuffer, Timing
 from workbench.compiler.memory import Use, plan_memory
-from workbench.compiler.plan import NumpyCall, Plan
-from workbench.compiler.program import Bank
+from workbench.compiler.plan import WORTH_NO_COPY, NumpyCall, Plan
 from workbench.compiler.views import Buffer, View
 from workbench.interrupts import deferring_interrupts
 from workbench.primitives.tensor import evaluate_in_numpy
 
-# A session alternates between two gradient banks; more links than this are stale.
+# A session alternates between two gradient buffers; more links than this are stale.
 _MAX_LINKS = 4
 _BYTES_PER_STEP = 2_000  # of Python objects, roughly
 
-WORTH_NO_COPY = 1 << 14
-"""From this many bytes on, a feed or a result is used where it lies, outside the arena."""
 
+class Place(NamedTuple):
+    """In one of the flat buffers of a call."""
 
-class BankEntry(NamedTuple):
-    bank: int
+    buffer: int
     offset: int
-
-
-class Timing(NamedTuple):
-    node: str
-    step: str
-    native: bool
-    seconds: float
 
 
 class _Stretch(NamedTuple):
@@ -50,12 +43,12 @@ class _Stretch(NamedTuple):
     shared: bool
 
 
-class Tape:
+class CpuExecutable:
     def __init__(
         self,
         plan: Plan,
         feeds: Sequence[View],
-        entries: Mapping[Buffer, BankEntry],
+        entries: Mapping[Buffer, Place],
         *,
         flushes_denormals: bool,
     ) -> None:
@@ -67,7 +60,7 @@ class Tape:
             entries,
         )
         instructions = [s.action if isinstance(s.action, Instruction) else None for s in self.steps]
-        self.table = Table(instructions)
+        self.table = InstructionTable(instructions)
         self.stretches = list(_stretches(instructions))
         # NumPy steps may part the commit into several calls, between which Ctrl-C must not land.
         early = sum(x.start + x.steps <= plan.commit_start for x in self.stretches)
@@ -78,13 +71,13 @@ class Tape:
         self.outside = _outside(feeds, self.results.values(), entries)
         elsewhere = {*entries, *self.outside}
         uses = [feeds, *(list(step.views()) for step in self.steps), self.results.values()]
-        buffers = [
+        touched = [
             [view.buffer for view in views if view.buffer not in elsewhere] for views in uses
         ]
         overwrites = [call.overwrites if call else () for call in [None, *instructions, None]]
-        in_arena = ([buffer for buffer in step if buffer.constant is None] for step in buffers)
+        in_arena = ([buffer for buffer in step if buffer.constant is None] for step in touched)
         self.offsets, self.arena_bytes = plan_memory(list(map(Use, in_arena, overwrites)))
-        folded = sum(b.nbytes for b in {b for step in buffers for b in step} if b.is_folded)
+        folded = sum(b.nbytes for b in {b for step in touched for b in step} if b.is_folded)
         spares = SPARES * sum(
             v.buffer.nbytes for v in plan.results.values() if v.buffer in self.outside
         )
@@ -92,13 +85,13 @@ class Tape:
         self.nbytes = self.arena_bytes + folded + spares + self.scratch_bytes + objects
         self._idle_frames: list[_Frame] = []
 
-    def run(self, feeds: Iterable[Array], banks: tuple[Bank, ...]) -> dict[str, Array]:
+    def run(self, feeds: Iterable[Array], buffers: tuple[FlatBuffer, ...]) -> dict[str, Array]:
         """Runs in an arena that no other caller is using. The results are the caller's own."""
         try:
             frame = self._idle_frames.pop()
         except IndexError:
             frame = _Frame(self)
-        link = frame.links.get(banks) or frame.link(self, banks)
+        link = frame.links.get(buffers) or frame.link(self, buffers)
         link.feed(feeds)
         try:
             for stretch in self._early:
@@ -109,16 +102,18 @@ class Tape:
                         link.run(stretch)
             results = link.results()
         finally:
-            link.lent.clear()
+            link.outside.clear()
         self._idle_frames.append(frame)
         return results
 
-    def time(self, feeds: Sequence[Array], banks: tuple[Bank, ...], runs: int) -> list[Timing]:
+    def profile(
+        self, feeds: Sequence[Array], buffers: tuple[FlatBuffer, ...], runs: int
+    ) -> list[Timing]:
         """Each step's median time, less that of the quickest of many empty native calls.
 
         A typical empty call would not do: calls vary by more than a tiny step takes.
         """
-        link = _Frame(self).link(self, banks)
+        link = _Frame(self).link(self, buffers)
         alone = [
             _Stretch(index, 1, stretch.native, stretch.shared)
             for stretch in self.stretches
@@ -171,36 +166,44 @@ def _stretches(instructions: Sequence[Instruction | None]) -> Iterable[_Stretch]
 class _Frame:
     """One caller's arena."""
 
-    def __init__(self, tape: Tape) -> None:
-        self.memory = aligned_zeros((tape.scratch_bytes + tape.arena_bytes,), np.uint8)
-        self.links: dict[tuple[Bank, ...], _Link] = {}
+    def __init__(self, executable: CpuExecutable) -> None:
+        self.memory = aligned_zeros((executable.scratch_bytes + executable.arena_bytes,), np.uint8)
+        self.links: dict[tuple[FlatBuffer, ...], _Link] = {}
 
-    def link(self, tape: Tape, banks: tuple[Bank, ...]) -> "_Link":
+    def link(self, executable: CpuExecutable, buffers: tuple[FlatBuffer, ...]) -> "_Link":
         if len(self.links) == _MAX_LINKS:
             self.links.clear()
-        self.links[banks] = _Link(tape, self.memory, banks)
-        return self.links[banks]
+        self.links[buffers] = _Link(executable, self.memory, buffers)
+        return self.links[buffers]
 
 
 class _Link:
-    """A tape with all its addresses known: those of one arena and one set of banks."""
+    """A executable with all its addresses known: those of one arena and one set of buffers."""
 
-    def __init__(self, tape: Tape, memory: Array, banks: tuple[Bank, ...]) -> None:
-        self._alive = memory, banks
-        self._steps, self._offsets, self._entries = tape.steps, tape.offsets, tape.entries
-        self._flush = tape.flushes_denormals
+    def __init__(
+        self, executable: CpuExecutable, memory: Array, buffers: tuple[FlatBuffer, ...]
+    ) -> None:
+        self._alive = memory, buffers
+        self._steps, self._offsets, self._entries = (
+            executable.steps,
+            executable.offsets,
+            executable.entries,
+        )
+        self._flush = executable.flushes_denormals
         self._scratch = memory.ctypes.data
-        self._arena = self._scratch + tape.scratch_bytes
-        self._bank_addresses = [bank.memory.ctypes.data for bank in banks]
-        self.lent: dict[Buffer, Array] = dict.fromkeys(tape.outside, memory)
+        self._arena = self._scratch + executable.scratch_bytes
+        self._addresses = [cast(HostBuffer, flat).memory.ctypes.data for flat in buffers]
+        self.outside: dict[Buffer, Array] = dict.fromkeys(executable.outside, memory)
         """The arrays outside the arena, during a run."""
-        self._table = tape.table.link(self._address_of)
+        self._table = executable.table.link(self._address_of)
         self._table_address = self._table.ctypes.data
-        self._movers = {buffer: tape.table.mover(self._table, buffer) for buffer in tape.outside}
-        self._feeds = list(map(self._place, tape.feeds))
-        self._results = {name: self._place(view) for name, view in tape.results.items()}
-        self._lenders = {
-            view.buffer: Lender(view.shape, view.dtype)
+        self._movers = {
+            buffer: executable.table.mover(self._table, buffer) for buffer in executable.outside
+        }
+        self._feeds = list(map(self._place, executable.feeds))
+        self._results = {name: self._place(view) for name, view in executable.results.items()}
+        self._pools = {
+            view.buffer: BufferPool(view.shape, view.dtype)
             for view in self._results.values()
             if isinstance(view, View)
         }
@@ -208,17 +211,17 @@ class _Link:
     def feed(self, feeds: Iterable[Array]) -> None:
         for place, feed in zip(self._feeds, feeds, strict=True):
             if isinstance(place, View):
-                self.lent[place.buffer] = array = np.ascontiguousarray(feed, place.dtype)
+                self.outside[place.buffer] = array = np.ascontiguousarray(feed, place.dtype)
                 self._movers[place.buffer](array.ctypes.data)
             else:
                 place[...] = feed
-        for buffer, lender in self._lenders.items():
-            self.lent[buffer], address = lender.lend()
+        for buffer, pool in self._pools.items():
+            self.outside[buffer], address = pool.take()
             self._movers[buffer](address)
 
     def results(self) -> dict[str, Array]:
         return {
-            name: self.lent[place.buffer] if isinstance(place, View) else result_copy(place)
+            name: self.outside[place.buffer] if isinstance(place, View) else result_copy(place)
             for name, place in self._results.items()
         }
 
@@ -234,7 +237,7 @@ class _Link:
         passed = threads.run(address, count, self._scratch, shared, self._flush)
         if passed < count:
             self._call_numpy(self._steps[start + passed].explanation)
-            raise AssertionError("a kernel stopped the tape, but its check passes in NumPy")
+            raise AssertionError("a kernel stopped the run, but its check passes in NumPy")
 
     def _call_numpy(self, call: object) -> None:
         assert isinstance(call, NumpyCall)
@@ -249,8 +252,8 @@ class _Link:
     def _address_of(self, buffer: Buffer) -> int:
         if buffer.constant is not None:
             return buffer.address
-        if buffer in self.lent:
-            return self.lent[buffer].ctypes.data
+        if buffer in self.outside:
+            return self.outside[buffer].ctypes.data
         if entry := self._entries.get(buffer):
-            return self._bank_addresses[entry.bank] + entry.offset
+            return self._addresses[entry.buffer] + entry.offset
         return self._arena + self._offsets[buffer]

@@ -45,7 +45,7 @@ BUSY, DONE, QUEUES = (LINE * line for line in range(1, 4))
 
 # A queue is one word, so that one atomic operation claims a chunk: first chunk, then end.
 # The next words, which so come with the same cache line, are the address of the entry and whether
-# its tape flushes denormals.
+# its executable flushes denormals.
 _HALF = 32
 _LOW = (1 << _HALF) - 1
 
@@ -120,7 +120,7 @@ def _share(board: Integers, entry_address: int, chunks: int, scratch: int, flush
 
 
 def _run(table: int, count: int, scratch: int, board_address: int, flush: int) -> int:
-    """Returns how many instructions passed: `count`, unless one stopped the tape."""
+    """Returns how many instructions passed: `count`, unless one stopped the run."""
     board = integers_at(board_address)
     # If another caller has the workers, this one works alone.
     sharing = board_address != 0 and compare_and_swap(board + BUSY, 0, 1)
@@ -144,7 +144,7 @@ def _run(table: int, count: int, scratch: int, board_address: int, flush: int) -
 
 
 def _serve(board_address: int, thread: int, scratch: int) -> int:
-    """A worker's life awake. It returns once no tape has run for a moment."""
+    """A worker's life awake. It returns once no executable has run for a moment."""
     board = integers_at(board_address)
     mode = flush_denormals(1)
     spins = idle = 0

@@ -14,7 +14,7 @@ from workbench.compiler.views import Buffer, View
 _WORD = INT64.itemsize
 
 
-class Table:
+class InstructionTable:
     """One entry per instruction, followed by their arguments. Addresses are filled in by `link`."""
 
     def __init__(self, instructions: Sequence[Instruction | None]) -> None:

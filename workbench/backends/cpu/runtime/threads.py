@@ -49,7 +49,7 @@ def _yield_function() -> int:
 
 
 class _Pool:
-    """Workers spin in native code while tapes run, and sleep on an event in between."""
+    """Workers spin in native code while executables run, and sleep on an event in between."""
 
     def __init__(self, threads: int) -> None:
         self._board = aligned_zeros((executor.QUEUES + executor.LINE * threads,), INT64)
@@ -79,7 +79,7 @@ class _Pool:
                 bell.set()
 
     def close(self) -> None:
-        """A tape that is still running on this board finishes its chunks alone."""
+        """An executable that is still running on this board finishes its chunks alone."""
         self._board[executor.CLOSING] = 1
         self.wake()
         for worker in self._workers:

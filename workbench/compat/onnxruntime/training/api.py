@@ -7,15 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from workbench.analysis.probe import between_steps
 from workbench.arrays import Array
-from workbench.compat.onnxruntime.training.checkpoint_state import CheckpointState
+from workbench.compat.onnxruntime.training.checkpoint_state import CheckpointState, shared_by
 from workbench.errors import ArgumentError, FeedError, quoted, whole_number
 from workbench.files import PathLike
 from workbench.graph.io.reading import Source
 from workbench.training.io.artifacts.optimizer import SuppliedOptimizer
-from workbench.training.session import TrainingSession
 from workbench.training.settings import number
+from workbench.training.step.trainer import trainer_of
 
 __all__ = ["CheckpointState", "LinearLRScheduler", "Module", "Optimizer"]
 
@@ -45,8 +44,8 @@ class Module:
                 "The second argument must be CheckpointState.load_checkpoint(path)."
             )
         self.training = True
-        self._state, self._reset_pending = state, False
-        self._session = state._open(train_model_uri, eval_model_uri)
+        self._shared, self._reset_pending = shared_by(state), False
+        self._session = self._shared.open(train_model_uri, eval_model_uri)
 
     def __call__(self, *user_inputs: Any) -> Array | tuple[Array, ...]:
         names, session = self.input_names(), self._session
@@ -54,8 +53,8 @@ class Module:
             raise FeedError(f"Got {len(user_inputs)} inputs, but the graph takes {quoted(names)}.")
         feeds = dict(zip(names, user_inputs, strict=True))
         if self.training and self._reset_pending:
-            with between_steps(session):
-                outputs = session._trainer.overwriting_train_step(feeds)
+            with (trainer := trainer_of(session)).lock:
+                outputs = trainer.overwriting_train_step(feeds)
             self._reset_pending = False
         else:
             outputs = (session.train_step if self.training else session.eval_step)(feeds)
@@ -99,10 +98,11 @@ class Module:
 
 class Optimizer:
     def __init__(self, optimizer_uri: Source, module: Module) -> None:
-        self._session: TrainingSession = module._session
-        state = self._session._trainer.state
+        # ONNX Runtime's Module has no public name for either.
+        self._session, shared = module._session, module._shared  # noqa: SLF001
+        state = trainer_of(self._session).state
         recipe = replace(state.recipe, optimizer=SuppliedOptimizer.read(optimizer_uri))
-        module._state._share(state.changed(state.gradients, recipe))
+        shared.adopt(state.changed(state.gradients, recipe))
 
     def step(self) -> None:
         self._session.optimizer_step()
@@ -131,7 +131,7 @@ class LinearLRScheduler:
         self.step()
 
     def step(self) -> None:
-        done = self._optimizer._session.step_count
+        done = self._optimizer._session.step_count  # noqa: SLF001 - nor has its Optimizer
         if done < self._warmup:
             factor = done / self._warmup
         else:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from workbench.arrays import Array
+from workbench.backends.host import HostBuffer
 from workbench.checkpoints.ort_format import (
     OrtCheckpoint,
     read_ort_checkpoint,
@@ -19,19 +20,18 @@ from workbench.errors import ArgumentError, unknown_name
 from workbench.files import PathLike
 from workbench.graph.io.reading import Source
 from workbench.model.parameters import checked_values
-from workbench.training.io.artifacts.opening import open_artifacts
 from workbench.training.io.loading import as_ort_checkpoint
 from workbench.training.session import TrainingSession
 from workbench.training.step.state import State
+from workbench.training.step.trainer import trainer_of
 
 Property = int | float | str
 
 
 class CheckpointState:
     def __init__(self, checkpoint: OrtCheckpoint) -> None:
-        self._checkpoint = checkpoint
-        self._sessions: list[TrainingSession] = []
-        self.parameters = Parameters(self)
+        self._shared = SharedState(checkpoint)
+        self.parameters = Parameters(self._shared)
         self.properties = Properties(checkpoint.properties)
 
     @classmethod
@@ -42,59 +42,70 @@ class CheckpointState:
     def save_checkpoint(
         cls, state: CheckpointState, checkpoint_uri: PathLike, include_optimizer_state: bool = False
     ) -> None:
-        current = state._current()
+        current = shared_by(state).current()
         optimizer = current.optimizer if include_optimizer_state else None
         write_ort_checkpoint(replace(current, optimizer=optimizer), checkpoint_uri)
 
+
+def shared_by(state: CheckpointState) -> SharedState:
+    return state._shared  # noqa: SLF001 - ONNX Runtime's class has no public name for it
+
+
+class SharedState:
+    """The parameters, gradients and moments that every Module of a `CheckpointState` works on."""
+
+    def __init__(self, checkpoint: OrtCheckpoint) -> None:
+        self.checkpoint = checkpoint
+        self.sessions: list[TrainingSession] = []
+
     @property
-    def _session(self) -> TrainingSession | None:
-        return self._sessions[0] if self._sessions else None
+    def _live(self) -> State | None:
+        return trainer_of(self.sessions[0]).state if self.sessions else None
 
-    def _current(self) -> OrtCheckpoint:
-        if self._session is None or self._session._trainer.state.awaits_parameters:
-            return self._checkpoint
-        live = as_ort_checkpoint(self._session._trainer.state)
+    def current(self) -> OrtCheckpoint:
+        saved, live = self.checkpoint, self._live
+        if live is None or live.awaits_parameters:
+            return saved
         return replace(
-            live, properties=self._checkpoint.properties, external=self._checkpoint.external
+            as_ort_checkpoint(live), properties=saved.properties, external=saved.external
         )
 
-    def _open(self, train_model: Source, eval_model: Source | None) -> TrainingSession:
-        session = TrainingSession._of(
-            open_artifacts(self._current(), train_model, eval_model, None)
+    def open(self, train_model: Source, eval_model: Source | None) -> TrainingSession:
+        self.sessions.append(
+            TrainingSession.from_artifacts(self.current(), train_model, eval_model)
         )
-        self._sessions.append(session)
-        self._share(self._sessions[0]._trainer.state)
-        return session
+        self.adopt(trainer_of(self.sessions[0]).state)
+        return self.sessions[-1]
 
-    def _share(self, state: State) -> None:
-        """Every Module works on the same parameters, gradients and moments."""
-        for session in self._sessions:
-            session._trainer.adopt(state)
+    def adopt(self, state: State) -> None:
+        for session in self.sessions:
+            trainer_of(session).adopt(state)
 
-    def _values(self) -> dict[str, Array]:
-        if self._session:
-            return dict(self._session._trainer.state.parameters)
-        return {**self._checkpoint.trainable, **self._checkpoint.frozen}
+    def values(self) -> dict[str, Array]:
+        """ONNX Runtime promises live arrays, which is why a Module runs only on the CPU."""
+        if live := self._live:
+            return cast(HostBuffer, live.parameters).arrays
+        return {**self.checkpoint.trainable, **self.checkpoint.frozen}
 
 
 class Parameter:
-    def __init__(self, state: CheckpointState, name: str) -> None:
+    def __init__(self, state: SharedState, name: str) -> None:
         self._state, self.name = state, name
-        self.requires_grad = name in state._checkpoint.trainable
+        self.requires_grad = name in state.checkpoint.trainable
 
     @property
     def data(self) -> Array:
         """A live view, which later steps change."""
-        return self._state._values()[self.name]
+        return self._state.values()[self.name]
 
     @data.setter
     def data(self, value: Any) -> None:
-        self.data[...] = checked_values({self.name: value}, self._state._values())[self.name]
+        self.data[...] = checked_values({self.name: value}, self._state.values())[self.name]
 
     @property
     def grad(self) -> Array | None:
-        session = self._state._session
-        return session.parameters[self.name].grad if session else None
+        sessions = self._state.sessions
+        return sessions[0].parameters[self.name].grad if sessions else None
 
     def __repr__(self) -> str:
         return f"Parameter(name={self.name}, requires_grad={self.requires_grad})"
@@ -103,8 +114,8 @@ class Parameter:
 class Parameters:
     """Iterating gives (name, Parameter), sorted by name."""
 
-    def __init__(self, state: CheckpointState) -> None:
-        self._by_name = {name: Parameter(state, name) for name in sorted(state._values())}
+    def __init__(self, state: SharedState) -> None:
+        self._by_name = {name: Parameter(state, name) for name in sorted(state.values())}
 
     def __getitem__(self, name: str) -> Parameter:
         if name not in self._by_name:

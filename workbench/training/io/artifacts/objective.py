@@ -89,7 +89,7 @@ class Supplied(Objective):
             ignored = node.attributes.get_int("ignore_index", DEFAULT_IGNORE_INDEX)
             scores, labels = values[self.scored_output], feeds[self.label_names[self.scored_output]]
             results.update(
-                CrossEntropy(axis=1, ignore_index=ignored)._metrics(scores, cast(labels, INT64))
+                CrossEntropy(axis=1, ignore_index=ignored).metrics(scores, cast(labels, INT64))
             )
         return results
 

@@ -1,16 +1,15 @@
-"""From the files to the parts of a session."""
+"""From the files to a trainer."""
 
 import os
-from typing import NamedTuple
 
+from workbench.backends.cpu.backend import CPU
+from workbench.backends.interface import FlatBuffer
 from workbench.checkpoints.ort_format import OrtCheckpoint, read_ort_checkpoint
 from workbench.checkpoints.snapshot import Snapshot
 from workbench.checkpoints.sources import read_any
-from workbench.compiler.program import Bank
 from workbench.errors import ArgumentError
 from workbench.file_kinds import Kind
 from workbench.files import PathLike, as_path, kind_at
-from workbench.graph.graph import Graph
 from workbench.graph.io.reading import Source
 from workbench.training.io.artifacts.files import (
     BUFFER,
@@ -24,13 +23,7 @@ from workbench.training.io.artifacts.optimizer import SuppliedOptimizer
 from workbench.training.io.loading import with_ort_progress
 from workbench.training.step.recipe import Recipe
 from workbench.training.step.state import State
-
-
-class Artifacts(NamedTuple):
-    training: Graph
-    evaluation: Graph | None
-    objective: Supplied
-    state: State
+from workbench.training.step.trainer import Trainer
 
 
 def open_artifacts(
@@ -38,7 +31,7 @@ def open_artifacts(
     train_model: Source | None,
     eval_model: Source | None,
     optimizer_model: Source | None,
-) -> Artifacts:
+) -> Trainer:
     later = None
     if train_model is None:
         if isinstance(checkpoint, bytes | OrtCheckpoint) or not as_path(checkpoint).is_dir():
@@ -61,9 +54,11 @@ def open_artifacts(
         SuppliedOptimizer() if optimizer_model is None else SuppliedOptimizer.read(optimizer_model)
     )
     trainable = [name for name in checkpoint.trainable if name + BUFFER in training.inputs]
-    state = State(Bank.of(training.parameters), trainable, Recipe(optimizer), seed=0)
+    state = State(FlatBuffer.of(CPU, training.parameters), trainable, Recipe(optimizer), seed=0)
     state = with_ort_progress(state, checkpoint, "The checkpoint")
     state.awaits_parameters = checkpoint.nominal
     if isinstance(later, Snapshot):
         state = state.restored(later, f"'{newest}'")
-    return Artifacts(training, evaluation, Supplied(training, evaluation, folder), state)
+    is_whole = evaluation and evaluation.parameters.keys() == training.parameters.keys()
+    graph = evaluation if evaluation and is_whole else training
+    return Trainer(None, graph, Supplied(training, evaluation, folder), state)

@@ -37,19 +37,19 @@ class SuppliedOptimizer(Optimizer):
         return cls(graph=graph)
 
     @property
-    def _slots(self) -> tuple[str, ...]:
+    def slots(self) -> tuple[str, ...]:
         # With no graph yet, a checkpoint's moments still need a place.
         return tuple(
             s for s, name in _MOMENTS.items() if not self.graph or name in self.graph.inputs
         )
 
-    def _apply(
+    def apply(
         self, values: Named, grads: Named, state: Named, step: Tensor, k: Named
     ) -> tuple[Updates, Named]:
         if self.graph is None:
             raise ModelError("This training session has no optimizerModel loaded.")
         kept = {"params": [values[name] for name in grads]}
-        kept.update((_MOMENTS[s], [state[f"{s}/{name}"] for name in grads]) for s in self._slots)
+        kept.update((_MOMENTS[s], [state[f"{s}/{name}"] for name in grads]) for s in self.slots)
         numbers = {"learning_rate": reshape(k["lr"], [1]), "step": reshape(step, [1])}
         given, mode = {**kept, **numbers, "gradients": list(grads.values())}, Mode()
         with setting(current_mode, mode):

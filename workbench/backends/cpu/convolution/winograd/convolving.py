@@ -41,7 +41,7 @@ from workbench.backends.cpu.kernel import (
     kernel,
 )
 from workbench.backends.cpu.products.blocking import PASSING_ON, even_blocks, tile_cycles
-from workbench.backends.cpu.products.epilogues import Outlet
+from workbench.backends.cpu.products.epilogues import Epilogue
 from workbench.backends.cpu.products.panels import panel_width
 from workbench.compiler.views import View
 
@@ -153,10 +153,10 @@ def _jobs(blocks: int, first_panels: range, *, by_blocks: bool) -> Array:
     return np.stack(pairs, axis=-1).reshape(-1, 2)
 
 
-def convolve(pixels: View, weights: View, outlet: Outlet) -> Instruction:
+def convolve(pixels: View, weights: View, epilogue: Epilogue) -> Instruction:
     """From (batch, rows, columns, 4, 4, channels) to (batch, height, width, filters)."""
     batch, rows, columns, _, _, channels = pixels.shape
-    _, height, width, filters = outlet.outputs[0].shape
+    _, height, width, filters = epilogue.outputs[0].shape
     panel, layer = panel_width(filters), layer_depth(channels, filters)
     assert 2 * 2 * panel <= TERMS * layer, "a patch's outputs take the place of its terms"
     job_filters = even_blocks(filters, _JOB_FILTERS, panel)
@@ -171,7 +171,7 @@ def convolve(pixels: View, weights: View, outlet: Outlet) -> Instruction:
     chunks = chunk_count(len(jobs), TERMS * tile_cycles(max(sizes), job_filters, channels))
     lines = np.arange(batch)[:, None] * height + np.arange(0, height, 2)
     first_pixels = np.append(lines, batch * height) * width
-    epilogue, placements = outlet.epilogue(row_axes=3)
+    routine, placements = epilogue.routine(row_axes=3)
     args = ConvolveArgs(
         image=image_of(pixels, Transform.FROM_PIXELS, blocks),
         tiling=tiling_of(sizes, layer, filters, a_strides=(layer, 1)),
@@ -187,13 +187,13 @@ def convolve(pixels: View, weights: View, outlet: Outlet) -> Instruction:
         term_plane=plane_for(max(sizes) * layer),
         sum_plane=plane_for(max(sizes) * panel),
         to_outputs=Squares(Transform.TO_OUTPUTS).address,
-        epilogue=epilogue.address,
+        epilogue=routine.address,
         placements=placements,
         first_pixels=View.of(first_pixels),
         width=width,
         pixels_ahead=distance_between(blocks, first_pixels, step=2),
         last_pixel=batch * height * width - 1,
     )
-    name = " ".join(["winograd", *outlet.expression.names])
+    name = " ".join(["winograd", *epilogue.expression.names])
     scratch = scratch_bytes(max(sizes))
-    return Instruction(winograd, args, chunks, outlet.overwrites(pixels, weights), name, scratch)
+    return Instruction(winograd, args, chunks, epilogue.overwrites(pixels, weights), name, scratch)

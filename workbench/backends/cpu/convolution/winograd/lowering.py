@@ -12,7 +12,7 @@ from workbench.backends.cpu.convolution.winograd.weights import (
 from workbench.backends.cpu.grids import Grid
 from workbench.backends.cpu.kernel import ceil_div
 from workbench.backends.cpu.products.emitting import packs_once
-from workbench.backends.cpu.products.epilogues import Outlet
+from workbench.backends.cpu.products.epilogues import Epilogue
 from workbench.backends.cpu.products.panels import packed_shape, packing_copies
 from workbench.backends.cpu.reductions.kernels import SUM
 from workbench.backends.cpu.reductions.lowering import fold
@@ -41,10 +41,10 @@ def is_cheaper(window: Window, batch: int, channels: Shape, *, fixed: bool) -> b
     return mostly_used and enough and min(channels) >= _MIN_CHANNELS
 
 
-def convolve(plan: Plan, window: Window, image: View, w: View, outlet: Outlet) -> None:
-    """The image and the outlet have their channels last."""
+def convolve(plan: Plan, window: Window, image: View, w: View, epilogue: Epilogue) -> None:
+    """The image and the epilogue have their channels last."""
     pixels = _squares(plan, image, patches_of(window))
-    plan.emit(convolving.convolve(pixels, _terms(plan, w.transposed([2, 3, 1, 0])), outlet))
+    plan.emit(convolving.convolve(pixels, _terms(plan, w.transposed([2, 3, 1, 0])), epilogue))
 
 
 def correlate(plan: Plan, window: Window, image: View, outputs: View) -> View:

@@ -1,0 +1,42 @@
+"""What a `Model` and a `TrainingSession` have in common: a graph, and the data that it expects."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from workbench.data.frames import as_feeds, has_raw_samples
+from workbench.data.schema import Schema
+from workbench.graph.graph import Graph
+
+
+class GraphOwner(ABC):
+    """Users get no attribute for either, so that both can change."""
+
+    @property
+    @abstractmethod
+    def _graph(self) -> Graph: ...
+
+    @property
+    @abstractmethod
+    def _schema(self) -> Schema: ...
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        """The input's columns, as the file, the training data or a checkpoint names them."""
+        return list(self._schema.features or ()) or None
+
+    @property
+    def class_names(self) -> list[str] | None:
+        """In the output's order, which a later dataset does not change."""
+        return list(self._schema.classes or ()) or None
+
+    def _fed(self, feeds: Any) -> Any:
+        """With raw samples in line with the schema. Arrays stay as they are."""
+        return as_feeds(feeds, self._graph, self._schema) if has_raw_samples(feeds) else feeds
+
+
+def graph_of(owner: GraphOwner) -> Graph:
+    return owner._graph  # noqa: SLF001 - the one place that reads it
+
+
+def expected_schema(owner: GraphOwner) -> Schema:
+    return owner._schema  # noqa: SLF001 - the one place that reads it

@@ -107,6 +107,6 @@ def test_the_gates_of_a_recurrent_layer_get_onnxs_order(load_into):
     new = {"weight_ih": weight, "weight_hh": floats(8, 2), "bias_ih": bias, "bias_hh": 2 * bias}
     proto = make_proto(nodes, {"x": X[None]}, ["y"], tensors)
     session, _ = load_into(proto, {f"rnn.{name}_l0": x for name, x in new.items()})
-    entering, _, candidate, leaving = np.split(X @ weight.T + 3 * bias, 4, 1)
-    cell = np.tanh(candidate) / (1 + np.exp(-entering))
-    assert_close(session.predict(X[None])["y"][0], np.tanh(cell) / (1 + np.exp(-leaving)))
+    input_gate, _, candidate, output_gate = np.split(X @ weight.T + 3 * bias, 4, 1)
+    cell = np.tanh(candidate) / (1 + np.exp(-input_gate))
+    assert_close(session.predict(X[None])["y"][0], np.tanh(cell) / (1 + np.exp(-output_gate)))

@@ -259,9 +259,9 @@ def lstm(
                 total = linear[number] + peeps[number] * c if peeps else linear[number]
                 return cell.activate(0, total)
 
-            entering = gate(0, c)
-            staying = 1 - entering if input_forget else gate(2, c)
-            c = staying * c + entering * cell.activate(1, candidate)
+            input_gate = gate(0, c)
+            forget_gate = 1 - input_gate if input_forget else gate(2, c)
+            c = forget_gate * c + input_gate * cell.activate(1, candidate)
             return gate(1, c) * cell.functions[2](c), c  # as in other runtimes, c is not clipped
 
         return cell.project(x), step

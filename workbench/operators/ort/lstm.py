@@ -26,9 +26,9 @@ def _lstm(x: Tensor, w: Tensor, r: Tensor, bias: Tensor, h: Tensor, c: Tensor) -
     for projected in unstack(x @ w.T + (input_bias + state_bias), 0):
         *linear, candidate = equal_parts(projected + h @ r.T, 4)
         gates = [*map(sigmoid, linear), tanh(candidate)]
-        entering, leaving, staying, candidate = gates
-        c = staying * c + entering * candidate
-        h = leaving * tanh(c)
+        input_gate, output_gate, forget_gate, candidate = gates
+        c = forget_gate * c + input_gate * candidate
+        h = output_gate * tanh(c)
         steps.append((h, c, concatenate(gates, -1)))
     all_h, all_c, all_gates = (stack(parts, 0) for parts in zip(*steps, strict=True))
     return all_h, h, c, all_c, all_gates
@@ -38,17 +38,17 @@ def _lstm_grad(x: Tensor, w: Tensor, r: Tensor, *inputs: Tensor) -> Tensors:
     first_h, first_c, all_h, all_c, all_gates, all_dh, dh, dc = inputs
     earlier_c, grads = before_each_step(first_c, all_c), []
     for gates, c, previous_c, from_output in last_to_first(all_gates, all_c, earlier_c, all_dh):
-        entering, leaving, staying, candidate = equal_parts(gates, 4)
+        input_gate, output_gate, forget_gate, candidate = equal_parts(gates, 4)
         dh, squashed = dh + from_output, tanh(c)
-        dc = dc + dh * leaving * (1 - squashed * squashed)
+        dc = dc + dh * output_gate * (1 - squashed * squashed)
         by_gate = [
-            dc * candidate * entering * (1 - entering),
-            dh * squashed * leaving * (1 - leaving),
-            dc * previous_c * staying * (1 - staying),
-            dc * entering * (1 - candidate * candidate),
+            dc * candidate * input_gate * (1 - input_gate),
+            dh * squashed * output_gate * (1 - output_gate),
+            dc * previous_c * forget_gate * (1 - forget_gate),
+            dc * input_gate * (1 - candidate * candidate),
         ]
         grads.append(concatenate(by_gate, -1))
-        dh, dc = grads[-1] @ r, dc * staying
+        dh, dc = grads[-1] @ r, dc * forget_gate
     grad = stack(grads[::-1], 0)
     dr = weight_grad(grad, before_each_step(first_h, all_h))
     return grad @ w, weight_grad(grad, x), dr, bias_grad(grad, grad), dh, dc

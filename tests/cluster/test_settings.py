@@ -64,5 +64,6 @@ def test_a_bad_sweep_is_refused_before_a_cluster_starts(changes, words, monkeypa
 
 def test_without_dask_the_message_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
+    monkeypatch.delitem(vars(wb.cluster), "sweep", raising=False)  # as before its first use
     with pytest.raises(wb.WorkbenchError, match=r'pip install "\.\[cluster\]"'):
         wb.cluster.sweep(network(), samples(), {})

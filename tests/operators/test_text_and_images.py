@@ -20,6 +20,12 @@ from workbench.errors import ModelError
         (r"(?i)(?<word>é)\s", "É ", "é\v"),
         (r"a$\n?", "a", "a\n"),
         (r"a{,2}", "a{,2}", "aa"),
+        (r"\p{Greek}+", "αβ", "ab"),
+        (r"[\P{Han}]\p{Any}", "a漢", "漢a"),
+        (r"a(?i)b", "aB", "AB"),
+        (r"(?U)a+", "aa", "b"),
+        (r"\C\C", "é", "e"),
+        (r"a.", "a\udcff", "a"),
     ],
 )
 def test_patterns_mean_what_they_do_in_re2(pattern, matching, other):
@@ -27,9 +33,14 @@ def test_patterns_mean_what_they_do_in_re2(pattern, matching, other):
     assert result.tolist() == [True, False]
 
 
-def test_a_pattern_without_a_translation_is_refused():
-    with pytest.raises(ModelError, match="Greek"):
-        run_operator("RegexFullMatch", texts("a"), pattern=r"\p{Greek}")
+@pytest.mark.parametrize(
+    ("pattern", "reason"),
+    [("(a", "missing"), (r"(a)\1", "invalid escape"), (r"\p{Elvish}", "invalid character class")],
+)
+def test_a_bad_pattern_is_refused_with_the_reason_and_nothing_is_logged(pattern, reason, capfd):
+    with pytest.raises(ModelError, match=rf"RegexFullMatch.*cannot read the pattern .* \({reason}"):
+        run_operator("RegexFullMatch", texts("a"), pattern=pattern)
+    assert capfd.readouterr() == ("", "")
 
 
 def test_single_strings_join_and_split():

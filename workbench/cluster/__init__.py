@@ -1,32 +1,20 @@
 """Sweeps and data-parallel training on a Dask cluster. It needs the extra `cluster`."""
 
-from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+
+import lazy_loader
 
 from workbench.errors import MissingExtraError
 
-if TYPE_CHECKING:
-    from workbench.cluster.fitting import fit
-    from workbench.cluster.settings import LogUniform, Uniform
-    from workbench.cluster.sweeping import sweep
-
-__all__ = ["LogUniform", "Uniform", "fit", "sweep"]
-
-_HOMES = {"LogUniform": "settings", "Uniform": "settings", "fit": "fitting", "sweep": "sweeping"}
+# Late, so that `from workbench import *` works without Dask, and a worker loads no pandas.
+_load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
-def __getattr__(name: str) -> Any:
-    # Late, so that `from workbench import *` works without Dask, and a worker loads no pandas.
-    if name not in _HOMES:
-        raise AttributeError(f"module 'workbench.cluster' has no attribute {name!r}")
-    if lacking := [module for module in ("distributed", "threadpoolctl") if not find_spec(module)]:
+def __getattr__(name: str) -> object:
+    lacking = [module for module in ("distributed", "threadpoolctl") if not find_spec(module)]
+    if lacking and name in __all__:
         raise MissingExtraError(
             f"workbench.cluster needs Dask, but {lacking[0]!r} is not installed. In a clone of "
             'the project, run: pip install ".[cluster]"'
         )
-    return getattr(import_module(f"workbench.cluster.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+    return _load(name)

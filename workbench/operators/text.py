@@ -6,9 +6,9 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import re2
 
 from workbench.arrays import BOOL, FLOAT32, INT64, Array
-from workbench.operators.re2_syntax import compile_re2
 from workbench.operators.registry import operator
 from workbench.primitives.opaque import in_numpy
 from workbench.primitives.tensor import ShapeError, Tensor, constant
@@ -65,9 +65,19 @@ def string_normalizer(
 
 @operator("RegexFullMatch", since=20)
 def regex_full_match(x: Tensor, *, pattern: str = "") -> Tensor:
-    expression = compile_re2(pattern)
-    matches = np.vectorize(lambda text: expression.fullmatch(text) is not None, [BOOL])
-    return in_numpy(matches, x, shape=x.shape, dtype=BOOL)
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        expression = re2.compile(pattern.encode(), options)
+    except re2.error as error:
+        reason = error.args[0].decode(errors="replace")
+        raise ValueError(f"RE2 cannot read the pattern {pattern!r} ({reason})") from None
+
+    def matches(text: str) -> bool:
+        # Where a file's text is not UTF-8, it has been read as surrogates.
+        return expression.fullmatch(text.encode(errors="surrogatepass")) is not None
+
+    return in_numpy(np.vectorize(matches, [BOOL]), x, shape=x.shape, dtype=BOOL)
 
 
 def _grams(tokens: list[Any], lengths: range, max_skip: int) -> Iterator[tuple[Any, ...]]:

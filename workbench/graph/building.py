@@ -1,6 +1,8 @@
 """Adds nodes and initializers to a model, in the form that its opset and IR version ask for."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -24,10 +26,13 @@ _CAST_TO_A_NUMBER = 6  # before, the type is given by name, and inference does n
 class Builder:
     """Changes `model` in place. No name that it gives is in use."""
 
-    def __init__(self, model: ir.Model) -> None:
+    def __init__(self, model: ir.Model, first_suffix: int = 1) -> None:
+        """`first_suffix` numbers a name when it is wished for the second time."""
         self.model, self.opset = model, opset_of(model.opset_imports)
         self.before: ir.Node | None = None
         """New nodes go ahead of this one, or at the end of the main graph."""
+        self._suffixes: defaultdict[str, Iterator[int]] = defaultdict(lambda: count(first_suffix))
+        self._shared: dict[tuple[DType, Shape, bytes], ir.Value] = {}
         self._names: set[str | None] = set()
         for graph in all_graphs(model):
             self._names.update(graph.initializers, (value.name for value in graph.inputs))
@@ -35,10 +40,9 @@ class Builder:
                 self._names.update([node.name], (value.name for value in node.outputs))
 
     def fresh(self, wish: str) -> str:
-        name, count = wish, 0
+        name = wish
         while name in self._names:
-            count += 1
-            name = f"{wish}_{count}"
+            name = f"{wish}_{next(self._suffixes[wish])}"
         self._names.add(name)
         return name
 
@@ -49,8 +53,28 @@ class Builder:
     def integers(self, wish: str, values: Sequence[int]) -> ir.Value:
         return self.initializer(wish, np.array(values, np.int64))
 
+    def shared(self, wish: str, array: Array) -> ir.Value:
+        """An initializer that serves all who ask for an equal array."""
+        key = array.dtype, array.shape, array.tobytes()
+        if key not in self._shared:
+            self._shared[key] = self.initializer(wish, array)
+        return self._shared[key]
+
     def node(self, scope: str, op_type: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
         """The output of a new node."""
+        return self.add(scope, op_type, *inputs, **attributes).outputs[0]
+
+    def add(
+        self,
+        scope: str,
+        op_type: str,
+        *inputs: ir.Value | None,
+        domain: str = "",
+        **attributes: Any,
+    ) -> ir.Node:
+        """A new node with one output. An attribute that is None is left out."""
+        if domain:
+            self.model.opset_imports.setdefault(domain, 1)
         if op_type in _BROADCASTING and self.opset < _IMPLICIT_BROADCASTING:
             attributes["broadcast"] = 1
         declared = None
@@ -60,13 +84,23 @@ class Builder:
         name = self.fresh(f"{scope}/{op_type}")
         if "axes" in attributes and self.opset >= _AXES_AS_INPUT.get(op_type, self.opset + 1):
             inputs += (self.integers(f"{name}_axes", attributes.pop("axes")),)
-        node = ir.node(op_type, inputs, attributes, name=name)
+        node = ir.node(op_type, inputs, attributes, domain=domain, name=name)
         node.outputs[0].name, node.outputs[0].type = self.fresh(f"{name}_output"), declared
         if self.before is None:
             self.model.graph.append(node)
         else:
             self.before.prepend(node)
-        return node.outputs[0]
+        return node
+
+    def output(self, node: ir.Node, index: int) -> ir.Value:
+        """The node gains this output if it lacks it."""
+        known = len(node.outputs)
+        node.resize_outputs(max(known, index + 1))
+        for gained in node.outputs[known:]:
+            gained.name = ""
+        value = node.outputs[index]
+        value.name = value.name or self.fresh(f"{node.name or node.op_type}_output")
+        return value
 
     def with_constant(
         self, scope: str, op_type: str, x: ir.Value, array: Array, rank: int
@@ -122,6 +156,12 @@ def discard(values: Iterable[ir.Value | None]) -> None:
             pending += [read for read in values_read(node) if not _lies_inside(read, node)]
             _detach(node)
             graph.remove(node)
+
+
+def prune(graph: ir.Graph) -> None:
+    """Removes the nodes and initializers that no output needs."""
+    graph.remove([node for node in graph if not node.outputs], safe=True)
+    discard([*graph.initializers.values(), *(y for node in graph for y in node.outputs)])
 
 
 def _is_used(value: ir.Value) -> bool:

@@ -9,7 +9,7 @@ from onnx_ir.passes.common import InlinePass, RemoveUnusedFunctionsPass, ShapeIn
 
 from workbench.arrays import Array, convert, frozen_copy
 from workbench.errors import ModelError
-from workbench.graph.building import discard
+from workbench.graph.building import prune
 from workbench.graph.contents import values_by_name
 from workbench.graph.io.tensors import notes_of
 from workbench.graph.types import MAP_TYPES
@@ -85,8 +85,7 @@ def pruned(model: ir.Model, names: Sequence[str]) -> ir.Model:
     graph = copy.graph
     values = values_by_name(graph)
     graph.outputs[:] = [values[name] for name in names]
-    graph.remove([node for node in graph if not node.outputs], safe=True)
-    discard([*graph.initializers.values(), *(y for node in graph for y in node.outputs)])
+    prune(graph)
     for value in list(graph.inputs):
         if not value.uses() and not value.is_graph_output():
             graph.inputs.remove(value)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Sized
 from itertools import combinations
 from math import prod
 from typing import NamedTuple
@@ -83,13 +83,13 @@ def _labels(term: str, ellipsis_axes: int) -> list[Label]:
     return [*before, *(range(-ellipsis_axes, 0) if ellipsis else ()), *after]
 
 
-def _parse(equation: str, inputs: Sequence[Tensor]) -> tuple[list[list[Label]], list[Label]]:
-    """The labels of each input, and those of the output."""
+def parse_equation(equation: str, shapes: Sequence[Sized]) -> tuple[list[list[Label]], list[Label]]:
+    """The labels of each input, and those of the output. An ellipsis becomes negative numbers."""
     left, arrow, right = equation.replace(" ", "").partition("->")
-    terms = zip(left.split(","), inputs, strict=False)
-    labels = [_labels(term, x.ndim - len(term.replace("...", ""))) for term, x in terms]
-    if left.count(",") + 1 != len(inputs) or [*map(len, labels)] != [x.ndim for x in inputs]:
-        raise ShapeError(f"{equation!r} does not fit shapes {[x.shape for x in inputs]}")
+    terms = zip(left.split(","), shapes, strict=False)
+    labels = [_labels(term, len(shape) - len(term.replace("...", ""))) for term, shape in terms]
+    if left.count(",") + 1 != len(shapes) or [*map(len, labels)] != [*map(len, shapes)]:
+        raise ShapeError(f"{equation!r} does not fit shapes {shapes}")
     counts = Counter(label for term in labels for label in term)
     if not arrow:
         right = "..." + "".join(sorted(x for x in counts if isinstance(x, str) and counts[x] == 1))
@@ -101,7 +101,7 @@ def _parse(equation: str, inputs: Sequence[Tensor]) -> tuple[list[list[Label]], 
 
 @operator("Einsum", since=12)
 def einsum(*inputs: Tensor, equation: str) -> Tensor:
-    labels, output = _parse(equation, inputs)
+    labels, output = parse_equation(equation, [x.shape for x in inputs])
     sizes: dict[Label, int] = {}
     for x, term in zip(inputs, labels, strict=True):
         for label, size in zip(term, x.shape, strict=True):

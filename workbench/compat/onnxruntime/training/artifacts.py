@@ -6,21 +6,19 @@ from contextlib import ExitStack
 from enum import Enum
 
 import onnx
+import onnx_ir as ir
 
 from workbench.checkpoints.aside import keep_aside
 from workbench.checkpoints.ort_format import OrtCheckpoint, write_ort_checkpoint
 from workbench.compat.onnxruntime.training import onnxblock
-from workbench.compat.onnxruntime.training.generation.graphs import (
-    eval_graph,
-    training_graph,
-    with_loss,
-)
+from workbench.compat.onnxruntime.training.generation.graphs import training_graph, with_loss
 from workbench.compat.onnxruntime.training.generation.source import read_forward
 from workbench.compat.onnxruntime.training.onnxblock.loss import Loss
 from workbench.compat.onnxruntime.training.onnxblock.optim import Optimizer
 from workbench.errors import ArgumentError, FileError
 from workbench.file_kinds import Kind
 from workbench.files import PathLike, as_path, replacing, require_replaceable
+from workbench.transforms.export import in_inference_mode
 
 __all__ = ["LossType", "OptimType", "generate_artifacts"]
 
@@ -93,15 +91,15 @@ def generate_artifacts(
         _names("loss_input_names", loss_input_names),
         _names("additional_output_names", additional_output_names),
     )
-    graphs = {"training": training_graph(objective, forward), "eval": eval_graph(objective)}
+    graphs = {"training": training_graph(objective, forward), "eval": in_inference_mode(objective)}
     if optimizer:
-        graphs["optimizer"] = optimizer._model(objective.opset_import[0].version)
+        graphs["optimizer"] = optimizer.model(objective.opset_imports[""])
 
     # No old graph is replaced before all files are written.
     with ExitStack() as stack:
         for kind, graph in graphs.items():
             file = stack.enter_context(replacing(folder / f"{prefix}{kind}_model.onnx", Kind.MODEL))
-            file.write(graph.SerializeToString())
+            file.write(ir.serde.serialize_model(graph).SerializeToString())
             file.flush()
         require_replaceable(folder / f"{prefix}checkpoint", Kind.ORT_CHECKPOINT)
         keep_aside(folder / f"{prefix}checkpoint", array("f"))

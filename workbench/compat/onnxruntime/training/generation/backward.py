@@ -1,35 +1,43 @@
-"""Adds the backward pass to a model."""
+"""Adds the backward pass to a model whose first output is the loss."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-import onnx
-from onnx import TensorProto, helper
+import numpy as np
+import onnx_ir as ir
 
-from workbench.compat.onnxruntime.training.generation.builder import Builder, NoGradientError, Value
+from workbench.arrays import FLOAT32
 from workbench.compat.onnxruntime.training.generation.rules.broadcasting import sum_to
 from workbench.compat.onnxruntime.training.generation.rules.table import REWRITES, RULES, Rule, Step
-from workbench.compat.onnxruntime.training.generation.structure import gradient_path, names_read
+from workbench.compat.onnxruntime.training.generation.structure import gradient_path
+from workbench.compat.onnxruntime.training.generation.values import NoGradientError, Scope, Value
 from workbench.errors import ModelError
+from workbench.graph.building import Builder, discard
+from workbench.graph.nodes import values_read
+from workbench.graph.types import dtype_of
 
 
 class Obstacles:
     """The nodes that cannot be differentiated, collected so that one error lists them all."""
 
     def __init__(self) -> None:
-        self._lines: dict[tuple[str, ...], str] = {}
+        self._lines: dict[str, str] = {}
 
-    def __contains__(self, node: onnx.NodeProto) -> bool:
-        return tuple(node.output) in self._lines
+    def __contains__(self, node: ir.Node) -> bool:
+        return any(y.name in self._lines for y in node.outputs)
+
+    def note(self, node: ir.Node, reason: object) -> None:
+        operator = f"{node.domain}.{node.op_type}".lstrip(".")
+        output = next(y.name for y in node.outputs if y.name)
+        where = f"node {node.name!r}" if node.name else f"the node that gives {output!r}"
+        self._lines.setdefault(output, f"  {operator}, {where}: {reason}\n")
 
     @contextmanager
-    def noting(self, node: onnx.NodeProto) -> Iterator[None]:
-        operator = f"{node.domain}.{node.op_type}".lstrip(".")
-        where = f"node {node.name!r}" if node.name else f"the node that gives {node.output[0]!r}"
+    def noting(self, node: ir.Node) -> Iterator[None]:
         try:
             yield
         except NoGradientError as reason:
-            self._lines.setdefault(tuple(node.output), f"  {operator}, {where}: {reason}\n")
+            self.note(node, reason)
 
     def check(self) -> None:
         if self._lines:
@@ -40,75 +48,60 @@ class Obstacles:
             )
 
 
-def rewrite_nodes(
-    builder: Builder, choose: Callable[[onnx.NodeProto], Rule | None], obstacles: Obstacles
-) -> None:
-    """Replaces each node for which a rewrite is chosen. Its outputs keep their names."""
-    nodes = list(builder.graph.node)
-    del builder.graph.node[:]
-    for node in nodes:
-        builder.scope, results = node.name or node.op_type, None
-        if chosen := choose(node):
-            with obstacles.noting(node):
-                results = Step(builder, node).apply(chosen)
-        if not results:
-            builder.graph.node.append(node)
-        for name, result in zip(node.output, results or (), strict=False):
-            if name:
-                builder.ops("Identity", [result], [name])
+def rewrite_node(builder: Builder, node: ir.Node, rule: Rule, obstacles: Obstacles) -> None:
+    """What replaces an output takes its name."""
+    builder.before = node
+    with obstacles.noting(node):
+        for old, new in zip(node.outputs, Step(builder, node).apply(rule), strict=False):
+            if new and old.name:
+                new.ir.name, new.ir.type, new.ir.shape = old.name, old.type, old.shape
+                old.replace_all_uses_with(new.ir, replace_graph_outputs=True)
+        discard(node.outputs)
 
 
-def simplify_path(
-    builder: Builder, parameters: Sequence[str], loss: str, obstacles: Obstacles
-) -> None:
-    path = gradient_path(builder, parameters, loss)
-
-    def choose(node: onnx.NodeProto) -> Rule | None:
-        return REWRITES.get((node.domain, node.op_type)) if path.intersection(node.output) else None
-
-    rewrite_nodes(builder, choose, obstacles)
+def simplify_path(builder: Builder, parameters: Sequence[str], obstacles: Obstacles) -> None:
+    path = gradient_path(builder.model.graph, parameters)
+    for node in list(builder.model.graph):
+        if path.intersection(node.outputs) and (rule := REWRITES.get((node.domain, node.op_type))):
+            rewrite_node(builder, node, rule, obstacles)
 
 
 def differentiate(
-    builder: Builder, parameters: Sequence[str], loss: str, obstacles: Obstacles
-) -> dict[str, Value]:
-    """The gradients of the sum of `loss`, for those parameters that it depends on."""
-    path = gradient_path(builder, parameters, loss)
-    gradients = {loss: _seed(builder, builder[loss])}
-    for node in reversed(list(builder.graph.node)):
-        if node in obstacles or not path.intersection(node.output):
+    builder: Builder, parameters: Sequence[str], obstacles: Obstacles
+) -> dict[ir.Value, ir.Value]:
+    """The gradient of the loss's sum, for each value on the way to it from a parameter."""
+    graph = builder.model.graph
+    path, loss = gradient_path(graph, parameters), graph.outputs[0]
+    gradients = {loss: _seed(Scope(builder, "seed")[loss]).ir} if path else {}
+    for node in reversed(list(graph)):
+        if node in obstacles or not path.intersection(node.outputs):
             continue
-        builder.scope = f"{node.name or node.op_type}_Grad"
+        step = Step(builder, node, "_Grad", path, gradients)
         with obstacles.noting(node):
-            for name, share in _pull_back(Step(builder, node, path, gradients), path):
-                gradients[name] = gradients[name] + share if name in gradients else share
+            for x, share in _pull_back(step, path):
+                gradients[x] = (step[gradients[x]] + share if x in gradients else share).ir
     obstacles.check()
-    return {name: gradients[name] for name in parameters if name in path}
+    return gradients
 
 
-def _seed(builder: Builder, loss: Value) -> Value:
-    name = f"{loss.name}_grad"
-    one = builder[builder.fresh_name("seed") if name in builder else name]
-    builder.graph.initializer.append(helper.make_tensor(one.name, TensorProto.FLOAT, [], [1]))
+def _seed(loss: Value) -> Value:
+    one = loss.scope[loss.scope.builder.initializer(f"{loss.ir.name}_grad", np.ones((), FLOAT32))]
     return one if loss.dims == () else one.op("Expand", loss.shape())
 
 
-def _pull_back(step: Step, path: set[str]) -> Iterator[tuple[str, Value]]:
+def _pull_back(step: Step, path: set[ir.Value]) -> Iterator[tuple[ir.Value, Value]]:
     node = step.node
     rule = RULES.get((node.domain, node.op_type))
     if rule is None:
         raise NoGradientError("it has no gradient rule")
-    for name in path & {*node.output, *names_read(node)}:
-        found = step.builder[name].element_type
-        if found not in (TensorProto.FLOAT, TensorProto.UNDEFINED):
-            raise NoGradientError(
-                f"{name!r} is {helper.tensor_dtype_to_np_dtype(found)}, not float32"
-            )
-    if rule.outputs and (extra := path.intersection(node.output[rule.outputs :])):
-        raise NoGradientError(f"the loss depends on its output {min(extra)!r}")
+    for value in (*node.outputs, *values_read(node)):
+        if value in path and dtype_of(value) not in ("float32", ""):
+            raise NoGradientError(f"{value.name!r} is {dtype_of(value)}, not float32")
+    if rule.outputs and (extra := [y for y in node.outputs[rule.outputs :] if y in path]):
+        raise NoGradientError(f"the loss depends on its output {extra[0].name!r}")
     shares = dict(enumerate(step.apply(rule, step.gradient(0))))
     for index, x in enumerate(step.inputs):
         if x and step.wants(index):
             if (share := shares.get(index)) is None:
-                raise NoGradientError(f"it has no gradient for its input {x.name!r}")
-            yield x.name, sum_to(share, x, step.y.dims) if rule.broadcasts else share
+                raise NoGradientError(f"it has no gradient for its input {x.ir.name!r}")
+            yield x.ir, sum_to(share, x, step.y.dims) if rule.broadcasts else share

@@ -18,7 +18,7 @@ from workbench.graph.io.writing import fits_one_file
 
 @dataclass(frozen=True)
 class Forward:
-    model: onnx.ModelProto
+    model: ir.Model
     """Its last inputs are the parameters, in the order of the initializers that they were."""
     trainable: dict[str, Array]
     frozen: dict[str, Array]
@@ -54,8 +54,7 @@ def read_forward(
         value.dtype, value.shape = tensor.dtype, ir.Shape(tensor.shape.numpy())
         parameters[name] = tensor.numpy()
         inputs.append(value)
-    graph.inputs.clear()
-    graph.inputs.extend(inputs)
+    graph.inputs[:] = inputs
 
     trained = set(trainable) - statistics
     if wrong := [name for name in trainable if parameters[name].dtype != FLOAT32]:
@@ -65,7 +64,7 @@ def read_forward(
     if not fits_one_file(model):
         raise ModelError("A graph cannot hold 2 GiB of constants. List them in frozen_params.")
     return Forward(
-        in_supported_version(ir.serde.serialize_model(model)),
+        in_supported_version(model),
         {name: array for name, array in parameters.items() if name in trained},
         {name: array for name, array in parameters.items() if name not in trained},
     )

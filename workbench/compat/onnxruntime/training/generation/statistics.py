@@ -3,35 +3,25 @@
 import warnings
 from collections.abc import Collection
 
-import onnx
+import onnx_ir as ir
 
-from workbench.compat.onnxruntime.training.generation.backward import Obstacles, rewrite_nodes
-from workbench.compat.onnxruntime.training.generation.builder import Builder, NoGradientError
+from workbench.compat.onnxruntime.training.generation.backward import Obstacles, rewrite_node
 from workbench.compat.onnxruntime.training.generation.rules.layers import on_batch_statistics
 from workbench.compat.onnxruntime.training.generation.rules.table import Rule, Step
-from workbench.compat.onnxruntime.training.generation.structure import names_read
 from workbench.errors import quoted
+from workbench.graph.building import Builder
 
 
 def spell_out_fixed_norms(builder: Builder, frozen: Collection[str], obstacles: Obstacles) -> None:
     """BatchNormInternal overwrites its statistics, so they must be parameters of its own."""
-    read = {value.name for value in builder.graph.output}
-    for node in builder.graph.node:
-        read |= set(node.input[:3]) if _is_norm(node) else names_read(node)
     fixed: list[str] = []
-
-    def choose(node: onnx.NodeProto) -> Rule | None:
-        if not _is_norm(node):
-            return None
-        with obstacles.noting(node):
-            if extra := read.intersection(node.output[1:]):
-                raise NoGradientError(f"its output {min(extra)!r} is used")
-        if all(name in frozen and name not in read for name in node.input[3:]):
-            return None
-        fixed.extend(node.input[3:])
-        return Rule(on_batch_statistics)
-
-    rewrite_nodes(builder, choose, obstacles)
+    for node in list(filter(_is_norm, builder.model.graph)):
+        statistics = list(filter(None, node.inputs[3:]))
+        if used := [y for y in node.outputs[1:] if y.uses() or y.is_graph_output()]:
+            obstacles.note(node, f"its output {used[0].name!r} is used")
+        elif not all(x.name in frozen and _is_only_statistic(x) for x in statistics):
+            fixed += [x.name or "" for x in statistics]
+            rewrite_node(builder, node, Rule(on_batch_statistics), obstacles)
     if fixed:
         warnings.warn(
             f"Training will not update the running statistics {quoted(fixed)}, so eval steps and "
@@ -42,12 +32,17 @@ def spell_out_fixed_norms(builder: Builder, frozen: Collection[str], obstacles: 
 
 
 def move_statistics(builder: Builder) -> None:
-    for node in filter(_is_norm, builder.graph.node):
-        step = Step(builder, node)
-        step.become("BatchNormInternal", **step.attributes | {"training_mode": 1})
+    for node in filter(_is_norm, builder.model.graph):
+        Step(builder, node).become("BatchNormInternal")
+        node.attributes["training_mode"] = ir.AttrInt64("training_mode", 1)
         for index in range(1, 5):
-            step.output(index)
+            builder.output(node, index)
 
 
-def _is_norm(node: onnx.NodeProto) -> bool:
+def _is_only_statistic(value: ir.Value) -> bool:
+    in_norms = (_is_norm(node) and node.graph is value.graph and i >= 3 for node, i in value.uses())
+    return all(in_norms) and not value.is_graph_output()
+
+
+def _is_norm(node: ir.Node) -> bool:
     return node.op_type == "BatchNormalization" and not node.domain

@@ -4,11 +4,13 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 import numpy.typing as npt
-from onnx import TensorProto
+import onnx_ir as ir
 
 from workbench.arrays import Array
-from workbench.compat.onnxruntime.training.generation.builder import Builder, Value
+from workbench.compat.onnxruntime.training.generation.values import Dims, Value
 from workbench.errors import ArgumentError, quoted
+from workbench.graph.contents import values_by_name
+from workbench.graph.types import dtype_of
 
 __all__ = ["BCEWithLogitsLoss", "CrossEntropyLoss", "L1Loss", "MSELoss"]
 
@@ -21,10 +23,10 @@ class Loss(ABC):
             raise ArgumentError(
                 f"reduction must be one of {quoted(_REDUCTIONS)}, not {reduction!r}."
             )
-        self._reduction = reduction
+        self.reduction = reduction
 
     @abstractmethod
-    def _add_to(self, builder: Builder, prediction: str, target: str = ...) -> Value:
+    def add_to(self, prediction: Value, target: str = ...) -> Value:
         """The target becomes an input, unless the graph has a value of that name."""
 
 
@@ -32,14 +34,12 @@ class _ElementwiseLoss(Loss):
     @abstractmethod
     def _of_each(self, prediction: Value, target: Value) -> Value: ...
 
-    def _add_to(self, builder: Builder, prediction: str, target: str = "target") -> Value:
-        if target not in builder:
-            builder.add_input(target, TensorProto.FLOAT, builder[prediction].dims)
-        losses = self._of_each(builder[prediction], builder[target])
-        name = [builder.fresh_name("loss")]
-        if self._reduction == "none":
-            return builder.ops("Identity", [losses], name)[0]
-        return builder.ops(f"Reduce{self._reduction.title()}", [losses], name, keepdims=0)[0]
+    def add_to(self, prediction: Value, target: str = "target") -> Value:
+        given = _target(prediction, target, ir.DataType.FLOAT, prediction.dims)
+        losses = self._of_each(prediction, given)
+        if self.reduction == "none":
+            return losses
+        return losses.op(f"Reduce{self.reduction.title()}", keepdims=0)
 
 
 class MSELoss(_ElementwiseLoss):
@@ -94,11 +94,11 @@ class CrossEntropyLoss(Loss):
         self._weight = _weights("weight", weight)
         self._ignore_index = -1 if ignore_index is None else int(ignore_index)
 
-    def _add_to(self, builder: Builder, prediction: str, target: str = "labels") -> Value:
-        dims = builder[prediction].dims
+    def add_to(self, prediction: Value, target: str = "labels") -> Value:
+        name, dims = prediction.ir.name, prediction.dims
         if dims is not None and len(dims) < 2:
             raise ArgumentError(
-                f"Cross-entropy needs scores of shape (batch, classes, ...), but {prediction!r} "
+                f"Cross-entropy needs scores of shape (batch, classes, ...), but {name!r} "
                 f"has {dims}. For one logit per sample, use BCEWithLogitsLoss."
             )
         classes = dims[1] if dims else None
@@ -110,20 +110,22 @@ class CrossEntropyLoss(Loss):
             raise ArgumentError(
                 f"weight has shape {self._weight.shape}, but there are {classes} classes."
             )
-        if target not in builder:
-            builder.add_input(target, TensorProto.INT64, dims and (dims[0], *dims[2:]))
-        if builder[target].element_type not in (TensorProto.INT32, TensorProto.INT64):
+        labels = _target(prediction, target, ir.DataType.INT64, dims and (dims[0], *dims[2:]))
+        if dtype_of(labels.ir) not in ("int32", "int64"):
             raise ArgumentError(
                 f"The model's own {target!r} would be the labels, but holds no integers. Give "
-                f"loss_input_names=[{prediction!r}, <a new name for the labels>]."
+                f"loss_input_names=[{name!r}, <a new name for the labels>]."
             )
-        return builder.ops(
-            "SoftmaxCrossEntropyLoss",
-            [builder[prediction], builder[target], self._weight],
-            [builder.fresh_name("loss"), builder.fresh_name("log_prob")],
-            reduction=self._reduction,
-            ignore_index=self._ignore_index,
-        )[0]
+        inputs = [prediction, labels, self._weight]
+        attributes = {"reduction": self.reduction, "ignore_index": self._ignore_index}
+        return prediction.scope.ops("SoftmaxCrossEntropyLoss", inputs, 2, **attributes)[0]
+
+
+def _target(prediction: Value, name: str, dtype: ir.DataType, dims: Dims | None) -> Value:
+    graph = prediction.scope.builder.model.graph
+    if (target := values_by_name(graph).get(name)) is None:
+        graph.inputs.append(target := ir.val(name, dtype, dims))
+    return prediction.scope[target]
 
 
 def _weights(name: str, values: npt.ArrayLike | None) -> Array | None:

@@ -1,14 +1,15 @@
 """The optimizers for which `generate_artifacts` can write a graph."""
 
 import math
+from functools import partial
 from numbers import Real
 from typing import Any
 
-import onnx
-from onnx import TensorProto, helper
+import onnx_ir as ir
 
-from workbench.compat.onnxruntime.training.generation.builder import MICROSOFT
+from workbench.compat.onnxruntime.training.generation.values import MICROSOFT
 from workbench.errors import ArgumentError
+from workbench.graph.building import Builder
 
 __all__ = ["SGD", "AdamW", "ClipGradNorm"]
 
@@ -17,7 +18,7 @@ class ClipGradNorm:
     """Scales all gradients down together, until their L2 norm is at most `max_norm`."""
 
     def __init__(self, max_norm: float) -> None:
-        self._max_norm = _number("max_norm", max_norm)
+        self.max_norm = _number("max_norm", max_norm)
 
 
 class Optimizer:
@@ -31,29 +32,27 @@ class Optimizer:
         self._clip_grad = clip_grad
         self._attributes: dict[str, Any] = {}
 
-    def _model(self, opset: int) -> onnx.ModelProto:
+    def model(self, opset: int) -> ir.Model:
         """It knows no parameter's name or shape, and updates everything in place."""
-        nodes, read = [], list(self._INPUTS)
-        if self._clip_grad:
-            read[read.index("gradients")] = "clipped"
-            limit = self._clip_grad._max_norm
-            nodes.append(_node("InplaceClipGradNorm", ["gradients"], "clipped", max_norm=limit))
-        nodes.append(_node(self._OPERATOR, read, "updated", **self._attributes))
-        sequences = ("params", "gradients", *self._MOMENTS)
-        inputs = [
-            helper.make_tensor_value_info("learning_rate", TensorProto.FLOAT, [1]),
-            helper.make_tensor_value_info("step", TensorProto.INT64, [1]),
-            *(
-                helper.make_tensor_sequence_value_info(x, TensorProto.FLOAT, None)
-                for x in sequences
-            ),
-        ]
-        updated = helper.make_tensor_value_info("updated", TensorProto.BOOL, [1])
-        return helper.make_model(
-            helper.make_graph(nodes, "optimizer", inputs, [updated]),
-            opset_imports=[helper.make_opsetid(MICROSOFT, 1), helper.make_opsetid("", opset)],
-            ir_version=10,
+        tensors = ir.SequenceType(ir.TensorType(ir.DataType.FLOAT))
+        inputs = {
+            "learning_rate": ir.val("learning_rate", ir.DataType.FLOAT, [1]),
+            "step": ir.val("step", ir.DataType.INT64, [1]),
+            **{x: ir.val(x, type=tensors) for x in ("params", "gradients", *self._MOMENTS)},
+        }
+        graph = ir.Graph(
+            [*inputs.values()], [], nodes=[], opset_imports={"": opset}, name="optimizer"
         )
+        builder = Builder(ir.Model(graph, ir_version=10))
+        node = partial(builder.node, "optimizer", domain=MICROSOFT)
+        if clip := self._clip_grad:
+            inputs["gradients"] = node(
+                "InplaceClipGradNorm", inputs["gradients"], max_norm=clip.max_norm
+            )
+        updated = node(self._OPERATOR, *(inputs[x] for x in self._INPUTS), **self._attributes)
+        updated.name, updated.dtype, updated.shape = "updated", ir.DataType.BOOL, ir.Shape([1])
+        graph.outputs.append(updated)
+        return builder.model
 
 
 class SGD(Optimizer):
@@ -90,10 +89,6 @@ class AdamW(Optimizer):
             "correct_bias": int(bool(bias_correction)),
             "adam_mode": 1,
         }
-
-
-def _node(operator: str, inputs: list[str], output: str, **attributes: Any) -> onnx.NodeProto:
-    return helper.make_node(operator, inputs, [output], operator, domain=MICROSOFT, **attributes)
 
 
 def _number(name: str, value: object, below: float = math.inf) -> float:

@@ -1,12 +1,12 @@
 """Activation functions."""
 
-from workbench.compat.onnxruntime.training.generation.builder import MICROSOFT, Value
 from workbench.compat.onnxruntime.training.generation.rules.table import (
     Gradients,
     Step,
     rewrite,
     rule,
 )
+from workbench.compat.onnxruntime.training.generation.values import MICROSOFT, Value
 
 rule("Relu")(lambda step, dy, x: dy.op("ReluGrad", step.y, domain=MICROSOFT))
 rule("Sigmoid")(lambda step, dy, x: dy.op("SigmoidGrad", step.y, domain=MICROSOFT))

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from workbench.compat.onnxruntime.training.generation.builder import Value
 from workbench.compat.onnxruntime.training.generation.rules.table import Gradients, Step, rule
+from workbench.compat.onnxruntime.training.generation.values import Value
 
 rule("Identity", "Cast", "CastLike")(lambda step, dy, *inputs: dy)
 rule("Neg")(lambda step, dy, x: -dy)
@@ -54,7 +54,7 @@ def power(step: Step, dy: Value, x: Value, exponent: Value) -> Gradients:
 def extremum(step: Step, dy: Value, *candidates: Value) -> Gradients:
     """Candidates that tie share the gradient."""
     wins = [x.op("Equal", step.y).as_float() for x in candidates]
-    share = dy / step.builder.op("Sum", *wins)
+    share = dy / step.op("Sum", *wins)
     return [share * won for won in wins]
 
 

@@ -1,6 +1,6 @@
 """Undoes broadcasting."""
 
-from workbench.compat.onnxruntime.training.generation.builder import MICROSOFT, Dims, Value
+from workbench.compat.onnxruntime.training.generation.values import MICROSOFT, Dims, Value
 
 
 def sum_to(gradient: Value, x: Value, full: Dims | None) -> Value:
@@ -10,7 +10,7 @@ def sum_to(gradient: Value, x: Value, full: Dims | None) -> Value:
     axes = _repeated_axes(x.dims, full)
     if axes is None:
         shapes = [x.shape(), gradient.shape()]
-        found, _ = x.builder.ops("BroadcastGradientArgs", shapes, [True, True], domain=MICROSOFT)
+        found, _ = x.scope.ops("BroadcastGradientArgs", shapes, 2, domain=MICROSOFT)
         return gradient.op("ReduceSum", found, noop_with_empty_axes=1).like(x)
     return gradient.sum(axes).like(x) if axes else gradient
 

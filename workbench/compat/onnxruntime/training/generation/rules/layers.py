@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from onnx import TensorProto
+from onnx_ir import DataType
 
-from workbench.compat.onnxruntime.training.generation.builder import MICROSOFT, Value
 from workbench.compat.onnxruntime.training.generation.rules.movement import gather_elements
 from workbench.compat.onnxruntime.training.generation.rules.reductions import nonzero_or_one
 from workbench.compat.onnxruntime.training.generation.rules.table import (
@@ -13,6 +12,7 @@ from workbench.compat.onnxruntime.training.generation.rules.table import (
     rewrite,
     rule,
 )
+from workbench.compat.onnxruntime.training.generation.values import MICROSOFT, Value
 
 _PER_CHANNEL_GROUP_SCALES = 21  # the opset before which there is one scale per group
 
@@ -39,9 +39,7 @@ def batch_normalization(
     step: Step, dy: Value, x: Value, scale: Value, *rest: Value, epsilon: float = 1e-5
 ) -> Gradients:
     inputs = [dy, x, scale, step.output(3), step.output(4)]
-    return step.builder.ops(
-        "BatchNormalizationGrad", inputs, [True] * 3, epsilon=epsilon, domain=MICROSOFT
-    )
+    return step.ops("BatchNormalizationGrad", inputs, 3, epsilon=epsilon, domain=MICROSOFT)
 
 
 @rule("LayerNormalization")
@@ -49,9 +47,7 @@ def layer_normalization(
     step: Step, dy: Value, x: Value, scale: Value, bias: Value | None = None, *, axis: int = -1
 ) -> Gradients:
     inputs = [dy, x, scale, step.output(1), step.output(2)]
-    dx, dscale, dbias = step.builder.ops(
-        "LayerNormalizationGrad", inputs, [True] * 3, axis=axis, domain=MICROSOFT
-    )
+    dx, dscale, dbias = step.ops("LayerNormalizationGrad", inputs, 3, axis=axis, domain=MICROSOFT)
     return dx, dscale, bias and dbias.like(bias)
 
 
@@ -113,7 +109,7 @@ def negative_log_likelihood(
     ignore_index: int | None = None,
     reduction: str = "mean",
 ) -> Value:
-    labels, shares = labels.op("Cast", to=TensorProto.INT64), labels.filled(1.0)
+    labels, shares = labels.op("Cast", to=DataType.INT64), labels.filled(1.0)
     if ignore_index is not None:
         ignored = labels.op("Equal", ignore_index)
         labels, shares = ignored.where(0, labels), ignored.where(0.0, shares)

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
-from onnx import TensorProto
+from onnx_ir import DataType
 
-from workbench.compat.onnxruntime.training.generation.builder import (
+from workbench.compat.onnxruntime.training.generation.rules.table import Gradients, Step, rule
+from workbench.compat.onnxruntime.training.generation.values import (
     MICROSOFT,
     NoGradientError,
     Value,
 )
-from workbench.compat.onnxruntime.training.generation.rules.table import Gradients, Step, rule
 
 rule("Reshape", "Flatten", "Squeeze", "Unsqueeze")(lambda step, dy, x, *shape: dy.like(x))
 rule("Expand", broadcasts=True)(lambda step, dy, x, shape: dy)
@@ -24,13 +24,13 @@ def transpose(step: Step, dy: Value, x: Value, *, perm: Sequence[int] = ()) -> V
 
 @rule("Concat")
 def concat(step: Step, dy: Value, *parts: Value, axis: int) -> Gradients:
-    lengths = step.builder.op("Concat", *(part.sizes([axis]) for part in parts), axis=0)
-    return step.builder.ops("Split", [dy, lengths], [True] * len(parts), axis=axis)
+    lengths = step.op("Concat", *(part.sizes([axis]) for part in parts), axis=0)
+    return step.ops("Split", [dy, lengths], len(parts), axis=axis)
 
 
 @rule("Split", outputs=None)
 def split(step: Step, dy: Value, x: Value, lengths: Value | None = None, *, axis: int = 0) -> Value:
-    return dy.op("Concat", *map(step.gradient, range(1, len(step.node.output))), axis=axis)
+    return dy.op("Concat", *map(step.gradient, range(1, len(step.node.outputs))), axis=axis)
 
 
 @rule("Slice")
@@ -65,10 +65,10 @@ def added_at(dy: Value, positions: Value, x: Value) -> Value:
 @rule("Tile", "DepthToSpace", "SpaceToDepth", "GatherND", "Compress")
 def rearrangement(step: Step, dy: Value, x: Value, *settings: Value | None) -> Value:
     """Applied to the elements' own positions, the operator tells where each result came from."""
-    positions = step.builder.op("Range", 0, x.op("Size"), 1).like(x)
+    positions = step.op("Range", 0, x.op("Size"), 1).like(x)
     # ONNX Runtime has no integer kernels for some of these, and float32 counts only to 2**24.
-    sources = step.again(positions.op("Cast", to=TensorProto.DOUBLE), *settings)
-    return added_at(dy, sources.op("Cast", to=TensorProto.INT64), x)
+    sources = step.again(positions.op("Cast", to=DataType.DOUBLE), *settings)
+    return added_at(dy, sources.op("Cast", to=DataType.INT64), x)
 
 
 @rule("Pad")

@@ -1,15 +1,18 @@
 """Matrix products."""
 
+import re
 from collections.abc import Sequence
 from string import ascii_letters
 
-from workbench.compat.onnxruntime.training.generation.builder import (
+from workbench.compat.onnxruntime.training.generation.rules.broadcasting import sum_to
+from workbench.compat.onnxruntime.training.generation.rules.table import Gradients, Step, rule
+from workbench.compat.onnxruntime.training.generation.values import (
     MICROSOFT,
     NoGradientError,
     Value,
 )
-from workbench.compat.onnxruntime.training.generation.rules.broadcasting import sum_to
-from workbench.compat.onnxruntime.training.generation.rules.table import Gradients, Step, rule
+from workbench.operators.products import parse_equation
+from workbench.primitives.tensor import ShapeError
 
 
 @rule("Gemm")
@@ -56,7 +59,7 @@ def matmul(step: Step, dy: Value, a: Value, b: Value) -> Gradients:
 
 @rule("Einsum")
 def einsum(step: Step, dy: Value, *operands: Value, equation: str) -> Gradients:
-    terms, result = _spelled_out(equation.replace(" ", ""), operands)
+    *terms, result = _spelled_out(equation.replace(" ", ""), operands)
 
     def gradient(index: int) -> Value:
         x, own = operands[index], terms[index]
@@ -74,18 +77,14 @@ def einsum(step: Step, dy: Value, *operands: Value, equation: str) -> Gradients:
     return [gradient(index) if step.wants(index) else None for index in range(len(operands))]
 
 
-def _spelled_out(equation: str, operands: Sequence[Value]) -> tuple[list[str], str]:
-    """The terms and the result, with letters in place of ellipses."""
-    left, arrow, result = equation.partition("->")
-    if not arrow:
-        result = "..." + "".join(sorted(x for x in left if x.isalpha() and left.count(x) == 1))
-    terms = left.split(",")
-    hidden = [
-        x.rank - len(term.replace("...", "")) if "..." in term else 0
-        for term, x in zip(terms, operands, strict=True)
-    ]
-    spare = "".join(letter for letter in ascii_letters if letter not in equation)[: max(hidden)]
-    terms = [
-        term.replace("...", spare[len(spare) - n :]) for term, n in zip(terms, hidden, strict=True)
-    ]
-    return terms, result.replace("...", spare)
+def _spelled_out(equation: str, operands: Sequence[Value]) -> list[str]:
+    """The terms and then the result, with letters in place of ellipses."""
+    # Only an ellipsis needs the number of axes to be known.
+    written = zip(operands, re.split(",|->", equation), strict=False)
+    shapes = [x.dims or [None] * (x.rank if "..." in term else len(term)) for x, term in written]
+    try:
+        terms, result = parse_equation(equation, shapes)
+    except (ShapeError, ValueError) as error:
+        raise NoGradientError(error) from None
+    spare = [letter for letter in ascii_letters if letter not in equation]
+    return ["".join(x if isinstance(x, str) else spare[x] for x in t) for t in [*terms, result]]

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from workbench.compat.onnxruntime.training.generation.builder import (
-    MICROSOFT,
-    NoGradientError,
-    Value,
-)
 from workbench.compat.onnxruntime.training.generation.rules.table import (
     Gradients,
     Step,
     rewrite,
     rule,
+)
+from workbench.compat.onnxruntime.training.generation.values import (
+    MICROSOFT,
+    NoGradientError,
+    Value,
 )
 from workbench.operators.recurrent import RUNS_BACKWARDS
 
@@ -38,7 +38,7 @@ def as_forward_passes(
         every, *last = _one_pass(step, _reversed(x) if backward else x, *own)
         passes.append([_reversed(every) if backward else every, *last])
     every, *last = (
-        step.builder.op("Concat", *parts, axis=0 if output else 1)
+        step.op("Concat", *parts, axis=0 if output else 1)
         for output, parts in enumerate(zip(*passes, strict=True))
     )
     if layout:
@@ -49,7 +49,7 @@ def as_forward_passes(
 def _check_plain(step: Step, directions: int) -> None:
     usual = _ACTIVATIONS[step.node.op_type] * directions
     activations = [name.lower() for name in step.attributes.get("activations", usual)]
-    given = {index for index, name in enumerate(step.node.input) if name}
+    given = {index for index, x in enumerate(step.inputs) if x}
     features = {
         "sequence lengths": _LENGTHS in given,
         "peepholes": _PEEPHOLES in given,
@@ -70,12 +70,12 @@ def _reversed(x: Value) -> Value:
 
 
 def _one_pass(step: Step, x: Value, *tensors: Value | None) -> list[Value]:
-    builder, operator, hidden = step.builder, step.node.op_type, step.attributes["hidden_size"]
+    operator, hidden = step.node.op_type, step.attributes["hidden_size"]
     w, r, bias, *states = tensors
     assert w
     assert r
-    bias = bias or builder.op("Expand", 0.0, w.sizes([0, 1]) * [1, 2])
-    zeros = builder.op("Expand", 0.0, builder.op("Concat", [1], x.sizes([1]), [hidden], axis=0))
+    bias = bias or step.op("Expand", 0.0, w.sizes([0, 1]) * [1, 2])
+    zeros = step.op("Expand", 0.0, step.op("Concat", [1], x.sizes([1]), [hidden], axis=0))
     reset_last = step.attributes.get("linear_before_reset", 0) if operator == "GRU" else None
     if operator == "RNN":  # a GRU that keeps nothing of its old state, and resets none of it
         operator, reset_last = "GRU", 1
@@ -84,9 +84,8 @@ def _one_pass(step: Step, x: Value, *tensors: Value | None) -> list[Value]:
         gates = np.repeat(np.array([[-_SATURATED, _SATURATED, 0, 0, 0, 0]], np.float32), hidden, 1)
         bias = halves.op("Reshape", [1, -1]) + gates
     inputs = [x, w, r, bias, None, *(state or zeros for state in states)]
-    outputs = [True] * (1 + len(states))
-    return builder.ops(
-        operator, inputs, outputs, hidden_size=hidden, linear_before_reset=reset_last
+    return step.ops(
+        operator, inputs, 1 + len(states), hidden_size=hidden, linear_before_reset=reset_last
     )
 
 
@@ -94,10 +93,10 @@ def _one_pass(step: Step, x: Value, *tensors: Value | None) -> list[Value]:
 def lstm(
     step: Step, dy: Value, x: Value, w: Value, r: Value, bias: Value, lengths: None, *states: Value
 ) -> Gradients:
-    step.become("LSTMTraining", **step.attributes)
+    step.become("LSTMTraining")
     saved = [step.y, step.output(3), step.output(4)]
     inputs = [x, w, r, None, *states, *saved, dy, step.gradient(1), step.gradient(2)]
-    found = step.builder.ops("LSTMGrad", inputs, [True] * 6, domain=MICROSOFT, **step.attributes)
+    found = step.ops("LSTMGrad", inputs, 6, domain=MICROSOFT, **step.attributes)
     return *found[:4], None, *found[4:]
 
 
@@ -105,7 +104,7 @@ def lstm(
 def gru(
     step: Step, dy: Value, x: Value, w: Value, r: Value, bias: Value, lengths: None, state: Value
 ) -> Gradients:
-    step.become("GRUTraining", **step.attributes)
+    step.become("GRUTraining")
     inputs = [x, w, r, bias, None, state, step.y, step.output(2), dy, step.gradient(1)]
-    found = step.builder.ops("GRUGrad", inputs, [True] * 5, domain=MICROSOFT, **step.attributes)
+    found = step.ops("GRUGrad", inputs, 5, domain=MICROSOFT, **step.attributes)
     return *found[:4], None, found[4]

@@ -1,14 +1,14 @@
 """Reductions and running sums."""
 
-from workbench.compat.onnxruntime.training.generation.builder import Operand, Value
 from workbench.compat.onnxruntime.training.generation.rules.table import Step, rule
+from workbench.compat.onnxruntime.training.generation.values import Operand, Value
 
 
 def _reduced_axes(step: Step) -> Operand:
     """None if all axes go, or none: either way the result broadcasts against the input."""
-    if step.node.op_type.startswith("Global"):
-        return list(range(2, step.builder[step.node.input[0]].rank))
-    given = step.inputs[1] if len(step.inputs) > 1 else None
+    x, given, *_ = *step.inputs, None
+    if x and step.node.op_type.startswith("Global"):
+        return range(2, x.rank)
     if given is None:
         return step.attributes.get("axes") or None
     return None if given.fixed is not None and not given.fixed.size else given

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workbench.compat.onnxruntime.training.generation.builder import NoGradientError, Value
 from workbench.compat.onnxruntime.training.generation.rules.table import Step, rule
+from workbench.compat.onnxruntime.training.generation.values import NoGradientError, Value
 
 
 @rule("Resize")
@@ -26,17 +26,17 @@ def resize(
         raise NoGradientError("it crops")
     if sizes and keep_aspect_ratio_policy != "stretch":
         raise NoGradientError("it keeps the aspect ratio")
-    builder, rank = step.builder, x.rank
+    rank = x.rank
     for place, axis in enumerate(axis % rank for axis in axes or range(rank)):
         if _leaves_alone(step, x, None if sizes else scales, place, axis):
             continue
         size = x.sizes([axis])
-        identity = builder.op("Expand", 0.0, size.op("Concat", size, axis=0)).op("EyeLike")
+        identity = step.op("Expand", 0.0, size.op("Concat", size, axis=0)).op("EyeLike")
         if sizes or not scales:
             target = [None, size.op("Concat", dy.sizes([axis]), axis=0)]
         else:
             scale = scales.op("Gather", [place])
-            target = [builder.op("Concat", np.ones(1, np.float32), scale, axis=0)]
+            target = [step.op("Concat", np.ones(1, np.float32), scale, axis=0)]
         matrix = step.again(identity, None, *target, axes=None).op("Transpose")
         swap = list(range(rank))
         swap[axis], swap[-1] = swap[-1], swap[axis]

@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from workbench.compat.onnxruntime.training.generation.builder import (
+from workbench.compat.onnxruntime.training.generation.rules.movement import added_at
+from workbench.compat.onnxruntime.training.generation.rules.table import Gradients, Step, rule
+from workbench.compat.onnxruntime.training.generation.values import (
     MICROSOFT,
     NoGradientError,
     Value,
 )
-from workbench.compat.onnxruntime.training.generation.rules.movement import added_at
-from workbench.compat.onnxruntime.training.generation.rules.table import Gradients, Step, rule
 
 
 class _Window:
     """The attributes of a sliding window. Each size is a vector over the spatial axes."""
 
     def __init__(self, step: Step, kernel: Value | None = None) -> None:
-        self._builder, get = step.builder, step.attributes.get
+        self._step, get = step, step.attributes.get
         self.rank = len(get("kernel_shape", ())) or (kernel or step.y).rank - 2
         self.axes = range(2, 2 + self.rank)
         self.strides: list[int] = get("strides", [1] * self.rank)
@@ -27,9 +27,7 @@ class _Window:
         self.auto_pad: str = get("auto_pad", "NOTSET")
         self._pads = get("pads", [0] * self.rank)
         self._centred = self.auto_pad.startswith("SAME") or "output_shape" in step.attributes
-        self._taps = (
-            kernel.sizes(self.axes) if kernel else step.builder.constant(get("kernel_shape", ()))
-        )
+        self._taps = kernel.sizes(self.axes) if kernel else step.constant(get("kernel_shape", ()))
 
     def extent(self, positions: Value) -> Value:
         """The cells from the first tap of the first window to the last tap of the last."""
@@ -38,14 +36,24 @@ class _Window:
     def before(self, excess: Value) -> Value:
         """The padding at the start, if the windows reach over `excess` cells too many."""
         if not self._centred:
-            return self._builder.constant(self._pads[: self.rank])
+            return self._step.constant(self._pads[: self.rank])
         excess = excess.op("Max", 0)
         return excess / 2 if self.auto_pad == "SAME_UPPER" else excess - excess / 2
 
     def resized(self, x: Value, before: Value, sizes: Value) -> Value:
         """`x` with `before` zeros in front, or cut if negative, and padded or cut to `sizes`."""
         after = sizes - x.sizes(self.axes) - before
-        return x.op("Pad", self._builder.op("Concat", [0, 0], before, [0, 0], after, axis=0))
+        return x.op("Pad", self._step.op("Concat", [0, 0], before, [0, 0], after, axis=0))
+
+
+def _conv_grad(
+    step: Step, inputs: list[Value], wanted: list[bool], **attributes: Any
+) -> list[Value]:
+    results = step.ops("ConvGrad", inputs, len(wanted), domain=MICROSOFT, **attributes)
+    for result, is_wanted in zip(results, wanted, strict=True):
+        if not is_wanted:
+            result.ir.name = ""  # so that it is not computed
+    return results
 
 
 @rule("Conv")
@@ -55,7 +63,7 @@ def conv(step: Step, dy: Value, x: Value, w: Value, b: Value | None = None) -> G
     def gradients(image: Value, pads: Sequence[int] | None) -> list[Value]:
         wanted = [step.wants(index) for index in range(3)]
         attributes = window.steps | {"group": group, "pads": pads}
-        return step.builder.ops("ConvGrad", [dy, image, w], wanted, domain=MICROSOFT, **attributes)
+        return _conv_grad(step, [dy, image, w], wanted, **attributes)
 
     if not window.auto_pad.startswith("SAME"):
         return gradients(x, step.attributes.get("pads"))
@@ -82,9 +90,7 @@ def conv_transpose(
     extent = window.extent(x.sizes(window.axes))
     before = window.before(extent + output_padding - dy.sizes(window.axes))
     whole, attributes = window.resized(dy, before, extent), window.steps | {"group": group}
-    _, dw = step.builder.ops(
-        "ConvGrad", [x, whole, w], [False, True], domain=MICROSOFT, **attributes
-    )
+    _, dw = _conv_grad(step, [x, whole, w], [False, True], **attributes)
     return whole.op("Conv", w, **attributes), dw, dy.sum([0, *window.axes], keepdims=0)
 
 
@@ -99,13 +105,13 @@ def max_pool(step: Step, dy: Value, x: Value, *, storage_order: int = 0) -> Valu
 @rule("AveragePool")
 def average_pool(step: Step, dy: Value, x: Value, *, kernel_shape: Sequence[int]) -> Value:
     """ONNX Runtime's own AveragePoolGrad needs a fixed batch size."""
-    window, builder = _Window(step), step.builder
+    window = _Window(step)
     sizes, positions = x.sizes(window.axes), dy.sizes(window.axes)
     extent, kernel = window.extent(positions), np.ones((1, 1, *kernel_shape), np.float32)
     before = window.before(extent - sizes)
     # Whatever the padding, a map of ones averages to its cells in the window over the divisor.
-    ones = builder.op("Expand", 1.0, builder.op("Concat", [1, 1], sizes, axis=0))
+    ones = step.op("Expand", 1.0, step.op("Concat", [1, 1], sizes, axis=0))
     cells = window.resized(ones, before, extent).op("Conv", kernel, **window.steps)
     shares = dy * (step.again(ones) / cells.op("Max", 1.0))
-    maps = shares.op("Reshape", builder.op("Concat", [-1, 1], positions, axis=0))
+    maps = shares.op("Reshape", step.op("Concat", [-1, 1], positions, axis=0))
     return window.resized(maps.op("ConvTranspose", kernel, **window.steps), -before, sizes).like(x)

@@ -24,6 +24,7 @@ EXAMPLES = {page: re.findall(r"```python\n(.*?)```", text, re.S) for page, text 
 INTERNAL = {
     "Tensor": {"node", "origin", "serial", "value"},
     "Timeline": {"after_change", "before_change", "before_step"},
+    **{layer: {"arity", "build", "kind"} for layer in PUBLIC[".nn"].split()},
 }
 
 

@@ -10,7 +10,7 @@ import onnx
 from workbench.nn.models import build_proto
 nn = wb.nn
 layers = [nn.Conv2d(4, 3), nn.ReLU(), nn.Flatten(), nn.Dense(3)]
-proto = build_proto({"input": (1, 8, 8)}, lambda x: x.builder.chain(layers, x), 0)
+proto = build_proto({"input": (1, 8, 8)}, lambda x: x.network.chain(layers, x), 0)
 for node, name in zip(proto.graph.node, ["body/conv", "body/relu", '<b id="made">$a$', "head"]):
     node.name = name
 data = np.random.default_rng(0).normal(size=(16, 1, 8, 8)).astype("f"), np.arange(16) % 3

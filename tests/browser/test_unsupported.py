@@ -8,7 +8,7 @@ import onnx
 from workbench.nn.models import build_proto
 nn = wb.nn
 layers = [nn.Conv2d(4, 3), nn.ReLU(), nn.Tanh(), nn.Flatten(), nn.Dense(3)]
-proto = build_proto({"input": (1, 8, 8)}, lambda x: x.builder.chain(layers, x), 0)
+proto = build_proto({"input": (1, 8, 8)}, lambda x: x.network.chain(layers, x), 0)
 for node, name in zip(proto.graph.node, ["conv", "body/relu", "body/odd", "flatten", "head"]):
     node.name = name
 odd = proto.graph.node[2]

@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.arrays import FLOAT32
 from workbench.nn.arguments import number
-from workbench.nn.builder import Builder, Layer, Signal
+from workbench.nn.layer import Layer, Network, Signal
 from workbench.operators.mode import TRAINS_IN_TRAINING_MODE
 
 
@@ -16,8 +16,8 @@ from workbench.operators.mode import TRAINS_IN_TRAINING_MODE
 class _Activation(Layer):
     _operator: ClassVar[str]
 
-    def _build(self, builder: Builder, x: Signal) -> Signal:
-        return builder.signal(x.shape, self._operator, x.name)
+    def build(self, net: Network, x: Signal) -> Signal:
+        return net.signal(x.shape, self._operator, x)
 
 
 class ReLU(_Activation):
@@ -54,8 +54,8 @@ class Softmax(_Activation):
 class SiLU(Layer):
     """x * sigmoid(x)."""
 
-    def _build(self, builder: Builder, x: Signal) -> Signal:
-        return builder.signal(x.shape, "Mul", x.name, builder.node("Sigmoid", x.name))
+    def build(self, net: Network, x: Signal) -> Signal:
+        return net.signal(x.shape, "Mul", x, net.node("Sigmoid", x))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,16 +64,16 @@ class LeakyReLU(Layer):
 
     negative_slope: float = 0.01
 
-    def _build(self, builder: Builder, x: Signal) -> Signal:
-        slope = number(builder, "negative_slope", self.negative_slope, -inf)
-        return builder.signal(x.shape, "LeakyRelu", x.name, alpha=slope)
+    def build(self, net: Network, x: Signal) -> Signal:
+        slope = number(net, "negative_slope", self.negative_slope, -inf)
+        return net.signal(x.shape, "LeakyRelu", x, alpha=slope)
 
 
-def dropped(builder: Builder, x: Signal, name: str, probability: float) -> Signal:
-    if number(builder, name, probability, 0, 1) == 1:
-        raise builder.refusal(f"has {name}=1, which would drop everything. Give less than 1.")
-    ratio = builder.constant("ratio", np.array(probability, FLOAT32))
-    return builder.signal(x.shape, "Dropout", x.name, ratio, doc_string=TRAINS_IN_TRAINING_MODE)
+def dropped(net: Network, x: Signal, name: str, probability: float) -> Signal:
+    if number(net, name, probability, 0, 1) == 1:
+        raise net.refusal(f"has {name}=1, which would drop everything. Give less than 1.")
+    ratio = net.constant("ratio", np.array(probability, FLOAT32))
+    return net.signal(x.shape, "Dropout", x, ratio, doc_string=TRAINS_IN_TRAINING_MODE)
 
 
 @dataclass(frozen=True)
@@ -82,5 +82,5 @@ class Dropout(Layer):
 
     p: float
 
-    def _build(self, builder: Builder, x: Signal) -> Signal:
-        return dropped(builder, x, "p", self.p)
+    def build(self, net: Network, x: Signal) -> Signal:
+        return dropped(net, x, "p", self.p)

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from workbench.arrays import Shape
 from workbench.errors import quoted, whole_number
-from workbench.nn.builder import Builder, Signal
+from workbench.nn.layer import Network, Signal
 
 Sizes: TypeAlias = int | Sequence[int]
 
@@ -15,48 +15,48 @@ SEQUENCE = ("steps", "features")
 MAPS = {1: ("channels", "length"), 2: ("channels", "height", "width")}
 
 
-def count(builder: Builder, name: str, value: object, *, minimum: int = 1) -> int:
-    return whole_number(f"{builder.label}: {name}", value, minimum=minimum)
+def count(net: Network, name: str, value: object, *, minimum: int = 1) -> int:
+    return whole_number(f"{net.label}: {name}", value, minimum=minimum)
 
 
-def per_axis(builder: Builder, name: str, value: Sizes, rank: int) -> Shape:
+def per_axis(net: Network, name: str, value: Sizes, rank: int) -> Shape:
     """One number for all axes, or one for each."""
     values = value if isinstance(value, tuple | list) else [value] * rank
     if len(values) != rank:
-        raise builder.refusal(
+        raise net.refusal(
             f"has {name}={value!r}, but works along {rank} of the axes. Give one number, or one "
             "for each of them."
         )
-    return tuple(count(builder, name, item) for item in values)
+    return tuple(count(net, name, item) for item in values)
 
 
-def number(builder: Builder, name: str, value: object, low: float = 0, high: float = inf) -> float:
+def number(net: Network, name: str, value: object, low: float = 0, high: float = inf) -> float:
     if not isinstance(value, Real) or not low <= float(value) <= high or abs(float(value)) == inf:
-        raise builder.refusal(f"has {name}={value!r}. Give a finite number from {low} to {high}.")
+        raise net.refusal(f"has {name}={value!r}. Give a finite number from {low} to {high}.")
     return float(value)
 
 
-def choice(builder: Builder, name: str, value: object, choices: Collection[str]) -> str:
+def choice(net: Network, name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
-        raise builder.refusal(f"has {name}={value!r}. Choose from: {quoted(choices)}.")
+        raise net.refusal(f"has {name}={value!r}. Choose from: {quoted(choices)}.")
     return value
 
 
-def axis(builder: Builder, dim: object, x: Signal) -> int:
+def axis(net: Network, dim: object, x: Signal) -> int:
     """`dim` counts the batch as 0, or from the end if it is negative."""
     rank = len(x.shape)
     if not isinstance(dim, Integral) or not 1 <= abs(int(dim)) <= rank:
-        raise builder.refusal(
+        raise net.refusal(
             f"has the dim {dim!r}, but samples of shape {x.shape} have {rank} axes. Count them "
             "from 1, as 0 is the batch, or back from -1."
         )
     return int(dim) % (rank + 1)
 
 
-def sample_shape(builder: Builder, x: Signal, axes: Sequence[str]) -> Shape:
+def sample_shape(net: Network, x: Signal, axes: Sequence[str]) -> Shape:
     """The shape of a sample, which must have these axes."""
     if len(x.shape) != len(axes):
-        raise builder.refusal(
+        raise net.refusal(
             f"takes samples of shape ({', '.join(axes)}), but they have shape {x.shape}. Change "
             "input_shape, which leaves out the batch, or put a Reshape before it."
         )

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from math import inf
 
 from workbench.nn.arguments import axis
-from workbench.nn.builder import Builder, Layer, Signal
+from workbench.nn.layer import Layer, Network, Signal
 
 
 @dataclass(frozen=True)
@@ -16,14 +16,14 @@ class Residual(Layer):
     _: KW_ONLY
     shortcut: Sequence[Layer] = ()
 
-    def _build(self, builder: Builder, x: Signal) -> Signal:
-        main, shortcut = builder.chain(self.layers, x), builder.chain(self.shortcut, x)
+    def build(self, net: Network, x: Signal) -> Signal:
+        main, shortcut = net.chain(self.layers, x), net.chain(self.shortcut, x)
         if main.shape != shortcut.shape:
-            raise builder.refusal(
+            raise net.refusal(
                 f"cannot add samples of shape {main.shape} to those of its shortcut, "
                 f"{shortcut.shape}. Keep the shape, or give a shortcut that changes it too."
             )
-        return builder.signal(main.shape, "Add", main.name, shortcut.name)
+        return net.signal(main.shape, "Add", main, shortcut)
 
 
 @dataclass(frozen=True)
@@ -34,32 +34,32 @@ class Branches(Layer):
     _: KW_ONLY
     dim: int = 1
 
-    def _build(self, builder: Builder, x: Signal) -> Signal:
+    def build(self, net: Network, x: Signal) -> Signal:
         if not isinstance(self.branches, tuple | list) or not self.branches:
-            raise builder.refusal("takes a list of lists of layers, such as [[Dense(4)], []].")
-        return _joined(builder, [builder.chain(layers, x) for layers in self.branches], self.dim)
+            raise net.refusal("takes a list of lists of layers, such as [[Dense(4)], []].")
+        return _joined(net, [net.chain(layers, x) for layers in self.branches], self.dim)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Concat(Layer):
     """Concatenates its inputs along `dim`, inside `network`."""
 
-    _inputs = (2, inf)
+    arity = (2, inf)
 
     dim: int = 1
 
-    def _build(self, builder: Builder, *parts: Signal) -> Signal:
-        return _joined(builder, parts, self.dim)
+    def build(self, net: Network, *parts: Signal) -> Signal:
+        return _joined(net, parts, self.dim)
 
 
-def _joined(builder: Builder, parts: Sequence[Signal], dim: int) -> Signal:
+def _joined(net: Network, parts: Sequence[Signal], dim: int) -> Signal:
     shapes = [part.shape for part in parts]
-    along = axis(builder, dim, parts[0]) - 1
+    along = axis(net, dim, parts[0]) - 1
     if len({(len(shape), shape[:along], shape[along + 1 :]) for shape in shapes}) > 1:
-        raise builder.refusal(
+        raise net.refusal(
             f"cannot join samples of shapes {shapes} along dim {dim}, where the batch is 0. Make "
             "their other sizes equal, or choose another dim."
         )
     shape = list(shapes[0])
     shape[along] = sum(sizes[along] for sizes in shapes)
-    return builder.signal(shape, "Concat", *(part.name for part in parts), axis=along + 1)
+    return net.signal(shape, "Concat", *parts, axis=along + 1)

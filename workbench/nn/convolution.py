@@ -5,13 +5,13 @@ from math import prod
 from typing import ClassVar
 
 from workbench.nn.arguments import MAPS, Sizes, count, sample_shape
-from workbench.nn.builder import Builder, Layer, Signal
+from workbench.nn.layer import Layer, Network, Signal
 from workbench.nn.windows import Padding, slide
 
 
 @dataclass(frozen=True)
 class _Conv(Layer):
-    _kind = "conv"
+    kind = "conv"
     _rank: ClassVar[int]
 
     out_channels: int
@@ -23,26 +23,24 @@ class _Conv(Layer):
     groups: int = 1
     bias: bool = True
 
-    def _build(self, builder: Builder, x: Signal) -> Signal:
-        channels = sample_shape(builder, x, MAPS[self._rank])[0]
-        filters = count(builder, "out_channels", self.out_channels)
-        groups = count(builder, "groups", self.groups)
+    def build(self, net: Network, x: Signal) -> Signal:
+        channels = sample_shape(net, x, MAPS[self._rank])[0]
+        filters = count(net, "out_channels", self.out_channels)
+        groups = count(net, "groups", self.groups)
         if channels % groups or filters % groups:
-            raise builder.refusal(
+            raise net.refusal(
                 f"has {groups} groups. Choose a number that divides both its {channels} input "
                 f"channels and its {filters} output channels."
             )
-        window = slide(
-            builder, x.shape[1:], self.kernel_size, self.stride, self.padding, self.dilation
-        )
+        window = slide(net, x.shape[1:], self.kernel_size, self.stride, self.padding, self.dilation)
         taps = (channels // groups, *window.kernel)
-        weights = [builder.uniform("weight", (filters, *taps), prod(taps))]
+        weights = [net.uniform("weight", (filters, *taps), prod(taps))]
         if self.bias:
-            weights.append(builder.uniform("bias", (filters,), prod(taps)))
-        return builder.signal(
+            weights.append(net.uniform("bias", (filters,), prod(taps)))
+        return net.signal(
             [filters, *window.output],
             "Conv",
-            x.name,
+            x,
             *weights,
             kernel_shape=window.kernel,
             strides=window.strides,

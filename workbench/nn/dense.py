@@ -3,18 +3,18 @@
 from dataclasses import KW_ONLY, dataclass
 
 from workbench.nn.arguments import count
-from workbench.nn.builder import Builder, Layer, Signal
+from workbench.nn.layer import Layer, Network, Operand, Signal
 
 
-def project(builder: Builder, x: Signal, units: int, *weights: str) -> Signal:
+def project(net: Network, x: Signal, units: int, *weights: Operand) -> Signal:
     """x @ weight.T + bias along the last axis."""
     *steps, features = x.shape
     if not steps:
-        return builder.signal([units], "Gemm", x.name, *weights, transB=1)
-    rows = builder.node("Reshape", x.name, builder.integers("shape", [-1, features]))
-    product = builder.node("Gemm", rows, *weights, transB=1)
+        return net.signal([units], "Gemm", x, *weights, transB=1)
+    rows = net.node("Reshape", x, net.integers("shape", [-1, features]))
+    product = net.node("Gemm", rows, *weights, transB=1)
     shape = (*steps, units)
-    return builder.signal(shape, "Reshape", product, builder.integers("shape", [-1, *shape]))
+    return net.signal(shape, "Reshape", product, net.integers("shape", [-1, *shape]))
 
 
 @dataclass(frozen=True)
@@ -28,18 +28,18 @@ class Dense(Layer):
     _: KW_ONLY
     bias: bool = True
 
-    def _build(self, builder: Builder, x: Signal) -> Signal:
-        units = count(builder, "units", self.units)
+    def build(self, net: Network, x: Signal) -> Signal:
+        units = count(net, "units", self.units)
         if len(x.shape) not in (1, 2):
-            raise builder.refusal(
+            raise net.refusal(
                 f"takes samples of shape (features,) or (steps, features), but they have shape "
                 f"{x.shape}. Put Flatten() before it."
             )
         features = x.shape[-1]
-        weights = [builder.uniform("weight", (units, features), features)]
+        weights = [net.uniform("weight", (units, features), features)]
         if self.bias:
-            weights.append(builder.uniform("bias", (units,), features))
-        return project(builder, x, units, *weights)
+            weights.append(net.uniform("bias", (units,), features))
+        return project(net, x, units, *weights)
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,13 @@ class Embedding(Layer):
     num_embeddings: int
     embedding_dim: int
 
-    def _build(self, builder: Builder, x: Signal) -> Signal:
-        rows = count(builder, "num_embeddings", self.num_embeddings)
-        width = count(builder, "embedding_dim", self.embedding_dim)
-        if any(x.name in node.output for node in builder.nodes):
-            raise builder.refusal(
-                f"takes indices, but is given the floats of {x.name!r}. Make it the first layer."
+    def build(self, net: Network, x: Signal) -> Signal:
+        rows = count(net, "num_embeddings", self.num_embeddings)
+        width = count(net, "embedding_dim", self.embedding_dim)
+        if x.value.producer() is not None:
+            raise net.refusal(
+                f"takes indices, but is given the floats of {x.value.name!r}. Make it the first "
+                "layer."
             )
-        table = builder.weight("weight", (rows, width), builder.random.standard_normal)
-        return builder.signal([*x.shape, width], "Gather", table, x.name)
+        table = net.weight("weight", (rows, width), net.random.standard_normal)
+        return net.signal([*x.shape, width], "Gather", table, x)

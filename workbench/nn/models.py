@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import onnx
+import onnx_ir as ir
 
 from workbench.arrays import Shape
 from workbench.errors import ArgumentError, quoted, whole_number
 from workbench.model.model import Model, load
-from workbench.nn.builder import Builder, Layer, Signal
+from workbench.nn.layer import Layer, Network, Signal
 
 
 def sequential(input_shape: Sequence[int], layers: Iterable[Layer], *, seed: int = 0) -> Model:
@@ -19,7 +20,7 @@ def sequential(input_shape: Sequence[int], layers: Iterable[Layer], *, seed: int
     """
 
     def forward(x: Signal) -> Signal:
-        y = x.builder.chain(layers, x)
+        y = x.network.chain(layers, x)
         if y is x:
             raise ArgumentError("The list of layers is empty. Give at least one.")
         return y
@@ -44,31 +45,24 @@ def build_proto(
 ) -> onnx.ModelProto:
     if not isinstance(input_shapes, Mapping) or not input_shapes:
         raise ArgumentError('input_shapes must be a dict, such as {"input": (784,)}.')
-    builder = Builder(whole_number("seed", seed, minimum=0))
-    inputs = [Signal(name, _sample_shape(shape), builder) for name, shape in input_shapes.items()]
+    net = Network(whole_number("seed", seed, minimum=0))
+    graph, model = net.graph, net.builder.model
+    inputs = [
+        Signal(ir.val(name), _sample_shape(shape), net) for name, shape in input_shapes.items()
+    ]
     results = _results(forward, inputs)
-    _check_names([*input_shapes, *results], builder)
-    outputs = _named_outputs(results, builder)
-    index_inputs = _index_inputs(builder.nodes)
-
-    def declared(x: Signal) -> onnx.ValueInfoProto:
-        dtype = onnx.TensorProto.INT64 if x.name in index_inputs else onnx.TensorProto.FLOAT
-        return onnx.helper.make_tensor_value_info(x.name, dtype, ["batch", *x.shape])
-
-    graph = onnx.helper.make_graph(
-        builder.nodes,
-        "sequential" if list(input_shapes) == ["input"] else "network",
-        [declared(x) for x in inputs],
-        [declared(y) for y in outputs],
-        builder.initializers,
-    )
-    opsets = [onnx.helper.make_opsetid("", builder.opset)]
-    return onnx.helper.make_model(
-        graph,
-        ir_version=onnx.helper.find_min_ir_version_for(opsets),
-        opset_imports=opsets,
-        producer_name="onnx-workbench",
-    )
+    _check_names([*input_shapes, *results], graph)
+    graph.inputs.extend(x.value for x in inputs)
+    outputs = [_as_output(name, y) for name, y in results.items()]
+    indices = _index_inputs(graph)
+    for x in [*inputs, *outputs]:
+        x.value.dtype = ir.DataType.INT64 if x.value in indices else ir.DataType.FLOAT
+        x.value.shape = ir.Shape(["batch", *x.shape])
+    graph.name = "sequential" if list(input_shapes) == ["input"] else "network"
+    model.producer_name = "onnx-workbench"
+    proto = ir.serde.serialize_model(model)
+    proto.ir_version = onnx.helper.find_min_ir_version_for(proto.opset_import)
+    return proto
 
 
 def _sample_shape(shape: Sequence[int]) -> Shape:
@@ -83,11 +77,11 @@ def _results(forward: Callable[..., Any], inputs: list[Signal]) -> Mapping[str, 
     except TypeError:
         raise ArgumentError(
             "forward must be a function with one argument for each of the inputs "
-            f"{quoted(x.name for x in inputs)}."
+            f"{quoted(x.value.name or '' for x in inputs)}."
         ) from None
     returned = forward(*inputs)
     results = returned if isinstance(returned, Mapping) else {"output": returned}
-    own = (isinstance(y, Signal) and y.builder is inputs[0].builder for y in results.values())
+    own = (isinstance(y, Signal) and y.network is inputs[0].network for y in results.values())
     if not results or not all(own):
         raise ArgumentError(
             f"forward returned {returned!r:.80}. Return the output of a layer, or a dict of "
@@ -96,9 +90,8 @@ def _results(forward: Callable[..., Any], inputs: list[Signal]) -> Mapping[str, 
     return results
 
 
-def _check_names(names: list[str], builder: Builder) -> None:
-    taken = {name for node in builder.nodes for name in node.output}
-    taken.update(tensor.name for tensor in builder.initializers)
+def _check_names(names: list[str], graph: ir.Graph) -> None:
+    taken = {*graph.initializers, *(y.name for node in graph for y in node.outputs)}
     for name in names:
         if not isinstance(name, str) or not name or name in taken:
             raise ArgumentError(
@@ -108,26 +101,23 @@ def _check_names(names: list[str], builder: Builder) -> None:
         taken.add(name)
 
 
-def _named_outputs(results: Mapping[str, Signal], builder: Builder) -> list[Signal]:
-    """Renames the values. One that has a public name already is copied."""
-    produced = {name for node in builder.nodes for name in node.output}
-    names: dict[str, str] = {}
-    for name, y in results.items():
-        if y.name in produced and y.name not in names:
-            names[y.name] = name
-        else:
-            builder.nodes.append(onnx.helper.make_node("Identity", [y.name], [name], name))
-    for node in builder.nodes:
-        for side in (node.input, node.output):
-            side[:] = [names.get(name, name) for name in side]
-    return [Signal(name, y.shape, builder) for name, y in results.items()]
+def _as_output(name: str, y: Signal) -> Signal:
+    """Renames the value. One that has a public name already is copied."""
+    value, graph = y.value, y.network.graph
+    if value.is_graph_input() or value.is_graph_output():
+        graph.append(copy := ir.node("Identity", [value], name=name))
+        value = copy.outputs[0]
+    value.name = name
+    graph.outputs.append(value)
+    return Signal(value, y.shape, y.network)
 
 
-def _index_inputs(nodes: list[onnx.NodeProto]) -> set[str]:
+def _index_inputs(graph: ir.Graph) -> set[ir.Value | None]:
     """The inputs that an Embedding reads, which nothing may then read as floats."""
-    indices = {node.input[1] for node in nodes if node.op_type == "Gather"}
-    for node in nodes:
-        if node.op_type != "Gather" and (misread := indices.intersection(node.input)):
+    indices = {node.inputs[1] for node in graph if node.op_type == "Gather"}
+    for node in graph:
+        misread = [x.name or "" for x in node.inputs if x and x in indices]
+        if misread and node.op_type != "Gather":
             raise ArgumentError(
                 f"The input {quoted(misread)} holds indices for an Embedding, but {node.name!r} "
                 "reads it as floats. Apply that layer to the Embedding's output."

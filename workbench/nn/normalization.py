@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench.nn.arguments import Sizes, axis, number
-from workbench.nn.builder import Builder, Layer, Signal
+from workbench.nn.layer import Layer, Network, Signal
 from workbench.nn.shapes import permuted
 from workbench.operators.mode import TRAINS_IN_TRAINING_MODE
 
@@ -24,22 +24,22 @@ class BatchNorm(Layer):
     eps: float = 1e-5
     momentum: float = 0.1
 
-    def _build(self, builder: Builder, x: Signal) -> Signal:
+    def build(self, net: Network, x: Signal) -> Signal:
         if not x.shape:
-            raise builder.refusal("takes samples that have channels. Put Flatten() before it.")
+            raise net.refusal("takes samples that have channels. Put Flatten() before it.")
         starts = {
             "weight": np.ones,
             "bias": np.zeros,
             "running_mean": np.zeros,
             "running_var": np.ones,
         }
-        return builder.signal(
+        return net.signal(
             x.shape,
             "BatchNormalization",
-            x.name,
-            *(builder.weight(name, x.shape[:1], start) for name, start in starts.items()),
-            epsilon=number(builder, "eps", self.eps),
-            momentum=1 - number(builder, "momentum", self.momentum, 0, 1),
+            x,
+            *(net.weight(name, x.shape[:1], start) for name, start in starts.items()),
+            epsilon=number(net, "eps", self.eps),
+            momentum=1 - number(net, "momentum", self.momentum, 0, 1),
             doc_string=TRAINS_IN_TRAINING_MODE,
         )
 
@@ -52,8 +52,8 @@ class LayerNorm(Layer):
     eps: float = 1e-5
     bias: bool = True
 
-    def _build(self, builder: Builder, x: Signal) -> Signal:
-        return _normalized(builder, x, "LayerNormalization", self.dim, self.eps, self.bias)
+    def build(self, net: Network, x: Signal) -> Signal:
+        return _normalized(net, x, "LayerNormalization", self.dim, self.eps, self.bias)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,27 +63,27 @@ class RMSNorm(Layer):
     dim: Sizes = -1
     eps: float = 2**-23  # float32's own epsilon, as in PyTorch
 
-    def _build(self, builder: Builder, x: Signal) -> Signal:
-        builder.opset = max(builder.opset, _OPSET_WITH_RMS_NORM)
-        return _normalized(builder, x, "RMSNormalization", self.dim, self.eps, bias=False)
+    def build(self, net: Network, x: Signal) -> Signal:
+        net.graph.opset_imports[""] = _OPSET_WITH_RMS_NORM
+        return _normalized(net, x, "RMSNormalization", self.dim, self.eps, bias=False)
 
 
 def _normalized(
-    builder: Builder, x: Signal, operator: str, dim: Sizes, eps: float, bias: bool
+    net: Network, x: Signal, operator: str, dim: Sizes, eps: float, bias: bool
 ) -> Signal:
     dims = dim if isinstance(dim, tuple | list) else [dim]
-    axes = sorted({axis(builder, item, x) for item in dims})
+    axes = sorted({axis(net, item, x) for item in dims})
     if not axes or len(axes) != len(dims):
-        raise builder.refusal(f"has dim={dim!r}. Name at least one axis, and none twice.")
+        raise net.refusal(f"has dim={dim!r}. Name at least one axis, and none twice.")
     # ONNX normalises only over the last axes.
     order = [*(other for other in range(len(x.shape) + 1) if other not in axes), *axes]
     moved = order != sorted(order)
     if moved:
-        x = permuted(builder, x, order)
+        x = permuted(net, x, order)
     sizes = x.shape[-len(axes) :]
-    weights = [builder.weight("weight", sizes, np.ones)]
+    weights = [net.weight("weight", sizes, np.ones)]
     if bias:
-        weights.append(builder.weight("bias", sizes, np.zeros))
-    epsilon = number(builder, "eps", eps)
-    y = builder.signal(x.shape, operator, x.name, *weights, axis=-len(axes), epsilon=epsilon)
-    return permuted(builder, y, np.argsort(order).tolist()) if moved else y
+        weights.append(net.weight("bias", sizes, np.zeros))
+    epsilon = number(net, "eps", eps)
+    y = net.signal(x.shape, operator, x, *weights, axis=-len(axes), epsilon=epsilon)
+    return permuted(net, y, np.argsort(order).tolist()) if moved else y

@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 from workbench.nn.arguments import SEQUENCE, choice, count, sample_shape
-from workbench.nn.builder import Builder, Layer, Signal
+from workbench.nn.layer import Layer, Network, Operand, Signal
 from workbench.nn.shapes import reshaped
 
 _FUNCTIONS = {"tanh": "Tanh", "sigmoid": "Sigmoid", "relu": "Relu"}
@@ -21,33 +21,33 @@ class _Recurrence(Layer):
     bias: bool = True
     nonlinearity: str = "tanh"
 
-    def _function(self, builder: Builder, setting: str) -> str:
-        return _FUNCTIONS[choice(builder, setting, getattr(self, setting), _FUNCTIONS)]
+    def _function(self, net: Network, setting: str) -> str:
+        return _FUNCTIONS[choice(net, setting, getattr(self, setting), _FUNCTIONS)]
 
-    def _attributes(self, builder: Builder) -> dict[str, Any]:
+    def _attributes(self, net: Network) -> dict[str, Any]:
         """Those of one direction."""
-        return {"activations": [self._function(builder, "nonlinearity")]}
+        return {"activations": [self._function(net, "nonlinearity")]}
 
     def _recur(
-        self, builder: Builder, steps: str, features: int, directions: int, *initial: str
-    ) -> list[str]:
+        self, net: Network, steps: Operand, features: int, directions: int, *initial: Operand
+    ) -> list[Operand]:
         """Takes (steps, batch, features). Gives every step's output, and then the last states."""
-        hidden = count(builder, "hidden_size", self.hidden_size)
+        hidden = count(net, "hidden_size", self.hidden_size)
         rows = self._gates * hidden
         inputs = [
             steps,
-            builder.uniform("weight_ih", (directions, rows, features), hidden),
-            builder.uniform("weight_hh", (directions, rows, hidden), hidden),
-            builder.uniform("bias", (directions, 2 * rows), hidden) if self.bias else "",
-            *(["", *initial] if initial else []),
+            net.uniform("weight_ih", (directions, rows, features), hidden),
+            net.uniform("weight_hh", (directions, rows, hidden), hidden),
+            net.uniform("bias", (directions, 2 * rows), hidden) if self.bias else None,
+            *([None, *initial] if initial else []),
         ]
-        attributes = self._attributes(builder)
+        attributes = self._attributes(net)
         attributes["activations"] *= directions
         direction = "forward" if directions == 1 else "bidirectional"
-        sequence = builder.node(
+        sequence = net.node(
             self._operator, *inputs, hidden_size=hidden, direction=direction, **attributes
         )
-        return [sequence, *map(builder.further_output, self._states)]
+        return [sequence, *map(net.further_output, self._states)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,9 +56,9 @@ class _LongShortTerm(_Recurrence):
 
     gate_nonlinearity: str = "sigmoid"
 
-    def _attributes(self, builder: Builder) -> dict[str, Any]:
+    def _attributes(self, net: Network) -> dict[str, Any]:
         settings = ("gate_nonlinearity", "nonlinearity", "nonlinearity")
-        return {"activations": [self._function(builder, setting) for setting in settings]}
+        return {"activations": [self._function(net, setting) for setting in settings]}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,10 +68,10 @@ class _Gated(_Recurrence):
     gate_nonlinearity: str = "sigmoid"
     reset_after: bool = True
 
-    def _attributes(self, builder: Builder) -> dict[str, Any]:
+    def _attributes(self, net: Network) -> dict[str, Any]:
         settings = ("gate_nonlinearity", "nonlinearity")
         return {
-            "activations": [self._function(builder, setting) for setting in settings],
+            "activations": [self._function(net, setting) for setting in settings],
             "linear_before_reset": 1 if self.reset_after else 0,
         }
 
@@ -81,36 +81,36 @@ class _OverSequence(_Recurrence):
     bidirectional: bool = False
     return_sequences: bool = False
 
-    def _build(self, builder: Builder, x: Signal) -> Signal:
-        steps, features = sample_shape(builder, x, SEQUENCE)
+    def build(self, net: Network, x: Signal) -> Signal:
+        steps, features = sample_shape(net, x, SEQUENCE)
         directions = 2 if self.bidirectional else 1
         # ONNX Runtime takes only the layout with time first.
-        time_first = builder.node("Transpose", x.name, perm=[1, 0, 2])
-        sequence, last, *_ = self._recur(builder, time_first, features, directions)
+        time_first = net.node("Transpose", x, perm=[1, 0, 2])
+        sequence, last, *_ = self._recur(net, time_first, features, directions)
         sizes = (directions, int(self.hidden_size))
         if self.return_sequences:
-            y = builder.signal([steps, *sizes], "Transpose", sequence, perm=[2, 0, 1, 3])
+            y = net.signal([steps, *sizes], "Transpose", sequence, perm=[2, 0, 1, 3])
         else:
-            y = builder.signal(sizes, "Transpose", last, perm=[1, 0, 2])
-        return reshaped(builder, y, (*y.shape[:-2], sizes[0] * sizes[1]))
+            y = net.signal(sizes, "Transpose", last, perm=[1, 0, 2])
+        return reshaped(net, y, (*y.shape[:-2], sizes[0] * sizes[1]))
 
 
 @dataclass(frozen=True)
 class _Cell(_Recurrence):
-    _inputs = (1, 2)
+    arity = (1, 2)
 
-    def _build(self, builder: Builder, x: Signal, *state: Signal) -> Signal | tuple[Signal, ...]:
-        (features,) = sample_shape(builder, x, ["features"])
-        shape = (count(builder, "hidden_size", self.hidden_size),)
+    def build(self, net: Network, x: Signal, *state: Signal) -> Signal | tuple[Signal, ...]:
+        (features,) = sample_shape(net, x, ["features"])
+        shape = (count(net, "hidden_size", self.hidden_size),)
         if state and [part.shape for part in state] != [shape] * len(self._states):
-            raise builder.refusal(
+            raise net.refusal(
                 f"was given a state of shapes {[part.shape for part in state]}. Give "
                 f"{' and '.join(self._states)} of shape {shape}, or no state to start from zeros."
             )
-        first_axis = builder.integers("axes", [0])
-        step, *initial = (builder.node("Unsqueeze", part.name, first_axis) for part in (x, *state))
-        lasts = self._recur(builder, step, features, 1, *initial)[1:]
-        fresh = tuple(builder.signal(shape, "Squeeze", last, first_axis) for last in lasts)
+        first_axis = net.integers("axes", [0])
+        step, *initial = (net.node("Unsqueeze", part, first_axis) for part in (x, *state))
+        lasts = self._recur(net, step, features, 1, *initial)[1:]
+        fresh = tuple(net.signal(shape, "Squeeze", last, first_axis) for last in lasts)
         return fresh if len(fresh) > 1 else fresh[0]
 
 
@@ -145,7 +145,7 @@ class RNNCell(_Cell):
 class LSTMCell(_LongShortTerm, _Cell):
     """One step of an `LSTM`: `h, c = cell(x, h, c)`. Without h and c, it starts from zeros."""
 
-    _inputs = (1, 3)
+    arity = (1, 3)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from workbench.arrays import FLOAT32, Shape
 from workbench.nn.arguments import MAPS, Sizes, choice, per_axis, sample_shape
-from workbench.nn.builder import Builder, Layer, Signal
+from workbench.nn.layer import Layer, Network, Signal
 from workbench.nn.windows import Padding, slide
 
 
@@ -21,18 +21,18 @@ class _Pool(Layer):
     stride: Sizes | None = None
     padding: Padding = 0
 
-    def _build(self, builder: Builder, x: Signal) -> Signal:
-        channels = sample_shape(builder, x, MAPS[self._rank])[0]
+    def build(self, net: Network, x: Signal) -> Signal:
+        channels = sample_shape(net, x, MAPS[self._rank])[0]
         stride = self.kernel_size if self.stride is None else self.stride
-        window = slide(builder, x.shape[1:], self.kernel_size, stride, self.padding)
+        window = slide(net, x.shape[1:], self.kernel_size, stride, self.padding)
         if any(pad >= taps for pad, taps in zip(window.pads, window.kernel * 2, strict=True)):
-            raise builder.refusal(
+            raise net.refusal(
                 "would have windows that hold only padding. Make padding less than kernel_size."
             )
-        return builder.signal(
+        return net.signal(
             [channels, *window.output],
             self._operator,
-            x.name,
+            x,
             kernel_shape=window.kernel,
             strides=window.strides,
             pads=window.pads,
@@ -43,30 +43,30 @@ class _Pool(Layer):
 class MaxPool1d(_Pool):
     """The maximum of each window along (channels, length). `stride` defaults to its size."""
 
-    _kind, _operator, _rank = "maxpool", "MaxPool", 1
+    kind, _operator, _rank = "maxpool", "MaxPool", 1
 
 
 class MaxPool2d(_Pool):
     """The maximum of each window of (channels, height, width). `stride` defaults to its size."""
 
-    _kind, _operator, _rank = "maxpool", "MaxPool", 2
+    kind, _operator, _rank = "maxpool", "MaxPool", 2
 
 
 class AvgPool1d(_Pool):
     """As `MaxPool1d`, but the mean. Padding counts as zeros, as in PyTorch."""
 
-    _kind, _operator, _rank = "avgpool", "AveragePool", 1
+    kind, _operator, _rank = "avgpool", "AveragePool", 1
 
 
 class AvgPool2d(_Pool):
     """As `MaxPool2d`, but the mean. Padding counts as zeros, as in PyTorch."""
 
-    _kind, _operator, _rank = "avgpool", "AveragePool", 2
+    kind, _operator, _rank = "avgpool", "AveragePool", 2
 
 
-def _map_sizes(builder: Builder, x: Signal) -> Shape:
+def _map_sizes(net: Network, x: Signal) -> Shape:
     if len(x.shape) - 1 not in MAPS:
-        raise builder.refusal(
+        raise net.refusal(
             "takes samples of shape (channels, length) or (channels, height, width), but they "
             f"have shape {x.shape}. Put a Reshape before it."
         )
@@ -77,9 +77,9 @@ def _map_sizes(builder: Builder, x: Signal) -> Shape:
 class _GlobalPool(Layer):
     _operator: ClassVar[str]
 
-    def _build(self, builder: Builder, x: Signal) -> Signal:
-        _map_sizes(builder, x)
-        return builder.signal(x.shape[:1], "Flatten", builder.node(self._operator, x.name))
+    def build(self, net: Network, x: Signal) -> Signal:
+        _map_sizes(net, x)
+        return net.signal(x.shape[:1], "Flatten", net.node(self._operator, x))
 
 
 class GlobalAvgPool(_GlobalPool):
@@ -104,17 +104,17 @@ class Upsample(Layer):
     _: KW_ONLY
     mode: str = "nearest"
 
-    def _build(self, builder: Builder, x: Signal) -> Signal:
-        rank = len(_map_sizes(builder, x))
-        factors = (1, *per_axis(builder, "scale_factor", self.scale_factor, rank))
+    def build(self, net: Network, x: Signal) -> Signal:
+        rank = len(_map_sizes(net, x))
+        factors = (1, *per_axis(net, "scale_factor", self.scale_factor, rank))
         modes = ("nearest", "linear" if rank == 1 else "bilinear")
-        nearest = choice(builder, "mode", self.mode, modes) == "nearest"
-        return builder.signal(
+        nearest = choice(net, "mode", self.mode, modes) == "nearest"
+        return net.signal(
             (size * factor for size, factor in zip(x.shape, factors, strict=True)),
             "Resize",
-            x.name,
-            "",
-            builder.constant("scales", np.array([1, *factors], FLOAT32)),
+            x,
+            None,
+            net.constant("scales", np.array([1, *factors], FLOAT32)),
             mode="nearest" if nearest else "linear",
             coordinate_transformation_mode="asymmetric" if nearest else "half_pixel",
             nearest_mode="floor" if nearest else None,

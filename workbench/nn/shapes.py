@@ -6,25 +6,25 @@ from math import prod
 
 from workbench.arrays import Shape
 from workbench.nn.arguments import count
-from workbench.nn.builder import Builder, Layer, Signal
+from workbench.nn.layer import Layer, Network, Signal
 
 
-def reshaped(builder: Builder, x: Signal, shape: Shape) -> Signal:
-    return builder.signal(shape, "Reshape", x.name, builder.integers("shape", [0, *shape]))
+def reshaped(net: Network, x: Signal, shape: Shape) -> Signal:
+    return net.signal(shape, "Reshape", x, net.integers("shape", [0, *shape]))
 
 
-def permuted(builder: Builder, x: Signal, order: Sequence[int]) -> Signal:
+def permuted(net: Network, x: Signal, order: Sequence[int]) -> Signal:
     """`order` begins with the batch, 0."""
     shape = (x.shape[axis - 1] for axis in order[1:])
-    return builder.signal(shape, "Transpose", x.name, perm=list(order))
+    return net.signal(shape, "Transpose", x, perm=list(order))
 
 
 @dataclass(frozen=True)
 class Flatten(Layer):
     """Makes each sample one row."""
 
-    def _build(self, builder: Builder, x: Signal) -> Signal:
-        return builder.signal([prod(x.shape)], "Flatten", x.name)
+    def build(self, net: Network, x: Signal) -> Signal:
+        return net.signal([prod(x.shape)], "Flatten", x)
 
 
 @dataclass(frozen=True)
@@ -33,18 +33,18 @@ class Reshape(Layer):
 
     shape: Sequence[int]
 
-    def _build(self, builder: Builder, x: Signal) -> Signal:
+    def build(self, net: Network, x: Signal) -> Signal:
         if not isinstance(self.shape, tuple | list):
-            raise builder.refusal(f"takes a tuple, such as ({self.shape},).")
-        known = [count(builder, "a size", size) for size in self.shape if size != -1]
+            raise net.refusal(f"takes a tuple, such as ({self.shape},).")
+        known = [count(net, "a size", size) for size in self.shape if size != -1]
         rest = prod(x.shape) // prod(known)
         shape = tuple(rest if size == -1 else int(size) for size in self.shape)
         if len(shape) > len(known) + 1 or prod(shape) != prod(x.shape):
-            raise builder.refusal(
+            raise net.refusal(
                 f"cannot turn samples of shape {x.shape} into {tuple(self.shape)}. Leave out the "
                 f"batch, keep {prod(x.shape)} elements, and use -1 at most once."
             )
-        return reshaped(builder, x, shape)
+        return reshaped(net, x, shape)
 
 
 @dataclass(frozen=True)
@@ -53,13 +53,13 @@ class Permute(Layer):
 
     dims: Sequence[int]
 
-    def _build(self, builder: Builder, x: Signal) -> Signal:
+    def build(self, net: Network, x: Signal) -> Signal:
         given = self.dims if isinstance(self.dims, tuple | list) else []
-        order = [count(builder, "a dim", dim, minimum=0) for dim in given]
+        order = [count(net, "a dim", dim, minimum=0) for dim in given]
         rank = len(x.shape)
         if sorted(order) != list(range(rank + 1)) or order[0] != 0:
-            raise builder.refusal(
+            raise net.refusal(
                 f"has dims={self.dims!r} for samples of shape {x.shape}. Name the batch, 0, and "
                 f"then each other axis once, as in {(0, *range(rank, 0, -1))}."
             )
-        return permuted(builder, x, order)
+        return permuted(net, x, order)

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 from workbench.arrays import Shape
 from workbench.nn.arguments import Sizes, choice, count, per_axis
-from workbench.nn.builder import Builder
+from workbench.nn.layer import Network
 
 Padding: TypeAlias = int | str | Sequence[int | Sequence[int]]
 
@@ -25,25 +25,25 @@ def same_padding(size: int, span: int, stride: int) -> int:
 
 
 def slide(
-    builder: Builder,
+    net: Network,
     sizes: Shape,
     kernel_size: Sizes,
     stride: Sizes,
     padding: Padding,
     dilation: Sizes = 1,
 ) -> Window:
-    kernel = per_axis(builder, "kernel_size", kernel_size, len(sizes))
-    strides = per_axis(builder, "stride", stride, len(sizes))
-    dilations = per_axis(builder, "dilation", dilation, len(sizes))
+    kernel = per_axis(net, "kernel_size", kernel_size, len(sizes))
+    strides = per_axis(net, "stride", stride, len(sizes))
+    dilations = per_axis(net, "dilation", dilation, len(sizes))
     spans = tuple((taps - 1) * gap + 1 for taps, gap in zip(kernel, dilations, strict=True))
     axes = list(zip(sizes, spans, strides, strict=True))
-    pairs = _pairs(builder, padding, axes)
+    pairs = _pairs(net, padding, axes)
     output = tuple(
         (size + sum(pair) - span) // step + 1
         for (size, span, step), pair in zip(axes, pairs, strict=True)
     )
     if min(output) < 1:
-        raise builder.refusal(
+        raise net.refusal(
             f"has a window of {spans}, which does not fit into {sizes}. Use a smaller "
             "kernel_size, or more padding."
         )
@@ -51,18 +51,18 @@ def slide(
     return Window(kernel, strides, dilations, before + after, output)
 
 
-def _pairs(builder: Builder, padding: Padding, axes: list[tuple[int, int, int]]) -> list[Shape]:
+def _pairs(net: Network, padding: Padding, axes: list[tuple[int, int, int]]) -> list[Shape]:
     """The padding before and after each axis."""
     if isinstance(padding, str):
-        if choice(builder, "padding", padding, ("valid", "same", "causal")) == "same":
+        if choice(net, "padding", padding, ("valid", "same", "causal")) == "same":
             totals = [same_padding(*axis) for axis in axes]
             return [(total // 2, total - total // 2) for total in totals]
         return [(span - 1 if padding == "causal" else 0, 0) for _, span, _ in axes]
     each = padding if isinstance(padding, tuple | list) else [padding] * len(axes)
     pairs = [item if isinstance(item, tuple | list) else (item, item) for item in each]
     if [len(pair) for pair in pairs] != [2] * len(axes):
-        raise builder.refusal(
+        raise net.refusal(
             f"has padding={padding!r}. Give one number, or for each axis a number or a pair "
             f"(before, after), as in {((0, 1),) * len(axes)}."
         )
-    return [tuple(count(builder, "padding", side, minimum=0) for side in pair) for pair in pairs]
+    return [tuple(count(net, "padding", side, minimum=0) for side in pair) for pair in pairs]

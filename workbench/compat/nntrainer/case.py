@@ -15,7 +15,7 @@ from workbench.compat.nntrainer.records import Golden, Layout
 from workbench.compat.nntrainer.spelling import Properties, parse_shapes
 from workbench.errors import ArgumentError, unknown_name
 from workbench.model.model import load
-from workbench.nn.builder import Signal
+from workbench.nn.layer import Signal
 from workbench.nn.models import build_proto
 from workbench.operators.mode import Mode, current_mode
 from workbench.primitives.tensor import constant, setting

@@ -8,7 +8,7 @@ from workbench import nn
 from workbench.arrays import Array, Shape
 from workbench.compat.nntrainer.recipe import Recipe, Weight, apply, padded
 from workbench.compat.nntrainer.spelling import Properties, parse_shape
-from workbench.nn.builder import Signal
+from workbench.nn.layer import Signal
 from workbench.nn.windows import Padding, same_padding
 
 

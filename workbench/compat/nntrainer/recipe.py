@@ -7,7 +7,7 @@ from typing import NamedTuple
 from workbench import nn
 from workbench.arrays import Array
 from workbench.compat.nntrainer.spelling import Properties, spell_shape
-from workbench.nn.builder import Layer, Signal
+from workbench.nn.layer import Layer, Signal
 
 
 class Weight(NamedTuple):

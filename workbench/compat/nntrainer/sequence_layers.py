@@ -7,7 +7,7 @@ import numpy as np
 from workbench import nn
 from workbench.arrays import Array
 from workbench.compat.nntrainer.recipe import Recipe, Weight, apply
-from workbench.nn.builder import Signal
+from workbench.nn.layer import Signal
 
 _FUNCTIONS = ("tanh", "sigmoid", "relu")
 # Where ONNX keeps each of nntrainer's gates.

@@ -1,50 +1,58 @@
-"""What a layer is, and the graph under construction that it adds to."""
+"""What a layer is, and the network that it joins."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import prod
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
-import onnx
+import onnx_ir as ir
 
 from workbench.arrays import FLOAT32, INT64, Array, Shape
 from workbench.errors import ArgumentError
+from workbench.graph.building import Builder, register
 from workbench.graph.parameters.roles import NOT_TRAINED
+from workbench.graph.types import shape_of
 from workbench.limits import require_memory
 
 # The first opset with Gelu. ONNX Runtime has read it since 1.17.
-_OPSET = 20
+_OPSET, _IR_VERSION = 20, 9
 
 
 @dataclass(frozen=True)
 class Signal:
     """A value of the graph, and the shape of one sample of it."""
 
-    name: str
+    value: ir.Value
     shape: Shape
-    builder: Builder = field(repr=False)
+    network: Network
+
+    def __repr__(self) -> str:
+        return f"Signal(name={self.value.name!r}, shape={self.shape})"
 
     def __add__(self, other: Signal | float) -> Signal:
-        return self.builder.chain([_Add(other)], self)
+        return self.network.chain([_Add(other)], self)
 
     def __mul__(self, other: Signal | float) -> Signal:
-        return self.builder.chain([_Mul(other)], self)
+        return self.network.chain([_Mul(other)], self)
 
     __radd__, __rmul__ = __add__, __mul__
+
+
+Operand: TypeAlias = Signal | ir.Value | None
 
 
 class Layer(ABC):
     """Settings only. The weights are drawn when the layer is built into a model."""
 
-    _kind: ClassVar[str] = ""
+    kind: ClassVar[str] = ""
     """How names in the graph begin, if not with the name of the class."""
-    _inputs: ClassVar[tuple[int, float]] = (1, 1)
+    arity: ClassVar[tuple[int, float]] = (1, 1)
     """The fewest and the most inputs."""
 
     def __call__(self, *inputs: Signal) -> Any:
@@ -54,47 +62,46 @@ class Layer(ABC):
                 f"{type(self).__name__} is called only on the values that workbench.nn.network "
                 "hands to its function. To compute, build a model and call its run method."
             )
-        return inputs[0].builder.add_sharing(self, *inputs)
+        return inputs[0].network.add_sharing(self, *inputs)
 
     @abstractmethod
-    def _build(self, builder: Builder, *args: Any, **kwargs: Any) -> Signal | tuple[Signal, ...]:
+    def build(self, net: Network, *args: Any, **kwargs: Any) -> Signal | tuple[Signal, ...]:
         """Takes a Signal for each input."""
 
 
-class Builder:
+class Network:
+    """Names the layers that are applied to it, and draws or shares their weights."""
+
     def __init__(self, seed: int) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.initializers: list[onnx.TensorProto] = []
+        self.graph = ir.Graph([], [], nodes=[], opset_imports={"": _OPSET})
+        self.builder = Builder(ir.Model(self.graph, ir_version=_IR_VERSION), first_suffix=2)
         self.random = np.random.default_rng(seed)
-        self.opset = _OPSET
         self.label = ""
         """The layer that is being built, for messages."""
         self._scope = ""
         self._counts: Counter[str] = Counter()
-        self._weights: list[onnx.TensorProto] = []
+        self._weights: list[ir.Value] = []
         # Holding the layer keeps its id from being given to another.
-        self._weights_by_layer: dict[int, tuple[Layer, list[onnx.TensorProto]]] = {}
-        self._reused: Iterator[onnx.TensorProto] | None = None
+        self._weights_by_layer: dict[int, tuple[Layer, list[ir.Value]]] = {}
+        self._reused: Iterator[ir.Value] | None = None
 
     def add(self, layer: Layer, *inputs: Signal) -> Signal | tuple[Signal, ...]:
         """Applies a layer, under a name such as `dense2`."""
         if not isinstance(layer, Layer):
             raise ArgumentError(f"{layer!r} is not a layer. Make one, as in workbench.nn.ReLU().")
         outer = self._scope, self.label
-        kind = layer._kind or type(layer).__name__.lower()
+        kind = layer.kind or type(layer).__name__.lower()
         self._counts[kind] += 1
         self._scope = scope = f"{kind}{self._counts[kind]}"
         self.label = f"Layer {scope!r} ({type(layer).__name__.lstrip('_')})"
         try:
             self._check_inputs(layer, inputs)
-            result = layer._build(self, *inputs)
+            result = layer.build(self, *inputs)
         finally:
             self._scope, self.label = outer
-        if isinstance(result, Signal) and result.name.startswith(f"{scope}/"):
-            last = self.nodes[-1]
-            assert last.output[0] == result.name
-            last.name = last.output[0] = scope
-            return Signal(scope, result.shape, self)
+        last = result.value.producer() if isinstance(result, Signal) else None
+        if last is not None and (last.name or "").startswith(f"{scope}/"):
+            last.name = last.outputs[0].name = scope
         return result
 
     def add_sharing(self, layer: Layer, *inputs: Signal) -> Signal | tuple[Signal, ...]:
@@ -123,7 +130,7 @@ class Builder:
         return x
 
     def _check_inputs(self, layer: Layer, inputs: tuple[Signal, ...]) -> None:
-        fewest, most = layer._inputs
+        fewest, most = layer.arity
         if len(inputs) < fewest:
             raise self.refusal(
                 f"takes at least {fewest} inputs. Call it on them inside workbench.nn.network."
@@ -134,7 +141,7 @@ class Builder:
             self.check_own(x)
 
     def check_own(self, x: object) -> None:
-        if not isinstance(x, Signal) or x.builder is not self:
+        if not isinstance(x, Signal) or x.network is not self:
             raise self.refusal(
                 f"was given {x!r:.60}, which is no value of this network. Pass each input, or "
                 "output of a layer, as an argument of its own."
@@ -143,53 +150,51 @@ class Builder:
     def refusal(self, message: str) -> ArgumentError:
         return ArgumentError(f"{self.label} {message}")
 
-    def node(self, operator: str, *inputs: str, doc_string: str = "", **attributes: Any) -> str:
-        """Adds a node, and returns the name of its output."""
-        name = self._fresh(operator)
-        self.nodes.append(
-            onnx.helper.make_node(operator, inputs, [name], name, doc_string, **attributes)
-        )
-        return name
+    def node(
+        self, operator: str, *inputs: Operand, doc_string: str | None = None, **attributes: Any
+    ) -> ir.Value:
+        """The output of a new node, which has the node's name."""
+        values = (x.value if isinstance(x, Signal) else x for x in inputs)
+        node = self.builder.add(self._scope, operator, *values, **attributes)
+        node.outputs[0].name, node.doc_string = node.name, doc_string
+        return node.outputs[0]
 
-    def further_output(self, name: str) -> str:
+    def further_output(self, name: str) -> ir.Value:
         """Gives the last node one more output."""
-        self.nodes[-1].output.append(self._fresh(name))
-        return self.nodes[-1].output[-1]
+        value = self.builder.output(self.graph[-1], len(self.graph[-1].outputs))
+        value.name = self.builder.fresh(f"{self._scope}/{name}")
+        return value
 
-    def signal(self, shape: Iterable[int], operator: str, *inputs: str, **options: Any) -> Signal:
+    def signal(
+        self, shape: Iterable[int], operator: str, *inputs: Operand, **options: Any
+    ) -> Signal:
         """Adds a node whose output has the batch first, and samples of this shape."""
         return Signal(self.node(operator, *inputs, **options), tuple(shape), self)
 
-    def _fresh(self, name: str) -> str:
-        name = f"{self._scope}/{name}"
-        self._counts[name] += 1
-        return name if self._counts[name] == 1 else f"{name}_{self._counts[name]}"
+    def constant(self, name: str, array: Array) -> ir.Value:
+        name = self.builder.fresh(f"{self._scope}/{name}")
+        return register(
+            self.builder.model, name, ir.tensor(array, name=name, doc_string=NOT_TRAINED)
+        )
 
-    def constant(self, name: str, value: Array) -> str:
-        tensor = onnx.numpy_helper.from_array(value, self._fresh(name))
-        tensor.doc_string = NOT_TRAINED
-        self.initializers.append(tensor)
-        return tensor.name
-
-    def integers(self, name: str, values: Iterable[int]) -> str:
+    def integers(self, name: str, values: Iterable[int]) -> ir.Value:
         return self.constant(name, np.array(list(values), INT64))
 
-    def weight(self, name: str, shape: Shape, draw: Callable[[Shape], Array]) -> str:
+    def weight(self, name: str, shape: Shape, draw: Callable[[Shape], Array]) -> ir.Value:
         if self._reused is not None:
-            tensor = next(self._reused)
-            if tuple(tensor.dims) != shape:
+            shared = next(self._reused)
+            if shape_of(shared) != shape:
                 raise self.refusal(
-                    f"is called again, so it shares {tensor.name!r} of shape {tuple(tensor.dims)}, "
+                    f"is called again, so it shares {shared.name!r} of shape {shape_of(shared)}, "
                     f"but now needs the shape {shape}. Make a second layer."
                 )
-            return tensor.name
-        require_memory(16 * prod(shape), f"The weight '{self._scope}.{name}'")  # with its copies
-        tensor = onnx.numpy_helper.from_array(draw(shape).astype(FLOAT32), f"{self._scope}.{name}")
-        self.initializers.append(tensor)
-        self._weights.append(tensor)
-        return tensor.name
+            return shared
+        name = f"{self._scope}.{name}"
+        require_memory(16 * prod(shape), f"The weight {name!r}")  # with its copies
+        self._weights.append(self.builder.initializer(name, draw(shape).astype(FLOAT32)))
+        return self._weights[-1]
 
-    def uniform(self, name: str, shape: Shape, fan_in: float) -> str:
+    def uniform(self, name: str, shape: Shape, fan_in: float) -> ir.Value:
         """A weight drawn as PyTorch draws it by default."""
         bound = fan_in**-0.5
         return self.weight(name, shape, lambda size: self.random.uniform(-bound, bound, size))
@@ -199,26 +204,26 @@ class Builder:
 class _Arithmetic(Layer):
     other: Signal | float
 
-    def _build(self, builder: Builder, x: Signal) -> Signal:
-        operator, other = self._kind.title(), self.other
+    def build(self, net: Network, x: Signal) -> Signal:
+        operator, other = self.kind.title(), self.other
         if isinstance(other, Real):
-            number = builder.constant("number", np.array(other, FLOAT32))
-            return builder.signal(x.shape, operator, x.name, number)
-        builder.check_own(other)
+            number = net.constant("number", np.array(other, FLOAT32))
+            return net.signal(x.shape, operator, x, number)
+        net.check_own(other)
         assert isinstance(other, Signal)
         pairs = list(zip(x.shape, other.shape, strict=False))
         # With ranks that differ, broadcasting would pair the batch with another axis.
         if len(x.shape) != len(other.shape) or any(a != b and 1 not in (a, b) for a, b in pairs):
-            raise builder.refusal(
+            raise net.refusal(
                 f"cannot combine samples of shapes {x.shape} and {other.shape}. Give them the "
                 "same rank, and on each axis the same size or 1."
             )
-        return builder.signal(map(max, pairs), operator, x.name, other.name)
+        return net.signal(map(max, pairs), operator, x, other)
 
 
 class _Add(_Arithmetic):
-    _kind = "add"
+    kind = "add"
 
 
 class _Mul(_Arithmetic):
-    _kind = "mul"
+    kind = "mul"

@@ -178,6 +178,19 @@ def test_every_node_without_a_gradient_is_listed(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_an_equation_that_does_not_fit_is_refused(tmp_path):
+    with pytest.raises(ModelError, match="'ijk->ij' does not fit"):
+        generate(tmp_path, network(node("Einsum", ["hidden"], ["y"], equation="ijk->ij")))
+
+
+def test_a_map_beside_the_path_to_the_loss_is_no_obstacle(tmp_path):
+    to_map = node("ZipMap", ["y"], ["map"], domain="ai.onnx.ml", classlabels_int64s=[0, 1])
+    model = network(node("Tanh", ["hidden"], ["y"]), to_map)
+    model.opset_import.append(onnx.helper.make_opsetid("ai.onnx.ml", 1))
+    generate(tmp_path, model)
+    assert generated_gradients(tmp_path, {"x": X, "target": TARGET})["w"].any()
+
+
 def test_a_weight_that_is_read_inside_a_branch_is_not_overlooked(tmp_path):
     branch = make_proto([node("Neg", ["hidden"], ["inner"])], {}, ["inner"]).graph
     choice = node("If", ["on"], ["chosen"], then_branch=branch, else_branch=branch)

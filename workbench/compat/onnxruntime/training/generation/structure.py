@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable
 
-import onnx
 import onnx_ir as ir
 
-from workbench.errors import ModelError
+from workbench.graph.edits import with_inferred_types
 from workbench.graph.nodes import values_read
 from workbench.graph.types import dtype_of
 
@@ -29,11 +28,7 @@ def with_types(model: ir.Model) -> ir.Model:
     """A copy with types and shapes inferred from the inputs alone: declared ones may be stale."""
     copy = model.clone()
     forget_types(copy.graph)
-    try:
-        typed = onnx.shape_inference.infer_shapes(ir.serde.serialize_model(copy), data_prop=True)
-    except onnx.shape_inference.InferenceError as error:
-        raise ModelError(f"The model's types or shapes contradict each other: {error}") from error
-    return ir.serde.deserialize_model(typed)
+    return with_inferred_types(copy)
 
 
 def gradient_path(graph: ir.Graph, parameters: Iterable[str]) -> set[ir.Value]:

@@ -24,6 +24,7 @@ EXAMPLES = {page: re.findall(r"```python\n(.*?)```", text, re.S) for page, text 
 INTERNAL = {
     "Dataset": {"for_input", "image_shape", "provenance"},
     "EarlyStopping": {"catch_up", "check"},
+    "Layer": {"arity", "build", "kind"},
     "Loss": {"check_labels", "has_own_weights", "labels_dtype", "metrics", "value"},
     "Optimizer": {"apply", "coefficients", "slots"},
     "Table": {"footer"},

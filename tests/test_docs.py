@@ -22,6 +22,7 @@ EXAMPLES = {page: re.findall(r"```python\n(.*?)```", text, re.S) for page, text 
 
 # The package's own parts use these on each other.
 INTERNAL = {
+    "BrowserView": {"set_shown"},
     "Dataset": {"for_input", "image_shape", "provenance"},
     "EarlyStopping": {"catch_up", "check"},
     "Layer": {"arity", "build", "kind"},
@@ -29,6 +30,7 @@ INTERNAL = {
     "Optimizer": {"apply", "coefficients", "slots"},
     "Table": {"footer"},
     "Tensor": {"node", "origin", "serial", "value"},
+    "Uniform": {"at"},
 }
 
 

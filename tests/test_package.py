@@ -1,10 +1,14 @@
+import re
 import subprocess
 import sys
+from collections import Counter
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 
 # Every later release has to keep these working. Add to the list with care, and never remove.
+PACKAGE = Path(__file__).parents[1] / "workbench"
 PUBLIC = {
     "": "Adagrad Adam AdamW Callback EarlyStopping History Model RMSprop Runner SGD Tensor "
     "TensorType Timeline TrainingSession Workbench WorkbenchError analysis cluster data load "
@@ -57,3 +61,20 @@ print(*sys.modules)
     unwanted = {"IPython", "ipywidgets", "matplotlib", "pandas", "onnxruntime", "onnx.reference"}
     assert "numba" in loaded
     assert not loaded & unwanted
+
+
+def test_no_folder_holds_more_than_25_source_files():
+    sources = [path for path in PACKAGE.rglob("*") if path.suffix in (".py", ".js", ".css")]
+    counts = Counter(path.parent.relative_to(PACKAGE).as_posix() for path in sources)
+    assert {folder for folder, count in counts.items() if count > 25} == {"operators"}
+
+
+def test_a_class_name_has_one_meaning():
+    """But for the names of other tools' interfaces, and layers named after their primitive."""
+    names = Counter(
+        name
+        for path in PACKAGE.rglob("*.py")
+        if not {"onnxruntime", "vespa"} & set(path.relative_to(PACKAGE).parts)
+        for name in re.findall(r"^class ([A-Z]\w*)", path.read_text("utf-8"), re.M)
+    )
+    assert {name for name, n in names.items() if n > 1} == {"CrossEntropy", "Reshape", "Softmax"}

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import workbench as wb
 from tests.cluster.support import network, samples
 from tests.support import assert_close, floats, small_classifier, state_of
-from workbench.cluster.participants import shared_arrays
+from workbench.cluster.participants import get_shared
 from workbench.cluster.shards import Timetable
 
 
@@ -50,8 +50,8 @@ def test_federated_averaging_weighs_parameters_statistics_and_moments_by_samples
     history = fit(client, shared, shards=shards, local_steps=None, shuffle=False)
     for session, data in zip((large, small), shards.values(), strict=True):
         session.fit(data, batch_size=8, shuffle=False, progress=False)
-    ours, first, second = map(shared_arrays, (shared, large, small))
-    assert_close(ours, {name: 0.75 * first[name] + 0.25 * second[name] for name in ours}, 1e-6)
+    ours, first, second = (get_shared(each._trainer) for each in (shared, large, small))
+    assert_close(ours, 0.75 * first + 0.25 * second, 1e-6)
     for name, value in shared.get_parameters().items():
         assert (value != model.parameters[name].value).any() or "bias" in name
     np.testing.assert_array_equal(history.participants["large"].loss, large.history.loss)

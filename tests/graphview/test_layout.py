@@ -9,12 +9,12 @@ from workbench.graphview import layout
 from workbench.graphview.column import in_a_column
 from workbench.graphview.drawing import Drawing
 from workbench.graphview.outline import outline
-from workbench.graphview.scopes import Tree
+from workbench.graphview.scopes import ScopeTree
 from workbench.graphview.sections import sections_of
 
 
 def sketch_of(model):
-    tree = Tree(model._graph)
+    tree = ScopeTree(model._graph)
     return Drawing(outline(tree, tree.overview(100))).sketch()
 
 

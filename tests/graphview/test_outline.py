@@ -6,7 +6,7 @@ import workbench as wb
 from tests.analysis.graphs import CONTROL_FLOW, layered, named_nodes, parsed, proto_of
 from workbench.graphview.drawing import Drawing, abbreviated
 from workbench.graphview.outline import Arrow, outline
-from workbench.graphview.scopes import Tree
+from workbench.graphview.scopes import ScopeTree
 
 
 def nesting(part):
@@ -14,7 +14,7 @@ def nesting(part):
 
 
 def between_ends(model):
-    return nesting(Tree(model._graph).root)[""][1:-1]
+    return nesting(ScopeTree(model._graph).root)[""][1:-1]
 
 
 def links(tree, unfolded):
@@ -24,7 +24,7 @@ def links(tree, unfolded):
 
 def test_nodes_hold_their_parameters_and_arrows_their_shapes():
     model = wb.nn.sequential((4,), [wb.nn.Dense(3), wb.nn.ReLU()])
-    drawing = Drawing(outline(Tree(model._graph), ()))
+    drawing = Drawing(outline(ScopeTree(model._graph), ()))
     assert [box.kind for box in drawing.boxes] == ["input", "node", "node", "output"]
     assert drawing.boxes[1].lines == [("Gemm", "dense1"), ("weight", "(3, 4)"), ("bias", "(3,)")]
     shapes = [Arrow(i, i + 1, f"(batch, {size})") for i, size in enumerate([4, 3, 3])]
@@ -34,7 +34,7 @@ def test_nodes_hold_their_parameters_and_arrows_their_shapes():
 @pytest.mark.parametrize(("skipped", "stub"), [(3, None), (30, "v0")])
 def test_only_a_long_arrow_becomes_a_stub(skipped, stub):
     model = named_nodes([f"n{i}" for i in range(skipped + 1)], {skipped: [skipped - 1, -1]})
-    boxes, arrows, _ = outline(Tree(model._graph), ())
+    boxes, arrows, _ = outline(ScopeTree(model._graph), ())
     source = [boxes[a.source] for a in arrows if boxes[a.target].part.name == f"n{skipped}"][1]
     assert (source.part.name, source.stub) == ("v0", stub)
 
@@ -45,7 +45,7 @@ def test_work_on_constants_stands_beside_its_reader_and_constant_nodes_are_left_
         f"""g (float[1] v0) => (float[1] y) {{
             k = Constant<value_floats = [2.0]>() w = Neg(k) {chain} y = Mul(v30, w) }}"""
     )
-    boxes = outline(Tree(model._graph), ()).boxes
+    boxes = outline(ScopeTree(model._graph), ()).boxes
     assert [box.part.node.op_type for box in boxes[1:-1]] == [*["Relu"] * 30, "Neg", "Mul"]
 
 
@@ -81,7 +81,7 @@ def test_any_folding_shows_each_node_once_and_arrows_that_run_forward(data):
     scopes = data.draw(st.lists(st.text("ab", max_size=3), min_size=1, max_size=14))
     names = ["/".join([*scope, f"n{i}"]) for i, scope in enumerate(scopes)]
     reads = {i: data.draw(st.sets(st.integers(-1, i - 1), min_size=1)) for i in range(len(names))}
-    tree = Tree(named_nodes(names, reads)._graph, widest=10)
+    tree = ScopeTree(named_nodes(names, reads)._graph, widest=10)
     unfolded = {part for part in tree.parts if part.children and data.draw(st.booleans())}
     boxes, arrows, _ = outline(tree, unfolded)
     homes = [(node.name, index) for index, box in enumerate(boxes) for node in box.part.nodes()]
@@ -93,14 +93,14 @@ def test_any_folding_shows_each_node_once_and_arrows_that_run_forward(data):
 
 
 def test_small_graphs_start_unfolded_and_large_ones_as_their_layers():
-    small, large = (Tree(layered(count)._graph) for count in (2, 20))
+    small, large = (ScopeTree(layered(count)._graph) for count in (2, 20))
     assert not any(part.children for part in small.visible(small.overview(40)))
     shown = [part.name for part in large.visible(large.overview(40))]
     assert shown[1:-1] == [f"encoder.layer.{i}" for i in range(20)]
 
 
 def test_subgraphs_and_functions_show_what_they_read_from_outside():
-    tree = Tree(parsed(CONTROL_FLOW)._graph)
+    tree = ScopeTree(parsed(CONTROL_FLOW)._graph)
     folded = {("x", "square"), ("square", "choose"), ("x", "choose"), ("x", "repeat")}
     assert links(tree, ()) >= folded
     inside = {("x", "p"), ("Tanh_1", "square"), ("square", "Relu_0"), ("x", "elu")}

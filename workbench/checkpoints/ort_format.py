@@ -12,7 +12,7 @@ import numpy as np
 from workbench.arrays import Array
 from workbench.checkpoints import ort_tables as layouts
 from workbench.checkpoints.ort_pair import Pieces, data_of, write_pair, write_single
-from workbench.checkpoints.ort_tables import Buffer, Damaged, Table, Writer
+from workbench.checkpoints.ort_tables import Damaged, FlatbuffersFile, FlatbuffersTable, Writer
 from workbench.checkpoints.ort_tensors import TensorReader, TensorWriter
 from workbench.errors import CheckpointError, quoted
 from workbench.files import PathLike, as_path, read_bytes
@@ -72,7 +72,7 @@ def read_ort_checkpoint(source: PathLike | bytes) -> OrtCheckpoint:
             "generate_artifacts or CheckpointState.save_checkpoint wrote."
         )
     try:
-        root = Buffer(content).root(layouts.CHECKPOINT)
+        root = FlatbuffersFile(content).root(layouts.CHECKPOINT)
         if not 1 <= (version := root.number("version")) <= _VERSION:
             raise CheckpointError(
                 f"{subject} has version {version} of ONNX Runtime's format, and this release reads "
@@ -125,7 +125,7 @@ def _check_agreement(checkpoint: OrtCheckpoint) -> None:
             raise Damaged(f"the optimizer state of {name!r} does not fit that parameter")
 
 
-def _read(root: Table, path: Path | None, content: bytes) -> OrtCheckpoint:
+def _read(root: FlatbuffersTable, path: Path | None, content: bytes) -> OrtCheckpoint:
     module = root.table("module_state", layouts.MODULE_STATE)
     nominal, external = (bool(module.number(s)) for s in ("is_nominal_state", "has_external_data"))
     data = data_of(path, content) if path and external else None
@@ -147,7 +147,7 @@ def _read(root: Table, path: Path | None, content: bytes) -> OrtCheckpoint:
     return checkpoint
 
 
-def _read_optimizer(group: Table, tensors: TensorReader) -> OrtOptimizerState:
+def _read_optimizer(group: FlatbuffersTable, tensors: TensorReader) -> OrtOptimizerState:
     momentums: dict[str, dict[str, Array]] = {}
     for state in group.tables("optimizer_states", layouts.PARAMETER_STATE):
         if (name := state.text("param_name")) in momentums:
@@ -157,7 +157,7 @@ def _read_optimizer(group: Table, tensors: TensorReader) -> OrtOptimizerState:
     return OrtOptimizerState(group.number("step"), rate, momentums)
 
 
-def _read_properties(bag: Table) -> dict[str, int | float | str]:
+def _read_properties(bag: FlatbuffersTable) -> dict[str, int | float | str]:
     properties: dict[str, int | float | str] = {}
     for slot, kind in layouts.PROPERTY_KINDS.items():
         for entry in bag.tables(slot, kind.layout) if bag.has(slot) else ():

@@ -72,15 +72,15 @@ class Damaged(Exception):
 
 
 @dataclass
-class Buffer:
+class FlatbuffersFile:
     content: bytes | mmap
     claimed: int = 0
     """The bytes of all vectors read so far. Only by overlapping can they exceed the content."""
     texts: dict[int, str] = field(default_factory=dict)
     """By position, because writers may share equal strings."""
 
-    def root(self, layout: Layout) -> Table:
-        return Table(self, self.follow(0), layout)
+    def root(self, layout: Layout) -> FlatbuffersTable:
+        return FlatbuffersTable(self, self.follow(0), layout)
 
     def number(self, kind: Any, position: int) -> Any:
         self._require(position, kind.bytewidth)
@@ -117,8 +117,8 @@ class Buffer:
 
 
 @dataclass
-class Table:
-    buffer: Buffer
+class FlatbuffersTable:
+    buffer: FlatbuffersFile
     position: int
     layout: Layout
 
@@ -135,13 +135,13 @@ class Table:
     def vector(self, slot: str, dtype: str) -> Array:
         return self.buffer.vector(self._target(slot), dtype)
 
-    def table(self, slot: str, layout: Layout) -> Table:
-        return Table(self.buffer, self._target(slot), layout)
+    def table(self, slot: str, layout: Layout) -> FlatbuffersTable:
+        return FlatbuffersTable(self.buffer, self._target(slot), layout)
 
-    def tables(self, slot: str, layout: Layout) -> Iterator[Table]:
+    def tables(self, slot: str, layout: Layout) -> Iterator[FlatbuffersTable]:
         for index in range(len(self.vector(slot, "<u4"))):
             place = self._target(slot) + OFFSET.bytewidth * (1 + index)
-            yield Table(self.buffer, self.buffer.follow(place), layout)
+            yield FlatbuffersTable(self.buffer, self.buffer.follow(place), layout)
 
     def _target(self, slot: str) -> int:
         if (place := self._place(slot)) is None:

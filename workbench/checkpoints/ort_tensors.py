@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.arrays import Array, DType, byte_pieces
-from workbench.checkpoints.ort_tables import TENSOR, Damaged, Table, Writer
+from workbench.checkpoints.ort_tables import TENSOR, Damaged, FlatbuffersTable, Writer
 from workbench.errors import CheckpointError
 from workbench.limits import MAX_AXES
 
@@ -44,7 +44,7 @@ class TensorReader:
     claimed: int = 0
     """The bytes taken from the data file so far."""
 
-    def read(self, tables: Iterable[Table]) -> dict[str, Array]:
+    def read(self, tables: Iterable[FlatbuffersTable]) -> dict[str, Array]:
         arrays: dict[str, Array] = {}
         for table in tables:
             if (name := table.text("name")) in arrays:
@@ -52,7 +52,7 @@ class TensorReader:
             arrays[name] = self._array(table, name)
         return arrays
 
-    def _array(self, table: Table, name: str) -> Array:
+    def _array(self, table: FlatbuffersTable, name: str) -> Array:
         if (dtype := _DTYPES.get(table.number("data_type"))) is None:
             raise Damaged(f"{name!r} has ONNX type {table.number('data_type')}, which is no number")
         dims = table.vector("dims", "<i8")
@@ -73,7 +73,7 @@ class TensorReader:
         except ValueError:
             raise Damaged(f"{name!r} has {content.size} bytes for {dtype}{list(shape)}") from None
 
-    def _external(self, table: Table, name: str, size: int) -> Array:
+    def _external(self, table: FlatbuffersTable, name: str, size: int) -> Array:
         if self.path is None:
             raise CheckpointError(
                 "The checkpoint keeps its values in a .data file beside it, which cannot be found "

@@ -10,12 +10,12 @@ from typing import BinaryIO
 
 from workbench.arrays import Shape
 from workbench.checkpoints import ort_tables as layouts
-from workbench.checkpoints.ort_tables import Buffer, Damaged
+from workbench.checkpoints.ort_tables import Damaged, FlatbuffersFile
 from workbench.file_kinds import Kind, kind_of
 
 
 @dataclass(frozen=True)
-class Outline:
+class CheckpointOutline:
     kind: Kind
     step: int
     shapes: Mapping[str, Shape]
@@ -28,7 +28,7 @@ class Outline:
     """Whether the values lie in a second file."""
 
 
-def outline_of(path: Path) -> Outline | None:
+def outline_of(path: Path) -> CheckpointOutline | None:
     """None unless the file is a checkpoint that can be read that far."""
     with suppress(OSError, Damaged, KeyError, TypeError, ValueError, AttributeError):
         if not path.is_file():
@@ -41,7 +41,7 @@ def outline_of(path: Path) -> Outline | None:
     return None
 
 
-def _of_safetensors(file: BinaryIO) -> Outline:
+def _of_safetensors(file: BinaryIO) -> CheckpointOutline:
     content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     start = 8 + int.from_bytes(content[:8], "little")
     header = json.loads(content[8:start])
@@ -53,11 +53,13 @@ def _of_safetensors(file: BinaryIO) -> Outline:
     }
     of_artifacts = header["__metadata__"].get("origin") == "artifacts"
     losses = content[start + first : start + end]
-    return Outline(Kind.CHECKPOINT, (end - first) // 4, shapes, of_artifacts, losses)
+    return CheckpointOutline(Kind.CHECKPOINT, (end - first) // 4, shapes, of_artifacts, losses)
 
 
-def _of_ort(file: BinaryIO) -> Outline:
-    root = Buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)).root(layouts.CHECKPOINT)
+def _of_ort(file: BinaryIO) -> CheckpointOutline:
+    root = FlatbuffersFile(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)).root(
+        layouts.CHECKPOINT
+    )
     module, step = root.table("module_state", layouts.MODULE_STATE), 0
     shapes = {
         tensor.text("name"): tuple(tensor.vector("dims", "<i8").tolist())
@@ -68,4 +70,4 @@ def _of_ort(file: BinaryIO) -> Outline:
         for group in root.tables("optimizer_groups", layouts.OPTIMIZER_GROUP):
             step = group.number("step")
     nominal, external = (bool(module.number(s)) for s in ("is_nominal_state", "has_external_data"))
-    return Outline(Kind.ORT_CHECKPOINT, step, shapes, not nominal, external=external)
+    return CheckpointOutline(Kind.ORT_CHECKPOINT, step, shapes, not nominal, external=external)

@@ -15,7 +15,7 @@ from workbench.graph import metadata
 from workbench.graph.flows import RECURRENT
 from workbench.graph.graph import Graph
 from workbench.graph.parameters.aliases import is_made_up, module_of
-from workbench.graph.parameters.torch_sources import Origin, Source
+from workbench.graph.parameters.torch_sources import Derivation, TorchSource
 
 # For each of ONNX's gates, its place among PyTorch's.
 _GATES = {"RNN": [0], "GRU": [1, 0, 2], "LSTM": [0, 3, 1, 2]}
@@ -61,7 +61,7 @@ def _without_prefix(tensors: Mapping[str, Array], graph: Graph) -> Mapping[str, 
 class _Converter:
     def __init__(self, tensors: Mapping[str, Array], graph: Graph) -> None:
         self._tensors, self._graph = tensors, graph
-        self._source: Source = graph.ir.graph.meta.get(metadata.SOURCE, Source())
+        self._source: TorchSource = graph.ir.graph.meta.get(metadata.SOURCE, TorchSource())
         self._used: set[str] = set()
         self._unreachable: list[str] = []
         self._aliases: dict[str, list[str]] = {name: [] for name in graph.parameters}
@@ -141,7 +141,7 @@ class _Converter:
         """The source's other names for a parameter that the exporter left as it was."""
         return [] if is_made_up(name) or name in self._source.origins else self._aliases[name]
 
-    def _folded(self, name: str, origin: Origin) -> Array | None:
+    def _folded(self, name: str, origin: Derivation) -> Array | None:
         own = self._graph.parameters[name]
         wanted = [key for key in (*origin.keys, *origin.norm) if key]
         if any(key not in self._tensors for key in wanted):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from workbench.analysis.runs.sweeps import Board, Goal, Status, Trace
+from workbench.analysis.runs.sweeps import Board, Goal, RunDigest, Status
 from workbench.cluster import shards as sharding
 from workbench.cluster.connection import ClientChoice, connected, local_workers
 from workbench.cluster.display import showing
@@ -127,8 +127,8 @@ def fit(
 
 
 def _board(shards: list[Shard], epochs: int, validated: bool) -> Board:
-    traces = [Trace(shard.name, f"{len(shard.rows):,} samples", "running") for shard in shards]
-    whole = Trace("all", "the average", "running", leads=True)
+    traces = [RunDigest(shard.name, f"{len(shard.rows):,} samples", "running") for shard in shards]
+    whole = RunDigest("all", "the average", "running", leads=True)
     return Board("Training", [whole, *traces], Goal("val_loss" if validated else "loss"), epochs)
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
-from workbench.analysis.runs.sweeps import Board, Goal, Trace
+from workbench.analysis.runs.sweeps import Board, Goal, RunDigest
 from workbench.cluster.connection import ClientChoice, connected, local_workers
 from workbench.cluster.display import showing
 from workbench.cluster.parcels import Parcel
@@ -68,7 +68,7 @@ def sweep(
 
     labelled = enumerate(zip(job.runs, labels_of(job.runs), strict=True))
     runs = [Run(index, own, label) for index, (own, label) in labelled]
-    board = Board("Sweep", [Trace(str(run.number), run.label) for run in runs], goal, epochs)
+    board = Board("Sweep", [RunDigest(str(run.number), run.label) for run in runs], goal, epochs)
     played = False
     try:
         with showing(board, progress) as show, connected(client, workers) as cluster:

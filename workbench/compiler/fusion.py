@@ -18,7 +18,7 @@ from workbench.primitives.tensor import Tensor, operands_of
 _MAX_GROUP = 48
 
 
-class Role(Enum):
+class FusionRole(Enum):
     """What a tensor can be in a group."""
 
     PRODUCT = auto()
@@ -26,29 +26,29 @@ class Role(Enum):
     SUM = auto()
 
 
-def role_of(target: Target, tensor: Tensor) -> Role | None:
+def role_of(target: Target, tensor: Tensor) -> FusionRole | None:
     if tensor.origin is None or tensor.value is not None:
         return None
     primitive, inputs = tensor.origin
     if not tensor.size or not all(x.size for x in inputs) or not target.runs(tensor):
         return None
     if isinstance(primitive, Elementwise):
-        return Role.MEMBER
+        return FusionRole.MEMBER
     if isinstance(primitive, Matmul | Convolve | ConvolveBack):
-        return Role.PRODUCT
+        return FusionRole.PRODUCT
     is_sum = isinstance(primitive, Sum | SumSquares | SumDeviations)
-    return Role.SUM if is_sum and 1 < tensor.size < inputs[0].size else None
+    return FusionRole.SUM if is_sum and 1 < tensor.size < inputs[0].size else None
 
 
 def _is_early(tensor: Tensor) -> bool:
     return tensor.origin is not None and tensor.origin.primitive is early
 
 
-def swept_shape(role: Role | None, tensor: Tensor) -> Shape | None:
+def swept_shape(role: FusionRole | None, tensor: Tensor) -> Shape | None:
     """The shape of the loop that can compute this tensor from operands in registers."""
-    if role is Role.SUM:
+    if role is FusionRole.SUM:
         return operands_of(tensor)[0].shape
-    return tensor.shape if role is Role.MEMBER else None
+    return tensor.shape if role is FusionRole.MEMBER else None
 
 
 @dataclass(eq=False)
@@ -64,8 +64,8 @@ class Group:
     def tensors(self) -> list[Tensor]:
         return [*([] if self.product is None else [self.product]), *self.members, *self.sums]
 
-    def add(self, tensor: Tensor, role: Role | None) -> None:
-        (self.sums if role is Role.SUM else self.members).append(tensor)
+    def add(self, tensor: Tensor, role: FusionRole | None) -> None:
+        (self.sums if role is FusionRole.SUM else self.members).append(tensor)
 
     def can_take(self, other: "Group") -> bool:
         one_product = self.product is None or other.product is None
@@ -117,7 +117,7 @@ class _Fuser:
             self.waiting.remove(tensor)
             if shape is not None:
                 yield from self.join(tensor, shape)
-            elif self.roles[tensor] is Role.PRODUCT and self.users[tensor]:
+            elif self.roles[tensor] is FusionRole.PRODUCT and self.users[tensor]:
                 self.open[tensor] = Group(tensor.shape, tensor)
                 # A product that is put off keeps its operands alive, and lets them grow cold.
                 if last_product is not None and last_product in self.open:
@@ -160,7 +160,7 @@ class _Fuser:
         reached: dict[Tensor, None] = {}
 
         def at_hand(x: Tensor) -> bool:
-            summed = x in group.sums or (x in reached and self.roles[x] is Role.SUM)
+            summed = x in group.sums or (x in reached and self.roles[x] is FusionRole.SUM)
             return not summed and (x in reached or (x not in self.waiting and x not in self.open))
 
         for seed in seeds:  # which grows on the way
@@ -169,7 +169,7 @@ class _Fuser:
                 if fits and user not in reached and all(map(at_hand, operands_of(user))):
                     reached[user] = None
                     seeds.append(user)
-        needed = {x for x in reached if self.roles[x] is Role.SUM or _is_early(x)}
+        needed = {x for x in reached if self.roles[x] is FusionRole.SUM or _is_early(x)}
         for tensor in reversed(reached):
             if tensor in needed:
                 needed.update(x for x in operands_of(tensor) if x in reached)

@@ -14,7 +14,7 @@ from workbench.compiler.views import Buffer
 _CACHED_BYTES = 32 << 20
 
 
-class Use(NamedTuple):
+class ArenaUse(NamedTuple):
     """What one step does with the arena."""
 
     buffers: Iterable[Buffer]
@@ -35,7 +35,7 @@ class _Slot:
     offset: int = 0
 
 
-def plan_memory(uses: Sequence[Use]) -> tuple[dict[Buffer, int], int]:
+def plan_memory(uses: Sequence[ArenaUse]) -> tuple[dict[Buffer, int], int]:
     """Each buffer's offset, and the arena's size."""
     slots, arena = _slots(uses), _Arena()
     beginning: list[list[_Slot]] = [[] for _ in uses]
@@ -51,7 +51,7 @@ def plan_memory(uses: Sequence[Use]) -> tuple[dict[Buffer, int], int]:
     return {buffer: slot.offset for buffer, slot in slots.items()}, arena.size
 
 
-def _slots(uses: Sequence[Use]) -> dict[Buffer, _Slot]:
+def _slots(uses: Sequence[ArenaUse]) -> dict[Buffer, _Slot]:
     """A slot waits only while it is warm, so those that wait hold about `_CACHED_BYTES` at most."""
     touched = [list(dict.fromkeys(use.buffers)) for use in uses]
     last_use = {buffer: step for step, buffers in enumerate(touched) for buffer in buffers}

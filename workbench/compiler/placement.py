@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from workbench.arrays import FLOAT32
-from workbench.compiler.fusion import Role, role_of
+from workbench.compiler.fusion import FusionRole, role_of
 from workbench.compiler.plan import Plan, Target
 from workbench.compiler.views import View, channels_last
 from workbench.primitives.convolution import Convolution, Convolve, ConvolveBack
@@ -71,11 +71,11 @@ def _images(tensors: Sequence[Tensor]) -> set[Tensor]:
 def _writes_anywhere(target: Target, tensor: Tensor) -> bool:
     assert tensor.origin
     joins = isinstance(tensor.origin.primitive, Concatenate)
-    return joins or role_of(target, tensor) in (Role.PRODUCT, Role.MEMBER)
+    return joins or role_of(target, tensor) in (FusionRole.PRODUCT, FusionRole.MEMBER)
 
 
 def _is_transposed_product(target: Target, tensor: Tensor) -> bool:
     if not tensor.origin or not isinstance(primitive := tensor.origin.primitive, Transpose):
         return False
     keeps_rows = primitive.order[-1] == tensor.ndim - 1
-    return keeps_rows and role_of(target, operands_of(tensor)[0]) is Role.PRODUCT
+    return keeps_rows and role_of(target, operands_of(tensor)[0]) is FusionRole.PRODUCT

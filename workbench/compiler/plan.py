@@ -65,7 +65,7 @@ class NumpyCall(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Step:
+class PlanStep:
     node: str
     name: str
     action: Launch | NumpyCall
@@ -108,7 +108,7 @@ _derived: WeakValueDictionary[object, Buffer] = WeakValueDictionary()
 class Plan:
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.steps: list[Step] = []
+        self.steps: list[PlanStep] = []
         self.views: dict[Tensor, View] = {}
         self.destinations: dict[Tensor, View] = {}
         """Where a tensor has to end up. Computing it there saves a copy."""
@@ -162,10 +162,10 @@ class Plan:
         return made
 
     def emit(self, launch: Launch, explanation: NumpyCall | None = None) -> None:
-        self.steps.append(Step(self.node, launch.label, launch, explanation))
+        self.steps.append(PlanStep(self.node, launch.label, launch, explanation))
 
     def emit_numpy(self, call: NumpyCall) -> None:
-        self.steps.append(Step(self.node, call.primitive.name, call))
+        self.steps.append(PlanStep(self.node, call.primitive.name, call))
 
     def copy(self, source: View, destination: View) -> None:
         if destination.size and not source.coincides_with(destination):

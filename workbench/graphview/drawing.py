@@ -12,7 +12,7 @@ from workbench.graphview.geometry import FRAME_HEADING, Item, Layout, Link, Poin
 from workbench.graphview.layout import lay_out
 from workbench.graphview.outline import Box, Outline, outline
 from workbench.graphview.parts import Part
-from workbench.graphview.scopes import Tree
+from workbench.graphview.scopes import ScopeTree
 
 # In pixels. The text is monospaced, so a box's size is known before a browser has seen it.
 FONT_SIZE, CHARACTER, PADDING, HEADING, ROW = 11, 6.7, 10, 26, 20
@@ -80,7 +80,7 @@ class Drawing:
 
 def overview(graph: Graph, boxes: int) -> tuple[Drawing, Layout]:
     """Folded to about that many boxes, for a picture that cannot unfold."""
-    tree = Tree(graph, widest=boxes)
+    tree = ScopeTree(graph, widest=boxes)
     drawing = Drawing(outline(tree, tree.overview(boxes)))
     return drawing, lay_out(drawing.sketch())
 

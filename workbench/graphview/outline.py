@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from workbench.graph.types import format_shape, shape_of
 from workbench.graphview.parts import Part
-from workbench.graphview.scopes import Tree
+from workbench.graphview.scopes import ScopeTree
 
 # Longer arrows are hard to follow, and make the layout slower by orders of magnitude.
 _LONGEST_ARROW = 16
@@ -35,7 +35,7 @@ class Outline(NamedTuple):
     """The groups that are unfolded, outer ones first."""
 
 
-def outline(tree: Tree, unfolded: Collection[Part]) -> Outline:
+def outline(tree: ScopeTree, unfolded: Collection[Part]) -> Outline:
     shown = list(tree.visible(unfolded))
     homes = {leaf: part for part in shown for leaf in part.walk()}
     reads: dict[Part, dict[Part, dict[str, str]]] = {part: {} for part in shown}

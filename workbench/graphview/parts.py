@@ -14,7 +14,7 @@ from workbench.graph.graph import Graph
 _MOST_INNER_NODES = 20_000  # calls multiply them; beyond this, bodies stay closed
 
 
-class Source(NamedTuple):
+class Producer(NamedTuple):
     part: Part
     value: ir.Value
 
@@ -41,7 +41,7 @@ class Part:
     """Of those of its parameters that have one."""
     value: ir.Value | None = None
     """That of an input or an output."""
-    sources: list[Source] = field(default_factory=list)
+    sources: list[Producer] = field(default_factory=list)
     children: list[Part] = field(default_factory=list)
     parent: Part | None = None
     key: int = -1
@@ -123,9 +123,9 @@ class _Reader:
         self._makers: dict[ir.Value, Part] = {}  # for a function's values, of the latest call
         self._room = _MOST_INNER_NODES
 
-    def find(self, values: Sequence[ir.Value | None]) -> list[Source]:
+    def find(self, values: Sequence[ir.Value | None]) -> list[Producer]:
         known = (value for value in dict.fromkeys(values) if value and value in self._makers)
-        return [Source(self._makers[value], value) for value in known]
+        return [Producer(self._makers[value], value) for value in known]
 
     def input(
         self, value: ir.Value, given: ir.Value | None = None, owner: str | None = None

@@ -17,7 +17,7 @@ Path = tuple[str, ...]
 _RUNS, _MOST_LOOSE = 10, 8
 
 
-class Tree:
+class ScopeTree:
     """A group of more than `widest` nodes and scopes is cut into ten runs, which fold too."""
 
     def __init__(self, graph: Graph, *, widest: int = 2000) -> None:

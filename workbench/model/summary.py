@@ -11,7 +11,7 @@ from workbench.errors import quoted
 from workbench.graph import metadata
 from workbench.graph.graph import Graph
 from workbench.graph.nodes import values_read
-from workbench.graph.parameters.torch_sources import Source
+from workbench.graph.parameters.torch_sources import TorchSource
 from workbench.graph.types import Dimension, format_shape, shape_of
 
 
@@ -117,6 +117,6 @@ def _tensors(graph: Graph) -> Tensors:
             "The exporter merged equal tensors; these were separated, to train apart: "
             f"{quoted(separated, limit=4)}."
         )
-    if absent := graph.ir.graph.meta.get(metadata.SOURCE, Source()).absent:
+    if absent := graph.ir.graph.meta.get(metadata.SOURCE, TorchSource()).absent:
         notes.append(f"The exporter left out the source's {quoted(absent, limit=4)}.")
     return Tensors(rows, notes)

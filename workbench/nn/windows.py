@@ -10,7 +10,7 @@ from workbench.nn.layer import Network
 Padding: TypeAlias = int | str | Sequence[int | Sequence[int]]
 
 
-class Window(NamedTuple):
+class Geometry(NamedTuple):
     kernel: Shape
     strides: Shape
     dilations: Shape
@@ -31,7 +31,7 @@ def slide(
     stride: Sizes,
     padding: Padding,
     dilation: Sizes = 1,
-) -> Window:
+) -> Geometry:
     kernel = per_axis(net, "kernel_size", kernel_size, len(sizes))
     strides = per_axis(net, "stride", stride, len(sizes))
     dilations = per_axis(net, "dilation", dilation, len(sizes))
@@ -48,7 +48,7 @@ def slide(
             "kernel_size, or more padding."
         )
     before, after = zip(*pairs, strict=True)
-    return Window(kernel, strides, dilations, before + after, output)
+    return Geometry(kernel, strides, dilations, before + after, output)
 
 
 def _pairs(net: Network, padding: Padding, axes: list[tuple[int, int, int]]) -> list[Shape]:

@@ -13,8 +13,8 @@ from workbench.arrays import INT64
 from workbench.operators.registry import operator
 from workbench.primitives import elementwise as ew
 from workbench.primitives.checks import CheckRange
-from workbench.primitives.determinant import Determinant
 from workbench.primitives.indexing import gather
+from workbench.primitives.linear import Determinant
 from workbench.primitives.movement import reshape, slice_along, transpose
 from workbench.primitives.reductions import Sum
 from workbench.primitives.tensor import ShapeError, Tensor, common_dtype, constant, current_node

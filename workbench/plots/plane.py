@@ -7,7 +7,7 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 
 from workbench.analysis.cancellable import finished, last_of
-from workbench.analysis.predictions.plane import Plane
+from workbench.analysis.predictions.plane import FeaturePlane
 from workbench.analysis.predictions.predictor import Predictor, predictor_for
 from workbench.analysis.predictions.results import class_name
 from workbench.analysis.probe import Subject
@@ -25,7 +25,7 @@ _OUTLINED: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.5}
 def decision_boundary(subject: Subject, data: Data | Array) -> Figure:
     """The class, or a regression's value, all over the plane, under up to 2,048 samples."""
     predictor = predictor_for(subject, data)[0]
-    plane, labels = Plane(predictor), _labels(predictor)
+    plane, labels = FeaturePlane(predictor), _labels(predictor)
     boundary, extent = finished(plane.boundary(_RESOLUTION)), (*plane.ranges[0], *plane.ranges[1])
     x, y = plane.points.T
     figure, (axes,) = panels(1)
@@ -60,7 +60,7 @@ def decision_boundary(subject: Subject, data: Data | Array) -> Figure:
 
 def hidden_units(subject: Subject, data: Data | Array, *, layer: str | None = None) -> Figure:
     """What the first units of a hidden layer, by default the last, give all over the plane."""
-    plane = Plane(predictor_for(subject, data)[0])
+    plane = FeaturePlane(predictor_for(subject, data)[0])
     if not plane.layers:
         raise ArgumentError("This model has no hidden layer. Look at its decision_boundary.")
     units = finished(plane.units(layer := layer or list(plane.layers)[-1], _UNIT_RESOLUTION))
@@ -78,7 +78,7 @@ def fitted_curve(subject: Subject, data: Data | Array) -> Figure:
     predictor = predictor_for(subject, data)[0]
     if predictor.classes:
         raise ArgumentError("This model predicts classes. Look at its confusion_matrix.")
-    plane = Plane(predictor, features=1)
+    plane = FeaturePlane(predictor, features=1)
     figure, (axes,) = panels(1)
     axes.scatter(plane.points, _labels(predictor), 8, TRAINING_COLOUR, alpha=0.5, label="samples")
     axes.plot(*finished(plane.curve(_RESOLUTION)), color=VALIDATION_COLOUR, label="model")

@@ -7,6 +7,7 @@ import pytest
 import workbench as wb
 from tests.small_cnn import DATA, MODEL, assert_holds, loss_of, new_session, train
 from workbench.analysis import Buffers
+from workbench.analysis.buffers.landscape import plane_for
 
 
 @pytest.fixture(scope="module")
@@ -181,7 +182,7 @@ def test_the_difference_of_a_layer_is_that_of_its_joined_tensors(session):
 
 def test_a_random_plane_moves_each_filter_by_its_own_length(session):
     centre = train(session, 3)
-    plane = wb.analysis.surveys.plane_for(session, [centre], seed=0)
+    plane = plane_for(session._trainer, [centre], seed=0)
     moved = {name: plane.at(0, 1, name) for name in centre}
     for name, x in centre.items():
         rows = [np.linalg.norm(v.reshape(len(x), -1), axis=1) for v in (moved[name] - x, x)]
@@ -197,7 +198,7 @@ def test_a_plane_through_three_buffers_meets_them_at_their_true_distances(sessio
     names = ["initial", *(train(session, steps) and buffers.keep() for steps in (2, 20))]
     corners = [buffers[name] for name in names]
     found = wb.analysis.loss_landscape(session, DATA, through=names, points=3)
-    plane = wb.analysis.surveys.plane_for(session, corners, seed=0)
+    plane = plane_for(session._trainer, corners, seed=0)
     for corner, place in zip(corners, found.places.values(), strict=True):
         for name, tensor in corner.items():
             np.testing.assert_allclose(plane.at(*place, name), tensor, atol=1e-6)

@@ -6,7 +6,7 @@ from tests.analysis.graphs import layered, parsed
 from workbench.analysis.nodes.inspector import activation_map
 from workbench.analysis.nodes.measures import NodeMeasures, shade
 from workbench.graphview.outline import outline
-from workbench.graphview.scopes import Tree
+from workbench.graphview.scopes import ScopeTree
 from workbench.operators import registry
 
 MODEL = wb.nn.sequential((4,), [wb.nn.Dense(5), wb.nn.ReLU(), wb.nn.Dense(3)])
@@ -98,7 +98,7 @@ def test_a_refusal_names_the_way_out(call, words):
 
 
 def shading(measure, values):
-    tree = Tree(layered(3)._graph)
+    tree = ScopeTree(layered(3)._graph)
     measures = NodeMeasures(measure, dict(zip(tree.by_node, values, strict=True)))
     return shade(outline(tree, ()).boxes[1:-1], measures)
 

@@ -81,7 +81,7 @@ def test_the_totals_of_a_large_tensor_are_exact_and_a_sample_says_that_it_is_one
 
 def test_no_view_reads_all_of_a_tensor_that_is_larger_than_memory():
     huge = np.broadcast_to(np.float32(3), (100_000, 100_000, 5, 5))
-    change = reading.Change(huge, np.broadcast_to(np.float32(1), huge.shape))
+    change = reading.Delta(huge, np.broadcast_to(np.float32(1), huge.shape))
     assert distributions.statistics(change).mean == 2
     assert distributions.histogram(huge).counts.sum() == reading.SAMPLE_SIZE
     views = heat_maps.as_matrix(change), heat_maps.as_filters(change), heat_maps.as_sheet(huge[0])

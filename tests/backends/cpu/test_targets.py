@@ -9,7 +9,7 @@ import llvmlite.binding as llvm
 import pytest
 
 from workbench.arrays import FLOAT32
-from workbench.backends.cpu.codegen.target import TARGET, Target
+from workbench.backends.cpu.codegen.target import TARGET, Machine
 from workbench.backends.cpu.elementwise.loops import Access, Loop
 from workbench.compiler.expressions import Expression, Operation
 
@@ -47,7 +47,7 @@ def test_each_x86_path_uses_its_registers_and_agrees_with_the_reference(cpu, fea
         return done.stdout
 
     assert python("-c", WIDEST_REGISTER).strip() == register
-    if Target(TARGET.triple, cpu, features).register_file != TARGET.register_file:
+    if Machine(TARGET.triple, cpu, features).register_file != TARGET.register_file:
         tests = [
             "tests/backends/cpu/test_agreement.py",
             "tests/backends/cpu/test_winograd.py",
@@ -59,7 +59,7 @@ def test_each_x86_path_uses_its_registers_and_agrees_with_the_reference(cpu, fea
 def test_the_same_loop_compiles_to_neon():
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    arm = Target("aarch64-unknown-linux-gnu", "generic", "+neon")
+    arm = Machine("aarch64-unknown-linux-gnu", "generic", "+neon")
     operations = Operation("erf", (0,), FLOAT32), Operation("multiply", (1, 2), FLOAT32)
     loop = Loop(Expression(operations, (3,)), (FLOAT32,) * 3, (Access.STRIDED, *[Access.UNIT] * 2))
     assert arm.register_file == (4, 32)

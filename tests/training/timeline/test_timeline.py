@@ -308,7 +308,7 @@ def test_a_replay_is_exact_on_a_list_of_batches(accumulate):
 
 def test_room_for_the_end_is_not_made_by_dropping_the_moment_gone_back_to(session, runner):
     timeline = wb.Timeline(session)
-    timeline.budget = 2 * timeline.nbytes + timeline._snapshot_size
+    timeline.budget = 2 * timeline.nbytes + timeline._recorder._snapshot_size
     runner.step(45)
     for wanted in timeline.moments[1:2]:
         timeline.rewind(wanted)

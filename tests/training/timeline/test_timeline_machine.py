@@ -114,7 +114,7 @@ class TimeTravel(RuleBasedStateMachine):
     @rule(index=any_index)
     def delete_branch(self, index):
         branch = (branches := self.timeline.branches)[index % len(branches)]
-        if len(branches) == 1 or self.timeline._tree.standing_on() is branch:
+        if len(branches) == 1 or self.timeline._recorder.tree.standing_on() is branch:
             with pytest.raises(wb.WorkbenchError, match="stands on"):
                 self.timeline.delete(branch)
             return

@@ -1,11 +1,11 @@
 import numpy as np
 
-from workbench.analysis.runs.sweeps import Board, Goal, Trace
+from workbench.analysis.runs.sweeps import Board, Goal, RunDigest
 from workbench.widgets.runs.panel import RunsView
 
 
 def test_the_best_runs_come_first_and_the_content_is_bounded():
-    traces = [Trace(str(run), status="finished") for run in range(300)]
+    traces = [RunDigest(str(run), status="finished") for run in range(300)]
     board = Board("Sweep", traces, Goal("val_accuracy", "max"), epochs=1)
     view = RunsView(board)
     with board:
@@ -22,7 +22,7 @@ def test_the_best_runs_come_first_and_the_content_is_bounded():
 
 
 def test_steps_that_are_reported_twice_count_once():
-    trace = Trace("0")
+    trace = RunDigest("0")
     for first, losses in [(0, [9, 8]), (0, [9]), (1, [8, 7, 6]), (0, [9, 8, 7, 6])]:
         trace.extend(first, np.array(losses))
     assert trace.losses()[:, [0, 2]].tolist() == [[1, 9], [2, 8], [3, 7], [4, 6]]

@@ -15,7 +15,7 @@ import numpy as np
 
 from workbench.analysis.buffers.mixing import weighted
 from workbench.analysis.buffers.named import Buffers, title
-from workbench.analysis.buffers.planes import Plane, Values, plane_through, random_plane
+from workbench.analysis.buffers.planes import ParameterPlane, Values, plane_through, random_plane
 from workbench.analysis.buffers.store import BufferStore
 from workbench.analysis.probe import Probe
 from workbench.analysis.samples import Samples
@@ -73,13 +73,13 @@ def line_of(points: int) -> list[Place]:
     return [(index / (points - 1),) for index in range(points)]
 
 
-def grid_of(plane: Plane, points: int) -> list[Place]:
+def grid_of(plane: ParameterPlane, points: int) -> list[Place]:
     """Row by row, from the bottom. Halving the spacing keeps the places exactly."""
     ys, xs = ([a + (b - a) * x for (x,) in line_of(points)] for a, b in (plane.up, plane.across))
     return [(x, y) for y, x in product(ys, xs)]
 
 
-def plane_for(trainer: Trainer, corners: Sequence[Values], seed: int) -> Plane:
+def plane_for(trainer: Trainer, corners: Sequence[Values], seed: int) -> ParameterPlane:
     graph = trainer.graph
     if len(corners) > 1:
         return plane_through(graph, corners)

@@ -18,7 +18,7 @@ _FLATTEST = 1e-3  # a triangle's height over its base. A blend is off its line b
 _MARGIN = 0.3
 
 
-class Plane(NamedTuple):
+class ParameterPlane(NamedTuple):
     at: Callable[[float, float, str], Array]
     """One tensor at a place."""
     places: list[tuple[float, float]]
@@ -27,7 +27,7 @@ class Plane(NamedTuple):
     up: tuple[float, float]
 
 
-def random_plane(graph: Graph, centre: Values, moved: Collection[str], seed: int) -> Plane:
+def random_plane(graph: Graph, centre: Values, moved: Collection[str], seed: int) -> ParameterPlane:
     """Each filter of a direction is as long as the centre's (Li et al. 2018, arXiv:1712.09913).
 
     As in that paper, biases and the scales of normalisations stay, unless there is nothing else.
@@ -52,10 +52,10 @@ def random_plane(graph: Graph, centre: Values, moved: Collection[str], seed: int
             return centre[name]
         return weighted([centre[name], first[name], second[name]], [1, x, y])
 
-    return Plane(at, [(0, 0)], (-1, 1), (-1, 1))
+    return ParameterPlane(at, [(0, 0)], (-1, 1), (-1, 1))
 
 
-def plane_through(graph: Graph, corners: Sequence[Values]) -> Plane:
+def plane_through(graph: Graph, corners: Sequence[Values]) -> ParameterPlane:
     """The first corner is the origin, and the second lies on the x axis. Distances are true.
 
     Running statistics follow the corners but never leave their range: a variance stays positive.
@@ -90,4 +90,4 @@ def plane_through(graph: Graph, corners: Sequence[Values]) -> Plane:
         return low - _MARGIN * (high - low), high + _MARGIN * (high - low)
 
     across = padded(min(along, 0), max(along, base))
-    return Plane(at, [(0, 0), (base, 0), (along, height)], across, padded(0, height))
+    return ParameterPlane(at, [(0, 0), (base, 0), (along, height)], across, padded(0, height))

@@ -28,7 +28,7 @@ INITIAL = "initial"
 Origin: TypeAlias = Moment | Snapshot | PathLike
 
 # Buffers live as long as their session, so running a dashboard's cell again loses none.
-_kept: WeakKeyDictionary[Trainer, dict[str, Buffer]] = WeakKeyDictionary()
+_kept: WeakKeyDictionary[Trainer, dict[str, ParameterSet]] = WeakKeyDictionary()
 
 
 class BufferStore:
@@ -41,7 +41,7 @@ class BufferStore:
                 if INITIAL not in self.kept and not trainer.state.awaits_parameters:
                     self.add(self.find(None), INITIAL)
 
-    def find(self, name: str | None) -> Buffer:
+    def find(self, name: str | None) -> ParameterSet:
         """For None, a copy of the current parameters."""
         if name is None:
             with self._trainer.lock:
@@ -49,7 +49,7 @@ class BufferStore:
                 return self._copied(state.values.borrow(), len(state.losses))
         return self.named(name)
 
-    def named(self, name: str) -> Buffer:
+    def named(self, name: str) -> ParameterSet:
         if (buffer := self.kept.get(name)) is None:
             raise unknown_name("buffer", name, self.kept)
         return buffer
@@ -58,12 +58,12 @@ class BufferStore:
         """The buffers that equal these parameters."""
         return (name for name, buffer in list(self.kept.items()) if buffer.equals(values))
 
-    def name_for(self, buffer: Buffer) -> str:
+    def name_for(self, buffer: ParameterSet) -> str:
         """Keeps it, unless there is an equal one."""
         with self._trainer.lock:
             return next(self.holding(buffer.parameters), None) or self.add(buffer, "")
 
-    def read(self, source: Origin, strict: bool) -> Buffer:
+    def read(self, source: Origin, strict: bool) -> ParameterSet:
         content: Saved
         if isinstance(source, Moment | Snapshot):
             content = source.snapshot() if isinstance(source, Moment) else source
@@ -84,11 +84,11 @@ class BufferStore:
         }
         return self._copied(whole, _step_of(content))
 
-    def _copied(self, values: Mapping[str, Array], step: int | None) -> Buffer:
+    def _copied(self, values: Mapping[str, Array], step: int | None) -> ParameterSet:
         known = [buffer.parameters for buffer in list(self.kept.values())]
         return copied(values, step, [*known, self._trainer.graph.parameters])
 
-    def add(self, buffer: Buffer, stem: str) -> str:
+    def add(self, buffer: ParameterSet, stem: str) -> str:
         stem = stem or f"step {buffer.step:,}"
         names = (stem if n == 1 else f"{stem} ({n})" for n in count(1))
         name = next(name for name in names if name not in self.kept)
@@ -103,7 +103,7 @@ def _step_of(content: Saved) -> int | None:
 
 
 @dataclass(frozen=True, eq=False)
-class Buffer:
+class ParameterSet:
     parameters: Mapping[str, Array]
     """Read-only."""
     step: int | None
@@ -115,7 +115,7 @@ class Buffer:
 
 def copied(
     values: Mapping[str, Array], step: int | None, known: Iterable[Mapping[str, Array]]
-) -> Buffer:
+) -> ParameterSet:
     """A tensor that one of the `known` sets has too, such as a frozen one, is not stored again."""
     known = list(known)
 
@@ -124,4 +124,6 @@ def copied(
         equal = next((other for other in others if same_bits([(value, other)])), None)
         return frozen_copy(value) if equal is None else equal
 
-    return Buffer(MappingProxyType({name: shared(name, x) for name, x in values.items()}), step)
+    return ParameterSet(
+        MappingProxyType({name: shared(name, x) for name, x in values.items()}), step
+    )

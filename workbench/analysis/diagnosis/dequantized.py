@@ -37,7 +37,7 @@ class Weight(NamedTuple):
     """Whether that node multiplies by its transpose."""
 
 
-class Reading(NamedTuple):
+class Dequantizer(NamedTuple):
     """How to see a value as later nodes do."""
 
     source: str
@@ -69,9 +69,9 @@ def weights_of(side: Stepper) -> dict[str, Weight]:
     return {name: weight for name, weight in found.items() if name not in scaling}
 
 
-def readings_of(side: Stepper) -> dict[str, Reading]:
+def readings_of(side: Stepper) -> dict[str, Dequantizer]:
     """Of all values that depend on the inputs."""
-    found: dict[str, Reading] = {}
+    found: dict[str, Dequantizer] = {}
     varying = {side.graph.values[name] for name in side.graph.inputs}
     for node in side.nodes:
         if not varying.intersection(node.inputs) and not _has_subgraph(node):
@@ -80,21 +80,21 @@ def readings_of(side: Stepper) -> dict[str, Reading]:
         for value in filter(lambda value: value.name, node.outputs):
             name = value.name or ""
             if rounded := _after_rounding(value):
-                found[name] = Reading(rounded, node, quantized=True)
+                found[name] = Dequantizer(rounded, node, quantized=True)
             else:
-                found[name] = Reading(name, node)
+                found[name] = Dequantizer(name, node)
             stem = name.removesuffix("_quantized")
             if stem not in side.graph.values and (convert := _by_name(side, stem, 0)):
-                found[stem] = Reading(name, node, True, convert)
+                found[stem] = Dequantizer(name, node, True, convert)
     return found
 
 
 def as_folded(
-    plain: Reading,
-    quantized: Reading,
-    readings: Mapping[str, Reading],
-    twin_of: Callable[[str], Reading | None],
-) -> Reading:
+    plain: Dequantizer,
+    quantized: Dequantizer,
+    readings: Mapping[str, Dequantizer],
+    twin_of: Callable[[str], Dequantizer | None],
+) -> Dequantizer:
     """The result of a layer's activation function, if the quantised model has dropped that.
 
     Rounding clips anyway. What is left may have the name of either, and is the layer's doing.

@@ -6,7 +6,7 @@ from math import prod
 
 import onnx_ir as ir
 
-from workbench.analysis.diagnosis.dequantized import Reading, Weight, as_folded, readings_of
+from workbench.analysis.diagnosis.dequantized import Dequantizer, Weight, as_folded, readings_of
 from workbench.analysis.stepping import Stepper
 from workbench.errors import ModelError, quoted
 
@@ -35,7 +35,7 @@ def paired_weights(first: Mapping[str, Weight], second: Mapping[str, Weight]) ->
 
 def paired_values(
     first: Stepper, second: Stepper, inputs: Mapping[str, str]
-) -> dict[str, tuple[Reading, Reading]]:
+) -> dict[str, tuple[Dequantizer, Dequantizer]]:
     """In the first's order. By name, as outputs, or as results of one operator on paired values."""
     own, other = readings_of(first), readings_of(second)
     pairs = {name: name for name in own if name in other}
@@ -59,8 +59,8 @@ def paired_values(
 def _by_structure(
     first: Stepper,
     second: Stepper,
-    own: Mapping[str, Reading],
-    other: Mapping[str, Reading],
+    own: Mapping[str, Dequantizer],
+    other: Mapping[str, Dequantizer],
     pairs: dict[str, str],
 ) -> dict[str, str]:
     def names(node: ir.Node) -> list[str]:

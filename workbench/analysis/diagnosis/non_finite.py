@@ -128,13 +128,15 @@ def _behind(stepper: Stepper, feeds: Feeds, name: str) -> Fault | None:
         return sources.fault_behind(walk(stepper.graph, given, [name]).values())
 
 
-class Checked(NamedTuple):
+class CheckedSamples(NamedTuple):
     found: NonFinite
     rows: range
     """All so far, or else the one at fault, or its batch if none fails alone."""
 
 
-def checking_rows(probe: Probe, data: Data | Array, batch_size: int) -> Iterator[Checked | None]:
+def checking_rows(
+    probe: Probe, data: Data | Array, batch_size: int
+) -> Iterator[CheckedSamples | None]:
     """What is known after each batch, up to the first fault. None where the caller can give up."""
     clean, start = NonFinite([], None), 0
     for batch in every_batch(probe, data, batch_size):
@@ -142,12 +144,12 @@ def checking_rows(probe: Probe, data: Data | Array, batch_size: int) -> Iterator
         if found := (yield from _search(probe, batch, range(count))):
             for row in range(count):
                 if alone := (yield from _search(probe, batch, range(row, row + 1))):
-                    yield Checked(alone, range(start + row, start + row + 1))
+                    yield CheckedSamples(alone, range(start + row, start + row + 1))
                     return
-            yield Checked(found, range(start, start + count))
+            yield CheckedSamples(found, range(start, start + count))
             return
         clean, start = NonFinite.joined([clean, found]), start + count
-        yield Checked(clean, range(start))
+        yield CheckedSamples(clean, range(start))
 
 
 def _search(probe: Probe, batch: Mapping[str, Array], rows: range) -> Cancellable[NonFinite]:

@@ -14,7 +14,7 @@ from workbench.training.parameters import Patterns, in_brief
 from workbench.training.session import TrainingSession
 from workbench.training.settings import fraction, number
 from workbench.training.step.trainer import Trainer, trainer_of
-from workbench.training.timeline.branches import Change, Moment
+from workbench.training.timeline.branches import Intervention, Moment
 from workbench.training.timeline.recorder import recorder_of
 from workbench.training.timeline.timeline import Timeline, recorder_behind
 
@@ -105,7 +105,7 @@ class Edits:
             return label
 
 
-def last_edit(trainer: Trainer) -> tuple[Change, Moment] | None:
+def last_edit(trainer: Trainer) -> tuple[Intervention, Moment] | None:
     """With the moment before it, also if the session has trained on."""
     recorder = recorder_of(trainer)
     return next(iter(recorder.edits()), None) if recorder else None

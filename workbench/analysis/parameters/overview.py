@@ -62,7 +62,7 @@ def parameter_tensor(subject: Subject, name: str, *, quantity: str = "values") -
         found = borrowed_tensor(subject, name, quantity)
         if isinstance(found, str):
             raise ArgumentError(found)
-        return frozen_copy(found.now - found.before if isinstance(found, reading.Change) else found)
+        return frozen_copy(found.now - found.before if isinstance(found, reading.Delta) else found)
 
 
 def quantities_of(subject: Subject) -> list[str]:
@@ -82,7 +82,7 @@ def borrowed_tensor(subject: Subject, name: str, quantity: str) -> reading.Viewe
     if quantity == "values":
         return state.values.download(name)
     if quantity == "change":
-        return reading.Change(state.values.download(name), Buffers(subject)[INITIAL][name])
+        return reading.Delta(state.values.download(name), Buffers(subject)[INITIAL][name])
     what = "gradient" if quantity == "gradients" else quantity.replace("_", " ")
     if name in graph_of(subject).running_statistics:
         return f"A running statistic has no {what}."

@@ -42,7 +42,7 @@ def decision_boundary(subject: Subject, data: Data | Array, *, resolution: int =
 
     The grid is in the units that the model is fed, also if those are standardized.
     """
-    plane = Plane(predictor_for(subject, data)[0], as_fed=True)
+    plane = FeaturePlane(predictor_for(subject, data)[0], as_fed=True)
     return finished(plane.boundary(whole_number("resolution", resolution, minimum=2)))
 
 
@@ -55,7 +55,7 @@ def features_of(predictor: Predictor) -> int:
     return int(x[0].size) if is_float(declared) and x[0].size <= 2 else 0
 
 
-class Plane:
+class FeaturePlane:
     """Its coordinates are the features before any standardizing, or else `as_fed`."""
 
     def __init__(self, predictor: Predictor, features: int = 2, *, as_fed: bool = False) -> None:

@@ -24,7 +24,7 @@ Batch = Mapping[str, Array]
 _MAX_VERDICT = 1 << 20
 
 
-class Score(NamedTuple):
+class ClassScore(NamedTuple):
     number: int
     name: str
     probability: float
@@ -139,7 +139,7 @@ class Predictor:
 
     def best_scores(
         self, batch: Batch, count: int, parameters: FlatBuffer | None = None
-    ) -> list[Score]:
+    ) -> list[ClassScore]:
         """The likeliest classes or marks of the first sample, if it has one set of scores."""
         task = self.task
         if not self.classes or (task.kind == "classes" and self.positions > 1):
@@ -147,7 +147,9 @@ class Predictor:
         chances = np.exp(self.logs(self.scores(batch, parameters))[0])
         chances = chances[0] if len(chances) == 1 else chances[:, 1]
         best = np.argsort(-chances, kind="stable")[:count].tolist()
-        return [Score(i, class_name(i, self.samples.class_names), float(chances[i])) for i in best]
+        return [
+            ClassScore(i, class_name(i, self.samples.class_names), float(chances[i])) for i in best
+        ]
 
     def logits(self, values: Array) -> Array:
         if values[0].size != prod(self.task.shape):

@@ -41,7 +41,7 @@ def standing(
 
 
 @dataclass(eq=False)
-class Trace:
+class RunDigest:
     """What is known of one run, in a size that its steps do not change."""
 
     name: str
@@ -73,7 +73,7 @@ class Trace:
 class Board:
     """One thread changes the traces, inside `with board:`, and another draws them."""
 
-    def __init__(self, title: str, traces: Sequence[Trace], goal: Goal, epochs: int) -> None:
+    def __init__(self, title: str, traces: Sequence[RunDigest], goal: Goal, epochs: int) -> None:
         """`epochs` is how many the whole job has."""
         self.title, self.traces, self.goal, self.epochs = title, traces, goal, epochs
         self.done, self.summary, self.results_version = 0.0, "", 0

@@ -10,7 +10,7 @@ from workbench.arrays import FLOAT32, Array
 SAMPLE_SIZE = 1 << 16
 
 
-class Change:
+class Delta:
     """`now - before`, worked out only where a view looks."""
 
     def __init__(self, now: Array, before: Array) -> None:
@@ -18,11 +18,11 @@ class Change:
         self.shape, self.ndim, self.size = now.shape, now.ndim, now.size
 
 
-Viewed: TypeAlias = Array | Change
+Viewed: TypeAlias = Array | Delta
 
 
 def values_at(tensor: Viewed, places: Array | slice) -> Array:
-    if isinstance(tensor, Change):
+    if isinstance(tensor, Delta):
         with np.errstate(all="ignore"):
             return np.asarray(values_at(tensor.now, places) - values_at(tensor.before, places))
     # Flattening would copy all of a tensor that is not contiguous.

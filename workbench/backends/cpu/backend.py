@@ -18,7 +18,7 @@ from workbench.backends.cpu.elementwise.operations import cycles_of
 from workbench.backends.cpu.elementwise.transposing import transposing_copy
 from workbench.backends.cpu.kernel import Instruction
 from workbench.backends.cpu.rules import apply_rule, has_kernel
-from workbench.backends.cpu.runtime.executable import CpuExecutable, Place
+from workbench.backends.cpu.runtime.executable import BufferOffset, CpuExecutable
 from workbench.backends.host import HostBuffer
 from workbench.backends.interface import FlatBuffer, Trace
 from workbench.compiler.denormals import relies_on_denormals
@@ -47,7 +47,9 @@ class CpuBackend:
     def compile(self, trace: Trace, buffers: Sequence[FlatBuffer]) -> CpuExecutable:
         program, feeds, entries = trace
         views = {x: View.fresh(x.shape, x.dtype) for x in [*feeds, *entries]}
-        places = {views[x].buffer: Place(i, buffers[i].offsets[n]) for x, (i, n) in entries.items()}
+        places = {
+            views[x].buffer: BufferOffset(i, buffers[i].offsets[n]) for x, (i, n) in entries.items()
+        }
 
         def stored(tensor: Tensor) -> Array | None:
             entry = entries.get(tensor)

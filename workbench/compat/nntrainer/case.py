@@ -10,9 +10,9 @@ import onnx
 
 from workbench.arrays import FLOAT32, INT64, Array, Shape
 from workbench.compat.nntrainer import layers, sequence_layers
-from workbench.compat.nntrainer.recipe import Recipe, Weight, padded
+from workbench.compat.nntrainer.recipe import LayerRecipe, StoredWeight, padded
 from workbench.compat.nntrainer.records import Golden, Layout
-from workbench.compat.nntrainer.spelling import Properties, parse_shapes
+from workbench.compat.nntrainer.spelling import LayerProperties, parse_shapes
 from workbench.errors import ArgumentError, unknown_name
 from workbench.model.model import load
 from workbench.nn.layer import Signal
@@ -73,7 +73,7 @@ class Case:
         if format == "nhwc":
             shapes = [(b, h, w, c) for b, c, h, w in shapes]
         self._function = _LAYERS[layer]
-        self._recipe = Recipe(Properties(layer, properties), inference)
+        self._recipe = LayerRecipe(LayerProperties(layer, properties), inference)
         self._inputs = {f"input{number}": shape for number, shape in enumerate(shapes, 1)}
         self._outputs: dict[str, Shape] = {}
 
@@ -114,10 +114,10 @@ class Case:
         return outputs
 
     @property
-    def _trainable(self) -> list[Weight]:
+    def _trainable(self) -> list[StoredWeight]:
         return [weight for weight in self._recipe.weights if weight.trainable]
 
-    def _places(self, weight: Weight) -> Array:
+    def _places(self, weight: StoredWeight) -> Array:
         """Where each element of the weight lies in its parameter."""
         parameter = self._parameters[weight.parameter]
         places = weight.view(np.arange(parameter.size).reshape(parameter.shape))
@@ -129,10 +129,10 @@ class Case:
             values[self._name(weight)].flat[self._places(weight)] = weights[weight.name]
         return values
 
-    def _as_weights(self, values: Named, weights: Iterable[Weight]) -> Named:
+    def _as_weights(self, values: Named, weights: Iterable[StoredWeight]) -> Named:
         return {w.name: values[self._name(w)].take(self._places(w)) for w in weights}
 
-    def _name(self, weight: Weight) -> str:
+    def _name(self, weight: StoredWeight) -> str:
         return self._parameters[weight.parameter].name
 
     def bad_index(self, inputs: Named) -> str | None:

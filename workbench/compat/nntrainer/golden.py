@@ -15,8 +15,8 @@ from workbench.compat.nntrainer.report import (
     FLOAT16_RULE,
     FLOAT32_RULE,
     UNCHANGED,
-    Comparison,
     Report,
+    SectionCheck,
     compare,
 )
 from workbench.errors import ArgumentError, FileError, unknown_name, whole_number
@@ -82,7 +82,7 @@ def check_golden(
     with np.errstate(all="ignore"):  # the report tells of whatever is not finite
         actual = case.run(expected.initial_weights, expected.inputs, chosen.seed)
 
-    def section(name: str, *, masked: bool = False, skipped: bool = False) -> Comparison:
+    def section(name: str, *, masked: bool = False, skipped: bool = False) -> SectionCheck:
         half = stored_type(source, name) != FLOAT32
         rule = FLOAT16_RULE if half else DROPOUT_RULE if masked else FLOAT32_RULE
         if masked or chosen.skip_cosine:

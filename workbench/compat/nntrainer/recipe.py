@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from workbench import nn
 from workbench.arrays import Array
-from workbench.compat.nntrainer.spelling import Properties, spell_shape
+from workbench.compat.nntrainer.spelling import LayerProperties, spell_shape
 from workbench.nn.layer import Layer, Signal
 
 
-class Weight(NamedTuple):
+class StoredWeight(NamedTuple):
     name: str
     parameter: str
     """The parameter that holds it, without the name of its layer."""
@@ -20,15 +20,15 @@ class Weight(NamedTuple):
 
 
 @dataclass
-class Recipe:
+class LayerRecipe:
     """What a layer's function reads, and where it lists the weights, in the file's order.
 
     The function takes and gives samples of shape (channel, height, width).
     """
 
-    properties: Properties
+    properties: LayerProperties
     inference: bool
-    weights: list[Weight] = field(default_factory=list)
+    weights: list[StoredWeight] = field(default_factory=list)
 
     def has_bias(self) -> bool:
         self.properties.require_zero("weight_decay")
@@ -36,9 +36,9 @@ class Recipe:
         return not self.properties.flag("disable_bias")
 
     def list_dense(self, bias: bool, prefix: str = "") -> None:
-        self.weights.append(Weight(f"{prefix}weight", f"{prefix}weight", lambda w: w.T))
+        self.weights.append(StoredWeight(f"{prefix}weight", f"{prefix}weight", lambda w: w.T))
         if bias:
-            self.weights.append(Weight(f"{prefix}bias", f"{prefix}bias", lambda b: b))
+            self.weights.append(StoredWeight(f"{prefix}bias", f"{prefix}bias", lambda b: b))
 
     def refuse_dropout(self) -> None:
         if self.inference:

@@ -9,7 +9,7 @@ import numpy as np
 from workbench.arrays import Array, Shape
 
 
-class Rule(NamedTuple):
+class Tolerance(NamedTuple):
     absolute: float
     relative: float = 0.0
     cosine: float | None = None
@@ -17,15 +17,15 @@ class Rule(NamedTuple):
     ignores_zeros: bool = False
 
 
-FLOAT32_RULE = Rule(1e-5, cosine=1e-6)
-DROPOUT_RULE = Rule(1e-6, ignores_zeros=True)
+FLOAT32_RULE = Tolerance(1e-5, cosine=1e-6)
+DROPOUT_RULE = Tolerance(1e-6, ignores_zeros=True)
 # These files hold float32 results of weights and inputs that were rounded only afterwards.
-FLOAT16_RULE = Rule(2e-2, 2e-2, cosine=1e-5)
-UNCHANGED = Rule(0.0)
+FLOAT16_RULE = Tolerance(2e-2, 2e-2, cosine=1e-5)
+UNCHANGED = Tolerance(0.0)
 
 
 @dataclass(frozen=True)
-class Comparison:
+class SectionCheck:
     """One section of a file. Without records, it has no `record` and no error."""
 
     passed: bool = True
@@ -60,14 +60,14 @@ class Comparison:
 class Report:
     """What `check_golden` found. It is true if the check passed."""
 
-    outputs: Comparison
-    weight_gradients: Comparison
-    final_weights: Comparison
-    input_derivatives: Comparison
-    inputs: Comparison = field(default_factory=Comparison)
+    outputs: SectionCheck
+    weight_gradients: SectionCheck
+    final_weights: SectionCheck
+    input_derivatives: SectionCheck
+    inputs: SectionCheck = field(default_factory=SectionCheck)
     """The layer must leave them as they were."""
 
-    def _sections(self) -> dict[str, Comparison]:
+    def _sections(self) -> dict[str, SectionCheck]:
         return {f.name.replace("_", " "): getattr(self, f.name) for f in fields(self)}
 
     @property
@@ -83,10 +83,14 @@ class Report:
 
 
 def compare(
-    actual: Mapping[str, Array], expected: Mapping[str, Array], rule: Rule, *, skipped: bool = False
-) -> Comparison:
+    actual: Mapping[str, Array],
+    expected: Mapping[str, Array],
+    rule: Tolerance,
+    *,
+    skipped: bool = False,
+) -> SectionCheck:
     if not expected:
-        return Comparison(skipped=skipped)
+        return SectionCheck(skipped=skipped)
     with np.errstate(all="ignore"):  # a damaged file may hold any bits
         pairs = {n: (actual[n].astype(float), x.astype(float)) for n, x in expected.items()}
         worst = {name: _worst(*pair, rule) for name, pair in pairs.items()}
@@ -95,7 +99,7 @@ def compare(
     excess, error, index = worst[record]
     least = min(cosines, key=lambda name: np.nan_to_num(cosines[name], nan=-2), default=None)
     cosine = 1.0 if least is None else cosines[least]
-    return Comparison(
+    return SectionCheck(
         passed=excess <= 0 and 1 - cosine <= (rule.cosine or 0),
         skipped=skipped,
         error=error,
@@ -115,7 +119,7 @@ class _Worst(NamedTuple):
     place: Shape
 
 
-def _worst(actual: Array, expected: Array, rule: Rule) -> _Worst:
+def _worst(actual: Array, expected: Array, rule: Tolerance) -> _Worst:
     errors = np.abs(actual - expected)
     if rule.ignores_zeros:
         errors[((actual == 0) | (expected == 0)) & np.isfinite(errors)] = 0

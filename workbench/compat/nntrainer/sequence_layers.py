@@ -6,7 +6,7 @@ import numpy as np
 
 from workbench import nn
 from workbench.arrays import Array
-from workbench.compat.nntrainer.recipe import Recipe, Weight, apply
+from workbench.compat.nntrainer.recipe import LayerRecipe, StoredWeight, apply
 from workbench.nn.layer import Signal
 
 _FUNCTIONS = ("tanh", "sigmoid", "relu")
@@ -14,7 +14,7 @@ _FUNCTIONS = ("tanh", "sigmoid", "relu")
 _RNN_GATES, _GRU_GATES, _LSTM_GATES = (0,), (0, 1, 2), (0, 2, 3, 1)
 
 
-def _recurrence(recipe: Recipe, gates: tuple[int, ...]) -> dict[str, Any]:
+def _recurrence(recipe: LayerRecipe, gates: tuple[int, ...]) -> dict[str, Any]:
     """Lists the weights, and returns the settings that a layer and its cell share."""
     properties, bias = recipe.properties, recipe.has_bias()
     recipe.refuse_dropout()
@@ -24,10 +24,12 @@ def _recurrence(recipe: Recipe, gates: tuple[int, ...]) -> dict[str, Any]:
         blocks = np.split(rows, len(gates))
         return np.concatenate([blocks[gate] for gate in gates]).T
 
-    def half(index: int, name: str) -> Weight:
-        return Weight(name, "bias", lambda both: reordered(np.split(both[0], 2)[index]))
+    def half(index: int, name: str) -> StoredWeight:
+        return StoredWeight(name, "bias", lambda both: reordered(np.split(both[0], 2)[index]))
 
-    recipe.weights += [Weight(n, n, lambda w: reordered(w[0])) for n in ("weight_ih", "weight_hh")]
+    recipe.weights += [
+        StoredWeight(n, n, lambda w: reordered(w[0])) for n in ("weight_ih", "weight_hh")
+    ]
     # With one bias, the half that belongs to the state is in no record, and so stays zero.
     biases = ["bias_h"] if properties.flag("integrate_bias") else ["bias_ih", "bias_hh"]
     if bias:
@@ -44,44 +46,46 @@ def _recurrence(recipe: Recipe, gates: tuple[int, ...]) -> dict[str, Any]:
 
 
 def _over_sequence(
-    recipe: Recipe, layer: type[nn.RNN | nn.GRU | nn.LSTM], gates: tuple[int, ...], x: Signal
+    recipe: LayerRecipe, layer: type[nn.RNN | nn.GRU | nn.LSTM], gates: tuple[int, ...], x: Signal
 ) -> Signal:
     every_step = recipe.properties.flag("return_sequences")
     settings = _recurrence(recipe, gates)
     return apply(layer(**settings, return_sequences=every_step), recipe.squeezed(x, 1))
 
 
-def rnn(recipe: Recipe, x: Signal) -> Signal:
+def rnn(recipe: LayerRecipe, x: Signal) -> Signal:
     return _over_sequence(recipe, nn.RNN, _RNN_GATES, x)
 
 
-def gru(recipe: Recipe, x: Signal) -> Signal:
+def gru(recipe: LayerRecipe, x: Signal) -> Signal:
     return _over_sequence(recipe, nn.GRU, _GRU_GATES, x)
 
 
-def lstm(recipe: Recipe, x: Signal) -> Signal:
+def lstm(recipe: LayerRecipe, x: Signal) -> Signal:
     if recipe.properties.flag("bidirectional"):
         raise recipe.properties.bad("bidirectional", "false: only one direction is supported")
     return _over_sequence(recipe, nn.LSTM, _LSTM_GATES, x)
 
 
-def _vectors(recipe: Recipe, *inputs: Signal) -> list[Signal]:
+def _vectors(recipe: LayerRecipe, *inputs: Signal) -> list[Signal]:
     return [recipe.squeezed(x, 1, 2) for x in inputs]
 
 
-def rnncell(recipe: Recipe, x: Signal, h: Signal) -> Signal:
+def rnncell(recipe: LayerRecipe, x: Signal, h: Signal) -> Signal:
     return apply(nn.RNNCell(**_recurrence(recipe, _RNN_GATES)), *_vectors(recipe, x, h))
 
 
-def grucell(recipe: Recipe, x: Signal, h: Signal) -> Signal:
+def grucell(recipe: LayerRecipe, x: Signal, h: Signal) -> Signal:
     return apply(nn.GRUCell(**_recurrence(recipe, _GRU_GATES)), *_vectors(recipe, x, h))
 
 
-def lstmcell(recipe: Recipe, x: Signal, h: Signal, c: Signal) -> tuple[Signal, ...]:
+def lstmcell(recipe: LayerRecipe, x: Signal, h: Signal, c: Signal) -> tuple[Signal, ...]:
     return tuple(nn.LSTMCell(**_recurrence(recipe, _LSTM_GATES))(*_vectors(recipe, x, h, c)))
 
 
-def attention(recipe: Recipe, query: Signal, value: Signal, key: Signal | None = None) -> Signal:
+def attention(
+    recipe: LayerRecipe, query: Signal, value: Signal, key: Signal | None = None
+) -> Signal:
     properties = recipe.properties
     query, key, value = (recipe.squeezed(x, 1) for x in (query, key or value, value))
     if (causal := properties.flag("causal_mask")) and query.shape[0] != key.shape[0]:
@@ -91,7 +95,7 @@ def attention(recipe: Recipe, query: Signal, value: Signal, key: Signal | None =
 
 
 def multi_head_attention(
-    recipe: Recipe, query: Signal, key: Signal, value: Signal, mask: Signal | None = None
+    recipe: LayerRecipe, query: Signal, key: Signal, value: Signal, mask: Signal | None = None
 ) -> Signal | tuple[Signal, ...]:
     properties, bias, width = recipe.properties, recipe.has_bias(), query.shape[-1]
     recipe.refuse_dropout()
@@ -114,7 +118,7 @@ def multi_head_attention(
     return result
 
 
-def positional_encoding(recipe: Recipe, x: Signal) -> Signal:
+def positional_encoding(recipe: LayerRecipe, x: Signal) -> Signal:
     if recipe.properties.integer("max_timestep") < x.shape[1]:
         raise recipe.properties.bad("max_timestep", f"at least the input's height, {x.shape[1]}")
     return apply(nn.PositionalEncoding(), recipe.squeezed(x, 1))

@@ -40,7 +40,7 @@ def _whole(text: str) -> int:
     return int(text) if re.fullmatch(r"\s*[0-9]{1,10}\s*", text) else -1
 
 
-class Properties:
+class LayerProperties:
     """`key=value` strings. It remembers which were read, so that none is silently ignored."""
 
     def __init__(self, layer: str, properties: Iterable[str]) -> None:

@@ -11,13 +11,13 @@ from workbench.data.dataset import is_labelled
 from workbench.data.options import Options
 from workbench.data.schema import Schema
 from workbench.data.tables.columns import from_table
-from workbench.data.tables.table import Table
+from workbench.data.tables.table import RawTable
 from workbench.errors import FeedError, quoted
 from workbench.graph.types import TensorType, ValueType
 
 
 def feeds_in(
-    table: Table, inputs: Mapping[str, ValueType], options: Options, schema: Schema
+    table: RawTable, inputs: Mapping[str, ValueType], options: Options, schema: Schema
 ) -> tuple[dict[str, Array], Array | None]:
     """Also the labels, as the table names them, if a column is left for them."""
     written = {re.sub(r"\W", "_", name): name for name in table.names}  # as skl2onnx renames them

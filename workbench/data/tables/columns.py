@@ -16,7 +16,7 @@ from workbench.data.schema import KEEP_GAPS, Schema, are_places
 from workbench.data.tables.extras import ends_in_totals, numbers_the_rows
 from workbench.data.tables.labels import classes_in, holds_classes, is_mistakable
 from workbench.data.tables.roles import USUAL_LABELS, Feature, roles_in
-from workbench.data.tables.table import Table
+from workbench.data.tables.table import RawTable
 from workbench.data.tables.values import (
     day_order,
     gap_error,
@@ -38,7 +38,7 @@ _FLOAT64 = np.dtype(np.float64)
 
 
 def from_table(
-    table: Table, options: Options, schema: Schema, declared: TensorType | None
+    table: RawTable, options: Options, schema: Schema, declared: TensorType | None
 ) -> Dataset:
     """`schema` is that of the table which a model was trained on, if any."""
     known_features = _features_known(table, schema)
@@ -84,7 +84,7 @@ def _as_in_training(options: Options, schema: Schema) -> Options:
 
 
 def _trained_label(
-    table: Table, options: Options, names: Sequence[str], features: list[str] | None
+    table: RawTable, options: Options, names: Sequence[str], features: list[str] | None
 ) -> Any:
     """Another column stands in only if its name says so, or if its classes can be checked."""
     if all(map(table.has, names)):
@@ -107,7 +107,7 @@ def _listed_classes(options: Options, usual: Mapping[str, Any]) -> list[str]:
 
 
 def _dataset(
-    table: Table,
+    table: RawTable,
     options: Options,
     declared: TensorType | None,
     known_features: list[str] | None,
@@ -204,7 +204,7 @@ def _with_gaps(rows: Any) -> str:
     return f"rows {', '.join(first)} and {last}, which have gaps"
 
 
-def _features_known(table: Table, schema: Schema) -> list[str] | None:
+def _features_known(table: RawTable, schema: Schema) -> list[str] | None:
     """None where columns go by their order, because one side has only numbered them."""
     known = list(schema.features or ())
     by_order = are_places(known) or are_places(table.names)
@@ -213,7 +213,7 @@ def _features_known(table: Table, schema: Schema) -> list[str] | None:
 
 def features_of_frame(frame: Any, schema: Schema, declared: TensorType | None) -> Dataset:
     """All rows, and all columns unless the schema names some, since the caller has chosen them."""
-    table, usual = Table.of_frame(frame), schema.conventions
+    table, usual = RawTable.of_frame(frame), schema.conventions
     options = _as_in_training(Options(label=[]), schema)
     known = _features_known(table, schema)
     return _dataset(table, options, declared or _common_type(frame), known, usual, None)
@@ -225,7 +225,7 @@ def _common_type(frame: Any) -> TensorType | None:
 
 
 def _features(
-    table: Table,
+    table: RawTable,
     features: list[Feature],
     gaps: dict[int, Array],
     options: Options,
@@ -294,7 +294,7 @@ class _ByColumns:
         return self._matrix
 
 
-def _targets(table: Table, labels: list[int], gaps: dict[int, Array], options: Options) -> Array:
+def _targets(table: RawTable, labels: list[int], gaps: dict[int, Array], options: Options) -> Array:
     """Whole numbers may be class numbers, so they are int64."""
     columns = [numbers_in(table, column, gaps[column], options, label=True) for column in labels]
     whole = all(((y == np.rint(y)) & (np.abs(y) < 2**53)).all() for y in columns)

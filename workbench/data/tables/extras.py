@@ -7,7 +7,7 @@ import numpy as np
 
 from workbench.arrays import Array
 from workbench.data.tables.cells import looks_like_value, number_in
-from workbench.data.tables.table import Table
+from workbench.data.tables.table import RawTable
 
 _TOTAL = re.compile(
     r"(grand |overall )?totals?|sum|summe|gesamt|totale|totaal|suma|somme|итого|合计|总计|合計",
@@ -31,7 +31,7 @@ def names_totals(text: str) -> bool:
     return _TOTAL.fullmatch(text.rstrip(": ")) is not None
 
 
-def ends_in_totals(table: Table, values: Collection[str]) -> bool:
+def ends_in_totals(table: RawTable, values: Collection[str]) -> bool:
     """`values` are known as classes or categories, so they announce nothing."""
     if len(table.rows) < 3:
         return False
@@ -59,7 +59,7 @@ def _terms_of_sum(numbers: Array) -> int:
     return 0 if doubles else len(terms) + int((terms % 1 != 0).sum())
 
 
-def numbers_the_rows(table: Table, column: int) -> bool:
+def numbers_the_rows(table: RawTable, column: int) -> bool:
     """Counting is not enough, since sizes, years and steps count too. The name must agree."""
     name, first, rows = table.names[column], column == 0, len(table.rows)
     if all(table.nameless):
@@ -82,7 +82,7 @@ def numbers_the_rows(table: Table, column: int) -> bool:
     return numbers[0] in (0, 1) and np.array_equal(numbers, numbers[0] + np.arange(rows))
 
 
-def holds_notes(table: Table, column: int) -> bool:
+def holds_notes(table: RawTable, column: int) -> bool:
     cells = table.columns[column]
     if not _NOTES.fullmatch(table.names[column]):
         return False
@@ -93,5 +93,5 @@ def holds_notes(table: Table, column: int) -> bool:
     )
 
 
-def _numbers(table: Table, column: int) -> Array:
+def _numbers(table: RawTable, column: int) -> Array:
     return table.columns[column].numbers(table.decimal)

@@ -9,7 +9,7 @@ from workbench.data.classes import is_number, is_whole, name_of, numbered
 from workbench.data.options import Options
 from workbench.data.tables.cells import is_no_label, spelled_number
 from workbench.data.tables.extras import names_totals
-from workbench.data.tables.table import Table
+from workbench.data.tables.table import RawTable
 from workbench.data.tables.values import holds_names
 from workbench.errors import FeedError
 
@@ -17,7 +17,7 @@ _HOLDS_A_ROW = re.compile(r"\n[-+\d.,]+[,;\t]")
 _GLANCE, _FEW = 1000, 50  # rows, and different labels among them
 
 
-def holds_classes(table: Table, column: int, options: Options) -> bool:
+def holds_classes(table: RawTable, column: int, options: Options) -> bool:
     if options.classes is not None:
         return bool(options.classes)
     if holds_names(table, column, options):
@@ -41,7 +41,7 @@ def holds_classes(table: Table, column: int, options: Options) -> bool:
     return False
 
 
-def classes_in(table: Table, column: int, options: Options) -> tuple[Array, list[str]]:
+def classes_in(table: RawTable, column: int, options: Options) -> tuple[Array, list[str]]:
     cells = table.columns[column].spelled()
     codes, texts = cells.texts()
     for code, cell in enumerate(() if cells.codes is None else cells.values):

@@ -1,17 +1,17 @@
-"""Any kind of table, as a `Table`."""
+"""Any kind of table, as a `RawTable`."""
 
 import pandas as pd
 
 from workbench.data.options import Options
 from workbench.data.sources import Source
 from workbench.data.tables.records import read_json, read_parquet
-from workbench.data.tables.table import Table
+from workbench.data.tables.table import RawTable
 from workbench.data.tables.text import read_text
 
 
-def read_table(source: Source | pd.DataFrame, options: Options) -> Table:
+def read_table(source: Source | pd.DataFrame, options: Options) -> RawTable:
     if not isinstance(source, Source):
-        table = Table.of_frame(source)
+        table = RawTable.of_frame(source)
     elif source.kind == "xlsx":
         from workbench.data.tables.spreadsheet import read_spreadsheet
 

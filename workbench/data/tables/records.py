@@ -9,12 +9,12 @@ from workbench.data.archives import damaged
 from workbench.data.options import Options
 from workbench.data.sources import Source
 from workbench.data.tables.encoding import decoded
-from workbench.data.tables.table import Table
+from workbench.data.tables.table import RawTable
 from workbench.errors import FileError
 from workbench.limits import require_memory
 
 
-def read_json(file: Source, options: Options) -> Table:
+def read_json(file: Source, options: Options) -> RawTable:
     text = decoded(file.content(), options.encoding, file)
     if text.lstrip().startswith("["):
         records = dict(enumerate(_parsed(text, 1, file), 1))
@@ -26,7 +26,7 @@ def read_json(file: Source, options: Options) -> Table:
         len(rows) == 1 and any(isinstance(cell, dict | list) for cell in rows[0].values())
     ):
         raise _no_records(file, "it holds something else")
-    return Table.of_frame(pd.json_normalize(rows).set_axis(list(records)), f"'{file.path}'")
+    return RawTable.of_frame(pd.json_normalize(rows).set_axis(list(records)), f"'{file.path}'")
 
 
 def _parsed(text: str, first_line: int, file: Source) -> Any:
@@ -44,7 +44,7 @@ def _no_records(file: Source, reason: str) -> FileError:
     )
 
 
-def read_parquet(file: Source) -> Table:
+def read_parquet(file: Source) -> RawTable:
     import pyarrow
     import pyarrow.parquet
 
@@ -58,4 +58,4 @@ def read_parquet(file: Source) -> Table:
         raise damaged(file.path, error) from None
     frame = frame.reset_index(drop=not all(frame.index.names), allow_duplicates=True)
     frame.index += 1
-    return Table.of_frame(frame, f"'{file.path}'")
+    return RawTable.of_frame(frame, f"'{file.path}'")

@@ -7,7 +7,7 @@ import numpy as np
 from workbench.data.classes import in_order
 from workbench.data.options import Options
 from workbench.data.tables.extras import holds_notes
-from workbench.data.tables.table import Table
+from workbench.data.tables.table import RawTable
 from workbench.data.tables.values import gaps_in
 from workbench.errors import ArgumentError, FeedError, quoted
 
@@ -23,7 +23,7 @@ class Feature(NamedTuple):
 
 
 def roles_in(
-    table: Table, options: Options, known: list[str] | None, counters: set[int] | None
+    table: RawTable, options: Options, known: list[str] | None, counters: set[int] | None
 ) -> tuple[list[int], list[Feature], set[int], set[int]]:
     """The labels, the features, and what is neither: those of the `counters` of rows, and notes."""
     label = options.label
@@ -44,7 +44,7 @@ def roles_in(
 
 
 def _labels_among(
-    table: Table, options: Options, known: list[str] | None, ignored: set[int]
+    table: RawTable, options: Options, known: list[str] | None, ignored: set[int]
 ) -> list[int]:
     label = options.label
     if label is not None:
@@ -65,7 +65,7 @@ def _labels_among(
 
 
 def _features_among(
-    table: Table, options: Options, labels: list[int], known: list[str] | None, ignored: set[int]
+    table: RawTable, options: Options, labels: list[int], known: list[str] | None, ignored: set[int]
 ) -> list[Feature]:
     categorical = {table.find(column) for column in options.categorical}
     columns = [table.find(column) for column in options.features]
@@ -107,7 +107,7 @@ def _features_among(
     return features
 
 
-def _require_name(table: Table, column: int) -> None:
+def _require_name(table: RawTable, column: int) -> None:
     """Values beside the named columns are row numbers, notes, or a row that slipped."""
     name = table.names[column]
     if name.startswith("Unnamed: ") or (table.nameless[column] and not all(table.nameless)):
@@ -119,7 +119,7 @@ def _require_name(table: Table, column: int) -> None:
         )
 
 
-def _known_feature(table: Table, name: str) -> Feature | None:
+def _known_feature(table: RawTable, name: str) -> Feature | None:
     if table.has(name):
         return Feature(table.find(name), name)
     for cut in (index for index, letter in enumerate(name) if letter == "="):
@@ -128,7 +128,7 @@ def _known_feature(table: Table, name: str) -> Feature | None:
     return None
 
 
-def _categories(table: Table, column: int, options: Options) -> list[Feature]:
+def _categories(table: RawTable, column: int, options: Options) -> list[Feature]:
     filled = np.flatnonzero(~gaps_in(table, column, options, of_names=True))
     values, name = in_order(table.columns[column].take(filled).texts()[1]), table.names[column]
     if not 0 < len(values) <= _MAX_CATEGORIES:

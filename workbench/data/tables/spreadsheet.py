@@ -13,7 +13,7 @@ from workbench.data.archives import damaged
 from workbench.data.options import Options
 from workbench.data.tables.cells import decimal_mark_of, looks_like_value, text_of
 from workbench.data.tables.header import find_start
-from workbench.data.tables.table import Table
+from workbench.data.tables.table import RawTable
 from workbench.errors import FileError, WorkbenchError, quoted, unknown_name
 from workbench.limits import require_memory
 
@@ -25,7 +25,7 @@ Sheet = dict[int, dict[int, Any]]
 """The cells that are not empty, by row from 1 and column from 0."""
 
 
-def read_spreadsheet(path: Path, options: Options) -> Table:
+def read_spreadsheet(path: Path, options: Options) -> RawTable:
     source = f"'{path}'"
     try:
         with (
@@ -50,7 +50,7 @@ def read_spreadsheet(path: Path, options: Options) -> Table:
     typed = (x for cells in islice(body.values(), _HEAD_ROWS) for x in cells.values())
     decimal = decimal_mark_of((text_of(x) for x in typed if isinstance(x, str)), ".")
     frame = pd.DataFrame(list(body.values()), list(body), range(width))
-    return Table.of(frame, start.names, source, decimal)
+    return RawTable.of(frame, start.names, source, decimal)
 
 
 def _cells(worksheet: Any, source: str, *, rows: int | None = None) -> Sheet:

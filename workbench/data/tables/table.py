@@ -103,7 +103,7 @@ class Cells:
 
 
 @dataclass
-class Table:
+class RawTable:
     source: str
     """For messages, as in "'iris.csv'"."""
     columns: list[Cells]
@@ -122,7 +122,7 @@ class Table:
         source: str,
         decimal: DecimalMark,
         as_text: Callable[[int], pd.Series] | None = None,
-    ) -> Table:
+    ) -> RawTable:
         """Without the rows and nameless columns that are wholly empty."""
         columns = [
             Cells(column, None, as_text and partial(as_text, index))
@@ -146,7 +146,7 @@ class Table:
         return table.take(np.delete(np.arange(len(frame)), empty)) if len(empty) else table
 
     @classmethod
-    def of_frame(cls, frame: pd.DataFrame, source: str = "the DataFrame") -> Table:
+    def of_frame(cls, frame: pd.DataFrame, source: str = "the DataFrame") -> RawTable:
         """Every row stays, since labels may come beside it."""
         names = [text_of(name) for name in frame.columns]
         columns = [Cells(column) for _, column in frame.items()]
@@ -156,14 +156,16 @@ class Table:
         decimal = decimal_mark_of((text_of(x) for x in cells if isinstance(x, str)), ".")
         return cls(source, columns, names, nameless, frame.index, decimal)
 
-    def with_decimal(self, mark: str) -> Table:
+    def with_decimal(self, mark: str) -> RawTable:
         same = mark == self.decimal.mark
         columns = self.columns if same else [cells.spelled() for cells in self.columns]
         return replace(self, columns=columns, decimal=DecimalMark(mark, certain=True))
 
-    def take(self, rows: Array) -> Table:
+    def take(self, rows: Array) -> RawTable:
         columns = [cells.take(rows) for cells in self.columns]
-        return Table(self.source, columns, self.names, self.nameless, self.rows[rows], self.decimal)
+        return RawTable(
+            self.source, columns, self.names, self.nameless, self.rows[rows], self.decimal
+        )
 
     @cached_property
     def _by_name(self) -> dict[str, list[int]]:

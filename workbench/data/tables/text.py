@@ -18,7 +18,7 @@ from workbench.data.sources import Source
 from workbench.data.tables import cells
 from workbench.data.tables.encoding import decoded
 from workbench.data.tables.header import find_start
-from workbench.data.tables.table import Table
+from workbench.data.tables.table import RawTable
 from workbench.errors import FileError
 from workbench.limits import require_memory
 
@@ -30,7 +30,7 @@ _LONE_RETURN = re.compile(r"\r(?!\n)")
 csv.field_size_limit(2**31 - 1)  # pandas has no limit either
 
 
-def read_text(file: Source, options: Options) -> Table:
+def read_text(file: Source, options: Options) -> RawTable:
     """The first rows tell how the file is written; then pandas reads it in one go."""
     source = f"'{file.path}'"
     stored = not options.encoding and file.unpacked is None and _is_plain_utf8(file)
@@ -80,7 +80,7 @@ def read_text(file: Source, options: Options) -> Table:
         raise _reworded(str(error), 1 if stored else start.first_row, source) from None
     frame.index += start.first_row
     again = cache(lambda c: frame[c] if c in worded else parsed(dtype=object, usecols=[c])[c])
-    return Table.of(frame, start.names, source, decimal, again)
+    return RawTable.of(frame, start.names, source, decimal, again)
 
 
 def _is_plain_utf8(file: Source) -> bool:

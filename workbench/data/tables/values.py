@@ -14,7 +14,7 @@ from workbench.data.tables.cells import (
     says_nothing,
     spelled_number,
 )
-from workbench.data.tables.table import Table
+from workbench.data.tables.table import RawTable
 from workbench.data.tables.times import (
     has_day_order,
     looks_like_date,
@@ -31,7 +31,7 @@ def _is_marked(text: str, options: Options) -> bool:
     return not text or text.casefold() in map(str.casefold, options.na_values)
 
 
-def gaps_in(table: Table, column: int, options: Options, *, of_names: bool) -> Array:
+def gaps_in(table: RawTable, column: int, options: Options, *, of_names: bool) -> Array:
     """The rows without a value. Among names, "None" and "NA" may well be names."""
     cells = table.columns[column]
     if cells.codes is None:
@@ -43,14 +43,14 @@ def gaps_in(table: Table, column: int, options: Options, *, of_names: bool) -> A
     return np.array(empty)[cells.codes]
 
 
-def unlabelled(table: Table, column: int, classes: Collection[str]) -> Array:
+def unlabelled(table: RawTable, column: int, classes: Collection[str]) -> Array:
     """The rows with a mark such as NA for a class, unless it is one of the `classes`."""
     codes, texts = table.columns[column].texts()
     return np.array([is_no_label(text) and text not in classes for text in texts])[codes]
 
 
 def gap_error(
-    table: Table, row: int, column: int, *, fillable: bool, of_classes: bool
+    table: RawTable, row: int, column: int, *, fillable: bool, of_classes: bool
 ) -> FeedError:
     text = table.columns[column].text_at(row)
     fill = ", or missing=0 to fill in that number" if fillable else ""
@@ -63,14 +63,14 @@ def gap_error(
     )
 
 
-def _on_a_row_of_words(table: Table, row: int) -> str:
+def _on_a_row_of_words(table: RawTable, row: int) -> str:
     texts = [text for cells in table.columns if (text := cells.text_at(row))]
     if len(table.columns) < 3 or not texts or any(map(looks_like_value, texts)):
         return ""
     return f" That row has only {quoted(texts, limit=3)}, so it may hold units or a note."
 
 
-def holds_names(table: Table, column: int, options: Options) -> bool:
+def holds_names(table: RawTable, column: int, options: Options) -> bool:
     """Whether most of its cells are words. A few among numbers are mistakes."""
     cells = table.columns[column]
     if cells.codes is None:
@@ -82,16 +82,16 @@ def holds_names(table: Table, column: int, options: Options) -> bool:
     return bool(counts[words].sum() > counts[numbers].sum())
 
 
-def _first_value(table: Table, column: int, gaps: Array) -> str:
+def _first_value(table: RawTable, column: int, gaps: Array) -> str:
     cells = table.columns[column]
     return "" if cells.numeric or gaps.all() else cells.text_at(int(gaps.argmin()))
 
 
-def holds_dates(table: Table, column: int, gaps: Array) -> bool:
+def holds_dates(table: RawTable, column: int, gaps: Array) -> bool:
     return table.columns[column].dated or looks_like_date(_first_value(table, column, gaps))
 
 
-def day_order(table: Table, columns: Iterable[int], gaps: dict[int, Array]) -> set[bool | None]:
+def day_order(table: RawTable, columns: Iterable[int], gaps: dict[int, Array]) -> set[bool | None]:
     """Whether the day comes first, by each column of dates that can be read only one way."""
     orders = set()
     for column in columns:
@@ -103,7 +103,7 @@ def day_order(table: Table, columns: Iterable[int], gaps: dict[int, Array]) -> s
     return orders
 
 
-def _seconds_in(table: Table, column: int, gaps: Array, dayfirst: bool | None) -> Array:
+def _seconds_in(table: RawTable, column: int, gaps: Array, dayfirst: bool | None) -> Array:
     codes, texts = table.columns[column].texts()
     found = {order: seconds[codes] for order, seconds in readings(texts).items()}
     if dayfirst in found:
@@ -133,14 +133,14 @@ def _seconds_in(table: Table, column: int, gaps: Array, dayfirst: bool | None) -
     return found[order]
 
 
-def unit_of(table: Table, column: int, gaps: Array) -> str:
+def unit_of(table: RawTable, column: int, gaps: Array) -> str:
     """The % or the currency of its first value."""
     text = _first_value(table, column, gaps)
     unit = amount_in(text)[1] if text else ""
     return _SIGNS.get(unit, unit)
 
 
-def require_unit(table: Table, column: int, gaps: Array, trained: str) -> None:
+def require_unit(table: RawTable, column: int, gaps: Array, trained: str) -> None:
     """Plain numbers are taken to be in that unit, or fractions where it is %."""
     unit, row = unit_of(table, column, gaps), int(gaps.argmin())
     if not unit and trained == "%" and not gaps.all():
@@ -153,7 +153,7 @@ def require_unit(table: Table, column: int, gaps: Array, trained: str) -> None:
         )
 
 
-def _require_one_unit(table: Table, column: int, values: Array, gaps: Array) -> None:
+def _require_one_unit(table: RawTable, column: int, values: Array, gaps: Array) -> None:
     """Beside percentages, a plain 15 may be one too. A fraction is what they are read as."""
     codes, texts = table.columns[column].texts()
     if not any(units := [amount_in(text)[1] for text in texts]):
@@ -171,7 +171,7 @@ def _require_one_unit(table: Table, column: int, values: Array, gaps: Array) -> 
 
 
 def numbers_in(
-    table: Table, column: int, gaps: Array, options: Options, *, label: bool, dated: bool = False
+    table: RawTable, column: int, gaps: Array, options: Options, *, label: bool, dated: bool = False
 ) -> Array:
     """With the number that `missing` gives in the gaps. `dated` if training had dates here."""
     cells = table.columns[column]
@@ -196,7 +196,7 @@ def numbers_in(
     return values
 
 
-def _advice(table: Table, column: int, text: str, options: Options, label: bool) -> str:
+def _advice(table: RawTable, column: int, text: str, options: Options, label: bool) -> str:
     name = table.names[column]
     point, comma = (spelled_number(amount_in(text)[0], mark) for mark in ".,")
     if point is not None and comma is not None and point != comma:
@@ -218,7 +218,7 @@ def _advice(table: Table, column: int, text: str, options: Options, label: bool)
     )
 
 
-def narrowed(table: Table, column: int, values: Array, dtype: DType) -> Array:
+def narrowed(table: RawTable, column: int, values: Array, dtype: DType) -> Array:
     """Floats may round, but nothing else may change."""
     with np.errstate(all="ignore"):
         converted = values.astype(dtype)

@@ -26,7 +26,7 @@ _RESHAPED = re.compile(r"(view|reshape|unsqueeze|squeeze|flatten|expand|repeat)(
 _SPREAD = re.compile(r"\b(expand|repeat)(_\d+)?\b")
 
 
-class Origin(NamedTuple):
+class Derivation(NamedTuple):
     """How a parameter's numbers come from the source's `state_dict`."""
 
     keys: tuple[str, ...]
@@ -38,10 +38,10 @@ class Origin(NamedTuple):
     is_bias: bool = False
 
 
-class Source(NamedTuple):
+class TorchSource(NamedTuple):
     kinds: Mapping[str, str] = {}
     """PARAMETER or BUFFER, for each of the source's tensors."""
-    origins: Mapping[str, Origin | None] = {}
+    origins: Mapping[str, Derivation | None] = {}
     """By tensor of the file. None if the exporter computed it in a way that it did not record."""
     absent: tuple[str, ...] = ()
     """The source's parameters that the exporter left out."""
@@ -96,13 +96,13 @@ class TorchSources:
         return Role(kind, f"the source's buffer {quoted(names, 2)}")
 
     @property
-    def source(self) -> Source:
+    def source(self) -> TorchSource:
         held = self._record.kinds.keys() - self._unread
         for origin in filter(None, self._origins.values()):
             held.update(origin.keys, filter(None, origin.norm))
         kinds = self._record.kinds
         absent = (name for name, kind in kinds.items() if kind == "PARAMETER" and name not in held)
-        return Source(kinds, self._origins, tuple(absent))
+        return TorchSource(kinds, self._origins, tuple(absent))
 
     def _reading(self, value: ir.Value, use: Use) -> _Reading:
         record, (node, index) = self._record, use
@@ -187,7 +187,7 @@ class TorchSources:
             node.resize_inputs(3)
             node.replace_input_with(2, biases[name])
 
-    def _origin(self, value: ir.Value, reading: _Reading) -> Origin | None:
+    def _origin(self, value: ir.Value, reading: _Reading) -> Derivation | None:
         (node, index), *_ = value.uses()
         call, (names, argument) = call_of(node), reading
         if call and _folds_norm(node, call):
@@ -200,18 +200,18 @@ class TorchSources:
         if isinstance(argument, str) and argument in self._record.names:
             is_product = node.op_type in ("Gemm", "MatMul") and index == 1
             turns = is_product and not node.attributes.get_int("transB", 0)
-            return Origin(keys, bool(call and call.function == "linear" and turns))
+            return Derivation(keys, bool(call and call.function == "linear" and turns))
         stored = self._graph.initializers[self.copies.get(value.name or "", value.name or "")]
         if KIND in stored.metadata_props:
-            return Origin(keys)
+            return Derivation(keys)
         steps = re.findall(r"'([^']*)'", stored.metadata_props.get(FOLDED_FROM, ""))
         if any(step not in self._record.kinds and not step.startswith("val_") for step in steps):
             return None
         if _TRANSPOSED.match(stored.name or "") and len(value.shape or ()) == 2:
-            return Origin(keys, True)
-        return Origin(keys) if _RESHAPED.match(stored.name or "") else None
+            return Derivation(keys, True)
+        return Derivation(keys) if _RESHAPED.match(stored.name or "") else None
 
-    def _origin_before_norm(self, node: ir.Node, index: int, call: Call) -> Origin | None:
+    def _origin_before_norm(self, node: ir.Node, index: int, call: Call) -> Derivation | None:
         """The folded weight keeps the name of the layer's own."""
         kinds, weight = self._record.kinds, node.inputs[1]
         by_rows = _has_outputs_first(node)
@@ -221,7 +221,7 @@ class TorchSources:
         if name not in kinds or name in self.copies or not by_rows or not all(norm[2:]):
             return None
         key = name if index == 1 else name.removesuffix("weight") + "bias"
-        return Origin((key,) if key in kinds else (), False, norm, float(epsilon), index == 2)
+        return Derivation((key,) if key in kinds else (), False, norm, float(epsilon), index == 2)
 
     def _tie_copies(self) -> None:
         """One parameter may be stored twice, as a tied head's weight is beside its embedding."""

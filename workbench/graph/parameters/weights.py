@@ -19,7 +19,7 @@ from workbench.graph.parameters.scopes import (
 )
 from workbench.graph.parameters.sharing import Sharing
 from workbench.graph.parameters.torch_record import TorchRecord
-from workbench.graph.parameters.torch_sources import Source, TorchSources
+from workbench.graph.parameters.torch_sources import TorchSource, TorchSources
 
 # What PyTorch and Paddle call a layer's parameters.
 _PARAMETERS_NAME = re.compile(r"[\w.]+\.(weight|bias|[wb]_\d+)")
@@ -63,7 +63,7 @@ def find_parameters(model: ir.Model) -> None:
     for name in (name for name in stored if name in roles and not roles[name].is_parameter):
         roles[name] = roles[name]._replace(kind="fixed")
 
-    source = sources.source if sources else Source()
+    source = sources.source if sources else TorchSource()
     parameters = [name for name, role in roles.items() if role.is_parameter]
     taken = values_by_name(graph)
     graph.meta[metadata.ROLES], graph.meta[metadata.SOURCE] = roles, source

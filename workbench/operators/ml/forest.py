@@ -9,7 +9,7 @@ import numpy as np
 from workbench.arrays import INT64, Array
 
 
-class Mode(IntEnum):
+class BranchTest(IntEnum):
     """A node's test. The branches have TreeEnsemble's numbers."""
 
     BRANCH_LEQ = 0
@@ -25,16 +25,16 @@ class Mode(IntEnum):
 # How a feature compares with a threshold, and for each mode the outcomes that pass its test.
 _BELOW, _EQUAL, _ABOVE, _MISSING = _OUTCOMES = range(4)
 _PASSING = {
-    Mode.BRANCH_LEQ: (_BELOW, _EQUAL),
-    Mode.BRANCH_LT: (_BELOW,),
-    Mode.BRANCH_GTE: (_EQUAL, _ABOVE),
-    Mode.BRANCH_GT: (_ABOVE,),
-    Mode.BRANCH_EQ: (_EQUAL,),
-    Mode.BRANCH_NEQ: (_BELOW, _ABOVE),
-    Mode.BRANCH_MEMBER: (_EQUAL,),
-    Mode.LEAF: (),
+    BranchTest.BRANCH_LEQ: (_BELOW, _EQUAL),
+    BranchTest.BRANCH_LT: (_BELOW,),
+    BranchTest.BRANCH_GTE: (_EQUAL, _ABOVE),
+    BranchTest.BRANCH_GT: (_ABOVE,),
+    BranchTest.BRANCH_EQ: (_EQUAL,),
+    BranchTest.BRANCH_NEQ: (_BELOW, _ABOVE),
+    BranchTest.BRANCH_MEMBER: (_EQUAL,),
+    BranchTest.LEAF: (),
 }
-_PASSES = np.array([[outcome in _PASSING[mode] for outcome in _OUTCOMES] for mode in Mode])
+_PASSES = np.array([[outcome in _PASSING[mode] for outcome in _OUTCOMES] for mode in BranchTest])
 
 _WALKS_AT_ONCE = 1 << 15  # so that the working arrays stay in the cache
 
@@ -80,7 +80,7 @@ class Forest:
         count = len(nodes.modes)
         self.targets = targets
         self._roots, self._thresholds = roots, nodes.thresholds
-        self._is_branch = nodes.modes != Mode.LEAF
+        self._is_branch = nodes.modes != BranchTest.LEAF
         self._features = nodes.features
         features = nodes.features[self._is_branch]
         self.width = int(features.max(initial=-1)) + 1
@@ -89,10 +89,10 @@ class Forest:
         check_range("target", votes.targets, targets)
         _refuse_cycles(np.stack([nodes.if_true, nodes.if_false], 1), self._is_branch)
 
-        self._tests_set = nodes.modes == Mode.BRANCH_MEMBER
+        self._tests_set = nodes.modes == BranchTest.BRANCH_MEMBER
         passes = _PASSES[nodes.modes]
         unordered = np.isnan(nodes.thresholds) & ~self._tests_set
-        passes[unordered] = (nodes.modes == Mode.BRANCH_NEQ)[unordered, None]
+        passes[unordered] = (nodes.modes == BranchTest.BRANCH_NEQ)[unordered, None]
         passes[:, _MISSING] = nodes.missing_is_true
         self._children = np.where(passes, nodes.if_true[:, None], nodes.if_false[:, None]).ravel()
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.arrays import FLOAT32, INT64, Array
 from workbench.operators.ml.attributes import as_rows, choose, ml_operator, one_list, per_column
-from workbench.operators.ml.forest import Forest, Mode, Nodes, Votes, check_range
+from workbench.operators.ml.forest import BranchTest, Forest, Nodes, Votes, check_range
 from workbench.operators.ml.scores import (
     TRANSFORMS,
     best_labels,
@@ -24,7 +24,7 @@ Column = tuple[Any, ...]
 
 # In the order of TreeEnsemble's numbers for them.
 _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
-_MODES = {mode.name: int(mode) for mode in Mode if mode != Mode.BRANCH_MEMBER}
+_MODES = {mode.name: int(mode) for mode in BranchTest if mode != BranchTest.BRANCH_MEMBER}
 # A node that runs eagerly is applied at every call, and must not build its tables each time.
 _CACHED_FORESTS = 8
 
@@ -105,7 +105,7 @@ def _forest_by_position(
     )
     target_ids, weights = _table("leaf_", targetids=leaf_targetids, weights=leaf_weights)
     branches, leaves, roots = len(modes), len(weights), np.array(tree_roots, INT64)
-    check_range("mode", modes, Mode.LEAF)
+    check_range("mode", modes, BranchTest.LEAF)
     check_range("node", roots, branches)
 
     def rows(ids: Array, is_leaf: Array) -> Array:
@@ -115,10 +115,10 @@ def _forest_by_position(
 
     columns = features, splits, rows(true_ids, true_leaf), rows(false_ids, false_leaf), missing
     nodes = Nodes(
-        np.pad(modes, (0, leaves), constant_values=Mode.LEAF),
+        np.pad(modes, (0, leaves), constant_values=BranchTest.LEAF),
         *(np.pad(column, (0, leaves)) for column in columns),
     )
-    sets = _member_sets(membership_values, np.count_nonzero(modes == Mode.BRANCH_MEMBER))
+    sets = _member_sets(membership_values, np.count_nonzero(modes == BranchTest.BRANCH_MEMBER))
     votes = Votes(branches + np.arange(leaves), target_ids, weights)
     return Forest(nodes, roots, votes, targets, sets)
 
@@ -231,7 +231,7 @@ def _forest_by_id(
             tree, node = error.args[0]
             raise ValueError(f"it refers to node {node} of tree {tree}, which is absent") from None
 
-    is_branch = modes != Mode.LEAF
+    is_branch = modes != BranchTest.LEAF
     if_true, if_false = (rows(trees, np.where(is_branch, c, ids)) for c in (true_ids, false_ids))
     orphans = np.setdiff1d(np.arange(len(ids)), [if_true[is_branch], if_false[is_branch]])
     roots = orphans[np.unique(trees[orphans], return_index=True)[1]]

@@ -15,7 +15,7 @@ from workbench.primitives.tensor import Tensor
 Tensors = tuple[Tensor, ...]
 
 
-class Layer(NamedTuple):
+class RecurrentSizes(NamedTuple):
     """The sizes of a layer. Its methods give an input checked, or as zeros if it is absent."""
 
     x: Tensor
@@ -71,7 +71,7 @@ def checked_layer(
     input_forget: int = 0,
     layout: int = 0,
     **_: Any,
-) -> Layer:
+) -> RecurrentSizes:
     """Refuses all for which the gradients' formulas would be wrong."""
     require_choice("direction", direction, RUNS_BACKWARDS)
     require_choice("clip", clip, [None])
@@ -88,7 +88,7 @@ def checked_layer(
     passes = RUNS_BACKWARDS[direction]
     require_shape("W", w, (len(passes), gates * hidden, features))
     require_shape("R", r, (len(passes), gates * hidden, hidden))
-    return Layer(x, w, r, passes)
+    return RecurrentSizes(x, w, r, passes)
 
 
 def before_each_step(first: Tensor, states: Tensor) -> Tensor:

@@ -43,7 +43,7 @@ def _stoppers(callbacks: Iterable[Callback]) -> list[EarlyStopping]:
     return [callback for callback in callbacks if isinstance(callback, EarlyStopping)]
 
 
-class Loop(Protocol):
+class EpochLoop(Protocol):
     """As `Epochs` does it."""
 
     def batches_in(self, epochs: int) -> int | None: ...
@@ -62,7 +62,7 @@ def saved_run(checkpoint: PathLike | None, resume: bool) -> Saved | None:
 
 def fit(
     session: TrainingSession,
-    loop: Loop,
+    loop: EpochLoop,
     epochs: int,
     callbacks: Sequence[Callback],
     *,

@@ -13,7 +13,7 @@ from workbench.arrays import FLOAT32, Array, Spec
 from workbench.primitives.elementwise import where
 from workbench.primitives.tensor import Tensor
 from workbench.training.optimizers import Updates
-from workbench.training.step.objective import Backward, Named
+from workbench.training.step.objective import BackwardPass, Named
 
 _PREFIX = "pending_"
 _UNKNOWN = -1  # the weight of a part that a checkpoint lacks; its update weighs it as the whole
@@ -42,7 +42,7 @@ def with_parts_of(own: Mapping[str, Spec], saved: Mapping[str, Array]) -> dict[s
     return {key: array for key, array in saved.items() if not is_part(key)} | parts
 
 
-def accumulated(backward: Backward, gradients: Named, slots: Named, progress: Named) -> Updates:
+def accumulated(backward: BackwardPass, gradients: Named, slots: Named, progress: Named) -> Updates:
     """The updates that take in one more batch."""
     has_begun = progress["pending"] > 0
 

@@ -20,7 +20,7 @@ LABELS = "labels"
 Named = Mapping[str, Tensor]
 
 
-class Backward(NamedTuple):
+class BackwardPass(NamedTuple):
     """One pass forward and backward."""
 
     outputs: Named
@@ -90,12 +90,12 @@ class Objective(ABC):
     @abstractmethod
     def backward(
         self, feeds: Named, parameters: Named, trainable: Collection[str], key: Tensor
-    ) -> Backward:
+    ) -> BackwardPass:
         """`key` is this step's source of random numbers."""
 
     def backward_in_parts(
         self, feeds: Named, parameters: Named, trainable: Collection[str], key: Tensor
-    ) -> Backward:
+    ) -> BackwardPass:
         """With its `parts`."""
         return self.backward(feeds, parameters, trainable, key)
 

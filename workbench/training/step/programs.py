@@ -16,7 +16,7 @@ from workbench.primitives.tensor import Tensor, constant, current_node, setting
 from workbench.training.optimizers import Updates
 from workbench.training.step.accumulation import accumulated
 from workbench.training.step.diagnosis import Sources
-from workbench.training.step.objective import Backward, Named, Objective
+from workbench.training.step.objective import BackwardPass, Named, Objective
 from workbench.training.step.recipe import Recipe
 
 
@@ -85,8 +85,10 @@ def _key(state: Stored) -> Tensor:
 
 
 def _pass(
-    differentiate: Callable[[Named, Named, Named, Tensor], Backward], feeds: Named, state: Stored
-) -> tuple[Backward, list[Tensor], Updates]:
+    differentiate: Callable[[Named, Named, Named, Tensor], BackwardPass],
+    feeds: Named,
+    state: Stored,
+) -> tuple[BackwardPass, list[Tensor], Updates]:
     """Forward and backward, with the checks and updates that every kind of step has."""
     _require_trainable(state.gradients)
     backward = differentiate(feeds, state.parameters, state.gradients, _key(state))

@@ -35,7 +35,7 @@ from workbench.primitives.tensor import (
 from workbench.training.losses.classification import BCEWithLogits, CrossEntropy
 from workbench.training.losses.loss import L1, MSE, Huber, Loss, Mean, UsersLoss
 from workbench.training.step.diagnosis import require_gradient_paths
-from workbench.training.step.objective import LABELS, Backward, Named, Objective, as_loss
+from workbench.training.step.objective import LABELS, BackwardPass, Named, Objective, as_loss
 
 OneLoss: TypeAlias = str | Loss | Callable[[Tensor, Tensor], Tensor]
 LossChoice: TypeAlias = OneLoss | Mapping[str, OneLoss] | None
@@ -109,12 +109,12 @@ class Supervised(Objective):
 
     def backward(
         self, feeds: Named, parameters: Named, trainable: Collection[str], key: Tensor
-    ) -> Backward:
+    ) -> BackwardPass:
         return self._backward(feeds, parameters, trainable, key, [])
 
     def backward_in_parts(
         self, feeds: Named, parameters: Named, trainable: Collection[str], key: Tensor
-    ) -> Backward:
+    ) -> BackwardPass:
         return self._backward(feeds, parameters, trainable, key, self._parts)
 
     def _backward(
@@ -124,7 +124,7 @@ class Supervised(Objective):
         trainable: Collection[str],
         key: Tensor,
         terms: list[_Term],
-    ) -> Backward:
+    ) -> BackwardPass:
         def gradients_of(loss: Mean) -> Named:
             grads = gradients({loss.value: constant(1, FLOAT32)}, list(watched.values()))
             return dict(zip(watched, grads, strict=True))
@@ -140,7 +140,7 @@ class Supervised(Objective):
             n: cast(mode.statistics[x], FLOAT32) for n, x in given.items() if x in mode.statistics
         }
         parts = [(part := _scaled(term, values, feeds), gradients_of(part)) for term in terms]
-        return Backward({"loss": loss.value}, loss, by_name, moved, parts)
+        return BackwardPass({"loss": loss.value}, loss, by_name, moved, parts)
 
     def evaluate(self, feeds: Named, parameters: Named) -> Named:
         return {"loss": self._total(self._inference(feeds, parameters), feeds).value}

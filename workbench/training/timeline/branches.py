@@ -41,7 +41,7 @@ class Branch:
         return f"Branch({self.name!r}, steps {self.first_step:,} to {self.last_step:,})"
 
 
-class Change(NamedTuple):
+class Intervention(NamedTuple):
     """Of the parameters, by anything but a step."""
 
     label: str
@@ -60,7 +60,7 @@ class Settings(NamedTuple):
 class Past(NamedTuple):
     """What led to a state."""
 
-    change: Change | None
+    change: Intervention | None
     settings: Settings
     """Of the last step."""
     comparable_from: int

@@ -16,7 +16,7 @@ from workbench.training.step.trainer import Trainer
 from workbench.training.timeline.archive import Archive
 from workbench.training.timeline.branches import (
     Branch,
-    Change,
+    Intervention,
     Moment,
     Past,
     Settings,
@@ -30,7 +30,7 @@ from workbench.training.timeline.divergence import (
     find_divergence,
     way_back,
 )
-from workbench.training.timeline.tree import Tree
+from workbench.training.timeline.tree import BranchTree
 
 # A snapshot costs a few steps' time, so they come at least this many steps apart, and further
 # apart as a branch grows.
@@ -49,7 +49,7 @@ class Recorder:
         self.timeline = timeline
         """What users hold of it."""
         self.archive = Archive(budget, trainer.graph.parameters, self._needed)
-        self.tree = Tree(trainer, self.archive)
+        self.tree = BranchTree(trainer, self.archive)
         self.past = Past(None, _settings_of(state), len(state.losses))
         self._latest: Moment | None = None
         """The moment that was last taken or gone back to."""
@@ -144,7 +144,7 @@ class Recorder:
     def after_change(self, label: str) -> None:
         (before, losses), state = self._outgoing, self.trainer.state
         step = len(state.losses)
-        self.past = self.past._replace(change=Change(label, step, before))
+        self.past = self.past._replace(change=Intervention(label, step, before))
         if state.losses is not losses:
             self.tree.leave(losses)
             self.past = self.past._replace(settings=_settings_of(state))
@@ -168,9 +168,9 @@ class Recorder:
         assert self.past.change
         self.past = self.past._replace(change=self.past.change._replace(edited=list(values)))
 
-    def edits(self) -> list[tuple[Change, Moment]]:
+    def edits(self) -> list[tuple[Intervention, Moment]]:
         """Those in a row that came last, the latest first, each with the moment before it."""
-        found, change = list[tuple[Change, Moment]](), self.past.change
+        found, change = list[tuple[Intervention, Moment]](), self.past.change
         while change and change.edited and change.before and (before := change.before()):
             if before not in self.archive.moments or (found and found[0][0].step != change.step):
                 break
@@ -178,7 +178,7 @@ class Recorder:
             change = before.past.change
         return found
 
-    def undo(self, change: Change, before: Moment) -> None:
+    def undo(self, change: Intervention, before: Moment) -> None:
         copies, self._writes_in_a_row = before.copies["parameters"], 0
         self.trainer.write({n: copies[n].array for n in change.edited}, f"undone: {change.label}")
         self.past = before.past._replace(settings=self.past.settings)

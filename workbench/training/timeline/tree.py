@@ -11,7 +11,7 @@ from workbench.training.timeline.branches import Branch, Moment, at_end, begins_
 from workbench.training.timeline.copies import same_bits
 
 
-class Tree:
+class BranchTree:
     def __init__(self, trainer: Trainer, archive: Archive) -> None:
         self._trainer, self._archive, self._numbers = trainer, archive, count(1)
         self.current = Branch("main", None, 0, trainer.state.record)

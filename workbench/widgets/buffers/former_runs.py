@@ -4,7 +4,7 @@ import weakref
 from collections import deque
 from typing import NamedTuple
 
-from workbench.analysis.buffers.store import INITIAL, Buffer, BufferStore
+from workbench.analysis.buffers.store import INITIAL, BufferStore, ParameterSet
 from workbench.training.session import TrainingSession
 from workbench.training.step.trainer import trainer_of
 from workbench.training.timeline.recorder import recorder_of
@@ -14,7 +14,7 @@ _MAX_MOMENTS = 8
 
 class _FormerRun(NamedTuple):
     session: weakref.ref[TrainingSession]
-    buffers: list[tuple[str, Buffer]]
+    buffers: list[tuple[str, ParameterSet]]
 
 
 _waiting: deque[_FormerRun] = deque(maxlen=4)  # the cell may fail, or open another model first

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from workbench.analysis.buffers.landscape import scan_of
 from workbench.analysis.buffers.named import Buffers, title
-from workbench.analysis.buffers.store import INITIAL, Buffer, BufferStore
+from workbench.analysis.buffers.store import INITIAL, BufferStore, ParameterSet
 from workbench.analysis.parameters.uses import layers_of
 from workbench.analysis.scoring import Score
 from workbench.data.owners import graph_of
@@ -27,8 +27,8 @@ class _Effect(NamedTuple):
     """A swap whose notice still lacks the losses."""
 
     sentence: str
-    before: Buffer
-    after: Buffer
+    before: ParameterSet
+    after: ParameterSet
 
 
 class BuffersPanel(Panel):
@@ -47,7 +47,7 @@ class BuffersPanel(Panel):
         self._buffers, self._layers = Buffers(session), layers_of(graph_of(session))
         self._store = BufferStore(self._trainer)
         self._comparisons = Comparisons(self._workspace, self._store)
-        self._scores: WeakKeyDictionary[Buffer, Score] = WeakKeyDictionary()
+        self._scores: WeakKeyDictionary[ParameterSet, Score] = WeakKeyDictionary()
         self._current: Score | None = None
         self._in_use: list[str] = []
         self._effect: _Effect | None = None
@@ -195,7 +195,7 @@ class BuffersPanel(Panel):
                     yield from self._scoring(buffer)
         yield draft()
 
-    def _scoring(self, buffer: Buffer) -> Drafts:
+    def _scoring(self, buffer: ParameterSet) -> Drafts:
         if (scorer := self._workspace.scorer) and buffer not in self._scores:
             scan = scan_of(scorer, buffer.parameters)
             for scored in scan.visiting([()]):

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from workbench.analysis.buffers import landscape
 from workbench.analysis.buffers.differences import LayerDifference, layer_differences
 from workbench.analysis.buffers.named import title
-from workbench.analysis.buffers.planes import Plane
-from workbench.analysis.buffers.store import INITIAL, Buffer, BufferStore
+from workbench.analysis.buffers.planes import ParameterPlane
+from workbench.analysis.buffers.store import INITIAL, BufferStore, ParameterSet
 from workbench.analysis.cancellable import awaiting, set_aside
 from workbench.data.owners import graph_of
 from workbench.errors import ArgumentError
@@ -42,7 +42,7 @@ class Comparisons:
             "centre": None,
         }
         self.share, self.through_three, self.seed = 0.5, False, 0
-        self._now: tuple[object, Buffer] | None = None
+        self._now: tuple[object, ParameterSet] | None = None
         self._work: dict[str, tuple[tuple[object, ...], Any]] = {}
 
     def catch_up(self) -> None:
@@ -63,7 +63,7 @@ class Comparisons:
         if self.choices["third"] in ends and others:
             self.choices["third"] = others[-1]
 
-    def buffer(self, role: str) -> Buffer:
+    def buffer(self, role: str) -> ParameterSet:
         if (name := self.choices[role]) is not None:
             return self._store.find(name)
         self._now = self._now or self._copy()
@@ -88,7 +88,7 @@ class Comparisons:
             return f"wb.plots.loss_landscape(bench.session, bench.data, {plane})"
         return "wb.analysis.buffer_losses(bench.session, bench.data)"
 
-    def _copy(self) -> tuple[object, Buffer]:
+    def _copy(self) -> tuple[object, ParameterSet]:
         return self._workspace.probe.results_version, self._store.find(None)
 
     def _copying(self, *roles: str, meanwhile: Content) -> Drafts:
@@ -150,7 +150,7 @@ class Comparisons:
         yield from self._copying(*roles, meanwhile=content | {"progress": 0})
         corners = [self.buffer(role) for role in roles]
 
-        def begin(seed: int = self.seed) -> tuple[Plane, landscape.LossScan]:
+        def begin(seed: int = self.seed) -> tuple[ParameterPlane, landscape.LossScan]:
             plane = landscape.plane_for(trainer_of(session), [x.parameters for x in corners], seed)
             return plane, landscape.LossScan(scorer, plane.at)
 

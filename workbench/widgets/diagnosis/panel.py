@@ -13,7 +13,12 @@ from workbench.analysis.diagnosis.comparison import (
     probe_of,
 )
 from workbench.analysis.diagnosis.node_profile import profile_of
-from workbench.analysis.diagnosis.non_finite import Checked, NonFinite, checking_rows, searching
+from workbench.analysis.diagnosis.non_finite import (
+    CheckedSamples,
+    NonFinite,
+    checking_rows,
+    searching,
+)
 from workbench.analysis.probe import Probe
 from workbench.errors import ArgumentError, unknown_name
 from workbench.training.step.diagnosis import Refusal
@@ -137,7 +142,7 @@ class DiagnosisPanel(Panel):
             content["verdict"] = f"Not finished. So far: {content['verdict']}"
         self._keep("numbers", content)
 
-    def _blame(self, checked: Checked, kind: str, at_step: str, *, selectable: bool) -> None:
+    def _blame(self, checked: CheckedSamples, kind: str, at_step: str, *, selectable: bool) -> None:
         workspace, (found, failing) = self._workspace, checked
         scope = f"{kind}sample {failing[0]:,}, the first that fails"
         if len(failing) > 1:

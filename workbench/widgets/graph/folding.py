@@ -11,7 +11,7 @@ from workbench.graphview.geometry import Layout
 from workbench.graphview.layout import Graphviz
 from workbench.graphview.outline import outline
 from workbench.graphview.parts import Part
-from workbench.graphview.scopes import Tree
+from workbench.graphview.scopes import ScopeTree
 
 _FIRST_BOXES, _MOST_BOXES = 40, 4000
 _PATIENCE, _GLANCE = 0.7, 0.02  # seconds
@@ -26,7 +26,7 @@ class Picture(NamedTuple):
 
 
 class Folding:
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: ScopeTree) -> None:
         self.tree = tree
         self.unfolded = tree.overview(_FIRST_BOXES)
         self._pictures: dict[frozenset[Part], Picture] = {}

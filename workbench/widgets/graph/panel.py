@@ -12,7 +12,7 @@ from workbench.display.names import shorten
 from workbench.errors import ArgumentError
 from workbench.graphview.drawing import FOLD_MARK, HEADING, PADDING, ROW, arrowheads
 from workbench.graphview.parts import Part
-from workbench.graphview.scopes import Tree
+from workbench.graphview.scopes import ScopeTree
 from workbench.widgets.graph.folding import Folding, Picture
 from workbench.widgets.shared.bundles import script, style
 from workbench.widgets.shared.panel import Commands, Content, Drafts, Panel
@@ -41,7 +41,7 @@ class GraphPanel(Panel):
 
     @cached_property
     def _folding(self) -> Folding:
-        folding = Folding(Tree(self._workspace.probe.declared))
+        folding = Folding(ScopeTree(self._workspace.probe.declared))
         self._closing.callback(folding.close)
         return folding
 

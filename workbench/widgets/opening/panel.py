@@ -39,7 +39,7 @@ from workbench.widgets.shared.browsing.form_words import (
 )
 from workbench.widgets.shared.browsing.transfer import Upload, main_of, unpacked
 from workbench.widgets.shared.bundles import script, style
-from workbench.widgets.shared.panel import Commands, Content, Reply, View
+from workbench.widgets.shared.panel import BrowserView, Commands, Content, Reply
 from workbench.widgets.shared.subjects import lacks_labels
 from workbench.widgets.shared.typed import typed_number
 
@@ -58,7 +58,7 @@ _COLUMNS_AT_EACH_END = 20
 _LONGEST_SUMMARY = 240
 
 
-class OpenForm(View):
+class OpenForm(BrowserView):
     """A file is read as soon as it is chosen, so that a problem shows beside its field."""
 
     _esm, _css = (

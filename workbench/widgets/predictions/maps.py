@@ -3,7 +3,7 @@
 import numpy as np
 
 from workbench.analysis.cancellable import Cancellable
-from workbench.analysis.predictions.plane import Plane
+from workbench.analysis.predictions.plane import FeaturePlane
 from workbench.analysis.predictions.results import Predictions
 from workbench.analysis.tensors import heat_maps
 from workbench.arrays import Array
@@ -31,18 +31,18 @@ def residuals(known: Predictions, output: int) -> Content:
     }
 
 
-def curve(plane: Plane) -> Cancellable[Content]:
+def curve(plane: FeaturePlane) -> Cancellable[Content]:
     x, y = yield from plane.curve(plane.affordable(_CURVE_POINTS))
     return {"name": plane.names[0], "curve": {"x": _floats(x), "y": _floats(y)}}
 
 
-def fit(plane: Plane, known: Predictions) -> Content:
+def fit(plane: FeaturePlane, known: Predictions) -> Content:
     """The samples that go under the curve."""
     y = known.predicted if known.labels is None else known.labels
     return {"x": _floats(plane.points), "y": _floats(y)}
 
 
-def grid(plane: Plane, workspace: Workspace) -> Cancellable[Content]:
+def grid(plane: FeaturePlane, workspace: Workspace) -> Cancellable[Content]:
     parameters, resolution = workspace.probe.parameters(), plane.affordable(_RESOLUTION)
     boundary = yield from plane.boundary(resolution, parameters)
     content: Content = {

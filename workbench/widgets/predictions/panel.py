@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property
 
-from workbench.analysis.predictions.plane import Plane, features_of
+from workbench.analysis.predictions.plane import FeaturePlane, features_of
 from workbench.analysis.predictions.predictor import Predictor
 from workbench.analysis.predictions.results import Predictions
 from workbench.analysis.predictions.saliency import Method
@@ -50,8 +50,8 @@ class PredictionsPanel(Panel):
         return SampleBrowser(self._predictor)
 
     @cached_property
-    def _plane(self) -> Plane:
-        return Plane(self._predictor, features_of(self._predictor))
+    def _plane(self) -> FeaturePlane:
+        return FeaturePlane(self._predictor, features_of(self._predictor))
 
     @cached_property
     def _views(self) -> list[str]:

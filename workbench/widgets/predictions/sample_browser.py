@@ -7,7 +7,7 @@ from math import ceil
 import numpy as np
 
 from workbench.analysis.predictions.images import shrunk
-from workbench.analysis.predictions.predictor import Predictor, Score
+from workbench.analysis.predictions.predictor import ClassScore, Predictor
 from workbench.analysis.predictions.results import Predictions, class_number
 from workbench.analysis.predictions.saliency import Explainer, Method, Saliency, pictures_of
 from workbench.analysis.tensors import heat_maps
@@ -35,7 +35,7 @@ class SampleBrowser:
         self._target: int | None = None
         self._method: Method | None = self._explainer.methods[0] if self._explainer else None
         self._saliency: tuple[object, object, Saliency] | None = None
-        self._scores: tuple[int, object, list[Score]] | None = None
+        self._scores: tuple[int, object, list[ClassScore]] | None = None
 
     @property
     def choices(self) -> object:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from workbench.analysis.runs.sweeps import Board, Trace, standing
+from workbench.analysis.runs.sweeps import Board, RunDigest, standing
 from workbench.training.curves.series import LOSS, in_words, is_share, title_of
 from workbench.widgets.shared.bundles import script, style
-from workbench.widgets.shared.panel import Content, View
+from workbench.widgets.shared.panel import BrowserView, Content
 
 _MAX_ROWS, _MAX_CURVES, _TEXT_LENGTH = 100, 24, 300
 
 
-class RunsView(View):
+class RunsView(BrowserView):
     """Its controls need no kernel, which is busy for as long as there is something to watch."""
 
     _esm, _css = script("runs/runs.js"), style("shared/charts/lines.css", "runs/runs.css")
@@ -50,7 +50,7 @@ class RunsView(View):
                 "more": max(len(traces) - _MAX_ROWS, 0),
             }
 
-    def _row(self, trace: Trace, drawn: bool) -> Content:
+    def _row(self, trace: RunDigest, drawn: bool) -> Content:
         metric, losses = self._board.goal.metric, trace.losses()
         last = trace.metrics[-1] if trace.metrics else {}
         row = {

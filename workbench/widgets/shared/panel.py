@@ -57,7 +57,7 @@ def plain(value: Any) -> Any:
     return [plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-class View(AnyWidget):
+class BrowserView(AnyWidget):
     """A script in the browser, and the thread that serves it. It needs no model."""
 
     _css = style()
@@ -185,7 +185,7 @@ class View(AnyWidget):
             self.working = False
 
 
-class Panel(View):
+class Panel(BrowserView):
     """Takes what `Workbench` takes, or a `Workbench` or another panel to be linked with."""
 
     def __init__(

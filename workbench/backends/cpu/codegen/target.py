@@ -22,13 +22,13 @@ define void @probe(ptr %p) {
 
 
 @dataclass(frozen=True)
-class Target:
+class Machine:
     triple: str
     cpu: str
     features: str
 
     @classmethod
-    def of_numba(cls) -> "Target":
+    def of_numba(cls) -> "Machine":
         """This processor, or the one that NUMBA_CPU_NAME and NUMBA_CPU_FEATURES describe."""
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
@@ -58,5 +58,5 @@ class Target:
         return next(found, _BASELINE)
 
 
-TARGET = Target.of_numba()
+TARGET = Machine.of_numba()
 LANES, REGISTERS = TARGET.register_file

@@ -34,7 +34,7 @@ from workbench.backends.cpu.products.blocking import (
 )
 from workbench.backends.cpu.products.epilogues import Epilogue
 from workbench.backends.cpu.products.panels import Panels
-from workbench.backends.cpu.products.tiles import Gathering, Reading, Tile
+from workbench.backends.cpu.products.tiles import Gathering, OperandAccess, Tile
 from workbench.compiler.views import View
 from workbench.limits import require_memory
 
@@ -161,9 +161,9 @@ def _tiles(block: Blocking, rows: int, columns: int, b: Panels, lanewise: bool) 
     """The routine for each kind of tile. Kinds that never occur are not compiled, and stay null."""
 
     def tile(width: int, height: int, gathers: bool) -> int:
-        reading, gathering = Reading.BROADCAST, Gathering.NONE
+        reading, gathering = OperandAccess.BROADCAST, Gathering.NONE
         if lanewise:
-            reading = Reading.RAGGED_LANES if width % LANES else Reading.LANES
+            reading = OperandAccess.RAGGED_LANES if width % LANES else OperandAccess.LANES
         if gathers:
             gathering = Gathering.RAGGED if width % LANES else Gathering.WHOLE
         pitch = b.width * b.bundle // LANES

@@ -32,7 +32,7 @@ _STEPS_AT_ONCE = 8 // MAX_VECTORS
 STEPS_PER_FETCH = 1 if MAX_VECTORS > 2 else _STEPS_AT_ONCE
 
 
-class Reading(Enum):
+class OperandAccess(Enum):
     """How a step reads A."""
 
     BROADCAST = auto()
@@ -63,7 +63,7 @@ class Tile(Routine):
     vectors: int
     pitch: int
     """The vectors from one dense row of B to the next."""
-    reading: Reading = Reading.BROADCAST
+    reading: OperandAccess = OperandAccess.BROADCAST
     gathering: Gathering = Gathering.NONE
     bundle: int = 1
     """How many neighbouring steps of the depth are taken at once, in neighbouring lanes.
@@ -146,10 +146,10 @@ class Tile(Routine):
             home.store(total.value)
 
     def _factor(self, place: Pointer, vector: int, columns: Value) -> Value:
-        if self.reading is Reading.BROADCAST:
+        if self.reading is OperandAccess.BROADCAST:
             bundle = place.load(self.bundle)
             return shuffle(bundle, bundle, [*range(self.bundle)] * (LANES // self.bundle))
-        ragged = self.reading is Reading.RAGGED_LANES and vector == self.vectors - 1
+        ragged = self.reading is OperandAccess.RAGGED_LANES and vector == self.vectors - 1
         mask = first_lanes(columns - vector * LANES, LANES) if ragged else None
         return (place + vector * LANES).load(LANES, mask)
 

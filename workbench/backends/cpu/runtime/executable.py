@@ -16,7 +16,7 @@ from workbench.backends.cpu.runtime.executor import ENTRY_BYTES
 from workbench.backends.cpu.runtime.instruction_table import InstructionTable
 from workbench.backends.host import HostBuffer
 from workbench.backends.interface import FlatBuffer, Timing
-from workbench.compiler.memory import Use, plan_memory
+from workbench.compiler.memory import ArenaUse, plan_memory
 from workbench.compiler.plan import WORTH_NO_COPY, NumpyCall, Plan
 from workbench.compiler.views import Buffer, View
 from workbench.interrupts import deferring_interrupts
@@ -27,7 +27,7 @@ _MAX_LINKS = 4
 _BYTES_PER_STEP = 2_000  # of Python objects, roughly
 
 
-class Place(NamedTuple):
+class BufferOffset(NamedTuple):
     """In one of the flat buffers of a call."""
 
     buffer: int
@@ -48,7 +48,7 @@ class CpuExecutable:
         self,
         plan: Plan,
         feeds: Sequence[View],
-        entries: Mapping[Buffer, Place],
+        entries: Mapping[Buffer, BufferOffset],
         *,
         flushes_denormals: bool,
     ) -> None:
@@ -76,7 +76,7 @@ class CpuExecutable:
         ]
         overwrites = [call.overwrites if call else () for call in [None, *instructions, None]]
         in_arena = ([buffer for buffer in step if buffer.constant is None] for step in touched)
-        self.offsets, self.arena_bytes = plan_memory(list(map(Use, in_arena, overwrites)))
+        self.offsets, self.arena_bytes = plan_memory(list(map(ArenaUse, in_arena, overwrites)))
         folded = sum(b.nbytes for b in {b for step in touched for b in step} if b.is_folded)
         spares = SPARES * sum(
             v.buffer.nbytes for v in plan.results.values() if v.buffer in self.outside

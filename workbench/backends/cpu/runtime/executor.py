@@ -27,7 +27,7 @@ from workbench.backends.cpu.kernel import (
 )
 
 
-class Entry(NamedTuple):
+class TableRow(NamedTuple):
     """One row of the table."""
 
     kernel: int
@@ -35,8 +35,8 @@ class Entry(NamedTuple):
     chunks: int
 
 
-ENTRY_BYTES = 8 * len(Entry._fields)
-_read_entry = record_reader(Entry)
+ENTRY_BYTES = 8 * len(TableRow._fields)
+_read_entry = record_reader(TableRow)
 
 # Words of the board. Those that threads write have a cache line each.
 LINE = 8

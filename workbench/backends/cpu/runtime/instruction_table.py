@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.arrays import INT64, Array
 from workbench.backends.cpu.kernel import Instruction
-from workbench.backends.cpu.runtime.executor import ENTRY_BYTES, Entry
+from workbench.backends.cpu.runtime.executor import ENTRY_BYTES, TableRow
 from workbench.compiler.views import Buffer, View
 
 _WORD = INT64.itemsize
@@ -23,7 +23,7 @@ class InstructionTable:
         self._view_pointers: dict[Buffer, list[int]] = {}
         for index, call in enumerate(instructions):
             if call is not None:
-                entry: Any = Entry(call.kernel.address, call.args, call.chunks)  # type: ignore[arg-type]
+                entry: Any = TableRow(call.kernel.address, call.args, call.chunks)  # type: ignore[arg-type]
                 self._put(index * len(entry), entry)
         self._template = np.array(self._words, INT64)
         del self._words

@@ -18,7 +18,7 @@ from workbench.primitives.tensor import Tensor, constant, setting
 from workbench.training.io.artifacts.files import BUFFER, RESET, is_users
 from workbench.training.losses.classification import CrossEntropy
 from workbench.training.losses.loss import Mean
-from workbench.training.step.objective import LABELS, Backward, Named, Objective, as_loss
+from workbench.training.step.objective import LABELS, BackwardPass, Named, Objective, as_loss
 
 _TARGETS = (LABELS, "target")
 
@@ -60,7 +60,7 @@ class Supplied(Objective):
 
     def backward(
         self, feeds: Named, parameters: Named, trainable: Collection[str], key: Tensor
-    ) -> Backward:
+    ) -> BackwardPass:
         """Has the accumulators overwrite their buffers, which leaves this batch's gradients."""
         graph, mode = self._training, Mode(random_key=key)
         self.signature.check_shapes(feeds)
@@ -70,7 +70,7 @@ class Supplied(Objective):
         given = {**parameters, **feeds, **buffers, RESET: constant([True])}
         with setting(current_mode, mode):
             values = walk(graph, given, [*self.output_names, *accumulators])
-        return Backward(
+        return BackwardPass(
             {name: values[name] for name in self.output_names},
             as_loss(values[self.output_names[0]], self.batch_axes.count(feeds)),
             {name: mode.statistics[buffers[name + BUFFER]] for name in trainable},

@@ -8,9 +8,18 @@ import onnx_ir as ir
 
 from workbench.arrays import FLOAT32
 from workbench.compat.onnxruntime.training.generation.rules.broadcasting import sum_to
-from workbench.compat.onnxruntime.training.generation.rules.table import REWRITES, RULES, Rule, Step
+from workbench.compat.onnxruntime.training.generation.rules.table import (
+    REWRITES,
+    RULES,
+    ForwardNode,
+    Rule,
+)
 from workbench.compat.onnxruntime.training.generation.structure import gradient_path
-from workbench.compat.onnxruntime.training.generation.values import NoGradientError, Scope, Value
+from workbench.compat.onnxruntime.training.generation.values import (
+    GraphValue,
+    NameScope,
+    NoGradientError,
+)
 from workbench.errors import ModelError
 from workbench.graph.building import Builder, discard
 from workbench.graph.nodes import values_read
@@ -52,7 +61,7 @@ def rewrite_node(builder: Builder, node: ir.Node, rule: Rule, obstacles: Obstacl
     """What replaces an output takes its name."""
     builder.before = node
     with obstacles.noting(node):
-        for old, new in zip(node.outputs, Step(builder, node).apply(rule), strict=False):
+        for old, new in zip(node.outputs, ForwardNode(builder, node).apply(rule), strict=False):
             if new and old.name:
                 new.ir.name, new.ir.type, new.ir.shape = old.name, old.type, old.shape
                 old.replace_all_uses_with(new.ir, replace_graph_outputs=True)
@@ -72,11 +81,11 @@ def differentiate(
     """The gradient of the loss's sum, for each value on the way to it from a parameter."""
     graph = builder.model.graph
     path, loss = gradient_path(graph, parameters), graph.outputs[0]
-    gradients = {loss: _seed(Scope(builder, "seed")[loss]).ir} if path else {}
+    gradients = {loss: _seed(NameScope(builder, "seed")[loss]).ir} if path else {}
     for node in reversed(list(graph)):
         if node in obstacles or not path.intersection(node.outputs):
             continue
-        step = Step(builder, node, "_Grad", path, gradients)
+        step = ForwardNode(builder, node, "_Grad", path, gradients)
         with obstacles.noting(node):
             for x, share in _pull_back(step, path):
                 gradients[x] = (step[gradients[x]] + share if x in gradients else share).ir
@@ -84,12 +93,12 @@ def differentiate(
     return gradients
 
 
-def _seed(loss: Value) -> Value:
+def _seed(loss: GraphValue) -> GraphValue:
     one = loss.scope[loss.scope.builder.initializer(f"{loss.ir.name}_grad", np.ones((), FLOAT32))]
     return one if loss.dims == () else one.op("Expand", loss.shape())
 
 
-def _pull_back(step: Step, path: set[ir.Value]) -> Iterator[tuple[ir.Value, Value]]:
+def _pull_back(step: ForwardNode, path: set[ir.Value]) -> Iterator[tuple[ir.Value, GraphValue]]:
     node = step.node
     rule = RULES.get((node.domain, node.op_type))
     if rule is None:

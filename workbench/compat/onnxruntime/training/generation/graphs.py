@@ -9,13 +9,13 @@ from workbench.compat.onnxruntime.training.generation.backward import (
     differentiate,
     simplify_path,
 )
-from workbench.compat.onnxruntime.training.generation.source import Forward
+from workbench.compat.onnxruntime.training.generation.source import ForwardGraph
 from workbench.compat.onnxruntime.training.generation.statistics import (
     move_statistics,
     spell_out_fixed_norms,
 )
 from workbench.compat.onnxruntime.training.generation.structure import forget_types, with_types
-from workbench.compat.onnxruntime.training.generation.values import MICROSOFT, Scope
+from workbench.compat.onnxruntime.training.generation.values import MICROSOFT, NameScope
 from workbench.compat.onnxruntime.training.onnxblock.loss import Loss
 from workbench.errors import ArgumentError, quoted, unknown_name
 from workbench.graph.building import Builder, prune
@@ -25,7 +25,10 @@ _FLOAT, _BOOL = ir.DataType.FLOAT, ir.DataType.BOOL
 
 
 def with_loss(
-    forward: Forward, loss: Loss | None, loss_inputs: Sequence[str], more_outputs: Sequence[str]
+    forward: ForwardGraph,
+    loss: Loss | None,
+    loss_inputs: Sequence[str],
+    more_outputs: Sequence[str],
 ) -> ir.Model:
     """The forward model, whose first output is now the loss."""
     model = with_types(forward.model)
@@ -44,7 +47,7 @@ def with_loss(
                 f"The loss takes a prediction and a target, but was given {quoted(outputs)}. "
                 "Name the prediction in loss_input_names."
             )
-        scope = Scope(Builder(model), "loss")
+        scope = NameScope(Builder(model), "loss")
         result = loss.add_to(scope[values[outputs[0]]], *outputs[1:])
         result.ir.name = scope.builder.fresh("onnx::loss::1")  # as ONNX Runtime would name it
         outputs = [result.ir.name]
@@ -58,7 +61,7 @@ def with_loss(
     return model
 
 
-def training_graph(objective: ir.Model, forward: Forward) -> ir.Model:
+def training_graph(objective: ir.Model, forward: ForwardGraph) -> ir.Model:
     builder, trainable, obstacles = Builder(objective.clone()), list(forward.trainable), Obstacles()
     spell_out_fixed_norms(builder, forward.frozen, obstacles)
     simplify_path(builder, trainable, obstacles)
@@ -83,7 +86,7 @@ def training_graph(objective: ir.Model, forward: Forward) -> ir.Model:
 def _accumulate(
     builder: Builder, parameters: list[ir.Value], gradients: dict[ir.Value, ir.Value]
 ) -> None:
-    scope, graph = Scope(builder, "accumulation"), builder.model.graph
+    scope, graph = NameScope(builder, "accumulation"), builder.model.graph
     reset = ir.val("lazy_reset_grad", _BOOL, [1])
     for x in parameters:
         buffer = ir.val(f"{x.name}_grad.accumulation.buffer", _FLOAT, x.shape)

@@ -17,7 +17,7 @@ from workbench.graph.io.writing import fits_one_file
 
 
 @dataclass(frozen=True)
-class Forward:
+class ForwardGraph:
     model: ir.Model
     """Its last inputs are the parameters, in the order of the initializers that they were."""
     trainable: dict[str, Array]
@@ -26,7 +26,7 @@ class Forward:
 
 def read_forward(
     source: onnx.ModelProto | PathLike, trainable: Sequence[str], frozen: Sequence[str]
-) -> Forward:
+) -> ForwardGraph:
     if both := [name for name in trainable if name in frozen]:
         raise ArgumentError(
             f"Both requires_grad and frozen_params list {quoted(both)}. Choose one."
@@ -63,7 +63,7 @@ def read_forward(
         )
     if not fits_one_file(model):
         raise ModelError("A graph cannot hold 2 GiB of constants. List them in frozen_params.")
-    return Forward(
+    return ForwardGraph(
         in_supported_version(model),
         {name: array for name, array in parameters.items() if name in trained},
         {name: array for name, array in parameters.items() if name not in trained},

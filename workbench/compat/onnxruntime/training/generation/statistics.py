@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from workbench.compat.onnxruntime.training.generation.backward import Obstacles, rewrite_node
 from workbench.compat.onnxruntime.training.generation.rules.layers import on_batch_statistics
-from workbench.compat.onnxruntime.training.generation.rules.table import Rule, Step
+from workbench.compat.onnxruntime.training.generation.rules.table import ForwardNode, Rule
 from workbench.errors import quoted
 from workbench.graph.building import Builder
 
@@ -33,7 +33,7 @@ def spell_out_fixed_norms(builder: Builder, frozen: Collection[str], obstacles: 
 
 def move_statistics(builder: Builder) -> None:
     for node in filter(_is_norm, builder.model.graph):
-        Step(builder, node).become("BatchNormInternal")
+        ForwardNode(builder, node).become("BatchNormInternal")
         node.attributes["training_mode"] = ir.AttrInt64("training_mode", 1)
         for index in range(1, 5):
             builder.output(node, index)

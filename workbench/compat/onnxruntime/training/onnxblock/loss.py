@@ -7,7 +7,7 @@ import numpy.typing as npt
 import onnx_ir as ir
 
 from workbench.arrays import Array
-from workbench.compat.onnxruntime.training.generation.values import Dims, Value
+from workbench.compat.onnxruntime.training.generation.values import Dims, GraphValue
 from workbench.errors import ArgumentError, quoted
 from workbench.graph.contents import values_by_name
 from workbench.graph.types import dtype_of
@@ -26,15 +26,15 @@ class Loss(ABC):
         self.reduction = reduction
 
     @abstractmethod
-    def add_to(self, prediction: Value, target: str = ...) -> Value:
+    def add_to(self, prediction: GraphValue, target: str = ...) -> GraphValue:
         """The target becomes an input, unless the graph has a value of that name."""
 
 
 class _ElementwiseLoss(Loss):
     @abstractmethod
-    def _of_each(self, prediction: Value, target: Value) -> Value: ...
+    def _of_each(self, prediction: GraphValue, target: GraphValue) -> GraphValue: ...
 
-    def add_to(self, prediction: Value, target: str = "target") -> Value:
+    def add_to(self, prediction: GraphValue, target: str = "target") -> GraphValue:
         given = _target(prediction, target, ir.DataType.FLOAT, prediction.dims)
         losses = self._of_each(prediction, given)
         if self.reduction == "none":
@@ -45,14 +45,14 @@ class _ElementwiseLoss(Loss):
 class MSELoss(_ElementwiseLoss):
     """The squared difference from the input `target`."""
 
-    def _of_each(self, prediction: Value, target: Value) -> Value:
+    def _of_each(self, prediction: GraphValue, target: GraphValue) -> GraphValue:
         return (prediction - target).op("Pow", 2.0)
 
 
 class L1Loss(_ElementwiseLoss):
     """The absolute difference from the input `target`."""
 
-    def _of_each(self, prediction: Value, target: Value) -> Value:
+    def _of_each(self, prediction: GraphValue, target: GraphValue) -> GraphValue:
         return (prediction - target).op("Abs")
 
 
@@ -69,7 +69,7 @@ class BCEWithLogitsLoss(_ElementwiseLoss):
         self._weight = _weights("weight", weight)
         self._pos_weight = _weights("pos_weight", pos_weight)
 
-    def _of_each(self, prediction: Value, target: Value) -> Value:
+    def _of_each(self, prediction: GraphValue, target: GraphValue) -> GraphValue:
         positive = target if self._pos_weight is None else target * self._pos_weight
         of_positives = positive * (-prediction).op("Softplus")
         losses = of_positives + (1.0 - target) * prediction.op("Softplus")
@@ -94,7 +94,7 @@ class CrossEntropyLoss(Loss):
         self._weight = _weights("weight", weight)
         self._ignore_index = -1 if ignore_index is None else int(ignore_index)
 
-    def add_to(self, prediction: Value, target: str = "labels") -> Value:
+    def add_to(self, prediction: GraphValue, target: str = "labels") -> GraphValue:
         name, dims = prediction.ir.name, prediction.dims
         if dims is not None and len(dims) < 2:
             raise ArgumentError(
@@ -121,7 +121,7 @@ class CrossEntropyLoss(Loss):
         return prediction.scope.ops("SoftmaxCrossEntropyLoss", inputs, 2, **attributes)[0]
 
 
-def _target(prediction: Value, name: str, dtype: ir.DataType, dims: Dims | None) -> Value:
+def _target(prediction: GraphValue, name: str, dtype: ir.DataType, dims: Dims | None) -> GraphValue:
     graph = prediction.scope.builder.model.graph
     if (target := values_by_name(graph).get(name)) is None:
         graph.inputs.append(target := ir.val(name, dtype, dims))

@@ -1,12 +1,12 @@
 """Activation functions."""
 
 from workbench.compat.onnxruntime.training.generation.rules.table import (
+    ForwardNode,
     Gradients,
-    Step,
     rewrite,
     rule,
 )
-from workbench.compat.onnxruntime.training.generation.values import MICROSOFT, Value
+from workbench.compat.onnxruntime.training.generation.values import MICROSOFT, GraphValue
 
 rule("Relu")(lambda step, dy, x: dy.op("ReluGrad", step.y, domain=MICROSOFT))
 rule("Sigmoid")(lambda step, dy, x: dy.op("SigmoidGrad", step.y, domain=MICROSOFT))
@@ -24,31 +24,38 @@ rewrite("HardSwish")(lambda step, x: x * x.op("HardSigmoid", alpha=1 / 6, beta=0
 
 @rule("Selu")
 def selu(
-    step: Step, dy: Value, x: Value, *, alpha: float = 1.67326319, gamma: float = 1.05070102
-) -> Value:
+    step: ForwardNode,
+    dy: GraphValue,
+    x: GraphValue,
+    *,
+    alpha: float = 1.67326319,
+    gamma: float = 1.05070102,
+) -> GraphValue:
     return dy * (x > 0.0).where(gamma, step.y + gamma * alpha)
 
 
 @rule("PRelu", broadcasts=True)
-def prelu(step: Step, dy: Value, x: Value, slope: Value) -> Gradients:
+def prelu(step: ForwardNode, dy: GraphValue, x: GraphValue, slope: GraphValue) -> Gradients:
     positive = x > 0.0
     return positive.where(dy, dy * slope), positive.where(0.0, dy * x)
 
 
 @rule("HardSigmoid")
 def hard_sigmoid(
-    step: Step, dy: Value, x: Value, *, alpha: float = 0.2, beta: float = 0.5
-) -> Value:
+    step: ForwardNode, dy: GraphValue, x: GraphValue, *, alpha: float = 0.2, beta: float = 0.5
+) -> GraphValue:
     line = x * alpha + beta
     return (line < 0.0).op("Or", line > 1.0).where(0.0, dy * alpha)
 
 
 @rule("Gelu")
 @rule("Gelu", domain=MICROSOFT)
-def gelu(step: Step, dy: Value, x: Value, *, approximate: str = "none") -> Value:
+def gelu(
+    step: ForwardNode, dy: GraphValue, x: GraphValue, *, approximate: str = "none"
+) -> GraphValue:
     return dy.op("FastGeluGrad" if approximate == "tanh" else "GeluGrad", x, domain=MICROSOFT)
 
 
 @rule("Softmax", "LogSoftmax")
-def softmax(step: Step, dy: Value, x: Value, *, axis: int = -1) -> Value:
+def softmax(step: ForwardNode, dy: GraphValue, x: GraphValue, *, axis: int = -1) -> GraphValue:
     return dy.op(f"{step.node.op_type}Grad_13", step.y, axis=axis, domain=MICROSOFT)

@@ -4,8 +4,12 @@ import math
 
 import numpy as np
 
-from workbench.compat.onnxruntime.training.generation.rules.table import Gradients, Step, rule
-from workbench.compat.onnxruntime.training.generation.values import Value
+from workbench.compat.onnxruntime.training.generation.rules.table import (
+    ForwardNode,
+    Gradients,
+    rule,
+)
+from workbench.compat.onnxruntime.training.generation.values import GraphValue
 
 rule("Identity", "Cast", "CastLike")(lambda step, dy, *inputs: dy)
 rule("Neg")(lambda step, dy, x: -dy)
@@ -35,12 +39,14 @@ rule("Div", broadcasts=True)(lambda step, dy, a, b: (dy / b, -dy * step.y / b))
 
 
 @rule("Where", broadcasts=True)
-def where(step: Step, dy: Value, condition: Value, a: Value, b: Value) -> Gradients:
+def where(
+    step: ForwardNode, dy: GraphValue, condition: GraphValue, a: GraphValue, b: GraphValue
+) -> Gradients:
     return None, condition.where(dy, 0.0), condition.where(0.0, dy)
 
 
 @rule("Pow", broadcasts=True)
-def power(step: Step, dy: Value, x: Value, exponent: Value) -> Gradients:
+def power(step: ForwardNode, dy: GraphValue, x: GraphValue, exponent: GraphValue) -> Gradients:
     if exponent.fixed is not None and np.all(exponent.fixed == 2):
         return [dy * x * 2.0]
     exponent = exponent.as_float()
@@ -51,7 +57,7 @@ def power(step: Step, dy: Value, x: Value, exponent: Value) -> Gradients:
 
 
 @rule("Max", "Min", broadcasts=True)
-def extremum(step: Step, dy: Value, *candidates: Value) -> Gradients:
+def extremum(step: ForwardNode, dy: GraphValue, *candidates: GraphValue) -> Gradients:
     """Candidates that tie share the gradient."""
     wins = [x.op("Equal", step.y).as_float() for x in candidates]
     share = dy / step.op("Sum", *wins)
@@ -60,7 +66,11 @@ def extremum(step: Step, dy: Value, *candidates: Value) -> Gradients:
 
 @rule("Clip", broadcasts=True)
 def clip(
-    step: Step, dy: Value, x: Value, low: Value | None = None, high: Value | None = None
+    step: ForwardNode,
+    dy: GraphValue,
+    x: GraphValue,
+    low: GraphValue | None = None,
+    high: GraphValue | None = None,
 ) -> Gradients:
     """A value that lies on a bound keeps its gradient."""
     dlow = dhigh = None

@@ -1,9 +1,9 @@
 """Undoes broadcasting."""
 
-from workbench.compat.onnxruntime.training.generation.values import MICROSOFT, Dims, Value
+from workbench.compat.onnxruntime.training.generation.values import MICROSOFT, Dims, GraphValue
 
 
-def sum_to(gradient: Value, x: Value, full: Dims | None) -> Value:
+def sum_to(gradient: GraphValue, x: GraphValue, full: Dims | None) -> GraphValue:
     """Sums `gradient`, whose shape is `full`, over the axes along which `x` was repeated."""
     if x.dims == ():
         return gradient.sum(keepdims=0)

@@ -7,36 +7,46 @@ from onnx_ir import DataType
 from workbench.compat.onnxruntime.training.generation.rules.movement import gather_elements
 from workbench.compat.onnxruntime.training.generation.rules.reductions import nonzero_or_one
 from workbench.compat.onnxruntime.training.generation.rules.table import (
+    ForwardNode,
     Gradients,
-    Step,
     rewrite,
     rule,
 )
-from workbench.compat.onnxruntime.training.generation.values import MICROSOFT, Value
+from workbench.compat.onnxruntime.training.generation.values import MICROSOFT, GraphValue
 
 _PER_CHANNEL_GROUP_SCALES = 21  # the opset before which there is one scale per group
 
 
-def _standardized(x: Value, axes: Sequence[int], epsilon: float) -> Value:
+def _standardized(x: GraphValue, axes: Sequence[int], epsilon: float) -> GraphValue:
     centred = x - x.mean(axes)
     return centred / (centred.op("Pow", 2.0).mean(axes) + epsilon).op("Sqrt")
 
 
-def _scaled(x: Value, scale: Value, bias: Value, rank: int) -> Value:
+def _scaled(x: GraphValue, scale: GraphValue, bias: GraphValue, rank: int) -> GraphValue:
     per_channel = [-1] + [1] * (rank - 2)
     return x * scale.op("Reshape", per_channel) + bias.op("Reshape", per_channel)
 
 
 def on_batch_statistics(
-    step: Step, x: Value, scale: Value, bias: Value, *running: Value, epsilon: float = 1e-5
-) -> Value:
+    step: ForwardNode,
+    x: GraphValue,
+    scale: GraphValue,
+    bias: GraphValue,
+    *running: GraphValue,
+    epsilon: float = 1e-5,
+) -> GraphValue:
     """BatchNormalization in training, where there are no running statistics to move."""
     return _scaled(_standardized(x, [0, *range(2, x.rank)], epsilon), scale, bias, x.rank)
 
 
 @rule("BatchNormInternal", domain=MICROSOFT)
 def batch_normalization(
-    step: Step, dy: Value, x: Value, scale: Value, *rest: Value, epsilon: float = 1e-5
+    step: ForwardNode,
+    dy: GraphValue,
+    x: GraphValue,
+    scale: GraphValue,
+    *rest: GraphValue,
+    epsilon: float = 1e-5,
 ) -> Gradients:
     inputs = [dy, x, scale, step.output(3), step.output(4)]
     return step.ops("BatchNormalizationGrad", inputs, 3, epsilon=epsilon, domain=MICROSOFT)
@@ -44,7 +54,13 @@ def batch_normalization(
 
 @rule("LayerNormalization")
 def layer_normalization(
-    step: Step, dy: Value, x: Value, scale: Value, bias: Value | None = None, *, axis: int = -1
+    step: ForwardNode,
+    dy: GraphValue,
+    x: GraphValue,
+    scale: GraphValue,
+    bias: GraphValue | None = None,
+    *,
+    axis: int = -1,
 ) -> Gradients:
     inputs = [dy, x, scale, step.output(1), step.output(2)]
     dx, dscale, dbias = step.ops("LayerNormalizationGrad", inputs, 3, axis=axis, domain=MICROSOFT)
@@ -53,15 +69,21 @@ def layer_normalization(
 
 @rewrite("InstanceNormalization")
 def instance_normalization(
-    step: Step, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5
-) -> Value:
+    step: ForwardNode, x: GraphValue, scale: GraphValue, bias: GraphValue, *, epsilon: float = 1e-5
+) -> GraphValue:
     return _scaled(_standardized(x, range(2, x.rank), epsilon), scale, bias, x.rank)
 
 
 @rewrite("GroupNormalization")
 def group_normalization(
-    step: Step, x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5
-) -> Value:
+    step: ForwardNode,
+    x: GraphValue,
+    scale: GraphValue,
+    bias: GraphValue,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+) -> GraphValue:
     groups = _standardized(x.op("Reshape", [0, num_groups, -1]), [2], epsilon)
     if step.builder.opset < _PER_CHANNEL_GROUP_SCALES:
         return _scaled(groups, scale, bias, 3).like(x)
@@ -69,7 +91,7 @@ def group_normalization(
 
 
 @rewrite("LpNormalization")
-def lp_normalization(step: Step, x: Value, *, axis: int = -1, p: int = 2) -> Value:
+def lp_normalization(step: ForwardNode, x: GraphValue, *, axis: int = -1, p: int = 2) -> GraphValue:
     if p == 1:
         return x / nonzero_or_one(x.op("Abs").sum([axis]))
     return x / nonzero_or_one((x * x).sum([axis])).op("Sqrt")
@@ -77,8 +99,12 @@ def lp_normalization(step: Step, x: Value, *, axis: int = -1, p: int = 2) -> Val
 
 @rule("Dropout")
 def dropout(
-    step: Step, dy: Value, x: Value, ratio: Value | None = None, training: Value | None = None
-) -> Value:
+    step: ForwardNode,
+    dy: GraphValue,
+    x: GraphValue,
+    ratio: GraphValue | None = None,
+    training: GraphValue | None = None,
+) -> GraphValue:
     if training is None:
         return dy
     dropped = training.as_float() * (ratio.as_float() if ratio else 0.5)
@@ -87,8 +113,12 @@ def dropout(
 
 @rule("SoftmaxCrossEntropyLoss", outputs=2)
 def softmax_cross_entropy(
-    step: Step, dy: Value, scores: Value, labels: Value, weights: Value | None = None
-) -> Value:
+    step: ForwardNode,
+    dy: GraphValue,
+    scores: GraphValue,
+    labels: GraphValue,
+    weights: GraphValue | None = None,
+) -> GraphValue:
     log_probabilities, inherited = step.output(1), step.attributes | {"domain": MICROSOFT}
     dx = dy.op("SoftmaxCrossEntropyLossGrad", log_probabilities, labels, weights, **inherited)
     if not step.is_reached(1):
@@ -100,15 +130,15 @@ def softmax_cross_entropy(
 
 @rule("NegativeLogLikelihoodLoss")
 def negative_log_likelihood(
-    step: Step,
-    dy: Value,
-    scores: Value,
-    labels: Value,
-    weights: Value | None = None,
+    step: ForwardNode,
+    dy: GraphValue,
+    scores: GraphValue,
+    labels: GraphValue,
+    weights: GraphValue | None = None,
     *,
     ignore_index: int | None = None,
     reduction: str = "mean",
-) -> Value:
+) -> GraphValue:
     labels, shares = labels.op("Cast", to=DataType.INT64), labels.filled(1.0)
     if ignore_index is not None:
         ignored = labels.op("Equal", ignore_index)

@@ -5,11 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 from onnx_ir import DataType
 
-from workbench.compat.onnxruntime.training.generation.rules.table import Gradients, Step, rule
+from workbench.compat.onnxruntime.training.generation.rules.table import (
+    ForwardNode,
+    Gradients,
+    rule,
+)
 from workbench.compat.onnxruntime.training.generation.values import (
     MICROSOFT,
+    GraphValue,
     NoGradientError,
-    Value,
 )
 
 rule("Reshape", "Flatten", "Squeeze", "Unsqueeze")(lambda step, dy, x, *shape: dy.like(x))
@@ -18,23 +22,34 @@ rule("Trilu")(lambda step, dy, x, diagonal=None: step.again(dy, diagonal))
 
 
 @rule("Transpose")
-def transpose(step: Step, dy: Value, x: Value, *, perm: Sequence[int] = ()) -> Value:
+def transpose(
+    step: ForwardNode, dy: GraphValue, x: GraphValue, *, perm: Sequence[int] = ()
+) -> GraphValue:
     return dy.op("Transpose", perm=np.argsort(perm).tolist() or None)
 
 
 @rule("Concat")
-def concat(step: Step, dy: Value, *parts: Value, axis: int) -> Gradients:
+def concat(step: ForwardNode, dy: GraphValue, *parts: GraphValue, axis: int) -> Gradients:
     lengths = step.op("Concat", *(part.sizes([axis]) for part in parts), axis=0)
     return step.ops("Split", [dy, lengths], len(parts), axis=axis)
 
 
 @rule("Split", outputs=None)
-def split(step: Step, dy: Value, x: Value, lengths: Value | None = None, *, axis: int = 0) -> Value:
+def split(
+    step: ForwardNode,
+    dy: GraphValue,
+    x: GraphValue,
+    lengths: GraphValue | None = None,
+    *,
+    axis: int = 0,
+) -> GraphValue:
     return dy.op("Concat", *map(step.gradient, range(1, len(step.node.outputs))), axis=axis)
 
 
 @rule("Slice")
-def slice_(step: Step, dy: Value, x: Value, *bounds: Value | None) -> Value:
+def slice_(
+    step: ForwardNode, dy: GraphValue, x: GraphValue, *bounds: GraphValue | None
+) -> GraphValue:
     strides = bounds[3] if len(bounds) > 3 else None
     if strides and (strides.fixed is None or strides.fixed.min(initial=1) < 0):
         return rearrangement(step, dy, x, *bounds)  # SliceGrad may fail on the way backward
@@ -42,28 +57,36 @@ def slice_(step: Step, dy: Value, x: Value, *bounds: Value | None) -> Value:
 
 
 @rule("Gather")
-def gather(step: Step, dy: Value, x: Value, indices: Value, *, axis: int = 0) -> Value:
+def gather(
+    step: ForwardNode, dy: GraphValue, x: GraphValue, indices: GraphValue, *, axis: int = 0
+) -> GraphValue:
     return x.shape().op("GatherGrad", indices, dy, axis=axis, domain=MICROSOFT)
 
 
 @rule("GatherElements")
-def gather_elements(step: Step, dy: Value, x: Value, indices: Value, *, axis: int = 0) -> Value:
+def gather_elements(
+    step: ForwardNode, dy: GraphValue, x: GraphValue, indices: GraphValue, *, axis: int = 0
+) -> GraphValue:
     return dy.op("GatherElementsGrad", x.shape(), indices, axis=axis, domain=MICROSOFT)
 
 
 @rule("TopK")
-def top_k(step: Step, dy: Value, x: Value, k: Value, *, axis: int = -1) -> Value:
+def top_k(
+    step: ForwardNode, dy: GraphValue, x: GraphValue, k: GraphValue, *, axis: int = -1
+) -> GraphValue:
     return gather_elements(step, dy, x, step.output(1), axis=axis)
 
 
-def added_at(dy: Value, positions: Value, x: Value) -> Value:
+def added_at(dy: GraphValue, positions: GraphValue, x: GraphValue) -> GraphValue:
     """Zeros like `x`, with `dy` added at positions that count through all of `x`."""
     size, flat = x.op("Size").op("Reshape", [1]), positions.op("Reshape", [-1])
     return dy.op("Reshape", [-1]).op("GatherElementsGrad", size, flat, domain=MICROSOFT).like(x)
 
 
 @rule("Tile", "DepthToSpace", "SpaceToDepth", "GatherND", "Compress")
-def rearrangement(step: Step, dy: Value, x: Value, *settings: Value | None) -> Value:
+def rearrangement(
+    step: ForwardNode, dy: GraphValue, x: GraphValue, *settings: GraphValue | None
+) -> GraphValue:
     """Applied to the elements' own positions, the operator tells where each result came from."""
     positions = step.op("Range", 0, x.op("Size"), 1).like(x)
     # ONNX Runtime has no integer kernels for some of these, and float32 counts only to 2**24.
@@ -73,12 +96,12 @@ def rearrangement(step: Step, dy: Value, x: Value, *settings: Value | None) -> V
 
 @rule("Pad")
 def pad(
-    step: Step,
-    dy: Value,
-    x: Value,
-    pads: Value,
-    filling: Value | None = None,
-    axes: Value | None = None,
+    step: ForwardNode,
+    dy: GraphValue,
+    x: GraphValue,
+    pads: GraphValue,
+    filling: GraphValue | None = None,
+    axes: GraphValue | None = None,
     *,
     mode: str = "constant",
 ) -> Gradients:
@@ -94,7 +117,13 @@ def pad(
 
 @rule("ScatterND", "ScatterElements")
 def scatter(
-    step: Step, dy: Value, x: Value, indices: Value, updates: Value, *, reduction: str = "none"
+    step: ForwardNode,
+    dy: GraphValue,
+    x: GraphValue,
+    indices: GraphValue,
+    updates: GraphValue,
+    *,
+    reduction: str = "none",
 ) -> Gradients:
     if reduction not in ("none", "add"):
         raise NoGradientError(f"its reduction is {reduction!r}")

@@ -5,11 +5,15 @@ from collections.abc import Sequence
 from string import ascii_letters
 
 from workbench.compat.onnxruntime.training.generation.rules.broadcasting import sum_to
-from workbench.compat.onnxruntime.training.generation.rules.table import Gradients, Step, rule
+from workbench.compat.onnxruntime.training.generation.rules.table import (
+    ForwardNode,
+    Gradients,
+    rule,
+)
 from workbench.compat.onnxruntime.training.generation.values import (
     MICROSOFT,
+    GraphValue,
     NoGradientError,
-    Value,
 )
 from workbench.operators.products import parse_equation
 from workbench.primitives.tensor import ShapeError
@@ -17,18 +21,18 @@ from workbench.primitives.tensor import ShapeError
 
 @rule("Gemm")
 def gemm(
-    step: Step,
-    dy: Value,
-    a: Value,
-    b: Value,
-    c: Value | None = None,
+    step: ForwardNode,
+    dy: GraphValue,
+    a: GraphValue,
+    b: GraphValue,
+    c: GraphValue | None = None,
     *,
     alpha: float = 1.0,
     beta: float = 1.0,
     transA: int = 0,
     transB: int = 0,
 ) -> Gradients:
-    def product(left: Value, flip_left: int, right: Value, flip_right: int) -> Value:
+    def product(left: GraphValue, flip_left: int, right: GraphValue, flip_right: int) -> GraphValue:
         return left.op("Gemm", right, transA=flip_left, transB=flip_right, alpha=alpha)
 
     da = product(b, transB, dy, 1) if transA else product(dy, 0, b, 1 - transB)
@@ -37,7 +41,7 @@ def gemm(
 
 
 @rule("MatMul")
-def matmul(step: Step, dy: Value, a: Value, b: Value) -> Gradients:
+def matmul(step: ForwardNode, dy: GraphValue, a: GraphValue, b: GraphValue) -> Gradients:
     if b.rank == 2:  # a dense layer: one product over all rows, not one per sample and a sum
         rows, dy_rows = a.op("Flatten", axis=-1), dy.op("Flatten", axis=-1)
         return dy_rows.op("Gemm", b, transB=1).like(a), rows.op("Gemm", dy_rows, transA=1)
@@ -49,7 +53,7 @@ def matmul(step: Step, dy: Value, a: Value, b: Value) -> Gradients:
         others = [*range(b.rank - 2), b.rank - 1]
         return (row * b).sum(others, keepdims=0), row * a.op("Unsqueeze", [-1])
 
-    def summed(gradient: Value, x: Value) -> Value:
+    def summed(gradient: GraphValue, x: GraphValue) -> GraphValue:
         full = step.y.dims and x.dims and (*step.y.dims[:-2], *x.dims[-2:])
         return sum_to(gradient, x, full)
 
@@ -58,10 +62,10 @@ def matmul(step: Step, dy: Value, a: Value, b: Value) -> Gradients:
 
 
 @rule("Einsum")
-def einsum(step: Step, dy: Value, *operands: Value, equation: str) -> Gradients:
+def einsum(step: ForwardNode, dy: GraphValue, *operands: GraphValue, equation: str) -> Gradients:
     *terms, result = _spelled_out(equation.replace(" ", ""), operands)
 
-    def gradient(index: int) -> Value:
+    def gradient(index: int) -> GraphValue:
         x, own = operands[index], terms[index]
         if len(set(own)) < len(own):
             raise NoGradientError(f"the term {own!r} takes a diagonal")
@@ -77,7 +81,7 @@ def einsum(step: Step, dy: Value, *operands: Value, equation: str) -> Gradients:
     return [gradient(index) if step.wants(index) else None for index in range(len(operands))]
 
 
-def _spelled_out(equation: str, operands: Sequence[Value]) -> list[str]:
+def _spelled_out(equation: str, operands: Sequence[GraphValue]) -> list[str]:
     """The terms and then the result, with letters in place of ellipses."""
     # Only an ellipsis needs the number of axes to be known.
     written = zip(operands, re.split(",|->", equation), strict=False)

@@ -3,15 +3,15 @@
 import numpy as np
 
 from workbench.compat.onnxruntime.training.generation.rules.table import (
+    ForwardNode,
     Gradients,
-    Step,
     rewrite,
     rule,
 )
 from workbench.compat.onnxruntime.training.generation.values import (
     MICROSOFT,
+    GraphValue,
     NoGradientError,
-    Value,
 )
 from workbench.operators.recurrent import RUNS_BACKWARDS
 
@@ -22,7 +22,11 @@ _SATURATED = 100.0  # a sigmoid of this is 1 in float32
 
 @rewrite("RNN", "GRU", "LSTM")
 def as_forward_passes(
-    step: Step, x: Value, *rest: Value | None, direction: str = "forward", layout: int = 0
+    step: ForwardNode,
+    x: GraphValue,
+    *rest: GraphValue | None,
+    direction: str = "forward",
+    layout: int = 0,
 ) -> Gradients:
     """Each direction becomes a layer of its own, with time first and all its inputs given."""
     backwards = RUNS_BACKWARDS[direction]
@@ -46,7 +50,7 @@ def as_forward_passes(
     return every, *last
 
 
-def _check_plain(step: Step, directions: int) -> None:
+def _check_plain(step: ForwardNode, directions: int) -> None:
     usual = _ACTIVATIONS[step.node.op_type] * directions
     activations = [name.lower() for name in step.attributes.get("activations", usual)]
     given = {index for index, x in enumerate(step.inputs) if x}
@@ -61,15 +65,15 @@ def _check_plain(step: Step, directions: int) -> None:
         raise NoGradientError(f"it has {' and '.join(found)}")
 
 
-def _swapped(x: Value) -> Value:
+def _swapped(x: GraphValue) -> GraphValue:
     return x.op("Transpose", perm=[1, 0, 2])
 
 
-def _reversed(x: Value) -> Value:
+def _reversed(x: GraphValue) -> GraphValue:
     return x.op("Slice", [-1], [-(2**62)], [0], [-1])
 
 
-def _one_pass(step: Step, x: Value, *tensors: Value | None) -> list[Value]:
+def _one_pass(step: ForwardNode, x: GraphValue, *tensors: GraphValue | None) -> list[GraphValue]:
     operator, hidden = step.node.op_type, step.attributes["hidden_size"]
     w, r, bias, *states = tensors
     assert w
@@ -91,7 +95,14 @@ def _one_pass(step: Step, x: Value, *tensors: Value | None) -> list[Value]:
 
 @rule("LSTM", outputs=3)
 def lstm(
-    step: Step, dy: Value, x: Value, w: Value, r: Value, bias: Value, lengths: None, *states: Value
+    step: ForwardNode,
+    dy: GraphValue,
+    x: GraphValue,
+    w: GraphValue,
+    r: GraphValue,
+    bias: GraphValue,
+    lengths: None,
+    *states: GraphValue,
 ) -> Gradients:
     step.become("LSTMTraining")
     saved = [step.y, step.output(3), step.output(4)]
@@ -102,7 +113,14 @@ def lstm(
 
 @rule("GRU", outputs=2)
 def gru(
-    step: Step, dy: Value, x: Value, w: Value, r: Value, bias: Value, lengths: None, state: Value
+    step: ForwardNode,
+    dy: GraphValue,
+    x: GraphValue,
+    w: GraphValue,
+    r: GraphValue,
+    bias: GraphValue,
+    lengths: None,
+    state: GraphValue,
 ) -> Gradients:
     step.become("GRUTraining")
     inputs = [x, w, r, bias, None, state, step.y, step.output(2), dy, step.gradient(1)]

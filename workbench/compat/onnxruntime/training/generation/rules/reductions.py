@@ -1,10 +1,10 @@
 """Reductions and running sums."""
 
-from workbench.compat.onnxruntime.training.generation.rules.table import Step, rule
-from workbench.compat.onnxruntime.training.generation.values import Operand, Value
+from workbench.compat.onnxruntime.training.generation.rules.table import ForwardNode, rule
+from workbench.compat.onnxruntime.training.generation.values import GraphValue, Operand
 
 
-def _reduced_axes(step: Step) -> Operand:
+def _reduced_axes(step: ForwardNode) -> Operand:
     """None if all axes go, or none: either way the result broadcasts against the input."""
     x, given, *_ = *step.inputs, None
     if x and step.node.op_type.startswith("Global"):
@@ -14,7 +14,7 @@ def _reduced_axes(step: Step) -> Operand:
     return None if given.fixed is not None and not given.fixed.size else given
 
 
-def _aligned(step: Step, reduced: Value) -> Value:
+def _aligned(step: ForwardNode, reduced: GraphValue) -> GraphValue:
     """With the reduced axes in place, at size 1."""
     if step.attributes.get("keepdims", 1) or (axes := _reduced_axes(step)) is None:
         return reduced
@@ -22,18 +22,24 @@ def _aligned(step: Step, reduced: Value) -> Value:
 
 
 @rule("ReduceSum")
-def reduce_sum(step: Step, dy: Value, x: Value, axes: Value | None = None) -> Value:
+def reduce_sum(
+    step: ForwardNode, dy: GraphValue, x: GraphValue, axes: GraphValue | None = None
+) -> GraphValue:
     return _aligned(step, dy).op("Expand", x.shape())
 
 
 @rule("ReduceMean", "GlobalAveragePool")
-def reduce_mean(step: Step, dy: Value, x: Value, axes: Value | None = None) -> Value:
+def reduce_mean(
+    step: ForwardNode, dy: GraphValue, x: GraphValue, axes: GraphValue | None = None
+) -> GraphValue:
     terms = x.op("Size").as_float() / dy.op("Size").as_float()
     return reduce_sum(step, dy / terms, x)
 
 
 @rule("ReduceMax", "ReduceMin", "GlobalMaxPool")
-def reduce_extremum(step: Step, dy: Value, x: Value, axes: Value | None = None) -> Value:
+def reduce_extremum(
+    step: ForwardNode, dy: GraphValue, x: GraphValue, axes: GraphValue | None = None
+) -> GraphValue:
     """Elements that tie share the gradient."""
     wins = x.op("Equal", _aligned(step, step.y)).as_float()
     keeps_all = step.attributes.get("noop_with_empty_axes", 0)
@@ -42,7 +48,9 @@ def reduce_extremum(step: Step, dy: Value, x: Value, axes: Value | None = None) 
 
 
 @rule("ReduceProd")
-def reduce_product(step: Step, dy: Value, x: Value, axes: Value | None = None) -> Value:
+def reduce_product(
+    step: ForwardNode, dy: GraphValue, x: GraphValue, axes: GraphValue | None = None
+) -> GraphValue:
     """The product of the others, found without dividing by zero."""
     is_zero = x.op("Equal", 0.0)
     nonzero, zeros = is_zero.where(1.0, x), is_zero.as_float()
@@ -52,16 +60,20 @@ def reduce_product(step: Step, dy: Value, x: Value, axes: Value | None = None) -
 
 
 @rule("ReduceL2")
-def reduce_l2(step: Step, dy: Value, x: Value, axes: Value | None = None) -> Value:
+def reduce_l2(
+    step: ForwardNode, dy: GraphValue, x: GraphValue, axes: GraphValue | None = None
+) -> GraphValue:
     return x * _aligned(step, dy / nonzero_or_one(step.y))
 
 
-def nonzero_or_one(norm: Value) -> Value:
+def nonzero_or_one(norm: GraphValue) -> GraphValue:
     return norm.op("Equal", 0.0).where(1.0, norm)
 
 
 @rule("ReduceLogSumExp")
-def reduce_log_sum_exp(step: Step, dy: Value, x: Value, axes: Value | None = None) -> Value:
+def reduce_log_sum_exp(
+    step: ForwardNode, dy: GraphValue, x: GraphValue, axes: GraphValue | None = None
+) -> GraphValue:
     return _aligned(step, dy) * (x - _aligned(step, step.y)).op("Exp")
 
 

@@ -4,23 +4,23 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workbench.compat.onnxruntime.training.generation.rules.table import Step, rule
-from workbench.compat.onnxruntime.training.generation.values import NoGradientError, Value
+from workbench.compat.onnxruntime.training.generation.rules.table import ForwardNode, rule
+from workbench.compat.onnxruntime.training.generation.values import GraphValue, NoGradientError
 
 
 @rule("Resize")
 def resize(
-    step: Step,
-    dy: Value,
-    x: Value,
-    roi: Value | None = None,
-    scales: Value | None = None,
-    sizes: Value | None = None,
+    step: ForwardNode,
+    dy: GraphValue,
+    x: GraphValue,
+    roi: GraphValue | None = None,
+    scales: GraphValue | None = None,
+    sizes: GraphValue | None = None,
     *,
     axes: Sequence[int] = (),
     coordinate_transformation_mode: str = "half_pixel",
     keep_aspect_ratio_policy: str = "stretch",
-) -> Value:
+) -> GraphValue:
     """Along each axis it multiplies by a matrix, which resizing an identity matrix reveals."""
     if coordinate_transformation_mode == "tf_crop_and_resize":
         raise NoGradientError("it crops")
@@ -44,7 +44,9 @@ def resize(
     return dy
 
 
-def _leaves_alone(step: Step, x: Value, scales: Value | None, place: int, axis: int) -> bool:
+def _leaves_alone(
+    step: ForwardNode, x: GraphValue, scales: GraphValue | None, place: int, axis: int
+) -> bool:
     if scales:
         return scales.fixed is not None and bool(scales.fixed[place] == 1)
     before, after = x.dims, step.y.dims

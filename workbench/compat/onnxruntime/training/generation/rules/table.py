@@ -13,17 +13,22 @@ from typing import Any, TypeVar
 
 import onnx_ir as ir
 
-from workbench.compat.onnxruntime.training.generation.values import MICROSOFT, Operand, Scope, Value
+from workbench.compat.onnxruntime.training.generation.values import (
+    MICROSOFT,
+    GraphValue,
+    NameScope,
+    Operand,
+)
 from workbench.graph.building import Builder
 from workbench.graph.nodes import plain_value
 
-Gradients = Sequence[Value | None]
-Function = TypeVar("Function", bound=Callable[..., Value | Gradients])
+Gradients = Sequence[GraphValue | None]
+Function = TypeVar("Function", bound=Callable[..., GraphValue | Gradients])
 
 
 @dataclass(frozen=True)
 class Rule:
-    function: Callable[..., Value | Gradients]
+    function: Callable[..., GraphValue | Gradients]
     broadcasts: bool = False
     """Its gradients have the output's shape, and are yet to be summed to the inputs' shapes."""
     outputs: int | None = 1
@@ -54,7 +59,7 @@ def rewrite(*operators: str) -> Callable[[Function], Function]:
     return register
 
 
-class Step(Scope):
+class ForwardNode(NameScope):
     """A forward node, with the gradients that have reached it."""
 
     def __init__(
@@ -70,24 +75,24 @@ class Step(Scope):
         self.inputs = [self[x] if x else None for x in node.inputs]
         self.attributes = {name: plain_value(a) for name, a in node.attributes.items()}
 
-    def apply(self, chosen: Rule, *leading: Value) -> Gradients:
+    def apply(self, chosen: Rule, *leading: GraphValue) -> Gradients:
         named = inspect.getfullargspec(chosen.function).kwonlyargs
         attributes = {name: x for name, x in self.attributes.items() if name in named}
         results = chosen.function(self, *leading, *self.inputs, **attributes)
-        return [results] if isinstance(results, Value) else results
+        return [results] if isinstance(results, GraphValue) else results
 
     @property
-    def y(self) -> Value:
+    def y(self) -> GraphValue:
         return self.output(0)
 
-    def output(self, index: int) -> Value:
+    def output(self, index: int) -> GraphValue:
         """The forward node gains this output if it lacks it."""
         return self[self.builder.output(self.node, index)]
 
     def is_reached(self, index: int) -> bool:
         return self.output(index).ir in self._gradients
 
-    def gradient(self, index: int) -> Value:
+    def gradient(self, index: int) -> GraphValue:
         """That of an output: zeros if the loss does not depend on it."""
         y = self.output(index)
         return self[self._gradients[y.ir]] if self.is_reached(index) else y.filled(0.0)
@@ -96,7 +101,7 @@ class Step(Scope):
         """Whether the gradient of this input is of any use."""
         return index < len(self.inputs) and self.node.inputs[index] in self._path
 
-    def again(self, *inputs: Operand, **changes: Any) -> Value:
+    def again(self, *inputs: Operand, **changes: Any) -> GraphValue:
         """The same operator on other inputs. An attribute set to None is left out."""
         return self.op(self.node.op_type, *inputs, **self.attributes | changes)
 

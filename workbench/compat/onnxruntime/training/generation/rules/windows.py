@@ -6,18 +6,22 @@ from typing import Any
 import numpy as np
 
 from workbench.compat.onnxruntime.training.generation.rules.movement import added_at
-from workbench.compat.onnxruntime.training.generation.rules.table import Gradients, Step, rule
+from workbench.compat.onnxruntime.training.generation.rules.table import (
+    ForwardNode,
+    Gradients,
+    rule,
+)
 from workbench.compat.onnxruntime.training.generation.values import (
     MICROSOFT,
+    GraphValue,
     NoGradientError,
-    Value,
 )
 
 
 class _Window:
     """The attributes of a sliding window. Each size is a vector over the spatial axes."""
 
-    def __init__(self, step: Step, kernel: Value | None = None) -> None:
+    def __init__(self, step: ForwardNode, kernel: GraphValue | None = None) -> None:
         self._step, get = step, step.attributes.get
         self.rank = len(get("kernel_shape", ())) or (kernel or step.y).rank - 2
         self.axes = range(2, 2 + self.rank)
@@ -29,26 +33,26 @@ class _Window:
         self._centred = self.auto_pad.startswith("SAME") or "output_shape" in step.attributes
         self._taps = kernel.sizes(self.axes) if kernel else step.constant(get("kernel_shape", ()))
 
-    def extent(self, positions: Value) -> Value:
+    def extent(self, positions: GraphValue) -> GraphValue:
         """The cells from the first tap of the first window to the last tap of the last."""
         return (positions - 1) * self.strides + (self._taps - 1) * self.dilations + 1
 
-    def before(self, excess: Value) -> Value:
+    def before(self, excess: GraphValue) -> GraphValue:
         """The padding at the start, if the windows reach over `excess` cells too many."""
         if not self._centred:
             return self._step.constant(self._pads[: self.rank])
         excess = excess.op("Max", 0)
         return excess / 2 if self.auto_pad == "SAME_UPPER" else excess - excess / 2
 
-    def resized(self, x: Value, before: Value, sizes: Value) -> Value:
+    def resized(self, x: GraphValue, before: GraphValue, sizes: GraphValue) -> GraphValue:
         """`x` with `before` zeros in front, or cut if negative, and padded or cut to `sizes`."""
         after = sizes - x.sizes(self.axes) - before
         return x.op("Pad", self._step.op("Concat", [0, 0], before, [0, 0], after, axis=0))
 
 
 def _conv_grad(
-    step: Step, inputs: list[Value], wanted: list[bool], **attributes: Any
-) -> list[Value]:
+    step: ForwardNode, inputs: list[GraphValue], wanted: list[bool], **attributes: Any
+) -> list[GraphValue]:
     results = step.ops("ConvGrad", inputs, len(wanted), domain=MICROSOFT, **attributes)
     for result, is_wanted in zip(results, wanted, strict=True):
         if not is_wanted:
@@ -57,10 +61,12 @@ def _conv_grad(
 
 
 @rule("Conv")
-def conv(step: Step, dy: Value, x: Value, w: Value, b: Value | None = None) -> Gradients:
+def conv(
+    step: ForwardNode, dy: GraphValue, x: GraphValue, w: GraphValue, b: GraphValue | None = None
+) -> Gradients:
     window, group = _Window(step, w), step.attributes.get("group", 1)
 
-    def gradients(image: Value, pads: Sequence[int] | None) -> list[Value]:
+    def gradients(image: GraphValue, pads: Sequence[int] | None) -> list[GraphValue]:
         wanted = [step.wants(index) for index in range(3)]
         attributes = window.steps | {"group": group, "pads": pads}
         return _conv_grad(step, [dy, image, w], wanted, **attributes)
@@ -76,11 +82,11 @@ def conv(step: Step, dy: Value, x: Value, w: Value, b: Value | None = None) -> G
 
 @rule("ConvTranspose")
 def conv_transpose(
-    step: Step,
-    dy: Value,
-    x: Value,
-    w: Value,
-    b: Value | None = None,
+    step: ForwardNode,
+    dy: GraphValue,
+    x: GraphValue,
+    w: GraphValue,
+    b: GraphValue | None = None,
     *,
     group: int = 1,
     output_padding: Sequence[int] = (0,),
@@ -95,7 +101,9 @@ def conv_transpose(
 
 
 @rule("MaxPool")
-def max_pool(step: Step, dy: Value, x: Value, *, storage_order: int = 0) -> Value:
+def max_pool(
+    step: ForwardNode, dy: GraphValue, x: GraphValue, *, storage_order: int = 0
+) -> GraphValue:
     """ONNX Runtime's own MaxPoolGrad needs every size but the batch's to be fixed."""
     if storage_order:
         raise NoGradientError("its storage_order is 1")
@@ -103,7 +111,9 @@ def max_pool(step: Step, dy: Value, x: Value, *, storage_order: int = 0) -> Valu
 
 
 @rule("AveragePool")
-def average_pool(step: Step, dy: Value, x: Value, *, kernel_shape: Sequence[int]) -> Value:
+def average_pool(
+    step: ForwardNode, dy: GraphValue, x: GraphValue, *, kernel_shape: Sequence[int]
+) -> GraphValue:
     """ONNX Runtime's own AveragePoolGrad needs a fixed batch size."""
     window = _Window(step)
     sizes, positions = x.sizes(window.axes), dy.sizes(window.axes)

@@ -13,7 +13,7 @@ def test_the_best_runs_come_first_and_the_content_is_bounded():
             trace.extend(0, np.full(5000, run, np.float32))
             trace.metrics = [{"step": 5000, "val_accuracy": run / 300}]
         traces[-1].status = "diverged"
-    view._finish()
+    view.finish()
     rows = view.content["rows"]
     assert [(row["name"], row["loss"]) for row in rows[:2]] == [("298", 298), ("297", 297)]
     assert len(rows) + view.content["more"] == 300

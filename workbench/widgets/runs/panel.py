@@ -23,7 +23,7 @@ class RunsView(BrowserView):
     def __repr__(self) -> str:
         return f"{self._board.title}: run the notebook to see its curves."
 
-    def _finish(self) -> None:
+    def finish(self) -> None:
         """The last picture stays, without a thread."""
         self._finished = True
         self._worker.nudge()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from math import prod
 from typing import Any, NamedTuple, Protocol
 
@@ -13,6 +13,7 @@ from workbench.arrays import CACHE_LINE, Array, Spec, round_up
 from workbench.compiler.program import Program
 from workbench.interrupts import deferring_interrupts
 from workbench.primitives.tensor import Tensor
+from workbench.sizes.binding import Binding
 
 
 class Backend(Protocol):
@@ -40,6 +41,8 @@ class Trace(NamedTuple):
     program: Program
     feeds: Sequence[Tensor]
     entries: Mapping[Tensor, Entry]
+    want: Callable[[Any], Any]
+    """Takes anything with sizes in it, and gives the key by which each run's `Binding` has it."""
 
 
 class Timing(NamedTuple):
@@ -50,16 +53,22 @@ class Timing(NamedTuple):
 
 
 class Executable(Protocol):
-    """A program compiled for one set of shapes. Any number of threads may run it at once."""
+    """A program compiled for all sizes that pass its guards.
 
-    nbytes: int
-    """The memory that it keeps, roughly."""
+    Any number of threads may run it at once.
+    """
 
-    def run(self, feeds: Iterable[Array], buffers: tuple[FlatBuffer, ...]) -> dict[str, Array]:
+    @property
+    def nbytes(self) -> int:
+        """The memory that it keeps, roughly."""
+
+    def run(
+        self, feeds: Iterable[Array], buffers: tuple[FlatBuffer, ...], sizes: Binding
+    ) -> dict[str, Array]:
         """The results are the caller's own. Ctrl-C leaves all of the updates done, or none."""
 
     def profile(
-        self, feeds: Sequence[Array], buffers: tuple[FlatBuffer, ...], runs: int
+        self, feeds: Sequence[Array], buffers: tuple[FlatBuffer, ...], sizes: Binding, runs: int
     ) -> list[Timing]:
         """The median time of each step. It may write to the buffers."""
 

@@ -13,6 +13,7 @@ from workbench.primitives.linear import Matmul
 from workbench.primitives.normalization import SumDeviations
 from workbench.primitives.reductions import Sum, SumSquares
 from workbench.primitives.tensor import Tensor, operands_of
+from workbench.sizes.arithmetic import alike
 
 # A longer loop spills its registers, and takes long to compile.
 _MAX_GROUP = 48
@@ -97,7 +98,7 @@ class _Fuser:
         for tensor in tensors:
             shape = swept_shape(self.roles[tensor], tensor)
             for operand in operands_of(tensor):
-                if operand.shape == shape:
+                if shape is not None and alike(operand.shape, shape):
                     self.users[operand].append(tensor)
 
     def run(self) -> Iterator[Tensor | Group]:
@@ -108,7 +109,7 @@ class _Fuser:
                 group = self.open.get(operand)
                 if (
                     group
-                    and (group.shape != shape or operand in group.sums)
+                    and (not alike(group.shape, shape) or operand in group.sums)
                     and tensor in self.waiting
                 ):
                     yield self.close(group)
@@ -164,7 +165,7 @@ class _Fuser:
             return not summed and (x in reached or (x not in self.waiting and x not in self.open))
 
         for seed in seeds:  # which grows on the way
-            for user in self.users[seed][-_MAX_GROUP:] if seed.shape == group.shape else ():
+            for user in self.users[seed][-_MAX_GROUP:] if alike(seed.shape, group.shape) else ():
                 fits = user in self.waiting and len(own) + len(reached) < _MAX_GROUP
                 if fits and user not in reached and all(map(at_hand, operands_of(user))):
                     reached[user] = None

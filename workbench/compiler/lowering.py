@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from workbench.primitives.movement import (
     spans_of,
 )
 from workbench.primitives.tensor import Primitive, Tensor, evaluate_in_numpy
+from workbench.sizes.arithmetic import is_large, span
 
 
 def lower(plan: Plan, tensor: Tensor) -> None:
@@ -66,10 +68,14 @@ def _concatenate(plan: Plan, primitive: Concatenate, result: Tensor, *parts: Vie
     if len(runs) == 1:
         plan.views[result] = runs[0]
         return
-    model = plan.destinations.get(result) or max(parts, key=lambda part: part.size)
+    model = plan.destinations.get(result) or reduce(_larger, parts)
     whole = plan.allocate(result, model.order, dense=False)
-    for run, span in zip(runs, spans_of(run.shape[primitive.axis] for run in runs), strict=True):
-        plan.copy(run, whole.sliced(ranges_along(result.shape, primitive.axis, span)))
+    for run, indices in zip(runs, spans_of(run.shape[primitive.axis] for run in runs), strict=True):
+        plan.copy(run, whole.sliced(ranges_along(result.shape, primitive.axis, indices)))
+
+
+def _larger(a: View, b: View) -> View:
+    return a if is_large(a.size - b.size, 0) else b
 
 
 def _joined(parts: Sequence[View], axis: int) -> list[View]:
@@ -81,9 +87,11 @@ def _joined(parts: Sequence[View], axis: int) -> list[View]:
     runs = [parts[0]]
     for part in parts[1:]:
         run, length = runs[-1], runs[-1].shape[axis]
-        span = range(length, length + part.shape[axis])
-        both = replace(run, shape=(*run.shape[:axis], span.stop, *run.shape[axis + 1 :]))
-        if both.sliced(ranges_along(both.shape, axis, span)).coincides_with(part):
+        indices = span(length, length + part.shape[axis])
+        both = replace(run, shape=(*run.shape[:axis], indices.stop, *run.shape[axis + 1 :]))
+        if run.buffer is part.buffer and both.sliced(
+            ranges_along(both.shape, axis, indices)
+        ).coincides_with(part):
             runs[-1] = both
         else:
             runs.append(part)

@@ -2,9 +2,10 @@
 
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from operator import attrgetter
 from typing import NamedTuple
 
 from workbench.arrays import CACHE_LINE, round_up
@@ -12,6 +13,9 @@ from workbench.compiler.views import Buffer
 
 # Once the steps have touched this much other memory, a slot has left the caches.
 _CACHED_BYTES = 32 << 20
+
+
+Room = Callable[[Buffer], int]
 
 
 class ArenaUse(NamedTuple):
@@ -35,9 +39,11 @@ class _Slot:
     offset: int = 0
 
 
-def plan_memory(uses: Sequence[ArenaUse]) -> tuple[dict[Buffer, int], int]:
-    """Each buffer's offset, and the arena's size."""
-    slots, arena = _slots(uses), _Arena()
+def plan_memory(
+    uses: Sequence[ArenaUse], room: Room = attrgetter("nbytes")
+) -> tuple[dict[Buffer, int], int]:
+    """Each buffer's offset, and the arena's size, if each gets that much `room`."""
+    slots, arena = _slots(uses, room), _Arena()
     beginning: list[list[_Slot]] = [[] for _ in uses]
     ending: list[list[_Slot]] = [[] for _ in uses]
     for slot in dict.fromkeys(slots.values()):
@@ -51,11 +57,12 @@ def plan_memory(uses: Sequence[ArenaUse]) -> tuple[dict[Buffer, int], int]:
     return {buffer: slot.offset for buffer, slot in slots.items()}, arena.size
 
 
-def _slots(uses: Sequence[ArenaUse]) -> dict[Buffer, _Slot]:
+def _slots(uses: Sequence[ArenaUse], room: Room) -> dict[Buffer, _Slot]:
     """A slot waits only while it is warm, so those that wait hold about `_CACHED_BYTES` at most."""
     touched = [list(dict.fromkeys(use.buffers)) for use in uses]
     last_use = {buffer: step for step, buffers in enumerate(touched) for buffer in buffers}
-    bytes_before = [0, *accumulate(sum(map(_footprint, buffers)) for buffers in touched)]
+    footprint = {buffer: round_up(max(room(buffer), 1), CACHE_LINE) for buffer in last_use}
+    bytes_before = [0, *accumulate(sum(map(footprint.__getitem__, buffers)) for buffers in touched)]
     slots: dict[Buffer, _Slot] = {}
     idle: dict[int, list[_Slot]] = defaultdict(list)
 
@@ -69,21 +76,23 @@ def _slots(uses: Sequence[ArenaUse]) -> dict[Buffer, _Slot]:
     for step, buffers in enumerate(touched):
         # Memory that is being read is in the cache already.
         for old, new in uses[step].overwrites:
-            if last_use.get(old) == step and old in slots and new in buffers and new not in slots:
+            if (
+                last_use.get(old) == step
+                and old in slots
+                and new in buffers
+                and new not in slots
+                and footprint[new] <= slots[old].size
+            ):
                 slots[new] = slots[old]
                 last_use[old] = -1  # the slot lives on, and no second output may take it
         for buffer in buffers:
             if buffer not in slots:
-                slots[buffer] = slot_for(_footprint(buffer), step)
+                slots[buffer] = slot_for(footprint[buffer], step)
         for buffer in buffers:
             if last_use[buffer] == step:
                 slots[buffer].last_step = step
                 idle[slots[buffer].size].append(slots[buffer])
     return slots
-
-
-def _footprint(buffer: Buffer) -> int:
-    return round_up(max(buffer.nbytes, 1), CACHE_LINE)
 
 
 class _Arena:

@@ -13,6 +13,7 @@ from workbench.compiler.rematerialization import Rematerializer
 from workbench.compiler.views import View
 from workbench.primitives.checks import Check
 from workbench.primitives.tensor import Tensor, operands_of, pending
+from workbench.sizes.arithmetic import is_large
 
 
 def compile_program(target: Target, program: Program, placeholders: Mapping[Tensor, View]) -> Plan:
@@ -42,7 +43,9 @@ class _Compiler:
         for entry, value in program.stores.items():
             send(plan, value, plan.view(entry))
         for value in program.results.values():
-            if value.size * value.dtype.itemsize >= WORTH_NO_COPY and role_of(plan.target, value):
+            if role_of(plan.target, value) and is_large(
+                value.size * value.dtype.itemsize, WORTH_NO_COPY
+            ):
                 send(plan, value, View.fresh(value.shape, value.dtype))
         # Every check comes early, also one that only an update depends on.
         checks = [t for t in self.tensors if t.origin and isinstance(t.origin.primitive, Check)]
@@ -117,7 +120,7 @@ class _Compiler:
     def _result(self, tensor: Tensor) -> View:
         """A large one gets a buffer of its own, which the executable can hand to the caller."""
         view = self._detached(tensor)
-        if view.size * view.dtype.itemsize < WORTH_NO_COPY or view.fills_buffer:
+        if view.fills_buffer or not is_large(view.size * view.dtype.itemsize, WORTH_NO_COPY):
             return view
         copy = View.fresh(view.shape, view.dtype)
         self.plan.copy(view, copy)

@@ -50,8 +50,8 @@ def place(plan: Plan, tensors: Sequence[Tensor]) -> None:
 
 
 def _place_parts(plan: Plan, parts: Sequence[Tensor], whole: View, axis: int) -> None:
-    for part, span in zip(parts, spans_of(part.shape[axis] for part in parts), strict=True):
-        send(plan, part, whole.sliced(ranges_along(whole.shape, axis, span)))
+    for part, indices in zip(parts, spans_of(part.shape[axis] for part in parts), strict=True):
+        send(plan, part, whole.sliced(ranges_along(whole.shape, axis, indices)))
 
 
 def _images(tensors: Sequence[Tensor]) -> set[Tensor]:

@@ -12,6 +12,7 @@ from workbench.arrays import Array, Shape, frozen_copy
 from workbench.compiler.expressions import COPY, Expression
 from workbench.compiler.views import Buffer, Order, View
 from workbench.primitives.tensor import Primitive, Tensor
+from workbench.sizes.arithmetic import alike, is_large
 
 Made = TypeVar("Made")
 
@@ -145,14 +146,15 @@ class Plan:
         """A view whose layout the product had better have."""
         outputs, inputs, _ = self.fused.get(product, Fused([product]))
         destinations = (self.destinations[x] for x in outputs if x in self.destinations)
-        whole = (view for view in inputs if view.shape == product.shape and not view.repeats)
+        whole = (view for view in inputs if alike(view.shape, product.shape) and not view.repeats)
         return next(chain(destinations, whole), None)
 
     def aligned(self, view: View, shape: Shape, order: Order | None) -> View:
         """An operand for a loop over `shape`, transposed first if it lies across `order`."""
-        if view.shape == shape and view.size >= _WORTH_TRANSPOSING and not view.repeats:
+        if alike(view.shape, shape) and not view.repeats:
             across = view.runs_like(view.order) and not view.runs_like(order)
-            view = self.dense(view, order) if across else view
+            if across and is_large(view.size, _WORTH_TRANSPOSING):
+                view = self.dense(view, order)
         return view.broadcast(shape)
 
     def once(self, key: Hashable, make: Callable[[], Made]) -> Made:
@@ -178,7 +180,7 @@ class Plan:
         """`view`, copied if it is not dense in `order`."""
         if view.is_dense(order):
             return view
-        if view.buffer.constant is not None and order is None:
+        if view.is_constant and order is None:
             return self.derive(view, frozen_copy)
         copy = View.fresh(view.shape, view.dtype, order)
         self.copy(view, copy)

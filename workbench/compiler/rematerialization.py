@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from workbench.compiler.fusion import Group, role_of, swept_shape
 from workbench.compiler.plan import Plan
 from workbench.primitives.tensor import Tensor, operands_of
+from workbench.sizes.arithmetic import alike, is_large
 
 _STAYS_IN_CACHE = 1 << 14  # elements
 _CYCLES_TO_KEEP, _MAX_STEPS = 12, 12
@@ -44,10 +45,10 @@ class Rematerializer:
     ) -> bool:
         target = self._plan.target
         in_loops = all(
-            x in self._may_repeat and swept_shape(role_of(target, x), x) == tensor.shape
+            x in self._may_repeat and alike(swept_shape(role_of(target, x), x), tensor.shape)
             for x in users
         )
-        if not in_loops or tensor.size < _STAYS_IN_CACHE or tensor in self._plan.destinations:
+        if not in_loops or tensor in self._plan.destinations:
             return False
         steps, sources = [tensor], set()
         for step in steps:  # which grows on the way
@@ -61,8 +62,9 @@ class Rematerializer:
         large = [
             x
             for x in sources
-            if x.size == tensor.size and (x in kept or not self._plan.view(x).repeats)
+            if alike(x.size, tensor.size) and (x in kept or not self._plan.view(x).repeats)
         ]
         only_summed = all(user in group.sums for user in users)
         cycles = sum(target.cycles(step.origin.primitive.name) for step in steps if step.origin)
-        return (only_summed or len(large) <= 1) and cycles <= _CYCLES_TO_KEEP
+        is_cheap = (only_summed or len(large) <= 1) and cycles <= _CYCLES_TO_KEEP
+        return is_cheap and is_large(tensor.size, _STAYS_IN_CACHE)

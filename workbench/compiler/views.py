@@ -10,6 +10,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from workbench.arrays import Array, DType, Shape
+from workbench.sizes.arithmetic import alike, length, lengths
+from workbench.sizes.symbols import Size
 
 Order = tuple[int, ...]
 """Axes from the slowest in memory to the fastest."""
@@ -31,6 +33,9 @@ class Buffer:
     def is_folded(self) -> bool:
         """Whether it is a constant made while tracing. A model's own are read-only."""
         return self.constant is not None and self.constant.flags.writeable
+
+
+_NOWHERE = Buffer(0)
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,12 @@ class View:
         return prod(self.shape)
 
     @property
+    def is_constant(self) -> bool:
+        """Whether its very elements are known, whatever the sizes."""
+        numbers = *self.shape, *self.strides, self.offset
+        return self.buffer.constant is not None and Size not in map(type, numbers)
+
+    @property
     def order(self) -> Order:
         """The layout. Axes of size 1 or stride 0 say nothing about it, and keep their places."""
         telling = [axis for axis in range(self.ndim) if self.shape[axis] > 1 and self.strides[axis]]
@@ -80,7 +91,7 @@ class View:
     @property
     def fills_buffer(self) -> bool:
         """Whether it is all of its buffer, row-major."""
-        return self.is_dense() and self.size * self.dtype.itemsize == self.buffer.nbytes
+        return self.is_dense() and alike(self.size * self.dtype.itemsize, self.buffer.nbytes)
 
     def is_dense(self, order: Order | None = None) -> bool:
         """Whether the elements fill one run of memory, row-major unless `order` says otherwise."""
@@ -88,12 +99,12 @@ class View:
 
     def coincides_with(self, other: View) -> bool:
         """Whether both put every element at the same address."""
-        same_start = self.buffer is other.buffer and self.offset == other.offset
-        return same_start and self.shape == other.shape and self._steps_like(other.strides)
+        same_start = self.buffer is other.buffer and alike(self.offset, other.offset)
+        return same_start and alike(self.shape, other.shape) and self._steps_like(other.strides)
 
     def _steps_like(self, strides: Sequence[int]) -> bool:
         axes = zip(self.shape, self.strides, strides, strict=True)
-        return all(size == 1 or own == other for size, own, other in axes)
+        return all(own is other or size == 1 or alike(own, other) for size, own, other in axes)
 
     def runs_like(self, order: Order | None) -> bool:
         """Whether neighbours in memory lie along the axis that is fastest in `order`."""
@@ -121,10 +132,10 @@ class View:
         axes = list(zip(ranges, self.strides, strict=True))
         start = sum(indices.start * stride for indices, stride in axes)
         strides = tuple(
-            indices.step * stride if len(indices) > 1 else 0 for indices, stride in axes
+            indices.step * stride if length(indices) > 1 else 0 for indices, stride in axes
         )
         offset = self.offset + start * self.dtype.itemsize
-        return replace(self, shape=tuple(map(len, ranges)), strides=strides, offset=offset)
+        return replace(self, shape=lengths(ranges), strides=strides, offset=offset)
 
     def reshaped(self, shape: Shape) -> View | None:
         """The same elements in another shape, or None if that needs a copy."""
@@ -146,6 +157,11 @@ class View:
         view = self.reshaped(shape)
         assert view
         return view
+
+    @property
+    def anywhere(self) -> View:
+        """Its shape and strides alone, so that layers share what is worked out from those."""
+        return View(_NOWHERE, self.dtype, self.shape, self.strides)
 
     def array_at(self, buffer_address: int) -> Array:
         """These elements as an array. The caller keeps the buffer's memory alive."""
@@ -179,7 +195,7 @@ def merged_axes(
     for size, steps in zip(shape, zip(*strides, strict=True), strict=True):
         if size == 1:
             continue
-        if merged and merged[-1][1] == tuple(step * size for step in steps):
+        if merged and alike(merged[-1][1], tuple(step * size for step in steps)):
             size *= merged.pop()[0]
         merged.append((size, steps))
     return merged

@@ -1,12 +1,14 @@
 """A function on tensors, made callable on arrays."""
 
+import gc
 import os
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +23,10 @@ from workbench.backends.interface import (
     commit,
 )
 from workbench.compiler.program import Program
-from workbench.engine.pytree import Known, leaves, map_leaves, structure
-from workbench.errors import ModelError
+from workbench.engine.call_shapes import TYPICAL_SIZE, CallShape, FreeAxes, has_free_length
+from workbench.engine.pytree import Known, KnownIntegers, leaves, map_leaves, structure
+from workbench.errors import ModelError, WorkbenchError
+from workbench.primitives.movement import reshape
 from workbench.primitives.tensor import (
     Evaluator,
     Primitive,
@@ -35,22 +39,50 @@ from workbench.primitives.tensor import (
     setting,
     tracing,
 )
+from workbench.sizes.binding import NO_SIZES, Binder, Binding
+from workbench.sizes.symbols import Symbols, current_symbols
 
 Values = Mapping[str, Any]
 
 _CACHE_BYTES = 256 << 20
 _PROFILE_RUNS = 15
+_RECENT_CALLS = 8
 
 
-@dataclass
+@dataclass(eq=False)
 class _Compiled:
+    shape: CallShape
+    """Of the call that it was traced for."""
     executable: Executable | None = None  # None: these feeds run eagerly
     nested_results: Values | None = None  # unless all feeds and results are plain arrays
+    symbols: Sequence[int | None] = ()
+    """For each size, the position of the first that has the same symbol, if it is one."""
+    binder: Binder | None = None
+    late_feeds: Sequence[Any] = ()
     last_used: int = 0
 
     @property
     def nbytes(self) -> int:
         return self.executable.nbytes if self.executable else 1 << 12
+
+    def bind(self, sizes: tuple[int, ...]) -> Binding | None:
+        """None if it is not for these sizes."""
+        if self.binder is None:
+            return NO_SIZES if sizes == self.shape.sizes else None
+        traced = zip(self.shape.sizes, self.symbols, strict=True)
+        if sizes != tuple([size if first is None else sizes[first] for size, first in traced]):
+            return None
+        try:
+            return self.binder.bind(
+                [sizes[i] for i, first in enumerate(self.symbols) if first == i]
+            )
+        except (ArithmeticError, LookupError, ValueError, WorkbenchError):
+            return None  # a new trace words the error
+
+
+class _Call(NamedTuple):
+    compiled: _Compiled
+    sizes: Binding
 
 
 _remembering = threading.Lock()
@@ -65,95 +97,202 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit it from a thread
 class Function:
     """Calls `build(feeds, *buffers)`, whose arguments are dicts of tensors, and runs its `Program`.
 
-    It is traced and compiled once for each set of feed shapes. If it looks at the values of the
-    feeds, it is evaluated eagerly at every call. Every call must pass flat buffers of the same
-    specs, from this back end. Feeds and results may be nested; see `pytree`.
+    One executable serves all sizes that pass its guards. Where `free_axes` has a free length, its
+    free axes are symbols from the first call on. Otherwise a size becomes one once it has changed.
+
+    If `build` looks at the values of the feeds, it is evaluated eagerly at every call. Every call
+    must pass flat buffers of the same specs, from this back end. Feeds and results may be nested;
+    see `pytree`.
     """
 
-    def __init__(self, build: Callable[..., Program], backend: Backend) -> None:
-        self._build, self._backend = build, backend
-        self._cache: dict[Hashable, _Compiled] = {}
+    def __init__(
+        self, build: Callable[..., Program], backend: Backend, free_axes: FreeAxes | None = None
+    ) -> None:
+        self._build, self._backend, self._free_axes = build, backend, free_axes or {}
+        self._has_free_length = has_free_length(self._free_axes)
+        self._cache: list[_Compiled] = []
+        self._recent: dict[Hashable, _Call] = {}
+        """By exact shapes. Both are replaced and never changed, so that any thread may read."""
         self._clock = count()
 
     def __call__(self, feeds: Values, *buffers: FlatBuffer) -> dict[str, Any]:
-        compiled = self._lookup(feeds, buffers)
-        if (executable := compiled.executable) is None:
+        call = self._lookup(feeds, buffers)
+        if call is None or (executable := call.compiled.executable) is None:
             return self.run_eagerly(feeds, *buffers)
+        compiled, sizes = call
+        if compiled.nested_results is None and not compiled.late_feeds:
+            return executable.run(feeds.values(), buffers, sizes)
+        results = executable.run(_arrays(feeds, call), buffers, sizes)
         if compiled.nested_results is None:
-            return executable.run(feeds.values(), buffers)
-        arrays = iter(executable.run(leaves(list(feeds.values()), np.ndarray), buffers).values())
+            return results
+        arrays = iter(results.values())
         return _each(lambda _: next(arrays), compiled.nested_results, _Slot)
 
     def run_eagerly(self, feeds: Values, *buffers: FlatBuffer) -> dict[str, Any]:
-        stored = [_tensors(constant, buffer.borrow()) for buffer in buffers]
+        stored = [_constants(buffer.borrow()) for buffer in buffers]
         entries = _entries(stored)
         with setting(evaluator, eager_evaluator(self._backend)), setting(tracing, False):
-            program = self._build(_tensors(constant, feeds), *stored)
+            program = self._build(_constants(feeds), *stored)
         results = _each(lambda x: result_copy(x.numpy()), program.results, Tensor)
         commit(buffers, {entries[entry]: x.numpy() for entry, x in program.writes.items()})
         return results
 
     def profile(self, feeds: Values, *buffers: FlatBuffer) -> list[Timing]:
         """Times each step of the executable, on copies of the buffers."""
-        if (executable := self.executable(feeds, *buffers)) is None:
+        call = self._lookup(feeds, buffers)
+        if call is None or (executable := call.compiled.executable) is None:
             raise ModelError(
                 "There is no executable to profile: the model works on text or maps, or has "
                 "shapes that depend on the values of its inputs."
             )
-        arrays = list(leaves(list(feeds.values()), np.ndarray))
-        return executable.profile(arrays, tuple(x.copy() for x in buffers), _PROFILE_RUNS)
+        copies = tuple(buffer.copy() for buffer in buffers)
+        return executable.profile(_arrays(feeds, call), copies, call.sizes, _PROFILE_RUNS)
 
     def executable(self, feeds: Values, *buffers: FlatBuffer) -> Executable | None:
         """The one for feeds of these shapes, or None if they run eagerly."""
-        return self._lookup(feeds, buffers).executable
+        call = self._lookup(feeds, buffers)
+        return call.compiled.executable if call else None
 
-    def _lookup(self, feeds: Values, buffers: Sequence[FlatBuffer]) -> _Compiled:
+    def _lookup(self, feeds: Values, buffers: Sequence[FlatBuffer]) -> _Call | None:
         key = tuple([(name, structure(feed)) for name, feed in feeds.items()])
         try:
-            compiled = self._cache.get(key)
+            call = self._recent.get(key)
         except TypeError:  # a map is all value and no shape
-            return _Compiled()
-        if compiled is None:
-            compiled = self._compile(feeds, buffers)
-            self._remember(key, compiled)
-        compiled.last_used = next(self._clock)
-        return compiled
+            return None
+        if call is None:
+            call = self._bound(feeds, buffers)
+            kept = list(self._recent.items())[-_RECENT_CALLS:]
+            self._recent = {k: x for k, x in kept if x.compiled in self._cache} | {key: call}
+        call.compiled.last_used = next(self._clock)
+        return call
 
-    def _remember(self, key: Hashable, compiled: _Compiled) -> None:
+    def _bound(self, feeds: Values, buffers: Sequence[FlatBuffer]) -> _Call:
+        shape = CallShape.of(feeds, self._free_axes)
+        relatives = [compiled for compiled in self._cache if compiled.shape.kind == shape.kind]
+        for compiled in sorted(relatives, key=lambda compiled: -compiled.last_used):
+            if sizes := compiled.bind(shape.sizes):
+                return _Call(compiled, sizes)
+        seen = zip(shape.sizes, *(compiled.shape.sizes for compiled in relatives), strict=True)
+        symbolic = shape.free if self._has_free_length else [len(set(each)) > 1 for each in seen]
+        with _without_collections():
+            compiled, sizes = self._with_symbols(feeds, buffers, shape, symbolic) or _Call(
+                self._compile(feeds, buffers, _Compiled(shape), None), NO_SIZES
+            )
+        self._remember(compiled)
+        return _Call(compiled, sizes)
+
+    def _with_symbols(
+        self,
+        feeds: Values,
+        buffers: Sequence[FlatBuffer],
+        shape: CallShape,
+        symbolic: Sequence[bool],
+    ) -> _Call | None:
+        """Equal sizes share a symbol, as the lengths of tokens and of their mask do."""
+        if not any(symbolic):
+            return None
+        firsts: dict[int, int] = {}
+        pairs = enumerate(zip(shape.sizes, symbolic, strict=True))
+        places = [
+            firsts.setdefault(size, i) if is_symbol else None for i, (size, is_symbol) in pairs
+        ]
+        symbols = Symbols(TYPICAL_SIZE if self._has_free_length else None)
+        try:
+            compiled = self._compile(feeds, buffers, _Compiled(shape, symbols=places), symbols)
+        except Exception:  # plain sizes word the error, or get past a user's code that needs ints
+            return None
+        sizes = compiled.bind(shape.sizes)
+        return _Call(compiled, sizes) if sizes else None
+
+    def _remember(self, compiled: _Compiled) -> None:
         with _remembering:
-            size = compiled.nbytes + sum(entry.nbytes for entry in self._cache.values())
-            for old in sorted(self._cache, key=lambda key: self._cache[key].last_used):
-                # Two always stay, or an epoch with a short last batch would compile for ever.
-                if size <= _CACHE_BYTES or len(self._cache) < 2:
-                    break
-                size -= self._cache.pop(old).nbytes
-            self._cache[key] = compiled
+            kept = sorted(self._cache, key=lambda old: old.last_used)
+            size = compiled.nbytes + sum(old.nbytes for old in kept)
+            # Two always stay, or an epoch with a short last batch would compile for ever.
+            while size > _CACHE_BYTES and len(kept) > 1:
+                size -= kept.pop(0).nbytes
+            self._cache = [*kept, compiled]
 
-    def _compile(self, feeds: Values, buffers: Sequence[FlatBuffer]) -> _Compiled:
-        fed: list[Tensor] = []
-
-        def placeholder(array: Array) -> Tensor:
-            fed.append(Tensor(array.shape, array.dtype))
-            return fed[-1]
-
-        traced_feeds = _tensors(placeholder, feeds)
+    def _compile(
+        self,
+        feeds: Values,
+        buffers: Sequence[FlatBuffer],
+        compiled: _Compiled,
+        symbols: Symbols | None,
+    ) -> _Compiled:
+        """Fills in `compiled`. Without an executable, it stays good for the eager sizes."""
+        binder = Binder(symbols) if symbols else None
+        want = binder.want if binder else _itself
         stored = [{name: Tensor(*spec) for name, spec in x.specs.items()} for x in buffers]
         entries = _entries(stored)
-        try:
-            with setting(evaluator, evaluate_in_numpy), setting(tracing, True):
-                program = self._build(traced_feeds, *stored)
-        except ValueNeeded:
-            return _Compiled()
+        with (
+            setting(current_symbols, symbols),
+            setting(evaluator, evaluate_in_numpy),
+            setting(tracing, True),
+            suppress(ValueNeeded),
+        ):
+            traced, fed = _placeholders(feeds, compiled, symbols)
+            program = self._build(traced, *stored)
+            results = list(program.results.values())
+            if not all(isinstance(x, Tensor | np.ndarray) for x in [*feeds.values(), *results]):
+                compiled.nested_results = _each(lambda _: _Slot(), program.results, Tensor)
+                flat = {str(index): x for index, x in enumerate(leaves(results, Tensor))}
+                program = replace(program, results=flat)
+            trace = ancestry(program.roots)
+            if not any(x.dtype.hasobject for x in [*fed, *trace]):  # no device holds strings
+                late = [x for x in trace if x.late and not x.origin]
+                compiled.late_feeds = [want(x.late) for x in late]
+                whole = Trace(program, [*fed, *late], entries, want)
+                compiled.executable = self._backend.compile(whole, buffers)
+        if binder:
+            binder.finish()
+        compiled.binder = binder
+        return compiled
 
-        nested = None
-        results = list(program.results.values())
-        if not all(isinstance(x, Tensor | np.ndarray) for x in [*feeds.values(), *results]):
-            nested = _each(lambda _: _Slot(), program.results, Tensor)
-            flat = {str(index): x for index, x in enumerate(leaves(results, Tensor))}
-            program = replace(program, results=flat)
-        if any(tensor.dtype.hasobject for tensor in [*fed, *ancestry(program.roots)]):
-            return _Compiled()  # strings cannot live on a device
-        return _Compiled(self._backend.compile(Trace(program, fed, entries), buffers), nested)
+
+def _placeholders(
+    feeds: Values, compiled: _Compiled, symbols: Symbols | None
+) -> tuple[dict[str, Any], list[Tensor]]:
+    """The feeds as tensors, and those that stand for arrays. Sizes come as in `CallShape`."""
+    sizes, fed = list(compiled.shape.sizes), list[Tensor]()
+    for position, first in enumerate(compiled.symbols):
+        if symbols and first is not None:
+            sizes[position] = symbols.symbol(sizes[first]) if first == position else sizes[first]
+    upcoming = iter(sizes)
+
+    def traced(feed: Any) -> Any:
+        if isinstance(feed, np.ndarray):
+            fed.append(
+                Tensor(tuple(n if n < 2 else next(upcoming) for n in feed.shape), feed.dtype)
+            )
+            return fed[-1]
+        if isinstance(feed, KnownIntegers):
+            values = [n if n < 2 else next(upcoming) for n in feed.values]
+            return reshape(constant(values, feed.dtype), feed.shape)
+        return feed.tensor if isinstance(feed, Known) else feed
+
+    return _each(traced, feeds, object), fed
+
+
+def _arrays(feeds: Values, call: _Call) -> list[Array]:
+    late = (call.sizes[key] for key in call.compiled.late_feeds)
+    return [*leaves(list(feeds.values()), np.ndarray), *late]
+
+
+def _itself(value: Any) -> Any:
+    return value
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Tracing makes many objects and no garbage, and each collection would visit all of them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class _Slot:
@@ -168,8 +307,15 @@ def _each(function: Callable[[Any], Any], values: Values, kind: type) -> dict[st
     return {name: map_leaves(function, value, kind) for name, value in values.items()}
 
 
-def _tensors(convert: Callable[[Array], Tensor], values: Values) -> dict[str, Any]:
-    return _each(lambda known: known.tensor, _each(convert, values, np.ndarray), Known)
+def _constants(values: Values) -> dict[str, Any]:
+    def as_tensor(value: Any) -> Any:
+        if isinstance(value, KnownIntegers):
+            return constant(np.reshape(value.values, value.shape), value.dtype)
+        if isinstance(value, Known):
+            return value.tensor
+        return constant(value) if isinstance(value, np.ndarray) else value
+
+    return _each(as_tensor, values, object)
 
 
 # Below this many elements, compiling costs more than NumPy's whole evaluation.

@@ -11,12 +11,13 @@ from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any
 
-from workbench.arrays import is_float
+from workbench.arrays import Array, is_float
 from workbench.backends.interface import Backend, FlatBuffer, Timing
 from workbench.compiler.denormals import relies_on_denormals
 from workbench.compiler.program import Program
+from workbench.engine.call_shapes import free_axes_of
 from workbench.engine.function import Function, Values
-from workbench.engine.pytree import Known, leaves
+from workbench.engine.pytree import Known, KnownIntegers, leaves
 from workbench.engine.support import nodes_to_run
 from workbench.engine.walk import Scope
 from workbench.graph.graph import Graph
@@ -43,6 +44,8 @@ class _Mark:
     """The value that the node there needs to know, if it is small."""
     alone: bool = False
     """Whether the node there runs eagerly, as a segment of its own."""
+    sizes: tuple[str, ...] = ()
+    """The values that are shapes or parts of them, and so stay known."""
     keeps_denormals: bool = False
     """Whether an earlier segment relies on them, and so may hand some on."""
 
@@ -67,7 +70,7 @@ class SegmentedGraph:
         }
         self._last_use.update((graph.values[name], len(self._nodes)) for name in outputs)
         self._batch_norm = batch_norm
-        self._function = Function(self._build_in_mode, backend)
+        self._function = Function(self._build_in_mode, backend, free_axes_of(graph))
 
     def __call__(self, feeds: Values, *buffers: FlatBuffer) -> dict[str, Any]:
         values = self._function(feeds, *buffers)
@@ -134,17 +137,32 @@ class SegmentedGraph:
             if name.name in feeds or not name.is_initializer():
                 known = isinstance(value, Tensor) and value.is_constant and not start.alone
                 results[name.name or ""] = Known.of(value) if known else value
+        sizes = tuple(name for name, x in results.items() if _holds_sizes(x))
         trace = ancestry(leaves(list(results.values()), Tensor))
         keeps = start.keeps_denormals or relies_on_denormals(trace)
-        results[_MARK] = replace(mark, keeps_denormals=keeps)
+        results[_MARK] = replace(mark, sizes=sizes, keeps_denormals=keeps)
         return Program(results, keeps_denormals=keeps)
+
+
+def _holds_sizes(value: Any) -> bool:
+    if not isinstance(value, Tensor) or value.late is None or value.dtype.kind != "i":
+        return False
+    return type(value.size) is int and value.size <= _FEW_INTEGERS
 
 
 def _is_text(value: Any) -> bool:
     return isinstance(value, Tensor) and value.dtype.hasobject and not value.is_constant
 
 
+def _known(array: Array) -> Known | KnownIntegers:
+    if array.dtype.kind == "i":
+        return KnownIntegers(array.shape, array.dtype, tuple(array.ravel().tolist()))
+    return Known.of(constant(array))
+
+
 def _carried_on(values: dict[str, Any]) -> dict[str, Any]:
     if needed := values[_MARK].needed:
-        values[needed] = Known.of(constant(values[needed]))
+        values[needed] = _known(values[needed])
+    for name in values[_MARK].sizes:
+        values[name] = _known(values[name])
     return values

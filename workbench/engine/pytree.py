@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.arrays import DType, Shape
 from workbench.primitives.tensor import Tensor
 
 _MAX_COMPARED = 64
@@ -23,6 +24,15 @@ class Known:
         if tensor.size > _MAX_COMPARED or tensor.dtype.hasobject:
             return cls(tensor, tensor)  # equal only to itself
         return cls((tensor.shape, tensor.dtype, tensor.numpy().tobytes()), tensor)
+
+
+@dataclass(frozen=True)
+class KnownIntegers:
+    """A few integers that the trace needs, such as a predicted length. They can be symbols."""
+
+    shape: Shape
+    dtype: DType
+    values: tuple[int, ...]
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any, kind: type) -> Any:

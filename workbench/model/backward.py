@@ -7,6 +7,7 @@ from typing import Any
 from workbench.arrays import FLOAT32, Array, as_array, convert, is_float
 from workbench.backends.interface import Backend
 from workbench.compiler.program import Program
+from workbench.engine.call_shapes import free_axes_of
 from workbench.engine.function import Function
 from workbench.engine.walk import walk
 from workbench.errors import FeedError
@@ -80,4 +81,4 @@ def _make_route(
             seeds[value] = seeds[value] + seed if value in seeds else seed
         return Program(dict(zip(wrt, gradients(seeds, [values[n] for n in wrt]), strict=True)))
 
-    return signature, Function(build, backend)
+    return signature, Function(build, backend, free_axes_of(graph))

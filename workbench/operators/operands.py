@@ -3,13 +3,19 @@
 from collections.abc import Collection
 
 from workbench.arrays import Shape
+from workbench.primitives.folding import elements_of
 from workbench.primitives.tensor import ShapeError, Tensor, require_tensor
+from workbench.sizes.arithmetic import late
 
 _BYTES_PER_ENTRY = 32  # 64 bits, and a few temporaries as large
 
 
+_whole = late(int)
+
+
 def integers(tensor: Tensor) -> list[int]:
-    return [int(value) for value in tensor.numpy().ravel()]
+    """Those that come from shapes may be symbols."""
+    return [x if getattr(x, "terms", None) else _whole(x) for x in elements_of(tensor)]
 
 
 def optional_integers(tensor: Tensor | None) -> list[int] | None:

@@ -1,10 +1,11 @@
 """Operators that pad, crop and mask."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from workbench.arrays import DType
+from workbench.arrays import INT64, Array, DType
 from workbench.operators.operands import (
     integers,
     optional_integers,
@@ -14,6 +15,7 @@ from workbench.operators.operands import (
 )
 from workbench.operators.registry import operator
 from workbench.primitives.elementwise import cast, where
+from workbench.primitives.folding import computed, positions
 from workbench.primitives.indexing import gather
 from workbench.primitives.movement import (
     Embed,
@@ -24,6 +26,7 @@ from workbench.primitives.movement import (
     slice_along,
 )
 from workbench.primitives.tensor import ShapeError, Tensor, constant
+from workbench.sizes.arithmetic import alike, span
 
 Widths = Sequence[tuple[int, int]]
 """What each axis gains at its start and at its end. A negative width removes elements."""
@@ -50,7 +53,7 @@ def _cropped(x: Tensor, widths: Widths) -> tuple[Tensor, Widths]:
         total = before + size + after
         if total < 0:
             raise ShapeError(f"pads {before} and {after} remove more than an axis of size {size}")
-        x = slice_along(x, axis, range(max(-before, 0), size + min(after, 0)))
+        x = slice_along(x, axis, span(max(-before, 0), size + min(after, 0)))
         before = min(max(before, 0), total)
         remaining.append((before, total - before - x.shape[axis]))
     return x, remaining
@@ -60,8 +63,8 @@ def _surrounded(x: Tensor, widths: Widths, value: Tensor) -> Tensor:
     if value.is_constant and not x.dtype.hasobject and not any(value.numpy().tobytes()):
         sides = list(zip(widths, x.shape, strict=True))
         shape = tuple(before + size + after for (before, after), size in sides)
-        ranges = tuple(range(before, before + size) for (before, _), size in sides)
-        return x if shape == x.shape else Embed(ranges, shape)(x)
+        ranges = tuple(span(before, before + size) for (before, _), size in sides)
+        return x if alike(shape, x.shape) else Embed(ranges, shape)(x)
     for axis, pair in enumerate(widths):
         if any(pair):
             shapes = ((*x.shape[:axis], width, *x.shape[axis + 1 :]) for width in pair)
@@ -78,9 +81,13 @@ def _pad(x: Tensor, widths: Widths, mode: str = "constant", value: Tensor | None
     for axis, pair in enumerate(widths):
         if any(pair):
             require_table(x.shape[axis] + sum(pair))
-            sources = np.pad(np.arange(x.shape[axis]), pair, mode)  # type: ignore[call-overload]
-            x = gather(x, constant(sources), axis)
+            size, shape = x.shape[axis], (x.shape[axis] + sum(pair),)
+            x = gather(x, computed(_sources, size, pair, mode, shape=shape, dtype=INT64), axis)
     return x
+
+
+def _sources(size: int, pair: tuple[int, int], mode: Any) -> Array:
+    return np.pad(np.arange(size, dtype=INT64), pair, mode)
 
 
 @operator("Pad", since=1)
@@ -119,7 +126,7 @@ def center_crop_pad(x: Tensor, shape: Tensor, *, axes: Sequence[int] | None = No
 @operator("Trilu", since=14)
 def trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
     rows, columns = x.shape[-2:]
-    diagonals = constant(np.arange(columns)) - constant(np.arange(rows)[:, None])
+    diagonals = positions(columns) - positions(rows, 0, 2)
     k = present(k)
     edge = constant(0) if k is None else cast(reshape(k, ()), diagonals.dtype)
     return where(diagonals >= edge if upper else diagonals <= edge, x, _blank(x.dtype))

@@ -1,14 +1,14 @@
 """Operators that make a regular pattern: a ramp, a diagonal, a one-hot code."""
 
-import math
-
 import numpy as np
 import onnx_ir as ir
 
 from workbench.arrays import INT64, Array, is_float
 from workbench.operators.operands import integers, require_table
 from workbench.operators.registry import operator
+from workbench.primitives import elementwise as ew
 from workbench.primitives.elementwise import cast, equal, where
+from workbench.primitives.folding import elements_of, positions
 from workbench.primitives.movement import along_axis, expand_dims, reshape, unstack
 from workbench.primitives.tensor import (
     ShapeError,
@@ -18,6 +18,7 @@ from workbench.primitives.tensor import (
     normalize_axis,
     require_tensor,
 )
+from workbench.sizes.arithmetic import length, span
 
 
 def _counting(length: int) -> Array:
@@ -31,13 +32,14 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
     if not delta:
         raise ValueError("delta is 0")
     if not is_float(dtype):
-        numbers = range(*integers(start), *integers(limit), *integers(delta))
-        return constant(numbers.start + numbers.step * _counting(len(numbers)), dtype)
+        (first,), (stop,), (step,) = map(integers, (start, limit, delta))
+        return cast(positions(length(span(first, stop, step))) * step + first, dtype)
     wide = ir.DataType(stash_type).numpy() if dtype.itemsize < 4 else dtype
-    first, last, step = (x.numpy().astype(wide).reshape(()) for x in (start, limit, delta))
-    with np.errstate(all="ignore"):  # `ceil` refuses what is not finite
-        counts = constant(_counting(math.ceil((last - first) / step)), wide)
-    return cast(reshape(cast(start, wide), ()) + counts * reshape(cast(delta, wide), ()), dtype)
+    start, limit, delta = (reshape(cast(x, wide), ()) for x in (start, limit, delta))
+    for bound in (start, limit):
+        elements_of(bound)  # asks for it, and not for what is made of it
+    (count,) = integers(ew.ceil((limit - start) / delta))  # `int` refuses what is not finite
+    return cast(start + cast(positions(count if count > 0 else 0), wide) * delta, dtype)
 
 
 @operator("EyeLike", since=9)

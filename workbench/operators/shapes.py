@@ -14,6 +14,7 @@ from workbench.primitives.tensor import (
     normalize_axis,
     require_tensors,
 )
+from workbench.sizes.arithmetic import span
 
 operator("Concat", since=1)(lambda *parts, axis=1: movement.concatenate(parts, axis))
 operator("Gather", since=1)(lambda data, indices, *, axis=0: indexing.gather(data, indices, axis))
@@ -66,7 +67,7 @@ def expand(x: Tensor, shape: Tensor) -> Tensor:
 
 
 def _tile(x: Tensor, repeats: Sequence[int]) -> Tensor:
-    if len(repeats) != x.ndim or min(repeats, default=0) < 0:
+    if len(repeats) != x.ndim or any(count < 0 for count in repeats):
         raise ShapeError(f"cannot repeat {x.shape} by {list(repeats)}")
     pairs = list(zip(repeats, x.shape, strict=True))
     spaced = movement.expand_dims(x, range(0, 2 * x.ndim, 2))
@@ -113,13 +114,23 @@ def _slice(
     axes: Sequence[int] | None,
     steps: Sequence[int] | None,
 ) -> Tensor:
-    ranges = [range(size) for size in x.shape]
+    ranges = [span(size) for size in x.shape]
     bounds = zip(starts, ends, steps or [1] * len(starts), strict=True)
     for axis, (start, end, step) in zip(axes or range(len(starts)), bounds, strict=True):
-        whole = range(x.shape[normalize_axis(axis, x.ndim)])
-        # Going backwards, ONNX clamps a start before the axis to its first element.
-        ranges[axis] = whole[max(start, -len(whole)) : end : step]
+        size = x.shape[normalize_axis(axis, x.ndim)]
+        if not step:
+            raise ValueError("a slice's step cannot be zero")
+        # Going backwards, a slice starts within the axis, and may end just before it.
+        back = int(step < 0)
+        first, stop = _clamped(start, size, 0, back), _clamped(end, size, -back, back)
+        ranges[axis] = span(first, stop, step)
     return movement.Slice(tuple(ranges))(x)
+
+
+def _clamped(index: int, size: int, low: int, margin: int) -> int:
+    index += size if index < 0 else 0
+    index = low if index < low else index
+    return size - margin if index > size - margin else index
 
 
 @operator("Slice", since=1)

@@ -8,6 +8,7 @@ from workbench.arrays import Shape
 from workbench.limits import MAX_WINDOW_CELLS
 from workbench.primitives.tensor import ShapeError
 from workbench.primitives.windows import Slide, Window
+from workbench.sizes.arithmetic import largest
 
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
@@ -59,7 +60,7 @@ class Sliding:
         """Before and after the input, as declared: without what `ceil_mode` overhangs."""
         if self.auto_pad.startswith("SAME"):
             _, stride, _, span = self._steps(axis)
-            return self._halves(max(0, (-(-size // stride) - 1) * stride + span - size))
+            return self._halves(largest(0, (-(-size // stride) - 1) * stride + span - size))
         if self.pads and self._pads_are_explicit:
             return self.pads[axis], self.pads[axis + len(self.kernel_shape)]
         return 0, 0
@@ -88,7 +89,7 @@ class Sliding:
             raise ValueError("kernel sizes, strides and dilations must be at least 1")
         if max(map(abs, [*self.strides, *self.dilations, *self.pads]), default=0) >= 2**31:
             raise ValueError("strides, dilations and pads must be below 2³¹")
-        if prod(self.kernel_shape) > max(prod(sizes), MAX_WINDOW_CELLS):
+        if (cells := prod(self.kernel_shape)) > MAX_WINDOW_CELLS and cells > prod(sizes):
             raise ValueError(
                 f"a window of {list(self.kernel_shape)} is larger than its input, and than the "
                 f"limit of {MAX_WINDOW_CELLS:,} cells"

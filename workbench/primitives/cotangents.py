@@ -11,13 +11,14 @@ from math import prod
 from workbench.primitives.linear import as_rows
 from workbench.primitives.movement import Embed, concatenate, full
 from workbench.primitives.tensor import Tensor, current_node, setting
+from workbench.sizes.arithmetic import is_large, is_whole
 
 Ranges = tuple[range, ...]
 
 
 def is_thin_product(a: Tensor, b: Tensor) -> bool:
     """Whether the factors of the gradient of `b` in `a @ b` are smaller than that gradient."""
-    return b.ndim == 2 and prod(a.shape[:-1]) * sum(b.shape) <= b.size
+    return b.ndim == 2 and is_large(b.size - prod(a.shape[:-1]) * sum(b.shape), 0)
 
 
 class Cotangent:
@@ -59,7 +60,7 @@ def _placed(slices: Mapping[Ranges, Tensor], tensor: Tensor) -> Iterator[Tensor]
     """Full-size terms. Slices that each take one run of the same axis are joined."""
     runs: dict[int, list[tuple[int, Tensor]]] = defaultdict(list)
     for ranges, grad in slices.items():
-        cut = [axis for axis, size in enumerate(tensor.shape) if ranges[axis] != range(size)]
+        cut = [axis for axis, size in enumerate(tensor.shape) if not is_whole(ranges[axis], size)]
         if not cut:
             yield grad
         elif len(cut) == 1 and ranges[cut[0]].step == 1:
@@ -78,8 +79,8 @@ def _join(
 ) -> tuple[Tensor, list[tuple[int, Tensor]]]:
     """The sorted pieces side by side, with zeros in the gaps, and those that would overlap."""
 
-    def zeros(length: int) -> Tensor:
-        return full((*tensor.shape[:axis], length, *tensor.shape[axis + 1 :]), 0, tensor.dtype)
+    def zeros(size: int) -> Tensor:
+        return full((*tensor.shape[:axis], size, *tensor.shape[axis + 1 :]), 0, tensor.dtype)
 
     parts, overlapping, end = [], [], 0
     for start, grad in pieces:

@@ -19,13 +19,19 @@ from workbench.primitives.tensor import (
     common_dtype,
     constant,
 )
+from workbench.sizes.arithmetic import guarded
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise ShapeError(f"shapes {' and '.join(map(str, shapes))} do not broadcast") from None
+    result = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if size is result[axis] or size == 1:
+                continue
+            if size < 0 or (result[axis] != 1 and size != result[axis]):
+                raise ShapeError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
+            result[axis] = size if result[axis] == 1 else result[axis]
+    return tuple(result)
 
 
 def _tensors(*operands: Operand) -> list[Tensor]:
@@ -138,8 +144,12 @@ def _remainder_rule(grad: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Gradients:
 
 def quick_quotient(a: Tensor, b: Tensor) -> Tensor:
     """a / b to within a rounding. Dividing is slow, so an ordinary constant is inverted once."""
-    invertible = b.is_constant and b.size == 1 and b.dtype == FLOAT32
-    return a * (1 / b) if invertible and 1e-30 < abs(b.numpy().item()) < 1e30 else a / b
+    invertible = b.is_folded and b.size == 1 and b.dtype == FLOAT32
+    return a * (1 / b) if invertible and guarded(_is_ordinary, b.late or b.value) else a / b
+
+
+def _is_ordinary(number: Array) -> bool:
+    return bool(1e-30 < abs(number.item()) < 1e30)
 
 
 def _erf(x: Array) -> npt.ArrayLike:

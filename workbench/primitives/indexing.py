@@ -12,7 +12,8 @@ import numpy.typing as npt
 from workbench.arrays import INT64, Array, DType, Shape
 from workbench.primitives.checks import CheckRange
 from workbench.primitives.elementwise import cast, where
-from workbench.primitives.movement import along_axis, reshape, slice_along
+from workbench.primitives.folding import positions
+from workbench.primitives.movement import reshape, slice_along
 from workbench.primitives.tensor import (
     Gradients,
     Primitive,
@@ -21,6 +22,7 @@ from workbench.primitives.tensor import (
     current_node,
     normalize_axis,
 )
+from workbench.sizes.arithmetic import span
 
 
 @dataclass(frozen=True)
@@ -71,31 +73,36 @@ def checked_indices(indices: Tensor, allowed: range, what: str = "Index") -> Ten
     if indices.dtype.kind not in "iu":
         raise ShapeError(f"indices must be integers, but are {indices.dtype}")
     advice = f"Check the data that node {current_node.get()!r} uses as indices."
+    if indices.is_constant and indices.size:  # which would otherwise become late with `allowed`
+        values = indices.numpy()
+        if allowed.start <= int(values.min()) and int(values.max()) < allowed.stop:
+            return cast(indices, INT64)
     return CheckRange(allowed, what, advice)(cast(indices, INT64))
 
 
 def gather(data: Tensor, indices: Tensor, axis: int) -> Tensor:
     axis = normalize_axis(axis, data.ndim)
     size = data.shape[axis]
-    checked = checked_indices(indices, range(-size, size))
+    checked = checked_indices(indices, span(-size, size))
     if checked.is_constant and checked.size == 1:
         # A view, whose gradient is joined with those of its neighbours.
-        index = checked.numpy().item() % size
+        index = checked.numpy().item()
+        index += size if index < 0 else 0
         shape = data.shape[:axis] + indices.shape + data.shape[axis + 1 :]
-        return reshape(slice_along(data, axis, range(index, index + 1)), shape)
+        return reshape(slice_along(data, axis, span(index, index + 1)), shape)
     return Gather(axis)(data, checked)
 
 
 def from_front(indices: Tensor, size: int) -> Tensor:
     """`indices` checked against an axis of `size`, with the negative ones made positive."""
-    checked = checked_indices(indices, range(-size, size))
+    checked = checked_indices(indices, span(-size, size))
     return where(checked < 0, checked + size, checked)
 
 
 def flat_positions(coordinates: Sequence[Tensor], shape: Shape) -> Tensor:
     """Row-major positions in `shape`, from one tensor of valid int64 coordinates per axis."""
     terms = [x * prod(shape[axis + 1 :]) for axis, x in enumerate(coordinates)]
-    terms.sort(key=lambda term: not term.is_constant)  # so that the constants fold into one
+    terms.sort(key=lambda term: not term.is_folded)  # so that the constants fold into one
     return sum(terms[1:], terms[0])
 
 
@@ -106,7 +113,7 @@ def element_positions(shape: Shape, indices: Tensor, axis: int) -> Tensor:
         size > shape[i] for i, size in enumerate(indices.shape) if i != axis
     ):
         raise ShapeError(f"indices of shape {indices.shape} do not fit data of shape {shape}")
-    coordinates = [along_axis(np.arange(n), i, len(shape)) for i, n in enumerate(indices.shape)]
+    coordinates = [positions(n, i, len(shape)) for i, n in enumerate(indices.shape)]
     coordinates[axis] = from_front(indices, shape[axis])
     return flat_positions(coordinates, shape)
 

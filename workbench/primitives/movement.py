@@ -22,6 +22,7 @@ from workbench.primitives.tensor import (
     normalize_axis,
     require_tensors,
 )
+from workbench.sizes.arithmetic import alike, is_whole, length, lengths, span
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Reshape(Primitive):
 
     def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
         (x,) = inputs
-        if prod(self.shape) != x.size or min(self.shape, default=0) < 0:
+        if prod(self.shape) != x.size or any(size < 0 for size in self.shape):
             raise ShapeError(f"cannot reshape {x.shape} to {self.shape}")
         return self.shape, x.dtype
 
@@ -48,7 +49,7 @@ def reshape(x: Tensor, shape: Iterable[int]) -> Tensor:
     known = -prod(sizes)
     if sizes.count(-1) == 1 and known > 0 and x.size % known == 0:
         sizes = tuple(x.size // known if size == -1 else size for size in sizes)
-    return x if sizes == x.shape else Reshape(sizes)(x)
+    return x if alike(sizes, x.shape) else Reshape(sizes)(x)
 
 
 def expand_dims(x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -126,7 +127,7 @@ class Broadcast(Primitive):
 
 def broadcast_to(x: Tensor, shape: Iterable[int]) -> Tensor:
     sizes = tuple(shape)
-    return x if sizes == x.shape else Broadcast(sizes)(x)
+    return x if alike(sizes, x.shape) else Broadcast(sizes)(x)
 
 
 def full(shape: Iterable[int], value: npt.ArrayLike, dtype: DType) -> Tensor:
@@ -147,9 +148,10 @@ def _as_slices(ranges: Iterable[range]) -> tuple[slice, ...]:
 
 def _check_ranges(ranges: Sequence[range], shape: Shape) -> Shape:
     for indices, size in zip(ranges, shape, strict=True):
-        if indices and not (0 <= indices[0] < size and 0 <= indices[-1] < size):
+        last = indices.start + (length(indices) - 1) * indices.step
+        if indices and not (0 <= indices.start < size and 0 <= last < size):
             raise ShapeError(f"{indices} leaves an axis of size {size}")
-    return tuple(len(indices) for indices in ranges)
+    return lengths(ranges)
 
 
 @dataclass(frozen=True)
@@ -171,25 +173,24 @@ class Slice(Primitive):
 
 def ranges_along(shape: Shape, axis: int, indices: range) -> tuple[range, ...]:
     """The ranges that select `indices` on one axis and everything on the others."""
-    return tuple(indices if i == axis else range(size) for i, size in enumerate(shape))
+    return tuple(indices if i == axis else span(size) for i, size in enumerate(shape))
 
 
 def slice_along(x: Tensor, axis: int, indices: range) -> Tensor:
     axis = normalize_axis(axis, x.ndim)
-    whole = indices == range(x.shape[axis])
-    return x if whole else Slice(ranges_along(x.shape, axis, indices))(x)
+    return x if is_whole(indices, x.shape[axis]) else Slice(ranges_along(x.shape, axis, indices))(x)
 
 
 def spans_of(sizes: Iterable[int]) -> list[range]:
     """Of parts that lie side by side."""
-    return [range(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+    return [span(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
 
 
 def split(x: Tensor, sizes: Sequence[int], axis: int) -> list[Tensor]:
     axis = normalize_axis(axis, x.ndim)
-    if sum(sizes) != x.shape[axis] or min(sizes, default=0) < 0:
+    if sum(sizes) != x.shape[axis] or any(size < 0 for size in sizes):
         raise ShapeError(f"cannot split an axis of size {x.shape[axis]} into {list(sizes)}")
-    return [Slice(ranges_along(x.shape, axis, span))(x) for span in spans_of(sizes)]
+    return [Slice(ranges_along(x.shape, axis, part))(x) for part in spans_of(sizes)]
 
 
 @dataclass(frozen=True)

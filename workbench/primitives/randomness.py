@@ -4,11 +4,14 @@ So they are the same in kernels and in NumPy, in any layout and at any thread co
 snapshot has to keep only the key.
 """
 
+from math import prod
+
 import numpy as np
 
 from workbench.arrays import FLOAT32, INT32, Array, Shape
 from workbench.primitives.elementwise import Ufunc, cast, cos, floor, log1p, minimum, sqrt
-from workbench.primitives.tensor import Tensor, constant
+from workbench.primitives.folding import positions
+from workbench.primitives.tensor import Tensor
 
 
 def _scramble(x: Array) -> Array:
@@ -26,10 +29,8 @@ def _bits(key: Tensor, shape: Shape) -> Tensor:
     """Any int32 with equal chances. `key` is an int32 scalar."""
     position = key
     for axis, size in enumerate(shape):
-        steps = np.arange(size).reshape(-1, *[1] * (len(shape) - axis - 1))
-        position = position + constant(
-            (steps * np.prod(shape[axis + 1 :], dtype=int)).astype(INT32)
-        )
+        steps = positions(size, 0, len(shape) - axis) * prod(shape[axis + 1 :])
+        position = position + cast(steps, INT32)
     # The second key keeps two draws from being shifted copies of each other.
     return scramble(scramble(position) + scramble(key))
 

@@ -17,12 +17,14 @@ import numpy.typing as npt
 from workbench.arrays import Array, DType, Shape
 from workbench.errors import ModelError
 from workbench.limits import MAX_AXES, require_memory
+from workbench.sizes.symbols import Late, current_symbols
 
 Operand: TypeAlias = "Tensor | float"
 Gradients: TypeAlias = "Sequence[Tensor | None]"
 Evaluator: TypeAlias = "Callable[[Primitive, Sequence[Array]], Array]"
 T = TypeVar("T")
 
+_MODEST = 1 << 31  # elements
 _BYTES_PER_TENSOR = 512  # of Python objects, roughly
 
 
@@ -70,6 +72,14 @@ class Primitive(ABC):
         values = [tensor.value for tensor in inputs if tensor.value is not None]
         copies = 2 if len(values) == len(inputs) else 1  # NumPy works with a temporary
         require_tensor(shape, 0 if self.selects and 0 not in shape else copies * dtype.itemsize)
+        symbols = current_symbols.get()
+        is_late = symbols and all(x.is_folded for x in inputs)
+        if (
+            symbols
+            and is_late
+            and (folded := folding.fold_late(symbols, self, inputs, shape, dtype)) is not None
+        ):
+            return folded
         value = None
         if len(values) == len(inputs):
             value = evaluator.get()(self, values)
@@ -86,6 +96,11 @@ def require_tensor(shape: Sequence[int], itemsize: int) -> None:
     """
     if len(shape) > MAX_AXES:
         raise ShapeError(f"a tensor has {len(shape)} axes, and the limit is {MAX_AXES}")
+    if current_symbols.get():
+        # Under this guard, a later call's sizes are modest or come here themselves.
+        if (size := prod(filter(None, shape))) >= _MODEST:
+            int(size)
+        shape = [n.value if isinstance(n, Late) else n for n in shape]
     size = prod(filter(None, map(index, shape)))  # `index` refuses a size that is a float
     require_memory(size * itemsize + _BYTES_PER_TENSOR, "A tensor")
 
@@ -139,7 +154,7 @@ class Tensor:
     neither. Whatever is computed from one records its origin: that record is the trace.
     """
 
-    __slots__ = ("dtype", "node", "origin", "serial", "shape", "value")
+    __slots__ = ("dtype", "late", "node", "origin", "serial", "shape", "value")
     __array_ufunc__ = None  # so that `np.float32(2) * tensor` reaches __rmul__
 
     def __init__(
@@ -151,6 +166,8 @@ class Tensor:
         self.origin = origin
         self.node = current_node.get()
         self.serial = next(_serials)
+        self.late: Late | None = None
+        """Its array, if that depends on nothing but sizes."""
 
     @property
     def ndim(self) -> int:
@@ -165,12 +182,19 @@ class Tensor:
         return self.value is not None and self.origin is None
 
     @property
+    def is_folded(self) -> bool:
+        """Whether it is a constant, or would be one if no size were a symbol."""
+        return self.late is not None or self.is_constant
+
+    @property
     def T(self) -> Tensor:
         """The last two axes swapped."""
         return movement.swap_axes(self, -1, -2)
 
     def numpy(self) -> Array:
         """The value. Asking for one that depends on the feeds makes the engine run eagerly."""
+        if self.late is not None:
+            return np.asarray(self.late.fixed())
         if self.value is None:
             raise ValueNeeded(self)
         return self.value
@@ -225,6 +249,8 @@ class Tensor:
 
 
 def constant(value: npt.ArrayLike, dtype: npt.DTypeLike | None = None) -> Tensor:
+    if (symbols := current_symbols.get()) and isinstance(lifted := symbols.lift(value), Late):
+        return folding.of_sizes(value, lifted, dtype)
     with np.errstate(over="ignore"):
         array = np.asarray(value, dtype)
     return Tensor(array.shape, array.dtype, array)
@@ -270,4 +296,4 @@ def normalize_axis(axis: int, ndim: int) -> int:
 
 
 # Tensor's operators are primitives, and primitives are defined on Tensor.
-from workbench.primitives import elementwise, linear, movement  # noqa: E402
+from workbench.primitives import elementwise, folding, linear, movement  # noqa: E402

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from workbench.arrays import Array, Shape
+from workbench.sizes.arithmetic import span
 
 _WASTEFUL_RATIO = 16
 _HARMLESS_CELLS = 1 << 16
@@ -32,7 +33,7 @@ class Slide(NamedTuple):
     def reach(self) -> range:
         """From the first position that is read to the last."""
         last = self.start + (self.outputs - 1) * self.stride + (self.taps - 1) * self.dilation
-        return range(self.start, last + 1)
+        return span(self.start, last + 1)
 
     @property
     def covers_once(self) -> bool:

@@ -45,7 +45,7 @@ class CpuBackend:
         return HostBuffer(self, specs)
 
     def compile(self, trace: Trace, buffers: Sequence[FlatBuffer]) -> CpuExecutable:
-        program, feeds, entries = trace
+        program, feeds, entries, want = trace
         views = {x: View.fresh(x.shape, x.dtype) for x in [*feeds, *entries]}
         places = {
             views[x].buffer: BufferOffset(i, buffers[i].offsets[n]) for x, (i, n) in entries.items()
@@ -57,7 +57,9 @@ class CpuBackend:
 
         keeps = program.keeps_denormals or relies_on_denormals(ancestry(program.roots), stored)
         plan = compile_program(CpuTarget(), program, views)
-        return CpuExecutable(plan, [views[x] for x in feeds], places, flushes_denormals=not keeps)
+        return CpuExecutable(
+            plan, [views[x] for x in feeds], places, want, flushes_denormals=not keeps
+        )
 
 
 CPU = CpuBackend()

@@ -13,6 +13,7 @@ import numpy as np
 from workbench.arrays import INT64, Array, Shape
 from workbench.compiler.views import View
 from workbench.limits import require_memory
+from workbench.sizes.arithmetic import late, span
 
 
 @dataclass(frozen=True)
@@ -51,10 +52,15 @@ class Grid:
         batch, rows, columns = (range(self.view.ndim)[part] for part in self._parts)
         return Grid(self.view.transposed([*batch, *columns, *rows]), len(columns), len(rows))
 
+    @property
+    def anywhere(self) -> "Grid":
+        return replace(self, view=self.view.anywhere)
+
     def every(self, step: int) -> "Grid":
         """Only every so many columns. The step divides the last axis."""
-        *others, last = map(range, self.view.shape)
-        return self if step == 1 else replace(self, view=self.view.sliced([*others, last[::step]]))
+        *others, last = self.view.shape
+        ranges = [*map(span, others), span(0, last, step)]
+        return self if step == 1 else replace(self, view=self.view.sliced(ranges))
 
     def without_last_axis(self) -> "Grid":
         """For kernels that walk the channels themselves, a vector at a time."""
@@ -63,11 +69,12 @@ class Grid:
 
     def _offsets(self, part: int) -> Array:
         axes = self._parts[part]
-        return _offsets(self.view.shape[axes], self.view.strides[axes])
+        return offsets_of(self.view.shape[axes], self.view.strides[axes])
 
 
-@lru_cache(64)  # layers of one shape share their tables, also in the processor's cache
-def _offsets(sizes: Shape, strides: tuple[int, ...]) -> Array:
+@late
+@lru_cache(256)  # layers of one shape share their tables, also in the processor's cache
+def offsets_of(sizes: Shape, strides: tuple[int, ...]) -> Array:
     require_memory(prod(sizes) * INT64.itemsize, "A table of offsets")
     offsets = np.zeros((), INT64)
     for size, stride in zip(sizes, strides, strict=True):

@@ -12,13 +12,16 @@ from functools import cache, cached_property
 from typing import Annotated, Any, TypeAlias, get_args, get_type_hints
 
 import numba
+import numpy as np
 from llvmlite import ir
 
+from workbench.arrays import Array
 from workbench.backends.cpu.codegen import library
 from workbench.backends.cpu.codegen.pointers import Pointer
 from workbench.backends.cpu.codegen.staging import inline, staged
 from workbench.backends.cpu.codegen.values import BYTE, FLOAT, INT32, INT64, Value, builder, integer
 from workbench.compiler.views import Buffer, View
+from workbench.sizes.arithmetic import alike, late
 
 # An argument is a pointer inside a kernel. When planning, it is given as a View, or as a
 # sequence of integers and Views, which becomes a table.
@@ -37,6 +40,7 @@ CYCLES_PER_CHUNK = 12_000
 MAX_CHUNKS = 256
 
 
+@late
 def chunk_count(items: int, cycles_per_item: float) -> int:
     """Into how many chunks to divide `items`. It never depends on the number of threads.
 
@@ -46,6 +50,7 @@ def chunk_count(items: int, cycles_per_item: float) -> int:
     return max(1, min(chunks + chunks % 2, MAX_CHUNKS, items)) if chunks > 1 else 1
 
 
+@late
 def chunk_size(items: int, cycles_per_item: float) -> int:
     """How many of `items` go into a chunk."""
     return max(1, ceil_div(items, chunk_count(items, cycles_per_item)))
@@ -55,9 +60,15 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
+@late
 def power_of_two_within(limit: int) -> int:
     """The greatest, but at least 1."""
     return 1 << (max(limit, 1).bit_length() - 1)
+
+
+def as_table(array: Array) -> Any:
+    """A table of offsets as an argument. A late one is made anew for each set of sizes."""
+    return View.of(array) if isinstance(array, np.ndarray) else array
 
 
 @cache
@@ -169,8 +180,8 @@ def overwrites(inputs: Sequence[View], outputs: Sequence[View]) -> list[tuple[Bu
         (source.buffer, output.buffer)
         for output in outputs
         for source in inputs
-        if (source.buffer.nbytes, source.dtype.itemsize)
-        == (output.buffer.nbytes, output.dtype.itemsize)
+        if source.dtype.itemsize == output.dtype.itemsize
+        and alike(source.buffer.nbytes, output.buffer.nbytes)
         and all(
             replace(view, buffer=output.buffer).coincides_with(output)
             for view in (*inputs, *outputs)

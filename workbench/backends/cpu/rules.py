@@ -11,6 +11,7 @@ from workbench.compiler.views import View
 from workbench.primitives.elementwise import Elementwise
 from workbench.primitives.tensor import Primitive, Tensor
 from workbench.primitives.windows import is_mostly_unread_padding
+from workbench.sizes.arithmetic import guarded
 
 Lower = TypeVar("Lower", bound=Callable[..., None])
 
@@ -45,7 +46,7 @@ def has_kernel(tensor: Tensor) -> bool:
     if rule is None or not (rule.dtype is None or rule.dtype == tensor.dtype):
         return False
     # Kernels read a padded copy of an image, whereas NumPy passes over the padding.
-    return not is_mostly_unread_padding(getattr(primitive, "window", ()))
+    return not guarded(is_mostly_unread_padding, getattr(primitive, "window", ()))
 
 
 def apply_rule(plan: Plan, tensor: Tensor) -> None:

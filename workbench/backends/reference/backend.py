@@ -10,6 +10,7 @@ from workbench.arrays import Array, Spec, result_copy
 from workbench.backends.host import HostBuffer
 from workbench.backends.interface import Executable, FlatBuffer, Timing, Trace, commit
 from workbench.primitives.tensor import Tensor, evaluate_in_numpy, operands_of, pending
+from workbench.sizes.binding import Binding
 
 _BYTES_PER_STEP = 600  # of Python objects, roughly
 
@@ -27,6 +28,9 @@ class Interpreter:
     def __init__(self, trace: Trace) -> None:
         self._trace, roots = trace, trace.program.roots
         self._steps = pending(roots)
+        self._primitives = [
+            trace.want(step.origin.primitive) for step in self._steps if step.origin
+        ]
         self._last_reader = {x: step for step in self._steps for x in operands_of(step)}
         for root in roots:
             self._last_reader.pop(root, None)
@@ -34,9 +38,11 @@ class Interpreter:
         folded = sum(value.nbytes for value in known if value.flags.writeable)
         self.nbytes = folded + _BYTES_PER_STEP * len(self._steps)
 
-    def run(self, feeds: Iterable[Array], buffers: tuple[FlatBuffer, ...]) -> dict[str, Array]:
+    def run(
+        self, feeds: Iterable[Array], buffers: tuple[FlatBuffer, ...], sizes: Binding
+    ) -> dict[str, Array]:
         program, values = self._trace.program, self._inputs(feeds, buffers)
-        for _ in self._evaluating(values):
+        for _ in self._evaluating(values, sizes):
             pass
         results = {name: result_copy(_value(x, values)) for name, x in program.results.items()}
         entries = self._trace.entries
@@ -44,10 +50,10 @@ class Interpreter:
         return results
 
     def profile(
-        self, feeds: Sequence[Array], buffers: tuple[FlatBuffer, ...], runs: int
+        self, feeds: Sequence[Array], buffers: tuple[FlatBuffer, ...], sizes: Binding, runs: int
     ) -> list[Timing]:
         clocks = [
-            [perf_counter(), *(perf_counter() for _ in self._evaluating(values))]
+            [perf_counter(), *(perf_counter() for _ in self._evaluating(values, sizes))]
             for values in (self._inputs(feeds, buffers) for _ in range(runs))
         ]
         return [
@@ -60,12 +66,11 @@ class Interpreter:
         stored = {x: buffers[i].download(name) for x, (i, name) in self._trace.entries.items()}
         return dict(zip(self._trace.feeds, feeds, strict=True)) | stored
 
-    def _evaluating(self, values: dict[Tensor, Array]) -> Iterator[None]:
+    def _evaluating(self, values: dict[Tensor, Array], sizes: Binding) -> Iterator[None]:
         """Yields after each step, and drops each value after its last reader."""
-        for step in self._steps:
-            assert step.origin
-            primitive, inputs = step.origin
-            value = evaluate_in_numpy(primitive, [_value(x, values) for x in inputs])
+        for step, primitive in zip(self._steps, self._primitives, strict=True):
+            inputs = operands_of(step)
+            value = evaluate_in_numpy(sizes[primitive], [_value(x, values) for x in inputs])
             with np.errstate(all="ignore"):
                 values[step] = value.astype(step.dtype, copy=False)
             for operand in inputs:

@@ -15,6 +15,7 @@ from workbench.checkpoints.snapshot import Snapshot
 from workbench.compiler.program import Program
 from workbench.data.owners import GraphOwner
 from workbench.data.schema import Schema
+from workbench.engine.call_shapes import free_axes_of
 from workbench.engine.function import Function
 from workbench.errors import ArgumentError, CheckpointError, NonFiniteError, WorkbenchError
 from workbench.graph.graph import Graph
@@ -56,7 +57,7 @@ class Trainer:
         """The one that trains, with a free batch axis if it can have one."""
         self.objective, self.state, self.lock = objective, state, FairLock()
         self.backend = state.parameters.backend
-        self._function = partial(Function, backend=self.backend)
+        self._function = partial(Function, backend=self.backend, free_axes=free_axes_of(graph))
         self.hooks: StateHooks | None = None
         self.refusal_hooks: WeakSet[RefusalHook] = WeakSet()
         self.refusal: Refusal | None = None

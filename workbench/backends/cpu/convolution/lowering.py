@@ -23,6 +23,7 @@ from workbench.primitives.convolution import Convolution, Convolve, ConvolveBack
 from workbench.primitives.pooling import MaxPool, Pool
 from workbench.primitives.tensor import Primitive, Tensor
 from workbench.primitives.windows import Slide, Window
+from workbench.sizes.arithmetic import guarded, length, span
 
 ZERO = View.of(np.zeros((), FLOAT32))
 
@@ -66,7 +67,7 @@ def _takes_winograd(primitive: Convolution, batch: int, channels: Shape, *, fixe
     plain = primitive.groups == 1 and all(slide.stride == 1 for slide in primitive.window)
     if not plain or primitive.exact:
         return False
-    return any(winograd.is_cheaper(w, batch, channels, fixed=fixed) for w in _windows(primitive))
+    return any(guarded(winograd.is_cheaper, w, batch, channels, fixed) for w in _windows(primitive))
 
 
 @lowers(Convolve)
@@ -147,7 +148,7 @@ def _phases(slide: Slide) -> Iterator[_Phase]:
     """A strided convolution runs backward as one unstrided convolution per phase."""
     common = gcd(slide.stride, slide.dilation)
     for phase in range(min(slide.stride, slide.size)):
-        inputs = range(phase, slide.size, slide.stride)
+        inputs = span(phase, slide.size, slide.stride)
         reads = [
             divmod(phase - slide.start - k * slide.dilation, slide.stride)
             for k in range(slide.taps)
@@ -155,7 +156,7 @@ def _phases(slide: Slide) -> Iterator[_Phase]:
         hits = [k for k, (_, rest) in enumerate(reads) if not rest]
         taps = range(hits[-1], hits[0] - 1, -(slide.stride // common)) if hits else range(0)
         start = reads[taps[0]][0] if hits else 0
-        back = Slide(slide.outputs, len(inputs), len(taps), 1, slide.dilation // common, start)
+        back = Slide(slide.outputs, length(inputs), len(taps), 1, slide.dilation // common, start)
         yield _Phase(inputs, taps, back)
 
 
@@ -202,7 +203,7 @@ def convolve_back(plan: Plan, primitive: ConvolveBack, result: Tensor, y: View, 
     filters = filters.transposed([0, 2, 1, *range(3, filters.ndim)])
     padded = Padded.of(plan, last(y), windows, any_layout=not _is_depthwise(filters))
     for phase in product(*map(_phases, primitive.window)):
-        inputs = [range(result.shape[0]), *(axis.inputs for axis in phase), range(result.shape[1])]
+        inputs = [span(result.shape[0]), *(axis.inputs for axis in phase), range(result.shape[1])]
         part = epilogue.arranged(partial(View.sliced, ranges=inputs))
         if window := _window_of(phase):
             taps = filters.sliced([*map(range, filters.shape[:3]), *(axis.taps for axis in phase)])

@@ -4,6 +4,7 @@ That saves rearranging the result, and perhaps the input, but a tile spans only 
 """
 
 from math import prod
+from operator import lt
 
 from workbench.backends.cpu.convolution.windows import Padded, last
 from workbench.backends.cpu.grids import Grid
@@ -14,6 +15,7 @@ from workbench.compiler.plan import Plan
 from workbench.compiler.views import View
 from workbench.primitives.tensor import Tensor
 from workbench.primitives.windows import Window, tap_counts
+from workbench.sizes.arithmetic import typically
 
 _GATHERING = 12  # bringing a row's windows into the cache takes as long as this many filters
 
@@ -29,7 +31,7 @@ def is_cheaper(plan: Plan, window: Window, result: Tensor, x: View) -> bool:
     copied = 0 if rows_lie_ready else pixels * depth
     rearranged = result.size + (0 if last(x).is_unit(-1) else x.size)
     planar = pixels // row * tile_cycles(filters + _GATHERING, row, depth) + TRANSPOSING * copied
-    return planar < tile_cycles(pixels, filters, depth) + TRANSPOSING * rearranged
+    return typically(lt, planar, tile_cycles(pixels, filters, depth) + TRANSPOSING * rearranged)
 
 
 def convolve(plan: Plan, window: Window, result: Tensor, x: View, w: View) -> None:

@@ -12,7 +12,8 @@ from workbench.arrays import FLOAT32, Shape
 from workbench.compiler.plan import Plan
 from workbench.compiler.views import Order, View, channels_last
 from workbench.primitives.tensor import Tensor
-from workbench.primitives.windows import Window
+from workbench.primitives.windows import Slide, Window
+from workbench.sizes.arithmetic import alike, largest, lengths, smallest, span
 
 # Rearranging so few channels would cost more than it saves a convolution.
 _FEW_CHANNELS = 8
@@ -30,9 +31,13 @@ def first(view: View) -> View:
 
 def _extents(shape: Shape, windows: Sequence[Window]) -> tuple[range, ...]:
     return tuple(
-        range(min(0, *(s.reach.start for s in slides)), max(size, *(s.reach.stop for s in slides)))
+        span(smallest(0, *(s.reach.start for s in slides)), _furthest(size, slides))
         for size, slides in zip(shape[1:-1], zip(*windows, strict=True), strict=True)
     )
+
+
+def _furthest(size: int, slides: Sequence[Slide]) -> int:
+    return size + largest(0, *(slide.reach.stop - size for slide in slides))
 
 
 def allocate_image(plan: Plan, tensor: Tensor) -> View:
@@ -52,7 +57,7 @@ class Padded:
     def blank(cls, shape: Shape, windows: Sequence[Window], order: Order | None = None) -> "Padded":
         """Memory for an image of this shape, and for all that these windows read around it."""
         extents = _extents(shape, windows)
-        view = View.fresh((shape[0], *map(len, extents), shape[-1]), FLOAT32, order)
+        view = View.fresh((shape[0], *lengths(extents), shape[-1]), FLOAT32, order)
         return cls(view, extents, shape)
 
     @classmethod
@@ -61,7 +66,7 @@ class Padded:
     ) -> View | None:
         """Where to compute an image that will need padding, so that it need not be copied."""
         padded = cls.blank(shape, windows)
-        if padded.view.shape == shape:
+        if alike(padded.view.shape, shape):
             return None
         plan.made[Padded, padded.view.buffer, repr(fill)] = padded
         return first(padded.inside)
@@ -81,7 +86,7 @@ class Padded:
         extents = _extents(image.shape, windows)
         few = any_layout and image.shape[-1] < _FEW_CHANNELS
         as_it_is = image.is_unit(-1) or keep_layout or few
-        if as_it_is and tuple(map(len, extents)) == image.shape[1:-1]:
+        if as_it_is and alike(lengths(extents), image.shape[1:-1]):
             return cls(image, extents, image.shape)
         reserved: Padded | None = plan.made.get((Padded, image.buffer, repr(fill)))
         if reserved and reserved.holds(image, extents):
@@ -105,21 +110,21 @@ class Padded:
     def bordered(self, plan: Plan, fill: float) -> "Padded":
         filler, inner = View.of(np.array(fill, FLOAT32)), list(self.extents)
         for axis, (extent, size) in enumerate(zip(self.extents, self.shape[1:-1], strict=True)):
-            for border in (range(extent.start, 0), range(size, extent.stop)):
+            for border in (span(extent.start, 0), span(size, extent.stop)):
                 plan.copy(filler, self.at([*inner[:axis], border, *inner[axis + 1 :]]))
-            inner[axis] = range(size)
+            inner[axis] = span(size)
         return self
 
     @property
     def inside(self) -> View:
-        return self.at([range(size) for size in self.shape[1:-1]])
+        return self.at([span(size) for size in self.shape[1:-1]])
 
     def at(self, positions: Sequence[range]) -> View:
         shifted = (
-            range(part.start - extent.start, part.stop - extent.start)
+            span(part.start - extent.start, part.stop - extent.start)
             for part, extent in zip(positions, self.extents, strict=True)
         )
-        return self.view.sliced([range(self.view.shape[0]), *shifted, range(self.view.shape[-1])])
+        return self.view.sliced([span(self.view.shape[0]), *shifted, span(self.view.shape[-1])])
 
     def windows(self, window: Window) -> View:
         """(batch, outputs..., taps..., channels)."""

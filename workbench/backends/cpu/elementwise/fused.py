@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
-import numpy as np
-
 from workbench.arrays import FLOAT32, round_up
 from workbench.backends.cpu.codegen.simd import count_blocks, least, splat, store
 from workbench.backends.cpu.codegen.target import LANES
@@ -30,6 +28,7 @@ from workbench.backends.cpu.kernel import (
 )
 from workbench.compiler.expressions import Expression
 from workbench.compiler.views import Order, View, merged_axes
+from workbench.sizes.arithmetic import is_symbolic, late, late_fields, seems_large, typically
 
 # A float32 sum of more terms, one after another, would drift.
 _MAX_TERMS = 512
@@ -84,17 +83,47 @@ def fused(args: FusedArgs, chunk: int, scratch: Floats) -> None:
 
 
 def _access(view: View, stride: int) -> Access:
-    streams = stride == 1 and view.size >= _WORTH_STREAMING and not view.repeats
+    streams = stride == 1 and not view.repeats and seems_large(view.size, _WORTH_STREAMING)
     return Access.STREAMED if streams else Access.by_stride(stride)
 
 
-def _cycles_to_reach(view: View, access: Access) -> int:
-    """What a vector costs. A thin part of a large buffer, such as a border, is in no cache."""
-    if access is Access.REPEATED:
-        return 0
-    if view.buffer.nbytes >= max(_LARGE_BUFFER, _THIN_PART * view.size * view.dtype.itemsize):
-        return 2 * LANES
-    return LANES if access is Access.STRIDED else 2
+class _Operand(NamedTuple):
+    access: Access
+    nbytes: int
+    buffer_bytes: int
+
+    @property
+    def cycles(self) -> int:
+        """What a vector costs. A thin part of a large buffer, such as a border, is in no cache."""
+        if self.access is Access.REPEATED:
+            return 0
+        if self.buffer_bytes >= max(_LARGE_BUFFER, _THIN_PART * self.nbytes):
+            return 2 * LANES
+        return LANES if self.access is Access.STRIDED else 2
+
+
+class _Blocks(NamedTuple):
+    columns: int
+    rows: int
+    total: int
+    per_chunk: int
+    chunks: int
+
+
+@late
+def _blocks(
+    sizes: Sequence[int], operands: Sequence[_Operand], arithmetic: float, sums: bool
+) -> _Blocks:
+    columns, rows, *planes = sizes
+    cycles = (arithmetic + sum(operand.cycles for operand in operands)) / LANES
+    block_columns = columns if sums else round_up(chunk_size(columns, cycles), 4 * LANES)
+    row_cycles = cycles * round_up(min(columns, block_columns), LANES)
+    sums_columns = any(operand.access is Access.COLUMN_SUM for operand in operands)
+    most_rows = _MAX_TERMS if sums_columns else prod(sizes)
+    block_rows = min(chunk_size(rows, row_cycles), most_rows)
+    blocks = ceil_div(columns, block_columns) * ceil_div(rows, block_rows) * prod(planes)
+    per_chunk = min(chunk_size(blocks, 100 + block_rows * row_cycles), most_rows // block_rows)
+    return _Blocks(block_columns, block_rows, blocks, per_chunk, ceil_div(blocks, per_chunk))
 
 
 def _gathers_few(columns: tuple[int, Sequence[int]], rows: tuple[int, Sequence[int]]) -> bool:
@@ -125,7 +154,7 @@ class Sweep:
         lacking = (0,) * len(inputs) + (1,) * len(outputs) + (0,) * len(sums)
         self._axes = axes + [(1, lacking)] * (2 - len(axes))
         columns, rows = self._axes[:2]
-        if not sums and _gathers_few(columns, rows):
+        if not sums and typically(_gathers_few, columns, rows):
             self._axes[:2] = rows, columns
         self._sizes = [size for size, _ in self._axes]
         plain = len(inputs) + len(outputs)
@@ -144,21 +173,19 @@ class Sweep:
 
     def run(self, expression: Expression) -> tuple[Instruction, dict[int, View]]:
         """The instruction, and by index of the sum, any (1, chunks, columns) still to be folded."""
-        views, (columns, rows, *planes) = list(self._views), self._sizes
+        views, columns, first_sum = list(self._views), self._sizes[0], len(self._accesses)
         accesses = (*self._accesses, *filter(None, self.sums))
-        memory_cycles = sum(map(_cycles_to_reach, views, accesses))
-        cycles = (operations.cycles_per_vector(expression) + memory_cycles) / LANES
-        block_columns = columns if self.sums else round_up(chunk_size(columns, cycles), 4 * LANES)
-        row_cycles = cycles * round_up(min(columns, block_columns), LANES)
-        most_rows = _MAX_TERMS if Access.COLUMN_SUM in accesses else rows * prod(planes) * columns
-        block_rows = min(chunk_size(rows, row_cycles), most_rows)
-        blocks = ceil_div(columns, block_columns) * ceil_div(rows, block_rows) * prod(planes)
-        per_chunk = min(chunk_size(blocks, 100 + block_rows * row_cycles), most_rows // block_rows)
-        chunks, first_sum = ceil_div(blocks, per_chunk), len(self._accesses)
+        operands = [
+            _Operand(access, view.size * view.dtype.itemsize, view.buffer.nbytes)
+            for view, access in zip(views, accesses, strict=True)
+        ]
+        arithmetic = operations.cycles_per_vector(expression)
+        blocks = late_fields(_blocks(self._sizes, operands, arithmetic, bool(self.sums)))
+        chunks = blocks.chunks
 
         partials = {}
         for index, access in enumerate(self.sums):
-            if access is Access.COLUMN_SUM and chunks > 1:
+            if access is Access.COLUMN_SUM and (is_symbolic(chunks) or chunks > 1):
                 views[first_sum + index] = partials[index] = View.fresh(
                     (1, chunks, columns), FLOAT32
                 )
@@ -170,11 +197,15 @@ class Sweep:
             partial_sums=[columns * FLOAT32.itemsize * (x is Access.COLUMN_SUM) for x in accesses],
             axes=len(self._axes),
             sizes=self._sizes,
-            strides=np.array([steps for _, steps in self._axes]) * [x.itemsize for x in dtypes],
-            block_columns=block_columns,
-            block_rows=block_rows,
-            blocks=blocks,
-            blocks_per_chunk=per_chunk,
+            strides=[
+                n * x.itemsize
+                for _, steps in self._axes
+                for n, x in zip(steps, dtypes, strict=True)
+            ],
+            block_columns=blocks.columns,
+            block_rows=blocks.rows,
+            blocks=blocks.total,
+            blocks_per_chunk=blocks.per_chunk,
         )
         name = " ".join(expression.names + ["sum"] * bool(self.sums)) or "copy"
         return Instruction(fused, args, chunks, self._overwrites, name), partials

@@ -10,6 +10,7 @@ from workbench.compiler.expressions import expression_of, summand
 from workbench.compiler.lowering import lower
 from workbench.compiler.plan import Plan
 from workbench.primitives.tensor import Tensor, operands_of
+from workbench.sizes.arithmetic import alike
 
 
 def sweep(plan: Plan, shape: Shape, outputs: Sequence[Tensor], sums: Sequence[Tensor]) -> None:
@@ -19,7 +20,9 @@ def sweep(plan: Plan, shape: Shape, outputs: Sequence[Tensor], sums: Sequence[Te
     # Follow the layout that is already there, so that nothing is transposed for nothing.
     destinations = [plan.destinations[x] for x in outputs if x in plan.destinations]
     whole = (
-        v for v in (*destinations, *map(plan.view, inputs)) if v.shape == shape and not v.repeats
+        v
+        for v in (*destinations, *map(plan.view, inputs))
+        if alike(v.shape, shape) and not v.repeats
     )
     order = next((view.order for view in whole), tuple(range(len(shape))))
 

@@ -1,6 +1,7 @@
 """Copies between views whose neighbouring elements lie along different axes, a square at a time."""
 
 from dataclasses import replace
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -16,11 +17,13 @@ from workbench.backends.cpu.kernel import (
     Floats,
     Instruction,
     Integers,
+    as_table,
     ceil_div,
     chunk_size,
     kernel,
 )
 from workbench.compiler.views import View, merged_axes
+from workbench.sizes.arithmetic import largest, seems_large, smallest
 
 _QUAD = 4  # lanes; shuffles within these, or of whole ones, are cheap on every processor
 
@@ -114,22 +117,22 @@ def transposing_copy(source: View, destination: View) -> Instruction | None:
     if along is None or step != 1 or source_stride in (0, 1):
         return None
     length, (_, destination_stride) = along
-    if min(lines, LANES) * min(length, LANES) < 2 * LANES:
+    if not seems_large(smallest(lines, LANES) * smallest(length, LANES), 2 * LANES):
         return None
 
-    others.remove(along)
+    others = [axis for axis in others if axis is not along]
     sizes = tuple(size for size, _ in others)
     source_offsets, destination_offsets = (
         Grid(replace(view, shape=sizes, strides=tuple(s[i] for _, s in others)), 0, 0).batch_offsets
         for i, view in enumerate(views)
     )
-    strips = len(source_offsets) * ceil_div(max(lines, length), LANES)
-    per_chunk = chunk_size(strips, 10 * LANES * ceil_div(min(lines, length), LANES))
+    strips = prod(sizes) * ceil_div(largest(lines, length), LANES)
+    per_chunk = chunk_size(strips, 10 * LANES * ceil_div(smallest(lines, length), LANES))
     args = TransposeArgs(
         source=source,
         destination=destination,
-        source_offsets=View.of(source_offsets),
-        destination_offsets=View.of(destination_offsets),
+        source_offsets=as_table(source_offsets),
+        destination_offsets=as_table(destination_offsets),
         source_stride=source_stride,
         destination_stride=destination_stride,
         lines=lines,

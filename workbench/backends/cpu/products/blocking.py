@@ -10,6 +10,7 @@ from workbench.backends.cpu.grids import Grid
 from workbench.backends.cpu.kernel import SCRATCH_BYTES, ceil_div, chunk_size, power_of_two_within
 from workbench.backends.cpu.products.panels import Panels, panel_width
 from workbench.backends.cpu.products.tiles import STEPS_PER_FETCH, tallest_tile
+from workbench.sizes.arithmetic import late
 
 # A layer of a panel stays in the nearest cache while the rows of a block stream past it.
 LAYER_ELEMENTS = 4 * 1024
@@ -27,6 +28,7 @@ _PART_FOR_SHARING, _PART_FOR_NEARNESS = 1024, 256  # the least depth of a partia
 FLOATS_PER_LINE = CACHE_LINE // FLOAT32.itemsize
 
 
+@late
 def tile_cycles(rows: int, columns: int, depth: int) -> float:
     """Roughly what a product costs. Loads or latency, not arithmetic, limit a small tile."""
     vectors = max(ceil_div(columns, LANES), 1.5)
@@ -126,6 +128,7 @@ def spread_fetches(elements: int, tiles: int, steps: int) -> Array:
     return _spread(np.arange(0, elements, FLOATS_PER_LINE), tiles, steps)
 
 
+@late
 def depth_parts(a: Grid, columns: int) -> int:
     """Into how many partial sums to split a deep product with a small result."""
     batch, rows, depth = a.shape

@@ -1,5 +1,6 @@
 """Emits one product: packs its right-hand operand if need be, and splits a very deep one."""
 
+from dataclasses import replace
 from math import prod
 
 from workbench.arrays import FLOAT32, is_mapped
@@ -18,6 +19,7 @@ from workbench.backends.cpu.reductions.kernels import SUM
 from workbench.backends.cpu.reductions.lowering import fold
 from workbench.compiler.plan import Plan
 from workbench.compiler.views import View
+from workbench.sizes.arithmetic import is_large, is_symbolic, late
 
 TRANSPOSING = 1.5
 """Roughly, the cycles per element of a copy into another layout."""
@@ -36,9 +38,10 @@ def emit_product(
     recurs: bool = False,
 ) -> None:
     """a @ b, where b has one axis of columns, and `recurs` if product after product uses it."""
-    parts = depth_parts(a, b.shape[2])
+    parts = depth_parts(a.anywhere, b.shape[2])
+    parts = parts if parts > 1 else 1
     # Given several matrices or partial sums, the threads divide those.
-    read_by_all = a.shape[0] == parts == 1 and _rather_divides_rows(a, b, recurs)
+    read_by_all = parts == 1 and _rather_divides_rows(a.anywhere, b.anywhere, recurs)
     panels = _panels(plan, a, b, lanewise, recurs)._replace(read_by_all=read_by_all)
     if parts == 1:
         plan.emit(multiply(a, panels, epilogue, lanewise))
@@ -54,14 +57,17 @@ def emit_product(
 
 def packs_once(b: View) -> bool:
     """A packed copy of mapped weights would take the memory that mapping them saves."""
-    return b.buffer.constant is not None and not b.repeats and not is_mapped(b.buffer.constant)
+    weights = b.buffer.constant
+    return weights is not None and b.is_constant and not b.repeats and not is_mapped(weights)
 
 
-def _rather_divides_rows(a: Grid, b: Grid, recurs: bool) -> bool:
+@late
+def _rather_divides_rows(a: Grid, b: Grid, recurs: bool) -> int:
     """Threads that divide the rows each read all of B. Otherwise they pass A and the result on."""
     channels = a.view.shape[-1]  # not the depth, since a convolution's windows overlap
     passed_on = a.shape[1] * (channels + b.shape[2])
-    return b.view.size <= (CACHED_B_ELEMENTS if recurs else PASSING_ON * passed_on)
+    most = CACHED_B_ELEMENTS if recurs else PASSING_ON * passed_on
+    return int(a.shape[0] == 1 and b.view.size <= most)
 
 
 def _is_worth_a_copy(b: Grid) -> bool:
@@ -72,13 +78,16 @@ def _is_worth_a_copy(b: Grid) -> bool:
 
 def _panels(plan: Plan, a: Grid, b: Grid, lanewise: bool, recurs: bool) -> Panels:
     rows, once = a.shape[1], packs_once(b.view)
-    bundle = bundle_for(a, b) if not lanewise and (once or rows >= _WORTH_BUNDLING) else 1
+    bundle = 1 if lanewise else bundle_for(a.anywhere, b.anywhere)
+    bundle = int(bundle) if is_large(bundle, 2) and (once or is_large(rows, _WORTH_BUNDLING)) else 1
     if once:
         return Panels.packed(plan.derive(b.view, PackConstant(packed_shape(b, bundle))))
     if bundle == 1 and b.view.is_unit(-1) and not (recurs and _is_worth_a_copy(b)):
         return Panels.in_place(b)
 
     def pack() -> Panels:
+        if bundle == 1 and is_symbolic(b.shape[2]):  # whose last panel would need guards
+            return Panels.in_place(replace(b, view=plan.dense(b.view)))
         packed = View.fresh(packed_shape(b, bundle), FLOAT32)
         for source, destination in packing_copies(b.view, packed):
             plan.copy(source, destination)

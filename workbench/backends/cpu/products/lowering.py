@@ -8,6 +8,7 @@ W @ Xᵀ packs just the batch. The result is then a transposed view, which later
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
+from operator import lt
 
 from workbench.arrays import FLOAT32
 from workbench.backends.cpu.grids import Grid
@@ -20,6 +21,7 @@ from workbench.compiler.plan import Plan
 from workbench.compiler.views import Order, View
 from workbench.primitives.linear import Matmul
 from workbench.primitives.tensor import Tensor
+from workbench.sizes.arithmetic import typically
 
 
 @lowers(Matmul)
@@ -40,7 +42,9 @@ def matmul(plan: Plan, primitive: Matmul, result: Tensor, a: View, b: View) -> N
     bonus = -mismatch if (wanted or a).is_unit(-1) else mismatch
     # Weights that come again and again, as in a recurrent layer, are packed only once.
     uses = next(plan.once((Matmul, b), lambda: count(1)))
-    if matrices and _cycles(Grid(b.T), matrices.T) - bonus < _cycles(left, b, uses**2):
+    if matrices and typically(
+        lt, _cycles(Grid(b.T), matrices.T) - bonus, _cycles(left, b, uses**2)
+    ):
         _flipped(plan, result, matrices, b)
     else:
         recurs = uses > 2  # tied weights come twice, which would not repay a copy

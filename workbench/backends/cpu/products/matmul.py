@@ -20,6 +20,7 @@ from workbench.backends.cpu.kernel import (
     Integers,
     ShortIntegers,
     address_of,
+    as_table,
     call_address,
     ceil_div,
     chunk_count,
@@ -35,8 +36,8 @@ from workbench.backends.cpu.products.blocking import (
 from workbench.backends.cpu.products.epilogues import Epilogue
 from workbench.backends.cpu.products.panels import Panels
 from workbench.backends.cpu.products.tiles import Gathering, OperandAccess, Tile
-from workbench.compiler.views import View
 from workbench.limits import require_memory
+from workbench.sizes.arithmetic import late, late_fields
 
 
 class Strip(NamedTuple):
@@ -178,8 +179,35 @@ def _tiles(block: Blocking, rows: int, columns: int, b: Panels, lanewise: bool) 
     for width in block_lengths(columns, b.width):
         for height, atop in heights:
             kind = _kind_of_tile(height, width < b.width, atop)
-            routines[kind] = tile(width, height, atop and b.gathered)
+            routines[kind] = tile(width, height, atop and bool(b.gathered))
     return routines
+
+
+class _Cut(NamedTuple):
+    strips: Array
+    strip_count: int
+    chunks: int
+    tiles: Array
+    tile_rows: int
+    block_rows: int
+    layer: int
+    fetches: Array
+    rows_for_b: int
+
+
+@late
+def _cut(a: Grid, b: Panels, columns: int, parts: int, lanewise: bool, finishing: float) -> _Cut:
+    """`finishing` is what the epilogue costs for one element."""
+    _, rows, depth = a.shape
+    block = Blocking.of(rows, columns, ceil_div(depth, parts), b.bundle, bool(b.read_by_all))
+    halves = [_strips(a, b, corners, parts, lanewise) for corners in block.corners(rows, columns)]
+    strips = np.concatenate([*halves, halves[-1][-1:]])
+    loads = 2 if lanewise else 1  # a lanewise tile loads a vector of A for every multiplication
+    cycles = loads * tile_cycles(block.rows, b.width, b.bundle * depth // parts)
+    chunks = chunk_count(len(strips) - 1, cycles + finishing * block.rows * b.width)
+    tiles = np.array(_tiles(block, rows, columns, b, lanewise), INT64)
+    sizes = block.tile_rows, block.rows, block.layer
+    return _Cut(strips, len(strips) - 1, chunks, tiles, *sizes, *block.fetches(a, b))
 
 
 def multiply(a: Grid, b: Panels, epilogue: Epilogue, lanewise: bool) -> Instruction:
@@ -188,40 +216,31 @@ def multiply(a: Grid, b: Panels, epilogue: Epilogue, lanewise: bool) -> Instruct
     If their batch is some times that of `a`, they receive that many partial sums.
     """
     a = a.every(b.bundle)
-    (batch, rows, depth), (matrices, _, columns) = (
-        a.shape,
-        Grid(epilogue.outputs[0], a.row_axes).shape,
-    )
-    parts = matrices // batch
-    block = Blocking.of(rows, columns, ceil_div(depth, parts), b.bundle, b.read_by_all)
-    halves = [_strips(a, b, corners, parts, lanewise) for corners in block.corners(rows, columns)]
-    strips = np.concatenate([*halves, halves[-1][-1:]])
-    loads = 2 if lanewise else 1  # a lanewise tile loads a vector of A for every multiplication
-    cycles = loads * tile_cycles(block.rows, b.width, b.bundle * depth // parts)
-    chunks = chunk_count(len(strips) - 1, cycles + epilogue.cycles(block.rows * b.width))
+    (batch, rows, _), (matrices, _, columns) = a.shape, Grid(epilogue.outputs[0], a.row_axes).shape
+    operands = a.anywhere, b._replace(view=b.view.anywhere)
+    cut = late_fields(_cut(*operands, columns, matrices // batch, lanewise, epilogue.cycles(1)))
     routine, placements = epilogue.routine(a.row_axes)
-    fetches = block.fetches(a, b)
     args = MatmulArgs(
         a=a.view,
-        a_row_offsets=View.of(a.row_offsets),
-        a_depth_offsets=View.of(a.column_offsets),
+        a_row_offsets=as_table(a.row_offsets),
+        a_depth_offsets=as_table(a.column_offsets),
         b=b.view,
-        b_depth_offsets=View.of(b.row_offsets),
-        gathers=int(b.gathered),
-        strips=View.of(strips),
-        strip_count=len(strips) - 1,
-        chunks=chunks,
-        tiles=_tiles(block, rows, columns, b, lanewise),
+        b_depth_offsets=as_table(b.row_offsets),
+        gathers=b.gathered,
+        strips=as_table(cut.strips),
+        strip_count=cut.strip_count,
+        chunks=cut.chunks,
+        tiles=cut.tiles,
         epilogue=routine.address,
         placements=placements,
         rows=rows,
         columns=columns,
         panel=b.width,
-        tile_rows=block.tile_rows,
-        block_rows=block.rows,
-        layer=block.layer,
-        fetches=View.of(fetches.offsets),
-        rows_for_b=fetches.rows_for_b,
+        tile_rows=cut.tile_rows,
+        block_rows=cut.block_rows,
+        layer=cut.layer,
+        fetches=as_table(cut.fetches),
+        rows_for_b=cut.rows_for_b,
     )
     name = " ".join(["lanewise matmul" if lanewise else "matmul", *epilogue.expression.names])
-    return Instruction(matmul, args, chunks, epilogue.overwrites(a.view, b.view), name)
+    return Instruction(matmul, args, cut.chunks, epilogue.overwrites(a.view, b.view), name)

@@ -8,12 +8,14 @@ import numpy as np
 
 from workbench.arrays import FLOAT32, Array, Shape, aligned_zeros, round_up
 from workbench.backends.cpu.codegen.target import LANES
-from workbench.backends.cpu.grids import Grid
+from workbench.backends.cpu.grids import Grid, offsets_of
 from workbench.backends.cpu.kernel import ceil_div, power_of_two_within
 from workbench.backends.cpu.products.tiles import MAX_VECTORS
 from workbench.compiler.views import View
+from workbench.sizes.arithmetic import late, length, span
 
 
+@late
 def panel_width(columns: int) -> int:
     """As wide as the registers allow, but so that the last panel is not needlessly narrow."""
     return round_up(ceil_div(columns, ceil_div(columns, MAX_VECTORS * LANES)), LANES)
@@ -29,26 +31,35 @@ class Panels(NamedTuple):
     row_offsets: Array
     bundle: int = 1
     """As in `Tile`: a row holds this many of B's, interleaved."""
-    gathered: bool = False
+    gathered: int = 0
     """Whether a panel's rows lie apart or end within a vector, so that the kernel copies them."""
-    read_by_all: bool = False
+    read_by_all: int = 0
     """Whether every thread reads all of it. Each then keeps to its own rows, and no activations
     pass between the cores' caches."""
 
     @classmethod
     def in_place(cls, b: Grid) -> "Panels":
         width = panel_width(b.shape[2])
-        dense = b.shape[2] == width and np.array_equal(b.row_offsets, np.arange(b.shape[1]) * width)
-        return cls(b.view, width, b.batch_offsets, width, b.row_offsets, gathered=not dense)
+        gathered = _lies_apart(b.shape[2], width, b.row_offsets)
+        return cls(b.view, width, b.batch_offsets, width, b.row_offsets, gathered=gathered)
 
     @classmethod
     def packed(cls, view: View) -> "Panels":
         """Of a view whose shape is from `packed_shape`."""
         matrices, panel_stride, row_stride = view.strides[:3]
-        offsets = np.arange(view.shape[0]) * matrices, np.arange(view.shape[2]) * row_stride
+        offsets = (
+            offsets_of(view.shape[:1], (matrices,)),
+            offsets_of(view.shape[2:3], (row_stride,)),
+        )
         return cls(view, view.shape[3], offsets[0], panel_stride, offsets[1], view.shape[-1])
 
 
+@late
+def _lies_apart(columns: int, width: int, row_offsets: Array) -> int:
+    return int(columns != width or (row_offsets != np.arange(len(row_offsets)) * width).any())
+
+
+@late
 def bundle_for(a: Grid, b: Grid) -> int:
     """The largest that fits into a tile, and into the runs of neighbours in A's depth."""
     most = MAX_VECTORS // ceil_div(b.shape[2], LANES) if a.view.is_unit(-1) else 1
@@ -65,16 +76,14 @@ def packed_shape(b: Grid, bundle: int = 1) -> Shape:
 def packing_copies(b: View, packed: View) -> list[tuple[View, View]]:
     """The sources and destinations that pack `b`. What lies past its last column is left as is."""
     (*lead, columns), (matrices, _, rows, width, bundle) = b.shape, packed.shape
-    whole, rest = divmod(columns, width)
+    whole, rest = columns // width, columns % width
     copies = []
-    for panels, used in [(range(whole), width), (range(whole, whole + 1), rest)]:
+    for panels, used in [(span(whole), width), (span(whole, whole + 1), rest)]:
         if panels and used:
-            taken = range(panels.start * width, panels.start * width + len(panels) * used)
-            shape = (*lead[:-1], lead[-1] // bundle, bundle, len(panels), used)
-            place = packed.sliced(
-                [range(matrices), panels, range(rows), range(used), range(bundle)]
-            )
-            source = b.sliced([*map(range, lead), taken])
+            taken = span(panels.start * width, panels.start * width + length(panels) * used)
+            shape = (*lead[:-1], lead[-1] // bundle, bundle, length(panels), used)
+            place = packed.sliced([span(matrices), panels, span(rows), span(used), span(bundle)])
+            source = b.sliced([*map(span, lead), taken])
             copies.append((source.split(shape), place.transposed([0, 2, 4, 1, 3]).split(shape)))
     return copies
 

@@ -11,6 +11,7 @@ from workbench.compiler.views import View
 from workbench.primitives.normalization import SumDeviations
 from workbench.primitives.reductions import Max, Min, Reduction, Sum, SumSquares
 from workbench.primitives.tensor import Tensor
+from workbench.sizes.arithmetic import span
 
 # The kernel for the elements, and the one for partial results.
 _KERNELS = {
@@ -54,7 +55,7 @@ def reduce(
         if centre:  # one for each result of this first pass
             whole = centre.broadcast(x.shape).transposed(order)
             first_run = next(axes for folds, axes in reversed(runs) if folds) if passes else []
-            ranges = [range(1 if axis in first_run else x.shape[axis]) for axis in order]
+            ranges = [span(1 if axis in first_run else x.shape[axis]) for axis in order]
             centre = plan.dense(whole.sliced(ranges))
         fold(plan, kernel, merge, source, partial, centre)
         source, kernel, centre = partial, merge, None

@@ -1,26 +1,29 @@
-"""A program compiled for one set of shapes, and the memory in which it runs."""
+"""A compiled program, and the memory in which it runs."""
 
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from itertools import groupby
 from time import perf_counter
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from workbench.arrays import FLOAT32, Array, aligned_zeros, result_copy
+from workbench.arrays import FLOAT32, Array, DType, Shape, aligned_zeros, result_copy
 from workbench.backends.cpu.kernel import Instruction
 from workbench.backends.cpu.runtime import threads
+from workbench.backends.cpu.runtime.arena import ArenaLayout, ArenaPlanner
 from workbench.backends.cpu.runtime.buffer_pool import SPARES, BufferPool
 from workbench.backends.cpu.runtime.executor import ENTRY_BYTES
 from workbench.backends.cpu.runtime.instruction_table import InstructionTable
 from workbench.backends.host import HostBuffer
 from workbench.backends.interface import FlatBuffer, Timing
-from workbench.compiler.memory import ArenaUse, plan_memory
+from workbench.compiler.memory import ArenaUse
 from workbench.compiler.plan import WORTH_NO_COPY, NumpyCall, Plan
 from workbench.compiler.views import Buffer, View
 from workbench.interrupts import deferring_interrupts
-from workbench.primitives.tensor import evaluate_in_numpy
+from workbench.primitives.tensor import Primitive, evaluate_in_numpy
+from workbench.sizes.arithmetic import current, is_symbolic, seems_large
+from workbench.sizes.binding import NO_SIZES, Binding
 
 # A session alternates between two gradient buffers; more links than this are stale.
 _MAX_LINKS = 4
@@ -43,24 +46,47 @@ class _Stretch(NamedTuple):
     shared: bool
 
 
+class _Elements(NamedTuple):
+    """A view whose shape, strides and offset a binding has."""
+
+    buffer: Buffer
+    dtype: DType
+    geometry: tuple[Shape, tuple[int, ...], int]
+
+
+class _HostCall(NamedTuple):
+    primitive: Primitive
+    inputs: Sequence[_Elements]
+    output: _Elements | None
+
+
 class CpuExecutable:
     def __init__(
         self,
         plan: Plan,
         feeds: Sequence[View],
         entries: Mapping[Buffer, BufferOffset],
+        want: Callable[[Any], Any],
         *,
         flushes_denormals: bool,
     ) -> None:
-        self.flushes_denormals = flushes_denormals
-        self.steps, self.feeds, self.results, self.entries = (
-            plan.steps,
-            feeds,
-            plan.results,
-            entries,
-        )
+        def elements(view: View) -> _Elements:
+            return _Elements(view.buffer, view.dtype, want((view.shape, view.strides, view.offset)))
+
+        self.flushes_denormals, self.steps, self.entries = flushes_denormals, plan.steps, entries
+        self.feeds = list(map(elements, feeds))
+        self.results = {name: elements(view) for name, view in plan.results.items()}
+        self.host_calls = {
+            index: _HostCall(
+                want(call.primitive),
+                [*map(elements, call.inputs)],
+                elements(call.output) if call.output else None,
+            )
+            for index, step in enumerate(self.steps)
+            if (call := step.action if isinstance(step.action, NumpyCall) else step.explanation)
+        }
         instructions = [s.action if isinstance(s.action, Instruction) else None for s in self.steps]
-        self.table = InstructionTable(instructions)
+        self.table = InstructionTable(instructions, want)
         self.stretches = list(_stretches(instructions))
         # NumPy steps may part the commit into several calls, between which Ctrl-C must not land.
         early = sum(x.start + x.steps <= plan.commit_start for x in self.stretches)
@@ -68,30 +94,44 @@ class CpuExecutable:
         self._early, self._inseparable = self.stretches[:early], self.stretches[early:]
         self.scratch_bytes = max((call.scratch_bytes for call in instructions if call), default=0)
 
-        self.outside = _outside(feeds, self.results.values(), entries)
+        self.outside = _outside(feeds, plan.results.values(), entries)
         elsewhere = {*entries, *self.outside}
-        uses = [feeds, *(list(step.views()) for step in self.steps), self.results.values()]
+        uses = [feeds, *(list(step.views()) for step in self.steps), plan.results.values()]
         touched = [
             [view.buffer for view in views if view.buffer not in elsewhere] for views in uses
         ]
         overwrites = [call.overwrites if call else () for call in [None, *instructions, None]]
         in_arena = ([buffer for buffer in step if buffer.constant is None] for step in touched)
-        self.offsets, self.arena_bytes = plan_memory(list(map(ArenaUse, in_arena, overwrites)))
+        self._arena = ArenaPlanner(list(map(ArenaUse, in_arena, overwrites)), want)
         folded = sum(b.nbytes for b in {b for step in touched for b in step} if b.is_folded)
         spares = SPARES * sum(
-            v.buffer.nbytes for v in plan.results.values() if v.buffer in self.outside
+            current(v.buffer.nbytes) for v in plan.results.values() if v.buffer in self.outside
         )
-        objects = _BYTES_PER_STEP * len(self.steps)
-        self.nbytes = self.arena_bytes + folded + spares + self.scratch_bytes + objects
+        self._other_bytes = folded + spares + self.scratch_bytes + _BYTES_PER_STEP * len(self.steps)
         self._idle_frames: list[_Frame] = []
 
-    def run(self, feeds: Iterable[Array], buffers: tuple[FlatBuffer, ...]) -> dict[str, Array]:
+    @property
+    def arena_bytes(self) -> int:
+        return self._arena.layout.nbytes
+
+    @property
+    def nbytes(self) -> int:
+        return self.arena_bytes + self._other_bytes
+
+    def run(
+        self, feeds: Iterable[Array], buffers: tuple[FlatBuffer, ...], sizes: Binding
+    ) -> dict[str, Array]:
         """Runs in an arena that no other caller is using. The results are the caller's own."""
         try:
             frame = self._idle_frames.pop()
         except IndexError:
-            frame = _Frame(self)
-        link = frame.links.get(buffers) or frame.link(self, buffers)
+            frame = _Frame(self, self._arena.layout_for(sizes))
+        link = frame.links.get(buffers)
+        if link is None or link.sizes is not sizes:
+            if not self._arena.fits(frame.layout, sizes):
+                del frame, link  # before the next arena comes
+                frame = _Frame(self, self._arena.layout_for(sizes))
+            link = frame.link(self, buffers, sizes)
         link.feed(feeds)
         try:
             for stretch in self._early:
@@ -107,13 +147,13 @@ class CpuExecutable:
         return results
 
     def profile(
-        self, feeds: Sequence[Array], buffers: tuple[FlatBuffer, ...], runs: int
+        self, feeds: Sequence[Array], buffers: tuple[FlatBuffer, ...], sizes: Binding, runs: int
     ) -> list[Timing]:
         """Each step's median time, less that of the quickest of many empty native calls.
 
         A typical empty call would not do: calls vary by more than a tiny step takes.
         """
-        link = _Frame(self).link(self, buffers)
+        link = _Frame(self, self._arena.layout_for(sizes)).link(self, buffers, sizes)
         alone = [
             _Stretch(index, 1, stretch.native, stretch.shared)
             for stretch in self.stretches
@@ -147,7 +187,7 @@ def _outside(
     return {
         buffer
         for view in views
-        if (buffer := view.buffer).nbytes >= WORTH_NO_COPY and view.fills_buffer
+        if seems_large((buffer := view.buffer).nbytes, WORTH_NO_COPY) and view.fills_buffer
         if uses[buffer] == 1 and fed.get(buffer, True)
         if buffer.constant is None and buffer not in entries
     }
@@ -157,7 +197,9 @@ def _stretches(instructions: Sequence[Instruction | None]) -> Iterable[_Stretch]
     for native, run in groupby(enumerate(instructions), key=lambda item: item[1] is not None):
         items = list(run)
         if native:
-            shared = any(call and call.chunks > 1 for _, call in items)
+            shared = any(
+                call and (is_symbolic(call.chunks) or call.chunks > 1) for _, call in items
+            )
             yield _Stretch(items[0][0], len(items), native=True, shared=shared)
         else:
             yield from (_Stretch(index, 1, native=False, shared=False) for index, _ in items)
@@ -166,88 +208,97 @@ def _stretches(instructions: Sequence[Instruction | None]) -> Iterable[_Stretch]
 class _Frame:
     """One caller's arena."""
 
-    def __init__(self, executable: CpuExecutable) -> None:
-        self.memory = aligned_zeros((executable.scratch_bytes + executable.arena_bytes,), np.uint8)
+    def __init__(self, executable: CpuExecutable, layout: ArenaLayout) -> None:
+        self.layout = layout
+        self.memory = aligned_zeros((executable.scratch_bytes + layout.nbytes,), np.uint8)
         self.links: dict[tuple[FlatBuffer, ...], _Link] = {}
+        self.pools = {
+            buffer: BufferPool(dtype)
+            for buffer, dtype, _ in executable.results.values()
+            if buffer in executable.outside
+        }
 
-    def link(self, executable: CpuExecutable, buffers: tuple[FlatBuffer, ...]) -> "_Link":
-        if len(self.links) == _MAX_LINKS:
-            self.links.clear()
-        self.links[buffers] = _Link(executable, self.memory, buffers)
+    def link(
+        self, executable: CpuExecutable, buffers: tuple[FlatBuffer, ...], sizes: Binding
+    ) -> "_Link":
+        if buffers not in self.links:
+            if len(self.links) == _MAX_LINKS:
+                self.links.clear()
+            self.links[buffers] = _Link(executable, self, buffers)
+        self.links[buffers].resize(executable, sizes)
         return self.links[buffers]
 
 
 class _Link:
-    """A executable with all its addresses known: those of one arena and one set of buffers."""
+    """An executable with all its addresses known: those of one arena and one set of buffers."""
 
     def __init__(
-        self, executable: CpuExecutable, memory: Array, buffers: tuple[FlatBuffer, ...]
+        self, executable: CpuExecutable, frame: _Frame, buffers: tuple[FlatBuffer, ...]
     ) -> None:
-        self._alive = memory, buffers
-        self._steps, self._offsets, self._entries = (
-            executable.steps,
-            executable.offsets,
-            executable.entries,
-        )
-        self._flush = executable.flushes_denormals
-        self._scratch = memory.ctypes.data
+        self._alive, self._pools = (frame.memory, buffers), frame.pools
+        self._offsets, self._entries = frame.layout.offsets, executable.entries
+        self._host_calls, self._flush = executable.host_calls, executable.flushes_denormals
+        self._scratch = frame.memory.ctypes.data
         self._arena = self._scratch + executable.scratch_bytes
         self._addresses = [cast(HostBuffer, flat).memory.ctypes.data for flat in buffers]
-        self.outside: dict[Buffer, Array] = dict.fromkeys(executable.outside, memory)
+        self.outside: dict[Buffer, Array] = dict.fromkeys(executable.outside, frame.memory)
         """The arrays outside the arena, during a run."""
-        self._table = executable.table.link(self._address_of)
-        self._table_address = self._table.ctypes.data
-        self._movers = {
-            buffer: executable.table.mover(self._table, buffer) for buffer in executable.outside
-        }
+        self._table = table = executable.table.link(self._address_of)
+        self._table_address = table.words.ctypes.data
+        self._movers = {x: executable.table.mover(table, x) for x in executable.outside}
+        self.sizes = NO_SIZES
+
+    def resize(self, executable: CpuExecutable, sizes: Binding) -> None:
+        self.sizes = sizes
+        executable.table.resize(self._table, sizes)
         self._feeds = list(map(self._place, executable.feeds))
-        self._results = {name: self._place(view) for name, view in executable.results.items()}
-        self._pools = {
-            view.buffer: BufferPool(view.shape, view.dtype)
-            for view in self._results.values()
-            if isinstance(view, View)
-        }
+        self._results = {name: self._place(x) for name, x in executable.results.items()}
+        self._pooled = [
+            (x.buffer, sizes[x.geometry][0])
+            for x in self._results.values()
+            if isinstance(x, _Elements)
+        ]
 
     def feed(self, feeds: Iterable[Array]) -> None:
         for place, feed in zip(self._feeds, feeds, strict=True):
-            if isinstance(place, View):
+            if isinstance(place, _Elements):
                 self.outside[place.buffer] = array = np.ascontiguousarray(feed, place.dtype)
                 self._movers[place.buffer](array.ctypes.data)
             else:
                 place[...] = feed
-        for buffer, pool in self._pools.items():
-            self.outside[buffer], address = pool.take()
+        for buffer, shape in self._pooled:
+            self.outside[buffer], address = self._pools[buffer].take(shape)
             self._movers[buffer](address)
 
     def results(self) -> dict[str, Array]:
         return {
-            name: self.outside[place.buffer] if isinstance(place, View) else result_copy(place)
-            for name, place in self._results.items()
+            name: self.outside[x.buffer] if isinstance(x, _Elements) else result_copy(x)
+            for name, x in self._results.items()
         }
 
-    def _place(self, view: View) -> Array | View:
-        return view if view.buffer in self._movers else self._array(view)
+    def _place(self, elements: _Elements) -> Array | _Elements:
+        return elements if elements.buffer in self._movers else self._array(elements)
 
     def run(self, stretch: _Stretch) -> None:
         start, count, native, shared = stretch
         if not native:
-            self._call_numpy(self._steps[start].action)
+            self._call_numpy(self._host_calls[start])
             return
         address = self._table_address + start * ENTRY_BYTES
         passed = threads.run(address, count, self._scratch, shared, self._flush)
         if passed < count:
-            self._call_numpy(self._steps[start + passed].explanation)
+            self._call_numpy(self._host_calls[start + passed])
             raise AssertionError("a kernel stopped the run, but its check passes in NumPy")
 
-    def _call_numpy(self, call: object) -> None:
-        assert isinstance(call, NumpyCall)
-        value = evaluate_in_numpy(call.primitive, [self._array(view) for view in call.inputs])
+    def _call_numpy(self, call: _HostCall) -> None:
+        value = evaluate_in_numpy(self.sizes[call.primitive], list(map(self._array, call.inputs)))
         if call.output:
             with np.errstate(all="ignore"):
                 self._array(call.output)[...] = value
 
-    def _array(self, view: View) -> Array:
-        return view.array_at(self._address_of(view.buffer))
+    def _array(self, elements: _Elements) -> Array:
+        buffer, dtype, geometry = elements
+        return View(buffer, dtype, *self.sizes[geometry]).array_at(self._address_of(buffer))
 
     def _address_of(self, buffer: Buffer) -> int:
         if buffer.constant is not None:

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,40 +10,77 @@ from workbench.arrays import INT64, Array
 from workbench.backends.cpu.kernel import Instruction
 from workbench.backends.cpu.runtime.executor import ENTRY_BYTES, TableRow
 from workbench.compiler.views import Buffer, View
+from workbench.sizes.arithmetic import late
+from workbench.sizes.binding import Binding
+from workbench.sizes.symbols import Late
 
 _WORD = INT64.itemsize
 
 
-class InstructionTable:
-    """One entry per instruction, followed by their arguments. Addresses are filled in by `link`."""
+@late
+def _word(value: Any) -> int:
+    """An array's is its address. A float's is its bits."""
+    if isinstance(value, np.ndarray):
+        return int(value.__array_interface__["data"][0])
+    return int.from_bytes(struct.pack("<f", value), "little") if type(value) is float else value
 
-    def __init__(self, instructions: Sequence[Instruction | None]) -> None:
+
+@late
+def _packed(*words: int) -> Array:
+    return np.array(words, INT64)
+
+
+class InstructionTable:
+    """One entry per instruction, followed by their arguments.
+
+    `link` fills in the addresses, and `resize` the words that depend on sizes.
+    """
+
+    def __init__(
+        self, instructions: Sequence[Instruction | None], want: Callable[[Any], Any]
+    ) -> None:
         self._words = [0] * (len(instructions) * ENTRY_BYTES // _WORD)
         self._inner_pointers: list[int] = []
         self._view_pointers: dict[Buffer, list[int]] = {}
+        self._late: dict[int, Any] = {}
+        """By position."""
         for index, call in enumerate(instructions):
             if call is not None:
-                entry: Any = TableRow(call.kernel.address, call.args, call.chunks)  # type: ignore[arg-type]
-                self._put(index * len(entry), entry)
+                row: Any = TableRow(call.kernel.address, call.args, call.chunks)  # type: ignore[arg-type]
+                self._put(index * len(row), row)
         self._template = np.array(self._words, INT64)
-        del self._words
 
-    def link(self, address_of: Callable[[Buffer], int]) -> Array:
+        distinct = {x.number: x for x in self._late.values()}
+        places = {number: place for place, number in enumerate(distinct)}
+        self._late_positions = np.array(list(self._late), np.intp)
+        self._late_choice = np.array([places[x.number] for x in self._late.values()], np.intp)
+        want(list(distinct.values()))  # so that a binding keeps its tables alive
+        words = (x if type(x.value) is int else _word(x) for x in distinct.values())
+        self._late_words = want(_packed(*words))
+        del self._words, self._late
+
+    def link(self, address_of: Callable[[Buffer], int]) -> "LinkedTable":
         """A table that can run, for as long as the buffers stay where they are."""
-        table = self._template.copy()
-        table[self._inner_pointers] += table.ctypes.data
+        words = self._template.copy()
+        words[self._inner_pointers] += words.ctypes.data
         for buffer, positions in self._view_pointers.items():
-            table[positions] += address_of(buffer)
-        return table
+            words[positions] += address_of(buffer)
+        return LinkedTable(words, self._template.copy(), words[self._late_positions])
 
-    def mover(self, table: Array, buffer: Buffer) -> Callable[[int], None]:
+    def resize(self, table: "LinkedTable", sizes: Binding) -> None:
+        values = sizes[self._late_words][self._late_choice]
+        table.words[self._late_positions] = table.late_bases + values
+        table.offsets[self._late_positions] = values
+
+    def mover(self, table: "LinkedTable", buffer: Buffer) -> Callable[[int], None]:
         """A function that gives a buffer another address in a linked table."""
-        words = table.data.cast("B").cast("q")  # far quicker than NumPy for a few elements
-        offsets = [(at, int(self._template[at])) for at in self._view_pointers.get(buffer, [])]
+        # Far quicker than NumPy for a few elements.
+        words, offsets = (x.data.cast("B").cast("q") for x in (table.words, table.offsets))
+        positions = self._view_pointers.get(buffer, [])
 
         def move(address: int) -> None:
-            for position, offset in offsets:
-                words[position] = address + offset
+            for position in positions:
+                words[position] = address + offsets[position]
 
         return move
 
@@ -51,20 +88,22 @@ class InstructionTable:
         for position, value in enumerate(values, start):
             if isinstance(value, View):
                 self._view_pointers.setdefault(value.buffer, []).append(position)
-                self._words[position] = value.offset
+                value = value.offset
+            if isinstance(value, Late):
+                self._late[position] = value
             elif isinstance(value, tuple | list | np.ndarray):
                 self._inner_pointers.append(position)
-                self._words[position] = self._append(value) * _WORD
-            elif isinstance(value, float):
-                self._words[position] = int.from_bytes(struct.pack("<f", value), "little")
+                self._words[position] = (first := len(self._words)) * _WORD
+                items = value.ravel().tolist() if isinstance(value, np.ndarray) else value
+                self._words += [0] * len(items)
+                self._put(first, items)
             else:
-                self._words[position] = value
+                self._words[position] = _word(value) if isinstance(value, float) else value
 
-    def _append(self, values: Sequence[Any] | Array) -> int:
-        start = len(self._words)
-        if isinstance(values, np.ndarray):
-            self._words += values.ravel().tolist()
-        else:
-            self._words += [0] * len(values)
-            self._put(start, values)
-        return start
+
+class LinkedTable(NamedTuple):
+    words: Array
+    offsets: Array
+    """The words without any address."""
+    late_bases: Array
+    """What the late words are added to: an address, or 0."""

@@ -31,7 +31,7 @@ def patches_of(window: Window) -> Window:
     return tuple(s._replace(outputs=ceil_div(s.outputs, 2), taps=4, stride=2) for s in window)
 
 
-def is_cheaper(window: Window, batch: int, channels: Shape, *, fixed: bool) -> bool:
+def is_cheaper(window: Window, batch: int, channels: Shape, fixed: bool) -> bool:
     """For an ungrouped convolution between these `channels`, whose weights may be `fixed`."""
     if [(s.taps, s.stride, s.dilation) for s in window] != [(3, 1, 1)] * 2:
         return False

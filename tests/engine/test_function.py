@@ -73,8 +73,9 @@ def test_a_shape_that_depends_on_a_value_follows_that_value():
 
 
 def test_each_shape_is_traced_once_and_the_cache_is_bounded(monkeypatch):
+    """`int` makes a trace hold for one size only."""
     traced = []
-    function = on_cpu(lambda f: traced.append(f["x"].size) or Program({"y": f["x"] + 1}))
+    function = on_cpu(lambda f: traced.append(int(f["x"].size)) or Program({"y": f["x"] + 1}))
     monkeypatch.setattr(function_module, "_CACHE_BYTES", 300_000)
     for size in [1, 1, 2, 1, 3, 1, 4, 1, 5, 1, 6, 1, 2]:
         function({"x": floats(size)})

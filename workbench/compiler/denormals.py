@@ -4,13 +4,14 @@ Other executables treat denormals as zero, since they can be a hundred times slo
 variances that have decayed to denormals lose nothing by that, so holding some is not enough.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from workbench.arrays import FLOAT32, Array
 from workbench.primitives import elementwise as ew
 from workbench.primitives.differentiation import Watch
+from workbench.primitives.loops import with_bodies
 from workbench.primitives.movement import Broadcast
 from workbench.primitives.tensor import Primitive, Tensor, operands_of
 
@@ -20,10 +21,10 @@ _SENSITIVE: dict[Primitive, int] = {ew.log: 0, ew.sqrt: 0, ew.divide: 1, ew.gene
 
 
 def relies_on_denormals(
-    trace: Iterable[Tensor], stored: Callable[[Tensor], Array | None] = lambda _: None
+    trace: Sequence[Tensor], stored: Callable[[Tensor], Array | None] = lambda _: None
 ) -> bool:
     """`stored` gives the present value of a tensor that lies in a flat buffer."""
-    for tensor in trace:
+    for tensor in with_bodies(trace):
         if tensor.value is not None and _is_one_denormal(tensor.value):
             return True
         for guard in _guards(tensor):

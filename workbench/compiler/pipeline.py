@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from workbench.compiler.expressions import expression_of
 from workbench.compiler.fusion import Group, fuse, role_of
+from workbench.compiler.loops import lower_loop
 from workbench.compiler.lowering import lower
 from workbench.compiler.placement import place, send
 from workbench.compiler.plan import WORTH_NO_COPY, Fused, Plan, Target
@@ -12,22 +13,22 @@ from workbench.compiler.program import Program
 from workbench.compiler.rematerialization import Rematerializer
 from workbench.compiler.views import View
 from workbench.primitives.checks import Check
+from workbench.primitives.loops import LoopResult, RolledLoop
 from workbench.primitives.tensor import Tensor, operands_of, pending
 from workbench.sizes.arithmetic import is_large
 
 
 def compile_program(target: Target, program: Program, placeholders: Mapping[Tensor, View]) -> Plan:
     """The plan of `program`, whose feeds and flat buffers' entries lie at `placeholders`."""
-    return _Compiler(target, program, placeholders).run()
+    plan = Plan(target)
+    plan.views.update(placeholders)
+    plan.results = _Compiler(plan, program).run()
+    return plan
 
 
 class _Compiler:
-    def __init__(
-        self, target: Target, program: Program, placeholders: Mapping[Tensor, View]
-    ) -> None:
-        self.program = program
-        self.plan = Plan(target)
-        self.plan.views.update(placeholders)
+    def __init__(self, plan: Plan, program: Program) -> None:
+        self.plan, self.program = plan, program
         self.roots = set(program.roots)
         self.tensors = pending(self.roots)
         self.users: dict[Tensor, list[Tensor]] = defaultdict(list)
@@ -36,9 +37,10 @@ class _Compiler:
                 self.users[operand].append(tensor)
         self.lowered: set[Tensor] = set()
         self.updated_entry = {value: entry for entry, value in program.updates.items()}
-        self.overwritten = {placeholders[entry].buffer for entry in program.updates}
+        self.overwritten = {plan.view(entry).buffer for entry in program.updates}
 
-    def run(self) -> Plan:
+    def run(self) -> dict[str, View]:
+        """Returns where the results lie."""
         plan, program = self.plan, self.program
         for entry, value in program.stores.items():
             send(plan, value, plan.view(entry))
@@ -48,12 +50,13 @@ class _Compiler:
             ):
                 send(plan, value, View.fresh(value.shape, value.dtype))
         # Every check comes early, also one that only an update depends on.
-        checks = [t for t in self.tensors if t.origin and isinstance(t.origin.primitive, Check)]
+        kinds = Check | RolledLoop  # which may hold some, and which Ctrl-C may part
+        checks = [t for t in self.tensors if t.origin and isinstance(t.origin.primitive, kinds)]
         early = pending([*program.results.values(), *program.stores.values(), *checks])
         place(plan, early)
         self._lower(early, committing=False)
-        plan.node = "results"
-        plan.results = {name: self._result(x) for name, x in program.results.items()}
+        plan.node = "results" if program.results else plan.node
+        results = {name: self._result(x) for name, x in program.results.items()}
         for entry, value in self._misplaced(program.stores):
             plan.copy(plan.view(value), plan.view(entry))
 
@@ -64,7 +67,7 @@ class _Compiler:
         sources = {entry: self._detached(x) for entry, x in self._misplaced(program.updates)}
         for entry, source in sources.items():
             plan.copy(source, plan.view(entry))
-        return plan
+        return results
 
     def _lower(self, tensors: list[Tensor], *, committing: bool) -> None:
         choice = Rematerializer(self.plan, self.users, self.roots, () if committing else tensors)
@@ -74,8 +77,18 @@ class _Compiler:
                 self.lowered.update(item.tensors)
             else:
                 self.plan.node = item.node
-                lower(self.plan, item)
+                self._lower_alone(item)
                 self.lowered.add(item)
+
+    def _lower_alone(self, tensor: Tensor) -> None:
+        def lower_body(body: Program) -> None:
+            _Compiler(self.plan, body).run()
+
+        assert tensor.origin
+        if isinstance(tensor.origin.primitive, RolledLoop):
+            lower_loop(self.plan, tensor, self.users[tensor], lower_body)
+        elif not isinstance(tensor.origin.primitive, LoopResult):
+            lower(self.plan, tensor)
 
     def _lower_group(self, group: Group, outputs: list[Tensor], committing: bool) -> None:
         """It becomes one loop, or its product's epilogue. Only `outputs` and sums reach memory."""

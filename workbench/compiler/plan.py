@@ -1,6 +1,7 @@
 """The list of steps that lowering builds, and the views in which their tensors lie."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -65,16 +66,26 @@ class NumpyCall(NamedTuple):
     output: View | None = None
 
 
+class LoopEnd(NamedTuple):
+    """Ends a round: moves the cursors on, and goes back by so many steps. Loops do not nest."""
+
+    steps: int
+    rounds: int
+
+
 @dataclass(frozen=True)
 class PlanStep:
     node: str
     name: str
-    action: Launch | NumpyCall
+    action: Launch | NumpyCall | LoopEnd
     explanation: NumpyCall | None = None
     """For a kernel that can stop the run: the call that raises the error."""
+    keeps: Sequence[View] = ()
+    """At both ends of a loop: what has to last through all its rounds."""
 
     def views(self) -> Iterator[View]:
-        return _views_in(self.action if isinstance(self.action, NumpyCall) else self.action.args)
+        action = self.action
+        return _views_in([action if isinstance(action, tuple) else action.args, self.keeps])
 
 
 def _views_in(values: Iterable[object]) -> Iterator[View]:
@@ -121,6 +132,38 @@ class Plan:
         self.commit_start = 0
         """The first of the steps that update the flat buffers."""
         self.node = ""
+        self._before_loop: list[PlanStep] = []
+        self._lasting: list[View] = []
+        """While a loop's body is lowered: the memory that outlives a round."""
+        self._invariant: set[Buffer] = set()
+
+    @contextmanager
+    def loop(
+        self, rounds: int, invariant: Sequence[View], changing: Sequence[View]
+    ) -> Iterator[None]:
+        """Around the lowering of a body, which reads or writes these views from outside it."""
+        node, made, commit_start = self.node, self.made, self.commit_start
+        self._before_loop, self.steps, self.made = self.steps, [], {}
+        self._lasting, self._invariant = [*invariant, *changing], {x.buffer for x in invariant}
+        yield
+        body, self.steps, keeps = self.steps, self._before_loop, self._lasting
+        if body:
+            ending = PlanStep(node, "loop", LoopEnd(len(body), rounds), keeps=keeps)
+            self.steps += [replace(body[0], keeps=keeps), *body[1:], ending]
+        self.made, self.commit_start, self._invariant = made, commit_start, set()
+
+    def is_invariant(self, view: View) -> bool:
+        """Whether every round of the loop that is being lowered reads the same from it."""
+        return view.buffer in self._invariant
+
+    def hoisted(self, source: View, make: Callable[[], View]) -> View:
+        """What `make` makes of `source`, before the loop if that will do."""
+        if not self.is_invariant(source):
+            return make()
+        body, self.steps = self.steps, self._before_loop
+        self._lasting.append(view := make())
+        self.steps = body
+        return view
 
     def has(self, tensor: Tensor) -> bool:
         """Whether it lies in memory by now."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import prod
 from types import SimpleNamespace
 
@@ -33,6 +33,15 @@ class Buffer:
     def is_folded(self) -> bool:
         """Whether it is a constant made while tracing. A model's own are read-only."""
         return self.constant is not None and self.constant.flags.writeable
+
+
+@dataclass(eq=False)
+class Cursor(Buffer):
+    """In a loop's body, the part of another buffer that belongs to this round. All count bytes."""
+
+    base: Buffer = field(kw_only=True)
+    start: int = 0
+    step: int = 0
 
 
 _NOWHERE = Buffer(0)
@@ -151,6 +160,15 @@ class View:
             strides.append(stride)
             left, stride = left // size, stride * size
         return replace(self, shape=shape, strides=tuple(reversed(strides)))
+
+    def cursor(self, rounds: int, *, backwards: bool) -> View:
+        """Goes through the first so many entries of the first axis, one in each round."""
+        step, shape = self.strides[0] * self.dtype.itemsize, self.shape[1:]
+        start, step = (
+            (self.offset + (rounds - 1) * step, -step) if backwards else (self.offset, step)
+        )
+        part = Cursor(prod(shape) * self.dtype.itemsize, base=self.buffer, start=start, step=step)
+        return View(part, self.dtype, shape, self.strides[1:])
 
     def split(self, shape: Shape) -> View:
         """In a shape that only splits axes, which any strides allow."""

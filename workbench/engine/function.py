@@ -26,6 +26,7 @@ from workbench.compiler.program import Program
 from workbench.engine.call_shapes import TYPICAL_SIZE, CallShape, FreeAxes, has_free_length
 from workbench.engine.pytree import Known, KnownIntegers, leaves, map_leaves, structure
 from workbench.errors import ModelError, WorkbenchError
+from workbench.primitives.loops import rolling
 from workbench.primitives.movement import reshape
 from workbench.primitives.tensor import (
     Evaluator,
@@ -131,7 +132,11 @@ class Function:
     def run_eagerly(self, feeds: Values, *buffers: FlatBuffer) -> dict[str, Any]:
         stored = [_constants(buffer.borrow()) for buffer in buffers]
         entries = _entries(stored)
-        with setting(evaluator, eager_evaluator(self._backend)), setting(tracing, False):
+        with (
+            setting(evaluator, eager_evaluator(self._backend)),
+            setting(tracing, False),
+            setting(rolling, False),
+        ):
             program = self._build(_constants(feeds), *stored)
         results = _each(lambda x: result_copy(x.numpy()), program.results, Tensor)
         commit(buffers, {entries[entry]: x.numpy() for entry, x in program.writes.items()})
@@ -229,6 +234,7 @@ class Function:
             setting(current_symbols, symbols),
             setting(evaluator, evaluate_in_numpy),
             setting(tracing, True),
+            setting(rolling, True),
             suppress(ValueNeeded),
         ):
             traced, fed = _placeholders(feeds, compiled, symbols)

@@ -17,7 +17,7 @@ from workbench.graph.types import TensorType
 from workbench.limits import require_memory
 from workbench.operators.mode import Mode, current_mode
 from workbench.primitives.differentiation import watch
-from workbench.primitives.scores import Scores, read_scores
+from workbench.primitives.reading.scores import Scores, read_scores
 from workbench.primitives.tensor import Tensor, ValueNeeded, constant, setting, tracing
 
 # Tried in turn for free dimensions. Networks that halve an image need the larger ones.

@@ -1,20 +1,19 @@
-"""RNN, GRU and LSTM. They unroll over time, so they compile and differentiate."""
+"""RNN, GRU and LSTM. Each is a step, and a loop over time."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from workbench.operators.activations import elu, hard_sigmoid, leaky_relu
 from workbench.operators.operands import present, require_choice, require_shape
 from workbench.operators.registry import operator
 from workbench.primitives import elementwise as ew
 from workbench.primitives.elementwise import widen
+from workbench.primitives.folding import positions
 from workbench.primitives.indexing import checked_indices
+from workbench.primitives.loops import scan
 from workbench.primitives.movement import (
-    along_axis,
     expand_dims,
     full,
     split,
@@ -24,6 +23,7 @@ from workbench.primitives.movement import (
     unstack,
 )
 from workbench.primitives.tensor import ShapeError, Tensor
+from workbench.sizes.arithmetic import span
 
 Activation = Callable[[Tensor], Tensor]
 State = tuple[Tensor, ...]
@@ -97,21 +97,22 @@ Prepare = Callable[[_Cell, Tensor], tuple[Tensor, Step]]
 """From a cell and the whole input: the projected input, and what each step does with its part."""
 
 
-def _unroll(
+def _over_time(
     projected: Tensor, step: Step, state: State, active: Tensor | None, backwards: bool
 ) -> State:
     """The output of every step, then the last state. Padding leaves the state as it is."""
-    order = slice(None, None, -1 if backwards else 1)
-    masks = [None] * projected.shape[0] if active is None else unstack(active, 0)
-    outputs = []
-    for x, mask in zip(unstack(projected, 0)[order], masks[order], strict=True):
-        fresh = step(x, state)
-        state = fresh if mask is None else tuple(map(partial(ew.where, mask), fresh, state))
-        outputs.append(state[0])
-    if not outputs:
+    if not (steps := projected.shape[0]):
         return full((0, *state[0].shape), 0, projected.dtype), *state
-    sequence = stack(outputs[order], 0)
-    return sequence if active is None else ew.where(active, sequence, 0), *state
+
+    def advance(old: Sequence[Tensor], elements: Sequence[Tensor]) -> tuple[State, State]:
+        x, *masks = elements
+        new = step(x, tuple(old))
+        new = tuple(map(partial(ew.where, masks[0]), new, old)) if masks else new
+        return new, new[:1]
+
+    sequences = [projected] if active is None else [projected, active]
+    last, (sequence,) = scan(advance, state, sequences, steps, backwards=backwards)
+    return sequence if active is None else ew.where(active, sequence, 0), *last
 
 
 def _recur(
@@ -156,8 +157,8 @@ def _recur(
 
     active = None
     if lengths is not None:
-        lengths = expand_dims(checked_indices(lengths, range(steps + 1), "Sequence length"), [1])
-        active = along_axis(np.arange(steps), 0, 3) < lengths
+        lengths = expand_dims(checked_indices(lengths, span(steps + 1), "Sequence length"), [1])
+        active = positions(steps, 0, 3) < lengths
         x = ew.where(active, x, 0)  # NaN in the padding must not reach the weights' gradients
 
     results = []
@@ -166,7 +167,7 @@ def _recur(
         w_bias, r_bias = (None, None) if bias is None else _parts_of_pass(bias, index, 2)
         cell = _Cell(w_own, r_own, w_bias, r_bias, functions[index * each :], clip, index)
         first = tuple(state[index] for state in states)
-        results.append(_unroll(*prepare(cell, x), first, active, backwards))
+        results.append(_over_time(*prepare(cell, x), first, active, backwards))
 
     sequences, *lasts = zip(*results, strict=True)
     if lengths is not None:  # an empty sequence has no last output

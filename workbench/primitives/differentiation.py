@@ -12,6 +12,7 @@ from workbench.arrays import Array, DType, Shape, is_float
 from workbench.primitives.cotangents import Cotangent, is_thin_product
 from workbench.primitives.curves import Curve
 from workbench.primitives.linear import Matmul
+from workbench.primitives.loops import LoopResult, loop_gradients
 from workbench.primitives.movement import Slice, reshape
 from workbench.primitives.reductions import Sum
 from workbench.primitives.softmax import Softmax
@@ -61,11 +62,18 @@ def gradients(output_grads: Mapping[Tensor, Tensor], wrt: Sequence[Tensor]) -> l
 
     uses = Counter([*output_grads, *wrt, *(x for tensor in trace for x in operands_of(tensor))])
     cotangents = defaultdict(Cotangent, {x: Cotangent(grad) for x, grad in output_grads.items()})
+    by_loop: dict[Tensor, dict[LoopResult, Tensor]] = defaultdict(dict)
     for tensor in reversed(trace):
-        if tensor in cotangents and tensor.origin and affected.intersection(tensor.origin.inputs):
+        if tensor in by_loop:
+            with setting(current_node, tensor.node):
+                for operand, grad in loop_gradients(tensor, by_loop[tensor], affected, gradients):
+                    cotangents[operand].add(grad)
+        elif tensor in cotangents and tensor.origin and affected.intersection(tensor.origin.inputs):
             grad = cotangents[tensor].total(tensor)
             with setting(current_node, tensor.node):
-                if curve := Curve.ending_in(tensor, affected, uses):
+                if isinstance(result := tensor.origin.primitive, LoopResult):
+                    by_loop[tensor.origin.inputs[0]][result] = grad
+                elif curve := Curve.ending_in(tensor, affected, uses):
                     cotangents[curve.operand].add(grad * curve.slope())
                 elif _is_attention(tensor, affected, uses):
                     _pass_back_attention(grad, tensor, affected, cotangents)

@@ -13,7 +13,7 @@ from workbench.arrays import FLOAT32, Array, Shape, is_float
 from workbench.engine.probing import trace_on
 from workbench.errors import FeedError
 from workbench.model.forward import signature_for
-from workbench.primitives.scores import Scores, UnreadableScores, read_scores
+from workbench.primitives.reading.scores import Scores, UnreadableScores, read_scores
 from workbench.primitives.tensor import Tensor
 from workbench.training.losses.classification import BCEWithLogits, CrossEntropy
 from workbench.training.losses.loss import L1, MSE, Huber, Loss, without_ones

@@ -14,8 +14,8 @@ from workbench.primitives import elementwise as ew
 from workbench.primitives.checks import CheckProbability
 from workbench.primitives.indexing import gather
 from workbench.primitives.movement import reshape
+from workbench.primitives.reading.scores import Scores, read_scores
 from workbench.primitives.reductions import ArgMax, Sum, mean
-from workbench.primitives.scores import Scores, read_scores
 from workbench.primitives.softmax import checked_labels, cross_entropy, log_softmax
 from workbench.primitives.tensor import Tensor, constant
 from workbench.training.losses.loss import Loss, Mean, aligned, without_ones

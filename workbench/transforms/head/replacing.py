@@ -9,7 +9,7 @@ from workbench.graph.metadata import CLASS_NAMES
 from workbench.graph.nodes import values_read
 from workbench.graph.parameters.sharing import with_copies_untied
 from workbench.graph.types import TensorType, shape_of
-from workbench.primitives.scores import Scores, read_scores
+from workbench.primitives.reading.scores import Scores, read_scores
 from workbench.transforms.cut import cut, example_or_none, example_values
 from workbench.transforms.head.last_layer import has_head, head_at, with_fresh_head
 from workbench.transforms.head.new_ending import Ending, append_ending, last_layer

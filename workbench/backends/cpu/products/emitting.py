@@ -85,12 +85,16 @@ def _panels(plan: Plan, a: Grid, b: Grid, lanewise: bool, recurs: bool) -> Panel
     if bundle == 1 and b.view.is_unit(-1) and not (recurs and _is_worth_a_copy(b)):
         return Panels.in_place(b)
 
-    def pack() -> Panels:
-        if bundle == 1 and is_symbolic(b.shape[2]):  # whose last panel would need guards
-            return Panels.in_place(replace(b, view=plan.dense(b.view)))
+    # Panels of late columns would need guards on how many there are, and on the last one.
+    in_panels = bundle > 1 or not is_symbolic(b.shape[2])
+
+    def pack() -> View:
+        if not in_panels:
+            return plan.dense(b.view)
         packed = View.fresh(packed_shape(b, bundle), FLOAT32)
         for source, destination in packing_copies(b.view, packed):
             plan.copy(source, destination)
-        return Panels.packed(packed)
+        return packed
 
-    return plan.once((b, bundle), pack)
+    copy = plan.once((b, bundle), lambda: plan.hoisted(b.view, pack))
+    return Panels.packed(copy) if in_panels else Panels.in_place(replace(b, view=copy))

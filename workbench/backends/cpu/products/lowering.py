@@ -23,6 +23,8 @@ from workbench.primitives.linear import Matmul
 from workbench.primitives.tensor import Tensor
 from workbench.sizes.arithmetic import typically
 
+_MANY = 16
+
 
 @lowers(Matmul)
 def matmul(plan: Plan, primitive: Matmul, result: Tensor, a: View, b: View) -> None:
@@ -41,7 +43,7 @@ def matmul(plan: Plan, primitive: Matmul, result: Tensor, a: View, b: View) -> N
     mismatch = rows * b.shape[-1] * TRANSPOSING * (1 if wanted else 0.5)
     bonus = -mismatch if (wanted or a).is_unit(-1) else mismatch
     # Weights that come again and again, as in a recurrent layer, are packed only once.
-    uses = next(plan.once((Matmul, b), lambda: count(1)))
+    uses = _MANY if plan.is_invariant(b) else next(plan.once((Matmul, b), lambda: count(1)))
     if matrices and typically(
         lt, _cycles(Grid(b.T), matrices.T) - bonus, _cycles(left, b, uses**2)
     ):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from itertools import groupby
+from itertools import pairwise
 from time import perf_counter
 from typing import Any, NamedTuple, cast
 
@@ -18,8 +18,8 @@ from workbench.backends.cpu.runtime.instruction_table import InstructionTable
 from workbench.backends.host import HostBuffer
 from workbench.backends.interface import FlatBuffer, Timing
 from workbench.compiler.memory import ArenaUse
-from workbench.compiler.plan import WORTH_NO_COPY, NumpyCall, Plan
-from workbench.compiler.views import Buffer, View
+from workbench.compiler.plan import WORTH_NO_COPY, LoopEnd, NumpyCall, Plan
+from workbench.compiler.views import Buffer, Cursor, View
 from workbench.interrupts import deferring_interrupts
 from workbench.primitives.tensor import Primitive, evaluate_in_numpy
 from workbench.sizes.arithmetic import current, is_symbolic, seems_large
@@ -44,6 +44,8 @@ class _Stretch(NamedTuple):
     steps: int
     native: bool
     shared: bool
+    loop: int = 0
+    """If it ends a loop, how many stretches that has."""
 
 
 class _Elements(NamedTuple):
@@ -52,6 +54,8 @@ class _Elements(NamedTuple):
     buffer: Buffer
     dtype: DType
     geometry: tuple[Shape, tuple[int, ...], int]
+    step: int = 0
+    """From round to round of a loop."""
 
 
 class _HostCall(NamedTuple):
@@ -71,7 +75,12 @@ class CpuExecutable:
         flushes_denormals: bool,
     ) -> None:
         def elements(view: View) -> _Elements:
-            return _Elements(view.buffer, view.dtype, want((view.shape, view.strides, view.offset)))
+            buffer, offset, step = view.buffer, view.offset, 0
+            if isinstance(buffer, Cursor):
+                offset, step, buffer = offset + buffer.start, buffer.step, buffer.base
+            return _Elements(
+                buffer, view.dtype, want((view.shape, view.strides, offset)), want(step)
+            )
 
         self.flushes_denormals, self.steps, self.entries = flushes_denormals, plan.steps, entries
         self.feeds = list(map(elements, feeds))
@@ -86,8 +95,8 @@ class CpuExecutable:
             if (call := step.action if isinstance(step.action, NumpyCall) else step.explanation)
         }
         instructions = [s.action if isinstance(s.action, Instruction) else None for s in self.steps]
-        self.table = InstructionTable(instructions, want)
-        self.stretches = list(_stretches(instructions))
+        self.table = InstructionTable([step.action for step in self.steps], want)
+        self.stretches = _stretches([step.action for step in self.steps])
         # NumPy steps may part the commit into several calls, between which Ctrl-C must not land.
         early = sum(x.start + x.steps <= plan.commit_start for x in self.stretches)
         early = early if len(self.stretches) - early > 1 else len(self.stretches)
@@ -98,7 +107,12 @@ class CpuExecutable:
         elsewhere = {*entries, *self.outside}
         uses = [feeds, *(list(step.views()) for step in self.steps), plan.results.values()]
         touched = [
-            [view.buffer for view in views if view.buffer not in elsewhere] for views in uses
+            [
+                view.buffer
+                for view in views
+                if view.buffer not in elsewhere and not isinstance(view.buffer, Cursor)
+            ]
+            for views in uses
         ]
         overwrites = [call.overwrites if call else () for call in [None, *instructions, None]]
         in_arena = ([buffer for buffer in step if buffer.constant is None] for step in touched)
@@ -134,12 +148,10 @@ class CpuExecutable:
             link = frame.link(self, buffers, sizes)
         link.feed(feeds)
         try:
-            for stretch in self._early:
-                link.run(stretch)
+            link.run(self._early)
             if self._inseparable:
                 with deferring_interrupts():
-                    for stretch in self._inseparable:
-                        link.run(stretch)
+                    link.run(self._inseparable)
             results = link.results()
         finally:
             link.outside.clear()
@@ -154,27 +166,35 @@ class CpuExecutable:
         A typical empty call would not do: calls vary by more than a tiny step takes.
         """
         link = _Frame(self, self._arena.layout_for(sizes)).link(self, buffers, sizes)
-        alone = [
-            _Stretch(index, 1, stretch.native, stretch.shared)
-            for stretch in self.stretches
-            for index in range(stretch.start, stretch.start + stretch.steps)
-        ]
-        idle, busy = np.empty((2, len(alone), runs))
+        parts = _separable(self.stretches)
+        idle, busy = np.empty((2, len(parts), runs))
+        empty = [_Stretch(0, 0, native=True, shared=False)]
         for run in range(runs):
             link.feed(feeds)
-            for stretch in alone:
-                empty = stretch._replace(steps=0, native=True)
+            for index, part in enumerate(parts):
                 before = perf_counter()
                 link.run(empty)
                 started = perf_counter()
-                link.run(stretch)
-                busy[stretch.start, run] = perf_counter() - started
-                idle[stretch.start, run] = started - before
+                link.run(part)
+                busy[index, run], idle[index, run] = perf_counter() - started, started - before
         seconds = np.maximum(np.median(busy, axis=1) - idle.min(initial=np.inf), 0).tolist()
+        lasts = (self.steps[part[-1].start + part[-1].steps - 1] for part in parts)
         return [
-            Timing(step.node, step.name, stretch.native, time)
-            for step, stretch, time in zip(self.steps, alone, seconds, strict=True)
+            Timing(step.node, step.name, all(stretch.native for stretch in part), time)
+            for step, part, time in zip(lasts, parts, seconds, strict=True)
         ]
+
+
+def _separable(stretches: Sequence[_Stretch]) -> list[Sequence[_Stretch]]:
+    """Each step alone, but a loop as a whole."""
+    parts: list[Sequence[_Stretch]] = []
+    end = len(stretches)
+    while end:
+        start, steps, native, shared, loop = stretches[end - 1]
+        singles = ([_Stretch(start + i, 1, native, shared)] for i in reversed(range(steps)))
+        parts += [stretches[end - loop : end]] if loop else singles
+        end -= loop or 1
+    return parts[::-1]
 
 
 def _outside(
@@ -193,16 +213,20 @@ def _outside(
     }
 
 
-def _stretches(instructions: Sequence[Instruction | None]) -> Iterable[_Stretch]:
-    for native, run in groupby(enumerate(instructions), key=lambda item: item[1] is not None):
-        items = list(run)
-        if native:
-            shared = any(
-                call and (is_symbolic(call.chunks) or call.chunks > 1) for _, call in items
-            )
-            yield _Stretch(items[0][0], len(items), native=True, shared=shared)
-        else:
-            yield from (_Stretch(index, 1, native=False, shared=False) for index, _ in items)
+def _stretches(actions: Sequence[object]) -> list[_Stretch]:
+    cuts = {0, len(actions)}
+    for index, action in enumerate(actions):
+        if not isinstance(action, Instruction):
+            cuts |= {index - action.steps if isinstance(action, LoopEnd) else index, index + 1}
+    starts, stretches = sorted(cuts), []
+    for number, (start, stop) in enumerate(pairwise(starts)):
+        calls = [x for x in actions[start:stop] if isinstance(x, Instruction)]
+        shared = any(is_symbolic(call.chunks) or call.chunks > 1 for call in calls)
+        last = actions[stop - 1]
+        loop = number + 1 - starts.index(stop - 1 - last.steps) if isinstance(last, LoopEnd) else 0
+        native = not isinstance(last, NumpyCall)
+        stretches.append(_Stretch(start, stop - start, native, shared, loop))
+    return stretches
 
 
 class _Frame:
@@ -214,7 +238,7 @@ class _Frame:
         self.links: dict[tuple[FlatBuffer, ...], _Link] = {}
         self.pools = {
             buffer: BufferPool(dtype)
-            for buffer, dtype, _ in executable.results.values()
+            for buffer, dtype, *_ in executable.results.values()
             if buffer in executable.outside
         }
 
@@ -237,6 +261,7 @@ class _Link:
     ) -> None:
         self._alive, self._pools = (frame.memory, buffers), frame.pools
         self._offsets, self._entries = frame.layout.offsets, executable.entries
+        self._counters = executable.table.counters
         self._host_calls, self._flush = executable.host_calls, executable.flushes_denormals
         self._scratch = frame.memory.ctypes.data
         self._arena = self._scratch + executable.scratch_bytes
@@ -279,26 +304,34 @@ class _Link:
     def _place(self, elements: _Elements) -> Array | _Elements:
         return elements if elements.buffer in self._movers else self._array(elements)
 
-    def run(self, stretch: _Stretch) -> None:
-        start, count, native, shared = stretch
-        if not native:
-            self._call_numpy(self._host_calls[start])
-            return
-        address = self._table_address + start * ENTRY_BYTES
-        passed = threads.run(address, count, self._scratch, shared, self._flush)
-        if passed < count:
-            self._call_numpy(self._host_calls[start + passed])
-            raise AssertionError("a kernel stopped the run, but its check passes in NumPy")
+    def run(self, stretches: Sequence[_Stretch]) -> None:
+        index = 0
+        while index < len(stretches):
+            start, count, native, shared, loop = stretches[index]
+            index += 1
+            if not native:
+                self._call_numpy(start)
+                continue
+            address = self._table_address + start * ENTRY_BYTES
+            passed = threads.run(address, count, self._scratch, shared, self._flush)
+            if loop and passed == count - 1:
+                index -= loop
+            elif passed < count:
+                self._call_numpy(start + passed)
+                raise AssertionError("a kernel stopped the run, but its check passes in NumPy")
 
-    def _call_numpy(self, call: _HostCall) -> None:
-        value = evaluate_in_numpy(self.sizes[call.primitive], list(map(self._array, call.inputs)))
-        if call.output:
+    def _call_numpy(self, step: int) -> None:
+        primitive, inputs, output = self._host_calls[step]
+        done = int(self._table.words[self._counters[step]]) if step in self._counters else 0
+        value = evaluate_in_numpy(self.sizes[primitive], [self._array(x, done) for x in inputs])
+        if output:
             with np.errstate(all="ignore"):
-                self._array(call.output)[...] = value
+                self._array(output, done)[...] = value
 
-    def _array(self, elements: _Elements) -> Array:
-        buffer, dtype, geometry = elements
-        return View(buffer, dtype, *self.sizes[geometry]).array_at(self._address_of(buffer))
+    def _array(self, elements: _Elements, rounds_done: int = 0) -> Array:
+        buffer, dtype, geometry, step = elements
+        address = self._address_of(buffer) + rounds_done * self.sizes[step]
+        return View(buffer, dtype, *self.sizes[geometry]).array_at(address)
 
     def _address_of(self, buffer: Buffer) -> int:
         if buffer.constant is not None:

@@ -49,6 +49,8 @@ BUSY, DONE, QUEUES = (LINE * line for line in range(1, 4))
 _HALF = 32
 _LOW = (1 << _HALF) - 1
 
+_AGAIN = 2  # from the last instruction of a loop, whose first begins the call
+
 _SPINS_BEFORE_YIELD = 256
 # Longer than most chunks take: on a busy machine, a caller that yields loses a whole time slice.
 _CALLER_SPINS_BEFORE_YIELD = 4096
@@ -129,7 +131,10 @@ def _run(table: int, count: int, scratch: int, board_address: int, flush: int) -
     while passed < count:
         entry = _read_entry(table + passed * ENTRY_BYTES)
         if entry.chunks == 1:
-            if call_address(entry.kernel, (entry.args, 0, scratch)):
+            status = call_address(entry.kernel, (entry.args, 0, scratch))
+            if status == _AGAIN:
+                passed = -1
+            elif status:
                 break
         elif sharing:
             _share(board, table + passed * ENTRY_BYTES, entry.chunks, scratch, flush)
@@ -141,6 +146,33 @@ def _run(table: int, count: int, scratch: int, board_address: int, flush: int) -
     if sharing:
         atomic_store(board + BUSY, 0)
     return passed
+
+
+class RepeatArgs(NamedTuple):
+    table: Integers
+    counter: int  # positions count the table's words
+    rounds: int
+    rounds_per_call: int
+    cursors: int
+    positions: Integers
+    steps: Integers
+
+
+_read_repeat = record_reader(RepeatArgs)
+
+
+def _repeat(address: int, chunk: int, scratch: int) -> int:
+    """Ends a round by moving the cursors. Now and then it stops, so that Ctrl-C is heard."""
+    args = _read_repeat(address)
+    done = args.table[args.counter] + 1
+    rounds = 1 if done < args.rounds else 1 - done  # at the end, back to the start
+    for i in range(args.cursors):
+        args.table[args.positions[i]] += rounds * args.steps[i]
+    if done >= args.rounds:
+        args.table[args.counter] = 0
+        return 0
+    args.table[args.counter] = done
+    return _AGAIN if done % args.rounds_per_call else 1
 
 
 def _serve(board_address: int, thread: int, scratch: int) -> int:
@@ -157,4 +189,5 @@ def _serve(board_address: int, thread: int, scratch: int) -> int:
 
 
 run = NativeFunction("run", _run)
+repeat = NativeFunction("repeat", _repeat)
 serve = NativeFunction("serve", _serve)

@@ -8,13 +8,15 @@ import numpy as np
 
 from workbench.arrays import INT64, Array
 from workbench.backends.cpu.kernel import Instruction
-from workbench.backends.cpu.runtime.executor import ENTRY_BYTES, TableRow
-from workbench.compiler.views import Buffer, View
+from workbench.backends.cpu.runtime.executor import ENTRY_BYTES, RepeatArgs, TableRow, repeat
+from workbench.compiler.plan import LoopEnd
+from workbench.compiler.views import Buffer, Cursor, View
 from workbench.sizes.arithmetic import late
 from workbench.sizes.binding import Binding
 from workbench.sizes.symbols import Late
 
 _WORD = INT64.itemsize
+_ROUNDS_PER_CALL = 64
 
 
 @late
@@ -36,16 +38,20 @@ class InstructionTable:
     `link` fills in the addresses, and `resize` the words that depend on sizes.
     """
 
-    def __init__(
-        self, instructions: Sequence[Instruction | None], want: Callable[[Any], Any]
-    ) -> None:
-        self._words = [0] * (len(instructions) * ENTRY_BYTES // _WORD)
+    def __init__(self, actions: Sequence[object], want: Callable[[Any], Any]) -> None:
+        self._words = [0] * (len(actions) * ENTRY_BYTES // _WORD)
         self._inner_pointers: list[int] = []
         self._view_pointers: dict[Buffer, list[int]] = {}
         self._late: dict[int, Any] = {}
         """By position."""
-        for index, call in enumerate(instructions):
-            if call is not None:
+        self._cursors: dict[int, int] = {}
+        """The step of each word that moves in the loop that is being encoded."""
+        self.counters: dict[int, int] = {}
+        """For each step in a loop, the position of the word that counts its rounds."""
+        for index, call in enumerate(actions):
+            if isinstance(call, LoopEnd):
+                call = self._repeating(call, index, actions[index - call.steps : index])
+            if isinstance(call, Instruction):
                 row: Any = TableRow(call.kernel.address, call.args, call.chunks)  # type: ignore[arg-type]
                 self._put(index * len(row), row)
         self._template = np.array(self._words, INT64)
@@ -84,12 +90,25 @@ class InstructionTable:
 
         return move
 
+    def _repeating(self, loop: LoopEnd, index: int, body: Sequence[object]) -> Instruction:
+        counter, cursors, self._cursors = len(self._words), self._cursors, {}
+        self._words.append(0)
+        self.counters.update(dict.fromkeys(range(index - loop.steps, index), counter))
+        per_call = _ROUNDS_PER_CALL if all(isinstance(x, Instruction) for x in body) else 1
+        moves = len(cursors), list(cursors), list(cursors.values())
+        return Instruction(repeat, RepeatArgs(self, counter, loop.rounds, per_call, *moves))
+
     def _put(self, start: int, values: Iterable[Any]) -> None:
         for position, value in enumerate(values, start):
             if isinstance(value, View):
-                self._view_pointers.setdefault(value.buffer, []).append(position)
-                value = value.offset
-            if isinstance(value, Late):
+                buffer, value = value.buffer, value.offset
+                if isinstance(buffer, Cursor):
+                    self._cursors[position] = buffer.step
+                    value, buffer = value + buffer.start, buffer.base
+                self._view_pointers.setdefault(buffer, []).append(position)
+            if value is self:
+                self._inner_pointers.append(position)
+            elif isinstance(value, Late):
                 self._late[position] = value
             elif isinstance(value, tuple | list | np.ndarray):
                 self._inner_pointers.append(position)

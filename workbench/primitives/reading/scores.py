@@ -14,9 +14,9 @@ from workbench.arrays import BOOL, FLOAT32, Shape, is_float, reshaped_axis
 from workbench.errors import ModelError
 from workbench.primitives import elementwise as ew
 from workbench.primitives import movement
-from workbench.primitives.bounds import bounds_of, same
 from workbench.primitives.differentiation import Watch
 from workbench.primitives.indexing import Gather
+from workbench.primitives.reading.bounds import bounds_of, same
 from workbench.primitives.reductions import Max, Min, Sum
 from workbench.primitives.softmax import LogSoftmax, Softmax, log_softmax
 from workbench.primitives.tensor import Primitive, Tensor, constant, operands_of

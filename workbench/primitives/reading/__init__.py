@@ -1,0 +1,1 @@
+"""What a trace proves about its results, without running it."""

@@ -13,11 +13,12 @@ from workbench.backends.cpu.runtime import threads
 from workbench.backends.reference.backend import REFERENCE
 from workbench.compiler.program import Program
 from workbench.engine.function import Function
+from workbench.engine.walk import walk
 from workbench.errors import FeedError
 from workbench.primitives import elementwise as ew
 from workbench.primitives.differentiation import gradients, watch
 from workbench.primitives.indexing import gather
-from workbench.primitives.loops import scan
+from workbench.primitives.loops.rolled import scan
 
 STEPS = {
     "plain": lambda a, b, x, w: ([ew.tanh(a @ w + x), b], [a * x]),
@@ -75,14 +76,21 @@ LOOP = """g (float[T,1,4] x) => (float[T,1,4] y) { sizes = Shape(x) n = Gather(s
     last, y = Loop<
     body = b (int64 i, bool c, float[1,4] s) => (bool d, float[1,4] m, float[1,4] o) {
         d = Identity(c) e = Gather(x, i) t = Add(s, e) m = Tanh(t) o = Neg(m) }>(n, yes, start) }"""
+WHILE = """g (float[T,1,4] x) => (float[T,1,4] y) { sizes = Shape(x) n = Gather(sizes, zero)
+    count, last, same, y = Loop<body = b (int64 i, bool c, int64 k, float[1,4] s, float[4,4] v)
+        => (bool d, int64 l, float[1,4] m, float[4,4] u, float[1,4] o) {
+        l = Add(k, one) d = Less(l, n) u = Identity(v) e = Gather(x, k) p = MatMul(e, v)
+        t = Add(s, p) m = Tanh(t) o = Neg(m) }>(, yes, zero, start, square) }"""
 
 
 def looping(text):
     weights = {"w": floats(1, 24, 4), "r": floats(1, 24, 8) / 4, "start": floats(1, 4)}
-    return parsed(text, zero=ints(0)[0], yes=np.array(True), **weights)
+    return parsed(
+        text, zero=ints(0)[0], one=ints(1)[0], square=floats(4, 4), yes=np.array(True), **weights
+    )
 
 
-@pytest.mark.parametrize("text", [GRU, SCAN, LOOP], ids=["GRU", "Scan", "Loop"])
+@pytest.mark.parametrize("text", [GRU, SCAN, LOOP, WHILE], ids=["GRU", "Scan", "for", "while"])
 def test_the_plan_does_not_grow_with_the_length(text):
     model, session = wb.load(looping(text)), wb.TrainingSession(wb.load(looping(GRU)), loss="mse")
     short, long = (model.profile(floats(length, 1, 4)) for length in (100, 3000))
@@ -90,7 +98,11 @@ def test_the_plan_does_not_grow_with_the_length(text):
     assert len(long) < 12 > len(short)
     assert not long.numpy_steps
     x = floats(600, 1, 4)
-    assert_close(model.run(x), wb.load(looping(text), engine="reference").run(x), 1e-4)
+    assert_close(
+        model.run(x),
+        eagerly(lambda feeds: Program(walk(model._graph, feeds, ["y"])), {"x": x}),
+        1e-4,
+    )
     assert len(session.profile({"x": x, "labels": floats(600, 1, 1, 8)})) < 60
 
 

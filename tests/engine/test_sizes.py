@@ -220,3 +220,13 @@ def test_a_size_that_the_graph_cannot_take_gets_its_error_after_one_that_it_can(
     assert model.run(floats(2, 6))["y"].shape == (3, 4)
     with pytest.raises(ModelError, match=r"cannot reshape \(2, 7\)"):
         model.run(floats(2, 7))
+
+
+def test_a_function_in_numpy_never_sees_the_sizes_of_another_call():
+    def build(feeds):
+        x, count = feeds["x"], feeds["x"].shape[0]
+        by_number = wb.ops.in_numpy(lambda v: v * count, x, shape=x.shape, dtype=x.dtype)
+        by_tensor = wb.ops.in_numpy(lambda v: v * x.shape[0], x, shape=x.shape, dtype=x.dtype)
+        return Program({"number": by_number, "tensor": by_tensor})
+
+    assert_any_order_agrees(build, [{"x": floats(n)} for n in (3, 4, 5, 6)], {})

@@ -11,7 +11,7 @@ import numpy as np
 from workbench.arrays import FLOAT32, Array
 from workbench.primitives import elementwise as ew
 from workbench.primitives.differentiation import Watch
-from workbench.primitives.loops import with_bodies
+from workbench.primitives.loops.rolled import with_bodies
 from workbench.primitives.movement import Broadcast
 from workbench.primitives.tensor import Primitive, Tensor, operands_of
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from workbench.compiler.plan import Plan
 from workbench.compiler.program import Program
 from workbench.compiler.views import View
-from workbench.primitives.loops import Final, LoopResult, loop_of
+from workbench.primitives.loops.rolled import Final, LoopResult, loop_of
 from workbench.primitives.movement import ranges_along
 from workbench.primitives.tensor import Tensor, operands_of
 from workbench.sizes.arithmetic import span

@@ -20,7 +20,7 @@ from workbench.primitives.movement import (
     spans_of,
 )
 from workbench.primitives.tensor import Primitive, Tensor, evaluate_in_numpy
-from workbench.sizes.arithmetic import is_large, span
+from workbench.sizes.arithmetic import is_large, is_symbolic, span
 
 
 def lower(plan: Plan, tensor: Tensor) -> None:
@@ -31,6 +31,9 @@ def lower(plan: Plan, tensor: Tensor) -> None:
     if not tensor.size:
         plan.allocate(tensor)
     elif not any(view.size for view in views):  # a sum of nothing, say: known already
+        if is_symbolic(tensor.size):
+            plan.emit_numpy(NumpyCall(primitive, views, plan.allocate(tensor)))
+            return
         nothing = [np.zeros(view.shape, view.dtype) for view in views]
         plan.views[tensor] = View.of(evaluate_in_numpy(primitive, nothing).astype(tensor.dtype))
     elif rearrange := _REARRANGEMENTS.get(type(primitive)):

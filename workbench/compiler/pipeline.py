@@ -13,7 +13,7 @@ from workbench.compiler.program import Program
 from workbench.compiler.rematerialization import Rematerializer
 from workbench.compiler.views import View
 from workbench.primitives.checks import Check
-from workbench.primitives.loops import LoopResult, RolledLoop
+from workbench.primitives.loops.rolled import LoopResult, RolledLoop
 from workbench.primitives.tensor import Tensor, operands_of, pending
 from workbench.sizes.arithmetic import is_large
 

@@ -1,6 +1,7 @@
 """Which of a call's sizes become symbols."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,13 @@ TYPICAL_SIZE = 61
 
 FreeAxes = Mapping[str, Sequence[bool]]
 """By feed, which of its axes may have any size."""
+
+
+@dataclass(frozen=True)
+class DeclaredAxes:
+    """A feed that says which axes of the others are free, in place of the function's own."""
+
+    axes: tuple[tuple[str, tuple[bool, ...]], ...] = ()
 
 
 class CallShape(NamedTuple):

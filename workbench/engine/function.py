@@ -23,10 +23,16 @@ from workbench.backends.interface import (
     commit,
 )
 from workbench.compiler.program import Program
-from workbench.engine.call_shapes import TYPICAL_SIZE, CallShape, FreeAxes, has_free_length
+from workbench.engine.call_shapes import (
+    TYPICAL_SIZE,
+    CallShape,
+    DeclaredAxes,
+    FreeAxes,
+    has_free_length,
+)
 from workbench.engine.pytree import Known, KnownIntegers, leaves, map_leaves, structure
 from workbench.errors import ModelError, WorkbenchError
-from workbench.primitives.loops import rolling
+from workbench.primitives.loops.rolled import rolling
 from workbench.primitives.movement import reshape
 from workbench.primitives.tensor import (
     Evaluator,
@@ -41,7 +47,7 @@ from workbench.primitives.tensor import (
     tracing,
 )
 from workbench.sizes.binding import NO_SIZES, Binder, Binding
-from workbench.sizes.symbols import Symbols, current_symbols
+from workbench.sizes.symbols import StaleSize, Symbols, current_symbols
 
 Values = Mapping[str, Any]
 
@@ -77,7 +83,7 @@ class _Compiled:
             return self.binder.bind(
                 [sizes[i] for i, first in enumerate(self.symbols) if first == i]
             )
-        except (ArithmeticError, LookupError, ValueError, WorkbenchError):
+        except (ArithmeticError, LookupError, ValueError, StaleSize, WorkbenchError):
             return None  # a new trace words the error
 
 
@@ -111,6 +117,7 @@ class Function:
     ) -> None:
         self._build, self._backend, self._free_axes = build, backend, free_axes or {}
         self._has_free_length = has_free_length(self._free_axes)
+        self._takes_symbols = True
         self._cache: list[_Compiled] = []
         self._recent: dict[Hashable, _Call] = {}
         """By exact shapes. Both are replaced and never changed, so that any thread may read."""
@@ -121,9 +128,14 @@ class Function:
         if call is None or (executable := call.compiled.executable) is None:
             return self.run_eagerly(feeds, *buffers)
         compiled, sizes = call
-        if compiled.nested_results is None and not compiled.late_feeds:
-            return executable.run(feeds.values(), buffers, sizes)
-        results = executable.run(_arrays(feeds, call), buffers, sizes)
+        is_plain = compiled.nested_results is None and not compiled.late_feeds
+        try:
+            results = executable.run(
+                feeds.values() if is_plain else _arrays(feeds, call), buffers, sizes
+            )
+        except StaleSize:
+            self._takes_symbols, self._cache, self._recent = False, [], {}
+            return self(feeds, *buffers)
         if compiled.nested_results is None:
             return results
         arrays = iter(results.values())
@@ -171,8 +183,13 @@ class Function:
         call.compiled.last_used = next(self._clock)
         return call
 
+    def _axes_of(self, feeds: Values) -> FreeAxes:
+        """Those that `build` has declared for its own results, if these feeds are such."""
+        carried = [x.axes for x in feeds.values() if isinstance(x, DeclaredAxes)]
+        return dict(carried[0]) if carried else self._free_axes
+
     def _bound(self, feeds: Values, buffers: Sequence[FlatBuffer]) -> _Call:
-        shape = CallShape.of(feeds, self._free_axes)
+        shape = CallShape.of(feeds, self._axes_of(feeds))
         relatives = [compiled for compiled in self._cache if compiled.shape.kind == shape.kind]
         for compiled in sorted(relatives, key=lambda compiled: -compiled.last_used):
             if sizes := compiled.bind(shape.sizes):
@@ -194,7 +211,7 @@ class Function:
         symbolic: Sequence[bool],
     ) -> _Call | None:
         """Equal sizes share a symbol, as the lengths of tokens and of their mask do."""
-        if not any(symbolic):
+        if not (self._takes_symbols and any(symbolic)):
             return None
         firsts: dict[int, int] = {}
         pairs = enumerate(zip(shape.sizes, symbolic, strict=True))

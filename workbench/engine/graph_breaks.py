@@ -15,7 +15,7 @@ from workbench.arrays import Array, is_float
 from workbench.backends.interface import Backend, FlatBuffer, Timing
 from workbench.compiler.denormals import relies_on_denormals
 from workbench.compiler.program import Program
-from workbench.engine.call_shapes import free_axes_of
+from workbench.engine.call_shapes import DeclaredAxes, free_axes_of
 from workbench.engine.function import Function, Values
 from workbench.engine.pytree import Known, KnownIntegers, leaves
 from workbench.engine.support import nodes_to_run
@@ -31,6 +31,8 @@ from workbench.primitives.tensor import (
     require_eager,
     setting,
 )
+from workbench.sizes.arithmetic import is_symbolic
+from workbench.sizes.symbols import current_symbols
 
 # Among a segment's feeds, where it begins; among its results, where it ended. No value's name.
 _MARK = ""
@@ -38,7 +40,7 @@ _FEW_INTEGERS, _FEW_FLOATS = 16, 5
 
 
 @dataclass(frozen=True)
-class _Mark:
+class _Mark(DeclaredAxes):
     position: int = 0
     needed: str | None = None
     """The value that the node there needs to know, if it is small."""
@@ -106,7 +108,7 @@ class SegmentedGraph:
         scope = Scope.of(graph, self._prepare(feeds, first, *buffers))
         for position in range(mark.position, len(self._nodes)):
             if mark.alone and position > mark.position:
-                return self._stop(scope, feeds, mark, _Mark(position))
+                return self._stop(scope, feeds, mark, _Mark(position=position))
             try:
                 scope.run(node := self._nodes[position], graph.node_ids[node])
                 if any(_is_text(scope.values.get(value)) for value in node.outputs):
@@ -116,7 +118,9 @@ class SegmentedGraph:
                 needed = next(
                     (n for n in names if self._is_worth_knowing(n, need.tensor, position)), None
                 )
-                return self._stop(scope, feeds, mark, _Mark(position, needed, alone=not needed))
+                return self._stop(
+                    scope, feeds, mark, _Mark(position=position, needed=needed, alone=not needed)
+                )
         results = {name: scope.read(graph.values[name]) for name in self._outputs}
         return Program(results, keeps_denormals=mark.keeps_denormals)
 
@@ -137,10 +141,14 @@ class SegmentedGraph:
             if name.name in feeds or not name.is_initializer():
                 known = isinstance(value, Tensor) and value.is_constant and not start.alone
                 results[name.name or ""] = Known.of(value) if known else value
+        shapes = {name: x.shape for name, x in results.items() if isinstance(x, Tensor)}
+        axes = tuple((name, tuple(map(is_symbolic, shape))) for name, shape in shapes.items())
+        if not current_symbols.get():  # which is so while a node runs eagerly
+            axes = tuple(pair for pair in start.axes if pair[0] in shapes)
         sizes = tuple(name for name, x in results.items() if _holds_sizes(x))
         trace = ancestry(leaves(list(results.values()), Tensor))
         keeps = start.keeps_denormals or relies_on_denormals(trace)
-        results[_MARK] = replace(mark, sizes=sizes, keeps_denormals=keeps)
+        results[_MARK] = replace(mark, axes=axes, sizes=sizes, keeps_denormals=keeps)
         return Program(results, keeps_denormals=keeps)
 
 

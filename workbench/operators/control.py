@@ -4,7 +4,7 @@ A loop stays rolled if its rounds can be counted beforehand, and its body needs 
 the shapes of its states. Any other unrolls while tracing.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
@@ -17,9 +17,9 @@ from workbench.interrupts import raise_lost_interrupt, recovering_interrupts
 from workbench.operators.mode import current_mode, mode
 from workbench.operators.operands import integers
 from workbench.operators.registry import Subgraph, operator
-from workbench.primitives import loops
-from workbench.primitives.folding import positions
-from workbench.primitives.loops import Round, can_roll, rolling
+from workbench.operators.trip_counts import counted
+from workbench.primitives.loops import rolled as loops
+from workbench.primitives.loops.rolled import can_roll, rolling
 from workbench.primitives.movement import move_axis, slice_along, stack, unstack
 from workbench.primitives.reductions import Sum
 from workbench.primitives.tensor import (
@@ -35,12 +35,11 @@ from workbench.sizes.arithmetic import span
 # A longer loop is cheaper to evaluate than to trace, and one that never ends can be interrupted.
 _MAX_UNROLLED = 512
 _MAX_UNROLLED_IN_ALL = 16_384
-_MAX_ROLLED = 1 << 24
 
 _rounds: ContextVar[Iterator[int] | None] = ContextVar("rounds", default=None)
 
 
-def _counted(body: Subgraph) -> Callable[..., tuple[Any, ...]]:
+def _counted(body: Subgraph) -> Any:
     """Loops inside each other multiply their rounds, so they share the outermost one's count."""
     rounds = _rounds.get() or count()
 
@@ -53,22 +52,39 @@ def _counted(body: Subgraph) -> Callable[..., tuple[Any, ...]]:
     return run
 
 
-def _rolled(
-    step: Round, states: Sequence[Any], sequences: Sequence[Tensor], rounds: int
-) -> tuple[list[Tensor], list[Tensor]] | None:
-    def checked(old: Sequence[Tensor], elements: Sequence[Tensor]) -> tuple[Any, Any]:
-        # Random keys and running statistics would have to be states too.
-        with setting(current_mode, trial := replace(mode(), statistics={})):
-            new, outputs = step(old, elements)
-        is_pure = trial.random_key is mode().random_key and not trial.statistics
-        if not is_pure or not all(map(_is_numeric, [*new, *outputs])):
-            raise ValueNeeded
-        return new, outputs
+def _pure(body: Subgraph) -> Any:
+    """The body for a rolled loop. Random keys and running statistics would have to be states."""
 
-    if can_roll(rounds) and all(map(_is_numeric, [*states, *sequences])):
-        with suppress(ValueNeeded, WorkbenchError):
-            return loops.scan(checked, states, sequences, rounds)
-    return None
+    def run(*inputs: Tensor) -> tuple[Any, ...]:
+        with setting(current_mode, trial := replace(mode(), statistics={})):
+            outputs = body(*inputs)
+        is_pure = trial.random_key is mode().random_key and not trial.statistics
+        if not is_pure or not all(map(_is_numeric, outputs)):
+            raise ValueNeeded
+        return outputs
+
+    return run
+
+
+def _rolled_loop(
+    body: Subgraph, limit: int | None, carried: Sequence[Tensor], *, has_condition: bool
+) -> tuple[Tensor, ...]:
+    rounds, counters, fixed = counted(body, limit, carried, has_condition=has_condition)
+    if not can_roll(rounds):
+        raise ValueNeeded
+    places = range(2, 2 + len(carried))
+    changing = [i for i in places if i not in counters and i not in fixed]
+
+    def step(states: Sequence[Tensor], elements: Sequence[Tensor]) -> tuple[Any, Any]:
+        inputs = fixed | dict(zip([*changing, *counters], [*states, *elements], strict=True))
+        outputs = (None, *body(*(inputs[i] for i in range(places.stop))))
+        return [outputs[i] for i in changing], outputs[places.stop :]
+
+    sequences = [counter.values(rounds) for counter in counters.values()]
+    last, stacks = loops.scan(step, [carried[i - 2] for i in changing], sequences, rounds)
+    ends = {i: counter.after(constant(rounds, INT64)) for i, counter in counters.items()}
+    ends |= fixed | dict(zip(changing, last, strict=True))
+    return *(ends[i] for i in places), *stacks
 
 
 def _is_numeric(value: object) -> bool:
@@ -90,20 +106,11 @@ def loop(
     trip_count: Tensor | None = None, condition: Tensor | None = None, *carried: Any, body: Subgraph
 ) -> tuple[Any, ...]:
     going = constant(True, BOOL) if condition is None else condition
-
-    def counted_round(states: Sequence[Tensor], elements: Sequence[Tensor]) -> tuple[Any, Any]:
-        goes_on, *outputs = body(elements[0], going, *states)
-        if condition is not None and not goes_on:
-            raise ValueNeeded
-        return outputs[: len(states)], outputs[len(states) :]
-
-    if trip_count is not None and going:
-        (rounds,) = integers(trip_count)
-        # Exporters write a while loop as a for loop that would never end.
-        if 1 < rounds <= _MAX_ROLLED and (
-            rolled := rolling.get() and _rolled(counted_round, carried, [positions(rounds)], rounds)
-        ):
-            return *rolled[0], *rolled[1]
+    if rolling.get() and going and all(map(_is_numeric, carried)):
+        (limit,) = [None] if trip_count is None else integers(trip_count)
+        has_condition = condition is not None or limit is None
+        with suppress(ValueNeeded, WorkbenchError):
+            return _rolled_loop(_pure(body), limit, carried, has_condition=has_condition)
     steps: list[Sequence[Tensor]] = []
     run_body = _counted(body)
     for step in count() if trip_count is None else range(*integers(trip_count)):
@@ -150,17 +157,23 @@ def scan(
         examples = (Sum.of(x, [option(scan_input_axes, i)]) for i, x in scanned)
         empties = enumerate(body.empty_outputs(*states, *examples)[len(states) :])
         return *states, *(move_axis(x, 0, option(scan_output_axes, i)) for i, x in empties)
-    run_body = _counted(body)
 
-    def step(old: Sequence[Tensor], elements: Sequence[Tensor]) -> tuple[Any, Any]:
-        outputs = run_body(*old, *elements)
-        return outputs[: len(old)], outputs[len(old) :]
+    def scanned_by(run: Subgraph) -> tuple[list[Tensor], list[Tensor]]:
+        def step(old: Sequence[Tensor], elements: Sequence[Tensor]) -> tuple[Any, Any]:
+            outputs = run(*old, *elements)
+            return outputs[: len(old)], outputs[len(old) :]
 
-    if (results := _rolled(step, states, sequences, rounds)) is None:
+        return loops.scan(step, states, sequences, rounds)
+
+    results = None
+    if can_roll(rounds) and all(map(_is_numeric, inputs)):
+        with suppress(ValueNeeded, WorkbenchError):
+            results = scanned_by(_pure(body))
+    if results is None:
         if rounds > _MAX_UNROLLED:
             require_eager()
         with setting(rolling, False):
-            results = loops.scan(step, states, sequences, rounds)
+            results = scanned_by(_counted(body))
     return *results[0], *(
         move_axis(
             _reversed_if(option(scan_output_directions, i), y), 0, option(scan_output_axes, i)

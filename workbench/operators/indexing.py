@@ -2,12 +2,11 @@
 
 from math import prod
 
-import numpy as np
-
 from workbench.arrays import INT64, Shape
 from workbench.operators.operands import present, require_choice, require_shape
 from workbench.operators.registry import operator
 from workbench.primitives.elementwise import cast, where
+from workbench.primitives.folding import positions
 from workbench.primitives.indexing import (
     Gather,
     checked_indices,
@@ -16,9 +15,9 @@ from workbench.primitives.indexing import (
     from_front,
     gather_elements,
 )
-from workbench.primitives.movement import along_axis, full, reshape, swap_axes, unstack
+from workbench.primitives.movement import full, reshape, swap_axes, unstack
 from workbench.primitives.scattering import scatter_rows
-from workbench.primitives.tensor import ShapeError, Tensor, constant, normalize_axis
+from workbench.primitives.tensor import ShapeError, Tensor, normalize_axis
 
 operator("GatherElements", since=11)(
     lambda data, indices, *, axis=0: gather_elements(data, indices, axis)
@@ -38,21 +37,21 @@ def _tuple_positions(shape: Shape, indices: Tensor, batch_dims: int = 0) -> tupl
         raise ShapeError(f"indices of shape {indices.shape} do not fit data of shape {shape}")
     if axes == batch_dims:
         raise NotImplementedError("index tuples of length 0")
-    batches = [along_axis(np.arange(shape[i]), i, indices.ndim - 1) for i in range(batch_dims)]
+    batches = [positions(shape[i], i, indices.ndim - 1) for i in range(batch_dims)]
     chosen = map(from_front, unstack(indices, -1), shape[batch_dims:axes])
     return flat_positions([*batches, *chosen], shape[:axes]), axes
 
 
 @operator("GatherND", since=11)
 def gather_nd(data: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
-    positions, axes = _tuple_positions(data.shape, indices, batch_dims)
-    return Gather(0)(_rows(data, axes), positions)
+    places, axes = _tuple_positions(data.shape, indices, batch_dims)
+    return Gather(0)(_rows(data, axes), places)
 
 
-def _scatter(data: Tensor, axes: int, positions: Tensor, updates: Tensor, reduction: str) -> Tensor:
-    """`positions` number the slices that follow the first `axes` axes of `data`."""
-    require_shape("updates", updates, positions.shape + data.shape[axes:])
-    indices, rows = reshape(positions, [positions.size]), _rows(updates, positions.ndim)
+def _scatter(data: Tensor, axes: int, places: Tensor, updates: Tensor, reduction: str) -> Tensor:
+    """`places` number the slices that follow the first `axes` axes of `data`."""
+    require_shape("updates", updates, places.shape + data.shape[axes:])
+    indices, rows = reshape(places, [places.size]), _rows(updates, places.ndim)
     return reshape(scatter_rows(_rows(data, axes), indices, rows, reduction), data.shape)
 
 
@@ -61,16 +60,16 @@ def _scatter(data: Tensor, axes: int, positions: Tensor, updates: Tensor, reduct
 def scatter_elements(
     data: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
-    positions = element_positions(data.shape, indices, axis)
-    return _scatter(data, data.ndim, positions, updates, reduction)
+    places = element_positions(data.shape, indices, axis)
+    return _scatter(data, data.ndim, places, updates, reduction)
 
 
 @operator("ScatterND", since=11)
 def scatter_nd(
     data: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none"
 ) -> Tensor:
-    positions, axes = _tuple_positions(data.shape, indices)
-    return _scatter(data, axes, positions, updates, reduction)
+    places, axes = _tuple_positions(data.shape, indices)
+    return _scatter(data, axes, places, updates, reduction)
 
 
 @operator("TensorScatter", since=24)
@@ -100,13 +99,13 @@ def tensor_scatter(
         starts = checked_indices(starts, range(capacity - length + 1), "Write index")
 
     # Each place of the cache looks up which step of the update lands on it, if any.
-    steps = along_axis(np.arange(capacity), axis, axis + 1) - reshape(starts, [batch] + [1] * axis)
+    steps = positions(capacity, axis, axis + 1) - reshape(starts, [batch] + [1] * axis)
     steps = where(steps < 0, steps + capacity, steps)
     written = steps < length
-    leading = [along_axis(np.arange(cache.shape[i]), i, axis + 1) for i in range(axis)]
-    positions = flat_positions([*leading, where(written, steps, 0)], update.shape[: axis + 1])
+    leading = [positions(cache.shape[i], i, axis + 1) for i in range(axis)]
+    places = flat_positions([*leading, where(written, steps, 0)], update.shape[: axis + 1])
     written = reshape(written, written.shape + (1,) * (cache.ndim - written.ndim))
-    return where(written, Gather(0)(_rows(update, axis + 1), positions), cache)
+    return where(written, Gather(0)(_rows(update, axis + 1), places), cache)
 
 
 @operator("ReverseSequence", since=10)
@@ -118,7 +117,7 @@ def reverse_sequence(
     steps, batch = by_time.shape[:2]
     require_shape("sequence_lens", sequence_lens, (batch,))
     lengths = checked_indices(sequence_lens, range(steps + 1), "Sequence length")
-    times = along_axis(np.arange(steps), 0, 2)
+    times = positions(steps, 0, 2)
     sources = where(times < lengths, lengths - 1 - times, times)
-    positions = flat_positions([sources, constant(np.arange(batch))], (steps, batch))
-    return swap_axes(Gather(0)(_rows(by_time, 2), positions), 0, time_axis)
+    places = flat_positions([sources, positions(batch)], (steps, batch))
+    return swap_axes(Gather(0)(_rows(by_time, 2), places), 0, time_axis)

@@ -1,5 +1,6 @@
 """Pooling over windows, and over whole maps."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from math import prod
@@ -14,11 +15,12 @@ from workbench.operators.registry import operator
 from workbench.operators.sliding import Sliding
 from workbench.primitives import elementwise as ew
 from workbench.primitives.checks import CheckRange
+from workbench.primitives.folding import computed
 from workbench.primitives.indexing import ScatterAdd
 from workbench.primitives.movement import full, reshape
 from workbench.primitives.pooling import MaxPool, SumPool
 from workbench.primitives.reductions import Max, Sum, mean
-from workbench.primitives.tensor import Origin, Primitive, ShapeError, Tensor, constant
+from workbench.primitives.tensor import Origin, Primitive, ShapeError, Tensor
 from workbench.primitives.windows import Window, each_tap, input_sizes
 
 operator("GlobalMaxPool", since=1)(lambda x: Max.of(x, range(2, x.ndim), keepdims=True))
@@ -32,13 +34,18 @@ def global_average_pool(x: Tensor) -> Tensor:
 @operator("AveragePool", since=1)
 def average_pool(x: Tensor, *, count_include_pad: int = 0, **attributes: Any) -> Tensor:
     sliding = Sliding(**attributes)
-    window, counts = sliding.window(x.shape[2:]), []
+    window, bounds = sliding.window(x.shape[2:]), []
     total = SumPool(window)(ew.widen(x))
     for axis, slide in enumerate(window):
         before, after = sliding.padding(axis, slide.size) if count_include_pad else (0, 0)
-        counts.append(slide.count_between(-before, slide.size + after))
-    cells = np.maximum(reduce(np.multiply.outer, counts), 1)
-    return ew.cast(total / constant(cells, total.dtype), x.dtype)
+        bounds.append((-before, slide.size + after))
+    cells = computed(_cells, window, bounds, shape=total.shape[2:], dtype=INT64)
+    return ew.cast(total / ew.cast(cells, total.dtype), x.dtype)
+
+
+def _cells(window: Window, bounds: Sequence[tuple[int, int]]) -> Array:
+    counts = [slide.count_between(*pair) for slide, pair in zip(window, bounds, strict=True)]
+    return np.asarray(np.maximum(reduce(np.multiply.outer, counts), 1), INT64)
 
 
 @operator("MaxPool", since=1)

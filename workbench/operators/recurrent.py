@@ -12,7 +12,7 @@ from workbench.primitives import elementwise as ew
 from workbench.primitives.elementwise import widen
 from workbench.primitives.folding import positions
 from workbench.primitives.indexing import checked_indices
-from workbench.primitives.loops import scan
+from workbench.primitives.loops.rolled import scan
 from workbench.primitives.movement import (
     expand_dims,
     full,

@@ -20,6 +20,7 @@ from workbench.primitives.reductions import (
     mean,
 )
 from workbench.primitives.tensor import Tensor, normalize_axis
+from workbench.sizes.arithmetic import span
 
 
 def _register(name: str, fold: Callable[..., Tensor], *, axes_as_input_since: int = 18) -> None:
@@ -85,7 +86,7 @@ def _extreme_index(
     if not select_last_index:
         return find.of(x, [axis], keepdims=bool(keepdims))
     axis = normalize_axis(axis, x.ndim)
-    backwards = slice_along(x, axis, range(x.shape[axis])[::-1])
+    backwards = slice_along(x, axis, span(x.shape[axis] - 1, -1, -1))
     return x.shape[axis] - 1 - find.of(backwards, [axis], keepdims=bool(keepdims))
 
 

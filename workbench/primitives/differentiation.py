@@ -12,7 +12,8 @@ from workbench.arrays import Array, DType, Shape, is_float
 from workbench.primitives.cotangents import Cotangent, is_thin_product
 from workbench.primitives.curves import Curve
 from workbench.primitives.linear import Matmul
-from workbench.primitives.loops import LoopResult, loop_gradients
+from workbench.primitives.loops.gradient import loop_gradients
+from workbench.primitives.loops.rolled import LoopResult
 from workbench.primitives.movement import Slice, reshape
 from workbench.primitives.reductions import Sum
 from workbench.primitives.softmax import Softmax

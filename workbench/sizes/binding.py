@@ -55,9 +55,7 @@ class Binder:
         lines.append(f" return {{{', '.join(f'{x.number}: {name(x)}' for x in self._wanted)}}}")
         exec("\n".join(lines), constants)
         self._bind = constants["bind"]
-        for node in symbols.nodes:  # which may be large, as masks are
-            node.value = node.value if isinstance(node.value, int | float) else None
-        symbols.known.clear()
+        symbols.close()
 
     def bind(self, sizes: Sequence[int]) -> Binding | None:
         """None if a guard fails."""

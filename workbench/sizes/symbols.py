@@ -13,6 +13,7 @@ from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from dataclasses import fields, is_dataclass
 from functools import cache, partial
+from types import CellType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,10 @@ from workbench.sizes import polynomials
 from workbench.sizes.polynomials import Polynomial
 
 _COMPARED_BY_VALUE = 64  # elements of an array
+
+
+class StaleSize(Exception):
+    """A size was used after its trace, as by a function for `in_numpy` that kept a tensor."""
 
 
 class Late:
@@ -42,6 +47,7 @@ class Late:
 
     def fixed(self) -> Any:
         """Its value, for a trace that will then hold only for that value."""
+        self.symbols.require_open()
         same = np.array_equal if isinstance(self.value, np.ndarray) else operator.eq
         self.symbols.guard(self.symbols.call(same, self, self.value))
         return self.value
@@ -136,10 +142,21 @@ class Symbols:
         self.typical = typical
         self.nodes: list[Late] = []
         self.inputs: list[Size] = []
+        self._is_closed = False
         self.guards: dict[int, bool] = {}
         """The outcome that each of these nodes must have."""
         self.known: dict[Hashable, Any] = {}
         """Layers repeat, and so do their sizes. Each is made once."""
+
+    def close(self) -> None:
+        self._is_closed = True
+        self.known.clear()
+        for node in self.nodes:  # which may be large, as masks are
+            node.value = node.value if isinstance(node.value, int | float) else None
+
+    def require_open(self) -> None:
+        if self._is_closed:
+            raise StaleSize
 
     def symbol(self, value: int) -> Any:
         self.inputs.append(size := self._node(value))
@@ -161,13 +178,17 @@ class Symbols:
         if isinstance(value, Late):
             return value if value.symbols is self else value.fixed()
         kind: type = type(value)
+        if isinstance(value, FunctionType) and value.__closure__:
+            cells = [cell.cell_contents for cell in value.__closure__]
+            parts = [x if isinstance(x, FunctionType) else self.lift(x) for x in cells]
+            return self.call(_closing, value, *parts) if _any_late(parts) else value
         if (names := _fields_of(kind)) is None:
             return value
         parts = [self.lift(x) for x in ([getattr(value, n) for n in names] if names else value)]
-        has_late = any(isinstance(part, Late) for part in parts)
-        return self.call(_maker_of(kind), *parts) if has_late else value
+        return self.call(_maker_of(kind), *parts) if _any_late(parts) else value
 
     def apply(self, operation: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+        self.require_open()
         p, q = _terms(a), _terms(b)
         if operation in _COMPARISONS:
             gap = None if p is None or q is None else self._polynomial(polynomials.difference(p, q))
@@ -224,6 +245,10 @@ current_symbols: ContextVar[Symbols | None] = ContextVar("current_symbols", defa
 """Those of the trace that is being made or compiled, if it has any."""
 
 
+def _any_late(values: Sequence[Any]) -> bool:
+    return any(isinstance(value, Late) for value in values)
+
+
 def _terms(number: Any) -> Polynomial | None:
     if isinstance(number, Size):
         return number.terms
@@ -262,6 +287,14 @@ def _maker_of(kind: type) -> Callable[..., Any]:
         return partial(_sequence, kind)
     maker: Callable[..., Any] = getattr(kind, "settled", kind)
     return maker
+
+
+def _closing(function: FunctionType, *contents: Any) -> FunctionType:
+    """The same function over other variables."""
+    cells = tuple(map(CellType, contents))
+    copy = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, cells)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
 
 
 def _sequence(kind: type, *parts: Any) -> Any:

@@ -12,7 +12,7 @@ from workbench.arrays import Array, Spec, result_copy
 from workbench.backends.host import HostBuffer
 from workbench.backends.interface import Executable, FlatBuffer, Timing, Trace, commit
 from workbench.limits import require_memory
-from workbench.primitives.loops import LoopResult, RolledLoop, Stacked, loop_of
+from workbench.primitives.loops.rolled import LoopResult, RolledLoop, Stacked, loop_of
 from workbench.primitives.tensor import Tensor, evaluate_in_numpy, operands_of, pending
 from workbench.sizes.binding import Binding
 

@@ -1,4 +1,4 @@
-"""A loop that stays rolled, and the reverse loop that is its gradient.
+"""A loop that stays rolled, so that neither its trace nor its plan grows with its rounds.
 
 Its results are read from it afterwards, by `Stacked` and `Final`. So it stores just what is asked
 for, and differentiation can ask for more.
@@ -6,17 +6,15 @@ for, and differentiation can ask for more.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 
 import numpy.typing as npt
 
-from workbench.arrays import FLOAT32, Array, DType, Shape, is_float
-from workbench.primitives.elementwise import add
-from workbench.primitives.linear import Matmul, as_rows
-from workbench.primitives.movement import Transpose, full, stack, unstack
-from workbench.primitives.reductions import Sum
+from workbench.arrays import FLOAT32, Array, DType, Shape
+from workbench.primitives.loops.hoisting import for_all_rounds
+from workbench.primitives.movement import stack, unstack
 from workbench.primitives.tensor import (
     Origin,
     Primitive,
@@ -32,7 +30,6 @@ rolling: ContextVar[bool] = ContextVar("rolling", default=False)
 
 Round = Callable[[Sequence[Tensor], Sequence[Tensor]], tuple[Sequence[Tensor], Sequence[Tensor]]]
 """From the states and this round's elements to the next states and any outputs."""
-Differentiate = Callable[[Mapping[Tensor, Tensor], Sequence[Tensor]], Sequence[Tensor]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,22 +116,24 @@ def scan(
             states, row = step(states, elements)
             rows.append(row)
         return list(states), [stack(column, 0) for column in zip(*rows[order], strict=True)]
-    loop, outputs = _rolled(step, initial, sequences, rounds, backwards)
-    return [Final(x)(loop) for x in loop_of(loop).body.states], [_stacked(loop, y) for y in outputs]
+    loop, outputs = roll(step, initial, sequences, rounds, backwards, hoisting=True)
+    return [Final(x)(loop) for x in loop_of(loop).body.states], [stacked(loop, y) for y in outputs]
 
 
-def _like(x: Tensor, axes: int = 0) -> Tensor:
+def like(x: Tensor, axes: int = 0) -> Tensor:
     return Tensor(x.shape[axes:], x.dtype)
 
 
-def _rolled(
+def roll(
     step: Round,
     initial: Sequence[Tensor],
     sequences: Sequence[Tensor],
     rounds: int,
     backwards: bool,
+    *,
+    hoisting: bool = False,
 ) -> tuple[Tensor, list[Tensor]]:
-    states, elements = [_like(x) for x in initial], [_like(x, 1) for x in sequences]
+    states, elements = [like(x) for x in initial], [like(x, 1) for x in sequences]
     began = Tensor((), FLOAT32).serial
     with setting(rolling, False):
         next_states, outputs = step(states, elements)
@@ -143,17 +142,24 @@ def _rolled(
 
     # Whatever does not depend on the round stays outside.
     roots, varying = [*next_states, *outputs], {*states, *elements}
+    per_round = dict(zip(elements, sequences, strict=True))
     for tensor in ancestry(roots, stop=lambda x: x.serial < began):
-        varying.update(() if varying.isdisjoint(operands_of(tensor)) else [tensor])
-    reached = ancestry(roots, stop=lambda x: x not in varying)
-    captures = {x: _like(x) for x in reached if x not in varying and not x.is_constant}
-    closed = _replayed(roots, captures)
-    body = Body(states, elements, list(captures.values()), closed[: len(states)])
-    origin = Origin(RolledLoop(body, rounds, backwards), (*initial, *sequences, *captures))
-    return Tensor((), FLOAT32, origin=origin), closed[len(states) :]
+        if moving := varying.intersection(operands_of(tensor)):
+            varying.add(tensor)
+            is_free = hoisting and moving <= per_round.keys()
+            if is_free and (whole := for_all_rounds(tensor, per_round)) is not None:
+                per_round[tensor] = whole
+    reached = ancestry(roots, stop=lambda x: x not in varying or x in per_round)
+    taken = {x: like(x) for x in reached if x in per_round}
+    captures = {x: like(x) for x in reached if x not in varying and not x.is_constant}
+    closed = replayed(roots, taken | captures)
+    body = Body(states, [*taken.values()], [*captures.values()], closed[: len(states)])
+    operands = *initial, *(per_round[x] for x in taken), *captures
+    loop = Tensor((), FLOAT32, origin=Origin(RolledLoop(body, rounds, backwards), operands))
+    return loop, closed[len(states) :]
 
 
-def _replayed(roots: Sequence[Tensor], replacements: Mapping[Tensor, Tensor]) -> list[Tensor]:
+def replayed(roots: Sequence[Tensor], replacements: Mapping[Tensor, Tensor]) -> list[Tensor]:
     """The roots, computed from other tensors."""
     new = dict(replacements)
     for tensor in ancestry(roots, stop=replacements.__contains__):
@@ -165,77 +171,7 @@ def _replayed(roots: Sequence[Tensor], replacements: Mapping[Tensor, Tensor]) ->
     return [new.get(x, x) for x in roots]
 
 
-def _stacked(loop: Tensor, inner: Tensor) -> Tensor:
+def stacked(loop: Tensor, inner: Tensor) -> Tensor:
     body = loop_of(loop).body
     sequences = dict(zip(body.elements, operands_of(loop)[len(body.states) :], strict=False))
     return sequences[inner] if inner in sequences else Stacked(inner)(loop)
-
-
-def loop_gradients(
-    loop: Tensor,
-    grads: Mapping[LoopResult, Tensor],
-    affected: Container[Tensor],
-    differentiate: Differentiate,
-) -> Iterable[tuple[Tensor, Tensor]]:
-    """The loop's operands with their gradients, given those of its results."""
-    forward = loop_of(loop)
-    body, outer = forward.body, dict(zip(forward.body.placeholders, operands_of(loop), strict=True))
-    carried = [
-        (x, y) for x, y in zip(body.states, body.next_states, strict=True) if is_float(x.dtype)
-    ]
-    wanted = [x for x in (*body.elements, *body.captures) if outer[x] in affected]
-    finals = {x: full(x.shape, 0, x.dtype) for x, _ in carried}
-    stacks: dict[Tensor, Tensor] = {}
-    for result, grad in grads.items():
-        if isinstance(result, Final):
-            finals[result.inner] = grad
-        else:
-            stacks[result.inner] = stacks[result.inner] + grad if result.inner in stacks else grad
-
-    # One round's gradient, from placeholders for what comes in, and from the forward round.
-    computed_forward = set(ancestry([*body.next_states, *stacks])) | {*body.states, *body.elements}
-    carried_grads = [_like(x) for x, _ in carried]
-    sequences = {_like(inner): grad for inner, grad in stacks.items()}
-    seeds: dict[Tensor, Tensor] = {}
-    for inner, seed in zip(
-        [*(y for _, y in carried), *stacks], [*carried_grads, *sequences], strict=True
-    ):
-        seeds[inner] = seeds[inner] + seed if inner in seeds else seed
-    found = differentiate(seeds, [*(x for x, _ in carried), *wanted])
-
-    def is_stored(x: Tensor) -> bool:
-        """A view is taken again of what it is a view of."""
-        is_view = x.origin is not None and x.origin.primitive.selects
-        return x in computed_forward and not (is_view or x.is_constant or x in body.captures)
-
-    for tensor in ancestry(found, stop=is_stored):
-        if is_stored(tensor):
-            sequences[tensor] = _stacked(loop, tensor)
-
-    def step(
-        states: Sequence[Tensor], elements: Sequence[Tensor]
-    ) -> tuple[list[Tensor], list[Tensor]]:
-        pairs = zip([*carried_grads, *sequences], [*states, *elements], strict=True)
-        own = _replayed(found, {x: outer[x] for x in body.captures} | dict(pairs))
-        return own[: len(carried)], own[len(carried) :]
-
-    reverse, outputs = _rolled(
-        step, [*finals.values()], [*sequences.values()], forward.rounds, not forward.backwards
-    )
-    for (x, _), state in zip(carried, loop_of(reverse).body.states, strict=True):
-        if outer[x] in affected:
-            yield outer[x], Final(state)(reverse)
-    for x, grad in zip(wanted, outputs, strict=True):
-        yield outer[x], _total(reverse, grad) if x in body.captures else _stacked(reverse, grad)
-
-
-def _total(loop: Tensor, term: Tensor) -> Tensor:
-    """Over all rounds. A weight's many thin products become one."""
-    primitive, operands = term.origin or (None, ())
-    if primitive is add and all(x.shape == term.shape for x in operands):
-        return _total(loop, operands[0]) + _total(loop, operands[1])
-    if isinstance(primitive, Matmul) and term.ndim == 2:
-        a, b = operands
-        if a.origin and a.origin.primitive == Transpose((1, 0)):
-            return as_rows(_stacked(loop, operands_of(a)[0])).T @ as_rows(_stacked(loop, b))
-    return Sum.of(_stacked(loop, term), [0])

@@ -1,0 +1,1 @@
+"""Loops that stay rolled."""

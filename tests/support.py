@@ -117,7 +117,7 @@ def assert_cpu_agrees(function, *arrays, tolerance=1e-5):
 
 
 def steps_of(function, *arrays):
-    """The names of the steps on the executable of `function`, which gives a list."""
+    """The names of the steps of the executable of `function`, which gives a list."""
     compiled = on_cpu(lambda feeds: Program(dict(enumerate(function(*feeds.values())))))
     return [step.name for step in compiled.executable(dict(enumerate(arrays))).steps]
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-# Every later release has to keep these working. Add to the list with care, and never remove.
 PACKAGE = Path(__file__).parents[1] / "workbench"
+
+# Every later release has to keep these working. Add to the list with care, and never remove.
 PUBLIC = {
     "": "Adagrad Adam AdamW Callback EarlyStopping History Model RMSprop Runner SGD Tensor "
     "TensorType Timeline TrainingSession Workbench WorkbenchError analysis cluster data load "

@@ -43,6 +43,7 @@ def require_memory(size: int, what: str) -> None:
     that then touches it.
     """
     global _granted_without_a_look
+    size = int(size)
     if size <= _granted_without_a_look:
         _granted_without_a_look -= max(size, 0)
         return

@@ -220,5 +220,5 @@ def load(
     `engine="reference"` computes everything in NumPy: slow, but a second opinion.
     """
     if engine not in list(_BACKENDS):
-        raise ArgumentError(f"engine must be 'auto' or 'reference', not {engine!r}.")
+        raise ArgumentError(f"engine must be {' or '.join(map(repr, _BACKENDS))}, not {engine!r}.")
     return Model(read_graph(source, data_dir), _BACKENDS[engine])

@@ -18,6 +18,7 @@ from workbench.primitives.indexing import (
 from workbench.primitives.movement import full, reshape, swap_axes, unstack
 from workbench.primitives.scattering import scatter_rows
 from workbench.primitives.tensor import ShapeError, Tensor, normalize_axis
+from workbench.sizes.arithmetic import span
 
 operator("GatherElements", since=11)(
     lambda data, indices, *, axis=0: gather_elements(data, indices, axis)
@@ -116,7 +117,7 @@ def reverse_sequence(
     by_time = swap_axes(x, 0, time_axis)
     steps, batch = by_time.shape[:2]
     require_shape("sequence_lens", sequence_lens, (batch,))
-    lengths = checked_indices(sequence_lens, range(steps + 1), "Sequence length")
+    lengths = checked_indices(sequence_lens, span(steps + 1), "Sequence length")
     times = positions(steps, 0, 2)
     sources = where(times < lengths, lengths - 1 - times, times)
     places = flat_positions([sources, positions(batch)], (steps, batch))

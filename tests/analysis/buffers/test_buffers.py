@@ -157,14 +157,14 @@ def test_a_refusal_changes_nothing(session, call, advice):
 def test_the_losses_of_buffers_and_blends_are_those_of_a_session_with_their_values(session):
     start, end = session.get_parameters(), train(session, 5)
     Buffers(session).keep("end")
-    edition = session._trainer.state.version
+    version = session._trainer.state.version
     found = wb.analysis.blend_losses(session, "initial", None, DATA, points=5)
     blends = [{n: x + share * (end[n] - x) for n, x in start.items()} for share in found.shares]
     assert found.shares.tolist() == [0, 0.25, 0.5, 0.75, 1]
     assert found.loss == pytest.approx([loss_of(blend) for blend in blends], rel=1e-5)
     assert [row.loss for row in wb.analysis.buffer_losses(session, DATA)] == [*found.loss[::4]]
     assert found.accuracy[-1] == session.evaluate(DATA)["accuracy"]
-    assert session._trainer.state.version == edition
+    assert session._trainer.state.version == version
 
     assert Buffers(session).blend("initial", None, 0.25) == "end"
     assert session.evaluate(DATA)["loss"] == found.loss[1]

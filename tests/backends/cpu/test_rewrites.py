@@ -175,7 +175,7 @@ def test_a_loop_goes_down_the_columns_of_a_thin_transposed_operand(width):
 
 @pytest.mark.parametrize(("taps", "stride"), [(1, 1), (1, 2), (3, 1), (3, 2)])
 @pytest.mark.parametrize("sizes", [(70,), (5, 37), (2, 3, 20)])
-def test_a_convolution_that_leaves_the_executable_is_computed_plane_by_plane(
+def test_a_convolution_that_is_a_result_is_computed_plane_by_plane(
     taps, stride, sizes, monkeypatch
 ):
     monkeypatch.setattr("workbench.backends.cpu.convolution.planar.TRANSPOSING", 0)

@@ -33,7 +33,7 @@ class Counter(Panel):
         return {"divide": lambda by: f"{1 / by}"}
 
     def _version(self):
-        assert "pulse" not in self.broken, "no pulse"
+        assert "version" not in self.broken, "no version"
         return super()._version()
 
     def _describe(self):
@@ -185,7 +185,7 @@ def test_any_error_shows_in_the_panel_whose_thread_carries_on(opened):
     panel = opened(Counter(MODEL, DATA))
     panel._perform("divide", by=0)
     assert panel.notice == {"text": "ZeroDivisionError: division by zero", "error": True}
-    for part, message in [("describe", "no picture"), ("pulse", "no pulse")]:
+    for part, message in [("describe", "no picture"), ("version", "no version")]:
         panel.broken = {part}
         panel._perform("divide", by=1)
         assert message in panel.notice["text"]

@@ -12,19 +12,17 @@ from functools import cache, cached_property
 from typing import Annotated, Any, TypeAlias, get_args, get_type_hints
 
 import numba
-import numpy as np
 from llvmlite import ir
 
-from workbench.arrays import Array
 from workbench.backends.cpu.codegen import library
 from workbench.backends.cpu.codegen.pointers import Pointer
 from workbench.backends.cpu.codegen.staging import inline, staged
 from workbench.backends.cpu.codegen.values import BYTE, FLOAT, INT32, INT64, Value, builder, integer
 from workbench.compiler.views import Buffer, View
-from workbench.sizes.arithmetic import alike, late
+from workbench.sizes.arithmetic import alike, is_symbolic, late
 
-# An argument is a pointer inside a kernel. When planning, it is given as a View, or as a
-# sequence of integers and Views, which becomes a table.
+# An argument is a pointer inside a kernel. When planning, it is given as a View, as a dense
+# array that may be late, or as a sequence of integers and Views, which becomes a table.
 Floats: TypeAlias = Annotated[Any, FLOAT]
 Integers: TypeAlias = Annotated[Any, INT64]
 ShortIntegers: TypeAlias = Annotated[Any, INT32]
@@ -66,16 +64,14 @@ def power_of_two_within(limit: int) -> int:
     return 1 << (max(limit, 1).bit_length() - 1)
 
 
-def as_table(array: Array) -> Any:
-    """A table of offsets as an argument. A late one is made anew for each set of sizes."""
-    return View.of(array) if isinstance(array, np.ndarray) else array
-
-
 @cache
 def _announce() -> None:
     """Once in a process. numba takes seconds, and silence would look like a hang."""
     if sys.stderr:  # `print` writes its newline apart, which Jupyter can show as an empty error
         sys.stderr.write("Compiling kernels for this processor. They are kept for next time.\n")
+
+
+_names: set[str] = set()
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +80,10 @@ class NativeFunction:
 
     name: str
     function: Callable[..., int]
+
+    def __post_init__(self) -> None:
+        assert self.name not in _names, "machine code is cached by name, so each needs its own"
+        _names.add(self.name)
 
     def generate(self) -> tuple[str, str]:
         _announce()
@@ -168,6 +168,8 @@ class Instruction:
 
     def __post_init__(self) -> None:
         assert self.scratch_bytes <= MAX_SCRATCH_BYTES
+        if is_symbolic(self.scratch_bytes):
+            object.__setattr__(self, "scratch_bytes", MAX_SCRATCH_BYTES)
 
     @property
     def label(self) -> str:

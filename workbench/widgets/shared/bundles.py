@@ -15,7 +15,11 @@ def script(path: str) -> str:
         if (file := file.resolve()) in included:
             return ""
         included.add(file)
-        return _IMPORT.sub(lambda found: include(file.parent / found[1]), file.read_text("utf-8"))
+        text = _IMPORT.sub(lambda found: include(file.parent / found[1]), file.read_text("utf-8"))
+        assert "\nimport " not in f"\n{text}", (
+            f'In {file.name}, write: import {{ a }} from "./b.js";'
+        )
+        return text
 
     return include(_WIDGETS / path)
 

@@ -13,7 +13,7 @@ from workbench.compiler.plan import Plan
 from workbench.compiler.views import Order, View, channels_last
 from workbench.primitives.tensor import Tensor
 from workbench.primitives.windows import Slide, Window
-from workbench.sizes.arithmetic import alike, largest, lengths, smallest, span
+from workbench.sizes.arithmetic import alike, is_symbolic, largest, lengths, smallest, span
 
 # Rearranging so few channels would cost more than it saves a convolution.
 _FEW_CHANNELS = 8
@@ -37,7 +37,9 @@ def _extents(shape: Shape, windows: Sequence[Window]) -> tuple[range, ...]:
 
 
 def _furthest(size: int, slides: Sequence[Slide]) -> int:
-    return size + largest(0, *(slide.reach.stop - size for slide in slides))
+    border = largest(0, *(slide.reach.stop - size for slide in slides))
+    # Under a stride it may be 0 or 1 as the size goes, and each of those would need its own plan.
+    return size + border + 2 * is_symbolic(border)
 
 
 def allocate_image(plan: Plan, tensor: Tensor) -> View:

@@ -17,7 +17,6 @@ from workbench.backends.cpu.kernel import (
     Floats,
     Instruction,
     Integers,
-    as_table,
     ceil_div,
     chunk_size,
     kernel,
@@ -131,8 +130,8 @@ def transposing_copy(source: View, destination: View) -> Instruction | None:
     args = TransposeArgs(
         source=source,
         destination=destination,
-        source_offsets=as_table(source_offsets),
-        destination_offsets=as_table(destination_offsets),
+        source_offsets=source_offsets,
+        destination_offsets=destination_offsets,
         source_stride=source_stride,
         destination_stride=destination_stride,
         lines=lines,

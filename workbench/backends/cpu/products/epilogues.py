@@ -9,7 +9,7 @@ from workbench.backends.cpu.elementwise.fused import map_elements
 from workbench.backends.cpu.elementwise.loops import Access, EpilogueLoop, Placement
 from workbench.backends.cpu.elementwise.operations import cycles_per_vector
 from workbench.backends.cpu.grids import Grid
-from workbench.backends.cpu.kernel import Instruction, as_table, overwrites
+from workbench.backends.cpu.kernel import Instruction, overwrites
 from workbench.compiler.expressions import COPY, Expression
 from workbench.compiler.plan import Fused, Plan
 from workbench.compiler.views import Buffer, Order, View
@@ -59,7 +59,7 @@ class Epilogue:
             grid, stride = Grid(view, row_axes), 1 if view.is_unit(-1) else view.strides[-1]
             streams = stride == 1 and not view.repeats
             accesses.append(Access.STREAMED if streams else Access.by_stride(stride))
-            tables = as_table(grid.batch_offsets), as_table(grid.row_offsets)
+            tables = grid.batch_offsets, grid.row_offsets
             placements += Placement(view, *tables, stride)
         dtypes = (FLOAT32, *(view.dtype for view in views))
         return EpilogueLoop(self.expression, dtypes, tuple(accesses)), placements

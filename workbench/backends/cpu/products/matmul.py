@@ -20,7 +20,6 @@ from workbench.backends.cpu.kernel import (
     Integers,
     ShortIntegers,
     address_of,
-    as_table,
     call_address,
     ceil_div,
     chunk_count,
@@ -222,12 +221,12 @@ def multiply(a: Grid, b: Panels, epilogue: Epilogue, lanewise: bool) -> Instruct
     routine, placements = epilogue.routine(a.row_axes)
     args = MatmulArgs(
         a=a.view,
-        a_row_offsets=as_table(a.row_offsets),
-        a_depth_offsets=as_table(a.column_offsets),
+        a_row_offsets=a.row_offsets,
+        a_depth_offsets=a.column_offsets,
         b=b.view,
-        b_depth_offsets=as_table(b.row_offsets),
+        b_depth_offsets=b.row_offsets,
         gathers=b.gathered,
-        strips=as_table(cut.strips),
+        strips=cut.strips,
         strip_count=cut.strip_count,
         chunks=cut.chunks,
         tiles=cut.tiles,
@@ -239,7 +238,7 @@ def multiply(a: Grid, b: Panels, epilogue: Epilogue, lanewise: bool) -> Instruct
         tile_rows=cut.tile_rows,
         block_rows=cut.block_rows,
         layer=cut.layer,
-        fetches=as_table(cut.fetches),
+        fetches=cut.fetches,
         rows_for_b=cut.rows_for_b,
     )
     name = " ".join(["lanewise matmul" if lanewise else "matmul", *epilogue.expression.names])

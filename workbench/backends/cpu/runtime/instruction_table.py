@@ -23,6 +23,7 @@ _ROUNDS_PER_CALL = 64
 def _word(value: Any) -> int:
     """An array's is its address. A float's is its bits."""
     if isinstance(value, np.ndarray):
+        assert value.flags.c_contiguous
         return int(value.__array_interface__["data"][0])
     return int.from_bytes(struct.pack("<f", value), "little") if type(value) is float else value
 
@@ -42,6 +43,8 @@ class InstructionTable:
         self._words = [0] * (len(actions) * ENTRY_BYTES // _WORD)
         self._inner_pointers: list[int] = []
         self._view_pointers: dict[Buffer, list[int]] = {}
+        self._tables: list[Array] = []
+        """Those that the words point to."""
         self._late: dict[int, Any] = {}
         """By position."""
         self._cursors: dict[int, int] = {}
@@ -110,12 +113,14 @@ class InstructionTable:
                 self._inner_pointers.append(position)
             elif isinstance(value, Late):
                 self._late[position] = value
-            elif isinstance(value, tuple | list | np.ndarray):
+            elif isinstance(value, np.ndarray):
+                self._tables.append(value)
+                self._words[position] = _word(value)
+            elif isinstance(value, tuple | list):
                 self._inner_pointers.append(position)
                 self._words[position] = (first := len(self._words)) * _WORD
-                items = value.ravel().tolist() if isinstance(value, np.ndarray) else value
-                self._words += [0] * len(items)
-                self._put(first, items)
+                self._words += [0] * len(value)
+                self._put(first, value)
             else:
                 self._words[position] = _word(value) if isinstance(value, float) else value
 

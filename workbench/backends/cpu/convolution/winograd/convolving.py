@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.arrays import FLOAT32, Array
+from workbench.arrays import FLOAT32, Array, Shape
 from workbench.backends.cpu.codegen.simd import count_blocks, least, padded_width
 from workbench.backends.cpu.codegen.staging import inline
 from workbench.backends.cpu.convolution.winograd.patches import (
     Block,
+    Image,
     block_at,
     cut_into_blocks,
     distance_between,
@@ -20,7 +21,12 @@ from workbench.backends.cpu.convolution.winograd.patches import (
     read_image,
     sizes_of,
 )
-from workbench.backends.cpu.convolution.winograd.products import multiply, read_tiling, tiling_of
+from workbench.backends.cpu.convolution.winograd.products import (
+    Tiling,
+    multiply,
+    read_tiling,
+    tiling_of,
+)
 from workbench.backends.cpu.convolution.winograd.transforms import (
     TERMS,
     Spacing,
@@ -44,6 +50,7 @@ from workbench.backends.cpu.products.blocking import PASSING_ON, even_blocks, ti
 from workbench.backends.cpu.products.epilogues import Epilogue
 from workbench.backends.cpu.products.panels import panel_width
 from workbench.compiler.views import View
+from workbench.sizes.arithmetic import late, late_fields
 
 _JOB_FILTERS = 64  # each job transforms its pixels anew, which so many filters repay
 _PLANES_AHEAD = 2  # time enough to fetch weights from main memory
@@ -153,47 +160,73 @@ def _jobs(blocks: int, first_panels: range, *, by_blocks: bool) -> Array:
     return np.stack(pairs, axis=-1).reshape(-1, 2)
 
 
-def convolve(pixels: View, weights: View, epilogue: Epilogue) -> Instruction:
-    """From (batch, rows, columns, 4, 4, channels) to (batch, height, width, filters)."""
+class _Cut(NamedTuple):
+    image: Image
+    tiling: Tiling
+    blocks: Array
+    jobs: Array
+    job_count: int
+    chunks: int
+    largest_block: int
+    first_pixels: Array
+    pixels_ahead: int
+
+
+@late
+def _cut(pixels: View, output: Shape, weights: int, layer: int, job_filters: int) -> _Cut:
     batch, rows, columns, _, _, channels = pixels.shape
-    _, height, width, filters = epilogue.outputs[0].shape
-    panel, layer = panel_width(filters), layer_depth(channels, filters)
-    assert 2 * 2 * panel <= TERMS * layer, "a patch's outputs take the place of its terms"
-    job_filters = even_blocks(filters, _JOB_FILTERS, panel)
+    _, height, width, filters = output
+    panel = panel_width(filters)
     scratch_bytes = partial(_scratch_bytes, layer=layer, panel=panel, job_filters=job_filters)
     most = _block_size(scratch_bytes, TERMS * channels * job_filters)
     blocks = cut_into_blocks(batch * rows, columns, most)
     sizes = sizes_of(blocks)
 
-    by_blocks = weights.size <= PASSING_ON * batch * height * width * (channels + filters)
+    by_blocks = weights <= PASSING_ON * batch * height * width * (channels + filters)
     first_panels = range(0, ceil_div(filters, panel), job_filters // panel)
     jobs = _jobs(len(blocks), first_panels, by_blocks=by_blocks)
     chunks = chunk_count(len(jobs), TERMS * tile_cycles(max(sizes), job_filters, channels))
     lines = np.arange(batch)[:, None] * height + np.arange(0, height, 2)
     first_pixels = np.append(lines, batch * height) * width
+    image = image_of(pixels, Transform.FROM_PIXELS, blocks)
+    tiling = tiling_of(sizes, layer, filters, a_strides=(layer, 1))
+    ahead = distance_between(blocks, first_pixels, step=2)
+    return _Cut(image, tiling, blocks, jobs, len(jobs), chunks, max(sizes), first_pixels, ahead)
+
+
+def convolve(pixels: View, weights: View, epilogue: Epilogue) -> Instruction:
+    """From (batch, rows, columns, 4, 4, channels) to (batch, height, width, filters)."""
+    batch, height, width, filters = output = epilogue.outputs[0].shape
+    channels, filters = int(pixels.shape[-1]), int(filters)
+    panel, layer = panel_width(filters), layer_depth(channels, filters)
+    assert 2 * 2 * panel <= TERMS * layer, "a patch's outputs take the place of its terms"
+    job_filters = even_blocks(filters, _JOB_FILTERS, panel)
+    cut = late_fields(_cut(pixels.anywhere, output, weights.size, layer, job_filters))
     routine, placements = epilogue.routine(row_axes=3)
     args = ConvolveArgs(
-        image=image_of(pixels, Transform.FROM_PIXELS, blocks),
-        tiling=tiling_of(sizes, layer, filters, a_strides=(layer, 1)),
+        image=late_fields(cut.image)._replace(pixels=pixels),
+        tiling=late_fields(cut.tiling),
         weights=weights,
         weight_plane=weights.shape[-1],
         channels=channels,
         filters=filters,
-        blocks=View.of(blocks),
-        jobs=View.of(jobs),
-        job_count=len(jobs),
+        blocks=cut.blocks,
+        jobs=cut.jobs,
+        job_count=cut.job_count,
         job_panels=job_filters // panel,
-        chunks=chunks,
-        term_plane=plane_for(max(sizes) * layer),
-        sum_plane=plane_for(max(sizes) * panel),
+        chunks=cut.chunks,
+        term_plane=plane_for(cut.largest_block * layer),
+        sum_plane=plane_for(cut.largest_block * panel),
         to_outputs=Squares(Transform.TO_OUTPUTS).address,
         epilogue=routine.address,
         placements=placements,
-        first_pixels=View.of(first_pixels),
+        first_pixels=cut.first_pixels,
         width=width,
-        pixels_ahead=distance_between(blocks, first_pixels, step=2),
+        pixels_ahead=cut.pixels_ahead,
         last_pixel=batch * height * width - 1,
     )
     name = " ".join(["winograd", *epilogue.expression.names])
-    scratch = scratch_bytes(max(sizes))
-    return Instruction(winograd, args, chunks, epilogue.overwrites(pixels, weights), name, scratch)
+    scratch = _scratch_bytes(cut.largest_block, layer=layer, panel=panel, job_filters=job_filters)
+    return Instruction(
+        winograd, args, cut.chunks, epilogue.overwrites(pixels, weights), name, scratch
+    )

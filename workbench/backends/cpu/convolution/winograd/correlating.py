@@ -36,6 +36,7 @@ from workbench.backends.cpu.kernel import (
 from workbench.backends.cpu.products.blocking import block_lengths, even_blocks
 from workbench.backends.cpu.products.panels import panel_width
 from workbench.compiler.views import View
+from workbench.sizes.arithmetic import late, late_fields
 
 # With these, a chunk's terms and sums stay in the second-level cache.
 _CHUNK_CHANNELS, _CHUNK_FILTERS, _BLOCK = 32, 64, 32
@@ -127,11 +128,8 @@ def winograd_gradient(args: CorrelateArgs, chunk: int, scratch: Floats) -> None:
     _finish(args, piece, part, scratch)
 
 
-def correlate(pixels: View, outputs: View) -> tuple[Instruction, View]:
-    """From (batch, rows, columns, 4, 4, channels) and (batch, rows, columns, 2, 2, filters).
-
-    The view is of partial sums: (part, 3, 3, channels, filters in whole vectors).
-    """
+@late
+def _arguments(pixels: View, outputs: View) -> CorrelateArgs:
     (batch, rows, columns, _, _, channels), filters = pixels.shape, outputs.shape[-1]
     panel = panel_width(filters)
     chunk_channels = even_blocks(channels, _CHUNK_CHANNELS, LANES)
@@ -141,9 +139,8 @@ def correlate(pixels: View, outputs: View) -> tuple[Instruction, View]:
     depth = max(sizes_of(blocks))
     parts = min(_ENOUGH_CHUNKS // pieces, batch * rows * columns // _FEWEST_PATCHES)
     parts = power_of_two_within(parts)  # which divides evenly among threads
-    partial = View.fresh((parts, 3, 3, channels, round_up(filters, LANES)), FLOAT32)
     heights = block_lengths(channels, chunk_channels)
-    args = CorrelateArgs(
+    return CorrelateArgs(
         pixels=image_of(pixels, Transform.FROM_PIXELS, blocks),
         outputs=image_of(outputs, Transform.FROM_OUTPUTS, blocks),
         tiling=tiling_of(heights, depth, filters, a_strides=(1, chunk_channels)),
@@ -151,15 +148,34 @@ def correlate(pixels: View, outputs: View) -> tuple[Instruction, View]:
         filters=filters,
         chunk_channels=chunk_channels,
         chunk_filters=chunk_filters,
-        blocks=View.of(blocks),
+        blocks=blocks,
         block_count=len(blocks),
         parts=parts,
         pixel_plane=plane_for(depth * chunk_channels),
         output_plane=plane_for(depth * panel),
         sum_plane=plane_for(chunk_channels * panel),
         to_weights=Squares(Transform.TO_WEIGHTS).address,
+        partial_sums=None,
+    )
+
+
+def correlate(pixels: View, outputs: View) -> tuple[Instruction, View]:
+    """From (batch, rows, columns, 4, 4, channels) and (batch, rows, columns, 2, 2, filters).
+
+    The view is of partial sums: (part, 3, 3, channels, filters in whole vectors).
+    """
+    args = late_fields(_arguments(pixels.anywhere, outputs.anywhere))
+    channels, filters = pixels.shape[-1], outputs.shape[-1]
+    partial = View.fresh((args.parts, 3, 3, channels, round_up(filters, LANES)), FLOAT32)
+    args = args._replace(
+        pixels=late_fields(args.pixels)._replace(pixels=pixels),
+        outputs=late_fields(args.outputs)._replace(pixels=outputs),
+        tiling=late_fields(args.tiling),
         partial_sums=partial,
     )
-    planes = args.pixel_plane + args.output_plane + chunk_filters // panel * args.sum_plane
-    scratch = TERMS * planes * FLOAT32.itemsize
-    return Instruction(winograd_gradient, args, parts * pieces, scratch_bytes=scratch), partial
+    pieces = ceil_div(channels, args.chunk_channels) * ceil_div(filters, args.chunk_filters)
+    panels = args.chunk_filters // panel_width(filters)
+    scratch = (
+        TERMS * (args.pixel_plane + args.output_plane + panels * args.sum_plane) * FLOAT32.itemsize
+    )
+    return Instruction(winograd_gradient, args, args.parts * pieces, scratch_bytes=scratch), partial

@@ -19,6 +19,7 @@ from workbench.backends.cpu.reductions.lowering import fold
 from workbench.compiler.plan import Plan
 from workbench.compiler.views import View
 from workbench.primitives.windows import Slide, Window
+from workbench.sizes.arithmetic import span
 
 # With fewer channels the transforms cost what they save. With fewer patches, so does reading the
 # weights' terms, which are larger than the weights, or making them anew for each run.
@@ -58,7 +59,7 @@ def correlate(plan: Plan, window: Window, image: View, outputs: View) -> View:
     total = partial.split(shape) if parts == 1 else View.fresh(shape, FLOAT32)
     if parts > 1:
         fold(plan, SUM, SUM, partial.split((1, parts, total.size)), total)
-    used = total.sliced([*map(range, shape[:-1]), range(outputs.shape[-1])])
+    used = total.sliced([*map(span, shape[:-1]), range(outputs.shape[-1])])
     return used.transposed([3, 2, 0, 1])
 
 

@@ -91,7 +91,7 @@ def image_of(squares: View, transform: Transform, blocks: Array) -> Image:
     offsets = Grid(squares, row_axes=2, column_axes=4).row_offsets
     step, down, across = squares.strides[2:5]
     ahead = distance_between(blocks, offsets, step)
-    return Image(Squares(transform).address, squares, View.of(offsets), step, down, across, ahead)
+    return Image(Squares(transform).address, squares, offsets, step, down, across, ahead)
 
 
 @inline

@@ -19,7 +19,6 @@ from workbench.backends.cpu.kernel import (
 from workbench.backends.cpu.products.blocking import block_lengths, spread_fetches
 from workbench.backends.cpu.products.panels import panel_width
 from workbench.backends.cpu.products.tiles import Tile, tallest_tile
-from workbench.compiler.views import View
 
 _NO_GATHERING = 0, 0  # for the arguments of `Tile` that say where scattered rows lie
 
@@ -53,12 +52,9 @@ def tiling_of(
         for height in {height for count in rows for height in _heights(count, tallest)}:
             tile = Tile(height, ceil_div(width, LANES), panel // LANES)
             routines[2 * height + (width < panel)] = tile.address
-    down, along = (
-        View.of(np.arange(max(rows)) * a_strides[0]),
-        View.of(np.arange(layer) * a_strides[1]),
-    )
+    down, along = np.arange(max(rows)) * a_strides[0], np.arange(layer) * a_strides[1]
     fetches = spread_fetches(layer * panel, ceil_div(max(rows), tallest), layer)
-    return Tiling(routines, tallest, panel, down, along, View.of(fetches), layer)
+    return Tiling(np.array(routines), tallest, panel, down, along, fetches, layer)
 
 
 @inline

@@ -230,3 +230,31 @@ def test_a_function_in_numpy_never_sees_the_sizes_of_another_call():
         return Program({"number": by_number, "tensor": by_tensor})
 
     assert_any_order_agrees(build, [{"x": floats(n)} for n in (3, 4, 5, 6)], {})
+
+
+THROUGH_VALUES = {
+    "NonZero": """g (float[B,4] x) => (float[1,3] y) { h = MatMul(x, w) first = Gather<axis=1>(x, zero)
+        keep = Greater(first, nought) rows = NonZero(keep) picked = Gather(h, rows)
+        y = ReduceMean<axes=[1], keepdims=0>(picked) }""",
+    "If": """g (float[B,4] x) => (float[1,3] y) { h = MatMul(x, w) s = ReduceSum<keepdims=0>(x)
+        up = Greater(s, nought) z = If(up) <then_branch = t () => (float[B,3] a) { a = Tanh(h) },
+        else_branch = e () => (float[B,3] b) { b = Neg(h) }> y = ReduceMean<axes=[0]>(z) }""",
+}
+
+
+@pytest.mark.parametrize("name", THROUGH_VALUES)
+def test_a_training_step_through_a_fed_value_is_compiled(name, traces):
+    proto = parsed(THROUGH_VALUES[name], w=floats(4, 3), zero=np.int64(0), nought=np.float32(0))
+    model, target = wb.load(proto), floats(1, 3)
+
+    def build(feeds):
+        values = walk(model._graph, feeds, ["y"], watched=["w"])
+        return Program({"w": gradients({values["y"]: values["y"]}, [values["w"]])[0]})
+
+    function, session = Function(build, CPU), wb.TrainingSession(model, loss="mse")
+    for seed in range(20):
+        feeds = {"x": floats(24, 4, seed=seed)}
+        assert function.executable(feeds) is not None
+        assert_close(function(feeds), eagerly(build, feeds))
+    assert len(traces) <= 6
+    assert "matmul" in {row.step.split()[0] for row in session.profile(feeds | {"labels": target})}

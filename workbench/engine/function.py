@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from itertools import count
+from itertools import compress, count, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ from workbench.backends.interface import (
     commit,
 )
 from workbench.compiler.program import Program
+from workbench.engine.asking import QUESTION, asking, with_answer
 from workbench.engine.call_shapes import (
     TYPICAL_SIZE,
     CallShape,
@@ -65,7 +66,11 @@ class _Compiled:
     symbols: Sequence[int | None] = ()
     """For each size, the position of the first that has the same symbol, if it is one."""
     binder: Binder | None = None
+    reads: Sequence[bool] | None = None
+    """Which of the arrays it reads, unless it takes just the feeds as they are."""
     late_feeds: Sequence[Any] = ()
+    asks: bool = False
+    """Whether it only finds a value that the whole program needs; see `asking`."""
     last_used: int = 0
 
     @property
@@ -107,9 +112,9 @@ class Function:
     One executable serves all sizes that pass its guards. Where `free_axes` has a free length, its
     free axes are symbols from the first call on. Otherwise a size becomes one once it has changed.
 
-    If `build` looks at the values of the feeds, it is evaluated eagerly at every call. Every call
-    must pass flat buffers of the same specs, from this back end. Feeds and results may be nested;
-    see `pytree`.
+    If `build` looks at more of the feeds' values than `asking` allows, it is evaluated eagerly.
+    Every call must pass flat buffers of the same specs, from this back end. Feeds and results may
+    be nested; see `pytree`.
     """
 
     def __init__(
@@ -124,22 +129,20 @@ class Function:
         self._clock = count()
 
     def __call__(self, feeds: Values, *buffers: FlatBuffer) -> dict[str, Any]:
-        call = self._lookup(feeds, buffers)
-        if call is None or (executable := call.compiled.executable) is None:
-            return self.run_eagerly(feeds, *buffers)
-        compiled, sizes = call
-        is_plain = compiled.nested_results is None and not compiled.late_feeds
         try:
-            results = executable.run(
-                feeds.values() if is_plain else _arrays(feeds, call), buffers, sizes
-            )
+            call, answered = self._answered(feeds, buffers)
+            if call is None or (executable := call.compiled.executable) is None:
+                return self.run_eagerly(feeds, *buffers)
+            compiled, sizes = call
+            arrays = answered.values() if compiled.reads is None else _arrays(answered, call)
+            results = executable.run(arrays, buffers, sizes)
         except StaleSize:
             self._takes_symbols, self._cache, self._recent = False, [], {}
             return self(feeds, *buffers)
         if compiled.nested_results is None:
             return results
-        arrays = iter(results.values())
-        return _each(lambda _: next(arrays), compiled.nested_results, _Slot)
+        flat = iter(results.values())
+        return _each(lambda _: next(flat), compiled.nested_results, _Slot)
 
     def run_eagerly(self, feeds: Values, *buffers: FlatBuffer) -> dict[str, Any]:
         stored = [_constants(buffer.borrow()) for buffer in buffers]
@@ -156,7 +159,7 @@ class Function:
 
     def profile(self, feeds: Values, *buffers: FlatBuffer) -> list[Timing]:
         """Times each step of the executable, on copies of the buffers."""
-        call = self._lookup(feeds, buffers)
+        call, feeds = self._answered(feeds, buffers)
         if call is None or (executable := call.compiled.executable) is None:
             raise ModelError(
                 "There is no executable to profile: the model works on text or maps, or has "
@@ -167,8 +170,21 @@ class Function:
 
     def executable(self, feeds: Values, *buffers: FlatBuffer) -> Executable | None:
         """The one for feeds of these shapes, or None if they run eagerly."""
-        call = self._lookup(feeds, buffers)
+        call, _ = self._answered(feeds, buffers)
         return call.compiled.executable if call else None
+
+    def _answered(
+        self, feeds: Values, buffers: tuple[FlatBuffer, ...]
+    ) -> tuple[_Call | None, Values]:
+        """The call of the whole program, and its feeds with all the values that it asks for."""
+        while (call := self._lookup(feeds, buffers)) and call.compiled.asks:
+            if call.compiled.executable is None:
+                return None, feeds
+            (answer,) = call.compiled.executable.run(
+                _arrays(feeds, call), buffers, call.sizes
+            ).values()
+            feeds = with_answer(feeds, answer)
+        return call, feeds
 
     def _lookup(self, feeds: Values, buffers: Sequence[FlatBuffer]) -> _Call | None:
         key = tuple([(name, structure(feed)) for name, feed in feeds.items()])
@@ -255,7 +271,8 @@ class Function:
             suppress(ValueNeeded),
         ):
             traced, fed = _placeholders(feeds, compiled, symbols)
-            program = self._build(traced, *stored)
+            program = asking(self._build, traced, *stored)
+            compiled.asks = QUESTION in program.results
             results = list(program.results.values())
             if not all(isinstance(x, Tensor | np.ndarray) for x in [*feeds.values(), *results]):
                 compiled.nested_results = _each(lambda _: _Slot(), program.results, Tensor)
@@ -265,7 +282,10 @@ class Function:
             if not any(x.dtype.hasobject for x in [*fed, *trace]):  # no device holds strings
                 late = [x for x in trace if x.late and not x.origin]
                 compiled.late_feeds = [want(x.late) for x in late]
-                whole = Trace(program, [*fed, *late], entries, want)
+                reads = list(map({*trace}.__contains__, fed))
+                if late or compiled.nested_results is not None or not all(reads):
+                    compiled.reads = reads
+                whole = Trace(program, [*compress(fed, reads), *late], entries, want)
                 compiled.executable = self._backend.compile(whole, buffers)
         if binder:
             binder.finish()
@@ -299,7 +319,8 @@ def _placeholders(
 
 def _arrays(feeds: Values, call: _Call) -> list[Array]:
     late = (call.sizes[key] for key in call.compiled.late_feeds)
-    return [*leaves(list(feeds.values()), np.ndarray), *late]
+    reads = repeat(True) if call.compiled.reads is None else call.compiled.reads
+    return [*compress(leaves(list(feeds.values()), np.ndarray), reads), *late]
 
 
 def _itself(value: Any) -> Any:

@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any
 
-from workbench.arrays import Array, is_float
+from workbench.arrays import is_float
 from workbench.backends.interface import Backend, FlatBuffer, Timing
 from workbench.compiler.denormals import relies_on_denormals
 from workbench.compiler.program import Program
 from workbench.engine.call_shapes import DeclaredAxes, free_axes_of
 from workbench.engine.function import Function, Values
-from workbench.engine.pytree import Known, KnownIntegers, leaves
+from workbench.engine.pytree import Known, known, leaves
 from workbench.engine.support import nodes_to_run
 from workbench.engine.walk import Scope
 from workbench.graph.graph import Graph
@@ -27,7 +27,6 @@ from workbench.primitives.tensor import (
     Tensor,
     ValueNeeded,
     ancestry,
-    constant,
     require_eager,
     setting,
 )
@@ -46,6 +45,8 @@ class _Mark(DeclaredAxes):
     """The value that the node there needs to know, if it is small."""
     alone: bool = False
     """Whether the node there runs eagerly, as a segment of its own."""
+    passed: tuple[str, ...] = ()
+    """The feeds that later nodes need, which go round the executable."""
     sizes: tuple[str, ...] = ()
     """The values that are shapes or parts of them, and so stay known."""
     keeps_denormals: bool = False
@@ -77,7 +78,7 @@ class SegmentedGraph:
     def __call__(self, feeds: Values, *buffers: FlatBuffer) -> dict[str, Any]:
         values = self._function(feeds, *buffers)
         while _MARK in values:
-            values = self._run(_carried_on(values), buffers)
+            values = self._run(feeds := _carried_on(feeds, values), buffers)
         return values
 
     def profile(self, feeds: Values, *buffers: FlatBuffer) -> list[Timing]:
@@ -92,7 +93,7 @@ class SegmentedGraph:
                 timings += self._function.profile(feeds, *buffers)
             if _MARK not in values:
                 return timings
-            feeds = _carried_on(values)
+            feeds = _carried_on(feeds, values)
 
     def _run(self, feeds: Values, buffers: tuple[FlatBuffer, ...]) -> dict[str, Any]:
         alone = feeds.get(_MARK, _Mark()).alone
@@ -139,16 +140,18 @@ class SegmentedGraph:
             if self._last_use.get(name, -1) < mark.position or name.producer() is stopped_at:
                 continue
             if name.name in feeds or not name.is_initializer():
-                known = isinstance(value, Tensor) and value.is_constant and not start.alone
-                results[name.name or ""] = Known.of(value) if known else value
+                stays = isinstance(value, Tensor) and value.is_constant and not start.alone
+                results[name.name or ""] = Known.of(value) if stays else value
         shapes = {name: x.shape for name, x in results.items() if isinstance(x, Tensor)}
         axes = tuple((name, tuple(map(is_symbolic, shape))) for name, shape in shapes.items())
         if not current_symbols.get():  # which is so while a node runs eagerly
             axes = tuple(pair for pair in start.axes if pair[0] in shapes)
         sizes = tuple(name for name, x in results.items() if _holds_sizes(x))
+        passed = tuple(name for name in results if name in feeds)
+        results = {name: x for name, x in results.items() if name not in feeds}
         trace = ancestry(leaves(list(results.values()), Tensor))
         keeps = start.keeps_denormals or relies_on_denormals(trace)
-        results[_MARK] = replace(mark, axes=axes, sizes=sizes, keeps_denormals=keeps)
+        results[_MARK] = replace(mark, axes=axes, passed=passed, sizes=sizes, keeps_denormals=keeps)
         return Program(results, keeps_denormals=keeps)
 
 
@@ -162,15 +165,10 @@ def _is_text(value: Any) -> bool:
     return isinstance(value, Tensor) and value.dtype.hasobject and not value.is_constant
 
 
-def _known(array: Array) -> Known | KnownIntegers:
-    if array.dtype.kind == "i":
-        return KnownIntegers(array.shape, array.dtype, tuple(array.ravel().tolist()))
-    return Known.of(constant(array))
-
-
-def _carried_on(values: dict[str, Any]) -> dict[str, Any]:
+def _carried_on(feeds: Values, results: Values) -> dict[str, Any]:
+    values = {name: feeds[name] for name in results[_MARK].passed} | {**results}
     if needed := values[_MARK].needed:
-        values[needed] = _known(values[needed])
+        values[needed] = known(values[needed])
     for name in values[_MARK].sizes:
-        values[name] = _known(values[name])
+        values[name] = known(values[name])
     return values

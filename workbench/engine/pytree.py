@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench.arrays import DType, Shape
-from workbench.primitives.tensor import Tensor
+from workbench.primitives.tensor import Tensor, constant
 
 _MAX_COMPARED = 64
 
@@ -33,6 +33,14 @@ class KnownIntegers:
     shape: Shape
     dtype: DType
     values: tuple[int, ...]
+
+
+def known(array: Any) -> Any:
+    if not isinstance(array, np.ndarray):  # it is known already
+        return array
+    if array.dtype.kind == "i":
+        return KnownIntegers(array.shape, array.dtype, tuple(array.ravel().tolist()))
+    return Known.of(constant(array))
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any, kind: type) -> Any:

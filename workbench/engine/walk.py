@@ -26,6 +26,7 @@ from workbench.operators.mode import current_mode
 from workbench.operators.registry import Operator
 from workbench.primitives.differentiation import watch
 from workbench.primitives.elementwise import Cast, cast
+from workbench.primitives.loops.rolled import rolling
 from workbench.primitives.tensor import (
     ShapeError,
     Tensor,
@@ -186,6 +187,7 @@ class _Subgraph:
                 suppress(ValueNeeded, WorkbenchError),
                 setting(current_mode, None),
                 setting(tracing, True),
+                setting(rolling, False),
             ):
                 results = self(*blanks)
         return list(map(empty, self.graph.outputs, results))

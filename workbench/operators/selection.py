@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from workbench.arrays import INT64, Array, widened
+from workbench.arrays import BOOL, INT64, Array, widened
 from workbench.operators.operands import integers
 from workbench.operators.registry import operator
+from workbench.primitives.elementwise import cast
 from workbench.primitives.indexing import gather, gather_elements
 from workbench.primitives.movement import reshape
 from workbench.primitives.opaque import derived_from, in_numpy
+from workbench.primitives.reductions import Sum
 from workbench.primitives.tensor import ShapeError, Tensor, normalize_axis
 
 
@@ -49,12 +51,19 @@ def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor
     if condition.ndim != 1:
         raise ShapeError(f"the condition must be a vector, but has shape {condition.shape}")
     x, axis = _along(x, axis)
-    return gather(x, derived_from(np.flatnonzero(condition.numpy()), condition), axis)
+    return gather(x, reshape(non_zero(condition), [-1]), axis)
 
 
 @operator("NonZero", since=9)
 def non_zero(x: Tensor) -> Tensor:
-    return derived_from(np.argwhere(x.numpy()).T.astype(INT64, order="C"), x)
+    if x.dtype.hasobject:
+        return derived_from(_places_of(x.numpy()), x)
+    (count,) = integers(Sum.of(cast(cast(x, BOOL), INT64)))
+    return in_numpy(_places_of, x, shape=(x.ndim, count), dtype=INT64)
+
+
+def _places_of(values: Array) -> Array:
+    return np.argwhere(values).T.astype(INT64, order="C")
 
 
 @operator("Unique", since=11)

@@ -14,7 +14,14 @@ import numpy as np
 import numpy.typing as npt
 
 from workbench.arrays import BOOL, INT32, INT64, Array, DType, Shape
-from workbench.primitives.tensor import Origin, Primitive, Tensor, constant, require_tensor
+from workbench.primitives.tensor import (
+    Origin,
+    Primitive,
+    Tensor,
+    constant,
+    require_tensor,
+    value_of,
+)
 from workbench.sizes.arithmetic import largest, late, smallest
 from workbench.sizes.symbols import Late, Size, Symbols
 
@@ -85,7 +92,7 @@ def _positions(shape: Shape) -> Array:
 
 def elements_of(x: Tensor) -> list[Any]:
     """As Python numbers or sizes, row-major."""
-    if x.late is None:
+    if (x := value_of(x)).late is None:
         return list(x.numpy().ravel().tolist())
     if x.late.function is _array and x.dtype in (INT64, INT32):
         return list(x.late.arguments[2:])

@@ -129,6 +129,11 @@ current_node: ContextVar[str] = ContextVar("current_node", default="")
 tracing: ContextVar[bool] = ContextVar("tracing", default=False)
 """Whether what is computed now will be replayed."""
 
+answering: ContextVar[Callable[[Tensor], Tensor | None] | None] = ContextVar(
+    "answering", default=None
+)
+"""Gives a trace the values that an earlier one has asked for."""
+
 _serials = count()
 
 
@@ -192,12 +197,9 @@ class Tensor:
         return movement.swap_axes(self, -1, -2)
 
     def numpy(self) -> Array:
-        """The value. Asking for one that depends on the feeds makes the engine run eagerly."""
-        if self.late is not None:
-            return np.asarray(self.late.fixed())
-        if self.value is None:
-            raise ValueNeeded(self)
-        return self.value
+        """The value. Asking for one that depends on the feeds costs a graph break."""
+        known = value_of(self)
+        return np.asarray(known.late.fixed() if known.late else known.value)
 
     def __bool__(self) -> bool:
         return bool(self.numpy())
@@ -254,6 +256,15 @@ def constant(value: npt.ArrayLike, dtype: npt.DTypeLike | None = None) -> Tensor
     with np.errstate(over="ignore"):
         array = np.asarray(value, dtype)
     return Tensor(array.shape, array.dtype, array)
+
+
+def value_of(tensor: Tensor) -> Tensor:
+    """As a tensor that has a value, or a late one."""
+    if tensor.value is not None or tensor.late:
+        return tensor
+    if (answer := answering.get()) is None or (known := answer(tensor)) is None:
+        raise ValueNeeded(tensor)
+    return known
 
 
 def operands_of(tensor: Tensor) -> tuple[Tensor, ...]:

@@ -267,7 +267,8 @@ def _identity(argument: Any) -> Hashable:
         return Late, argument.number
     if isinstance(argument, np.ndarray):
         is_small = argument.size <= _COMPARED_BY_VALUE and not argument.dtype.hasobject
-        return (argument.shape, argument.dtype, argument.tobytes()) if is_small else id(argument)
+        place = argument.tobytes() if is_small else (argument.ctypes.data, argument.strides)
+        return argument.shape, argument.dtype, place
     if isinstance(argument, list | tuple):
         return type(argument), *map(_identity, argument)
     return (type(argument), argument) if isinstance(argument, Hashable) else id(argument)

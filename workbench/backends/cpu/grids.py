@@ -5,13 +5,13 @@ nothing. Kernels find an element through tables of offsets.
 """
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import prod
 
 import numpy as np
 
 from workbench.arrays import INT64, Array, Shape
-from workbench.compiler.views import View
+from workbench.compiler.views import View, merged_axes
 from workbench.limits import require_memory
 from workbench.sizes.arithmetic import late, span
 
@@ -30,7 +30,7 @@ class Grid:
         first_row = first_column - self.row_axes
         return slice(first_row), slice(first_row, first_column), slice(first_column, None)
 
-    @property
+    @cached_property
     def shape(self) -> Shape:
         """(batch, rows, columns)."""
         return tuple(prod(self.view.shape[part]) for part in self._parts)
@@ -73,10 +73,17 @@ class Grid:
 
 
 @late
-@lru_cache(256)  # layers of one shape share their tables, also in the processor's cache
 def offsets_of(sizes: Shape, strides: tuple[int, ...]) -> Array:
-    require_memory(prod(sizes) * INT64.itemsize, "A table of offsets")
+    """Layers share their tables, also in the processor's cache. So do lengths, as beginnings."""
+    (size, (stride,)), *inner = merged_axes(sizes, [strides]) or [(1, (0,))]
+    longer = _table((1 << (size - 1).bit_length(), (stride,)), *inner)
+    return longer[: prod(sizes)]
+
+
+@lru_cache(64)
+def _table(*axes: tuple[int, tuple[int, ...]]) -> Array:
+    require_memory(prod(size for size, _ in axes) * INT64.itemsize, "A table of offsets")
     offsets = np.zeros((), INT64)
-    for size, stride in zip(sizes, strides, strict=True):
+    for size, (stride,) in axes:
         offsets = offsets[..., None] + np.arange(size) * stride
     return offsets.ravel()

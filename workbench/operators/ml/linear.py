@@ -1,4 +1,4 @@
-"""Linear models. Inputs after the first replace the attributes; see `graph/parameters/linear_models.py`."""
+"""Linear models. Inputs after the first replace the attributes; see `graph/parameters/`."""
 
 from collections.abc import Sequence
 

@@ -165,11 +165,10 @@ class Sweep:
 
     def _sum_access(self, operand: int) -> Access | None:
         along, *across = [steps[operand] for size, steps in self._axes if size > 1] or [0]
-        if self._sizes[0] > _MAX_TERMS * LANES or not across:
+        by_columns, by_rows = along == 1 and not any(across), not along and all(across)
+        if not across or not (by_columns or by_rows) or self._sizes[0] > _MAX_TERMS * LANES:
             return None
-        if along == 1 and not any(across):
-            return Access.COLUMN_SUM
-        return Access.ROW_SUM if not along and all(across) else None
+        return Access.COLUMN_SUM if by_columns else Access.ROW_SUM
 
     def run(self, expression: Expression) -> tuple[Instruction, dict[int, View]]:
         """The instruction, and by index of the sum, any (1, chunks, columns) still to be folded."""

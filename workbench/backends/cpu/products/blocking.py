@@ -1,10 +1,11 @@
 """How a product is cut up to suit the caches, and what its tiles fetch ahead of time."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from workbench.arrays import CACHE_LINE, FLOAT32, Array, round_up
+from workbench.arrays import CACHE_LINE, FLOAT32, INT64, Array, round_up
 from workbench.backends.cpu.codegen.target import LANES
 from workbench.backends.cpu.grids import Grid
 from workbench.backends.cpu.kernel import SCRATCH_BYTES, ceil_div, chunk_size, power_of_two_within
@@ -78,24 +79,13 @@ class Blocking(NamedTuple):
     def blocks(self, rows: int, columns: int) -> int:
         return ceil_div(rows, self.rows) * ceil_div(columns, self.columns)
 
-    def corners(self, rows: int, columns: int) -> list[Array]:
-        """For the whole or each half, the tops and lefts of its strips, in running order."""
-        lefts, halves = np.arange(0, columns, panel_width(columns)), []
-        for tops in np.array_split(np.arange(0, rows, self.rows), 2 if self.in_halves else 1):
-            top, left = (x.ravel() for x in np.meshgrid(tops, lefts))
-            order = np.lexsort((left, top) if self.by_rows else (left, top, left // self.columns))
-            halves.append(np.stack([top[order], left[order]]))
-        return halves
-
     def fetches(self, a: Grid, b: Panels) -> "Fetches":
-        tiles = ceil_div(self.rows, self.tile_rows)
-        of_a = _lines(a.row_offsets[: self.rows], a.column_offsets[: self.layer])
-        of_b = _lines(b.row_offsets[: self.layer], np.arange(b.width * b.bundle))
-        fair = tiles * len(of_b) // (len(of_a) + len(of_b))
-        per_tile = ceil_div(self.layer, STEPS_PER_FETCH)
-        for_b = min(max(fair, ceil_div(len(of_b), per_tile)), tiles)
-        offsets = _spread(of_b, for_b, self.layer), _spread(of_a, tiles - for_b, self.layer)
-        return Fetches(np.concatenate(offsets), for_b * self.tile_rows)
+        tables = (
+            a.row_offsets[: self.rows],
+            a.column_offsets[: self.layer],
+            b.row_offsets[: self.layer],
+        )
+        return _fetches(*(x.tobytes() for x in tables), b.width * b.bundle, self.tile_rows)
 
 
 class Fetches(NamedTuple):
@@ -109,9 +99,20 @@ class Fetches(NamedTuple):
     """The tiles of a block's first rows fetch B, and the others A."""
 
 
+@lru_cache(512)  # products of many lengths have the same blocks
+def _fetches(rows: bytes, steps: bytes, b_steps: bytes, width: int, tile_rows: int) -> Fetches:
+    down, along, b_down = (np.frombuffer(offsets, INT64) for offsets in (rows, steps, b_steps))
+    tiles, layer = ceil_div(len(down), tile_rows), len(along)
+    of_a, of_b = _lines(down, along), _lines(b_down, np.arange(0, width, FLOATS_PER_LINE))
+    fair = tiles * len(of_b) // (len(of_a) + len(of_b))
+    for_b = min(max(fair, ceil_div(len(of_b), ceil_div(layer, STEPS_PER_FETCH))), tiles)
+    offsets = _spread(of_b, for_b, layer), _spread(of_a, tiles - for_b, layer)
+    return Fetches(np.concatenate(offsets), for_b * tile_rows)
+
+
 def _lines(rows: Array, columns: Array) -> Array:
     """An offset in each cache line of a matrix, in the order of memory."""
-    down, across = (np.unique(offsets // FLOATS_PER_LINE) for offsets in (rows, columns))
+    down, across = (np.array([*{*(x // FLOATS_PER_LINE).tolist()}]) for x in (rows, columns))
     return np.sort((down[:, None] + across) * FLOATS_PER_LINE, axis=None)
 
 

@@ -5,6 +5,7 @@ tiles. A tile is summed over one layer of the depth at a time, in scratch memory
 and still in the nearest cache, the epilogue takes it through any elementwise work to its place.
 """
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,7 +36,6 @@ from workbench.backends.cpu.products.blocking import (
 from workbench.backends.cpu.products.epilogues import Epilogue
 from workbench.backends.cpu.products.panels import Panels
 from workbench.backends.cpu.products.tiles import Gathering, OperandAccess, Tile
-from workbench.limits import require_memory
 from workbench.sizes.arithmetic import late, late_fields
 
 
@@ -58,7 +58,7 @@ class MatmulArgs(NamedTuple):
     b: Floats
     b_depth_offsets: Integers
     gathers: int  # whether a strip's first tile copies each layer of B to scratch, for the others
-    strips: Integers  # in running order, and one more to look ahead to
+    order: Integers  # a `_StripOrder`
     strip_count: int
     chunks: int
     tiles: Integers  # the routine for each kind
@@ -75,8 +75,42 @@ class MatmulArgs(NamedTuple):
     rows_for_b: int
 
 
-_read_strip = record_reader(Strip)
-_STRIP_WORDS = len(Strip._fields)
+class _StripOrder(NamedTuple):
+    """Half by half of the rows, matrix by matrix, band by band of panels, and then downward."""
+
+    upper_strips: int
+    upper_blocks: int
+    lower_blocks: int
+    panels: int
+    band: int
+    batch: int
+    parts: int
+    depth: int
+    a_batch_offsets: Integers
+    b_batch_offsets: Integers
+    panel_stride: int
+    lanewise: int
+
+
+_read_order = record_reader(_StripOrder)
+
+
+@inline
+def _strip_at(args: MatmulArgs, index: int) -> Strip:
+    order = _read_order(address_of(args.order))
+    is_lower = index >= order.upper_strips
+    index -= is_lower * order.upper_strips
+    blocks = order.lower_blocks if is_lower else order.upper_blocks
+    matrix, within = index // (blocks * order.panels), index % (blocks * order.panels)
+    first, within = within // (blocks * order.band) * order.band, within % (blocks * order.band)
+    band = least(order.band, order.panels - first)
+    top = (within // band + is_lower * order.upper_blocks) * args.block_rows
+    panel = first + within % band
+    part, sample = matrix // order.batch, matrix % order.batch
+    start, stop = part * order.depth // order.parts, (part + 1) * order.depth // order.parts
+    a = order.a_batch_offsets[sample] + panel * args.panel * order.lanewise
+    b = order.b_batch_offsets[sample] + panel * order.panel_stride
+    return Strip(matrix, top, panel * args.panel, start, stop, a, b)
 
 
 def _kind_of_tile(rows: int, narrow: bool, atop: bool) -> int:
@@ -124,37 +158,23 @@ def _multiply_layer(
 @kernel
 def matmul(args: MatmulArgs, chunk: int, scratch: Floats) -> None:
     count, chunks = args.strip_count, args.chunks
-    for index in range(chunk * count // chunks, (chunk + 1) * count // chunks):
-        strip = _read_strip(address_of(args.strips + index * _STRIP_WORDS))
-        start = strip.start
+    first = chunk * count // chunks
+    strip = _strip_at(args, first)
+    for index in range(first, (chunk + 1) * count // chunks):
+        following, start = _strip_at(args, least(index + 1, count - 1)), strip.start
         while start < strip.stop:
             # The next layer is this strip's, or the first of the next strip.
             last = start + args.layer >= strip.stop
-            later = _read_strip(address_of(args.strips + (index + last) * _STRIP_WORDS))
-            later_start = later.start if last else start + args.layer
+            later = following if last else strip
+            later_start = following.start if last else start + args.layer
             _multiply_layer(args, strip, start, later, later_start, scratch)
             start += args.layer
+        strip = following
 
 
-def _strips(a: Grid, b: Panels, corners: Array, parts: int, lanewise: bool) -> Array:
-    """A table of `Strip`s: each of the corners, in each matrix, for each part of the depth."""
-    batch, _, depth = a.shape
-    require_memory(
-        2 * parts * batch * corners.shape[1] * _STRIP_WORDS * INT64.itemsize, "A table of offsets"
-    )
-    matrix: Any = np.arange(parts * batch)[:, None]
-    part, sample = np.divmod(matrix, batch)
-    top, left = corners
-    fields = Strip(
-        matrix,
-        top,
-        left,
-        start=part * depth // parts,
-        stop=(part + 1) * depth // parts,
-        a=a.batch_offsets[sample] + left * lanewise,
-        b=b.batch_offsets[sample] + left // b.width * b.panel_stride,
-    )
-    return np.stack(np.broadcast_arrays(*fields), axis=-1).reshape(-1, _STRIP_WORDS)
+@cache
+def _tile_address(*settings: Any) -> int:
+    return Tile(*settings).address
 
 
 def _tiles(block: Blocking, rows: int, columns: int, b: Panels, lanewise: bool) -> list[int]:
@@ -167,7 +187,7 @@ def _tiles(block: Blocking, rows: int, columns: int, b: Panels, lanewise: bool) 
         if gathers:
             gathering = Gathering.RAGGED if width % LANES else Gathering.WHOLE
         pitch = b.width * b.bundle // LANES
-        return Tile(height, ceil_div(width, LANES), pitch, reading, gathering, b.bundle).address
+        return _tile_address(height, ceil_div(width, LANES), pitch, reading, gathering, b.bundle)
 
     routines = [0] * (_kind_of_tile(block.tile_rows, narrow=True, atop=True) + 1)
     heights = {
@@ -183,7 +203,7 @@ def _tiles(block: Blocking, rows: int, columns: int, b: Panels, lanewise: bool) 
 
 
 class _Cut(NamedTuple):
-    strips: Array
+    order: _StripOrder
     strip_count: int
     chunks: int
     tiles: Array
@@ -197,16 +217,19 @@ class _Cut(NamedTuple):
 @late
 def _cut(a: Grid, b: Panels, columns: int, parts: int, lanewise: bool, finishing: float) -> _Cut:
     """`finishing` is what the epilogue costs for one element."""
-    _, rows, depth = a.shape
+    batch, rows, depth = a.shape
     block = Blocking.of(rows, columns, ceil_div(depth, parts), b.bundle, bool(b.read_by_all))
-    halves = [_strips(a, b, corners, parts, lanewise) for corners in block.corners(rows, columns)]
-    strips = np.concatenate([*halves, halves[-1][-1:]])
+    blocks, panels = ceil_div(rows, block.rows), ceil_div(columns, b.width)
+    upper = ceil_div(blocks, 2) if block.in_halves else blocks
+    band, across = panels if block.by_rows else block.columns // b.width, parts * batch * panels
+    grid = upper * across, upper, blocks - upper, panels, band, batch, parts, depth
+    order = _StripOrder(*grid, a.batch_offsets, b.batch_offsets, b.panel_stride, int(lanewise))
     loads = 2 if lanewise else 1  # a lanewise tile loads a vector of A for every multiplication
     cycles = loads * tile_cycles(block.rows, b.width, b.bundle * depth // parts)
-    chunks = chunk_count(len(strips) - 1, cycles + finishing * block.rows * b.width)
+    chunks = chunk_count(blocks * across, cycles + finishing * block.rows * b.width)
     tiles = np.array(_tiles(block, rows, columns, b, lanewise), INT64)
     sizes = block.tile_rows, block.rows, block.layer
-    return _Cut(strips, len(strips) - 1, chunks, tiles, *sizes, *block.fetches(a, b))
+    return _Cut(order, blocks * across, chunks, tiles, *sizes, *block.fetches(a, b))
 
 
 def multiply(a: Grid, b: Panels, epilogue: Epilogue, lanewise: bool) -> Instruction:
@@ -226,7 +249,7 @@ def multiply(a: Grid, b: Panels, epilogue: Epilogue, lanewise: bool) -> Instruct
         b=b.view,
         b_depth_offsets=b.row_offsets,
         gathers=b.gathered,
-        strips=cut.strips,
+        order=late_fields(cut.order),
         strip_count=cut.strip_count,
         chunks=cut.chunks,
         tiles=cut.tiles,

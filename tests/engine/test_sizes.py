@@ -233,7 +233,8 @@ def test_a_function_in_numpy_never_sees_the_sizes_of_another_call():
 
 
 THROUGH_VALUES = {
-    "NonZero": """g (float[B,4] x) => (float[1,3] y) { h = MatMul(x, w) first = Gather<axis=1>(x, zero)
+    "NonZero": """g (float[B,4] x) => (float[1,3] y) { h = MatMul(x, w)
+        first = Gather<axis=1>(x, zero)
         keep = Greater(first, nought) rows = NonZero(keep) picked = Gather(h, rows)
         y = ReduceMean<axes=[1], keepdims=0>(picked) }""",
     "If": """g (float[B,4] x) => (float[1,3] y) { h = MatMul(x, w) s = ReduceSum<keepdims=0>(x)

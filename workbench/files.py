@@ -28,10 +28,18 @@ def as_path(path: PathLike) -> Path:
 
 def read_bytes(path: PathLike) -> bytes:
     """The content of a file."""
+    with reading(path) as file:
+        return file.read()
+
+
+@contextmanager
+def reading(path: PathLike) -> Iterator[BinaryIO]:
+    """A file whose content fits into memory."""
     source = as_path(path)
     try:
         require_memory(source.stat().st_size, f"Reading '{source}'")
-        return source.read_bytes()
+        with source.open("rb") as file:
+            yield file
     except FileNotFoundError:
         raise FileError(f"There is no file '{source.absolute()}'. Check the path.") from None
     except IsADirectoryError:

@@ -6,8 +6,9 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import onnx_ir as ir
 
-from workbench.arrays import Array, aligned_zeros
+from workbench.arrays import Array
 from workbench.errors import FileError, ModelError
+from workbench.graph.io.inline import read_aligned
 from workbench.graph.io.mapped import MappedFile
 
 _SHARED_BLOBS_MARKER = ".huggingface-shared-blobs"
@@ -46,13 +47,8 @@ class ExternalData:
             if path not in self.mapped_files:
                 self.mapped_files[path] = MappedFile(path)
             return self.mapped_files[path].bytes_at(offset, length)
-        content = aligned_zeros((length,), "uint8")
         with path.open("rb") as file:
-            file.seek(offset)
-            if file.readinto(content.data) != length:
-                raise FileError(f"'{path}' shrank while it was being read. Load the model again.")
-        content.flags.writeable = False
-        return content
+            return read_aligned(file, offset, length, f"'{path}'")
 
 
 def _locate(tensor: ir.ExternalTensor, folder: Path | None) -> Path:

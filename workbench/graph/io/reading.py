@@ -1,8 +1,9 @@
 """Reads a model from a path, bytes or a proto, and refuses one that is malformed."""
 
 from functools import cache
+from io import BytesIO
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 import onnx
 import onnx_ir as ir
@@ -10,9 +11,10 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError, Message
 
 from workbench.errors import ArgumentError, ModelError, quoted
-from workbench.files import PathLike, as_path, read_bytes
+from workbench.files import PathLike, as_path, reading
 from workbench.graph.graph import Graph
 from workbench.graph.io import sniffing, training_info
+from workbench.graph.io.inline import InlineData
 from workbench.graph.io.nesting import check_nesting, too_many_subgraphs
 from workbench.graph.io.preparing import prepared
 from workbench.graph.io.schemas import check_attributes
@@ -25,27 +27,35 @@ Source: TypeAlias = PathLike | bytes | bytearray | memoryview | onnx.ModelProto
 
 
 def read_graph(source: Source, data_dir: PathLike | None = None) -> Graph:
-    folder: Path | None = None
+    folder = None if data_dir is None else as_path(data_dir)
     if isinstance(source, onnx.ModelProto):
-        label, proto = "The model", source
+        model = _read(BytesIO(), "The model", folder, source)
     elif isinstance(source, bytes | bytearray | memoryview):
-        label = "The data"
-        proto = _parse(bytes(source), label)
+        model = _read(BytesIO(bytes(source)), "The data", folder)
     elif isinstance(source, str) or hasattr(source, "__fspath__"):
-        label, folder = f"'{source}'", as_path(source).absolute().parent
-        proto = _parse(read_bytes(source), label)
+        with reading(source) as file:
+            content = file if file.seekable() else BytesIO(file.read())
+            model = _read(content, f"'{source}'", folder or as_path(source).absolute().parent)
     else:
         raise ArgumentError(
             f"A model is loaded from a path, bytes or an onnx.ModelProto, not from a "
             f"{type(source).__name__}."
         )
-    model = _deserialize(proto, label)
-    check_attributes(model)
-    folder = folder if data_dir is None else as_path(data_dir)
-    decode_tensors(model, folder)
-    training_info.keep(model, proto.training_info, folder)
     find_parameters(model)
     return Graph(model)
+
+
+def _read(
+    file: BinaryIO, label: str, folder: Path | None, proto: onnx.ModelProto | None = None
+) -> ir.Model:
+    inline = InlineData(file, label)
+    if proto is None:
+        proto = _parse(inline.structure(), label)
+    model = _deserialize(proto, label)
+    check_attributes(model)
+    decode_tensors(model, folder, inline)
+    training_info.keep(model, proto.training_info, folder)
+    return model
 
 
 def _parse(content: bytes, label: str) -> onnx.ModelProto:

@@ -14,6 +14,7 @@ from workbench.arrays import Array, frozen_copy
 from workbench.errors import ModelError
 from workbench.graph.contents import all_graphs
 from workbench.graph.io.external import ExternalData
+from workbench.graph.io.inline import InlineData
 from workbench.graph.io.mapped import MAPPED_FILES
 from workbench.graph.nodes import array_of
 from workbench.limits import require_memory
@@ -60,17 +61,18 @@ def _set_attribute(node: ir.Node, name: str, tensor: ir.TensorProtocol) -> None:
     node.attributes[name] = ir.AttrTensor(name, tensor, node.attributes[name].doc_string)
 
 
-def decode_tensors(model: ir.Model, folder: Path | None) -> None:
+def decode_tensors(model: ir.Model, folder: Path | None, inline: InlineData | None = None) -> None:
     """Gives the tensors memory of their own, so that changing a file later changes no model."""
     tensors = list(all_tensors(model))
     for tensor, _ in tensors:
         if min(tensor.shape.numpy(), default=0) < 0 or tensor.dtype == ir.DataType.UNDEFINED:
             raise _damaged(tensor, "it has a negative size or no type")
-    outside = sum(tensor.nbytes for tensor, _ in tensors if _is_external(tensor))
+    inside = {id(x): inline for x, _ in tensors if inline and inline.holds(x)}
+    outside = sum(x.nbytes for x, _ in tensors if _is_external(x) and id(x) not in inside)
     external = ExternalData(folder, mapped=outside > _MAX_COPIED_BYTES)
     for tensor, replace in tensors:
         try:
-            replace(_decoded(tensor, external))
+            replace(_decoded(tensor, inside.get(id(tensor), external)))
         except (ValueError, TypeError, AssertionError) as error:
             raise _damaged(tensor, error) from None
     model.graph.meta[MAPPED_FILES] = list(external.mapped_files.values())
@@ -80,7 +82,7 @@ def _is_external(tensor: ir.TensorProtocol) -> bool:
     return isinstance(tensor, ir.ExternalTensor) and tensor.dtype != ir.DataType.STRING
 
 
-def _decoded(tensor: ir.TensorProtocol, external: ExternalData) -> ir.TensorProtocol:
+def _decoded(tensor: ir.TensorProtocol, data: ExternalData | InlineData) -> ir.TensorProtocol:
     shape = tensor.shape.numpy()
     if tensor.dtype == ir.DataType.STRING:
         array_of(tensor)
@@ -93,10 +95,10 @@ def _decoded(tensor: ir.TensorProtocol, external: ExternalData) -> ir.TensorProt
     if not isinstance(tensor, ir.ExternalTensor):
         array = frozen_copy(np.asarray(tensor.numpy()))
     elif tensor.dtype.bitwidth >= 8:
-        array = external.read(tensor).view(tensor.dtype.numpy()).reshape(shape)
+        array = data.read(tensor).view(tensor.dtype.numpy()).reshape(shape)
     else:  # several to a byte
         packed = onnx.TensorProto(dims=shape, data_type=tensor.dtype.value)
-        packed.raw_data = external.read(tensor).tobytes()
+        packed.raw_data = data.read(tensor).tobytes()
         array = frozen_copy(ir.serde.TensorProtoTensor(packed).numpy())
     return ir.Tensor(array, tensor.dtype, **notes_of(tensor))
 

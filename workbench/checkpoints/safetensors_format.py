@@ -16,7 +16,9 @@ from workbench.errors import CheckpointError
 from workbench.file_kinds import CHECKPOINT_FORMAT, Kind
 from workbench.files import PathLike, replacing
 
-FORMAT, VERSION = CHECKPOINT_FORMAT, 1
+FORMAT = CHECKPOINT_FORMAT
+# A whole checkpoint keeps the first version, so that earlier releases open it too.
+_WHOLE, _WITH_HASHES = "1", "2"
 _DTYPES = {
     **{
         f"{kind[0].upper()}{bits}": f"{kind}{bits}"
@@ -58,7 +60,9 @@ def write_checkpoint(snapshot: Snapshot, path: PathLike, *, of_artifacts: bool =
         "batch_size": snapshot.batch_size,
         "schema": snapshot.schema and snapshot.schema.as_data(),
     }
-    metadata = {"format": FORMAT, "version": str(VERSION), "state": json.dumps(state)}
+    state |= {"left_out": dict(snapshot.left_out)} if snapshot.left_out else {}
+    version = _WITH_HASHES if snapshot.left_out else _WHOLE
+    metadata = {"format": FORMAT, "version": version, "state": json.dumps(state)}
     metadata["crc32"] = _checksum(tensors, metadata["state"])
     metadata |= {"origin": "artifacts"} if of_artifacts else {}
     # The library would build the whole file in memory. Wider types go first, to be aligned.
@@ -106,10 +110,10 @@ def parse_safetensors(content: bytes, source: str) -> Snapshot | dict[str, Array
     metadata = json.loads(content[8 : 8 + _header_length(content)]).get("__metadata__") or {}
     if metadata.get("format") != FORMAT:
         return tensors
-    if metadata.get("version") != str(VERSION):
+    if metadata.get("version") not in (_WHOLE, _WITH_HASHES):
         raise CheckpointError(
             f"{source} has checkpoint format {metadata.get('version')}, and this release reads "
-            f"format {VERSION}. Upgrade onnx-workbench."
+            f"formats {_WHOLE} and {_WITH_HASHES}. Upgrade onnx-workbench."
         )
     try:
         if metadata["crc32"] != _checksum(tensors, metadata["state"]):
@@ -163,4 +167,5 @@ def _snapshot(tensors: Mapping[str, Array], state: Mapping[str, Any]) -> Snapsho
         schema=Schema.from_data(state["schema"]) if state.get("schema") else None,
         properties=dict(state["properties"]),
         metrics=tuple(map(dict, state["metrics"])),
+        left_out=dict(state.get("left_out", {})),
     )

@@ -65,6 +65,8 @@ class Snapshot:
     """What the parameters expect of the data, if they were trained on a `Dataset`."""
     place_in_list: ListPlace = field(default_factory=ListPlace)
     best_parameters: BestParameters = field(default_factory=dict)
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """The hash of each parameter that a file leaves to the model."""
 
     def __repr__(self) -> str:
         return f"Snapshot(step {len(self.losses):,})"

@@ -389,13 +389,18 @@ class TrainingSession(TrainerOwner):
         self._trainer.restore(snapshot)
 
     @_exclusive
-    def save_checkpoint(self, path: PathLike, *, format: Format | None = None) -> None:
+    def save_checkpoint(
+        self, path: PathLike, *, format: Format | None = None, include_frozen: bool = True
+    ) -> None:
         """Writes a snapshot atomically, as "safetensors" or "ort".
 
         ONNX Runtime's format holds only parameters and moments. It is the default of a session
         from artifacts, unless the path is that of a safetensors file.
+
+        With `include_frozen=False`, a frozen parameter that still has the model's bits is stored
+        as a hash. Such a checkpoint needs that model's weights to open.
         """
-        save_or_warn(self._trainer, path, format)
+        save_or_warn(self._trainer, path, format, include_frozen)
 
     @_exclusive
     def load_checkpoint(self, path: PathLike, *, strict: bool = True) -> Mismatch:

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from workbench.arrays import FLOAT32, Array, convert
+from workbench.checkpoints.left_out import with_frozen
 from workbench.checkpoints.matching import Mismatch
 from workbench.checkpoints.ort_format import OrtCheckpoint, OrtOptimizerState
 from workbench.checkpoints.regrouping import (
@@ -69,11 +70,16 @@ def _schema_of_part(saved: Schema, own: Schema, graph: Graph, mismatch: Mismatch
     return inputs.with_answers_of(answers)
 
 
+def _whole(content: Saved, graph: Graph, source: str, strict: bool) -> Saved:
+    return with_frozen(content, graph, source, strict) if isinstance(content, Snapshot) else content
+
+
 def fitting_weights(
     content: Saved, graph: Graph, source: str, strict: bool
 ) -> tuple[dict[str, Array], Mismatch]:
     if isinstance(content, OrtCheckpoint) and content.nominal:
         raise CheckpointError(f"{source} is a nominal checkpoint, with names but no values.")
+    content = _whole(content, graph, source, strict)
     weights, left_out, unreachable = weights_in(content), list[str](), list[str]()
     if follows_file(weights, graph):
         weights = regrouped(weights, graph)
@@ -122,6 +128,7 @@ def merged_adapters(graph: Graph, mismatch: Mismatch) -> list[str]:
 
 def load_into(trainer: Trainer, content: Saved, source: str, strict: bool) -> Mismatch:
     with trainer.lock:
+        content = _whole(content, trainer.graph, source, strict)
         saved, before = schema_in(content), trainer.state.schema
         trainer.expecting(saved, source)
         if (parted := parted_ties(weights_in(content), trainer.graph)) and (

@@ -3,6 +3,7 @@
 import warnings
 from typing import Literal, TypeAlias
 
+from workbench.checkpoints.left_out import without_frozen
 from workbench.checkpoints.ort_format import write_ort_checkpoint
 from workbench.checkpoints.safetensors_format import write_checkpoint
 from workbench.errors import ArgumentError
@@ -23,10 +24,20 @@ def default_format(trainer: Trainer, path: PathLike) -> Format:
     return "ort" if trainer.objective.from_artifacts and not is_own else "safetensors"
 
 
-def save(trainer: Trainer, path: PathLike, format: Format) -> None:
+def save(trainer: Trainer, path: PathLike, format: Format, *, include_frozen: bool = True) -> None:
     """Without a copy, and so only with the lock held."""
+    if not isinstance(include_frozen, bool):
+        raise ArgumentError(f"include_frozen must be True or False, not {include_frozen!r}.")
+    if not include_frozen and trainer.objective.from_artifacts:
+        raise ArgumentError(
+            "ONNX Runtime's training graphs hold no weights, so a session from artifacts cannot "
+            "leave any out. Drop include_frozen."
+        )
+    if not include_frozen and format == "ort":
+        raise ArgumentError("include_frozen=False needs format='safetensors'.")
     if format == "safetensors":
         snapshot = trainer.state.snapshot(copy=False)
+        snapshot = snapshot if include_frozen else without_frozen(snapshot, trainer.graph)
         write_checkpoint(snapshot, path, of_artifacts=trainer.objective.from_artifacts)
     elif format == "ort":
         write_ort_checkpoint(as_ort_checkpoint(trainer.state), path)
@@ -34,10 +45,12 @@ def save(trainer: Trainer, path: PathLike, format: Format) -> None:
         raise ArgumentError(f"format must be 'safetensors' or 'ort', not {format!r}.")
 
 
-def save_or_warn(trainer: Trainer, path: PathLike, format: Format | None) -> None:
+def save_or_warn(
+    trainer: Trainer, path: PathLike, format: Format | None, include_frozen: bool
+) -> None:
     """In the default format if none is given. It warns if the optimizer's state is left out."""
     format, optimizer = format or default_format(trainer, path), trainer.state.recipe.optimizer
-    save(trainer, path, format)
+    save(trainer, path, format, include_frozen=include_frozen)
     if format == "ort" and not ort_holds(optimizer):
         warnings.warn(
             f"ONNX Runtime's format cannot hold the state of {optimizer}, so only the parameters "

@@ -4,7 +4,7 @@ import gc
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from workbench.errors import WorkbenchError
@@ -58,6 +58,18 @@ def require_memory(size: int, what: str) -> None:
             f"{format_bytes(free)}. Use a smaller batch or model, or free some memory."
         )
     _granted_without_a_look = min((free - size) // 2, _MAX_BETWEEN_LOOKS)
+
+
+@contextmanager
+def pausing_collection() -> Iterator[None]:
+    """Around making many objects that stay, which Python's collector would search many times."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def available_memory(root: Path = Path("/")) -> tuple[int, str]:

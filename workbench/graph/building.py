@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.arrays import Array, DType, Shape
-from workbench.graph.contents import all_graphs, opset_of
+from workbench.graph.contents import all_graphs, opset_of, with_subgraphs
 from workbench.graph.io.tensors import stored
 from workbench.graph.nodes import subgraphs_of, values_read
 
@@ -170,8 +170,7 @@ def _is_used(value: ir.Value) -> bool:
 
 def _graphs_inside(node: ir.Node) -> Iterator[ir.Graph]:
     for graph in subgraphs_of(node):
-        yield graph
-        yield from graph.subgraphs()
+        yield from with_subgraphs(graph)
 
 
 def _lies_inside(value: ir.Value, node: ir.Node) -> bool:

@@ -4,14 +4,22 @@ from collections.abc import Iterator, Mapping
 
 import onnx_ir as ir
 
+from workbench.graph.nodes import subgraphs_of
+
 Opsets = Mapping[str, int]
 
 
 def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
     """The main graph, the functions' bodies, and the subgraphs of both."""
     for graph in [model.graph, *(function.graph for function in model.functions.values())]:
-        yield graph
-        yield from graph.subgraphs()
+        yield from with_subgraphs(graph)
+
+
+def with_subgraphs(graph: ir.Graph) -> Iterator[ir.Graph]:
+    """The graph, and then all that lie inside it, at any depth."""
+    yield graph
+    for inner in [body for node in graph for body in subgraphs_of(node)]:
+        yield from with_subgraphs(inner)
 
 
 def values_by_name(graph: ir.Graph) -> dict[str, ir.Value]:

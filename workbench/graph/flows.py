@@ -1,7 +1,7 @@
 """Follows values through a model: into functions and subgraphs, and out again."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import onnx_ir as ir
 
@@ -97,14 +97,16 @@ class Flows:
             if (function := self.function_of(node)) is not None:
                 self._enter(function, node)
                 continue
+            read: Iterable[ir.Value | None] = node.inputs
             for body in subgraphs_of(node):
+                read = values_read(node)
                 for index, inner in enumerate(body.inputs):
                     outer = node.inputs[index] if index < len(node.inputs) else None
                     if self.carries_data(outer) or _unchanged_in_body(node, index) is None:
                         self._data.add(inner)
                 self._spread(body)
-            read = node.inputs[:1] if node.op_type == "CastLike" else values_read(node)
-            if node.op_type not in _READ_ONLY_SHAPES and any(map(self.carries_data, read)):
+            read = node.inputs[:1] if node.op_type == "CastLike" else read
+            if node.op_type not in _READ_ONLY_SHAPES and not self._data.isdisjoint(read):
                 self._data.update(node.outputs)
 
     def _enter(self, function: ir.Function, call: ir.Node) -> None:

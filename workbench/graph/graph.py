@@ -29,8 +29,16 @@ from workbench.graph.types import type_of
 class Graph:
     """Wraps a sorted `onnx_ir` model, which nobody changes from then on."""
 
-    def __init__(self, model: ir.Model, only_parameters: list[str] | None = None) -> None:
-        """`only_parameters` is for a graph whose parameters a checkpoint has named already."""
+    def __init__(
+        self,
+        model: ir.Model,
+        only_parameters: list[str] | None = None,
+        *,
+        judge: Roles | None = None,
+    ) -> None:
+        """`only_parameters` is for a graph whose parameters a checkpoint has named already.
+        `judge` saves following the values again, if there is one of the model as it is.
+        """
         self.ir = model
         graph = model.graph
         self._mapped_files: list[MappedFile] = graph.meta.get(MAPPED_FILES, [])
@@ -42,7 +50,7 @@ class Graph:
         self.overridable = {name: t for name, t in declared.items() if name in graph.initializers}
         self.outputs = {v.name or "": type_of(v) for v in graph.outputs}
 
-        self.flows = (judge := Roles(model)).flows
+        self.flows = (judge := judge or Roles(model)).flows
         self.roles = _roles_in(graph, judge)
         """Of each float initializer."""
         self.parameters: dict[str, Array] = {
@@ -165,6 +173,10 @@ class Graph:
                 raise unknown_name("value in the graph", name, [*self.outputs, *self.values])
         return chosen
 
+    @cached_property
+    def _reads(self) -> dict[ir.Node, tuple[ir.Value, ...]]:
+        return {node: tuple(values_read(node)) for node in self.nodes}
+
     def needed_for(
         self, names: Iterable[str], known: Container[str] = ()
     ) -> tuple[list[ir.Node], set[str]]:
@@ -172,9 +184,9 @@ class Graph:
         wanted = {self.values[name] for name in names}
         nodes = []
         for node in reversed(self.nodes):
-            if any(value in wanted and value.name not in known for value in node.outputs):
+            if any(value.name not in known for value in wanted.intersection(node.outputs)):
                 nodes.append(node)
-                wanted.update(values_read(node))
+                wanted.update(self._reads[node])
         return nodes[::-1], {value.name or "" for value in wanted if value.is_graph_input()}
 
 

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from workbench.arrays import Array
 
 _Type = ir.AttributeType
+_OF_GRAPHS = _Type.GRAPH, _Type.GRAPHS
 
 
 def array_of(tensor: ir.TensorProtocol) -> Array:
@@ -29,9 +30,20 @@ def plain_value(attribute: ir.Attr) -> Any:
     return list(attribute.value) if isinstance(attribute.value, tuple) else attribute.value
 
 
+def constant_of(value: ir.Value) -> ir.TensorProtocol | None:
+    """As `ir.convenience.get_const_tensor`, whose check of a Constant's tensor is very slow."""
+    node = value.producer()
+    if node is not None and (node.domain, node.op_type) == ("", "Constant"):
+        attribute = node.attributes.get("value")
+        if attribute is not None and attribute.type == _Type.TENSOR:
+            tensor: ir.TensorProtocol | None = attribute.value
+            return tensor
+    return ir.convenience.get_const_tensor(value)
+
+
 def subgraphs_of(node: ir.Node) -> Iterator[ir.Graph]:
-    for attribute in node.attributes.values():
-        if attribute.type in (_Type.GRAPH, _Type.GRAPHS) and not attribute.is_ref():
+    for attribute in node.attributes.data.values():  # several times as quick as their own view
+        if attribute.type in _OF_GRAPHS and not attribute.is_ref():
             yield from [attribute.value] if attribute.type == _Type.GRAPH else attribute.value
 
 

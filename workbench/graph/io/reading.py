@@ -1,9 +1,8 @@
 """Reads a model from a path, bytes or a proto, and refuses one that is malformed."""
 
-from functools import cache
 from io import BytesIO
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import BinaryIO, TypeAlias
 
 import onnx
 import onnx_ir as ir
@@ -19,13 +18,15 @@ from workbench.graph.io.nesting import check_nesting, too_many_subgraphs
 from workbench.graph.io.preparing import prepared
 from workbench.graph.io.schemas import check_attributes
 from workbench.graph.io.tensors import decode_tensors
+from workbench.graph.nodes import subgraphs_of
 from workbench.graph.parameters.weights import find_parameters
 from workbench.graph.types import MAP_TYPES
-from workbench.limits import require_memory
+from workbench.limits import pausing_collection, require_memory
 
 Source: TypeAlias = PathLike | bytes | bytearray | memoryview | onnx.ModelProto
 
 
+@pausing_collection()
 def read_graph(source: Source, data_dir: PathLike | None = None) -> Graph:
     folder = None if data_dir is None else as_path(data_dir)
     if isinstance(source, onnx.ModelProto):
@@ -41,8 +42,7 @@ def read_graph(source: Source, data_dir: PathLike | None = None) -> Graph:
             f"A model is loaded from a path, bytes or an onnx.ModelProto, not from a "
             f"{type(source).__name__}."
         )
-    find_parameters(model)
-    return Graph(model)
+    return Graph(model, judge=find_parameters(model))
 
 
 def _read(
@@ -76,20 +76,15 @@ def _parse(content: bytes, label: str) -> onnx.ModelProto:
 
 def _has_broken_text(message: Message) -> bool:
     """Protobuf hands such a string over as bytes, which nothing downstream expects."""
-    for field in _fields_to_check(message.DESCRIPTOR):
-        if field.is_repeated:
-            items = getattr(message, field.name)
-        else:
-            items = [getattr(message, field.name)] if message.HasField(field.name) else []
-        if any(_has_broken_text(x) if field.message_type else isinstance(x, bytes) for x in items):
+    for field, content in message.ListFields():
+        if field.type == FieldDescriptor.TYPE_MESSAGE:
+            if any(map(_has_broken_text, content if field.is_repeated else [content])):
+                return True
+        elif field.type == FieldDescriptor.TYPE_STRING and bytes in map(
+            type, content if field.is_repeated else [content]
+        ):
             return True
     return False
-
-
-@cache
-def _fields_to_check(descriptor: Any) -> list[Any]:
-    kinds = FieldDescriptor.TYPE_STRING, FieldDescriptor.TYPE_MESSAGE
-    return [field for field in descriptor.fields if field.type in kinds]
 
 
 def _deserialize(proto: onnx.ModelProto, label: str) -> ir.Model:
@@ -108,7 +103,8 @@ def _deserialize(proto: onnx.ModelProto, label: str) -> ir.Model:
         raise ModelError(f"{label} uses {quoted(undefined)}, which nothing in it produces.")
     try:
         model = ir.serde.deserialize_model(proto)
-        model.graph.sort()
+        if not _is_sorted(model.graph):
+            model.graph.sort()
         for function in model.functions.values():
             function.sort()
     except (ir.serde.SerdeError, ValueError) as error:
@@ -118,3 +114,14 @@ def _deserialize(proto: onnx.ModelProto, label: str) -> ir.Model:
         raise ModelError(f"{label} is not a valid ONNX graph: {cause}") from error
     model.graph.meta[MAP_TYPES] = map_types
     return model
+
+
+def _is_sorted(graph: ir.Graph) -> bool:
+    """Most are, which is far quicker to see than to bring about. Subgraphs count as unsorted."""
+    earlier: set[ir.Node | None] = {None}
+    for node in graph:
+        producers = (value.producer() for value in node.inputs if value is not None)
+        if not earlier.issuperset(producers) or list(subgraphs_of(node)):
+            return False
+        earlier.add(node)
+    return True

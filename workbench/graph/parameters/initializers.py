@@ -10,6 +10,7 @@ from workbench.graph.contents import all_graphs, values_by_name
 from workbench.graph.edits import renamed
 from workbench.graph.flows import Flows
 from workbench.graph.metadata import CHOSEN
+from workbench.graph.nodes import constant_of
 from workbench.graph.parameters import formulas
 from workbench.graph.parameters.aliases import recorded_name
 from workbench.graph.parameters.roles import Roles, is_statistic_input
@@ -32,10 +33,9 @@ def lift_weights(builder: Builder) -> dict[str, str]:
     return copies | _separate_fresh_tensors(builder, roles)
 
 
-def lift_constants(builder: Builder, is_wanted: Callable[[str], object]) -> list[str]:
+def lift_constants(builder: Builder, flows: Flows, is_wanted: Callable[[str], object]) -> list[str]:
     """The single float numbers that have such names, all as initializers of the main graph."""
     model, names = builder.model, []
-    flows = Flows(model)
     for value in [*model.graph.initializers.values(), *_constants_elsewhere(model)]:
         tensor = _own_tensor(value) if is_wanted(value.name or "") else None
         if tensor is not None and tensor.size == 1 and tensor.dtype.is_floating_point():
@@ -84,7 +84,7 @@ def _own_tensor(value: ir.Value) -> ir.TensorProtocol | None:
     numeric = node.attributes.keys() in ({"value"}, {"value_float"}, {"value_floats"})
     if not numeric or any(attribute.is_ref() for attribute in node.attributes.values()):
         return None
-    return ir.convenience.get_const_tensor(value)
+    return constant_of(value)
 
 
 def _copied_value(value: ir.Value) -> ir.Value | None:

@@ -57,9 +57,9 @@ def _layer_of(node: ir.Node, index: int) -> Hashable:
     return kernel if is_own else _scope_of(node)
 
 
-def tie_by_numbers(builder: Builder, names: Collection[str]) -> dict[str, Tie]:
+def tie_by_numbers(builder: Builder, flows: Flows, names: Collection[str]) -> dict[str, Tie]:
     """TorchScript stores a matrix again for a tied head, and for each call of one layer."""
-    initializers, flows, ties = builder.model.graph.initializers, Flows(builder.model), {}
+    initializers, ties = builder.model.graph.initializers, {}
     alike: dict[Hashable, list[ir.Value]] = defaultdict(list)
     for value in (initializers[name] for name in names):
         array = _array(value)

@@ -25,23 +25,26 @@ from workbench.graph.parameters.torch_sources import TorchSource, TorchSources
 _PARAMETERS_NAME = re.compile(r"[\w.]+\.(weight|bias|[wb]_\d+)")
 
 
-def find_parameters(model: ir.Model) -> None:
-    """Makes each of the source's parameters one initializer of the main graph, with a role."""
+def find_parameters(model: ir.Model) -> Roles:
+    """Makes each of the source's parameters one initializer of the main graph, with a role.
+
+    Returns the judge of the model as it then is.
+    """
     graph, builder = model.graph, Builder(model)
     copies = lift_weights(builder)
-    stored = [name for name, role in Roles(model).of_all().items() if role.is_parameter]
+    looks = (first := Roles(model)).of_all()
+    stored = [name for name, role in looks.items() if role.is_parameter]
 
     sources = None
     if record := TorchRecord(graph):
         sources = TorchSources(builder, record)
         copies, ties = {**copies, **sources.copies}, sources.ties
     else:
-        looks = Roles(model).of_all(stored)
         learned = [name for name in stored if looks[name].kind != "fixed"]
         if model.producer_name != "onnx-workbench":  # whose scopes are calls, not layers
             copies |= separate_by_scope(builder, learned)
-        ties = tie_by_numbers(builder, learned)
-    named = lift_constants(builder, _PARAMETERS_NAME.fullmatch)
+        ties = tie_by_numbers(builder, first.flows, learned)
+    named = lift_constants(builder, first.flows, _PARAMETERS_NAME.fullmatch)
     estimators = lift_attributes(builder)
 
     judge = Roles(model)
@@ -75,3 +78,4 @@ def find_parameters(model: ir.Model) -> None:
         key: n for n in parameters if (x := source.origins.get(n)) and not x.norm for key in x.keys
     }
     graph.meta[metadata.ALIASES] = find_aliases(judge.flows, named_once, taken, known)
+    return judge

@@ -11,6 +11,7 @@ from workbench.errors import ModelError, WorkbenchError
 from workbench.graph.batching import BatchAxes, batch_axes
 from workbench.graph.edits import with_functions_inlined
 from workbench.graph.graph import Graph
+from workbench.graph.nodes import constant_of
 from workbench.primitives.tensor import ValueNeeded
 from workbench.transforms.batch_axis.check import BatchCheck, BatchTrace, Blocked, require_same
 from workbench.transforms.batch_axis.mends import with_free_batch
@@ -89,12 +90,11 @@ def _likely_sizes(graph: Graph) -> Iterator[int]:
     """Where the batch is declared free, a size that is baked in shows among the constants."""
     yield 1
     sizes: set[int] = set()
-    for node in graph.nodes:
-        for x in node.inputs:
-            tensor = x and x.name not in graph.parameters and ir.convenience.get_const_tensor(x)
-            if isinstance(tensor, ir.TensorProtocol) and tensor.size:
-                is_shape = tensor.dtype == ir.DataType.INT64 and tensor.shape.rank() == 1
-                sizes.update((tensor.numpy().tolist() if is_shape else tensor.shape.numpy())[:2])
+    for x in {x for node in graph.nodes for x in node.inputs if x}:
+        tensor = None if x.name in graph.parameters else constant_of(x)
+        if tensor is not None and tensor.size:
+            is_shape = tensor.dtype == ir.DataType.INT64 and tensor.shape.rank() == 1
+            sizes.update((tensor.numpy().tolist() if is_shape else tensor.shape.numpy())[:2])
     yield from sorted(size for size in sizes if 1 < size <= _LARGEST_GUESS)
 
 

@@ -1,6 +1,7 @@
 """Measures Workbench beside PyTorch, JAX and ONNX Runtime, and prints Markdown tables."""
 
 import argparse
+import math
 import os
 import sys
 from contextlib import ExitStack
@@ -10,15 +11,27 @@ from time import perf_counter
 
 from benchmarks import chart
 from benchmarks.bench import Bench
-from benchmarks.parts import Skipped, avx2, convolutions, memory, minilm, speed, threads, waiting
+from benchmarks.parts import (
+    Skipped,
+    avx2,
+    convolutions,
+    memory,
+    minilm,
+    speed,
+    streams,
+    threads,
+    waiting,
+)
 from benchmarks.processes import BenchmarkError
 from benchmarks.report import Ratio
+from benchmarks.streams import STREAMS
 from benchmarks.workloads import THREADS, WORKLOADS
 
 PARTS = {
     "workloads": speed,
     "convolutions": convolutions,
     "minilm": minilm,
+    "streams": streams,
     "threads": threads,
     "avx2": avx2,
     "waiting": waiting,
@@ -35,16 +48,30 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("parts", nargs="*", metavar="part", help="default: all")
     parser.add_argument(
-        "--only", default="", metavar="TEXT", help="just the workloads with this in their name"
+        "--only",
+        default="",
+        metavar="TEXT",
+        help="just the workloads and streams with this in their name",
     )
     parser.add_argument("--rounds", type=int, default=7, help="default: %(default)s")
+    parser.add_argument(
+        "--length",
+        type=float,
+        default=1,
+        metavar="SHARE",
+        help="scales the number of calls in each stream; default: %(default)s",
+    )
     parser.add_argument("--chart", type=Path, metavar="PATH", help="draw the ratios: .png or .svg")
     arguments = parser.parse_args()
     arguments.workloads = [w for w in WORKLOADS.values() if arguments.only in w.name]
+    if not 0 < arguments.length < math.inf:
+        parser.error("--length must be a positive number")
+    arguments.streams = [s.shortened(arguments.length) for s in STREAMS if arguments.only in s.name]
     if unknown := [name for name in arguments.parts if name not in PARTS]:
         parser.error(f"there is no part {unknown[0]!r}; choose from {', '.join(PARTS)}")
-    if not arguments.workloads:
-        parser.error(f"{arguments.only!r} is in none of {', '.join(WORKLOADS)}")
+    if not arguments.workloads and not arguments.streams:
+        names = [*WORKLOADS, *(stream.name for stream in STREAMS)]
+        parser.error(f"{arguments.only!r} is in none of {'; '.join(names)}")
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
     if arguments.chart and arguments.chart.suffix not in (".png", ".svg"):
@@ -77,14 +104,18 @@ def main() -> None:
     if hasattr(os, "sched_setaffinity"):  # JAX has no setting for its thread count
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:THREADS])
     with TemporaryDirectory() as scratch, ExitStack() as stack:
-        bench = Bench(stack, Path(scratch), arguments.workloads, arguments.rounds)
+        bench = Bench(
+            stack, Path(scratch), arguments.workloads, arguments.streams, arguments.rounds
+        )
         ratios, failed = run(bench, arguments.parts or list(PARTS))
     if arguments.chart and ratios:
         chart.draw(ratios, arguments.chart)
     if failed:
         sys.exit(f"Failed: {', '.join(failed)}.")
     if arguments.chart and not ratios:
-        sys.exit("There is no chart: its ratios come from workloads, convolutions and minilm.")
+        sys.exit(
+            "There is no chart: its ratios come from workloads, convolutions, minilm, streams."
+        )
 
 
 if __name__ == "__main__":

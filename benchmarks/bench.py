@@ -15,11 +15,12 @@ from benchmarks.arithmetic import operations
 from benchmarks.engines import Job
 from benchmarks.environment import ROOT, peers_python
 from benchmarks.processes import ORT, OURS, PYTORCH, BenchmarkError, Engine, Process
+from benchmarks.streams import Stream
 from benchmarks.workloads import MATMUL, THREADS, Workload
 
 # For each checked step, relative to its largest value. Training a deep network magnifies rounding:
 # at ResNet-20's second step, PyTorch in float32 is already 2e-4 away from PyTorch in float64.
-_LOSS_TOLERANCES, _OUTPUT_TOLERANCES = (1e-5, 1e-3, 3e-3, 1e-2), (1e-4,)
+LOSS_TOLERANCES, OUTPUT_TOLERANCES = (1e-5, 1e-3, 3e-3, 1e-2), (1e-4,)
 _ROUND_SECONDS = 0.3
 
 
@@ -40,9 +41,19 @@ class Bench:
     """What the parts of one run share: exported models, running engines and the measured peak."""
 
     def __init__(
-        self, stack: ExitStack, scratch: Path, workloads: list[Workload], rounds: int
+        self,
+        stack: ExitStack,
+        scratch: Path,
+        workloads: list[Workload],
+        streams: list[Stream],
+        rounds: int,
     ) -> None:
-        self.scratch, self.workloads, self.rounds = scratch, workloads, rounds
+        self.scratch, self.workloads, self.streams, self.rounds = (
+            scratch,
+            workloads,
+            streams,
+            rounds,
+        )
         self._stack = stack
         self._processes: dict[Engine, Process] = {}
 
@@ -73,7 +84,7 @@ class Bench:
         results, absent = self._start(jobs)
         expected = next(iter(results.values()), None)
         for engine, result in results.items():
-            if reason := _disagreement(result, expected, _tolerances(jobs[engine])):
+            if reason := disagreement(result, expected, _tolerances(jobs[engine])):
                 absent[engine] = reason
         for engine in list(jobs)[:2]:
             if engine in absent:
@@ -130,14 +141,17 @@ class Bench:
 
 
 def _tolerances(job: Job) -> tuple[float, ...]:
-    return _LOSS_TOLERANCES if job.trains else _OUTPUT_TOLERANCES
+    return LOSS_TOLERANCES if job.trains else OUTPUT_TOLERANCES
 
 
-def _disagreement(results: np.ndarray, expected: np.ndarray, tolerances: Iterable[float]) -> str:
-    if results.shape != expected.shape:
-        return f"its results have shape {results.shape}, and the first engine's {expected.shape}"
-    for step, tolerance in enumerate(tolerances):
-        error = np.max(abs(results[step] - expected[step])) / np.max(abs(expected[step]))
+def disagreement(
+    results: Iterable[np.ndarray], expected: Iterable[np.ndarray], tolerances: Iterable[float]
+) -> str:
+    steps = zip(zip(results, expected, strict=True), tolerances, strict=False)
+    for step, ((result, wanted), tolerance) in enumerate(steps, 1):
+        if result.shape != wanted.shape:
+            return f"its result {step} has shape {result.shape}, and the first's {wanted.shape}"
+        error = np.max(abs(result - wanted)) / np.max(abs(wanted))
         if not error <= tolerance:
-            return f"at step {step + 1} it differs from the first engine by {error:.0e}"
+            return f"at step {step} it differs from the first engine by {error:.0e}"
     return ""

@@ -24,6 +24,8 @@ class Engine:
     variables: tuple[tuple[str, str], ...] = ()
 
 
+# With the second, a process would compile all its imports each time.
+_NOT_INHERITED = "OPENBLAS_", "PYTHONDONTWRITEBYTECODE"
 _TORCH_CACHE = ("TORCHINDUCTOR_CACHE_DIR", str(PEERS / "torch-cache"))
 
 OURS = Engine("Workbench", "ours")
@@ -31,6 +33,7 @@ PYTORCH = Engine("PyTorch", "pytorch", in_peers_environment=True)
 COMPILED = Engine(
     "torch.compile", "pytorch_compiled", in_peers_environment=True, variables=(_TORCH_CACHE,)
 )
+TRANSFORMERS = Engine("PyTorch", "pytorch_transformers", in_peers_environment=True)
 JAX = Engine("JAX", "jax_jit", in_peers_environment=True)
 ORT_TRAINING = Engine("ONNX Runtime", "ort_training", in_peers_environment=True)
 ORT = Engine("ONNX Runtime", "ort_inference")
@@ -41,7 +44,7 @@ class Process:
 
     def __init__(self, engine: Engine) -> None:
         python = peers_python() if engine.in_peers_environment else sys.executable
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)}
         self._log = TemporaryFile("w+", errors="replace")  # noqa: SIM115
         self._process = subprocess.Popen(
             [python, "-m", "benchmarks.worker", engine.module],

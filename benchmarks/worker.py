@@ -7,13 +7,14 @@ import re
 import sys
 from collections.abc import Callable, Iterable
 from importlib import import_module
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 from pathlib import Path
 from time import perf_counter, process_time, sleep
 
 import numpy as np
 
-from benchmarks.engines import Job, resized
+from benchmarks.engines import Feeds, Job, resized
+from benchmarks.streams import Stream
 
 _FEWEST_TIMED_STEPS = 3
 _QUIET_SECONDS, _QUIET_ATTEMPTS = 0.01, 100
@@ -50,6 +51,25 @@ class Worker:
             if self.rest(_QUIET_SECONDS) < _QUIET_SECONDS / 10:
                 break
         return average(times)
+
+    def begin(self, stream: Stream) -> None:
+        """Makes the stream's first call, without a warm-up."""
+        next(stream.play(self._engine.runner(stream), warm_up=False))
+
+    def play(self, stream: Stream, results: Path) -> list[float]:
+        """The seconds of each call after the warm-up. Results go to a file, to take no memory."""
+        run, times = self._engine.runner(stream), []
+
+        def timed(feeds: Feeds) -> dict[str, np.ndarray]:
+            started = perf_counter()
+            outputs = run(feeds)
+            times.append(perf_counter() - started)
+            return outputs
+
+        with results.open("wb") as file:
+            for result in chain(stream.play(run, warm_up=True), stream.play(timed, warm_up=False)):
+                np.save(file, result)
+        return times
 
     def rest(self, seconds: float) -> float:
         """The processor time that the process uses meanwhile."""

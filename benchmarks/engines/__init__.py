@@ -1,4 +1,6 @@
-"""One module per engine, with `trainer(job)`, `predictor(job)` or both. Each returns a `Step`."""
+"""One module per engine. Its `trainer(job)` or `predictor(job)` returns a `Step`, and its
+`runner(stream)` a `benchmarks.streams.Run`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -22,7 +22,9 @@ def trainer(job: Job) -> Step:
             artifact_directory=folder,
         )
     state = api.CheckpointState.load_checkpoint(folder / "checkpoint")
-    module = api.Module(folder / "training_model.onnx", state, session_options=best_options(job))
+    module = api.Module(
+        folder / "training_model.onnx", state, session_options=best_options(job.threads)
+    )
     optimizer = api.Optimizer(folder / "optimizer_model.onnx", module)
     optimizer.set_learning_rate(ADAMW["lr"])
 

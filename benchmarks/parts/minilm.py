@@ -1,26 +1,21 @@
-"""A published sentence encoder beside ONNX Runtime."""
+"""A published sentence encoder at fixed sizes, beside ONNX Runtime."""
 
 from collections.abc import Iterator
 
-import huggingface_hub
 import numpy as np
 
+from benchmarks import published
 from benchmarks.bench import Bench
 from benchmarks.engines import Job
-from benchmarks.parts import Skipped
 from benchmarks.processes import ORT, OURS
 from benchmarks.report import Ratio, Table, at_least, milliseconds
 
-_REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 _SHAPES = (1, 16), (1, 128), (8, 64)
 _WANTED = 1
 
 
 def minilm(bench: Bench, sentences: int, tokens: int) -> Job:
-    try:
-        path = huggingface_hub.hf_hub_download(_REPOSITORY, "onnx/model.onnx")
-    except (OSError, huggingface_hub.errors.HfHubHTTPError) as error:
-        raise Skipped(f"cannot download {_REPOSITORY}: {type(error).__name__}") from error
+    path = published.FILES["minilm"]()
     job = Job(f"MiniLM, {sentences} × {tokens} tokens", bench.scratch / f"{sentences}x{tokens}")
     if not job.folder.exists():
         job.folder.mkdir()
@@ -32,7 +27,7 @@ def minilm(bench: Bench, sentences: int, tokens: int) -> Job:
 
 
 def measure(bench: Bench) -> Iterator[Table]:
-    table = Table(_REPOSITORY, ["ms", OURS.name, ORT.name, "Ratio", "Wanted", "Share of peak"])
+    table = Table(published.MINILM, ["ms", OURS.name, ORT.name, "Ratio", "Wanted", "Share of peak"])
     for shape in _SHAPES:
         job = minilm(bench, *shape)
         race = bench.race({OURS: job, ORT: job})

@@ -11,8 +11,6 @@ from time import perf_counter
 
 from benchmarks.bench import Bench
 from benchmarks.engines import Job
-from benchmarks.parts import Skipped
-from benchmarks.parts.minilm import minilm
 from benchmarks.processes import OURS, PYTORCH, Engine, Process
 from benchmarks.report import Table, verdict
 from benchmarks.workloads import WORKLOADS
@@ -37,18 +35,14 @@ def start_libraries() -> float:
 
 def measure(bench: Bench) -> Iterator[Table]:
     table = Table("Waiting", ["From starting Python to", "Seconds", "Wanted"])
-    mlp, large = bench.job(WORKLOADS["train MLP"]), [bench.job(WORKLOADS["infer ResNet-18"])]
-    try:
-        large.append(minilm(bench, sentences=1, tokens=128))
-    except Skipped as reason:
-        table.notes.append(f"Without MiniLM: {reason}.")
-    for job in mlp, *large:
+    mlp, large = bench.job(WORKLOADS["train MLP"]), bench.job(WORKLOADS["infer ResNet-18"])
+    for job in mlp, large:
         bench.process(OURS).call("start", job, 1)  # fills the cache
 
     trials = [start_libraries, partial(first_result, PYTORCH, mlp)]
-    trials += [partial(first_result, OURS, job) for job in (mlp, *large)]
+    trials += [partial(first_result, OURS, job) for job in (mlp, large)]
     rounds = [[trial() for trial in trials] for _ in range(bench.few_rounds)]
-    libraries, pytorch, warm, *results = map(median, zip(*rounds, strict=True))
+    libraries, pytorch, warm, result = map(median, zip(*rounds, strict=True))
     uncached = replace(OURS, variables=(("NUMBA_CACHE_DIR", mkdtemp(dir=bench.scratch)),))
 
     def add(name: str, seconds: float, limit: float) -> None:
@@ -58,6 +52,5 @@ def measure(bench: Bench) -> Iterator[Table]:
     table.add("PyTorch's first MLP step", f"{pytorch:.2f}", "")
     add("our first MLP step", warm, min(libraries + _BEYOND_LIBRARIES, pytorch))
     add("the same with an empty cache", first_result(uncached, mlp), _WITH_EMPTY_CACHE)
-    for job, seconds in zip(large, results, strict=True):
-        add(f"our first result of {job.name.removeprefix('infer ')}", seconds, _FOR_A_LARGE_MODEL)
+    add("our first result of ResNet-18", result, _FOR_A_LARGE_MODEL)
     yield table

@@ -36,6 +36,8 @@ class Stream:
     feeds: Callable[[np.random.Generator, int], Feeds]
     sizes: range
     calls: int
+    tolerance: float | None = None
+    """For a model that magnifies rounding beyond the usual one."""
     seed: int = 0
     model: Path | None = None
     source: Path | None = None
@@ -135,7 +137,8 @@ def _text_line(random: np.random.Generator, width: int) -> Feeds:
 STREAMS = [
     Stream("MiniLM", "infer", "minilm", _sentences, range(4, 129), 200),
     Stream("SmolLM2", "decode", "smollm2", _prompts, range(16, 17), 128),
-    Stream("Piper", "infer", "piper", _phonemes, range(30, 121), 40),
+    # ONNX Runtime's own waveform moves by 7e-4 if the weights change in their last bit.
+    Stream("Piper", "infer", "piper", _phonemes, range(30, 121), 40, tolerance=2e-3),
     Stream("Nakdimon", "infer", "recurrent", _letters, range(20, 201), 60),
     Stream("RapidOCR", "infer", "convolutional", _text_line, range(100, 801), 100),
     Stream("MiniLM, new head", "new head", "minilm", _labelled_sentences, range(12, 65), 24),

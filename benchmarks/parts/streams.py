@@ -54,7 +54,8 @@ def played(bench: Bench, engine: Engine, stream: Stream) -> Outcome:
 def compared(bench: Bench, stream: Stream, peer: Engine) -> tuple[Outcome, Outcome]:
     played(bench, OURS, replace(stream.shortened(_REHEARSED_SHARE), seed=1))  # compiles kernels
     ours, theirs = (played(bench, engine, stream) for engine in (OURS, peer))
-    first = LOSS_TOLERANCES if stream.trains else OUTPUT_TOLERANCES
+    usual = LOSS_TOLERANCES if stream.trains else OUTPUT_TOLERANCES
+    first = (stream.tolerance,) if stream.tolerance else usual
     if reason := disagreement(theirs.results(), ours.results(), chain(first, repeat(first[-1]))):
         raise BenchmarkError(f"{peer.name} on {stream.name}: {reason}")
     return ours, theirs

@@ -1,8 +1,8 @@
 """Reads a model from a path, bytes or a proto, and refuses one that is malformed."""
 
-from functools import cache
+from io import BytesIO
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import BinaryIO, TypeAlias
 
 import onnx
 import onnx_ir as ir
@@ -10,42 +10,52 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError, Message
 
 from workbench.errors import ArgumentError, ModelError, quoted
-from workbench.files import PathLike, as_path, read_bytes
+from workbench.files import PathLike, as_path, reading
 from workbench.graph.graph import Graph
 from workbench.graph.io import sniffing, training_info
+from workbench.graph.io.inline import InlineData
 from workbench.graph.io.nesting import check_nesting, too_many_subgraphs
 from workbench.graph.io.preparing import prepared
 from workbench.graph.io.schemas import check_attributes
 from workbench.graph.io.tensors import decode_tensors
+from workbench.graph.nodes import subgraphs_of
 from workbench.graph.parameters.weights import find_parameters
 from workbench.graph.types import MAP_TYPES
-from workbench.limits import require_memory
+from workbench.limits import pausing_collection, require_memory
 
 Source: TypeAlias = PathLike | bytes | bytearray | memoryview | onnx.ModelProto
 
 
+@pausing_collection()
 def read_graph(source: Source, data_dir: PathLike | None = None) -> Graph:
-    folder: Path | None = None
+    folder = None if data_dir is None else as_path(data_dir)
     if isinstance(source, onnx.ModelProto):
-        label, proto = "The model", source
+        model = _read(BytesIO(), "The model", folder, source)
     elif isinstance(source, bytes | bytearray | memoryview):
-        label = "The data"
-        proto = _parse(bytes(source), label)
+        model = _read(BytesIO(bytes(source)), "The data", folder)
     elif isinstance(source, str) or hasattr(source, "__fspath__"):
-        label, folder = f"'{source}'", as_path(source).absolute().parent
-        proto = _parse(read_bytes(source), label)
+        with reading(source) as file:
+            content = file if file.seekable() else BytesIO(file.read())
+            model = _read(content, f"'{source}'", folder or as_path(source).absolute().parent)
     else:
         raise ArgumentError(
             f"A model is loaded from a path, bytes or an onnx.ModelProto, not from a "
             f"{type(source).__name__}."
         )
+    return Graph(model, judge=find_parameters(model))
+
+
+def _read(
+    file: BinaryIO, label: str, folder: Path | None, proto: onnx.ModelProto | None = None
+) -> ir.Model:
+    inline = InlineData(file, label)
+    if proto is None:
+        proto = _parse(inline.structure(), label)
     model = _deserialize(proto, label)
     check_attributes(model)
-    folder = folder if data_dir is None else as_path(data_dir)
-    decode_tensors(model, folder)
+    decode_tensors(model, folder, inline)
     training_info.keep(model, proto.training_info, folder)
-    find_parameters(model)
-    return Graph(model)
+    return model
 
 
 def _parse(content: bytes, label: str) -> onnx.ModelProto:
@@ -66,20 +76,15 @@ def _parse(content: bytes, label: str) -> onnx.ModelProto:
 
 def _has_broken_text(message: Message) -> bool:
     """Protobuf hands such a string over as bytes, which nothing downstream expects."""
-    for field in _fields_to_check(message.DESCRIPTOR):
-        if field.is_repeated:
-            items = getattr(message, field.name)
-        else:
-            items = [getattr(message, field.name)] if message.HasField(field.name) else []
-        if any(_has_broken_text(x) if field.message_type else isinstance(x, bytes) for x in items):
+    for field, content in message.ListFields():
+        if field.type == FieldDescriptor.TYPE_MESSAGE:
+            if any(map(_has_broken_text, content if field.is_repeated else [content])):
+                return True
+        elif field.type == FieldDescriptor.TYPE_STRING and bytes in map(
+            type, content if field.is_repeated else [content]
+        ):
             return True
     return False
-
-
-@cache
-def _fields_to_check(descriptor: Any) -> list[Any]:
-    kinds = FieldDescriptor.TYPE_STRING, FieldDescriptor.TYPE_MESSAGE
-    return [field for field in descriptor.fields if field.type in kinds]
 
 
 def _deserialize(proto: onnx.ModelProto, label: str) -> ir.Model:
@@ -98,7 +103,8 @@ def _deserialize(proto: onnx.ModelProto, label: str) -> ir.Model:
         raise ModelError(f"{label} uses {quoted(undefined)}, which nothing in it produces.")
     try:
         model = ir.serde.deserialize_model(proto)
-        model.graph.sort()
+        if not _is_sorted(model.graph):
+            model.graph.sort()
         for function in model.functions.values():
             function.sort()
     except (ir.serde.SerdeError, ValueError) as error:
@@ -108,3 +114,14 @@ def _deserialize(proto: onnx.ModelProto, label: str) -> ir.Model:
         raise ModelError(f"{label} is not a valid ONNX graph: {cause}") from error
     model.graph.meta[MAP_TYPES] = map_types
     return model
+
+
+def _is_sorted(graph: ir.Graph) -> bool:
+    """Most are, which is far quicker to see than to bring about. Subgraphs count as unsorted."""
+    earlier: set[ir.Node | None] = {None}
+    for node in graph:
+        producers = (value.producer() for value in node.inputs if value is not None)
+        if not earlier.issuperset(producers) or list(subgraphs_of(node)):
+            return False
+        earlier.add(node)
+    return True

@@ -164,3 +164,8 @@ def reshaped_axis(before: Shape, after: Shape, axis: int) -> int | None:
     """Where an axis is after a reshape, if it is still whole."""
     wanted = prod(before[:axis]), before[axis]
     return max((a for a, n in enumerate(after) if (prod(after[:a]), n) == wanted), default=None)
+
+
+def lasts(tensor: Array) -> bool:
+    """A model's own tensor may be of another type, or mapped from a file that can change."""
+    return tensor.dtype == FLOAT32 and not tensor.flags.writeable and not is_mapped(tensor)

@@ -105,6 +105,10 @@ class FlatBuffer(Collection[str], ABC):
     def upload(self, name: str, value: Array | float) -> None:
         """With broadcasting, and without counting as a new version."""
 
+    def share(self, name: str, array: Array) -> None:
+        """Like `upload`, of an array that will never change. It need not be copied until written."""
+        self.upload(name, array)
+
     def write(self, values: Mapping[str, Array | float]) -> None:
         for name, value in values.items():
             self.upload(name, value)

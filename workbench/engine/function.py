@@ -1,10 +1,9 @@
 """A function on tensors, made callable on arrays."""
 
-import gc
 import os
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import compress, count, repeat
@@ -33,6 +32,7 @@ from workbench.engine.call_shapes import (
 )
 from workbench.engine.pytree import Known, KnownIntegers, leaves, map_leaves, structure
 from workbench.errors import ModelError, WorkbenchError
+from workbench.limits import pausing_collection
 from workbench.primitives.loops.rolled import rolling
 from workbench.primitives.movement import reshape
 from workbench.primitives.tensor import (
@@ -212,7 +212,7 @@ class Function:
                 return _Call(compiled, sizes)
         seen = zip(shape.sizes, *(compiled.shape.sizes for compiled in relatives), strict=True)
         symbolic = shape.free if self._has_free_length else [len(set(each)) > 1 for each in seen]
-        with _without_collections():
+        with pausing_collection():
             compiled, sizes = self._with_symbols(feeds, buffers, shape, symbolic) or _Call(
                 self._compile(feeds, buffers, _Compiled(shape), None), NO_SIZES
             )
@@ -325,18 +325,6 @@ def _arrays(feeds: Values, call: _Call) -> list[Array]:
 
 def _itself(value: Any) -> Any:
     return value
-
-
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """Tracing makes many objects and no garbage, and each collection would visit all of them."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class _Slot:

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from workbench.arrays import Array, frozen_copy
+from workbench.arrays import Array, frozen_copy, lasts
 from workbench.checkpoints.ort_format import OrtCheckpoint
 from workbench.checkpoints.snapshot import Snapshot
 from workbench.checkpoints.sources import read_any
@@ -21,7 +21,7 @@ from workbench.files import PathLike
 from workbench.training.io.loading import Saved, fitting_weights, merged_adapters
 from workbench.training.step.trainer import Trainer
 from workbench.training.timeline.branches import Moment
-from workbench.training.timeline.copies import lasts, same_bits
+from workbench.training.timeline.copies import same_bits
 
 INITIAL = "initial"
 

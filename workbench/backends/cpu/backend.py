@@ -18,7 +18,7 @@ from workbench.backends.cpu.elementwise.operations import cycles_of
 from workbench.backends.cpu.elementwise.transposing import transposing_copy
 from workbench.backends.cpu.kernel import Instruction
 from workbench.backends.cpu.rules import apply_rule, has_kernel
-from workbench.backends.cpu.runtime.executable import BufferOffset, CpuExecutable
+from workbench.backends.cpu.runtime.executable import CpuExecutable
 from workbench.backends.host import HostBuffer
 from workbench.backends.interface import FlatBuffer, Trace
 from workbench.compiler.denormals import relies_on_denormals
@@ -47,9 +47,8 @@ class CpuBackend:
     def compile(self, trace: Trace, buffers: Sequence[FlatBuffer]) -> CpuExecutable:
         program, feeds, entries, want = trace
         views = {x: View.fresh(x.shape, x.dtype) for x in [*feeds, *entries]}
-        places = {
-            views[x].buffer: BufferOffset(i, buffers[i].offsets[n]) for x, (i, n) in entries.items()
-        }
+        places = {views[x].buffer: entry for x, entry in entries.items()}
+        written = [entries[x] for x in program.writes]
 
         def stored(tensor: Tensor) -> Array | None:
             entry = entries.get(tensor)
@@ -58,7 +57,7 @@ class CpuBackend:
         keeps = program.keeps_denormals or relies_on_denormals(ancestry(program.roots), stored)
         plan = compile_program(CpuTarget(), program, views)
         return CpuExecutable(
-            plan, [views[x] for x in feeds], places, want, flushes_denormals=not keeps
+            plan, [views[x] for x in feeds], places, written, want, flushes_denormals=not keeps
         )
 
 

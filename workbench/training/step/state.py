@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from workbench.arrays import FLOAT32, INT32, INT64, Array, Spec
+from workbench.arrays import FLOAT32, INT32, INT64, Array, Spec, lasts
 from workbench.backends.interface import Backend, FlatBuffer
 from workbench.checkpoints.matching import Mismatch
 from workbench.checkpoints.snapshot import BestParameters, ListPlace, Mark, Position, Snapshot
@@ -216,9 +216,10 @@ class State:
 
 
 def parameters_of(graph: Graph, backend: Backend) -> FlatBuffer:
-    """They train in float32, whatever their type in the file."""
+    """They train in float32, whatever their type in the file. Frozen ones stay the model's own."""
     buffer = backend.allocate({n: Spec(x.shape, FLOAT32) for n, x in graph.parameters.items()})
-    buffer.write(graph.parameters)
+    for name, array in graph.parameters.items():
+        (buffer.share if lasts(array) else buffer.upload)(name, array)
     return buffer
 
 

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable
 
 import numpy as np
 
-from workbench.arrays import FLOAT32, Array, is_mapped
+from workbench.arrays import Array
 from workbench.errors import FileError
 from workbench.limits import format_bytes
 
@@ -32,11 +32,6 @@ def same_bits(pairs: Iterable[tuple[Array, Array]]) -> bool:
         for a, b in flat
         for start in range(_GLANCE, len(a), _CHUNK)
     )
-
-
-def lasts(tensor: Array) -> bool:
-    """A model's own tensor may be of another type, or mapped from a file that can change."""
-    return tensor.dtype == FLOAT32 and not tensor.flags.writeable and not is_mapped(tensor)
 
 
 class Copy:

@@ -16,7 +16,7 @@ from workbench.backends.cpu.runtime.buffer_pool import SPARES, BufferPool
 from workbench.backends.cpu.runtime.executor import ENTRY_BYTES
 from workbench.backends.cpu.runtime.instruction_table import InstructionTable
 from workbench.backends.host import HostBuffer
-from workbench.backends.interface import FlatBuffer, Timing
+from workbench.backends.interface import Entry, FlatBuffer, Timing
 from workbench.compiler.memory import ArenaUse
 from workbench.compiler.plan import WORTH_NO_COPY, LoopEnd, NumpyCall, Plan
 from workbench.compiler.views import Buffer, Cursor, View
@@ -28,13 +28,6 @@ from workbench.sizes.binding import NO_SIZES, Binding
 # A session alternates between two gradient buffers; more links than this are stale.
 _MAX_LINKS = 4
 _BYTES_PER_STEP = 2_000  # of Python objects, roughly
-
-
-class BufferOffset(NamedTuple):
-    """In one of the flat buffers of a call."""
-
-    buffer: int
-    offset: int
 
 
 class _Stretch(NamedTuple):
@@ -69,7 +62,8 @@ class CpuExecutable:
         self,
         plan: Plan,
         feeds: Sequence[View],
-        entries: Mapping[Buffer, BufferOffset],
+        entries: Mapping[Buffer, Entry],
+        written: Sequence[Entry],
         want: Callable[[Any], Any],
         *,
         flushes_denormals: bool,
@@ -83,6 +77,7 @@ class CpuExecutable:
             )
 
         self.flushes_denormals, self.steps, self.entries = flushes_denormals, plan.steps, entries
+        self.written = written
         self.feeds = list(map(elements, feeds))
         self.results = {name: elements(view) for name, view in plan.results.items()}
         self.host_calls = {
@@ -141,7 +136,7 @@ class CpuExecutable:
         except IndexError:
             frame = _Frame(self, self._arena.layout_for(sizes))
         link = frame.links.get(buffers)
-        if link is None or link.sizes is not sizes:
+        if link is None or link.sizes is not sizes or link.is_stale:
             if not self._arena.fits(frame.layout, sizes):
                 del frame, link  # before the next arena comes
                 frame = _Frame(self, self._arena.layout_for(sizes))
@@ -245,7 +240,7 @@ class _Frame:
     def link(
         self, executable: CpuExecutable, buffers: tuple[FlatBuffer, ...], sizes: Binding
     ) -> "_Link":
-        if buffers not in self.links:
+        if buffers not in self.links or self.links[buffers].is_stale:
             if len(self.links) == _MAX_LINKS:
                 self.links.clear()
             self.links[buffers] = _Link(executable, self, buffers)
@@ -259,13 +254,17 @@ class _Link:
     def __init__(
         self, executable: CpuExecutable, frame: _Frame, buffers: tuple[FlatBuffer, ...]
     ) -> None:
-        self._alive, self._pools = (frame.memory, buffers), frame.pools
+        self._alive, self._pools = frame.memory, frame.pools
         self._offsets, self._entries = frame.layout.offsets, executable.entries
         self._counters = executable.table.counters
         self._host_calls, self._flush = executable.host_calls, executable.flushes_denormals
         self._scratch = frame.memory.ctypes.data
         self._arena = self._scratch + executable.scratch_bytes
-        self._addresses = [cast(HostBuffer, flat).memory.ctypes.data for flat in buffers]
+        self._buffers, self.is_stale = cast("Sequence[HostBuffer]", buffers), False
+        for index, name in executable.written:
+            self._buffers[index].own(name)
+        for buffer in self._buffers:
+            buffer.readers.add(self)
         self.outside: dict[Buffer, Array] = dict.fromkeys(executable.outside, frame.memory)
         """The arrays outside the arena, during a run."""
         self._table = table = executable.table.link(self._address_of)
@@ -339,5 +338,5 @@ class _Link:
         if buffer in self.outside:
             return self.outside[buffer].ctypes.data
         if entry := self._entries.get(buffer):
-            return self._addresses[entry.buffer] + entry.offset
+            return self._buffers[entry.buffer].download(entry.name).ctypes.data
         return self._arena + self._offsets[buffer]

@@ -106,7 +106,7 @@ class FlatBuffer(Collection[str], ABC):
         """With broadcasting, and without counting as a new version."""
 
     def share(self, name: str, array: Array) -> None:
-        """Like `upload`, of an array that will never change. It need not be copied until written."""
+        """Like `upload`, of an array that will never change. It may be used where it lies."""
         self.upload(name, array)
 
     def write(self, values: Mapping[str, Array | float]) -> None:

@@ -218,8 +218,8 @@ class State:
 def parameters_of(graph: Graph, backend: Backend) -> FlatBuffer:
     """They train in float32, whatever their type in the file. Frozen ones stay the model's own."""
     buffer = backend.allocate({n: Spec(x.shape, FLOAT32) for n, x in graph.parameters.items()})
-    for name, array in graph.parameters.items():
-        (buffer.share if lasts(array) else buffer.upload)(name, array)
+    for name, value in graph.parameters.items():
+        (buffer.share if lasts(value) else buffer.upload)(name, value)
     return buffer
 
 

@@ -11,6 +11,8 @@ from workbench.arrays import BOOL, DType, Shape
 from workbench.operators.operands import present, require_choice, require_shape
 from workbench.operators.registry import operator
 from workbench.primitives import elementwise as ew
+from workbench.primitives.attention.attend import Attend, can_attend
+from workbench.primitives.attention.recognition import fuses
 from workbench.primitives.indexing import checked_indices, gather
 from workbench.primitives.movement import (
     along_axis,
@@ -124,7 +126,8 @@ def attention(
         raise ValueError("past_key and past_value must come together")
     require_shape("the values", v, (*k.shape[:3], v.shape[3]))
 
-    raw = _scores(q, k, 1 / math.sqrt(q.shape[3]) if scale is None else scale)
+    scale = 1 / math.sqrt(q.shape[3]) if scale is None else scale
+    raw = _scores(q, k, scale)
     capped = softcap * ew.tanh(raw / softcap) if softcap else raw
     reach = left_window_size, 0 if is_causal else right_window_size
     conditions = _visible(raw.shape, past, present(nonpad_kv_seqlen), *reach)
@@ -132,15 +135,19 @@ def attention(
     biases += [] if mask is None else [_mask_bias(mask, raw.shape, q.dtype)]
 
     biased = logits = capped
-    blind = None
+    blind, masks = None, []
     if biases:
         bias = reduce(ew.add, biases)
         # A query that sees no key gives zeros. Its softmax runs unmasked, so that no NaN arises.
         blind = ew.equal(Max.of(bias, [-1] if bias.ndim else [], keepdims=True), -math.inf)
-        biased, logits = capped + bias, capped + ew.where(blind, 0, bias)
+        masks = [ew.where(blind, 0, bias)]
+        biased, logits = capped + bias, capped + masks[0]
     precision = q.dtype if softmax_precision is None else ir.DataType(softmax_precision).numpy()
     weights = ew.cast(softmax(ew.cast(logits, precision), -1), q.dtype)
-    y = ew.cast(_grouped_product(ew.cast(weights, v.dtype), v), q.dtype)
+    if not softcap and precision == q.dtype and fuses(weights) and can_attend(q, k, v, *masks):
+        y = Attend(scale)(q, k, v, *masks)
+    else:
+        y = ew.cast(_grouped_product(ew.cast(weights, v.dtype), v), q.dtype)
     if blind is not None:
         y, weights = ew.where(blind, 0, y), ew.where(blind, 0, weights)
     shown = (raw, capped, biased, weights)[qk_matmul_output_mode]

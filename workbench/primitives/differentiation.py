@@ -14,7 +14,6 @@ from workbench.primitives.curves import Curve
 from workbench.primitives.linear import Matmul
 from workbench.primitives.movement import Slice, reshape
 from workbench.primitives.reductions import Sum
-from workbench.primitives.softmax import Softmax
 from workbench.primitives.tensor import (
     Gradients,
     Origin,
@@ -67,8 +66,6 @@ def gradients(output_grads: Mapping[Tensor, Tensor], wrt: Sequence[Tensor]) -> l
             with setting(current_node, tensor.node):
                 if curve := Curve.ending_in(tensor, affected, uses):
                     cotangents[curve.operand].add(grad * curve.slope())
-                elif _is_attention(tensor, affected, uses):
-                    _pass_back_attention(grad, tensor, affected, cotangents)
                 else:
                     _pass_back(grad, tensor, affected, cotangents)
     return [cotangents[x].total(x) for x in wrt]
@@ -93,28 +90,6 @@ def _pass_back(
         ):
             if cotangent is not None and operand in affected:
                 cotangents[operand].add(_undo_broadcast(cotangent, operand.shape))
-
-
-def _is_attention(tensor: Tensor, affected: Set[Tensor], uses: Counter[Tensor]) -> bool:
-    """Whether it is softmax(scores) @ values, and smaller than weights that nothing else uses."""
-    if not tensor.origin or not isinstance(tensor.origin.primitive, Matmul):
-        return False
-    weights, values = tensor.origin.inputs
-    is_softmax = weights.origin is not None and weights.origin.primitive == Softmax(tensor.ndim - 1)
-    alone = weights in affected and uses[weights] == 1
-    return is_softmax and alone and values.ndim > 2 and tensor.size < weights.size
-
-
-def _pass_back_attention(
-    grad: Tensor, mixed: Tensor, affected: Set[Tensor], cotangents: Mapping[Tensor, Cotangent]
-) -> None:
-    """Softmax's gradient needs a sum. Taken over `mixed`, it leaves only a product's epilogue."""
-    weights, values = operands_of(mixed)
-    (scores,) = operands_of(weights)
-    if values in affected:
-        cotangents[values].add(weights.T @ grad)
-    average = Sum((mixed.ndim - 1,))(grad * mixed)
-    cotangents[scores].add(weights * (grad @ values.T - average))
 
 
 def _undo_broadcast(grad: Tensor, shape: Shape) -> Tensor:

@@ -57,6 +57,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     (a, a_scale), (b, b_scale) = _unscaled(a), _unscaled(b)
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     product = Matmul()(*(broadcast_to(x, batch + x.shape[-2:]) for x in (a, b)))
+    product = recognition.as_attention(product)
     return product if a_scale == b_scale == 1 else product * (a_scale * b_scale)
 
 
@@ -93,3 +94,7 @@ def _cofactors(x: Array) -> Array:
     others = np.where(np.eye(x.shape[-1], dtype=bool), 1, values[..., None, :]).prod(-1)
     sign = np.sign(np.linalg.det(left @ right))[..., None, None]
     return np.where(finite, sign * (left * others[..., None, :]) @ right, np.nan).astype(x.dtype)
+
+
+# Attention is made of products, and a product may turn out to be attention.
+from workbench.primitives.attention import recognition  # noqa: E402

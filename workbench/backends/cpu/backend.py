@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 # Importing a family registers its rules.
+import workbench.backends.cpu.attention.lowering
 import workbench.backends.cpu.checks.lowering
 import workbench.backends.cpu.indexing.lowering
 import workbench.backends.cpu.pooling.lowering

@@ -19,6 +19,7 @@ from workbench.graph.batching import BatchAxes
 from workbench.graph.flows import NOISE, RECURRENT
 from workbench.graph.graph import Graph
 from workbench.operators.mode import Mode, current_mode
+from workbench.primitives.attention.recognition import fusing
 from workbench.primitives.movement import broadcast_to, expand_dims, reshape, slice_along
 from workbench.primitives.tensor import Origin, Tensor, ValueNeeded, constant, setting, tracing
 from workbench.transforms.batch_axis.mends import Mend, Repeat, Rescale
@@ -73,7 +74,11 @@ class BatchTrace:
             return
         key = Tensor((), INT32) if node.op_type in NOISE else None
         try:
-            with setting(tracing, True), setting(current_mode, Mode("running", key)):
+            with (
+                setting(tracing, True),
+                setting(fusing, False),
+                setting(current_mode, Mode("running", key)),
+            ):
                 scope.run(node, self._ids.get(node.outputs[0].name, graph.node_ids[node]))
         except ValueNeeded:
             raise Blocked(graph, node, "has a shape or a branch that depends on values") from None

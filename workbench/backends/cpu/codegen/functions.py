@@ -104,6 +104,13 @@ def exp(x: Value) -> Value:
     return fma(first, p, first) * second
 
 
+def exp_up_to_one(x: Value) -> Value:
+    """For x <= 0, which takes fewer steps. A result below the normal range is zero."""
+    n, p = _split_exp(select(x < -88, -88, x), _EXPONENT_BIAS)
+    scale = _power_of_two(n)
+    return fma(scale, p, scale)
+
+
 def expm1(x: Value) -> Value:
     n, p = _split_exp(_clamp(x, -20, 89), _EXPONENT_BIAS - 1)
     half_scale = _power_of_two(n)  # 2^128 itself is no float32

@@ -39,7 +39,7 @@ def _transpose_groups(lines: list[Value], unit: int, group: int) -> list[Value]:
     return lines
 
 
-def _transposed(square: list[Value]) -> list[Value]:
+def transposed(square: list[Value]) -> list[Value]:
     """First within each 4 × 4 block, and then the blocks."""
     bands = [_transpose_groups(square[i : i + _QUAD], 1, _QUAD) for i in range(0, LANES, _QUAD)]
     spread = [_transpose_groups(list(lines), _QUAD, LANES) for lines in zip(*bands, strict=True)]
@@ -55,13 +55,13 @@ def _transpose_square(
     with builder().if_else(((lines >= LANES) & (length >= LANES)).ir, likely=True) as (whole, part):
         with whole:
             square = [(source + source_stride * i).load(LANES) for i in range(LANES)]
-            for i, line in enumerate(_transposed(square)):
+            for i, line in enumerate(transposed(square)):
                 (to + stride * i).store(line)
         with part:
             rows = (select(lines > i, i, lines - 1) for i in range(LANES))
             along = first_lanes(length, LANES)
             square = [(source + source_stride * row).load(LANES, along) for row in rows]
-            for i, line in enumerate(_transposed(square)):
+            for i, line in enumerate(transposed(square)):
                 with builder().if_then((length > i).ir, likely=True):
                     emit_store(to + stride * i, lines, line)
 

@@ -1,0 +1,1 @@
+"""Attention in one pass, forward and backward."""

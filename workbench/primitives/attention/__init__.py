@@ -1,0 +1,1 @@
+"""Attention as one primitive, and how it is found where a file spells it out."""

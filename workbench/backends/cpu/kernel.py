@@ -87,8 +87,8 @@ class NativeFunction:
         return library.address_of(self.name, self.generate)
 
 
-def record_reader(record: Any) -> Callable[..., Any]:
-    """Code that reads a NamedTuple from an address, where each field takes one 64-bit word."""
+def read_record(record: Any, address: Value) -> Any:
+    """Emits the reading of a NamedTuple, each of whose fields takes one 64-bit word."""
     hints = get_type_hints(record, include_extras=True).values()
 
     def field(word: Value, hint: Any) -> Value | Pointer:
@@ -96,11 +96,13 @@ def record_reader(record: Any) -> Callable[..., Any]:
             return word.to(INT32, "trunc").to(FLOAT, "bitcast")
         return word if hint is int else Pointer.at(word, get_args(hint)[1])
 
-    def read(address: Value) -> Any:
-        words = Pointer.at(address, INT64)
-        return record(*(field(words[index], hint) for index, hint in enumerate(hints)))
+    words = Pointer.at(address, INT64)
+    return record(*(field(words[index], hint) for index, hint in enumerate(hints)))
 
-    return staged(read)
+
+def record_reader(record: Any) -> Callable[..., Any]:
+    """`read_record` for numba code."""
+    return staged(lambda address: read_record(record, address))
 
 
 @staged

@@ -5,53 +5,37 @@ threads can share a long cache, and a second kernel merges them.
 """
 
 import math
-from typing import NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from workbench.arrays import FLOAT32
-from workbench.backends.cpu.attention import blocks
-from workbench.backends.cpu.attention.kernels import LOWEST, AttentionOperands
-from workbench.backends.cpu.attention.operands import HeadMatrix, heads_of, matrix_of
+from workbench.backends.cpu.attention.blocks import LOWEST, greater, normalizer, or_zero
+from workbench.backends.cpu.attention.emitting import (
+    at_most,
+    divided,
+    emitted_kernel,
+    items_of,
+    when,
+)
+from workbench.backends.cpu.attention.matrices import dot, for_vectors
+from workbench.backends.cpu.attention.operands import (
+    AttentionOperands,
+    StridedMatrix,
+    address_and_strides,
+)
 from workbench.backends.cpu.codegen.functions import exp_up_to_one
-from workbench.backends.cpu.codegen.pointers import Pointer, first_lanes
-from workbench.backends.cpu.codegen.simd import (
-    emit_fold,
-    emit_load,
-    emit_store,
-    least,
-    load,
-    splat,
-    store,
-)
-from workbench.backends.cpu.codegen.staging import inline, staged
+from workbench.backends.cpu.codegen.pointers import Pointer
+from workbench.backends.cpu.codegen.simd import emit_fold, emit_load, emit_store
 from workbench.backends.cpu.codegen.target import LANES
-from workbench.backends.cpu.codegen.values import (
-    Value,
-    Variable,
-    builder,
-    fma,
-    loop,
-    select,
-    shuffle,
-)
-from workbench.backends.cpu.codegen.values import splat as repeat
-from workbench.backends.cpu.kernel import (
-    Floats,
-    Instruction,
-    Integers,
-    ceil_div,
-    chunk_size,
-    kernel,
-)
+from workbench.backends.cpu.codegen.values import Value, Variable, fma, loop, select, shuffle, splat
+from workbench.backends.cpu.kernel import Floats, Instruction, Integers, ceil_div, chunk_size
 from workbench.compiler.views import View
 
 _SEGMENT = 64
-_STRIP = 64  # columns whose sums stay in registers
+_STRIP = 8 * LANES  # columns whose sums stay in registers
 
 
 class DecodingArgs(NamedTuple):
-    q: Integers  # each of these is a record of `Heads`
+    q: Integers  # each of these is from `address_and_strides`
     k: Integers
     v: Integers
     bias: Integers
@@ -72,126 +56,105 @@ class DecodingArgs(NamedTuple):
     items_per_chunk: int
 
 
-@staged
-def _dots(q: Pointer, k: Pointer, stride: Value, keys: Value, size: Value) -> Value:
+def _scores(q: Pointer, k: StridedMatrix, keys: Value, size: Value) -> Value:
     """With one key for each lane. The last stands in for those past it."""
-    rows = [k + select(keys > i, i, keys - 1) * stride for i in range(LANES)]
-    totals = [Variable(repeat(0, LANES)) for _ in rows]
+    rows = [k.row(at_most(keys - 1, i)) for i in range(LANES)]
+    totals = [Variable(splat(0, LANES)) for _ in rows]
 
     def step(at: Value, mask: Value | None) -> None:
         part = (q + at).load(LANES, mask)
         for row, total in zip(rows, totals, strict=True):
             total.value = fma((row + at).load(LANES, mask), part, total.value)
 
-    whole = size & -LANES
-    with loop(0, whole, LANES) as at:
-        step(at, None)
-    with builder().if_then((whole < size).ir):
-        step(whole, first_lanes(size - whole, LANES))
+    for_vectors(size, step)
     sums = [total.value for total in totals]
+    even, odd = (range(start, 2 * LANES, 2) for start in (0, 1))
     while len(sums) > 1:
-        sums = [
-            shuffle(*pair, range(0, 2 * LANES, 2)) + shuffle(*pair, range(1, 2 * LANES, 2))
-            for pair in zip(sums[::2], sums[1::2], strict=True)
-        ]
+        pairs = zip(sums[::2], sums[1::2], strict=True)
+        sums = [shuffle(a, b, even) + shuffle(a, b, odd) for a, b in pairs]
     return sums[0]
 
 
-@staged
 def _exponentiate(logits: Pointer, count: Value) -> tuple[Value, Value]:
     """Turns them into exp(logit - peak), with NaN as zero. Gives the peak and the total."""
-
-    def greater(a: Value, b: Value) -> Value:
-        return select(a > b, a, b)
-
-    peaks, total = Variable(repeat(LOWEST, LANES)), Variable(repeat(0, LANES))
+    peaks, total = Variable(splat(LOWEST, LANES)), Variable(splat(0, LANES))
     with loop(0, count, LANES) as at:
         peaks.value = greater(emit_load(logits + at, count - at, LANES, LOWEST), peaks.value)
     peak = emit_fold(peaks.value, greater)
     with loop(0, count, LANES) as at:
         weight = exp_up_to_one(emit_load(logits + at, count - at, LANES, -math.inf) - peak)
         total.value += weight
-        emit_store(logits + at, count - at, blocks.or_zero(weight))
+        emit_store(logits + at, count - at, or_zero(weight))
     return peak, emit_fold(total.value, Value.__add__)
 
 
-@staged
-def _mix(
-    weights: Pointer, rows: Pointer, stride: Value, count: Value, size: Value, to: Pointer
-) -> None:
-    """The weighted sum of `count` rows."""
+def _mix(weights: Pointer, x: StridedMatrix, rows: Value, size: Value, to: Pointer) -> None:
+    """The weighted sum of the rows."""
 
     def strip(column: Value, lanes: int) -> None:
-        total = Variable(repeat(0, lanes))
-        with loop(0, count) as row:
-            part = emit_load(rows + row * stride + column, size - column, lanes, 0)
+        total = Variable(splat(0, lanes))
+        with loop(0, rows) as row:
+            part = emit_load(x.row(row) + column, size - column, lanes, 0)
             total.value = fma(part, weights[row], total.value)
         emit_store(to + column, size - column, total.value)
 
     whole = size & -_STRIP
     with loop(0, whole, _STRIP) as column:
         strip(column, _STRIP)
-    with loop(whole, size, 2 * LANES) as column:
-        strip(column, 2 * LANES)
+    with loop(whole, size, _STRIP // 2) as column:
+        strip(column, _STRIP // 2)
 
 
-_reciprocal = staged(blocks.reciprocal)
-
-
-@inline
-def _mask(logits: Floats, bias: HeadMatrix, keep: HeadMatrix, first: int, keys: int) -> None:
-    for key in range(keys if keep.present else 0):
-        if keep.first[(first + key) * keep.column_stride] == 0:
-            logits[key] = 0
-    for key in range(keys if bias.present else 0):
-        logits[key] += bias.first[(first + key) * bias.column_stride]
-
-
-@kernel
-def attention_segments(args: DecodingArgs, chunk: int, scratch: Floats) -> None:
+@emitted_kernel(DecodingArgs)
+def attention_segments(args: Any, chunk: Value, logits: Pointer) -> None:
     """An item is one segment of one head of keys, which stays in the cache for its whole group."""
-    first, groups = chunk * args.items_per_chunk, args.heads // args.group
-    for item in range(first, least(first + args.items_per_chunk, args.items)):
-        index, segment = item // args.segments, item % args.segments
-        batch, shared, key = index // groups, index % groups, segment * _SEGMENT
-        keys = least(_SEGMENT, args.keys - key)
-        k, v = matrix_of(args.k, batch, shared, key), matrix_of(args.v, batch, shared, key)
-        for head in range(shared * args.group, (shared + 1) * args.group):
-            q = matrix_of(args.q, batch, head, 0)
-            for at in range(0, keys, LANES):
-                rows = k.first + at * k.row_stride
-                dots = _dots(q.first, rows, k.row_stride, keys - at, args.key_size)
-                store(scratch + at, LANES, dots * splat(args.scale, LANES))
-            bias, keep = matrix_of(args.bias, batch, head, 0), matrix_of(args.keep, batch, head, 0)
-            _mask(scratch, bias, keep, key, keys)
+    with items_of(args, chunk) as item:
+        index, segment = divided(item, args.segments)
+        batch, shared = divided(index, args.heads / args.group)
+        first = segment * _SEGMENT
+        keys = at_most(args.keys - first, _SEGMENT)
+        k, v = (
+            StridedMatrix.of_head(x, batch, shared).starting_at(first) for x in (args.k, args.v)
+        )
+        with loop(shared * args.group, (shared + 1) * args.group) as head:
+            q, bias, keep = (
+                StridedMatrix.of_head(x, batch, head) for x in (args.q, args.bias, args.keep)
+            )
+            with loop(0, keys, LANES) as key:
+                scores = _scores(q.first, k.starting_at(key), keys - key, args.key_size)
+                (logits + key).store(scores * args.scale)
+            with when(keep.is_present), loop(0, keys) as key:
+                (logits + key).store(select(keep.T.row(first + key)[0].equals(0), 0, logits[key]))
+            with when(bias.is_present), loop(0, keys) as key:
+                (logits + key).store(logits[key] + bias.T.row(first + key)[0])
             slot = (batch * args.heads + head) * args.segments + segment
-            args.peaks[slot], args.totals[slot] = _exponentiate(scratch, keys)
-            mixed = args.mixed + slot * args.value_size
-            _mix(scratch, v.first, v.row_stride, keys, args.value_size, mixed)
+            peak, total = _exponentiate(logits, keys)
+            (args.peaks + slot).store(peak)
+            (args.totals + slot).store(total)
+            _mix(logits, v, keys, args.value_size, args.mixed + slot * args.value_size)
 
 
-@kernel
-def attention_merge(args: DecodingArgs, chunk: int, scratch: Floats) -> None:
+@emitted_kernel(DecodingArgs)
+def attention_merge(args: Any, chunk: Value, scratch: Pointer) -> None:
     """An item is one query head. The segments' peaks become their weights."""
-    first, size = chunk * args.items_per_chunk, args.value_size
-    for item in range(first, least(first + args.items_per_chunk, args.items)):
+    size = args.value_size
+    with items_of(args, chunk) as item:
         slot = item * args.segments
-        weights, total = args.peaks + slot, np.float32(0)
+        weights = args.peaks + slot
         _exponentiate(weights, args.segments)
-        for segment in range(args.segments):
-            total += weights[segment] * args.totals[slot + segment]
-        _mix(weights, args.mixed + slot * size, size, args.segments, size, scratch)
-        factor = _reciprocal(splat(total, LANES), args.void)
-        to = matrix_of(args.result, item // args.heads, item % args.heads, 0).first
-        for at in range(0, size, LANES):
-            store(to + at, size - at, load(scratch + at, size - at, LANES, 0) * factor)
+        factor = normalizer(dot(weights, args.totals + slot, args.segments), args.void)
+        mixed = StridedMatrix.of_rows(args.mixed + slot * size, size)
+        _mix(weights, mixed, args.segments, size, scratch)
+        to = StridedMatrix.of_head(args.result, *divided(item, args.heads)).first
+        with loop(0, size, LANES) as at:
+            emit_store(to + at, size - at, (scratch + at).load(LANES) * factor)
 
 
 def decode(x: AttentionOperands, result: View) -> list[Instruction]:
     (batch, heads, _, key_size), (_, shared, keys, value_size) = x.q.shape, x.v.shape
     segments, group = ceil_div(keys, _SEGMENT), heads // shared
     slots = batch * heads * segments
-    q, k, v, bias, keep, into = map(heads_of, [*x[:5], result])
+    q, k, v, bias, keep, into = map(address_and_strides, [*x[:5], result])
     mixed, peaks, totals = (View.fresh((n,), FLOAT32) for n in (slots * value_size, slots, slots))
     instructions = []
     for function, items, cycles in [

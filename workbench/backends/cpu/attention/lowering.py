@@ -5,7 +5,8 @@ import math
 from workbench.arrays import FLOAT32
 from workbench.backends.cpu.attention import kernels
 from workbench.backends.cpu.attention.decoding import decode
-from workbench.backends.cpu.attention.kernels import AttentionOperands, RowStatistics
+from workbench.backends.cpu.attention.kernels import RowStatistics
+from workbench.backends.cpu.attention.operands import AttentionOperands
 from workbench.backends.cpu.rules import lowers
 from workbench.compiler.plan import Plan
 from workbench.compiler.views import Order, View

@@ -1,39 +1,57 @@
-"""How attention's kernels find one head of an operand."""
+"""The operands of attention, as they are planned and as kernels find one head of them."""
+
+from __future__ import annotations
 
 from typing import NamedTuple
 
-from workbench.backends.cpu.codegen.staging import inline
-from workbench.backends.cpu.kernel import Floats, Integers, address_of, record_reader
+from workbench.backends.cpu.codegen.pointers import Pointer
+from workbench.backends.cpu.codegen.values import FLOAT, Number, Value, integer
 from workbench.compiler.views import View
 
 
-class Heads(NamedTuple):
-    """(batch, heads, rows, columns). Only a mask's columns may lie apart."""
+class AttentionOperands(NamedTuple):
+    """As `Attend` has them. Masks have the scores' shape, and the others' rows unit stride."""
 
-    first: Floats
-    batch_stride: int
-    head_stride: int
-    row_stride: int
-    column_stride: int
-
-
-class HeadMatrix(NamedTuple):
-    first: Floats
-    row_stride: int
-    column_stride: int
-    present: bool
+    q: View
+    k: View
+    v: View
+    bias: View | None
+    keep: View | None
+    scale: float
+    void: float
+    """The weights of a query that has no softmax: NaN or zero."""
 
 
-def heads_of(view: View | None) -> Heads:
-    return Heads(0, 0, 0, 0, 0) if view is None else Heads(view, *view.strides)
+def address_and_strides(view: View | None) -> tuple[View | int, ...]:
+    """A kernel's argument for (batch, heads, rows, columns)."""
+    return (0,) * 5 if view is None else (view, *view.strides)
 
 
-_read_heads = record_reader(Heads)
+class StridedMatrix(NamedTuple):
+    first: Pointer
+    row_stride: Value
+    column_stride: Value
 
+    @classmethod
+    def of_head(cls, argument: Pointer, batch: Value, head: Value) -> StridedMatrix:
+        """`argument` is from `address_and_strides`."""
+        first = Pointer.at(argument[0], FLOAT) + (batch * argument[1] + head * argument[2])
+        return cls(first, argument[3], argument[4])
 
-@inline
-def matrix_of(record: Integers, batch: int, head: int, row: int) -> HeadMatrix:
-    """From that row on."""
-    x = _read_heads(address_of(record))
-    first = x.first + (batch * x.batch_stride + head * x.head_stride + row * x.row_stride)
-    return HeadMatrix(first, x.row_stride, x.column_stride, address_of(x.first) != 0)
+    @classmethod
+    def of_rows(cls, first: Pointer, stride: Number) -> StridedMatrix:
+        return cls(first, integer(stride), integer(1))
+
+    @property
+    def is_present(self) -> Value:
+        return ~self.first.address.equals(0)
+
+    @property
+    def T(self) -> StridedMatrix:
+        return StridedMatrix(self.first, self.column_stride, self.row_stride)
+
+    def row(self, index: Number) -> Pointer:
+        return self.first + self.row_stride * index
+
+    def starting_at(self, row: Number, column: Number = 0) -> StridedMatrix:
+        return self._replace(first=self.row(row) + self.column_stride * column)

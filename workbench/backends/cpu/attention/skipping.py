@@ -4,62 +4,54 @@ A NaN or an infinity behind the mask fails the proof, since it would reach the r
 """
 
 import math
+from collections.abc import Callable
 
-from workbench.backends.cpu.attention.operands import HeadMatrix
-from workbench.backends.cpu.codegen.simd import (
-    emit_load,
-    load,
-    max_lanes,
-    maximum,
-    splat,
-    sum_lanes,
-)
-from workbench.backends.cpu.codegen.staging import inline, staged
+from workbench.backends.cpu.attention.emitting import when
+from workbench.backends.cpu.attention.operands import StridedMatrix
+from workbench.backends.cpu.codegen.functions import maximum, minimum
+from workbench.backends.cpu.codegen.pointers import Pointer
+from workbench.backends.cpu.codegen.simd import emit_fold, emit_load
 from workbench.backends.cpu.codegen.target import LANES
-from workbench.backends.cpu.kernel import Floats
+from workbench.backends.cpu.codegen.values import BIT, Value, Variable, fma, loop, select, splat
 
 _UNDERFLOW = -104  # below which exp is zero
 _STEP = 4 * LANES
 
-_load_bias = staged(lambda source, count: emit_load(source, count, _STEP, -math.inf))
+
+def _folded(
+    x: StridedMatrix,
+    rows: Value,
+    size: Value,
+    neutral: float,
+    step: Callable[[Value, Value], Value],
+) -> Value:
+    total = Variable(splat(neutral, _STEP))
+    with loop(0, rows) as row, loop(0, size, _STEP) as at:
+        total.value = step(emit_load(x.row(row) + at, size - at, _STEP, neutral), total.value)
+    return total.value
 
 
-@inline
-def squares(x: HeadMatrix, first: int, rows: int, size: int) -> float:
-    """The sum of the squares of these rows."""
-    total = splat(0, _STEP)
-    for row in range(first, first + rows):
-        for column in range(0, size, _STEP):
-            part = load(x.first + row * x.row_stride + column, size - column, _STEP, 0)
-            total += part * part
-    return sum_lanes(total)  # type: ignore[no-any-return]
+def squared_norm(x: StridedMatrix, rows: Value, size: Value) -> Value:
+    squares = _folded(x, rows, size, 0, lambda part, total: fma(part, part, total))
+    return emit_fold(squares, Value.__add__)
 
 
-@inline
-def headroom(bias: HeadMatrix, first_key: int, keys: int, queries: int, peaks: Floats) -> float:
-    """How large a score may be, and still have no weight. Positive only for a masked block."""
-    if not bias.present or bias.column_stride != 1:
-        return 0.0
-    block, last = bias.first + first_key, queries - 1
+def is_weightless(
+    bias: StridedMatrix, queries: Value, keys: Value, peaks: Pointer, bound: Callable[[], Value]
+) -> Value:
+    """`bound` gives the square of a bound on the scores, or NaN if an operand is not finite."""
+    proven, last = Variable(Value(BIT(0))), queries - 1
     # Most blocks are given away by the corner that a causal mask hides last.
-    if not block[last * bias.row_stride] - peaks[last] < _UNDERFLOW:
-        return 0.0
-    highest = _load_bias(block, keys)
-    for query in range(queries if bias.row_stride else 1):
-        for key in range(0, keys, _STEP):
-            highest = maximum(
-                highest, _load_bias(block + query * bias.row_stride + key, keys - key)
-            )
-    floor = peaks[last]
-    for query in range(last):
-        floor = peaks[query] if peaks[query] < floor else floor
-    return floor - max_lanes(highest) + _UNDERFLOW  # type: ignore[no-any-return]
-
-
-@inline
-def is_weightless(room: float, bound: float, others: float) -> bool:
-    """`bound` is the square of one on the scores. `others` must only be finite.
-
-    The margin is for the rounding of scores, and of their sums with a large bias.
-    """
-    return 16 * bound + 0 * others < room * room
+    with (
+        when(bias.is_present & bias.column_stride.equals(1)),
+        when(bias.row(last)[0] - peaks[last] < _UNDERFLOW),
+    ):
+        rows = select(bias.row_stride.equals(0), 1, queries)
+        highest = emit_fold(_folded(bias, rows, keys, -math.inf, maximum), maximum)
+        floor = Variable(peaks[last])
+        with loop(0, last) as query:
+            floor.value = minimum(peaks[query], floor.value)
+        room = floor.value - highest + _UNDERFLOW
+        with when(room > 0):  # the margin is for the rounding of a score's sum with a large bias
+            proven.value = 16 * bound() < room * room
+    return proven.value

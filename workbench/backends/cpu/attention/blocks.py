@@ -51,34 +51,34 @@ def _apply(
     keys: Value,
     block: Pointer,
     combine: Callable[[Value, Value], Value],
+    neutral: float,
 ) -> None:
     def write(key: Value, query: Value, line: Value) -> None:
         home = block + key * PITCH + query
         home.store(combine(home.load(LANES), line))
 
-    def by_key(read: Callable[[Pointer, Value], Value]) -> None:
-        with loop(0, queries, LANES) as query, loop(0, keys) as key:
-            write(key, query, read(mask.starting_at(query, key).first, queries - query))
-
     shared, dense = mask.row_stride.equals(0), mask.column_stride.equals(1)
     with when(mask.is_present), builder().if_else(shared.ir) as (for_all, for_each):
-        with for_all:
-            by_key(lambda at, _: splat(at[0], LANES))
+        with for_all, loop(0, keys) as key:
+            number = mask.T.row(key)[0]
+            with when(~number.equals(neutral)), loop(0, queries, LANES) as query:
+                write(key, query, splat(number, LANES))
         with for_each, builder().if_else(dense.ir) as (along, apart):
             with along:
                 for_columns(mask, queries, keys, write)
-            with apart:
-                by_key(lambda at, left: at.gather(mask.row_stride * 4, first_lanes(left, LANES)))
+            with apart, loop(0, queries, LANES) as query, loop(0, keys) as key:
+                at, used = mask.starting_at(query, key).first, first_lanes(queries - query, LANES)
+                write(key, query, at.gather(mask.row_stride * 4, used))
 
 
 @outlined
 def apply_bias(bias: StridedMatrix, queries: Value, keys: Value, block: Pointer) -> None:
-    _apply(bias, queries, keys, block, Value.__add__)
+    _apply(bias, queries, keys, block, Value.__add__, 0)
 
 
 @outlined
 def apply_keep(keep: StridedMatrix, queries: Value, keys: Value, block: Pointer) -> None:
-    _apply(keep, queries, keys, block, lambda score, kept: select(kept.equals(0), 0, score))
+    _apply(keep, queries, keys, block, lambda score, kept: select(kept.equals(0), 0, score), 1)
 
 
 def running_softmax(

@@ -19,7 +19,7 @@ from workbench.backends.cpu.attention.emitting import (
     items_of,
     when,
 )
-from workbench.backends.cpu.attention.matrices import block_product, fill, packed, padded
+from workbench.backends.cpu.attention.matrices import Upcoming, block_product, fill, packed, padded
 from workbench.backends.cpu.attention.operands import (
     AttentionOperands,
     StridedMatrix,
@@ -28,7 +28,7 @@ from workbench.backends.cpu.attention.operands import (
 from workbench.backends.cpu.attention.skipping import is_weightless, squared_norm
 from workbench.backends.cpu.codegen.pointers import Pointer
 from workbench.backends.cpu.codegen.target import LANES
-from workbench.backends.cpu.codegen.values import Value, builder, loop, select
+from workbench.backends.cpu.codegen.values import FLOAT, Value, builder, loop, select
 from workbench.backends.cpu.kernel import (
     Floats,
     Instruction,
@@ -65,6 +65,7 @@ class AttentionArgs(NamedTuple):
     heads: int
     group: int  # query heads for each head of keys
     queries: int
+    blocks: int  # of queries, in a head
     keys: int
     key_size: int
     value_size: int
@@ -91,12 +92,13 @@ def _block(first: Pointer) -> StridedMatrix:
 class _Queries:
     """One block of one head's queries, with the keys and values that they attend to."""
 
-    def __init__(self, args: Any, index: Value, first: Value) -> None:
-        """`index` counts the heads of all samples."""
-        self.args, self.first = args, first
+    def __init__(self, args: Any, number: Value) -> None:
+        """`number` counts the blocks of all heads and samples."""
+        index, block = divided(number, args.blocks)
+        self.args, self.first = args, block * BLOCK
         self.batch, self.head = divided(index, args.heads)
-        self.count = at_most(args.queries - first, BLOCK)
-        row = index * args.queries + first
+        self.count = at_most(args.queries - self.first, BLOCK)
+        row = index * args.queries + self.first
         self.peaks, self.factors = args.peaks + row, args.factors + row
 
     def own(self, argument: Pointer) -> StridedMatrix:
@@ -111,6 +113,22 @@ class _Queries:
 
     def mask(self, argument: Pointer, key: Value) -> StridedMatrix:
         return self.own(argument).starting_at(0, key)
+
+    def next_keys(
+        self, key: Value, following: "_Queries", argument: Pointer, size: Value
+    ) -> Upcoming:
+        """The next block of keys or values, which may be the first that is `following`."""
+        goes_on = key + BLOCK < self.args.keys
+        start = select(goes_on, key + BLOCK, 0)
+        own, other = self.shared(argument, start), following.shared(argument, start)
+        first = Pointer.at(select(goes_on, own.first.address, other.first.address), FLOAT)
+        return Upcoming(own._replace(first=first), at_most(self.args.keys - start, BLOCK), size)
+
+    def upcoming(self, key: Value, argument: Pointer, size: Value) -> Upcoming:
+        """These queries' rows, but nothing before the last block of keys."""
+        return Upcoming(
+            self.own(argument), select(key + BLOCK < self.args.keys, 0, self.count), size
+        )
 
     @contextmanager
     def keys(self) -> Iterator[tuple[Value, Value]]:
@@ -134,10 +152,12 @@ class _Queries:
 
         return (key > 0) & is_weightless(self.mask(args.bias, key), self.count, keys, peaks, bound)
 
-    def logits(self, key: Value, keys: Value, k: StridedMatrix, q: Pointer, to: Pointer) -> None:
+    def logits(
+        self, key: Value, keys: Value, k: StridedMatrix, q: Pointer, to: Pointer, *ahead: Upcoming
+    ) -> None:
         """Of packed keys, and scaled queries that lie along the lanes."""
         args = self.args
-        block_product(k, _block(q), _block(to), keys, args.key_size, padded(self.count), 0)
+        block_product(k, _block(q), _block(to), keys, args.key_size, padded(self.count), 0, *ahead)
         blocks.apply_keep(self.mask(args.keep, key), self.count, keys, to)
         blocks.apply_bias(self.mask(args.bias, key), self.count, keys, to)
 
@@ -149,20 +169,32 @@ def attention(args: Any, chunk: Value, scratch: Pointer) -> None:
     peaks, totals, weights, rows, q_lanes, mixed = parts
     key_size, value_size = args.key_size, args.value_size
     with items_of(args, chunk) as item:
-        index, block = divided(item, (args.queries + (BLOCK - 1)) / BLOCK)
-        queries = _Queries(args, index, block * BLOCK)
-        count = queries.count
+        queries, following = _Queries(args, item), _Queries(args, item + 1)
+        count, width = queries.count, padded(queries.count)
         q = packed(queries.own(args.q), count, key_size, rows, args.scale)
         matrices.transpose_in(q, count, key_size, _block(q_lanes))
         fill(peaks, BLOCK, LOWEST)
         fill(totals, BLOCK, 0)
         with queries.keys() as (key, keys), when(~queries.can_skip(key, keys, peaks)):
             k = packed(queries.shared(args.k, key), keys, key_size, rows)
-            queries.logits(key, keys, k, q_lanes, weights)
-            v = packed(queries.shared(args.v, key), keys, value_size, rows)
+            values = Upcoming(queries.shared(args.v, key), keys, value_size)
+            queries.logits(
+                key,
+                keys,
+                k,
+                q_lanes,
+                weights,
+                values,
+                queries.upcoming(key, args.result, value_size),
+            )
+            v = packed(*values, rows)
             begun = select(key > 0, value_size, 0)
             blocks.running_softmax(weights, count, keys, peaks, totals, mixed, begun)
-            block_product(v.T, _block(weights), _block(mixed), value_size, keys, padded(count), key)
+            next_k = queries.next_keys(key, following, args.k, key_size)
+            next_q = following.upcoming(key, args.q, key_size)
+            block_product(
+                v.T, _block(weights), _block(mixed), value_size, keys, width, key, next_k, next_q
+            )
 
         def finish(at: Value, mask: Value | None) -> None:
             (queries.peaks + at).store((peaks + at).load(LANES), mask)
@@ -181,8 +213,9 @@ def attention_back(args: Any, chunk: Value, scratch: Pointer) -> None:
     peaks, factors, weights, rows, q_lanes, q_grad = parts[:6]
     averages, slopes, q_rows, grad_rows, grad_lanes = parts[6:]
     key_size, value_size = args.key_size, args.value_size
-    with items_of(args, chunk) as item, loop(0, args.queries, BLOCK) as query:
-        queries = _Queries(args, item, query)
+    with items_of(args, chunk) as item, loop(item * args.blocks, (item + 1) * args.blocks) as block:
+        queries, following = _Queries(args, block), _Queries(args, block + 1)
+        query = queries.first
         count, width, result = queries.count, padded(queries.count), queries.own(args.result)
         q = packed(queries.own(args.q), count, key_size, q_rows, args.scale)
         matrices.transpose_in(q, count, key_size, _block(q_lanes))
@@ -206,14 +239,46 @@ def attention_back(args: Any, chunk: Value, scratch: Pointer) -> None:
                     fill(v_grad.row(i), value_size, 0)
                 with computed:
                     v = packed(queries.shared(args.v, key), keys, value_size, rows)
-                    block_product(v, _block(grad_lanes), _block(slopes), keys, value_size, width, 0)
-                    k = packed(queries.shared(args.k, key), keys, key_size, rows)
-                    queries.logits(key, keys, k, q_lanes, weights)
+                    next_k = Upcoming(queries.shared(args.k, key), keys, key_size)
+                    block_product(
+                        v, _block(grad_lanes), _block(slopes), keys, value_size, width, 0, next_k
+                    )
+                    k = packed(*next_k, rows)
+                    queries.logits(
+                        key, keys, k, q_lanes, weights, following.upcoming(key, args.q, key_size)
+                    )
                     blocks.softmax_back(weights, slopes, count, keys, peaks, factors, averages)
                     blocks.apply_keep(queries.mask(args.keep, key), count, keys, slopes)
-                    block_product(k.T, _block(slopes), _block(q_grad), key_size, keys, width, key)
-                    block_product(_block(slopes), q, k_grad, keys, count, key_size, query)
-                    block_product(_block(weights), grad, v_grad, keys, count, value_size, query)
+                    block_product(
+                        k.T,
+                        _block(slopes),
+                        _block(q_grad),
+                        key_size,
+                        keys,
+                        width,
+                        key,
+                        following.upcoming(key, args.grad, value_size),
+                    )
+                    block_product(
+                        _block(slopes),
+                        q,
+                        k_grad,
+                        keys,
+                        count,
+                        key_size,
+                        query,
+                        following.upcoming(key, args.result, value_size),
+                    )
+                    block_product(
+                        _block(weights),
+                        grad,
+                        v_grad,
+                        keys,
+                        count,
+                        value_size,
+                        query,
+                        queries.next_keys(key, following, args.v, value_size),
+                    )
         fill(factors, BLOCK, args.scale)
         matrices.transpose_out(_block(q_grad), count, key_size, factors, queries.own(args.q_grad))
 
@@ -251,6 +316,7 @@ def _instruction(
         heads=heads,
         group=heads // shared,
         queries=queries,
+        blocks=ceil_div(queries, BLOCK),
         keys=keys,
         key_size=key_size,
         value_size=value_size,

@@ -1,13 +1,16 @@
 """Products, copies and transpositions of small matrices. Rows in scratch are whole vectors."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
+from workbench.arrays import CACHE_LINE
 from workbench.backends.cpu.attention.emitting import at_most, outlined, when
 from workbench.backends.cpu.attention.operands import StridedMatrix
 from workbench.backends.cpu.codegen.pointers import Pointer, first_lanes
 from workbench.backends.cpu.codegen.simd import emit_fold, emit_store
 from workbench.backends.cpu.codegen.target import LANES
 from workbench.backends.cpu.codegen.values import (
+    FLOAT,
     Number,
     Value,
     Variable,
@@ -63,6 +66,20 @@ def for_columns(
         for_vectors(columns, square)
 
 
+class Upcoming(NamedTuple):
+    """Rows that will soon be used. They lie too far apart for the processor to foresee that."""
+
+    matrix: StridedMatrix
+    rows: Value
+    size: Value
+
+    def fetch(self, first: Value, count: Value) -> None:
+        with loop(first, at_most(first + count, self.rows)) as row:
+            start = self.matrix.row(row).address
+            with loop(start & -CACHE_LINE, start + self.size * 4, CACHE_LINE) as line:
+                Pointer.at(line, FLOAT).prefetch()
+
+
 @outlined
 def block_product(
     a: StridedMatrix,
@@ -72,8 +89,14 @@ def block_product(
     depth: Value,
     columns: Value,
     resume: Number,
+    *ahead: Upcoming,
 ) -> None:
-    """C = A @ B, or if `resume` is positive adds that to C. B lies in scratch."""
+    """C = A @ B, or if `resume` is positive adds that to C. B lies in scratch.
+
+    Each tile fetches a share of what is `ahead`.
+    """
+    tiles = (rows + (_TALL - 1)) / _TALL * ((columns + (_PANEL - 1)) / _PANEL)
+    shares, done = [(x.rows + tiles - 1) / tiles for x in ahead], Variable(integer(0))
 
     def tile(top: Value, height: int, column: Value, lanes: int) -> None:
         starts = [a.row(top + row) for row in range(height)]
@@ -81,6 +104,9 @@ def block_product(
         totals = [Variable(splat(0, lanes)) for _ in starts]
         for home in homes:
             home.prefetch()
+        for upcoming, share in zip(ahead, shares, strict=True):
+            upcoming.fetch(done.value * share, share)
+        done.value += 1
         with loop(0, depth) as k:
             line = (b.row(k) + column).load(lanes)
             for start, total in zip(starts, totals, strict=True):

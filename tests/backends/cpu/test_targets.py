@@ -50,6 +50,7 @@ def test_each_x86_path_uses_its_registers_and_agrees_with_the_reference(cpu, fea
     if Machine(TARGET.triple, cpu, features).register_file != TARGET.register_file:
         tests = [
             "tests/backends/cpu/test_agreement.py",
+            "tests/backends/cpu/test_attention.py",
             "tests/backends/cpu/test_winograd.py",
             "tests/backends/cpu/test_functions.py",
         ]

@@ -28,7 +28,7 @@ from workbench.backends.cpu.attention.operands import (
 from workbench.backends.cpu.attention.skipping import is_weightless, squared_norm
 from workbench.backends.cpu.codegen.pointers import Pointer
 from workbench.backends.cpu.codegen.target import LANES
-from workbench.backends.cpu.codegen.values import FLOAT, Value, builder, loop, select
+from workbench.backends.cpu.codegen.values import FLOAT, Value, loop, select
 from workbench.backends.cpu.kernel import (
     Floats,
     Instruction,
@@ -126,9 +126,8 @@ class _Queries:
 
     def upcoming(self, key: Value, argument: Pointer, size: Value) -> Upcoming:
         """These queries' rows, but nothing before the last block of keys."""
-        return Upcoming(
-            self.own(argument), select(key + BLOCK < self.args.keys, 0, self.count), size
-        )
+        rows = select(key + BLOCK < self.args.keys, 0, self.count)
+        return Upcoming(self.own(argument), rows, size)
 
     @contextmanager
     def keys(self) -> Iterator[tuple[Value, Value]]:
@@ -150,7 +149,8 @@ class _Queries:
                 rest += squared_norm(x, self.count, args.value_size)
             return q * k + 0 * rest
 
-        return (key > 0) & is_weightless(self.mask(args.bias, key), self.count, keys, peaks, bound)
+        bias = self.mask(args.bias, key)
+        return select(key > 0, is_weightless(bias, self.count, keys, peaks, bound), False)
 
     def logits(
         self, key: Value, keys: Value, k: StridedMatrix, q: Pointer, to: Pointer, *ahead: Upcoming
@@ -178,23 +178,16 @@ def attention(args: Any, chunk: Value, scratch: Pointer) -> None:
         with queries.keys() as (key, keys), when(~queries.can_skip(key, keys, peaks)):
             k = packed(queries.shared(args.k, key), keys, key_size, rows)
             values = Upcoming(queries.shared(args.v, key), keys, value_size)
-            queries.logits(
-                key,
-                keys,
-                k,
-                q_lanes,
-                weights,
-                values,
-                queries.upcoming(key, args.result, value_size),
-            )
+            home = queries.upcoming(key, args.result, value_size)
+            queries.logits(key, keys, k, q_lanes, weights, values, home)
             v = packed(*values, rows)
             begun = select(key > 0, value_size, 0)
             blocks.running_softmax(weights, count, keys, peaks, totals, mixed, begun)
-            next_k = queries.next_keys(key, following, args.k, key_size)
-            next_q = following.upcoming(key, args.q, key_size)
-            block_product(
-                v.T, _block(weights), _block(mixed), value_size, keys, width, key, next_k, next_q
+            ahead = (
+                queries.next_keys(key, following, args.k, key_size),
+                following.upcoming(key, args.q, key_size),
             )
+            block_product(v.T, _block(weights), _block(mixed), value_size, keys, width, key, *ahead)
 
         def finish(at: Value, mask: Value | None) -> None:
             (queries.peaks + at).store((peaks + at).load(LANES), mask)
@@ -215,7 +208,6 @@ def attention_back(args: Any, chunk: Value, scratch: Pointer) -> None:
     key_size, value_size = args.key_size, args.value_size
     with items_of(args, chunk) as item, loop(item * args.blocks, (item + 1) * args.blocks) as block:
         queries, following = _Queries(args, block), _Queries(args, block + 1)
-        query = queries.first
         count, width, result = queries.count, padded(queries.count), queries.own(args.result)
         q = packed(queries.own(args.q), count, key_size, q_rows, args.scale)
         matrices.transpose_in(q, count, key_size, _block(q_lanes))
@@ -229,56 +221,32 @@ def attention_back(args: Any, chunk: Value, scratch: Pointer) -> None:
             (factors + at).store((queries.factors + at).load(LANES, mask))
 
         matrices.for_vectors(count, recall)
+
+        def pass_back(key: Value, keys: Value, dk: StridedMatrix, dv: StridedMatrix) -> None:
+            p, ds, dq = _block(weights), _block(slopes), _block(q_grad)
+            v = packed(queries.shared(args.v, key), keys, value_size, rows)
+            ahead = Upcoming(queries.shared(args.k, key), keys, key_size)
+            block_product(v, _block(grad_lanes), ds, keys, value_size, width, 0, ahead)
+            k = packed(*ahead, rows)
+            ahead = following.upcoming(key, args.q, key_size)
+            queries.logits(key, keys, k, q_lanes, weights, ahead)
+            blocks.softmax_back(weights, slopes, count, keys, peaks, factors, averages)
+            blocks.apply_keep(queries.mask(args.keep, key), count, keys, slopes)
+            ahead = following.upcoming(key, args.grad, value_size)
+            block_product(k.T, ds, dq, key_size, keys, width, key, ahead)
+            ahead = following.upcoming(key, args.result, value_size)
+            block_product(ds, q, dk, keys, count, key_size, queries.first, ahead)
+            ahead = queries.next_keys(key, following, args.v, value_size)
+            block_product(p, grad, dv, keys, count, value_size, queries.first, ahead)
+
         with queries.keys() as (key, keys):
-            k_grad = queries.of_head(args.k_grad).starting_at(key)
-            v_grad = queries.of_head(args.v_grad).starting_at(key)
+            dk, dv = (queries.of_head(x).starting_at(key) for x in (args.k_grad, args.v_grad))
             can_skip = queries.can_skip(key, keys, peaks, [grad, result])
-            with builder().if_else(can_skip.ir) as (skipped, computed):
-                with skipped, when(query.equals(0)), loop(0, keys) as i:
-                    fill(k_grad.row(i), key_size, 0)
-                    fill(v_grad.row(i), value_size, 0)
-                with computed:
-                    v = packed(queries.shared(args.v, key), keys, value_size, rows)
-                    next_k = Upcoming(queries.shared(args.k, key), keys, key_size)
-                    block_product(
-                        v, _block(grad_lanes), _block(slopes), keys, value_size, width, 0, next_k
-                    )
-                    k = packed(*next_k, rows)
-                    queries.logits(
-                        key, keys, k, q_lanes, weights, following.upcoming(key, args.q, key_size)
-                    )
-                    blocks.softmax_back(weights, slopes, count, keys, peaks, factors, averages)
-                    blocks.apply_keep(queries.mask(args.keep, key), count, keys, slopes)
-                    block_product(
-                        k.T,
-                        _block(slopes),
-                        _block(q_grad),
-                        key_size,
-                        keys,
-                        width,
-                        key,
-                        following.upcoming(key, args.grad, value_size),
-                    )
-                    block_product(
-                        _block(slopes),
-                        q,
-                        k_grad,
-                        keys,
-                        count,
-                        key_size,
-                        query,
-                        following.upcoming(key, args.result, value_size),
-                    )
-                    block_product(
-                        _block(weights),
-                        grad,
-                        v_grad,
-                        keys,
-                        count,
-                        value_size,
-                        query,
-                        queries.next_keys(key, following, args.v, value_size),
-                    )
+            with when(can_skip & queries.first.equals(0)), loop(0, keys) as i:
+                fill(dk.row(i), key_size, 0)
+                fill(dv.row(i), value_size, 0)
+            with when(~can_skip):
+                pass_back(key, keys, dk, dv)
         fill(factors, BLOCK, args.scale)
         matrices.transpose_out(_block(q_grad), count, key_size, factors, queries.own(args.q_grad))
 

@@ -1,17 +1,36 @@
-"""If, Loop and Scan. They unroll while tracing, so they compile and differentiate."""
+"""If, Loop and Scan.
 
-from collections.abc import Callable, Iterator, Sequence
+A loop stays rolled if its rounds can be counted beforehand, and its body needs no value and keeps
+the shapes of its states. Any other unrolls while tracing.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
 from workbench.arrays import BOOL, INT64
+from workbench.errors import WorkbenchError
 from workbench.interrupts import raise_lost_interrupt, recovering_interrupts
+from workbench.operators.mode import current_mode, mode
 from workbench.operators.operands import integers
 from workbench.operators.registry import Subgraph, operator
-from workbench.primitives.movement import move_axis, stack, unstack
+from workbench.operators.trip_counts import counted
+from workbench.primitives.loops import rolled as loops
+from workbench.primitives.loops.rolled import can_roll, rolling
+from workbench.primitives.movement import move_axis, slice_along, stack, unstack
 from workbench.primitives.reductions import Sum
-from workbench.primitives.tensor import ShapeError, Tensor, constant, require_eager, setting
+from workbench.primitives.tensor import (
+    ShapeError,
+    Tensor,
+    ValueNeeded,
+    constant,
+    require_eager,
+    setting,
+)
+from workbench.sizes.arithmetic import span
 
 # A longer loop is cheaper to evaluate than to trace, and one that never ends can be interrupted.
 _MAX_UNROLLED = 512
@@ -20,7 +39,7 @@ _MAX_UNROLLED_IN_ALL = 16_384
 _rounds: ContextVar[Iterator[int] | None] = ContextVar("rounds", default=None)
 
 
-def _counted(body: Subgraph) -> Callable[..., tuple[Any, ...]]:
+def _counted(body: Subgraph) -> Any:
     """Loops inside each other multiply their rounds, so they share the outermost one's count."""
     rounds = _rounds.get() or count()
 
@@ -31,6 +50,49 @@ def _counted(body: Subgraph) -> Callable[..., tuple[Any, ...]]:
             return body(*inputs)
 
     return run
+
+
+def _pure(body: Subgraph) -> Any:
+    """The body for a rolled loop. Random keys and running statistics would have to be states."""
+
+    def run(*inputs: Tensor) -> tuple[Any, ...]:
+        with setting(current_mode, trial := replace(mode(), statistics={})):
+            outputs = body(*inputs)
+        is_pure = trial.random_key is mode().random_key and not trial.statistics
+        if not is_pure or not all(map(_is_numeric, outputs)):
+            raise ValueNeeded
+        return outputs
+
+    return run
+
+
+def _rolled_loop(
+    body: Subgraph, limit: int | None, carried: Sequence[Tensor], *, has_condition: bool
+) -> tuple[Tensor, ...]:
+    rounds, counters, fixed = counted(body, limit, carried, has_condition=has_condition)
+    if not can_roll(rounds):
+        raise ValueNeeded
+    places = range(2, 2 + len(carried))
+    changing = [i for i in places if i not in counters and i not in fixed]
+
+    def step(states: Sequence[Tensor], elements: Sequence[Tensor]) -> tuple[Any, Any]:
+        inputs = fixed | dict(zip([*changing, *counters], [*states, *elements], strict=True))
+        outputs = (None, *body(*(inputs[i] for i in range(places.stop))))
+        return [outputs[i] for i in changing], outputs[places.stop :]
+
+    sequences = [counter.values(rounds) for counter in counters.values()]
+    last, stacks = loops.scan(step, [carried[i - 2] for i in changing], sequences, rounds)
+    ends = {i: counter.after(constant(rounds, INT64)) for i, counter in counters.items()}
+    ends |= fixed | dict(zip(changing, last, strict=True))
+    return *(ends[i] for i in places), *stacks
+
+
+def _is_numeric(value: object) -> bool:
+    return isinstance(value, Tensor) and not value.dtype.hasobject
+
+
+def _reversed_if(backwards: int, x: Tensor) -> Tensor:
+    return slice_along(x, 0, span(x.shape[0] - 1, -1, -1)) if backwards else x
 
 
 @operator("If", since=1)
@@ -44,6 +106,11 @@ def loop(
     trip_count: Tensor | None = None, condition: Tensor | None = None, *carried: Any, body: Subgraph
 ) -> tuple[Any, ...]:
     going = constant(True, BOOL) if condition is None else condition
+    if rolling.get() and going and all(map(_is_numeric, carried)):
+        (limit,) = [None] if trip_count is None else integers(trip_count)
+        has_condition = condition is not None or limit is None
+        with suppress(ValueNeeded, WorkbenchError):
+            return _rolled_loop(_pure(body), limit, carried, has_condition=has_condition)
     steps: list[Sequence[Tensor]] = []
     run_body = _counted(body)
     for step in count() if trip_count is None else range(*integers(trip_count)):
@@ -78,29 +145,40 @@ def scan(
         return values[index] if values else 0
 
     states = inputs[:-num_scan_inputs]
-    columns = [
-        unstack(x, option(scan_input_axes, i))[:: -1 if option(scan_input_directions, i) else 1]
+    sequences = [
+        _reversed_if(option(scan_input_directions, i), move_axis(x, option(scan_input_axes, i), 0))
         for i, x in enumerate(inputs[len(states) :])
     ]
-    if len(set(map(len, columns))) != 1:
-        raise ShapeError(f"the scanned inputs have different lengths: {list(map(len, columns))}")
-    if len(columns[0]) > _MAX_UNROLLED:
-        require_eager()
-    steps, run_body = [], _counted(body)
-    for elements in zip(*columns, strict=True):
-        outputs = run_body(*states, *elements)
-        states = outputs[: len(states)]
-        steps.append(outputs[len(states) :])
-    if not steps:
+    rounds, *others = counts = [x.shape[0] for x in sequences]
+    if any(other != rounds for other in others):
+        raise ShapeError(f"the scanned inputs have different lengths: {counts}")
+    if not rounds:
         scanned = enumerate(inputs[len(states) :])
         examples = (Sum.of(x, [option(scan_input_axes, i)]) for i, x in scanned)
         empties = enumerate(body.empty_outputs(*states, *examples)[len(states) :])
         return *states, *(move_axis(x, 0, option(scan_output_axes, i)) for i, x in empties)
-    return *states, *(
-        stack(
-            column[:: -1 if option(scan_output_directions, i) else 1], option(scan_output_axes, i)
+
+    def scanned_by(run: Subgraph) -> tuple[list[Tensor], list[Tensor]]:
+        def step(old: Sequence[Tensor], elements: Sequence[Tensor]) -> tuple[Any, Any]:
+            outputs = run(*old, *elements)
+            return outputs[: len(old)], outputs[len(old) :]
+
+        return loops.scan(step, states, sequences, rounds)
+
+    results = None
+    if can_roll(rounds) and all(map(_is_numeric, inputs)):
+        with suppress(ValueNeeded, WorkbenchError):
+            results = scanned_by(_pure(body))
+    if results is None:
+        if rounds > _MAX_UNROLLED:
+            require_eager()
+        with setting(rolling, False):
+            results = scanned_by(_counted(body))
+    return *results[0], *(
+        move_axis(
+            _reversed_if(option(scan_output_directions, i), y), 0, option(scan_output_axes, i)
         )
-        for i, column in enumerate(zip(*steps, strict=True))
+        for i, y in enumerate(results[1])
     )
 
 

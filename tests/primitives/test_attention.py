@@ -1,13 +1,19 @@
 """The ways in which exporters spell attention out. An eager run takes each step as it stands."""
 
+from functools import reduce
+
 import numpy as np
 import pytest
 
-from tests.support import assert_close, assert_cpu_agrees, floats, steps_of
+from tests.support import assert_close, assert_cpu_agrees, eagerly, floats, steps_of
+from workbench.backends.cpu.backend import CPU
+from workbench.compiler.program import Program
+from workbench.engine.function import Function
 from workbench.primitives import elementwise as ew
 from workbench.primitives.attention.attend import MAX_HEAD_SIZE, Attend
 from workbench.primitives.differentiation import gradients, watch
-from workbench.primitives.movement import broadcast_to, expand_dims, reshape
+from workbench.primitives.loops.rolled import Final, loop_of, roll, rolling
+from workbench.primitives.movement import broadcast_to, expand_dims, reshape, unstack
 from workbench.primitives.softmax import softmax
 from workbench.primitives.tensor import ShapeError, constant
 
@@ -148,6 +154,43 @@ def test_the_gradient_has_a_gradient():
         return gradients({grad: grad for grad in gradients({y: y}, wrt)}, wrt)
 
     assert_cpu_agrees(function, Q, K[:, :2].copy(), V[:, :2].copy(), MASK)
+
+
+@pytest.mark.parametrize("spelling", [SPELLINGS["both scaled"], GROUPED["repeated"]])
+def test_one_executable_serves_all_lengths(spelling):
+    heads = 2 if spelling in GROUPED.values() else 4
+
+    def build(feeds):
+        wrt = [watch(feeds[name]) for name in "qkv"]
+        y = spelling(*wrt, feeds["m"])
+        return Program(dict(enumerate([y, *gradients({y: y}, wrt)])))
+
+    length = [False, False, True, False]
+    free = {"q": length, "k": length, "v": length, "m": [False, False, True, True]}
+    function, executables = Function(build, CPU, free), set()
+    for queries, keys in [(5, 7), (3, 130), (70, 9), (8, 4), (64, 65)]:
+        k, v = (floats(2, heads, keys, 8, seed=seed) for seed in (1, 2))
+        feeds = {"q": floats(2, 4, queries, 8), "k": k, "v": v, "m": floats(2, 1, queries, keys)}
+        assert_close(function(feeds), eagerly(build, feeds))
+        executables.add(function.executable(feeds))
+    assert len(executables) == 1
+
+
+def test_it_runs_and_differentiates_in_a_rolled_loop():
+    def function(q, k, v):
+        wrt = list(map(watch, (q, k, v)))
+
+        def step(states, elements):
+            return [mixed(states[0] @ wrt[1].T / 3, elements[0])], []
+
+        if rolling.get():
+            loop, _ = roll(step, wrt[:1], wrt[2:], 3, False)
+            y = Final(loop_of(loop).body.states[0])(loop)
+        else:
+            y = reduce(lambda state, v: step([state], [v])[0][0], unstack(wrt[2], 0), wrt[0])
+        return [y, *gradients({y: y}, wrt)]
+
+    assert_cpu_agrees(function, Q, K, floats(3, *K.shape))
 
 
 def test_numpy_evaluates_the_formula():

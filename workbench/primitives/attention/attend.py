@@ -67,7 +67,7 @@ class Attend(Primitive):
         q, k, v, *masks = inputs
         dq, dk, dv = (AttendBack(self, operand)(grad, output, *inputs) for operand in range(3))
         by_mask: list[Tensor | None] = [None] * len(masks)
-        if masks and not masks[0].is_constant:  # computed only if the bias trains
+        if masks and not masks[0].is_folded:  # computed only if the bias trains
             by_mask[0] = _logits_gradient(self.weights(q, k, *masks), grad, output, v)
         return dq, _summed(dk, k), _summed(dv, v), *by_mask
 

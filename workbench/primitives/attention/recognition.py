@@ -16,6 +16,7 @@ from workbench.primitives.linear import Matmul
 from workbench.primitives.movement import Broadcast, Reshape, Transpose, expand_dims, reshape
 from workbench.primitives.softmax import Softmax
 from workbench.primitives.tensor import Primitive, Tensor, constant, operands_of, tracing
+from workbench.sizes.arithmetic import alike
 
 _MAX_STEPS = 8
 _MAX_FACTOR = 1e4  # a kernel scales the queries, which must neither overflow nor vanish
@@ -59,7 +60,8 @@ class _Scaled(NamedTuple):
 
 def fuses(result: Tensor) -> bool:
     """Only what will be compiled. Eager runs and analyses see each step of the file."""
-    return tracing.get() and fusing.get() and result.value is None and result.dtype == FLOAT32
+    is_pending = result.value is None and not result.is_folded
+    return tracing.get() and fusing.get() and is_pending and result.dtype == FLOAT32
 
 
 def as_attention(product: Tensor) -> Tensor:
@@ -104,7 +106,7 @@ def _read(x: Tensor, steps: int) -> _Logits | None:
         return None
     *condition, first, second = inputs
     for scores, other in [(first, second), (second, first)]:
-        inner = _read(scores, steps - 1) if scores.shape == x.shape else None
+        inner = _read(scores, steps - 1) if alike(scores.shape, x.shape) else None
         if inner is None or inner.q.shape[:-1] != x.shape[:-1]:
             continue
         if not condition:
@@ -165,13 +167,13 @@ def _is_restacking(x: Tensor) -> bool:
     if not isinstance(_primitive(x), Reshape):
         return False
     (source,) = operands_of(x)
-    return x.ndim > 2 and source.ndim > 2 and source.shape[-2:] == x.shape[-2:]
+    return x.ndim > 2 and source.ndim > 2 and alike(source.shape[-2:], x.shape[-2:])
 
 
 def _restacked(x: Tensor, model: Tensor) -> Tensor:
     """With the leading axes of `model`. Steps that merged them on the way might copy."""
     shape = (*model.shape[:-2], *x.shape[-2:])
-    while x.shape != shape and _is_restacking(x):
+    while not alike(x.shape, shape) and _is_restacking(x):
         (x,) = operands_of(x)
     return reshape(x, shape)
 

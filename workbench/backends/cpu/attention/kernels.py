@@ -38,6 +38,7 @@ from workbench.backends.cpu.kernel import (
     chunk_size,
 )
 from workbench.compiler.views import View
+from workbench.sizes.arithmetic import largest
 
 
 class RowStatistics(NamedTuple):
@@ -142,12 +143,13 @@ class _Queries:
         args = self.args
 
         def bound() -> Value:
-            q = squared_norm(self.own(args.q), self.count, args.key_size) * args.scale * args.scale
+            q = squared_norm(self.own(args.q), self.count, args.key_size)
             k = squared_norm(self.shared(args.k, key), keys, args.key_size)
             rest = squared_norm(self.shared(args.v, key), keys, args.value_size)
             for x in others:
                 rest += squared_norm(x, self.count, args.value_size)
-            return q * k + 0 * rest
+            scale: Value = args.scale
+            return q * scale * scale * k + 0 * rest
 
         bias = self.mask(args.bias, key)
         return select(key > 0, is_weightless(bias, self.count, keys, peaks, bound), False)
@@ -272,7 +274,8 @@ def _instruction(
 ) -> Instruction:
     (batch, heads, queries, key_size), (_, shared, keys, value_size) = x.q.shape, x.v.shape
     back = function is attention_back
-    items, width = batch * heads * items_per_head, round_up(max(key_size, value_size), LANES)
+    width = int(round_up(largest(key_size, value_size), LANES))  # scratch has a fixed size
+    items = batch * heads * items_per_head
     cycles = (queries + LANES) * (keys + LANES) * (width + 8) * (5 if back else 2) // (2 * LANES)
     per_chunk = chunk_size(items, cycles // items_per_head)
     q, k, v, bias, keep, result, grad, dq, dk, dv = map(address_and_strides, [*x[:5], *views])

@@ -274,7 +274,7 @@ def _instruction(
 ) -> Instruction:
     (batch, heads, queries, key_size), (_, shared, keys, value_size) = x.q.shape, x.v.shape
     back = function is attention_back
-    width = int(round_up(largest(key_size, value_size), LANES))  # scratch has a fixed size
+    width = round_up(largest(key_size, value_size), LANES)
     items = batch * heads * items_per_head
     cycles = (queries + LANES) * (keys + LANES) * (width + 8) * (5 if back else 2) // (2 * LANES)
     per_chunk = chunk_size(items, cycles // items_per_head)

@@ -19,6 +19,11 @@ QUESTION = "\0?"
 _MAX_QUESTIONS, _FEW_VALUES = 8, 16
 
 
+def is_worth_asking(tensor: Tensor) -> bool:
+    """A float would be another at every call, and so need another executable."""
+    return (tensor.dtype == BOOL or tensor.dtype.kind == "i") and tensor.size <= _FEW_VALUES
+
+
 def with_answer(feeds: Mapping[str, Any], answer: Array) -> dict[str, Any]:
     return {**feeds, f"{QUESTION}{len(feeds)}": known(answer)}
 
@@ -43,7 +48,6 @@ def asking(build: Callable[..., Program], feeds: dict[str, Any], *buffers: Any) 
     except ValueNeeded as need:
         if len(asked) != 1 or need.tensor is not asked[0] or len(answers) == _MAX_QUESTIONS:
             raise
-        # A float would be another at every call, and so need another executable.
-        if (asked[0].dtype != BOOL and asked[0].dtype.kind != "i") or asked[0].size > _FEW_VALUES:
+        if not is_worth_asking(asked[0]):
             raise
         return Program({QUESTION: asked[0]})

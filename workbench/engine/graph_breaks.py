@@ -15,6 +15,7 @@ from workbench.arrays import is_float
 from workbench.backends.interface import Backend, FlatBuffer, Timing
 from workbench.compiler.denormals import relies_on_denormals
 from workbench.compiler.program import Program
+from workbench.engine.asking import QUESTION, is_worth_asking
 from workbench.engine.call_shapes import DeclaredAxes, free_axes_of
 from workbench.engine.function import Function, Values
 from workbench.engine.pytree import Known, known, leaves
@@ -35,6 +36,7 @@ from workbench.sizes.symbols import current_symbols
 
 # Among a segment's feeds, where it begins; among its results, where it ended. No value's name.
 _MARK = ""
+_INNER = f"{QUESTION}0"
 _FEW_INTEGERS, _FEW_FLOATS = 16, 5
 
 
@@ -119,9 +121,14 @@ class SegmentedGraph:
                 needed = next(
                     (n for n in names if self._is_worth_knowing(n, need.tensor, position)), None
                 )
-                return self._stop(
-                    scope, feeds, mark, _Mark(position=position, needed=needed, alone=not needed)
-                )
+                # One that the node itself computes, as NonZero does its count, has no name.
+                inner = None if needed else need.tensor
+                is_first = position > mark.position or mark.needed != _INNER
+                if inner is not None and is_first and is_worth_asking(inner):
+                    stop = _Mark(position=position, needed=_INNER)
+                    return self._stop(scope, feeds, mark, stop, {_INNER: inner})
+                stop = _Mark(position=position, needed=needed, alone=not needed)
+                return self._stop(scope, feeds, mark, stop)
         results = {name: scope.read(graph.values[name]) for name in self._outputs}
         return Program(results, keeps_denormals=mark.keeps_denormals)
 
@@ -132,7 +139,9 @@ class SegmentedGraph:
         few = _FEW_FLOATS if is_float(tensor.dtype) else _FEW_INTEGERS
         return tensor.size <= few and name not in self._graph.parameters
 
-    def _stop(self, scope: Scope, feeds: Values, start: _Mark, mark: _Mark) -> Program:
+    def _stop(
+        self, scope: Scope, feeds: Values, start: _Mark, mark: _Mark, inner: Values | None = None
+    ) -> Program:
         """Hands on the values that later nodes use. Constants stay constants."""
         results: dict[str, Any] = {}
         stopped_at = self._nodes[mark.position]
@@ -149,6 +158,7 @@ class SegmentedGraph:
         sizes = tuple(name for name, x in results.items() if _holds_sizes(x))
         passed = tuple(name for name in results if name in feeds)
         results = {name: x for name, x in results.items() if name not in feeds}
+        results |= inner or {}
         trace = ancestry(leaves(list(results.values()), Tensor))
         keeps = start.keeps_denormals or relies_on_denormals(trace)
         results[_MARK] = replace(mark, axes=axes, passed=passed, sizes=sizes, keeps_denormals=keeps)

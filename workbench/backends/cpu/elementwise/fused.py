@@ -5,6 +5,7 @@ walks the remaining axes and calls it.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -111,6 +112,7 @@ class _Blocks(NamedTuple):
 
 
 @late
+@lru_cache(1024)  # the segments of a graph have many in common
 def _blocks(
     sizes: Sequence[int], operands: Sequence[_Operand], arithmetic: float, sums: bool
 ) -> _Blocks:
@@ -179,7 +181,9 @@ class Sweep:
             for view, access in zip(views, accesses, strict=True)
         ]
         arithmetic = operations.cycles_per_vector(expression)
-        blocks = late_fields(_blocks(self._sizes, operands, arithmetic, bool(self.sums)))
+        blocks = late_fields(
+            _blocks(tuple(self._sizes), tuple(operands), arithmetic, bool(self.sums))
+        )
         chunks = blocks.chunks
 
         partials = {}

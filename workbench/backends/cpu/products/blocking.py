@@ -41,6 +41,11 @@ def even_blocks(length: int, limit: int, multiple: int) -> int:
     return round_up(ceil_div(length, ceil_div(length, max(limit, multiple))), multiple)
 
 
+def roughly(rows: int) -> int:
+    """Rounded up to four bits, so that products of many lengths share a blocking."""
+    return round_up(rows, 1 << max(rows.bit_length() - 4, 0))
+
+
 def block_lengths(length: int, size: int) -> set[int]:
     """Those that occur when `length` is cut into blocks of `size`: the first's and the last's."""
     return {min(size, length), (length - 1) % size + 1}
@@ -57,6 +62,7 @@ class Blocking(NamedTuple):
     """Whether the rows form two nearly equal halves, and all matrices' upper halves run first."""
 
     @classmethod
+    @lru_cache(1024)
     def of(
         cls, rows: int, columns: int, depth: int, bundle: int = 1, read_by_all: bool = False
     ) -> "Blocking":
@@ -99,7 +105,7 @@ class Fetches(NamedTuple):
     """The tiles of a block's first rows fetch B, and the others A."""
 
 
-@lru_cache(512)  # products of many lengths have the same blocks
+@lru_cache(1024)  # products of many lengths have the same blocks
 def _fetches(rows: bytes, steps: bytes, b_steps: bytes, width: int, tile_rows: int) -> Fetches:
     down, along, b_down = (np.frombuffer(offsets, INT64) for offsets in (rows, steps, b_steps))
     tiles, layer = ceil_div(len(down), tile_rows), len(along)
@@ -133,6 +139,8 @@ def spread_fetches(elements: int, tiles: int, steps: int) -> Array:
 def depth_parts(a: Grid, columns: int) -> int:
     """Into how many partial sums to split a deep product with a small result."""
     batch, rows, depth = a.shape
+    if depth < 2 * (_PART_FOR_SHARING if a.view.is_unit(-1) else _PART_FOR_NEARNESS):
+        return 1
     blocks = batch * Blocking.of(rows, columns, depth).blocks(rows, columns)
     few = blocks < _ENOUGH_BLOCKS // 4
     parts = min(_ENOUGH_BLOCKS // blocks, depth // _PART_FOR_SHARING) if few else 1

@@ -6,7 +6,7 @@ and still in the nearest cache, the epilogue takes it through any elementwise wo
 """
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,12 +31,13 @@ from workbench.backends.cpu.products.blocking import (
     LAYER_ELEMENTS,
     Blocking,
     block_lengths,
+    roughly,
     tile_cycles,
 )
 from workbench.backends.cpu.products.epilogues import Epilogue
 from workbench.backends.cpu.products.panels import Panels
 from workbench.backends.cpu.products.tiles import Gathering, OperandAccess, Tile
-from workbench.sizes.arithmetic import late, late_fields
+from workbench.sizes.arithmetic import is_symbolic, late, late_fields
 
 
 class Strip(NamedTuple):
@@ -173,33 +174,30 @@ def matmul(args: MatmulArgs, chunk: int, scratch: Floats) -> None:
 
 
 @cache
-def _tile_address(*settings: Any) -> int:
-    return Tile(*settings).address
+def _tile(height: int, width: int, pitch: int, bundle: int, gathers: bool, lanewise: bool) -> int:
+    reading, gathering = OperandAccess.BROADCAST, Gathering.NONE
+    if lanewise:
+        reading = OperandAccess.RAGGED_LANES if width % LANES else OperandAccess.LANES
+    if gathers:
+        gathering = Gathering.RAGGED if width % LANES else Gathering.WHOLE
+    return Tile(height, ceil_div(width, LANES), pitch, reading, gathering, bundle).address
 
 
-def _tiles(block: Blocking, rows: int, columns: int, b: Panels, lanewise: bool) -> list[int]:
+def _tiles(block: Blocking, rows: int, columns: int, b: Panels, lanewise: bool) -> Array:
     """The routine for each kind of tile. Kinds that never occur are not compiled, and stay null."""
-
-    def tile(width: int, height: int, gathers: bool) -> int:
-        reading, gathering = OperandAccess.BROADCAST, Gathering.NONE
-        if lanewise:
-            reading = OperandAccess.RAGGED_LANES if width % LANES else OperandAccess.LANES
-        if gathers:
-            gathering = Gathering.RAGGED if width % LANES else Gathering.WHOLE
-        pitch = b.width * b.bundle // LANES
-        return _tile_address(height, ceil_div(width, LANES), pitch, reading, gathering, b.bundle)
-
     routines = [0] * (_kind_of_tile(block.tile_rows, narrow=True, atop=True) + 1)
+    tall, pitch = block.tile_rows, b.width * b.bundle // LANES
     heights = {
-        (min(block.tile_rows, length - row), row == 0)
+        (min(tall, length - row), row == 0)
         for length in block_lengths(rows, block.rows)
-        for row in range(0, length, block.tile_rows)
+        for row in (0, tall, (length - 1) // tall * tall)
+        if row < length
     }
     for width in block_lengths(columns, b.width):
         for height, atop in heights:
-            kind = _kind_of_tile(height, width < b.width, atop)
-            routines[kind] = tile(width, height, atop and bool(b.gathered))
-    return routines
+            routine = _tile(height, width, pitch, b.bundle, atop and bool(b.gathered), lanewise)
+            routines[_kind_of_tile(height, width < b.width, atop)] = routine
+    return np.array(routines, INT64)
 
 
 class _Cut(NamedTuple):
@@ -215,10 +213,18 @@ class _Cut(NamedTuple):
 
 
 @late
-def _cut(a: Grid, b: Panels, columns: int, parts: int, lanewise: bool, finishing: float) -> _Cut:
+def _cut(
+    a: Grid, b: Panels, columns: int, parts: int, lanewise: bool, finishing: float, varies: bool
+) -> _Cut:
     """`finishing` is what the epilogue costs for one element."""
     batch, rows, depth = a.shape
-    block = Blocking.of(rows, columns, ceil_div(depth, parts), b.bundle, bool(b.read_by_all))
+    block = Blocking.of(
+        roughly(rows) if varies else rows,
+        columns,
+        ceil_div(depth, parts),
+        b.bundle,
+        bool(b.read_by_all),
+    )
     blocks, panels = ceil_div(rows, block.rows), ceil_div(columns, b.width)
     upper = ceil_div(blocks, 2) if block.in_halves else blocks
     band, across = panels if block.by_rows else block.columns // b.width, parts * batch * panels
@@ -227,7 +233,7 @@ def _cut(a: Grid, b: Panels, columns: int, parts: int, lanewise: bool, finishing
     loads = 2 if lanewise else 1  # a lanewise tile loads a vector of A for every multiplication
     cycles = loads * tile_cycles(block.rows, b.width, b.bundle * depth // parts)
     chunks = chunk_count(blocks * across, cycles + finishing * block.rows * b.width)
-    tiles = np.array(_tiles(block, rows, columns, b, lanewise), INT64)
+    tiles = _tiles(block, rows, columns, b, lanewise)
     sizes = block.tile_rows, block.rows, block.layer
     return _Cut(order, blocks * across, chunks, tiles, *sizes, *block.fetches(a, b))
 
@@ -240,7 +246,9 @@ def multiply(a: Grid, b: Panels, epilogue: Epilogue, lanewise: bool) -> Instruct
     a = a.every(b.bundle)
     (batch, rows, _), (matrices, _, columns) = a.shape, Grid(epilogue.outputs[0], a.row_axes).shape
     operands = a.anywhere, b._replace(view=b.view.anywhere)
-    cut = late_fields(_cut(*operands, columns, matrices // batch, lanewise, epilogue.cycles(1)))
+    cut = late_fields(
+        _cut(*operands, columns, matrices // batch, lanewise, epilogue.cycles(1), is_symbolic(rows))
+    )
     routine, placements = epilogue.routine(a.row_axes)
     args = MatmulArgs(
         a=a.view,

@@ -2,6 +2,7 @@
 
 import mmap
 from collections.abc import Iterator
+from functools import cache
 from math import prod, sqrt
 from typing import Any, NamedTuple, TypeAlias
 
@@ -31,6 +32,7 @@ class Spec(NamedTuple):
     dtype: DType
 
 
+@cache
 def is_float(dtype: DType) -> bool:
     """True also for bfloat16 and the 8-bit floats, which NumPy does not count as floats."""
     return dtype.kind == "f" or "float" in dtype.name

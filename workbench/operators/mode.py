@@ -9,9 +9,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from workbench.arrays import INT32
+from workbench.arrays import INT32, Array
+from workbench.primitives.loops.rolled import rolling
+from workbench.primitives.opaque import Opaque
 from workbench.primitives.randomness import scramble
-from workbench.primitives.tensor import Tensor, constant, current_node, require_eager
+from workbench.primitives.tensor import Origin, Tensor, constant, current_node, require_eager
 
 BatchNorm = Literal["as_exported", "batch", "running"]
 
@@ -66,14 +68,20 @@ class Mode:
         if self.random_key is not None:
             self.random_key = scramble(self.random_key + 1)
             return self.random_key
-        require_eager()
-        if source := sampling.get():
-            generator = source.generator
-        else:
-            self.draws[node := current_node.get()] += 1
-            entropy = None if seed is None else [seed_bits(seed), self.draws[node]]
-            generator = np.random.default_rng(entropy)
-        return constant(generator.integers(-(2**31), 2**31), INT32)
+        if not rolling.get():
+            require_eager()
+        self.draws[node := current_node.get()] += 1
+        entropy = None if seed is None else [seed_bits(seed), self.draws[node]]
+
+        def draw(*_: Array) -> Array:
+            source = sampling.get()
+            generator = source.generator if source else np.random.default_rng(entropy)
+            return np.asarray(generator.integers(-(2**31), 2**31), INT32)
+
+        if not rolling.get():
+            return constant(draw())
+        # It has an origin, so that it is drawn in each run, and does not fold.
+        return Tensor((), INT32, origin=Origin(Opaque(draw, (), INT32), (constant(0),)))
 
 
 def seed_bits(seed: float) -> int:

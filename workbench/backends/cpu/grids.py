@@ -73,6 +73,7 @@ class Grid:
 
 
 @late
+@lru_cache(64)
 def offsets_of(sizes: Shape, strides: tuple[int, ...]) -> Array:
     """Layers share their tables, also in the processor's cache. So do lengths, as beginnings."""
     (size, (stride,)), *inner = merged_axes(sizes, [strides]) or [(1, (0,))]

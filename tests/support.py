@@ -119,7 +119,9 @@ def assert_cpu_agrees(function, *arrays, tolerance=1e-5):
 def steps_of(function, *arrays):
     """The names of the steps of the executable of `function`, which gives a list."""
     compiled = on_cpu(lambda feeds: Program(dict(enumerate(function(*feeds.values())))))
-    return [step.name for step in compiled.executable({str(i): x for i, x in enumerate(arrays)}).steps]
+    return [
+        step.name for step in compiled.executable({str(i): x for i, x in enumerate(arrays)}).steps
+    ]
 
 
 def assert_gradients_match_differences(proto, feeds, tolerance=1e-6, size=1e-6):

@@ -101,6 +101,7 @@ def test_a_models_loop_stops_after_a_lost_interrupt(monkeypatch):
 
     rounds = []
     monkeypatch.setitem(OPERATORS, ("", "Accident"), {})
+    monkeypatch.setattr("workbench.operators.control.can_roll", lambda rounds: False)
     wb.register_operator("Accident")(accident)
     proto = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
         g (float x, int64 n) => (float y) { y = Loop(n, "", x) <body =

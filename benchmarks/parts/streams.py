@@ -17,7 +17,8 @@ from benchmarks.processes import ORT, OURS, TRANSFORMERS, BenchmarkError, Engine
 from benchmarks.report import Ratio, Table, at_least, milliseconds, verdict
 from benchmarks.streams import Stream
 
-_WANTED = 1
+_WANTED = {"MiniLM": 1.1, "SmolLM2": 1.2, "MiniLM, new head": 1.5, "SmolLM2, LoRA": 1.5}
+"""The others are to draw level."""
 _MEMORY_FACTOR, _MEMORY_FOR_LIBRARIES = 1.5, 250e6
 _SECONDS_TO_A_RESULT = {"MiniLM": 3, "SmolLM2": 6}
 _REHEARSED_SHARE = 0.2
@@ -81,15 +82,17 @@ def speeds(
             faults.append(str(error))
             continue
         ratio = theirs.seconds / ours.seconds
-        limit = _MEMORY_FACTOR * theirs.peak + _MEMORY_FOR_LIBRARIES
+        wanted = _WANTED.get(stream.name, 1)
+        roomy = _MEMORY_FACTOR * theirs.peak + _MEMORY_FOR_LIBRARIES
+        limit = theirs.peak if stream.trains else roomy
         table.add(
             stream.name,
             *(milliseconds(outcome.seconds) for outcome in (ours, theirs)),
-            *at_least(ratio, _WANTED),
+            *at_least(ratio, wanted),
             *(f"{outcome.peak / 1e6:,.0f}" for outcome in (ours, theirs)),
             verdict(f"under {limit / 1e6:,.0f}", ours.peak < limit),
         )
-        table.ratios.append(Ratio(f"stream {stream.name}", ratio, _WANTED))
+        table.ratios.append(Ratio(f"stream {stream.name}", ratio, wanted))
         print(f"  {stream.name}: {ratio:.2f}×", file=sys.stderr)
     return table
 

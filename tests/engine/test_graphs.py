@@ -109,7 +109,8 @@ def test_a_node_with_a_data_dependent_shape_leaves_the_rest_on_the_executable():
     for seed in range(3):
         feeds = {"x": floats(50, 6, seed=seed)}
         assert_close(model.run(feeds), run_onnxruntime(proto, feeds))
-    native = {row.node: row.native for row in model.profile(feeds)}
+    rows = model.profile(feeds)
+    native = {row.node: all(x.native for x in rows if x.node == row.node) for row in rows}
     assert (native["sum"], native["select"], native["exp"]) == (True, False, True)
 
 

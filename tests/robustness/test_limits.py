@@ -313,6 +313,7 @@ def test_a_loop_that_collects_for_ever_ends_at_the_limit_and_its_error_holds_no_
 @pytest.mark.parametrize(("count", "unrolled"), [(3, True), (5, False)])
 def test_loops_inside_each_other_share_one_bound_on_unrolling(monkeypatch, count, unrolled):
     monkeypatch.setattr(control, "_MAX_UNROLLED_IN_ALL", 20)
+    monkeypatch.setattr(control, "can_roll", lambda rounds: False)
     proto, feeds = looping(2, count)
     model = wb.load(proto)
     np.testing.assert_allclose(model.run(feeds)["y2"][0], X + count**2 * np.array([1, 2]), 1e-5)

@@ -29,7 +29,7 @@ def with_answer(feeds: Mapping[str, Any], answer: Array) -> dict[str, Any]:
 
 
 def asking(build: Callable[..., Program], feeds: dict[str, Any], *buffers: Any) -> Program:
-    answers = [feeds.pop(name) for name in list(feeds) if name.startswith(QUESTION)]
+    answers = [feeds.pop(name) for name in list(feeds) if str(name).startswith(QUESTION)]
     given: dict[Tensor, Tensor] = {}
     asked: list[Tensor] = []
 

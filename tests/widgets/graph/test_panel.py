@@ -117,7 +117,7 @@ def test_a_slow_layout_is_preceded_by_a_column_and_ends_with_its_folding(monkeyp
     (worker := tmp_path / "worker.py").write_text("import time; time.sleep(60)")
     monkeypatch.setattr(layout, "_WORKER", worker)
     monkeypatch.setattr(folding, "_PATIENCE", 0)
-    state = folding.Folding(folding.Tree(layered(2)._graph))
+    state = folding.Folding(folding.ScopeTree(layered(2)._graph))
     assert "on its way" in next(filter(None, state.pictures())).remark
     process = state._pending[2]._process
     state.fold_all()

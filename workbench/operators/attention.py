@@ -4,18 +4,17 @@ import math
 from functools import reduce
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from workbench.arrays import BOOL, DType, Shape
 from workbench.operators.operands import present, require_choice, require_shape
 from workbench.operators.registry import operator
 from workbench.primitives import elementwise as ew
+from workbench.primitives import folding
 from workbench.primitives.attention.attend import Attend, can_attend
 from workbench.primitives.attention.recognition import fuses
 from workbench.primitives.indexing import checked_indices, gather
 from workbench.primitives.movement import (
-    along_axis,
     broadcast_to,
     concatenate,
     expand_dims,
@@ -72,7 +71,7 @@ def _visible(
 ) -> list[Tensor]:
     """The conditions on where a key lies. A negative reach is unbounded."""
     batch, _, queries, keys = shape
-    key, position = along_axis(np.arange(keys), 3, 4), along_axis(np.arange(queries) + past, 2, 4)
+    key, position = folding.positions(keys, 3, 4), folding.positions(queries, 2, 4) + past
     conditions = []
     if valid_keys is not None:
         require_shape("nonpad_kv_seqlen", valid_keys, (batch,))

@@ -18,10 +18,10 @@ from workbench.operators.operands import (
 )
 from workbench.operators.registry import operator
 from workbench.primitives import elementwise as ew
+from workbench.primitives import folding
 from workbench.primitives.elementwise import widen
 from workbench.primitives.indexing import Gather, ScatterAdd, flat_positions
 from workbench.primitives.movement import (
-    along_axis,
     expand_dims,
     move_axis,
     reshape,
@@ -119,7 +119,7 @@ def grid_sample(
         around = linear_taps(places) if mode == "linear" else _cubic_taps(places)
         return [Tap(_padded(at, size, padding_mode, align_corners), w) for at, w in around]
 
-    images = along_axis(np.arange(x.shape[0]), 0, x.ndim - 1)
+    images = folding.positions(x.shape[0], 0, x.ndim - 1)
     per_axis = list(map(taps, unstack(grid, -1)[::-1], x.shape[2:]))
     return ew.cast(
         move_axis(reduce(ew.add, weighted_pixels(values, images, per_axis)), -1, 1), x.dtype
@@ -214,7 +214,7 @@ def deform_conv(
     parts = reshape(widen(x), (images, depth, *image))
     shifts = unstack(reshape(widen(offset), (images, cells, rank, windows)), 2)
     taps = [linear_taps(s + constant(p, s.dtype)) for s, p in zip(shifts, places, strict=True)]
-    samples = reduce(ew.add, weighted_pixels(parts, along_axis(np.arange(images), 0, 3), taps))
+    samples = reduce(ew.add, weighted_pixels(parts, folding.positions(images, 0, 3), taps))
     if mask is not None:
         samples = samples * reshape(widen(mask), (images, cells, windows, 1))
 

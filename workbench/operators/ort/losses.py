@@ -2,15 +2,14 @@
 
 from typing import Any
 
-import numpy as np
-
 from workbench.arrays import INT64
 from workbench.operators.losses import softmax_cross_entropy_loss
 from workbench.operators.operands import optional_integers, present, require_choice, require_shape
 from workbench.operators.ort.registration import ort_operator
 from workbench.primitives.elementwise import cast, equal, exp, where, widen
+from workbench.primitives.folding import positions
 from workbench.primitives.indexing import gather
-from workbench.primitives.movement import along_axis, expand_dims, full, reshape
+from workbench.primitives.movement import expand_dims, full, reshape
 from workbench.primitives.reductions import Sum
 from workbench.primitives.softmax import checked_labels
 from workbench.primitives.tensor import Tensor
@@ -63,7 +62,7 @@ def cross_entropy_grad(
     dy = reshape(dy, labels.shape if reduction == "none" else ())
     if reduction == "mean":
         dy = dy / Sum.of(where(ignored, 0, weights))
-    is_label = equal(along_axis(np.arange(classes), 1, log_prob.ndim), expand_dims(labels, [1]))
+    is_label = equal(positions(classes, 1, log_prob.ndim), expand_dims(labels, [1]))
     grad = (exp(widen(log_prob)) - cast(is_label, dy.dtype)) * expand_dims(weights * dy, [1])
     return cast(where(expand_dims(ignored, [1]), 0, grad), log_prob.dtype)
 

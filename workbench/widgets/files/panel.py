@@ -119,8 +119,8 @@ class FilesPanel(Panel):
     def _write(self, kind: Kind, path: Path | str, echoed: str) -> tuple[str, str]:
         """Returns what it wrote, and a remark on what the format left out."""
         session, trainer = self._session, self._trainer
-        with self._trainer.lock:
-            state = self._trainer.state
+        with trainer.lock:
+            state = trainer.state
             what, remark = f"step {session.step_count:,}", ""
             if kind == "model":
                 session.export(path)

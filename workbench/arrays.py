@@ -43,6 +43,11 @@ def is_narrow_float(dtype: DType) -> bool:
     return is_float(dtype) and dtype.itemsize < 4
 
 
+def is_half(dtype: DType) -> bool:
+    """float16 or bfloat16."""
+    return dtype.itemsize == 2 and is_float(dtype)
+
+
 def is_integer(dtype: DType) -> bool:
     """True also for the 2-bit and 4-bit integers."""
     return dtype.kind in "iu" or dtype.name.startswith(("int", "uint"))

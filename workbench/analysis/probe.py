@@ -162,7 +162,7 @@ class Probe:
         # A parameter must not pass for a constant, whose numbers would say what the output is.
         given = recorded({**own, **as_declared(graph, parameters or {}), **feeds})
         with setting(current_mode, Mode("running")):
-            return walk(graph, given, [self.output], watched, widen=True)
+            return walk(graph, given, [self.output], watched)
 
     def profile(self, feeds: Feeds) -> list[Timing]:
         """The steps of a forward pass, and the time of each."""

@@ -25,6 +25,25 @@ class Expression(NamedTuple):
     def names(self) -> list[str]:
         return list(dict.fromkeys(operation.name for operation in self.operations))
 
+    def after(self, first: "Expression", inputs: int, more: int) -> "Expression":
+        """With the result of `first` for its first input, of `inputs`.
+
+        `first` reads that same input, and then `more` others, which come after all of these.
+        """
+        own = [0, *range(inputs, inputs + more + len(first.operations))]
+        start = inputs + more + len(first.operations)
+        later = [
+            own[first.outputs[0]],
+            *range(1, inputs),
+            *range(start, start + len(self.operations)),
+        ]
+        operations = tuple(
+            operation._replace(operands=tuple(numbers[i] for i in operation.operands))
+            for expression, numbers in [(first, own), (self, later)]
+            for operation in expression.operations
+        )
+        return Expression(operations, tuple(later[i] for i in self.outputs))
+
 
 COPY = Expression((), (0,))
 

@@ -11,6 +11,7 @@ from workbench.primitives.convolution import Convolve, ConvolveBack
 from workbench.primitives.elementwise import Elementwise, early
 from workbench.primitives.linear import Matmul
 from workbench.primitives.normalization import SumDeviations
+from workbench.primitives.quantization.products import IntegerProduct
 from workbench.primitives.reductions import Sum, SumSquares
 from workbench.primitives.tensor import Tensor, operands_of
 from workbench.sizes.arithmetic import alike
@@ -35,7 +36,7 @@ def role_of(target: Target, tensor: Tensor) -> FusionRole | None:
         return None
     if isinstance(primitive, Elementwise):
         return FusionRole.MEMBER
-    if isinstance(primitive, Matmul | Convolve | ConvolveBack):
+    if isinstance(primitive, Matmul | Convolve | ConvolveBack | IntegerProduct):
         return FusionRole.PRODUCT
     is_sum = isinstance(primitive, Sum | SumSquares | SumDeviations)
     return FusionRole.SUM if is_sum and 1 < tensor.size < inputs[0].size else None

@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from workbench.compiler.plan import NumpyCall, Plan
-from workbench.compiler.views import View
+from workbench.compiler.views import PackedWeights, View
 from workbench.primitives.differentiation import Watch
 from workbench.primitives.movement import (
     Broadcast,
@@ -36,6 +36,10 @@ def lower(plan: Plan, tensor: Tensor) -> None:
             return
         nothing = [np.zeros(view.shape, view.dtype) for view in views]
         plan.views[tensor] = View.of(evaluate_in_numpy(primitive, nothing).astype(tensor.dtype))
+    elif primitive.unpacks:
+        weights = PackedWeights(primitive, [x.numpy() for x in inputs], tensor.size)
+        dense = View.fresh(tensor.shape, tensor.dtype, weights.order)
+        plan.views[tensor] = replace(dense, buffer=weights)
     elif rearrange := _REARRANGEMENTS.get(type(primitive)):
         rearrange(plan, primitive, tensor, *views)
     elif plan.target.runs(tensor):

@@ -10,6 +10,7 @@ from workbench.primitives.convolution import Convolution, Convolve, ConvolveBack
 from workbench.primitives.elementwise import Elementwise
 from workbench.primitives.movement import Concatenate, Reshape, Transpose, ranges_along, spans_of
 from workbench.primitives.pooling import Pool, Unpool
+from workbench.primitives.quantization.products import IntegerProduct
 from workbench.primitives.tensor import Tensor, operands_of
 
 
@@ -60,6 +61,7 @@ def _images(tensors: Sequence[Tensor]) -> set[Tensor]:
     for tensor in tensors:
         assert tensor.origin
         primitive, inputs = tensor.origin
+        primitive = primitive.product if isinstance(primitive, IntegerProduct) else primitive
         follows = isinstance(primitive, Elementwise | Concatenate) and any(
             x in images and x.ndim == tensor.ndim for x in inputs
         )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from hashlib import blake2b
 from itertools import chain
 from typing import Any, NamedTuple, Protocol, TypeVar
 from weakref import WeakValueDictionary
@@ -11,7 +12,7 @@ import numpy as np
 
 from workbench.arrays import Array, Shape, frozen_copy
 from workbench.compiler.expressions import COPY, Expression
-from workbench.compiler.views import Buffer, Order, View
+from workbench.compiler.views import Buffer, Order, PackedWeights, View
 from workbench.primitives.tensor import Primitive, Tensor
 from workbench.sizes.arithmetic import alike, is_large
 
@@ -237,11 +238,26 @@ class Plan:
 
     def derive(self, view: View, rearrange: Callable[[Array], Array]) -> View:
         """A constant rearranged now, rather than at every run."""
-        address = view.buffer.address
-        key = (rearrange, address + view.offset, view.dtype, view.shape, view.strides)
+
+        def make() -> Array:
+            if isinstance(view.buffer, PackedWeights):
+                return rearrange(view.within(view.buffer.unpacked()))
+            return rearrange(view.array_at(view.buffer.address))
+
+        return self.shared(view, rearrange, make)
+
+    def shared(self, view: View, purpose: Hashable, make: Callable[[], Array]) -> View:
+        """What `make` makes of a constant, unless another executable has that already."""
+        source, unpacking = view.buffer, tuple[object, ...]()
+        if isinstance(source, PackedWeights):
+            codes, *others = source.stored
+            digests = ((x.shape, blake2b(x.tobytes()).digest()) for x in others)
+            unpacking = source.unpack, codes.dtype, codes.shape, codes.strides, *digests
+            source = View.of(codes).buffer
+        key = purpose, unpacking, source.address, view.offset, view.dtype, view.shape, view.strides
         buffer = _derived.get(key)
         if buffer is None:
-            array = rearrange(view.array_at(address))
-            buffer = _derived[key] = _Derived(array.nbytes, array, view.buffer)
+            array = make()
+            buffer = _derived[key] = _Derived(array.nbytes, array, source)
         assert buffer.constant is not None
         return replace(View.of(buffer.constant), buffer=buffer)

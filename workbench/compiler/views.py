@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from math import prod
 from types import SimpleNamespace
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
-from workbench.arrays import Array, DType, Shape
+from workbench.arrays import FLOAT32, Array, DType, Shape
+from workbench.primitives.tensor import Primitive, evaluate_in_numpy
 from workbench.sizes.arithmetic import alike, length, lengths
 from workbench.sizes.symbols import Size
 
@@ -30,9 +33,40 @@ class Buffer:
         return self.constant.ctypes.data
 
     @property
+    def is_known(self) -> bool:
+        return self.constant is not None
+
+    @property
     def is_folded(self) -> bool:
         """Whether it is a constant made while tracing. A model's own are read-only."""
         return self.constant is not None and self.constant.flags.writeable
+
+
+class PackedWeights(Buffer):
+    """A constant that is unpacked only for a kernel that cannot read what is `stored`."""
+
+    def __init__(self, unpack: Primitive, stored: Sequence[Array], size: int) -> None:
+        self.unpack, self.stored, self.nbytes = unpack, stored, size * FLOAT32.itemsize
+        self.order = View.of(stored[0]).order
+
+    def laid_out(self, elements: Array) -> Array:
+        """An array of its shape, dense in the layout that its views count on."""
+        return np.ascontiguousarray(elements.transpose(self.order))
+
+    def unpacked(self) -> Array:
+        return self.laid_out(evaluate_in_numpy(self.unpack, self.stored))
+
+    @cached_property
+    def constant(self) -> Array:  # type: ignore[override]
+        return self.unpacked()
+
+    @property
+    def is_known(self) -> bool:
+        return True
+
+    @property
+    def is_folded(self) -> bool:
+        return "constant" in vars(self)
 
 
 @dataclass(eq=False)
@@ -83,7 +117,7 @@ class View:
     def is_constant(self) -> bool:
         """Whether its very elements are known, whatever the sizes."""
         numbers = *self.shape, *self.strides, self.offset
-        return self.buffer.constant is not None and Size not in map(type, numbers)
+        return self.buffer.is_known and Size not in map(type, numbers)
 
     @property
     def order(self) -> Order:
@@ -180,6 +214,21 @@ class View:
     def anywhere(self) -> View:
         """Its shape and strides alone, so that layers share what is worked out from those."""
         return View(_NOWHERE, self.dtype, self.shape, self.strides)
+
+    def within(self, memory: Array) -> Array:
+        """These elements of an array that is laid out like the buffer, in a type of its own."""
+        start = self.offset // self.dtype.itemsize
+        strides = [stride * memory.itemsize for stride in self.strides]
+        return as_strided(
+            memory.reshape(-1)[start:].view(f"u{memory.itemsize}"), self.shape, strides
+        ).view(memory.dtype)
+
+    def as_type(self, dtype: DType) -> View:
+        """The same memory in smaller elements, of which the last axis has more."""
+        parts = self.dtype.itemsize // dtype.itemsize
+        strides = (*(stride * parts for stride in self.strides[:-1]), 1)
+        shape = (*self.shape[:-1], self.shape[-1] * parts)
+        return replace(self, dtype=dtype, shape=shape, strides=strides)
 
     def array_at(self, buffer_address: int) -> Array:
         """These elements as an array. The caller keeps the buffer's memory alive."""

@@ -20,7 +20,7 @@ from workbench.engine.call_shapes import DeclaredAxes, free_axes_of
 from workbench.engine.function import Function, Values
 from workbench.engine.pytree import Known, known, leaves
 from workbench.engine.support import nodes_to_run
-from workbench.engine.walk import Scope
+from workbench.engine.walk import Scope, as_stored
 from workbench.graph.graph import Graph
 from workbench.graph.nodes import values_read
 from workbench.operators.mode import BatchNorm, Mode, current_mode
@@ -129,7 +129,8 @@ class SegmentedGraph:
                     return self._stop(scope, feeds, mark, stop, {_INNER: inner})
                 stop = _Mark(position=position, needed=needed, alone=not needed)
                 return self._stop(scope, feeds, mark, stop)
-        results = {name: scope.read(graph.values[name]) for name in self._outputs}
+        wanted = {name: graph.values[name] for name in self._outputs}
+        results = {name: as_stored(value, scope.read(value)) for name, value in wanted.items()}
         return Program(results, keeps_denormals=mark.keeps_denormals)
 
     def _is_worth_knowing(self, name: str | None, tensor: Tensor | None, position: int) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from workbench.arrays import FLOAT32, is_float
+from workbench.arrays import FLOAT32, is_half
 from workbench.engine.dispatch import resolve, specified_body
 from workbench.engine.pytree import map_leaves
 from workbench.engine.support import nodes_to_run
@@ -25,8 +25,9 @@ from workbench.limits import MAX_NESTING, MemoryLimitError
 from workbench.operators.mode import current_mode
 from workbench.operators.registry import Operator
 from workbench.primitives.differentiation import watch
-from workbench.primitives.elementwise import Cast, cast
+from workbench.primitives.elementwise import cast
 from workbench.primitives.loops.rolled import rolling
+from workbench.primitives.quantization.packed import widen_halves
 from workbench.primitives.tensor import (
     ShapeError,
     Tensor,
@@ -43,15 +44,13 @@ def walk(
     given: Mapping[str, Any],
     outputs: Sequence[str],
     watched: Collection[str] = (),
-    *,
-    widen: bool = False,
 ) -> dict[str, Any]:
     """The named values, given the inputs and any initializers that are to be replaced.
 
-    Gradients can be taken with respect to the `watched` values, which are returned too. With
-    `widen`, 16-bit floats are computed in float32, where small gradients do not underflow.
+    Gradients can be taken with respect to the `watched` values, which are returned too. What the
+    graph has in 16-bit floats is computed and returned in float32; see `as_stored`.
     """
-    scope = Scope.of(graph, given, watched, widen)
+    scope = Scope.of(graph, given, watched)
     for node in nodes_to_run(graph, [*outputs, *watched], known=given):
         scope.run(node, graph.node_ids[node])
     return {name: scope.read(graph.values[name]) for name in (*outputs, *watched)}
@@ -68,7 +67,6 @@ class Scope:
     """The attributes of the function call that this scope lies in."""
     parent: Scope | None = None
     values: dict[ir.Value, Any] = field(default_factory=dict)
-    widen: bool = False
 
     @classmethod
     def of(
@@ -76,19 +74,17 @@ class Scope:
         graph: Graph,
         given: Mapping[str, Any],
         watched: Collection[str] = (),
-        widen: bool = False,
     ) -> Scope:
         marked = {graph.values[name] for name in watched}
-        scope = cls(graph.ir, graph.ir.opset_imports, marked, widen=widen)
+        scope = cls(graph.ir, graph.ir.opset_imports, marked)
         for name, value in given.items():
             scope.define(graph.values[name], value)
         return scope
 
     def define(self, name: ir.Value, value: Any) -> None:
-        if isinstance(value, Tensor):
-            value = _widened(value) if self.widen else value
-            value = watch(value) if name in self.watched else value
-        self.values[name] = value
+        value = map_leaves(_widened, value, Tensor)
+        is_watched = name in self.watched and isinstance(value, Tensor)
+        self.values[name] = watch(value) if is_watched else value
 
     def read(self, name: ir.Value) -> Any:
         if name in self.values:
@@ -150,6 +146,7 @@ class Scope:
                     "output_count": output_count,
                     "declared_shape": shape_of(node.outputs[0]),
                     "doc_string": node.doc_string,
+                    "node": node,
                     "own_graph": lambda given, y: walk(Graph(self.model), given, [y])[y],
                 }
                 keywords.update((name, extras[name]) for name in found.extras)
@@ -159,9 +156,7 @@ class Scope:
             found = specified_body(found, node, attributes, inputs)
         defaults = {name: a for name, a in found.attributes.items() if a.value is not None}
         opsets = {**self.opsets, **found.opset_imports}
-        inner = Scope(
-            self.model, opsets, arguments={**defaults, **attributes}, parent=self, widen=self.widen
-        )
+        inner = Scope(self.model, opsets, arguments={**defaults, **attributes}, parent=self)
         return inner.call(found, inputs)
 
 
@@ -194,10 +189,16 @@ class _Subgraph:
 
 
 def _widened(x: Tensor) -> Tensor:
-    if not is_float(x.dtype) or x.dtype.itemsize != 2:
-        return x
-    narrowed = x.origin and isinstance(x.origin.primitive, Cast)
-    return cast(x.origin.inputs[0] if x.origin and narrowed else x, FLOAT32)
+    return widen_halves(x) if is_half(x.dtype) else x
+
+
+def as_stored(name: ir.Value, value: Any) -> Any:
+    """In 16-bit floats again, if the file has that input, weight or output in those."""
+    is_inner = name.producer() is not None and not name.is_graph_output()
+    stored = name.const_value.dtype if name.const_value is not None else name.dtype
+    if is_inner or stored not in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16):
+        return value
+    return map_leaves(lambda x: cast(x, stored.numpy()) if x.dtype == FLOAT32 else x, value, Tensor)
 
 
 def _count_present(values: Sequence[ir.Value | None]) -> int:

@@ -9,7 +9,7 @@ from workbench.backends.interface import Backend
 from workbench.compiler.program import Program
 from workbench.engine.call_shapes import free_axes_of
 from workbench.engine.function import Function
-from workbench.engine.walk import walk
+from workbench.engine.walk import as_stored, walk
 from workbench.errors import FeedError
 from workbench.graph.graph import Graph
 from workbench.graph.types import TensorType
@@ -79,6 +79,7 @@ def _make_route(
                 )
             seed = cast(seed, value.dtype)
             seeds[value] = seeds[value] + seed if value in seeds else seed
-        return Program(dict(zip(wrt, gradients(seeds, [values[n] for n in wrt]), strict=True)))
+        found = zip(wrt, gradients(seeds, [values[name] for name in wrt]), strict=True)
+        return Program({name: as_stored(graph.values[name], grad) for name, grad in found})
 
     return signature, Function(build, backend, free_axes_of(graph))

@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from workbench.arrays import FLOAT32, INT32
+from workbench.arrays import FLOAT32
 from workbench.operators.normalization import per_channel
 from workbench.operators.operands import present
+from workbench.operators.quantization import zero_of
 from workbench.operators.registry import operator
 from workbench.operators.sliding import Sliding
 from workbench.primitives.convolution import Convolve, ConvolveBack
 from workbench.primitives.elementwise import cast
 from workbench.primitives.movement import reshape
-from workbench.primitives.quantization import quantize
+from workbench.primitives.quantization.products import integer_product, on_integers
+from workbench.primitives.quantization.rounding import quantize
 from workbench.primitives.tensor import ShapeError, Tensor
 
 
@@ -29,7 +31,9 @@ def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
 def conv(
     x: Tensor, w: Tensor, bias: Tensor | None = None, *, group: int = 1, **sliding: Any
 ) -> Tensor:
-    return _biased(Convolve(_sliding(w, **sliding).window(x.shape[2:]), group)(x, w), bias)
+    convolve = Convolve(_sliding(w, **sliding).window(x.shape[2:]), group)
+    exact = on_integers(convolve, x, w)
+    return _biased(convolve(x, w) if exact is None else exact, bias)
 
 
 @operator("ConvTranspose", since=1)
@@ -47,10 +51,6 @@ def conv_transpose(
     return _biased(ConvolveBack(window, group)(x, w), bias)
 
 
-# Products of two differences of bytes, summed this often, stay exact in float32.
-_EXACT_IN_FLOAT32 = 2**24 // 255**2
-
-
 @operator("ConvInteger", since=10)
 def conv_integer(
     x: Tensor,
@@ -61,15 +61,11 @@ def conv_integer(
     group: int = 1,
     **sliding: Any,
 ) -> Tensor:
-    exact = FLOAT32 if w.size <= _EXACT_IN_FLOAT32 * w.shape[0] else "float64"
-
-    def centred(values: Tensor, zero: Tensor | None) -> Tensor:
-        if (zero := present(zero)) is None:
-            return cast(values, exact)
-        return cast(values, exact) - reshape(cast(zero, exact), (-1, *[1] * (values.ndim - 1)))
-
-    convolve = Convolve(_sliding(w, **sliding).window(x.shape[2:]), group, exact=True)
-    return cast(convolve(centred(x, x_zero), centred(w, w_zero)), INT32)
+    convolve = Convolve(_sliding(w, **sliding).window(x.shape[2:]), group)
+    by_filter = reshape(zero_of(w_zero), (-1, *[1] * (w.ndim - 2)))
+    if by_filter.size not in (1, w.shape[0]):
+        raise ShapeError(f"{by_filter.size} zero points do not fit {w.shape[0]} filters")
+    return integer_product(convolve, x, zero_of(x_zero), w, by_filter)
 
 
 @operator("QLinearConv", since=10)

@@ -19,6 +19,8 @@ from workbench.primitives.folding import computed
 from workbench.primitives.indexing import ScatterAdd
 from workbench.primitives.movement import full, reshape
 from workbench.primitives.pooling import MaxPool, SumPool
+from workbench.primitives.quantization.products import BYTES
+from workbench.primitives.quantization.rounding import levels_of, store
 from workbench.primitives.reductions import Max, Sum, mean
 from workbench.primitives.tensor import Origin, Primitive, ShapeError, Tensor
 from workbench.primitives.windows import Window, each_tap, input_sizes
@@ -53,7 +55,7 @@ def max_pool(
     x: Tensor, *, output_count: int, storage_order: int = 0, **attributes: Any
 ) -> tuple[Tensor, ...]:
     window = Sliding(**attributes).window(x.shape[2:])
-    y = MaxPool(window)(x)
+    y = store(MaxPool(window)(levels_of(x)), x.dtype) if x.dtype in BYTES else MaxPool(window)(x)
     if output_count == 1:
         return (y,)
     search = MaxPositions(window, bool(storage_order))

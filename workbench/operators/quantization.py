@@ -1,39 +1,35 @@
 """Linear quantisation, and matrix products of quantised operands."""
 
-from functools import reduce
-
 import numpy as np
 import onnx_ir as ir
 
-from workbench.arrays import FLOAT32, INT32, DType, Shape, is_float
-from workbench.errors import ModelError
+from workbench.arrays import FLOAT32, DType, Shape, is_float
 from workbench.operators.operands import present
 from workbench.operators.registry import operator
 from workbench.primitives import elementwise as ew
 from workbench.primitives.conversion import convert
-from workbench.primitives.indexing import gather
-from workbench.primitives.movement import reshape, split
-from workbench.primitives.quantization import levels_of, quantize
+from workbench.primitives.folding import positions
+from workbench.primitives.indexing import Gather
+from workbench.primitives.linear import Matmul, by_numpy_rules, on_one_batch
+from workbench.primitives.movement import full, reshape
+from workbench.primitives.quantization.packed import Dequantize
+from workbench.primitives.quantization.products import integer_product
+from workbench.primitives.quantization.rounding import levels_of, quantize
 from workbench.primitives.reductions import Max, Min
-from workbench.primitives.tensor import (
-    Gradients,
-    ShapeError,
-    Tensor,
-    constant,
-    current_node,
-    normalize_axis,
-)
+from workbench.primitives.tensor import ShapeError, Tensor, constant, normalize_axis
 
 _UINT8 = np.dtype(np.uint8)
 _BYTE_RANGE = 255
-_EXACT_IN_FLOAT32 = 2**24
 
 
-def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
-    """A scale or zero point, in a shape that broadcasts to that of `x`."""
+def _axis_of(x: Tensor, scale: Tensor, axis: int) -> int:
+    return 0 if x.ndim == 1 or scale.size == 1 else normalize_axis(axis, x.ndim)
+
+
+def _aligned(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
+    """A scale or zero point, with the axes of `x`."""
     if parameter.size == 1:
-        return reshape(parameter, ())
-    axis = 0 if x.ndim == 1 else normalize_axis(axis, x.ndim)
+        return reshape(parameter, [1] * x.ndim)
     length = x.shape[axis]
     wanted: Shape = (length,)
     if block_size > 0:
@@ -43,8 +39,22 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
             f"the scale and zero point must have shape {wanted}, not {parameter.shape}"
         )
     if block_size > 0:
-        return gather(parameter, constant(np.arange(length) // block_size), axis)
-    return reshape(parameter, (length,) + (1,) * (x.ndim - axis - 1))
+        return parameter
+    return reshape(parameter, [length if other == axis else 1 for other in range(x.ndim)])
+
+
+def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
+    """A scale or zero point, in a shape that broadcasts to that of `x`."""
+    aligned = _aligned(parameter, x, axis := _axis_of(x, parameter, axis), block_size)
+    if block_size <= 0 or parameter.size == 1:
+        return aligned
+    return Gather(axis)(aligned, positions(x.shape[axis]) / block_size)
+
+
+def zero_of(zero_point: Tensor | None) -> Tensor:
+    """As float32."""
+    zero_point = present(zero_point)
+    return constant(0, FLOAT32) if zero_point is None else levels_of(zero_point)
 
 
 def _arithmetic_type(declared: int, scale: Tensor) -> DType:
@@ -89,34 +99,24 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
-    dtype = _arithmetic_type(output_dtype, scale)
-    if scale.origin and scale.origin.primitive is _dynamic_scale:
-        (scale,) = scale.origin.inputs  # in a pair, the gradient passes straight through
-    factor = ew.widen(convert(scale, dtype))
-    levels = ew.cast(levels_of(x), factor.dtype)
-    if (zero_point := present(zero_point)) is not None:
-        levels -= _spread(convert(zero_point, factor.dtype), x, axis, block_size)
-    return ew.cast(levels * _spread(factor, x, axis, block_size), dtype)
-
-
-def _refuse_gradient(*_: Tensor) -> Gradients:
-    raise ModelError(
-        f"Node {current_node.get()!r} quantises for integer arithmetic, so what lies before it "
-        "cannot be trained. Train the float model, and quantise it afterwards."
-    )
-
-
-# Integer products pass no gradient, so the scale alone would bring back a meaningless one.
-_dynamic_scale = ew.Ufunc("copy", np.asarray, _refuse_gradient)
+    """In float32, also if `output_dtype` is a narrower float."""
+    if not x.ndim:
+        return (levels_of(x) - reshape(zero_of(zero_point), ())) * reshape(
+            convert(scale, FLOAT32), ()
+        )
+    axis, parameters = _axis_of(x, scale, axis), (convert(scale, FLOAT32), zero_of(zero_point))
+    dequantize = Dequantize(axis, x.shape[axis], max(block_size, 1))
+    return dequantize(x, *(_aligned(each, x, axis, block_size) for each in parameters))
 
 
 @operator("DynamicQuantizeLinear", since=11)
 def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The range counts as given, so gradients pass straight through the rounding."""
     low = ew.stop_gradient(ew.minimum(Min.of(x), 0))
     high = ew.stop_gradient(ew.maximum(Max.of(x), 0))
     scale = ew.where(ew.equal(low, high), 1, (high - low) / _BYTE_RANGE)
     zero_point = quantize(-low / scale, 0, _UINT8)
-    return quantize(x / scale, levels_of(zero_point), _UINT8), _dynamic_scale(scale), zero_point
+    return quantize(x / scale, levels_of(zero_point), _UINT8), scale, zero_point
 
 
 def _by_row(parameter: Tensor, a: Tensor) -> Tensor:
@@ -137,51 +137,31 @@ def by_column(parameter: Tensor, b: Tensor) -> Tensor:
     return parameter
 
 
-def _centred(
-    a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None
-) -> tuple[Tensor, Tensor]:
-    """Both operands as float32, less their zero points."""
-    if a.dtype.itemsize != 1 or b.dtype.itemsize != 1:
-        raise ShapeError(f"the operands must have 8 bits, but are {a.dtype} and {b.dtype}")
-    left, right = (ew.cast(levels_of(x), FLOAT32) for x in (a, b))
-    if (a_zero := present(a_zero)) is not None:
-        left -= _by_row(convert(a_zero, FLOAT32), a)
-    if (b_zero := present(b_zero)) is not None:
-        right -= by_column(convert(b_zero, FLOAT32), b)
-    return left, right
-
-
-def _partial_products(a: Tensor, b: Tensor) -> list[Tensor]:
-    """Parts of the product of two centred operands, each over so little depth that it is exact."""
-    depth, depth_axis = a.shape[-1], max(b.ndim - 2, 0)
-    largest = int(np.abs(b.numpy()).max(initial=1)) if b.is_constant else _BYTE_RANGE
-    count = -(-depth // (_EXACT_IN_FLOAT32 // (_BYTE_RANGE * largest)))
-    if count <= 1:
-        return [a @ b]
-    sizes = [(depth + index) // count for index in range(count)]
-    return [x @ y for x, y in zip(split(a, sizes, -1), split(b, sizes, depth_axis), strict=True)]
-
-
-def _exact_sum(parts: list[Tensor]) -> Tensor:
-    return reduce(ew.add, (ew.cast(part, INT32) for part in parts))
-
-
 @operator("MatMulInteger", since=10)
 def matmul_integer(
     a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    return _exact_sum(_partial_products(*_centred(a, b, a_zero, b_zero)))
+    row_zeros, column_zeros = _by_row(zero_of(a_zero), a), by_column(zero_of(b_zero), b)
+
+    def product(a: Tensor, b: Tensor, zero: Tensor) -> Tensor:
+        a, b = on_one_batch(a, b)
+        return integer_product(Matmul(), a, zero, b, column_zeros)
+
+    def centred(a: Tensor, b: Tensor) -> Tensor:
+        if not row_zeros.ndim:
+            return product(a, b, row_zeros)
+        ones, none = full((1, a.shape[-1]), 1, a.dtype), zero_of(None)
+        return product(a, b, none) - ew.cast(row_zeros, np.int32) * product(ones, b, none)
+
+    return by_numpy_rules(centred, a, b)
 
 
 def centred_product(a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None) -> Tensor:
-    """As float32, through which gradients pass."""
-    left, right = _centred(a, b, a_zero, b_zero)
+    """As float32. The operands may also be 8-bit floats."""
     if is_float(a.dtype) or is_float(b.dtype):
-        return left @ right
-    parts = _partial_products(left, right)
-    # The value is that of the exact sum, and the gradient that of the rounded one.
-    rounded = reduce(ew.add, parts)
-    return ew.cast(_exact_sum(parts), FLOAT32) + (rounded - ew.stop_gradient(rounded))
+        left = levels_of(a) - _by_row(zero_of(a_zero), a)
+        return left @ (levels_of(b) - by_column(zero_of(b_zero), b))
+    return ew.cast(matmul_integer(a, b, a_zero, b_zero), FLOAT32)
 
 
 @operator("QLinearMatMul", since=10)

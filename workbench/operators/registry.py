@@ -41,9 +41,8 @@ class Operator:
     @cached_property
     def extras(self) -> set[str]:
         """Keywords that are no attributes, but tell the function about its node."""
-        return {"output_count", "own_graph", "doc_string", "declared_shape"} & inspect.signature(
-            self.function
-        ).parameters.keys()
+        known = {"output_count", "own_graph", "doc_string", "declared_shape", "node"}
+        return known & inspect.signature(self.function).parameters.keys()
 
 
 OPERATORS: dict[tuple[str, str], dict[int, Operator]] = {}

@@ -10,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from workbench.arrays import BOOL, Array, DType, Shape, is_float, is_integer, widened
-from workbench.primitives.elementwise import cast
+from workbench.primitives.elementwise import cast, gradient_type
 from workbench.primitives.tensor import Gradients, Primitive, Tensor
 
 _POWER_OF_TWO = np.dtype(ml_dtypes.float8_e8m0fnu)
@@ -49,7 +49,7 @@ class Convert(Primitive):
         return np.asarray(code.astype(np.uint8).view(_POWER_OF_TWO))
 
     def gradients(self, grad: Tensor, output: Tensor, *inputs: Tensor) -> Gradients:
-        return [convert(grad, inputs[0].dtype)]
+        return [convert(grad, gradient_type(inputs[0].dtype))]
 
 
 def convert(x: Tensor, dtype: DType, *, saturate: bool = True, round_mode: str = "up") -> Tensor:

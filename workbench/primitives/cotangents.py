@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from math import prod
 
+from workbench.primitives.elementwise import gradient_type
 from workbench.primitives.linear import as_rows
 from workbench.primitives.movement import Embed, concatenate, full
 from workbench.primitives.tensor import Tensor, current_node, setting
@@ -53,7 +54,11 @@ class Cotangent:
             for term in _placed(self._slices, tensor):
                 self.add(term)
         self._slices, self._products = {}, []
-        return full(tensor.shape, 0, tensor.dtype) if self._whole is None else self._whole
+        return (
+            full(tensor.shape, 0, gradient_type(tensor.dtype))
+            if self._whole is None
+            else self._whole
+        )
 
 
 def _placed(slices: Mapping[Ranges, Tensor], tensor: Tensor) -> Iterator[Tensor]:
@@ -80,7 +85,9 @@ def _join(
     """The sorted pieces side by side, with zeros in the gaps, and those that would overlap."""
 
     def zeros(size: int) -> Tensor:
-        return full((*tensor.shape[:axis], size, *tensor.shape[axis + 1 :]), 0, tensor.dtype)
+        return full(
+            (*tensor.shape[:axis], size, *tensor.shape[axis + 1 :]), 0, gradient_type(tensor.dtype)
+        )
 
     parts, overlapping, end = [], [], 0
     for start, grad in pieces:

@@ -32,6 +32,8 @@ from workbench.primitives.tensor import (
 class Watch(Primitive):
     """The identity, recorded even on a constant."""
 
+    carries_levels = True
+
     def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
         return inputs[0].shape, inputs[0].dtype
 
@@ -57,7 +59,10 @@ def gradients(output_grads: Mapping[Tensor, Tensor], wrt: Sequence[Tensor]) -> l
     trace = ancestry(output_grads)
     affected = set(wrt)
     for tensor in trace:
-        if tensor.origin and is_float(tensor.dtype) and affected.intersection(tensor.origin.inputs):
+        passes = tensor.origin and (
+            is_float(tensor.dtype) or tensor.origin.primitive.carries_levels
+        )
+        if passes and affected.intersection(operands_of(tensor)):
             affected.add(tensor)
 
     uses = Counter([*output_grads, *wrt, *(x for tensor in trace for x in operands_of(tensor))])

@@ -54,6 +54,7 @@ class Ufunc(Elementwise):
     function: Callable[..., npt.ArrayLike] = field(repr=False)
     rule: Callable[..., Gradients] | None = field(default=None, repr=False)
     result_dtype: DType | None = None
+    carries_levels: bool = field(default=False, repr=False)  # type: ignore[misc]
 
     @property
     def name(self) -> str:
@@ -108,7 +109,12 @@ class Cast(Elementwise):
         return inputs[0].astype(self.dtype)
 
     def gradients(self, grad: Tensor, output: Tensor, *inputs: Tensor) -> Gradients:
-        return [cast(grad, inputs[0].dtype)]
+        return [cast(grad, gradient_type(inputs[0].dtype))]
+
+
+def gradient_type(dtype: DType) -> DType:
+    """Quantised levels have gradients in float32."""
+    return dtype if is_float(dtype) and dtype.itemsize > 1 else FLOAT32
 
 
 def cast(x: Tensor, dtype: npt.DTypeLike) -> Tensor:
@@ -168,8 +174,8 @@ def _power_rule(grad: Tensor, y: Tensor, base: Tensor, exponent: Tensor) -> Grad
     return grad * by_base, grad * where(equal(base, 0), 0, y * log(base))
 
 
-add = Ufunc("add", np.add, lambda g, y, a, b: (g, g))
-subtract = Ufunc("subtract", np.subtract, lambda g, y, a, b: (g, -g))
+add = Ufunc("add", np.add, lambda g, y, a, b: (g, g), carries_levels=True)
+subtract = Ufunc("subtract", np.subtract, lambda g, y, a, b: (g, -g), carries_levels=True)
 multiply = Ufunc("multiply", np.multiply, lambda g, y, a, b: (g * b, g * a))
 divide = Ufunc("divide", _divide, lambda g, y, a, b: (quick_quotient(g, b), -g * y / b))
 maximum = Ufunc("maximum", np.maximum, lambda g, y, a, b: _larger_takes(g, a, b))

@@ -30,6 +30,7 @@ class Gather(Primitive):
     """The slices of `data` at checked int64 `indices`. Negative ones count from the end."""
 
     axis: int
+    carries_levels = True
 
     def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
         data, indices = inputs

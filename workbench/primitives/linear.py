@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 
@@ -44,20 +45,35 @@ def as_rows(x: Tensor) -> Tensor:
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """The product by NumPy's rules: vectors are promoted and leading axes broadcast."""
+    return by_numpy_rules(_float_product, a, b)
+
+
+def by_numpy_rules(product: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor) -> Tensor:
+    """A `product` of matrices, for which vectors are promoted. Leading axes have to broadcast."""
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ShapeError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
     if b.ndim == 1:
-        return reshape(matmul(a, expand_dims(b, [1])), a.shape[:-1])
-    if b.ndim == 2:
-        return Matmul()(a, b) if a.ndim > 1 else reshape(Matmul()(as_rows(a), b), b.shape[1:])
+        return reshape(by_numpy_rules(product, a, expand_dims(b, [1])), a.shape[:-1])
     if a.ndim == 1:
-        return reshape(matmul(expand_dims(a, [0]), b), (*b.shape[:-2], b.shape[-1]))
+        return reshape(product(expand_dims(a, [0]), b), (*b.shape[:-2], b.shape[-1]))
+    return product(a, b)
+
+
+def on_one_batch(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """As `Matmul` takes them."""
+    if b.ndim == 2:
+        return a, b
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return broadcast_to(a, batch + a.shape[-2:]), broadcast_to(b, batch + b.shape[-2:])
+
+
+def _float_product(a: Tensor, b: Tensor) -> Tensor:
+    if b.ndim == 2:
+        exact = quantized.on_integers(Matmul(), a, b)
+        return Matmul()(a, b) if exact is None else exact
     # Attention scales its queries and keys, but scaling their product takes no pass of its own.
     (a, a_scale), (b, b_scale) = _unscaled(a), _unscaled(b)
-    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    product = Matmul()(*(broadcast_to(x, batch + x.shape[-2:]) for x in (a, b)))
-    product = recognition.as_attention(product)
+    product = recognition.as_attention(Matmul()(*on_one_batch(a, b)))
     return product if a_scale == b_scale == 1 else product * (a_scale * b_scale)
 
 
@@ -96,5 +112,6 @@ def _cofactors(x: Array) -> Array:
     return np.where(finite, sign * (left * others[..., None, :]) @ right, np.nan).astype(x.dtype)
 
 
-# Attention is made of products, and a product may turn out to be attention.
+# These are made of products, and a product may turn out to be one of them.
 from workbench.primitives.attention import recognition  # noqa: E402
+from workbench.primitives.quantization import products as quantized  # noqa: E402

@@ -28,7 +28,7 @@ from workbench.sizes.arithmetic import alike, is_whole, length, lengths, span
 @dataclass(frozen=True)
 class Reshape(Primitive):
     shape: Shape
-    selects = True
+    selects = carries_levels = True
 
     def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
         (x,) = inputs
@@ -71,7 +71,7 @@ def distinct_axes(axes: Sequence[int], ndim: int) -> tuple[int, ...]:
 @dataclass(frozen=True)
 class Transpose(Primitive):
     order: tuple[int, ...]
-    selects = True
+    selects = carries_levels = True
 
     @property
     def inverse(self) -> tuple[int, ...]:
@@ -111,6 +111,7 @@ def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
 @dataclass(frozen=True)
 class Broadcast(Primitive):
     shape: Shape
+    carries_levels = True
 
     def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
         (x,) = inputs
@@ -159,7 +160,7 @@ class Slice(Primitive):
     """The elements whose index on each axis lies in that axis's range."""
 
     ranges: tuple[range, ...]
-    selects = True
+    selects = carries_levels = True
 
     def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
         return _check_ranges(self.ranges, inputs[0].shape), inputs[0].dtype
@@ -218,6 +219,7 @@ class Embed(Primitive):
 @dataclass(frozen=True)
 class Concatenate(Primitive):
     axis: int
+    carries_levels = True
 
     def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
         others = {(x.ndim, x.shape[: self.axis], x.shape[self.axis + 1 :]) for x in inputs}

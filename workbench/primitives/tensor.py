@@ -51,6 +51,12 @@ class Primitive(ABC):
     selects: ClassVar[bool] = False
     """Whether its result is a view of no more than its operand, and so needs no memory."""
 
+    unpacks: ClassVar[bool] = False
+    """Whether it is an `Unpack`, which is slow to ask of an abstract class."""
+
+    carries_levels: ClassVar[bool] = False
+    """Whether gradients, as float32, pass through the quantised integers that it gives."""
+
     @property
     def name(self) -> str:
         return "".join(f"_{c.lower()}" if c.isupper() else c for c in type(self).__name__)[1:]
@@ -69,6 +75,8 @@ class Primitive(ABC):
 
     def __call__(self, *inputs: Tensor) -> Tensor:
         shape, dtype = self.infer(*inputs)
+        if any(x.is_packed for x in inputs) and (kept := _on_packed(self, inputs)) is not None:
+            return kept
         values = [tensor.value for tensor in inputs if tensor.value is not None]
         copies = 2 if len(values) == len(inputs) else 1  # NumPy works with a temporary
         require_tensor(shape, 0 if self.selects and 0 not in shape else copies * dtype.itemsize)
@@ -88,6 +96,24 @@ class Primitive(ABC):
                     value = value.astype(dtype)
         constant = all(tensor.is_constant for tensor in inputs)
         return Tensor(shape, dtype, value, None if constant else Origin(self, inputs))
+
+
+class Unpack(Primitive):
+    """Makes float32 of stored weights, but does not fold; see `quantization/packed.py`."""
+
+    unpacks = True
+
+    @abstractmethod
+    def moved(self, move: Primitive, stored: tuple[Tensor, ...], *others: Tensor) -> Tensor | None:
+        """`move` of its result, if that can be had by moving what is stored."""
+
+
+def _on_packed(primitive: Primitive, inputs: Sequence[Tensor]) -> Tensor | None:
+    unpack, stored = inputs[0].origin or (None, ())
+    moved = unpack.moved(primitive, stored, *inputs[1:]) if isinstance(unpack, Unpack) else None
+    if moved is None and all(x.is_folded or x.is_packed for x in inputs):
+        return primitive(*map(value_of, inputs))
+    return moved
 
 
 def require_tensor(shape: Sequence[int], itemsize: int) -> None:
@@ -192,6 +218,11 @@ class Tensor:
         return self.late is not None or self.is_constant
 
     @property
+    def is_packed(self) -> bool:
+        """Whether it is a constant that is kept as it is stored."""
+        return self.origin is not None and self.origin.primitive.unpacks
+
+    @property
     def T(self) -> Tensor:
         """The last two axes swapped."""
         return movement.swap_axes(self, -1, -2)
@@ -262,6 +293,9 @@ def value_of(tensor: Tensor) -> Tensor:
     """As a tensor that has a value, or a late one."""
     if tensor.value is not None or tensor.late:
         return tensor
+    if tensor.origin and tensor.is_packed:
+        primitive, stored = tensor.origin
+        return constant(evaluate_in_numpy(primitive, [x.numpy() for x in stored]))
     if (answer := answering.get()) is None or (known := answer(tensor)) is None:
         raise ValueNeeded(tensor)
     return known

@@ -24,6 +24,7 @@ from workbench.primitives.differentiation import watch
 from workbench.primitives.elementwise import Ufunc, Where
 from workbench.primitives.linear import Matmul
 from workbench.primitives.pooling import Pool
+from workbench.primitives.quantization.products import IntegerProduct
 from workbench.primitives.reductions import Reduction
 from workbench.primitives.scans import Scan
 from workbench.primitives.softmax import CrossEntropy, LogSoftmax, Softmax
@@ -85,10 +86,10 @@ def _operations(result: Tensor) -> int:
         return 0
     primitive, inputs = result.origin
     match primitive:
-        case Matmul():
+        case Matmul() | IntegerProduct(Matmul()):
             return 2 * result.size * inputs[0].shape[-1]
-        case Convolve():
-            return 2 * result.size * prod(inputs[1].shape[1:])
+        case Convolve() | IntegerProduct():
+            return 2 * result.size * prod(inputs[-1].shape[1:])
         case ConvolveBack():
             return 2 * inputs[0].size * prod(inputs[1].shape[1:])
         case Pool():

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import workbench.backends.cpu.attention.lowering
 import workbench.backends.cpu.checks.lowering
 import workbench.backends.cpu.indexing.lowering
+import workbench.backends.cpu.integers.lowering
 import workbench.backends.cpu.pooling.lowering
 import workbench.backends.cpu.products.lowering
 import workbench.backends.cpu.reductions.lowering

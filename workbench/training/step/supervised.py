@@ -196,7 +196,7 @@ class Supervised(Objective):
         self.signature.check_shapes(feeds, self._why_fixed)
         given = {**parameters, **recorded({name: feeds[name] for name in self._inputs})}
         with setting(current_mode, mode):
-            values = walk(self._graph, given, self.reads, watched, widen=True)
+            values = walk(self._graph, given, self.reads, watched)
         for name in self.reads:
             value = values[name]
             _require_floats(name, value if not isinstance(value, Tensor) else value.dtype)

@@ -24,6 +24,7 @@ from workbench.primitives.fourier import Fourier
 from workbench.primitives.indexing import Gather
 from workbench.primitives.linear import Matmul
 from workbench.primitives.pooling import Pool
+from workbench.primitives.quantization.products import IntegerProduct
 from workbench.primitives.reductions import Reduction
 from workbench.primitives.scans import Scan
 from workbench.primitives.softmax import CrossEntropy, LogSoftmax, Softmax
@@ -205,6 +206,9 @@ def _places_in(
             return [_before_reshape(inputs[0].shape, prod(shape[:axis]) * place.lead, samples)]
         case movement.Transpose():
             return [at(primitive.order[axis])]
+        case IntegerProduct():
+            left, right = _places_in(primitive.product, inputs[::2], shape, place, samples)
+            return [left, None, right]
         case Matmul() if axis == rank - 1:
             return [None, at(inputs[1].ndim - 1)]
         case Matmul():
@@ -255,8 +259,10 @@ def _step(tensor: Tensor, shapes: Sequence[Shape], place: Place | None) -> Hasha
             kept = [axis for axis in primitive.order if operands[0][axis] != 1]
             order = tuple((sorted(kept).index(axis), operands[0][axis]) for axis in kept)
             return None if kept == sorted(kept) else ("transpose", order)
-        case Matmul():
-            return "matmul", prod(operands[0][:-1]), prod(operands[1][:-2]), operands[1][-2:]
+        case Matmul() | IntegerProduct(Matmul()):
+            return "matmul", prod(operands[0][:-1]), prod(operands[-1][:-2]), operands[-1][-2:]
+        case IntegerProduct():
+            return primitive, *shapes
         case Gather():
             data, axis = operands[0], primitive.axis
             return "gather", prod(data[:axis]), data[axis], prod(data[axis + 1 :])

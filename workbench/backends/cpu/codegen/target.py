@@ -20,6 +20,21 @@ define void @probe(ptr %p) {
   ret void
 }"""
 
+_WIDENING = """
+define float @probe(half %x) {
+  %y = fpext half %x to float
+  ret float %y
+}"""
+
+_DOT = """
+define i32 @probe(<{n} x i8> %a, <{n} x i8> %b) {{
+  %x = {how} <{n} x i8> %a to <{n} x i32>
+  %y = sext <{n} x i8> %b to <{n} x i32>
+  %products = mul <{n} x i32> %x, %y
+  %sum = call i32 @llvm.vector.reduce.add.v{n}i32(<{n} x i32> %products)
+  ret i32 %sum
+}}"""
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -56,6 +71,24 @@ class Machine:
         assembly = self.machine().emit_assembly(llvm.parse_assembly(_PROBE))
         found = ((n, count) for name, n, count in _REGISTER_FILES if re.search(name, assembly))
         return next(found, _BASELINE)
+
+    def selects(self, instruction: str, function: str) -> bool:
+        """Whether the code for this function of LLVM's has that instruction in it."""
+        return instruction in self.machine().emit_assembly(llvm.parse_assembly(function))
+
+    @cached_property
+    def converts_halves(self) -> bool:
+        return not self.selects("extendhfsf2", _WIDENING)
+
+    @cached_property
+    def byte_dot(self) -> str | None:
+        """The instruction that sums four products of bytes in each lane, if there is one."""
+        lanes = self.register_file[0]
+        probes = {"vpdpbusd": "zext", "sdot": "sext"}
+        found = (
+            x for x, how in probes.items() if self.selects(x, _DOT.format(n=4 * lanes, how=how))
+        )
+        return next(found, None)
 
 
 TARGET = Machine.of_numba()

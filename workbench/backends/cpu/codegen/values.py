@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 
-BIT, BYTE, INT32, INT64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
+BIT, BYTE, INT16, INT32, INT64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 FLOAT, VOID = ir.FloatType(), ir.VoidType()
 
 Number: TypeAlias = "Value | float"
@@ -77,6 +77,10 @@ class Value:
         """Converted by an LLVM cast instruction, such as "sitofp" or "bitcast"."""
         target = ir.VectorType(element, self.lanes) if self.lanes else element
         return Value(getattr(builder(), instruction)(self.ir, target))
+
+    def regrouped(self, element: Any, lanes: int) -> Value:
+        """The same bits as another number of lanes."""
+        return Value(builder().bitcast(self.ir, ir.VectorType(element, lanes)))
 
     __add__ = __radd__ = _operator("fadd", "add")
     __sub__, __rsub__ = _operator("fsub", "sub"), _operator("fsub", "sub", reflected=True)

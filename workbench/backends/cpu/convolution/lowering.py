@@ -28,13 +28,13 @@ from workbench.sizes.arithmetic import guarded, length, span
 ZERO = View.of(np.zeros((), FLOAT32))
 
 
-def _by_group(view: View, groups: int) -> View:
+def by_group(view: View, groups: int) -> View:
     """(..., channels) as (groups, ..., channels per group)."""
     split = view.split((*view.shape[:-1], groups, view.shape[-1] // groups))
     return split.transposed([view.ndim - 1, *range(view.ndim - 1), view.ndim])
 
 
-def _filters(w: View, groups: int) -> View:
+def filters_of(w: View, groups: int) -> View:
     """(groups, filters per group, channels per group, taps...)."""
     return w.split((groups, w.shape[0] // groups, *w.shape[1:]))
 
@@ -48,10 +48,10 @@ def _apply(plan: Plan, windows: View, filters: View, epilogue: Epilogue) -> None
         emit_product(plan, a, Grid(weights, rank), epilogue, lanewise=True)
     else:
         # The depth runs through the taps, and within each through the channels, as memory does.
-        a = Grid(_by_group(windows, groups), 1 + rank, rank + 1)
+        a = Grid(by_group(windows, groups), 1 + rank, rank + 1)
         weights = filters.transposed([0, *range(3, 3 + rank), 2, 1])
         emit_product(
-            plan, a, Grid(weights, rank + 1), epilogue.arranged(partial(_by_group, groups=groups))
+            plan, a, Grid(weights, rank + 1), epilogue.arranged(partial(by_group, groups=groups))
         )
 
 
@@ -59,7 +59,7 @@ def _is_depthwise(filters: View) -> bool:
     return filters.shape[1:3] == (1, 1)
 
 
-def _image_epilogue(plan: Plan, result: Tensor) -> Epilogue:
+def image_epilogue(plan: Plan, result: Tensor) -> Epilogue:
     return Epilogue.of(plan, result, channels_last(result.ndim)).arranged(last)
 
 
@@ -74,7 +74,7 @@ def _takes_winograd(primitive: Convolution, batch: int, channels: Shape, *, fixe
 def convolve(plan: Plan, primitive: Convolve, result: Tensor, x: View, w: View) -> None:
     window = primitive.window
     if _takes_winograd(primitive, x.shape[0], w.shape[:2], fixed=packs_once(w)):
-        winograd.convolve(plan, window, last(x), w, _image_epilogue(plan, result))
+        winograd.convolve(plan, window, last(x), w, image_epilogue(plan, result))
     elif w.size and primitive.groups == 1 and planar.is_cheaper(plan, window, result, x):
         planar.convolve(plan, window, result, x, w)
     else:
@@ -83,11 +83,11 @@ def convolve(plan: Plan, primitive: Convolve, result: Tensor, x: View, w: View) 
 
 def _convolve_directly(plan: Plan, primitive: Convolve, result: Tensor, x: View, w: View) -> None:
     window = primitive.window
-    epilogue = _image_epilogue(plan, result)
+    epilogue = image_epilogue(plan, result)
     if not w.size:
         plan.emit(epilogue.fed_from(ZERO))
         return
-    filters = _filters(w, primitive.groups)
+    filters = filters_of(w, primitive.groups)
     padded = Padded.of(plan, last(x), [window], any_layout=not _is_depthwise(filters))
     _apply(plan, padded.windows(window), filters, epilogue)
 
@@ -118,8 +118,8 @@ def correlate(plan: Plan, primitive: Correlate, result: Tensor, x: View, y: View
         as_stored = w.transposed([rank - 1, rank + 1, *range(rank - 1), rank])
     else:
         w = View.fresh((groups, *taps, inputs, filters // groups), result.dtype)
-        a = Grid(_by_group(windows, groups), 1 + rank, rank + 1)
-        emit_product(plan, a.T, Grid(_by_group(last(y), groups), 1 + rank), Epilogue((w,)))
+        a = Grid(by_group(windows, groups), 1 + rank, rank + 1)
+        emit_product(plan, a.T, Grid(by_group(last(y), groups), 1 + rank), Epilogue((w,)))
         as_stored = w.transposed([0, rank + 2, rank + 1, *range(1, rank + 1)])
     plan.copy(as_stored, plan.allocate(result).split(as_stored.shape))
 
@@ -191,7 +191,7 @@ def _windows_read(primitive: Convolution, x: Shape) -> list[Window]:
 
 @lowers(ConvolveBack)
 def convolve_back(plan: Plan, primitive: ConvolveBack, result: Tensor, y: View, w: View) -> None:
-    epilogue, windows = _image_epilogue(plan, result), _windows(primitive)
+    epilogue, windows = image_epilogue(plan, result), _windows(primitive)
     if not y.size or not windows:
         plan.emit(epilogue.fed_from(ZERO))
         return
@@ -199,7 +199,7 @@ def convolve_back(plan: Plan, primitive: ConvolveBack, result: Tensor, y: View, 
         turned = w.sliced([*map(range, w.shape[:2]), range(2, -1, -1), range(2, -1, -1)])
         winograd.convolve(plan, windows[0], last(y), turned.transposed([1, 0, 2, 3]), epilogue)
         return
-    filters = _filters(w, primitive.groups)
+    filters = filters_of(w, primitive.groups)
     filters = filters.transposed([0, 2, 1, *range(3, filters.ndim)])
     padded = Padded.of(plan, last(y), windows, any_layout=not _is_depthwise(filters))
     for phase in product(*map(_phases, primitive.window)):

@@ -109,8 +109,9 @@ class Padded:
             for own, other in zip(self.extents, extents, strict=True)
         )
 
-    def bordered(self, plan: Plan, fill: float) -> "Padded":
-        filler, inner = View.of(np.array(fill, FLOAT32)), list(self.extents)
+    def bordered(self, plan: Plan, fill: float | View) -> "Padded":
+        filler = fill if isinstance(fill, View) else View.of(np.array(fill, FLOAT32))
+        inner = list(self.extents)
         for axis, (extent, size) in enumerate(zip(self.extents, self.shape[1:-1], strict=True)):
             for border in (span(extent.start, 0), span(size, extent.stop)):
                 plan.copy(filler, self.at([*inner[:axis], border, *inner[axis + 1 :]]))

@@ -2,13 +2,15 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 from llvmlite import ir
 
-from workbench.arrays import BOOL, FLOAT32, DType
-from workbench.backends.cpu.codegen import functions
+from workbench.arrays import BOOL, FLOAT32, DType, is_half
+from workbench.backends.cpu.codegen import functions, halves
 from workbench.backends.cpu.codegen.values import (
     FLOAT,
     INT32,
@@ -53,6 +55,10 @@ def _scramble(x: Value) -> Value:
     return folded(folded(folded(x, 16) * 0x85EBCA6B, 13) * 0xC2B2AE35, 16)
 
 
+def _nearest(grid: DType, x: Value) -> Value:
+    return halves.widened(halves.narrowed(x, grid), grid)
+
+
 class _Emitter(NamedTuple):
     emit: Callable[..., Value]
     kinds: str  # of operand, as NumPy spells them: float, signed or unsigned integer, bool
@@ -77,6 +83,8 @@ _EMITTERS = {
     "floor": _Emitter(lambda x: apply("floor", x), "f"),
     "ceil": _Emitter(lambda x: apply("ceil", x), "f"),
     "round": _Emitter(lambda x: apply("rint", x), "f"),
+    "nearest_float16": _Emitter(partial(_nearest, np.dtype(np.float16)), "f"),
+    "nearest_bfloat16": _Emitter(partial(_nearest, np.dtype(ml_dtypes.bfloat16)), "f"),
     "sqrt": _Emitter(lambda x: apply("sqrt", x), "f", 15),
     "exp": _Emitter(functions.exp, "f", 10),
     "expm1": _Emitter(functions.expm1, "f", 10),
@@ -109,6 +117,8 @@ _POLYNOMIALS = {"exp", "tanh", "erf", "sigmoid"}
 
 def supports(name: str, operands: Sequence[DType], result: DType) -> bool:
     """Whether the operation has vector code for these types."""
+    if name == "cast" and FLOAT32 in (types := (*operands, result)) and any(map(is_half, types)):
+        return True
     if not all(dtype == FLOAT32 or dtype.kind in "iub" for dtype in (*operands, result)):
         return False
     return name == "cast" or (name in _EMITTERS and operands[-1].kind in _EMITTERS[name].kinds)
@@ -151,6 +161,8 @@ def evaluate(
 
 def _cast(x: Value, source: DType, target: DType) -> Value:
     element = stored_type(target)
+    if is_half(source) or is_half(target):
+        return halves.widened(x, source) if is_half(source) else halves.narrowed(x, target)
     if target == BOOL:
         return ~x.equals(0)
     if target == FLOAT32:

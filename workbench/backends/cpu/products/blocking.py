@@ -64,14 +64,20 @@ class Blocking(NamedTuple):
     @classmethod
     @lru_cache(1024)
     def of(
-        cls, rows: int, columns: int, depth: int, bundle: int = 1, read_by_all: bool = False
+        cls,
+        rows: int,
+        columns: int,
+        depth: int,
+        bundle: int = 1,
+        read_by_all: bool = False,
+        steps: int = 1,
     ) -> "Blocking":
-        """`depth` counts bundles. `bundle` and `read_by_all` are those of B's `Panels`."""
+        """`depth` counts bundles. The rest is from B's `Panels`; `steps` make a group."""
         panel = panel_width(columns)
         in_halves = read_by_all and rows >= 2 * _FEWEST_ROWS
         rows_to_cut = ceil_div(rows, 2) if in_halves else rows
         tile_rows = even_blocks(rows_to_cut, tallest_tile(bundle * panel // LANES), 1)
-        layer = even_blocks(depth, LAYER_ELEMENTS // (bundle * panel), 1)
+        layer = even_blocks(depth, LAYER_ELEMENTS // (bundle * panel * steps) * steps, steps)
         tiles = chunk_size(ceil_div(rows, tile_rows), tile_cycles(tile_rows, panel, bundle * depth))
         room = (SCRATCH_BYTES // FLOAT32.itemsize - LAYER_ELEMENTS) // (panel * tile_rows)
         most_rows = min(max(tiles, _TILES_PER_LAYER), room) * tile_rows
@@ -91,7 +97,7 @@ class Blocking(NamedTuple):
             a.column_offsets[: self.layer],
             b.row_offsets[: self.layer],
         )
-        return _fetches(*(x.tobytes() for x in tables), b.width * b.bundle, self.tile_rows)
+        return _fetches(*(x.tobytes() for x in tables), b.row_words, self.tile_rows)
 
 
 class Fetches(NamedTuple):

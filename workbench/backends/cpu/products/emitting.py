@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 from math import prod
+from typing import cast
 
-from workbench.arrays import FLOAT32, is_mapped
+from workbench.arrays import FLOAT32, Array, is_mapped, round_up
 from workbench.backends.cpu.grids import Grid
 from workbench.backends.cpu.products.blocking import CACHED_B_ELEMENTS, PASSING_ON, depth_parts
+from workbench.backends.cpu.products.encoding import coded_panels
 from workbench.backends.cpu.products.epilogues import Epilogue
 from workbench.backends.cpu.products.matmul import multiply
 from workbench.backends.cpu.products.panels import (
@@ -15,10 +17,11 @@ from workbench.backends.cpu.products.panels import (
     packed_shape,
     packing_copies,
 )
+from workbench.backends.cpu.products.vecmat import multiply_row
 from workbench.backends.cpu.reductions.kernels import SUM
 from workbench.backends.cpu.reductions.lowering import fold
 from workbench.compiler.plan import Plan
-from workbench.compiler.views import View
+from workbench.compiler.views import PackedWeights, View
 from workbench.sizes.arithmetic import is_large, is_symbolic, late
 
 TRANSPOSING = 1.5
@@ -38,6 +41,9 @@ def emit_product(
     recurs: bool = False,
 ) -> None:
     """a @ b, where b has one axis of columns, and `recurs` if product after product uses it."""
+    if not lanewise and (coded := coded_panels(plan, b)):
+        emit_on_panels(plan, a, b, coded, epilogue)
+        return
     parts = depth_parts(a.anywhere, b.shape[2])
     parts = parts if parts > 1 else 1
     # Given several matrices or partial sums, the threads divide those.
@@ -55,10 +61,27 @@ def emit_product(
         plan.emit(epilogue.fed_from(total))
 
 
+def emit_on_panels(plan: Plan, a: Grid, b: Grid, panels: Panels, epilogue: Epilogue) -> None:
+    """For a `b` that is in these panels already."""
+    batch, rows, depth = a.shape
+    if not panels.coding or batch * rows != 1:
+        read_by_all = _rather_divides_rows(a.anywhere, b.anywhere, False)
+        plan.emit(multiply(a, panels._replace(read_by_all=read_by_all), epilogue, lanewise=False))
+        return
+    row = plan.reshaped(plan.dense(a.view), (depth,))
+    if depth % panels.coding.steps:
+        padded = View.fresh((round_up(depth, panels.coding.steps),), row.dtype)
+        plan.zero(padded)
+        plan.copy(row, padded.sliced([range(depth)]))
+        row = padded
+    plan.emit(multiply_row(row, panels, epilogue, a.row_axes))
+
+
 def packs_once(b: View) -> bool:
     """A packed copy of mapped weights would take the memory that mapping them saves."""
-    weights = b.buffer.constant
-    return weights is not None and b.is_constant and not b.repeats and not is_mapped(weights)
+    if not b.is_constant or b.repeats:
+        return False
+    return isinstance(b.buffer, PackedWeights) or not is_mapped(cast(Array, b.buffer.constant))
 
 
 @late
@@ -72,7 +95,7 @@ def _rather_divides_rows(a: Grid, b: Grid, recurs: bool) -> int:
 
 def _is_worth_a_copy(b: Grid) -> bool:
     """For recurring weights that could be read in place. Constants are packed once, or never."""
-    changes = b.view.buffer.constant is None
+    changes = not b.view.buffer.is_known
     return changes and not b.view.repeats and prod(packed_shape(b)) <= _WORTH_A_COPY
 
 

@@ -1,9 +1,9 @@
 """Where a product's result goes: through an elementwise expression, into views."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from workbench.arrays import FLOAT32, Shape
+from workbench.arrays import FLOAT32, DType, Shape
 from workbench.backends.cpu.codegen.target import LANES
 from workbench.backends.cpu.elementwise.fused import map_elements
 from workbench.backends.cpu.elementwise.loops import Access, EpilogueLoop, Placement
@@ -23,6 +23,8 @@ class Epilogue:
     outputs: tuple[View, ...]
     inputs: tuple[View, ...] = ()
     expression: Expression = COPY
+    dtype: DType = FLOAT32
+    """The product's."""
 
     @classmethod
     def of(cls, plan: Plan, product: Tensor, order: Order | None = None) -> "Epilogue":
@@ -32,6 +34,7 @@ class Epilogue:
             tuple(plan.allocate(x, order, dense=False) for x in outputs),
             tuple(plan.aligned(view, product.shape, order) for view in inputs),
             expression,
+            product.dtype,
         )
 
     @property
@@ -49,7 +52,13 @@ class Epilogue:
 
     def arranged(self, arrange: Callable[[View], View]) -> "Epilogue":
         outputs, inputs = (tuple(map(arrange, views)) for views in (self.outputs, self.inputs))
-        return Epilogue(outputs, inputs, self.expression)
+        return replace(self, outputs=outputs, inputs=inputs)
+
+    def after(self, first: Expression, *inputs: View) -> "Epilogue":
+        """With earlier work on the product, which also reads these views."""
+        expression = self.expression.after(first, 1 + len(self.inputs), len(inputs))
+        more = (view.broadcast(self.outputs[0].shape) for view in inputs)
+        return replace(self, inputs=(*self.inputs, *more), expression=expression)
 
     def routine(self, row_axes: int) -> tuple[EpilogueLoop, list[object]]:
         """The routine that takes a finished tile this way, and its table of `Placement`s."""
@@ -61,7 +70,7 @@ class Epilogue:
             accesses.append(Access.STREAMED if streams else Access.by_stride(stride))
             tables = grid.batch_offsets, grid.row_offsets
             placements += Placement(view, *tables, stride)
-        dtypes = (FLOAT32, *(view.dtype for view in views))
+        dtypes = (self.dtype, *(view.dtype for view in views))
         return EpilogueLoop(self.expression, dtypes, tuple(accesses)), placements
 
     def overwrites(self, *factors: View) -> list[tuple[Buffer, Buffer]]:

@@ -18,7 +18,7 @@ from workbench.backends.cpu.products.epilogues import Epilogue
 from workbench.backends.cpu.products.matvec import multiply_vector
 from workbench.backends.cpu.rules import lowers
 from workbench.compiler.plan import Plan
-from workbench.compiler.views import Order, View
+from workbench.compiler.views import Order, PackedWeights, View
 from workbench.primitives.linear import Matmul
 from workbench.primitives.tensor import Tensor
 from workbench.sizes.arithmetic import typically
@@ -31,6 +31,12 @@ def matmul(plan: Plan, primitive: Matmul, result: Tensor, a: View, b: View) -> N
     left = Grid(a, row_axes=a.ndim - b.ndim + 1)
     _, rows, depth = left.shape
     matrices = a.reshaped((*b.shape[:-2], rows, depth))
+    if isinstance(b.buffer, PackedWeights):  # only the right-hand operand can stay packed
+        emit_product(plan, left, Grid(b), Epilogue.of(plan, result))
+        return
+    if matrices and isinstance(a.buffer, PackedWeights):
+        _flipped(plan, result, matrices, b)
+        return
     if matrices and b.ndim == 2:
         for matrix, vector in [(matrices, b), (b.T, matrices.T)]:
             if vector.shape[1] == 1 and matrix.is_unit(1):

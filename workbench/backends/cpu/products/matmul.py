@@ -34,6 +34,8 @@ from workbench.backends.cpu.products.blocking import (
     roughly,
     tile_cycles,
 )
+from workbench.backends.cpu.products.codings import Decoder
+from workbench.backends.cpu.products.dots import Dot
 from workbench.backends.cpu.products.epilogues import Epilogue
 from workbench.backends.cpu.products.panels import Panels
 from workbench.backends.cpu.products.tiles import Gathering, OperandAccess, Tile
@@ -59,6 +61,7 @@ class MatmulArgs(NamedTuple):
     b: Floats
     b_depth_offsets: Integers
     gathers: int  # whether a strip's first tile copies each layer of B to scratch, for the others
+    decoder: int  # the routine that widens each layer of B into scratch, or 0
     order: Integers  # a `_StripOrder`
     strip_count: int
     chunks: int
@@ -133,7 +136,9 @@ def _multiply_layer(
     width = padded_width(columns)
     a, a_steps = args.a + strip.a, args.a_depth_offsets + start
     b, b_steps = args.b + strip.b, args.b_depth_offsets + start
-    dense_b = scratch if args.gathers else b + b_steps[0]
+    dense_b = scratch if args.gathers or args.decoder else b + b_steps[0]
+    if args.decoder:
+        call_address(args.decoder, (b + b_steps[0], scratch, depth))
     layered = strip.stop - strip.start > args.layer
     next_a = args.a + later.a + args.a_row_offsets[later.top] + args.a_depth_offsets[later_start]
     next_b = args.b + later.b + args.b_depth_offsets[later_start]
@@ -174,13 +179,15 @@ def matmul(args: MatmulArgs, chunk: int, scratch: Floats) -> None:
 
 
 @cache
-def _tile(height: int, width: int, pitch: int, bundle: int, gathers: bool, lanewise: bool) -> int:
+def _tile(
+    height: int, width: int, pitch: int, bundle: int, gathers: bool, lanewise: bool, dot: Dot
+) -> int:
     reading, gathering = OperandAccess.BROADCAST, Gathering.NONE
     if lanewise:
         reading = OperandAccess.RAGGED_LANES if width % LANES else OperandAccess.LANES
     if gathers:
         gathering = Gathering.RAGGED if width % LANES else Gathering.WHOLE
-    return Tile(height, ceil_div(width, LANES), pitch, reading, gathering, bundle).address
+    return Tile(height, ceil_div(width, LANES), pitch, reading, gathering, bundle, dot).address
 
 
 def _tiles(block: Blocking, rows: int, columns: int, b: Panels, lanewise: bool) -> Array:
@@ -195,7 +202,9 @@ def _tiles(block: Blocking, rows: int, columns: int, b: Panels, lanewise: bool) 
     }
     for width in block_lengths(columns, b.width):
         for height, atop in heights:
-            routine = _tile(height, width, pitch, b.bundle, atop and bool(b.gathered), lanewise)
+            routine = _tile(
+                height, width, pitch, b.bundle, atop and bool(b.gathered), lanewise, b.dot
+            )
             routines[_kind_of_tile(height, width < b.width, atop)] = routine
     return np.array(routines, INT64)
 
@@ -224,6 +233,7 @@ def _cut(
         ceil_div(depth, parts),
         b.bundle,
         bool(b.read_by_all),
+        b.coding.steps if b.coding else 1,
     )
     blocks, panels = ceil_div(rows, block.rows), ceil_div(columns, b.width)
     upper = ceil_div(blocks, 2) if block.in_halves else blocks
@@ -257,6 +267,7 @@ def multiply(a: Grid, b: Panels, epilogue: Epilogue, lanewise: bool) -> Instruct
         b=b.view,
         b_depth_offsets=b.row_offsets,
         gathers=b.gathered,
+        decoder=Decoder(b.coding, b.width // LANES).address if b.coding else 0,
         order=late_fields(cut.order),
         strip_count=cut.strip_count,
         chunks=cut.chunks,
@@ -272,5 +283,5 @@ def multiply(a: Grid, b: Panels, epilogue: Epilogue, lanewise: bool) -> Instruct
         fetches=cut.fetches,
         rows_for_b=cut.rows_for_b,
     )
-    name = " ".join(["lanewise matmul" if lanewise else "matmul", *epilogue.expression.names])
+    name = " ".join(["lanewise " * lanewise + b.prefix + "matmul", *epilogue.expression.names])
     return Instruction(matmul, args, cut.chunks, epilogue.overwrites(a.view, b.view), name)

@@ -1,15 +1,18 @@
 """The right-hand operand of a product, as tiles read it: in panels of a few vectors' width."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from math import gcd
 from typing import NamedTuple
 
 import numpy as np
 
-from workbench.arrays import FLOAT32, Array, Shape, aligned_zeros, round_up
+from workbench.arrays import FLOAT32, INT64, Array, Shape, aligned_zeros, round_up
 from workbench.backends.cpu.codegen.target import LANES
 from workbench.backends.cpu.grids import Grid, offsets_of
 from workbench.backends.cpu.kernel import ceil_div, power_of_two_within
+from workbench.backends.cpu.products.codings import Coding
+from workbench.backends.cpu.products.dots import FLOATS, Dot
 from workbench.backends.cpu.products.tiles import MAX_VECTORS
 from workbench.compiler.views import View
 from workbench.sizes.arithmetic import late, length, span
@@ -36,6 +39,8 @@ class Panels(NamedTuple):
     read_by_all: int = 0
     """Whether every thread reads all of it. Each then keeps to its own rows, and no activations
     pass between the cores' caches."""
+    coding: Coding | None = None
+    dot: Dot = FLOATS
 
     @classmethod
     def in_place(cls, b: Grid) -> "Panels":
@@ -52,6 +57,31 @@ class Panels(NamedTuple):
             offsets_of(view.shape[2:3], (row_stride,)),
         )
         return cls(view, view.shape[3], offsets[0], panel_stride, offsets[1], view.shape[-1])
+
+    @classmethod
+    def coded(cls, view: View, coding: Coding) -> "Panels":
+        """Of (matrices, panels, groups, vectors, words). Only a group's first row has a place."""
+        matrices, _, groups, vectors, words = view.shape
+        rows = _spread_over(groups * coding.steps, coding.steps, vectors * words)
+        batch = offsets_of((matrices,), view.strides[:1])
+        return cls(view, vectors * LANES, batch, view.strides[1], rows, coding=coding)
+
+    @property
+    def prefix(self) -> str:
+        """For the name of its product in a profile."""
+        return "integer " if self.dot != FLOATS else "packed " if self.coding else ""
+
+    @property
+    def row_words(self) -> int:
+        """What one row of a panel takes in memory."""
+        if self.coding is None:
+            return self.width * self.bundle
+        return ceil_div(self.width // LANES * self.coding.words, self.coding.steps)
+
+
+@lru_cache(64)
+def _spread_over(rows: int, steps: int, words: int) -> Array:
+    return np.asarray(np.arange(rows) * words // steps, INT64)
 
 
 @late

@@ -18,11 +18,11 @@ from workbench.backends.cpu.codegen.values import (
     Value,
     Variable,
     builder,
-    fma,
     loop,
     shuffle,
     splat,
 )
+from workbench.backends.cpu.products.dots import FLOATS, Dot
 
 MAX_VECTORS = REGISTERS // 8
 # Each row's address takes a general register. Short of those, LLVM spills the sums as well.
@@ -70,6 +70,7 @@ class Tile(Routine):
 
     A product with few columns then has as much arithmetic for each load as a wide one.
     """
+    dot: Dot = FLOATS
 
     def emit(
         self,
@@ -104,7 +105,7 @@ class Tile(Routine):
             for index, total in enumerate(totals):
                 row, vector = divmod(index, self._width)
                 factor = self._factor(rows[row] + at, vector, columns)
-                total.value = fma(line[vector], factor, total.value)
+                total.value = self.dot(factor, line[vector], total.value)
             if fetch and self._width > 1:  # a narrower tile has no load to spare
                 (Pointer.at(ahead, FLOAT) + Pointer.at(fetches, INT32)[k]).prefetch()
 
@@ -141,7 +142,7 @@ class Tile(Routine):
         homes = [sums + index * LANES for index in range(len(totals))]
         with builder().if_then((resume > 0).ir):
             for home, total in zip(homes, totals, strict=True):
-                total.value += home.load(LANES)
+                total.value = self.dot.add(total.value, home.load(LANES))
         for home, total in zip(homes, totals, strict=True):
             home.store(total.value)
 

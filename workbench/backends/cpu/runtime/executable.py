@@ -110,7 +110,7 @@ class CpuExecutable:
             for views in uses
         ]
         overwrites = [call.overwrites if call else () for call in [None, *instructions, None]]
-        in_arena = ([buffer for buffer in step if buffer.constant is None] for step in touched)
+        in_arena = ([buffer for buffer in step if not buffer.is_known] for step in touched)
         self._arena = ArenaPlanner(list(map(ArenaUse, in_arena, overwrites)), want)
         folded = sum(b.nbytes for b in {b for step in touched for b in step} if b.is_folded)
         spares = SPARES * sum(

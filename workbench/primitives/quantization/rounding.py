@@ -10,18 +10,20 @@ import numpy.typing as npt
 from workbench.arrays import FLOAT32, Array, DType, Shape, is_float
 from workbench.primitives import elementwise as ew
 from workbench.primitives.conversion import convert, finite_range
-from workbench.primitives.differentiation import Watch
-from workbench.primitives.movement import Broadcast, Reshape, Slice, Transpose
-from workbench.primitives.tensor import Gradients, Operand, Primitive, Tensor
+from workbench.primitives.tensor import Gradients, Operand, Tensor
 
 _round_straight_through = ew.Ufunc("round", np.rint, lambda g, y, x: [g])
 
 
 @dataclass(frozen=True)
-class _NearestFloat(Primitive):
+class NearestFloat(ew.Elementwise):
     """The nearest value that the narrow float type `grid` can hold, in the operand's own type."""
 
     grid: DType
+
+    @property
+    def name(self) -> str:
+        return f"nearest_{self.grid}"
 
     def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
         return inputs[0].shape, inputs[0].dtype
@@ -36,6 +38,8 @@ class _NearestFloat(Primitive):
 class _Store(ew.Cast):
     """The cast of levels, which are exact in both types, to the type that stores them."""
 
+    carries_levels = True
+
     @property
     def name(self) -> str:
         return "cast"
@@ -45,32 +49,26 @@ class _Store(ew.Cast):
         return (levels if is_float(self.dtype) else levels.astype(np.int32)).astype(self.dtype)
 
 
+def store(levels: Tensor, dtype: DType) -> Tensor:
+    """Floats that `dtype` holds exactly, as that type. Unlike a cast, it passes gradients back."""
+    return _Store(dtype)(levels)
+
+
 def quantize(scaled: Tensor, zero: Operand, dtype: DType, *, saturate: bool = True) -> Tensor:
     """`scaled`, rounded and moved by `zero`, as `dtype`. Both are float32 or wider."""
     low, high = finite_range(dtype)
     if is_float(dtype):
         # Adding a zero of +0 would turn -0 into +0, where subtracting does not.
         levels = scaled - (0 - zero)
-        levels = _NearestFloat(dtype)(ew.clip(levels, low, high) if saturate else levels)
+        levels = NearestFloat(dtype)(ew.clip(levels, low, high) if saturate else levels)
     else:
         levels = _round_straight_through(scaled) + zero
         levels = ew.clip(ew.where(levels >= low, levels, low), None, high)  # NaN becomes low
-    return _Store(dtype)(levels)
+    return store(levels, dtype)
 
 
 def levels_of(quantized: Tensor) -> Tensor:
-    """The stored numbers as floats. If `quantize` made them, gradients reach what it was given."""
-    moves: list[Primitive] = []
-    source = quantized
-    while source.origin:
-        primitive, inputs = source.origin
-        if isinstance(primitive, _Store):
-            levels = inputs[0]
-            for move in reversed(moves):
-                levels = move(levels)
-            return levels
-        if not isinstance(primitive, Broadcast | Reshape | Slice | Transpose | Watch):
-            break
-        moves.append(primitive)
-        source = inputs[0]
-    return convert(quantized, FLOAT32)
+    """The stored numbers as float32. A type that no kernel has is skipped, if it can be."""
+    primitive, inputs = quantized.origin or (None, ())
+    skips = isinstance(primitive, _Store) and quantized.dtype.kind not in "iu"
+    return convert(inputs[0] if skips else quantized, FLOAT32)

@@ -1,0 +1,1 @@
+"""Exact products and convolutions of bytes, on the kernels of the products."""

@@ -1,0 +1,172 @@
+"""Panels whose weights stay small in memory, and are widened on their way into a product.
+
+A coding describes a *group*: a few rows of B, one vector wide. A panel holds its groups in the
+order (rows, vectors).
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from llvmlite import ir
+
+from workbench.arrays import DType
+from workbench.backends.cpu.codegen import halves
+from workbench.backends.cpu.codegen.pointers import Pointer
+from workbench.backends.cpu.codegen.routines import Routine
+from workbench.backends.cpu.codegen.target import LANES
+from workbench.backends.cpu.codegen.values import (
+    BYTE,
+    FLOAT,
+    INT16,
+    INT32,
+    Value,
+    builder,
+    loop,
+    select,
+    splat,
+)
+
+
+class Coding(ABC):
+    steps: int = 8
+    """The rows in a group."""
+
+    @property
+    @abstractmethod
+    def words(self) -> int:
+        """The size of a group, in 32 bits."""
+
+    @abstractmethod
+    def rows(self, group: Pointer) -> Iterator[Value]:
+        """Emits the reading of each, as a tile takes it."""
+
+    def levels(self, group: Pointer) -> Iterator[Value]:
+        """The rows, less any work that `scaled` can do once for their weighted sum."""
+        return self.rows(group)
+
+    def scaled(self, group: Pointer, total: Value, factors: Value) -> Value:
+        """`total` sums the levels, times factors that sum to `factors`."""
+        return total
+
+
+@dataclass(frozen=True)
+class Halves(Coding):
+    dtype: DType
+
+    @property
+    def words(self) -> int:
+        return self.steps * LANES // 2
+
+    def rows(self, group: Pointer) -> Iterator[Value]:
+        for step in range(self.steps):
+            bits = (Pointer.at(group.address, INT16) + step * LANES).load(LANES)
+            yield halves.widened(bits, self.dtype)
+
+
+@dataclass(frozen=True)
+class SignedBytes(Coding):
+    per_word: int
+    """As in `Dot`."""
+
+    @property
+    def words(self) -> int:
+        return self.steps * LANES * self.per_word // 4
+
+    def rows(self, group: Pointer) -> Iterator[Value]:
+        count = self.per_word * LANES
+        for step in range(self.steps):
+            row = (Pointer.at(group.address, BYTE) + step * count).load(count)
+            yield (row.to(INT16, "sext") if self.per_word == 2 else row).regrouped(FLOAT, LANES)
+
+
+@dataclass(frozen=True)
+class Blocks(Coding):
+    """Vectors of words that each hold a column's next codes, then the scales, then the zeros."""
+
+    bits: int
+    by_row: bool
+    """Whether each row has a scale. Otherwise each column has."""
+    zero: int | None
+    """If all have the same, which is then not stored."""
+    table: tuple[float, ...]
+    steps: int = 32
+
+    @property
+    def _code_words(self) -> int:
+        return self.steps * self.bits // 32 * LANES
+
+    @property
+    def _scale_words(self) -> int:
+        return self.steps if self.by_row else LANES
+
+    @property
+    def words(self) -> int:
+        return self._code_words + self._scale_words * (1 + (self.zero is None))
+
+    def rows(self, group: Pointer) -> Iterator[Value]:
+        for step, level in enumerate(self._codes(group)):
+            if self.by_row or not step:
+                scale, zero = self._parameters(group, step)
+            yield (level - zero) * scale
+
+    def levels(self, group: Pointer) -> Iterator[Value]:
+        return self.rows(group) if self.by_row else self._codes(group)
+
+    def scaled(self, group: Pointer, total: Value, factors: Value) -> Value:
+        if self.by_row:
+            return total
+        scale, zero = self._parameters(group, 0)
+        scaled: Value = (total - zero * factors) * scale
+        return scaled
+
+    def _parameters(self, group: Pointer, step: int) -> tuple[Value, Value]:
+        def read(start: int) -> Value:
+            return splat(group[start + step], LANES) if self.by_row else (group + start).load(LANES)
+
+        stored = self._code_words + self._scale_words
+        return read(self._code_words), read(stored) if self.zero is None else splat(
+            self.zero, LANES
+        )
+
+    def _codes(self, group: Pointer) -> Iterator[Value]:
+        for start in range(0, self._code_words, LANES):
+            words = (group + start).load(LANES).to(INT32, "bitcast")
+            for shift in range(0, 32, self.bits):
+                codes = (words >> shift) & (2**self.bits - 1)
+                yield _looked_up(self.table, codes) if self.table else codes.to(FLOAT, "sitofp")
+
+
+def _looked_up(table: Sequence[float], codes: Value) -> Value:
+    """In registers. LLVM makes one permutation of a vector that is filled lane by lane."""
+    if len(table) > LANES:
+        half = len(table) // 2
+        low, high = (_looked_up(part, codes & (half - 1)) for part in (table[:half], table[half:]))
+        return select(codes < half, low, high)
+    entries, found = ir.VectorType(FLOAT, LANES)(list(map(float, table))), splat(0, LANES).ir
+    for lane in map(INT32, range(LANES)):
+        entry = builder().extract_element(entries, builder().extract_element(codes.ir, lane))
+        found = builder().insert_element(found, entry, lane)
+    return Value(found)
+
+
+@dataclass(frozen=True)
+class Decoder(Routine):
+    """Widens a layer of a panel, for all the tiles of a strip."""
+
+    coding: Coding
+    vectors: int
+
+    def emit(self, source: Value, destination: Value, depth: Value) -> None:
+        """It writes whole groups."""
+        coding, width = self.coding, self.vectors * LANES
+        with (
+            loop(0, (depth + coding.steps - 1) / coding.steps) as index,
+            loop(0, self.vectors) as vector,
+        ):
+            group = Pointer.at(source, FLOAT) + (index * self.vectors + vector) * coding.words
+            corner = (
+                Pointer.at(destination, FLOAT) + index * (coding.steps * width) + vector * LANES
+            )
+            for step, row in enumerate(coding.rows(group)):
+                (corner + step * width).store(row)

@@ -1,0 +1,139 @@
+"""Rearranges stored weights into coded panels, once, while planning."""
+
+from collections.abc import Callable
+from math import prod
+
+import numpy as np
+
+from workbench.arrays import FLOAT32, Array, aligned_zeros, is_integer, round_up
+from workbench.backends.cpu.codegen.target import LANES
+from workbench.backends.cpu.grids import Grid
+from workbench.backends.cpu.products.codings import Blocks, Coding, Halves, SignedBytes
+from workbench.backends.cpu.products.panels import Panels, panel_width
+from workbench.compiler.plan import Plan
+from workbench.compiler.views import PackedWeights
+from workbench.primitives.conversion import finite_range
+from workbench.primitives.quantization.packed import Dequantize
+from workbench.primitives.quantization.products import middle_of
+
+_BLOCK_STEPS = 32, 16
+
+
+def coded_panels(plan: Plan, b: Grid) -> Panels | None:
+    """If `b` is packed weights, and a coding holds them."""
+    weights = b.view.buffer
+    if not isinstance(weights, PackedWeights) or not b.view.is_constant:
+        return None
+    if isinstance(weights.unpack, Dequantize):
+        return _block_panels(plan, b, weights.unpack, weights)
+
+    def encode() -> Array:
+        bits = b.view.within(weights.laid_out(weights.stored[0].view(np.uint16)))
+        return _grouped(bits.reshape(*b.shape, 1), Halves.steps)
+
+    return _panels(plan, b, Halves(weights.stored[0].dtype), encode)
+
+
+def byte_panels(plan: Plan, b: Grid, per_word: int) -> Panels:
+    """Of constant bytes. The last of their row axes is filled up to whole words."""
+
+    def encode() -> Array:
+        stored = b.view.array_at(b.view.buffer.address)
+        signed = _padded(stored.view(np.uint8) ^ np.uint8(middle_of(stored.dtype)), -2, per_word)
+        words = signed.reshape(b.shape[0], -1, per_word, b.shape[2]).swapaxes(2, 3)
+        return _grouped(words, SignedBytes.steps)
+
+    return _panels(plan, b, SignedBytes(per_word), encode)
+
+
+def _panels(plan: Plan, b: Grid, coding: Coding, encode: Callable[[], Array]) -> Panels:
+    return Panels.coded(plan.shared(b.view, (coding, b.row_axes), encode), coding)
+
+
+def _padded(x: Array, axis: int, multiple: int) -> Array:
+    margins = [(0, 0)] * x.ndim
+    margins[axis] = 0, -x.shape[axis] % multiple
+    return np.pad(x, margins) if margins[axis][1] else x
+
+
+def _by_group(x: Array, rows: int, width: int, lanes: int = LANES) -> Array:
+    """From (matrices, rows, columns, parts) to (matrices, panels, groups, vectors, ...)."""
+    x = _padded(_padded(x, 1, rows), 2, width)
+    matrices, depth, columns, parts = x.shape
+    split = x.reshape(matrices, depth // rows, rows, columns // width, width // lanes, lanes, parts)
+    return split.transpose(0, 3, 1, 4, 2, 5, 6)
+
+
+def _joined(*parts: Array) -> Array:
+    """Each group's parts one after another, as words."""
+    sizes = [prod(part.shape[4:]) * part.itemsize for part in parts]
+    memory, start = aligned_zeros((*parts[0].shape[:4], sum(sizes)), np.uint8), 0
+    for part, size in zip(parts, sizes, strict=True):
+        place = memory[..., start : start + size].view(part.dtype).reshape(part.shape)
+        for index in range(part.shape[-1]):  # NumPy is slow along a short axis
+            place[..., index] = part[..., index]
+        start += size
+    return memory.view(FLOAT32)
+
+
+def _grouped(elements: Array, steps: int) -> Array:
+    return _joined(_by_group(elements, steps, panel_width(elements.shape[2])))
+
+
+def _block_panels(plan: Plan, b: Grid, form: Dequantize, weights: PackedWeights) -> Panels | None:
+    codes, *parameters = weights.stored
+    if codes.ndim != 2 or b.view.ndim != 2 or not is_integer(codes.dtype):
+        return None
+    blocked, (low, high) = form.axis, finite_range(codes.dtype)
+    bits, shape = form.bits or int(high - low).bit_length(), [*codes.shape]
+    shape[blocked] = form.length
+    if b.view.is_dense(weights.order[::-1]) and b.view.shape == (*shape[::-1],):
+        codes, parameters, blocked = codes.T, [x.T for x in parameters], 1 - blocked
+    elif not (b.view.is_dense(weights.order) and b.view.shape == (*shape,)):
+        return None
+    (depth, columns), (scale, zero) = b.view.shape, np.broadcast_arrays(*parameters)
+    # How many neighbours share a scale along each axis, or 0 if all do.
+    down, across = (
+        0 if n == 1 else form.block if axis == blocked else 1 for axis, n in enumerate(scale.shape)
+    )
+    by_row = down % _BLOCK_STEPS[-1] != 0
+    if bits > 8 or (by_row and across % LANES):
+        return None
+    steps = _BLOCK_STEPS[not by_row and down % _BLOCK_STEPS[0] != 0]
+    zero = zero - np.float32(low)  # codes are stored from 0 up
+    usual = next((n for n in (0, 2 ** (bits - 1)) if (zero == n).all()), None)
+
+    def sampled(parameter: Array) -> Array:
+        tall, wide = (1, LANES) if by_row else (steps, 1)
+        rows = np.arange(0, depth, tall) // (down or depth)
+        chosen = parameter[rows][:, np.arange(0, columns, wide) // (across or columns)]
+        group = steps // tall, panel_width(columns) // wide, LANES // wide
+        return _by_group(chosen[None, :, :, None], *group)
+
+    def encode() -> Array:
+        words = _words(codes, bits, blocked if form.bits else None, b.view.shape, steps)
+        stored = [scale] if usual is not None else [scale, zero]
+        grouped = _by_group(words[None, :, :, None], steps * bits // 32, panel_width(columns))
+        return _joined(grouped, *map(sampled, stored))
+
+    return _panels(plan, b, Blocks(bits, by_row, usual, form.table, steps), encode)
+
+
+def _words(
+    codes: Array, bits: int, packed_axis: int | None, shape: tuple[int, ...], steps: int
+) -> Array:
+    """(depth, columns) of codes as words that hold several rows each, the first lowest."""
+    (depth, columns), count, mask = shape, 8 // bits, np.uint8(2**bits - 1)
+    by_column = codes.T.view(np.uint8)
+    if packed_axis is None:
+        by_column = (by_column ^ np.uint8(-finite_range(codes.dtype)[0])) & mask
+    elif packed_axis == 1:
+        fields = [by_column >> np.uint8(shift) & mask for shift in range(0, 8, bits)]
+        by_column = np.stack(fields, 1).reshape(-1, depth)[:columns]
+    if packed_axis != 0:
+        rows = _padded(by_column, 1, count)
+        by_column = np.bitwise_or.reduce(
+            [rows[:, i::count] << np.uint8(i * bits) for i in range(count)]
+        )
+    whole = _padded(by_column, 1, steps // count)[:, : round_up(depth, steps) // count]
+    return np.ascontiguousarray(whole).view("<u4").T

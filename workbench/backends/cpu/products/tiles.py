@@ -22,7 +22,7 @@ from workbench.backends.cpu.codegen.values import (
     shuffle,
     splat,
 )
-from workbench.backends.cpu.products.dots import FLOATS, Dot
+from workbench.backends.cpu.products.dots import FLOATS, PAIRS, Dot
 
 MAX_VECTORS = REGISTERS // 8
 # Each row's address takes a general register. Short of those, LLVM spills the sums as well.
@@ -109,9 +109,10 @@ class Tile(Routine):
             if fetch and self._width > 1:  # a narrower tile has no load to spare
                 (Pointer.at(ahead, FLOAT) + Pointer.at(fetches, INT32)[k]).prefetch()
 
-        # Several steps at once are faster, but a tile that gathers would run out of registers.
-        unrolled = depth & -_STEPS_AT_ONCE if self.gathering is Gathering.NONE else 0
-        if self.gathering is Gathering.NONE:
+        # Several steps at once are faster, unless they run out of registers.
+        has_room = self.gathering is Gathering.NONE and self.dot != PAIRS
+        unrolled = depth & -_STEPS_AT_ONCE if has_room else 0
+        if has_room:
             with loop(0, unrolled, _STEPS_AT_ONCE) as k:
                 for index in range(_STEPS_AT_ONCE):
                     step(k + index, fetch=index % STEPS_PER_FETCH == 0)

@@ -2,8 +2,9 @@
 
 import math
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 
 from workbench.arrays import BOOL, DType, Shape
@@ -15,22 +16,22 @@ from workbench.primitives.attention.attend import Attend, can_attend
 from workbench.primitives.attention.recognition import fuses
 from workbench.primitives.indexing import checked_indices, gather
 from workbench.primitives.movement import (
+    along_axis,
     broadcast_to,
     concatenate,
     expand_dims,
     full,
     reshape,
+    slice_along,
     split,
-    stack,
     swap_axes,
-    unstack,
 )
 from workbench.primitives.reductions import Max
 from workbench.primitives.softmax import softmax
 from workbench.primitives.tensor import ShapeError, Tensor, constant
 
 
-def _split_heads(x: Tensor, heads: int | None) -> Tensor:
+def split_heads(x: Tensor, heads: int | None) -> Tensor:
     """(batch, length, hidden) as (batch, heads, length, size). Four axes are that already."""
     if x.ndim == 4:
         return x
@@ -39,12 +40,12 @@ def _split_heads(x: Tensor, heads: int | None) -> Tensor:
     return swap_axes(reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), 1, 2)
 
 
-def _merge_heads(x: Tensor) -> Tensor:
+def merge_heads(x: Tensor) -> Tensor:
     batch, heads, length, size = x.shape
     return reshape(swap_axes(x, 1, 2), (batch, length, heads * size))
 
 
-def _grouped_product(a: Tensor, b: Tensor) -> Tensor:
+def grouped_product(a: Tensor, b: Tensor) -> Tensor:
     """Heads of `a` that share a head of `b` become one tall matrix, so `b` is never repeated."""
     batch, heads, rows, depth = a.shape
     if heads % b.shape[1]:
@@ -88,9 +89,9 @@ def _visible(
 
 def _scores(q: Tensor, k: Tensor, scale: float) -> Tensor:
     if q.dtype.itemsize >= 4:
-        return _grouped_product(q * scale, k.T)
+        return grouped_product(q * scale, k.T)
     root = math.sqrt(abs(scale))  # shared between both factors, to keep narrow floats in range
-    return _grouped_product(q * math.copysign(root, scale), (k * root).T)
+    return grouped_product(q * math.copysign(root, scale), (k * root).T)
 
 
 @operator("Attention", since=24)
@@ -115,8 +116,8 @@ def attention(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     require_choice("qk_matmul_output_mode", qk_matmul_output_mode, range(4))
     mask, past_key, past_value = map(present, (mask, past_key, past_value))
-    q = _split_heads(query, q_num_heads)
-    k, v = _split_heads(key, kv_num_heads), _split_heads(value, kv_num_heads)
+    q = split_heads(query, q_num_heads)
+    k, v = split_heads(key, kv_num_heads), split_heads(value, kv_num_heads)
     past = 0
     if past_key is not None and past_value is not None:
         past = past_key.shape[2]
@@ -146,11 +147,11 @@ def attention(
     if not softcap and precision == q.dtype and fuses(weights) and can_attend(q, k, v, *masks):
         y = Attend(scale)(q, k, v, *masks)
     else:
-        y = ew.cast(_grouped_product(ew.cast(weights, v.dtype), v), q.dtype)
+        y = ew.cast(grouped_product(ew.cast(weights, v.dtype), v), q.dtype)
     if blind is not None:
         y, weights = ew.where(blind, 0, y), ew.where(blind, 0, weights)
     shown = (raw, capped, biased, weights)[qk_matmul_output_mode]
-    return _merge_heads(y) if query.ndim == 3 else y, k, v, shown
+    return merge_heads(y) if query.ndim == 3 else y, k, v, shown
 
 
 @operator("Attention", since=23)
@@ -170,6 +171,31 @@ def attention_23(
     return attention(query, key, value, mask, past_key, past_value, **attributes)
 
 
+class Rotation(NamedTuple):
+    """Turns the pairs of each head in one elementwise pass, as x * cos + partner * sin."""
+
+    cos: Tensor
+    sin: Tensor
+    """Negated for the first of a pair."""
+    pair_axis: int
+
+    @classmethod
+    def by(cls, cos: Tensor, sin: Tensor, interleaved: bool) -> "Rotation":
+        """From tables of shape (batch, length, pairs)."""
+        pair_axis = 4 if interleaved else 3
+        cos, sin = (expand_dims(ew.widen(table), [1, pair_axis]) for table in (cos, sin))
+        return cls(cos, sin * along_axis(np.array([-1, 1], sin.dtype), pair_axis, 5), pair_axis)
+
+    def __call__(self, heads: Tensor) -> Tensor:
+        """What lies beyond the tables' pairs stays as it is."""
+        width = math.prod(self.sin.shape[3:])
+        turning, fixed = split(heads, [width, heads.shape[3] - width], 3)
+        x = reshape(ew.widen(turning), (*heads.shape[:3], *self.sin.shape[3:]))
+        partner = slice_along(x, self.pair_axis, range(1, -1, -1))
+        y = reshape(ew.cast(x * self.cos + partner * self.sin, heads.dtype), turning.shape)
+        return concatenate([y, fixed], 3) if fixed.shape[3] else y
+
+
 @operator("RotaryEmbedding", since=23)
 def rotary_embedding(
     x: Tensor,
@@ -181,21 +207,15 @@ def rotary_embedding(
     num_heads: int | None = None,
     rotary_embedding_dim: int = 0,
 ) -> Tensor:
-    heads = _split_heads(x, num_heads)
-    size, positions = heads.shape[3], present(position_ids)
-    turning, fixed = split(heads, [width := rotary_embedding_dim or size, size - width], 3)
-    half = width // 2
+    heads = split_heads(x, num_heads)
+    width, positions = rotary_embedding_dim or heads.shape[3], present(position_ids)
+    if width % 2:
+        raise ShapeError(f"{width} numbers do not make pairs")
 
     def per_token(cache: Tensor) -> Tensor:
         table = cache if positions is None else gather(cache, positions, 0)
-        require_shape("each token's angles", table, (*table.shape[:2], half))
-        return expand_dims(table, [1])
+        require_shape("each token's angles", table, (*table.shape[:2], width // 2))
+        return table
 
-    cos, sin = per_token(cos_cache), per_token(sin_cache)
-    pairs = (half, 2) if interleaved else (2, half)
-    pair_axis = 4 if interleaved else 3
-    real, imaginary = unstack(reshape(turning, (*heads.shape[:3], *pairs)), pair_axis)
-    turned = stack([cos * real - sin * imaginary, sin * real + cos * imaginary], pair_axis)
-    y = reshape(turned, turning.shape)
-    y = concatenate([y, fixed], 3) if fixed.size else y
-    return _merge_heads(y) if x.ndim == 3 else y
+    y = Rotation.by(per_token(cos_cache), per_token(sin_cache), bool(interleaved))(heads)
+    return merge_heads(y) if x.ndim == 3 else y

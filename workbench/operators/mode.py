@@ -1,10 +1,11 @@
 """How the operators that know about training or chance behave in the current walk."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from functools import wraps
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 import numpy as np
 import onnx_ir as ir
@@ -14,8 +15,10 @@ from workbench.primitives.loops.rolled import rolling
 from workbench.primitives.opaque import Opaque
 from workbench.primitives.randomness import scramble
 from workbench.primitives.tensor import Origin, Tensor, constant, current_node, require_eager
+from workbench.sizes.symbols import current_symbols
 
 BatchNorm = Literal["as_exported", "batch", "running"]
+Pure = TypeVar("Pure", bound=Callable[..., Any])
 
 TRAINS_IN_TRAINING_MODE = "Trains in training mode."
 """The doc_string of such a node. It lets a plain inference model be trained properly."""
@@ -49,6 +52,8 @@ class Mode:
     """The running statistics that this walk has moved, and their new values."""
     draws: Counter[str] = field(default_factory=Counter)
     """By node, so that each round of a Loop draws other numbers from one seed."""
+    shared: dict[Hashable, Any] = field(default_factory=dict)
+    """The results of functions under `once_per_walk`."""
 
     @property
     def trains(self) -> bool:
@@ -94,3 +99,16 @@ current_mode: ContextVar[Mode | None] = ContextVar("current_mode", default=None)
 
 def mode() -> Mode:
     return current_mode.get() or Mode()
+
+
+def once_per_walk(function: Pure) -> Pure:
+    """For what every layer derives from the same tensors, such as a mask, so that they share it."""
+
+    @wraps(function)
+    def call(*arguments: Hashable) -> Any:
+        shared, key = mode().shared, (function, current_symbols.get(), *arguments)
+        if key not in shared:
+            shared[key] = function(*arguments)
+        return shared[key]
+
+    return cast(Pure, call)

@@ -42,3 +42,10 @@ def require_table(*sizes: int) -> None:
 def require_choice(name: str, value: object, choices: Collection[object]) -> None:
     if value not in choices:
         raise NotImplementedError(f"{name}={value!r}")
+
+
+def require_absent(**inputs: Tensor | None) -> None:
+    """Refuses optional inputs that would change the result, and are not implemented."""
+    for name, tensor in inputs.items():
+        if tensor is not None:
+            raise NotImplementedError(f"the input {name}")

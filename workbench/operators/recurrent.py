@@ -28,6 +28,8 @@ from workbench.sizes.arithmetic import span
 Activation = Callable[[Tensor], Tensor]
 State = tuple[Tensor, ...]
 """The hidden state, and for an LSTM its cell."""
+Multiply = Callable[[Tensor, Tensor, int], Tensor]
+"""Of rows and the weights of the pass with that number."""
 
 # Each function, and the defaults of the parameters that it consumes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], dict[str, float]]] = {
@@ -61,6 +63,10 @@ def _activations(
     return functions
 
 
+def _plain(x: Tensor, weights: Tensor, _: int) -> Tensor:
+    return x @ weights
+
+
 @dataclass
 class _Cell:
     """The weights and functions of one direction. The gates lie side by side on the last axis."""
@@ -73,9 +79,9 @@ class _Cell:
     clip: float | None
     index: int
 
-    def project(self, x: Tensor, *, with_state_bias: bool = True) -> Tensor:
+    def project(self, x: Tensor, by: Multiply = _plain, *, with_state_bias: bool = True) -> Tensor:
         """All that does not depend on the state, for every step at once."""
-        product = x @ self.input_weights
+        product = by(x, self.input_weights, self.index)
         if self.input_bias is None or self.state_bias is None:
             return product
         return product + (self.input_bias + self.state_bias if with_state_bias else self.input_bias)
@@ -231,8 +237,9 @@ def gru(
     return _recur(prepare, 3, ["Sigmoid", "Tanh"], inputs, **attributes)
 
 
-@operator("LSTM", since=1)
-def lstm(
+def lstm_with(
+    by_input: Multiply,
+    by_state: Multiply,
     x: Tensor,
     w: Tensor,
     r: Tensor,
@@ -253,7 +260,8 @@ def lstm(
 
         def step(projected: Tensor, state: State) -> State:
             h, c = state
-            *linear, candidate = equal_parts(projected + h @ cell.state_weights, 4)
+            recurrent = by_state(h, cell.state_weights, cell.index)
+            *linear, candidate = equal_parts(projected + recurrent, 4)
 
             def gate(number: int, c: Tensor) -> Tensor:
                 """The input, output and forget gates are numbered 0, 1 and 2."""
@@ -265,7 +273,10 @@ def lstm(
             c = forget_gate * c + input_gate * cell.activate(1, candidate)
             return gate(1, c) * cell.functions[2](c), c  # as in other runtimes, c is not clipped
 
-        return cell.project(x), step
+        return cell.project(x, by_input), step
 
     inputs = [x, w, r, bias, lengths, initial_h, initial_c]
     return _recur(prepare, 4, ["Sigmoid", "Tanh", "Tanh"], inputs, **attributes)
+
+
+lstm = operator("LSTM", since=1)(partial(lstm_with, _plain, _plain))

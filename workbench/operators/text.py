@@ -63,15 +63,20 @@ def string_normalizer(
     return constant(np.array(words, object).reshape(*x.shape[:-1], -1))
 
 
-@operator("RegexFullMatch", since=20)
-def regex_full_match(x: Tensor, *, pattern: str = "") -> Tensor:
+def regular_expression(pattern: str, *, longest_match: bool = False) -> Any:
+    """It matches UTF-8 bytes."""
     options = re2.Options()
-    options.log_errors = False
+    options.log_errors, options.longest_match = False, longest_match
     try:
-        expression = re2.compile(pattern.encode(), options)
+        return re2.compile(pattern.encode(), options)
     except re2.error as error:
         reason = error.args[0].decode(errors="replace")
         raise ValueError(f"RE2 cannot read the pattern {pattern!r} ({reason})") from None
+
+
+@operator("RegexFullMatch", since=20)
+def regex_full_match(x: Tensor, *, pattern: str = "") -> Tensor:
+    expression = regular_expression(pattern)
 
     def matches(text: str) -> bool:
         # Where a file's text is not UTF-8, it has been read as surrogates.

@@ -9,10 +9,10 @@ from workbench.arrays import FLOAT32, INT64
 from workbench.operators.attention import split_heads
 from workbench.operators.mode import once_per_walk
 from workbench.operators.operands import present, require_absent, require_choice, require_shape
+from workbench.operators.ort.integer_products import integer_product_to_float
 from workbench.operators.ort.registration import ort_operator
 from workbench.operators.ort.transformers.heads import attend
 from workbench.operators.ort.transformers.rotary import neox_rotation
-from workbench.operators.quantization import by_column, centred_product
 from workbench.primitives import elementwise as ew
 from workbench.primitives.folding import positions
 from workbench.primitives.movement import (
@@ -130,10 +130,9 @@ def quantized_attention(
     past: Tensor | None = None,
     **attributes: Any,
 ) -> tuple[Tensor, ...]:
-    require_shape("the bias", bias, weights.shape[1:])
-    unit = ew.widen(reshape(x_scale, ())) * ew.widen(by_column(weight_scale, weights))
-    projected = centred_product(x, weights, x_zero, weight_zero) * unit + ew.widen(bias)
-    return _self_attention(ew.cast(projected, bias.dtype), mask_index, past, **attributes)
+    scales, zeros = (x_scale, weight_scale), (x_zero, weight_zero)
+    projected = integer_product_to_float(x, weights, *scales, *zeros, bias)
+    return _self_attention(projected, mask_index, past, **attributes)
 
 
 def _unpacked(query: Tensor, key: Tensor | None, value: Tensor | None) -> list[Tensor]:

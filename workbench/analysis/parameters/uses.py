@@ -9,6 +9,7 @@ import onnx_ir as ir
 from workbench.arrays import FLOAT32, Array
 from workbench.graph.building import fresh_weight
 from workbench.graph.flows import RECURRENT, is_rearrangement
+from workbench.graph.fused import unfused
 from workbench.graph.graph import Graph
 from workbench.graph.metadata import ADAPTERS
 
@@ -20,12 +21,10 @@ class Use(NamedTuple):
     """The first node that computes with a parameter, and at which of its inputs."""
 
     node: ir.Node | None = None
+    operator: str = ""
+    """For a fused node, this and the position are those of the standard one that it replaces."""
     position: int = 0
     transposed: bool = False
-
-    @property
-    def operator(self) -> str:
-        return self.node.op_type if self.node else ""
 
 
 def use_of(graph: Graph, name: str) -> Use:
@@ -37,7 +36,7 @@ def use_of(graph: Graph, name: str) -> Use:
 
     value = graph.values.get(name)
     found = next(graph.flows.uses(value, passes), None) if value is not None else None
-    return Use(*found, transposed="Transpose" in passed) if found else Use()
+    return Use(found[0], *unfused(*found), transposed="Transpose" in passed) if found else Use()
 
 
 def unit_axis(graph: Graph, name: str) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 import onnx_ir as ir
 
 from workbench.graph.flows import RECURRENT, Flows
+from workbench.graph.fused import unfused
 
 _NORM = {1: "weight", 2: "bias"}
 _PARTS = {
@@ -51,7 +52,8 @@ def is_made_up(name: str) -> bool:
 
 def part_of(node: ir.Node, index: int, *, made_up: bool = False) -> str | None:
     """What that input is to its layer. Terms and factors count only if their name is `made_up`."""
-    part = _PARTS.get(node.op_type, {}).get(index)
+    op, place = unfused(node, index)
+    part = _PARTS.get(op, {}).get(place)
     return part or (_ELEMENTWISE_PARTS.get(node.op_type) if made_up else None)
 
 

@@ -18,6 +18,7 @@ _WEIGHT_INPUTS = {
     "MatMulIntegerToFloat": {1},
     "MatMulNBits": {1},
     "QAttention": {1},
+    "QEmbedLayerNormalization": {2, 3, 4, 5, 6},
     "QGemm": {3, 6},
     "QLinearAdd": {0, 3},
     "QLinearConv": {3, 8},

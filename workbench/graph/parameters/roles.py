@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from workbench.arrays import Array
 from workbench.graph.flows import RECURRENT, Flows, Use, is_rearrangement
+from workbench.graph.fused import layer_type, unfused
 from workbench.graph.parameters import formulas
 
 NOT_TRAINED = "Not trained."
@@ -125,21 +126,22 @@ class Roles:
         return node.op_type in _ARITHMETIC and not self.flows.carries_data(node.outputs[0])
 
     def _by_use(self, value: ir.Value, array: Array, node: ir.Node, index: int) -> Role:
-        op, learned = node.op_type, Role("weight", f"stands as a weight in {node.op_type}")
+        op, place = unfused(node, index)
+        learned = Role("weight", f"stands as a weight in {node.op_type}")
 
         def constant(reason: str) -> Role:
             return Role("constant", reason)
 
         if op == "InstanceNormalization" and spells_group_norm(node):
             return constant("a dummy of a spelled-out GroupNorm")
-        if index in _WEIGHT_INPUTS.get(op, ()):
+        if place in _WEIGHT_INPUTS.get(op, ()):
             return learned
         if op in RECURRENT and index in _STATE_INPUTS:
             return constant("an empty state") if formulas.is_zero(array) else learned
         if array.size == 1:
             is_bias = op == "Add" and _follows_one_column(node, index)
             return learned if is_bias else constant("a single number")
-        is_lookup = op == "Gather" and index == 0
+        is_lookup = op == "Gather" and place == 0
         if op not in _ARITHMETIC and not is_lookup:
             return constant(f"no weight stands there in {op}")
         if formulas.is_mask(array):
@@ -193,7 +195,7 @@ class Roles:
         if source is None or not self.flows.is_feed(source):
             return False
         onward = self.flows.uses(node.outputs[0], _is_affine)
-        return any(user.op_type in _FIRST_LAYERS for user, _ in onward)
+        return any(layer_type(user) in _FIRST_LAYERS for user, _ in onward)
 
     def _leads_only_to(self, node: ir.Node, op_types: set[str]) -> bool:
         def passes(user: ir.Node, index: int) -> bool:
@@ -205,21 +207,21 @@ class Roles:
 
 def _formula(array: Array, use: Use) -> str | None:
     """What a tensor in a weight's place is, if a formula made it and no training did."""
-    node, index = use
-    if node.op_type == "Mul":
+    (node, index), (op, place) = use, unfused(*use)
+    if op == "Mul":
         if array.size >= _LONG and formulas.is_falling(array):
             return "a scale that falls steadily"
         return "a window" if formulas.is_symmetric(array) else None
-    if node.op_type not in ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"):
+    if op not in ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"):
         return None
-    if index == 2 and node.op_type != "Einsum":  # exporters add a bias of zeros to a fixed filter
-        kernel = node.inputs[1].const_value if node.inputs[1] else None
+    if place == 2 and op != "Einsum":  # exporters add a bias of zeros to a fixed filter
+        kernel = node.inputs[1].const_value if index == 2 and node.inputs[1] else None
         if kernel is not None and formulas.is_zero(array) and _formula(kernel.numpy(), (node, 1)):
             return "the empty bias of a fixed filter"
         return None
     if (before := _producer(node, 0)) and before.op_type == "Softmax" and formulas.counts_up(array):
         return "the positions that a distribution is averaged over"
-    if node.op_type == "Conv" and array.shape[:2] == (1, 1) and formulas.is_symmetric(array):
+    if op == "Conv" and array.shape[:2] == (1, 1) and formulas.is_symmetric(array):
         return "a designed filter"
     if (matrix := array.squeeze()).ndim == 2:
         if any(map(formulas.is_fourier_basis, (matrix, matrix.T))):

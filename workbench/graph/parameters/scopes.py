@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from workbench.graph.building import Builder
 from workbench.graph.flows import Flows, Use, is_rearrangement
+from workbench.graph.fused import unfused
 from workbench.graph.parameters import formulas
 from workbench.graph.parameters.aliases import bias_after, module_of, part_of
 from workbench.graph.parameters.sharing import Tie, separate, tie
@@ -93,7 +94,7 @@ def _identities(value: ir.Value, flows: Flows) -> set[Hashable]:
     """What reads it: a lookup, or a product, which is known by its bias or else by its module."""
     found: set[Hashable] = set()
     for node, index in flows.uses(value):
-        if (node.op_type, index) == ("Gather", 0):
+        if unfused(node, index) == ("Gather", 0):
             found.add("table")
         elif node.op_type in ("Gemm", "MatMul") and index == 1:
             # A module's second call has the scope of its first, with a number.

@@ -9,6 +9,7 @@ from workbench.errors import ModelError
 from workbench.graph.building import Builder
 from workbench.graph.contents import values_by_name
 from workbench.graph.flows import RECURRENT
+from workbench.graph.fused import layer_type
 from workbench.graph.graph import Graph
 from workbench.graph.nodes import subgraphs_of, values_read
 from workbench.graph.parameters.linear_models import is_linear_model
@@ -42,7 +43,7 @@ def last_layer(graph: Graph, output: str) -> ir.Node:
         inner = (step for body in subgraphs_of(node) for step in body.all_nodes())
         read = [x for x in values_read(node) if node.op_type != "If" or x is not node.inputs[0]]
         blame = node if any(map(graph.flows.is_feed, read)) or not blame else blame
-        if any(step.op_type in _LAYERS for step in (node, *inner)):
+        if any(layer_type(step) in _LAYERS for step in (node, *inner)):
             found, blame = set(), node
             break
         pending += [x for x in read if graph.flows.carries_data(x) and x not in pending]

@@ -10,6 +10,7 @@ from workbench.errors import ModelError
 from workbench.graph.building import Builder, discard, fresh_weight
 from workbench.graph.contents import values_by_name
 from workbench.graph.flows import Flows
+from workbench.graph.fused import layer_type
 from workbench.graph.graph import Graph
 from workbench.graph.types import TensorType, shape_of
 from workbench.transforms.head.last_layer import record_head
@@ -67,8 +68,8 @@ def _channel_axis(features: ir.Value, example: Mapping[str, Shape], flows: Flows
     axes, value = {axis: axis for axis in range(1, len(shape))}, features  # by their earlier place
     while len(shape) > 2 and (node := value.producer()) is not None:
         after = example.get(value.name or "", ())
-        if node.op_type in _CHANNELS_FIRST | _CHANNELS_LAST:
-            channels = 1 if node.op_type in _CHANNELS_FIRST else len(after) - 1
+        if (kind := layer_type(node)) in _CHANNELS_FIRST | _CHANNELS_LAST:
+            channels = 1 if kind in _CHANNELS_FIRST else len(after) - 1
             if channels in axes:
                 return axes[channels]
             break

@@ -10,6 +10,7 @@ from workbench.arrays import DType
 from workbench.errors import ArgumentError, ModelError, quoted
 from workbench.graph import metadata
 from workbench.graph.building import Builder, fresh_weight
+from workbench.graph.fused import unfused
 from workbench.graph.graph import Graph, pattern_list
 from workbench.graph.parameters.roles import Role
 from workbench.graph.parameters.sharing import Sharing, with_copies_untied
@@ -27,6 +28,10 @@ class _Site(NamedTuple):
     def flipped(self) -> bool:
         """Whether the weight is stored as (outputs, inputs)."""
         return self.transposed != bool(self.node.attributes.get_int("transB", 0))
+
+    @property
+    def is_fused(self) -> bool:
+        return bool(self.node.domain)
 
 
 def with_lora(
@@ -50,8 +55,9 @@ def with_lora(
         b = builder.initializer(f"{stem}.lora_B", np.zeros((rank, outputs), first.dtype))
         adapters[name] = Adapter(a.name or "", b.name or "", alpha / rank, first.flipped)
         for site in sites:
-            join = _attach(builder, f"{stem}.lora", site, (a, b), adapters[name])
-            join.meta[JOIN] = Join(name, site.transposed)
+            attach = _attach_to_weight if site.is_fused else _attach
+            join = attach(builder, f"{stem}.lora", site, (a, b), adapters[name])
+            join.meta[JOIN] = Join(name, site.transposed, site.is_fused)
     copy.graph.meta[metadata.ADAPTERS] = adapters
     factors = [name for adapter in adapters.values() for name in (adapter.a, adapter.b)]
     copy.graph.meta[metadata.ROLES] = graph.roles | dict.fromkeys(
@@ -105,9 +111,10 @@ def _targeted(
 
 def _sites(value: ir.Value, transposed: bool, dtype: DType) -> Iterator[_Site]:
     for node, index in value.uses():
-        if node.domain:
+        place = unfused(node, index)
+        if node.domain and place == (node.op_type, index):
             continue
-        if node.op_type in ("Gemm", "MatMul") and index == 1:
+        if place in (("Gemm", 1), ("MatMul", 1)):
             yield _Site(node, transposed, dtype)
         elif node.op_type == "Identity":
             yield from _sites(node.outputs[0], transposed, dtype)
@@ -147,4 +154,24 @@ def _attach(
     node.append(join)
     plain.replace_all_uses_with(result, replace_graph_outputs=True)
     join.replace_input_with(0, plain)
+    return join
+
+
+def _attach_to_weight(
+    builder: Builder, scope: str, site: _Site, factors: tuple[ir.Value, ir.Value], adapter: Adapter
+) -> ir.Node:
+    """A fused node goes on from its product, so it is given W + A·B·scale. Returns that sum."""
+    node, (a, b) = site.node, factors
+    builder.before = node
+    if adapter.scale != 1:
+        factor = builder.initializer(f"{scope}/scale", np.array(adapter.scale, site.dtype))
+        a = builder.node(scope, "Mul", a, factor)
+    change = builder.node(scope, "MatMul", a, b)
+    if site.transposed != adapter.transposed:
+        change = builder.node(scope, "Transpose", change)
+    weight = node.inputs[1]
+    assert weight is not None
+    node.replace_input_with(1, adapted := builder.node(scope, "Add", weight, change))
+    join = adapted.producer()
+    assert join is not None
     return join

@@ -12,7 +12,7 @@ from workbench.graph.edits import overwrite
 from workbench.graph.metadata import ADAPTERS, NEW_HEAD
 
 JOIN = "workbench.join"
-"""The key in a node's `meta` that marks the Add which joins a product and its adapter."""
+"""The key in a node's `meta` that marks the Add which joins an adapter to a product or a weight."""
 
 
 class Adapter(NamedTuple):
@@ -28,6 +28,8 @@ class Join(NamedTuple):
     weight: str
     transposed: bool
     """Whether the weight is transposed on its way to the product's input."""
+    is_fused: bool = False
+    """Then the product is hidden in a fused node, and the adapter is added to the weight."""
 
 
 def with_adapters_merged(model: ir.Model) -> ir.Model:
@@ -40,8 +42,7 @@ def with_adapters_merged(model: ir.Model) -> ir.Model:
     graph.meta.pop(NEW_HEAD, None)
     joins = defaultdict(list)
     for node in graph.all_nodes():
-        # A product that was made an output of its own must stay as it is, without the adapter.
-        if JOIN in node.meta and node.inputs[0] and not node.inputs[0].is_graph_output():
+        if JOIN in node.meta and _can_merge(node):
             joins[node.meta[JOIN].weight].append(node)
 
     for name, nodes in joins.items():
@@ -67,10 +68,22 @@ def with_adapters_merged(model: ir.Model) -> ir.Model:
     return copy
 
 
+def _can_merge(join: ir.Node) -> bool:
+    """A value that was made an output of its own must stay as it is."""
+    if join.meta[JOIN].is_fused:
+        return bool(join.successors()) and not join.outputs[0].is_graph_output()
+    return join.inputs[0] is not None and not join.inputs[0].is_graph_output()
+
+
 def remove_adapter(join: ir.Node) -> ir.Node:
     """The product, which gets its output's name back."""
     plain, (result,) = join.inputs[0], join.outputs
     assert plain is not None
+    if join.meta[JOIN].is_fused:
+        (layer,) = join.successors()
+        layer.replace_input_with(1, plain)
+        discard([result])
+        return layer
     product = plain.producer()
     assert product is not None
     plain.type, plain.shape = result.type, result.shape

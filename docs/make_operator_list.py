@@ -1,5 +1,6 @@
 """Rewrites the lists in operators.md from the registry: `python docs/make_operator_list.py`."""
 
+from itertools import groupby
 from pathlib import Path
 
 import onnx
@@ -30,6 +31,15 @@ def lists() -> str:
                 missing.append(name)
         text += f"\n### {domain or 'Standard domain'}\n\n{', '.join(entries)}.\n"
         text += f"\nNot supported: {', '.join(missing)}.\n" if missing else ""
+
+    others = [
+        key
+        for key, versions in sorted(OPERATORS.items())
+        if key not in first_opsets and not all(x.is_users for x in versions.values())
+    ]
+    for domain, keys in groupby(others, lambda key: key[0]):
+        title = domain or "ONNX Runtime's additions to the standard domain"
+        text += f"\n### {title}\n\n{', '.join(name for _, name in keys)}.\n"
     return text
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from workbench.arrays import FLOAT32
 from workbench.operators.normalization import per_channel
 from workbench.operators.operands import present
-from workbench.operators.quantization import zero_of
+from workbench.operators.quantization import stored_zero, zero_of
 from workbench.operators.registry import operator
 from workbench.operators.sliding import Sliding
 from workbench.primitives.convolution import Convolve, ConvolveBack
@@ -65,7 +65,7 @@ def conv_integer(
     by_filter = reshape(zero_of(w_zero), (-1, *[1] * (w.ndim - 2)))
     if by_filter.size not in (1, w.shape[0]):
         raise ShapeError(f"{by_filter.size} zero points do not fit {w.shape[0]} filters")
-    return integer_product(convolve, x, zero_of(x_zero), w, by_filter)
+    return integer_product(convolve, x, stored_zero(x_zero), w, by_filter)
 
 
 @operator("QLinearConv", since=10)

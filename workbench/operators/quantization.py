@@ -51,10 +51,14 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
     return Gather(axis)(aligned, positions(x.shape[axis]) / block_size)
 
 
+def stored_zero(zero_point: Tensor | None) -> Tensor:
+    zero_point = present(zero_point)
+    return constant(0, _UINT8) if zero_point is None else zero_point
+
+
 def zero_of(zero_point: Tensor | None) -> Tensor:
     """As float32."""
-    zero_point = present(zero_point)
-    return constant(0, FLOAT32) if zero_point is None else levels_of(zero_point)
+    return levels_of(stored_zero(zero_point))
 
 
 def _arithmetic_type(declared: int, scale: Tensor) -> DType:
@@ -141,7 +145,7 @@ def by_column(parameter: Tensor, b: Tensor) -> Tensor:
 def matmul_integer(
     a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    row_zeros, column_zeros = _by_row(zero_of(a_zero), a), by_column(zero_of(b_zero), b)
+    row_zeros, column_zeros = _by_row(stored_zero(a_zero), a), by_column(zero_of(b_zero), b)
 
     def product(a: Tensor, b: Tensor, zero: Tensor) -> Tensor:
         a, b = on_one_batch(a, b)
@@ -150,7 +154,7 @@ def matmul_integer(
     def centred(a: Tensor, b: Tensor) -> Tensor:
         if not row_zeros.ndim:
             return product(a, b, row_zeros)
-        ones, none = full((1, a.shape[-1]), 1, a.dtype), zero_of(None)
+        ones, none = full((1, a.shape[-1]), 1, a.dtype), stored_zero(None)
         return product(a, b, none) - ew.cast(row_zeros, np.int32) * product(ones, b, none)
 
     return by_numpy_rules(centred, a, b)

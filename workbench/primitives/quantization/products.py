@@ -36,7 +36,7 @@ def middle_of(dtype: DType) -> int:
 class IntegerProduct(Primitive):
     """(a, a_zero, b) to the product of a - a_zero and b - `middle_of` its type, as int32.
 
-    That is what processors multiply. The zero point is one float32, and a whole number.
+    That is what processors multiply. The zero point is a scalar of the type of `a`.
     """
 
     product: Matmul | Convolve
@@ -60,20 +60,21 @@ class IntegerProduct(Primitive):
         a, zero, b = inputs
         one, middle = (full([1] * b.ndim, n, FLOAT32) for n in (1, middle_of(b.dtype)))
         signed = Dequantize(0, b.shape[0])(b, one, middle)
-        of_a, of_b = self.product.gradients(grad, output, levels_of(a) - zero, signed)
+        of_a, of_b = self.product.gradients(grad, output, levels_of(a) - levels_of(zero), signed)
         return of_a, None, of_b
 
 
 def integer_product(
     product: Matmul | Convolve, a: Tensor, a_zero: Tensor, b: Tensor, b_zero: Tensor
 ) -> Tensor:
-    """That of a - a_zero and b - b_zero, as int32. The zero points are float32.
+    """That of a - a_zero and b - b_zero, as int32.
 
-    That of `b` has one entry for each column or filter, or just one, and broadcasts to the result.
+    `b_zero` is float32, with one entry for each column or filter or just one, and broadcasts to
+    the result.
     """
     if a.dtype not in BYTES or b.dtype not in BYTES:
         raise ShapeError(f"the operands must be 8-bit integers, but are {a.dtype} and {b.dtype}")
-    a_zero = reshape(a_zero, ())
+    a_zero = reshape(ew.cast(a_zero, a.dtype), ())
     if (
         isinstance(product, Convolve)
         and product.groups > 1
@@ -81,7 +82,7 @@ def integer_product(
     ):
         # A depthwise convolution has no channels to multiply at once, and is faster in floats.
         centred = levels_of(b) - reshape(b_zero, (-1, *[1] * (b.ndim - 1)))
-        return store(replace(product, exact=True)(levels_of(a) - a_zero, centred), INT32)
+        return store(replace(product, exact=True)(levels_of(a) - levels_of(a_zero), centred), INT32)
     multiply = IntegerProduct(product)
     result, rest = multiply(a, a_zero, b), middle_of(b.dtype) - b_zero
     if rest.is_constant and not rest.numpy().any():

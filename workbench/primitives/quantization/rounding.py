@@ -42,7 +42,7 @@ class _Store(ew.Cast):
 
     @property
     def name(self) -> str:
-        return "cast"
+        return "store"
 
     def evaluate(self, *inputs: Array) -> npt.ArrayLike:
         (levels,) = inputs

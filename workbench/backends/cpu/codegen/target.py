@@ -82,9 +82,9 @@ class Machine:
 
     @cached_property
     def byte_dot(self) -> str | None:
-        """The instruction that sums four products of bytes in each lane, if there is one."""
+        """The instruction that it has for sums of products of bytes, if any."""
         lanes = self.register_file[0]
-        probes = {"vpdpbusd": "zext", "sdot": "sext"}
+        probes = {"vpdpbusd": "zext", "sdot": "sext", "vpmaddwd": "sext"}
         found = (
             x for x, how in probes.items() if self.selects(x, _DOT.format(n=4 * lanes, how=how))
         )

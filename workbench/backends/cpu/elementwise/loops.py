@@ -1,6 +1,6 @@
 """Generated loops that apply an elementwise expression to a block of rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -118,8 +118,12 @@ class Placement(NamedTuple):
         return Pointer.at(self.row_offsets, INT64)[row]
 
 
+@dataclass(frozen=True)
 class EpilogueLoop(_RowByRow):
     """Over a product's finished tile, which is the first operand. Tables place the others' rows."""
+
+    one_row: tuple[bool, ...]
+    """For each of the others, whether all its rows are the same, as a bias's or a scale's are."""
 
     def _goes_wide(self) -> bool:
         """A whole row of the tile is then one step."""
@@ -145,21 +149,32 @@ class EpilogueLoop(_RowByRow):
             Placement(*(words[fields * index + field] for field in range(fields)))
             for index in range(len(self.dtypes) - 1)
         ]
-        starts = [place.across(matrix, left) for place in places]
-        # A streamed operand's step leads to the next tile, and any other's to the next column.
-        steps = [
-            place.across(next_matrix, next_left) + place.down(next_top) - start - place.down(top)
-            if access is Access.STREAMED
-            else place.column_stride
-            for place, start, access in zip(places, starts, self.accesses[1:], strict=True)
-        ]
+        corner, following = (matrix, top, left), (next_matrix, next_top, next_left)
+        others = [self._rows(1 + i, place, corner, following) for i, place in enumerate(places)]
         with loop(0, rows) as row:
-            operands = [self._row(0, tile + row * tile_stride * FLOAT32.itemsize, integer(0))]
-            for index, place in enumerate(places):
-                size = self.dtypes[1 + index].itemsize
-                address = place.address + (starts[index] + place.down(top + row)) * size
-                operands.append(self._row(1 + index, address, steps[index] * size))
-            self._emit_row(operands, columns)
+            own = self._row(0, tile + row * tile_stride * FLOAT32.itemsize, integer(0))
+            self._emit_row([own, *(row_at(top + row) for row_at in others)], columns)
+
+    def _rows(
+        self, operand: int, place: Placement, corner: Sequence[Value], following: Sequence[Value]
+    ) -> Callable[[Value], "_Row"]:
+        """Emits what all rows of an operand share. Both places are (matrix, row, column)."""
+        size, access, step = (
+            self.dtypes[operand].itemsize,
+            self.accesses[operand],
+            place.column_stride,
+        )
+        if self.one_row[operand - 1]:
+            left = 0 if access is Access.REPEATED else corner[2] * step * size
+            only = self._row(operand, place.address + left, step * size)
+            return lambda _: only
+        start = place.across(*corner[::2])
+        if access is Access.STREAMED:  # its step leads to the next tile
+            later = place.across(*following[::2]) + place.down(following[1])
+            step = later - start - place.down(corner[1])
+        return lambda row: self._row(
+            operand, place.address + (start + place.down(row)) * size, step * size
+        )
 
 
 class _Span(NamedTuple):

@@ -121,7 +121,9 @@ def supports(name: str, operands: Sequence[DType], result: DType) -> bool:
         return True
     if not all(dtype == FLOAT32 or dtype.kind in "iub" for dtype in (*operands, result)):
         return False
-    return name == "cast" or (name in _EMITTERS and operands[-1].kind in _EMITTERS[name].kinds)
+    return name in ("cast", "store") or (
+        name in _EMITTERS and operands[-1].kind in _EMITTERS[name].kinds
+    )
 
 
 def cycles_of(operation: str) -> float:
@@ -151,6 +153,12 @@ def evaluate(
     for name, operands, dtype in expression.operations:
         if name == "cast":
             values.append(_cast(values[operands[0]], types[operands[0]], dtype))
+        elif name == "store":  # which is in range
+            values.append(
+                values[operands[0]].to(
+                    stored_type(dtype), "fptoui" if dtype.kind == "u" else "fptosi"
+                )
+            )
         else:
             values.append(_EMITTERS[name].emit(*(values[index] for index in operands)))
     return [

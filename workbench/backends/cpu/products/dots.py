@@ -6,6 +6,7 @@ So to all but the innermost instruction, a product of integers is one of floats 
 from dataclasses import dataclass
 
 import numpy as np
+from llvmlite import ir
 
 from workbench.arrays import FLOAT32, DType
 from workbench.backends.cpu.codegen.values import (
@@ -33,6 +34,16 @@ class Dot:
     def per_word(self) -> int:
         return FLOAT32.itemsize // self.dtype.itemsize
 
+    @property
+    def saturates(self) -> bool:
+        """Whether it sums two products in 16 bits, and so needs weights that are not too large."""
+        return "pmadd" in self.instruction
+
+    @property
+    def takes_a_register(self) -> bool:
+        """For its products, before it adds them."""
+        return self.saturates or self == PAIRS
+
     def __call__(self, a: Value, b: Value, total: Value) -> Value:
         """All are vectors of words, typed as floats."""
         if self.dtype == FLOAT32:
@@ -40,6 +51,12 @@ class Dot:
         lanes = a.lanes or 1
         count, sums = self.per_word, total.to(INT32, "bitcast")
         a, b = (x.regrouped(INT16 if count == 2 else BYTE, count * lanes) for x in (a, b))
+        if self.saturates:
+            pairs = call(self.instruction, ir.VectorType(INT16, 2 * lanes), a.ir, b.ir)
+            quads = call(
+                self.instruction.replace("ub.sw", "wd"), sums.ir.type, pairs.ir, pairs.like(1).ir
+            )
+            return self.add(total, quads.to(FLOAT, "bitcast"))
         if self.instruction:
             return call(self.instruction, sums.ir.type, sums.ir, a.ir, b.ir).to(FLOAT, "bitcast")
         products = a.to(INT32, "zext" if self.dtype.kind == "u" else "sext") * b.to(INT32, "sext")
@@ -63,4 +80,6 @@ def dot_of_bytes(instruction: str | None, lanes: int) -> Dot:
         return Dot(np.dtype(np.uint8), f"llvm.x86.avx512.vpdpbusd.{32 * lanes}")
     if instruction == "sdot":
         return Dot(np.dtype(np.int8), "llvm.aarch64.neon.sdot.v4i32.v16i8")
+    if instruction == "vpmaddwd" and lanes == 8:  # which is AVX2
+        return Dot(np.dtype(np.uint8), "llvm.x86.avx2.pmadd.ub.sw")
     return PAIRS

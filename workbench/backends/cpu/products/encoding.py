@@ -14,7 +14,6 @@ from workbench.compiler.plan import Plan
 from workbench.compiler.views import PackedWeights
 from workbench.primitives.conversion import finite_range
 from workbench.primitives.quantization.packed import Dequantize
-from workbench.primitives.quantization.products import middle_of
 
 _BLOCK_STEPS = 32, 16
 
@@ -34,16 +33,17 @@ def coded_panels(plan: Plan, b: Grid) -> Panels | None:
     return _panels(plan, b, Halves(weights.stored[0].dtype), encode)
 
 
-def byte_panels(plan: Plan, b: Grid, per_word: int) -> Panels:
-    """Of constant bytes. The last of their row axes is filled up to whole words."""
+def byte_panels(plan: Plan, b: Grid, per_word: int, words: Callable[[], Array]) -> Panels:
+    """Of constant bytes, which `words` gives as `signed_words` does."""
+    coding = SignedBytes(per_word)
+    return _panels(plan, b, coding, lambda: _grouped(words().swapaxes(2, 3), coding.steps))
 
-    def encode() -> Array:
-        stored = b.view.array_at(b.view.buffer.address)
-        signed = _padded(stored.view(np.uint8) ^ np.uint8(middle_of(stored.dtype)), -2, per_word)
-        words = signed.reshape(b.shape[0], -1, per_word, b.shape[2]).swapaxes(2, 3)
-        return _grouped(words, SignedBytes.steps)
 
-    return _panels(plan, b, SignedBytes(per_word), encode)
+def signed_words(b: Grid, per_word: int) -> Array:
+    """(matrices, words, bytes, columns) of int8. Each run of the last row axis begins a word."""
+    stored = b.view.array_at(b.view.buffer.address)
+    signed = stored if stored.dtype.kind == "i" else (stored ^ np.uint8(128)).view(np.int8)
+    return _padded(signed, -2, per_word).reshape(b.shape[0], -1, per_word, b.shape[2])
 
 
 def _panels(plan: Plan, b: Grid, coding: Coding, encode: Callable[[], Array]) -> Panels:

@@ -64,14 +64,18 @@ class Epilogue:
         """The routine that takes a finished tile this way, and its table of `Placement`s."""
         views = (*self.inputs, *self.outputs)
         accesses, placements = [Access.UNIT], list[object]()
-        for view in views:
+        one_row = (
+            *(not any(view.strides[:-1]) for view in self.inputs),
+            *[False] * len(self.outputs),
+        )
+        for view, is_shared in zip(views, one_row, strict=True):
             grid, stride = Grid(view, row_axes), 1 if view.is_unit(-1) else view.strides[-1]
-            streams = stride == 1 and not view.repeats
+            streams = stride == 1 and not view.repeats and not is_shared
             accesses.append(Access.STREAMED if streams else Access.by_stride(stride))
-            tables = grid.batch_offsets, grid.row_offsets
-            placements += Placement(view, *tables, stride)
+            across, down = (0, 0) if is_shared else (grid.batch_offsets, grid.row_offsets)
+            placements += Placement(view, across, down, stride)
         dtypes = (self.dtype, *(view.dtype for view in views))
-        return EpilogueLoop(self.expression, dtypes, tuple(accesses)), placements
+        return EpilogueLoop(self.expression, dtypes, tuple(accesses), one_row), placements
 
     def overwrites(self, *factors: View) -> list[tuple[Buffer, Buffer]]:
         """The inputs that an output may replace, while a product reads these views."""

@@ -22,7 +22,7 @@ from workbench.backends.cpu.codegen.values import (
     shuffle,
     splat,
 )
-from workbench.backends.cpu.products.dots import FLOATS, PAIRS, Dot
+from workbench.backends.cpu.products.dots import FLOATS, Dot
 
 MAX_VECTORS = REGISTERS // 8
 # Each row's address takes a general register. Short of those, LLVM spills the sums as well.
@@ -110,7 +110,7 @@ class Tile(Routine):
                 (Pointer.at(ahead, FLOAT) + Pointer.at(fetches, INT32)[k]).prefetch()
 
         # Several steps at once are faster, unless they run out of registers.
-        has_room = self.gathering is Gathering.NONE and self.dot != PAIRS
+        has_room = self.gathering is Gathering.NONE and not self.dot.takes_a_register
         unrolled = depth & -_STEPS_AT_ONCE if has_room else 0
         if has_room:
             with loop(0, unrolled, _STEPS_AT_ONCE) as k:

@@ -11,7 +11,7 @@ from workbench.compiler.views import View
 from workbench.primitives.normalization import SumDeviations
 from workbench.primitives.reductions import Max, Min, Reduction, Sum, SumSquares
 from workbench.primitives.tensor import Tensor
-from workbench.sizes.arithmetic import span
+from workbench.sizes.arithmetic import is_large, span
 
 # The kernel for the elements, and the one for partial results.
 _KERNELS = {
@@ -71,7 +71,8 @@ def fold(
 ) -> None:
     """Folds the middle axis of a dense (outer, length, inner) view."""
     outer, _, inner = source.shape
-    while (segments := kernels.count_segments(source)) > 1:
+    # To merge a single segment changes nothing, so short lengths share the plan of typical ones.
+    while is_large(segments := kernels.count_segments(source), 2) or segments > 1:
         partial = View.fresh((outer, segments, inner), source.dtype)
         plan.emit(kernels.reduce_segments(kernel, source, partial, centre))
         source, kernel, centre = partial, merge, None

@@ -47,6 +47,7 @@ from workbench.backends.cpu.kernel import (
     kernel,
 )
 from workbench.backends.cpu.products.blocking import PASSING_ON, even_blocks, tile_cycles
+from workbench.backends.cpu.products.dots import FLOATS, Dot
 from workbench.backends.cpu.products.epilogues import Epilogue
 from workbench.backends.cpu.products.panels import panel_width
 from workbench.compiler.views import View
@@ -173,7 +174,7 @@ class _Cut(NamedTuple):
 
 
 @late
-def _cut(pixels: View, output: Shape, weights: int, layer: int, job_filters: int) -> _Cut:
+def _cut(pixels: View, output: Shape, weights: int, layer: int, job_filters: int, dot: Dot) -> _Cut:
     batch, rows, columns, _, _, channels = pixels.shape
     _, height, width, filters = output
     panel = panel_width(filters)
@@ -188,20 +189,20 @@ def _cut(pixels: View, output: Shape, weights: int, layer: int, job_filters: int
     chunks = chunk_count(len(jobs), TERMS * tile_cycles(max(sizes), job_filters, channels))
     lines = np.arange(batch)[:, None] * height + np.arange(0, height, 2)
     first_pixels = np.append(lines, batch * height) * width
-    image = image_of(pixels, Transform.FROM_PIXELS, blocks)
-    tiling = tiling_of(sizes, layer, filters, a_strides=(layer, 1))
+    image = image_of(pixels, Transform.FROM_PIXELS, blocks, dot)
+    tiling = tiling_of(sizes, layer, filters, a_strides=(layer, 1), dot=dot)
     ahead = distance_between(blocks, first_pixels, step=2)
     return _Cut(image, tiling, blocks, jobs, len(jobs), chunks, max(sizes), first_pixels, ahead)
 
 
-def convolve(pixels: View, weights: View, epilogue: Epilogue) -> Instruction:
+def convolve(pixels: View, weights: View, epilogue: Epilogue, dot: Dot = FLOATS) -> Instruction:
     """From (batch, rows, columns, 4, 4, channels) to (batch, height, width, filters)."""
     batch, height, width, filters = output = epilogue.outputs[0].shape
     channels, filters = int(pixels.shape[-1]), int(filters)
     panel, layer = panel_width(filters), layer_depth(channels, filters)
     assert 2 * 2 * panel <= TERMS * layer, "a patch's outputs take the place of its terms"
     job_filters = even_blocks(filters, _JOB_FILTERS, panel)
-    cut = late_fields(_cut(pixels.anywhere, output, weights.size, layer, job_filters))
+    cut = late_fields(_cut(pixels.anywhere, output, weights.size, layer, job_filters, dot))
     routine, placements = epilogue.routine(row_axes=3)
     args = ConvolveArgs(
         image=late_fields(cut.image)._replace(pixels=pixels),
@@ -217,7 +218,7 @@ def convolve(pixels: View, weights: View, epilogue: Epilogue) -> Instruction:
         chunks=cut.chunks,
         term_plane=plane_for(cut.largest_block * layer),
         sum_plane=plane_for(cut.largest_block * panel),
-        to_outputs=Squares(Transform.TO_OUTPUTS).address,
+        to_outputs=Squares(Transform.TO_OUTPUTS, dot).address,
         epilogue=routine.address,
         placements=placements,
         first_pixels=cut.first_pixels,
@@ -225,7 +226,9 @@ def convolve(pixels: View, weights: View, epilogue: Epilogue) -> Instruction:
         pixels_ahead=cut.pixels_ahead,
         last_pixel=batch * height * width - 1,
     )
-    name = " ".join(["winograd", *epilogue.expression.names])
+    name = " ".join(
+        ["winograd" if dot == FLOATS else "integer winograd", *epilogue.expression.names]
+    )
     scratch = _scratch_bytes(cut.largest_block, layer=layer, panel=panel, job_filters=job_filters)
     return Instruction(
         winograd, args, cut.chunks, epilogue.overwrites(pixels, weights), name, scratch

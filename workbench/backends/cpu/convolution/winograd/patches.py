@@ -21,6 +21,7 @@ from workbench.backends.cpu.kernel import (
     record_reader,
 )
 from workbench.backends.cpu.products.blocking import FLOATS_PER_LINE
+from workbench.backends.cpu.products.dots import FLOATS, Dot
 from workbench.compiler.views import View
 
 
@@ -86,12 +87,12 @@ class Image(NamedTuple):
 read_image = record_reader(Image)
 
 
-def image_of(squares: View, transform: Transform, blocks: Array) -> Image:
+def image_of(squares: View, transform: Transform, blocks: Array, dot: Dot = FLOATS) -> Image:
     """`squares` is (batch, rows, columns, side, side, channels), with the channels side by side."""
     offsets = Grid(squares, row_axes=2, column_axes=4).row_offsets
     step, down, across = squares.strides[2:5]
     ahead = distance_between(blocks, offsets, step)
-    return Image(Squares(transform).address, squares, offsets, step, down, across, ahead)
+    return Image(Squares(transform, dot).address, squares, offsets, step, down, across, ahead)
 
 
 @inline

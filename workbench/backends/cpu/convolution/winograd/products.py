@@ -17,6 +17,7 @@ from workbench.backends.cpu.kernel import (
     record_reader,
 )
 from workbench.backends.cpu.products.blocking import block_lengths, spread_fetches
+from workbench.backends.cpu.products.dots import FLOATS, Dot
 from workbench.backends.cpu.products.panels import panel_width
 from workbench.backends.cpu.products.tiles import Tile, tallest_tile
 
@@ -42,7 +43,7 @@ def _heights(rows: int, tallest: int) -> set[int]:
 
 
 def tiling_of(
-    rows: Collection[int], layer: int, columns: int, a_strides: tuple[int, int]
+    rows: Collection[int], layer: int, columns: int, a_strides: tuple[int, int], dot: Dot = FLOATS
 ) -> Tiling:
     """For products with any of these numbers of rows, and any panel of the columns."""
     panel = panel_width(columns)
@@ -50,7 +51,7 @@ def tiling_of(
     routines = [0] * (2 * tallest + 2)
     for width in block_lengths(columns, panel):
         for height in {height for count in rows for height in _heights(count, tallest)}:
-            tile = Tile(height, ceil_div(width, LANES), panel // LANES)
+            tile = Tile(height, ceil_div(width, LANES), panel // LANES, dot=dot)
             routines[2 * height + (width < panel)] = tile.address
     down, along = np.arange(max(rows)) * a_strides[0], np.arange(layer) * a_strides[1]
     fetches = spread_fetches(layer * panel, ceil_div(max(rows), tallest), layer)

@@ -9,10 +9,13 @@ from workbench.backends.cpu.codegen.pointers import Pointer, first_lanes
 from workbench.backends.cpu.codegen.routines import Routine
 from workbench.backends.cpu.codegen.staging import inline
 from workbench.backends.cpu.codegen.target import LANES
-from workbench.backends.cpu.codegen.values import FLOAT, Value, builder, loop
+from workbench.backends.cpu.codegen.values import FLOAT, INT16, INT32, Value, builder, loop
 from workbench.backends.cpu.kernel import Floats, call_address
+from workbench.backends.cpu.products.dots import FLOATS, Dot
 
 TERMS = 4 * 4
+WHOLE_TERMS_SHIFT = 2
+"""The terms of integer weights are quarters."""
 
 
 class Transform(Enum):
@@ -75,6 +78,20 @@ class Squares(Routine):
     """Transforms evenly spaced squares, whose elements are runs of channels."""
 
     transform: Transform
+    dot: Dot = FLOATS
+
+    def _apply(self, square: Sequence[Sequence[Value]]) -> list[list[Value]]:
+        """Pixels are pairs of int16, and sums int32. The weights' terms were made whole."""
+        if self.dot == FLOATS:
+            return self.transform(square)
+        if self.transform is Transform.FROM_PIXELS:
+            results = self.transform(
+                [[x.regrouped(INT16, 2 * LANES) for x in row] for row in square]
+            )
+        else:
+            sums = self.transform([[x.to(INT32, "bitcast") for x in row] for row in square])
+            results = [[x >> WHOLE_TERMS_SHIFT for x in row] for row in sums]
+        return [[x.regrouped(FLOAT, LANES) for x in row] for row in results]
 
     def emit(
         self,
@@ -97,10 +114,10 @@ class Squares(Routine):
         def one_vector(square: Value, channel: Value, mask: Value | None) -> None:
             corner = Pointer.at(source, FLOAT) + (square * source_step + channel)
             places = [[corner + y * source_down + x * source_across for x in side] for y in side]
-            results = self.transform([[x.load(LANES, mask) for x in row] for row in places])
+            results = self._apply([[x.load(LANES, mask) for x in row] for row in places])
             home = Pointer.at(target, FLOAT) + (square * target_step + channel)
-            for y, row in enumerate(results):
-                for x, result in enumerate(row):
+            for y, line in enumerate(results):
+                for x, result in enumerate(line):
                     (home + y * target_down + x * target_across).store(result)
             for row in places[-2:] if reads_image else ():  # neighbours fetch the others
                 for place in row[-2:]:

@@ -14,6 +14,7 @@ from workbench.backends.cpu.codegen.target import LANES
 from workbench.backends.cpu.convolution.winograd.patches import plane_for
 from workbench.backends.cpu.convolution.winograd.transforms import (
     TERMS,
+    WHOLE_TERMS_SHIFT,
     Spacing,
     Squares,
     Transform,
@@ -29,6 +30,7 @@ from workbench.backends.cpu.kernel import (
 from workbench.backends.cpu.products.blocking import LAYER_ELEMENTS, even_blocks
 from workbench.backends.cpu.products.panels import panel_width
 from workbench.compiler.views import View
+from workbench.primitives.quantization.products import middle_of
 
 _DEEPEST_LAYER = 128  # a deeper one would leave scratch memory for too few patches
 _CYCLES_PER_VECTOR = 100
@@ -55,6 +57,15 @@ def transform_constant(w: Array) -> Array:
         for index, term in enumerate(chain(*Transform.FROM_WEIGHTS(list(taps)))):
             planes[i, j, index, : term.shape[0], : term.shape[1]] = term
     return terms
+
+
+def transform_bytes(w: Array) -> Array:
+    """The same for signed levels, as pairs of int16. The channels are even in number."""
+    whole = (w.astype(FLOAT32) - middle_of(w.dtype)) * 2**WHOLE_TERMS_SHIFT
+    first, second = (transform_constant(whole[:, :, start::2]) for start in range(2))
+    pairs = first.view(np.int16).reshape(*first.shape, 2)
+    pairs[..., 0], pairs[..., 1] = first.astype(np.int16), second
+    return first
 
 
 class WeightArgs(NamedTuple):

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from onnx import helper
 
 import workbench as wb
 from tests.operators.ort.contrib import (
@@ -320,6 +321,20 @@ def test_one_executable_decodes_at_all_sizes(total, sizes, traces):
         assert_close(model.run(feeds), run_onnxruntime(proto, feeds))
     assert len(traces) == 1
     assert not model.profile(feeds).numpy_steps
+
+
+@pytest.mark.parametrize("sizes", [[(2, 1, 4, 30), (3, 1, 5, 29), (2, 1, 16, 1)], [(2, 3, 0, 9)]])
+def test_a_fed_total_leaves_a_cache_at_the_length_that_the_file_declares(sizes, traces):
+    proto = decoder(2, "fed_total")
+    for value in proto.graph.output[1:]:
+        value.CopyFrom(helper.make_tensor_value_info(value.name, 1, ["batch", 1, "past", 16]))
+    model = wb.load(proto)
+    for size in sizes:
+        feeds = decoder_feeds(2, *size)
+        assert_close(model.run(feeds), run_onnxruntime(proto, feeds))
+    assert len(traces) == 1
+    with pytest.raises(FeedError, match="must fit into the cache"):
+        model.run(feeds | {"fed_total": np.int32(18)})
 
 
 def test_layers_share_their_masks_and_angles():

@@ -32,11 +32,10 @@ def integer_product_to_float(
 def dynamic_quantize_matmul(
     a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor | None = None, bias: Tensor | None = None
 ) -> Tensor:
-    """The gradient passes straight through the rounding of `a`."""
     if not a.size:  # which has no range
         return a @ ew.cast(b, a.dtype)
     levels, scale, zero = dynamic_quantize_linear(ew.widen(a))
-    return integer_product_to_float(levels, b, ew.stop_gradient(scale), b_scale, zero, b_zero, bias)
+    return integer_product_to_float(levels, b, scale, b_scale, zero, b_zero, bias)
 
 
 def _quantized(weights: Tensor, scales: Tensor, zeros: Tensor) -> Multiply:

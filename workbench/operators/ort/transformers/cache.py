@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
+import onnx_ir as ir
+
 from workbench.arrays import INT64
+from workbench.graph.types import shape_of
 from workbench.operators.mode import once_per_walk
 from workbench.operators.operands import integers, require_shape
 from workbench.primitives import elementwise as ew
@@ -14,9 +17,10 @@ from workbench.primitives.tensor import ShapeError, Tensor
 from workbench.sizes.arithmetic import span
 
 _LENGTH_ADVICE = "It must be one less than the number of tokens, cached and new."
+_FIXED_ADVICE = "It counts the new tokens too, and they must fit into the cache."
 _GROWTH_ADVICE = (
-    "A total_sequence_length that is fed must equal the cache's length plus that of the query. For "
-    "a cache of fixed size, compute it from the shape of the attention mask, as GenAI's files do."
+    "It must be the cache's length plus that of the query. For a cache of fixed size, declare the "
+    "past and the present cache with the same length."
 )
 
 
@@ -59,11 +63,17 @@ class CacheLayout(NamedTuple):
         return concatenate(parts, 2)
 
 
-def _total(total_sequence_length: Tensor, past: int, length: int) -> int:
-    """It sets the present cache's shape, so it must follow from shapes, or the cache must grow."""
+def is_declared_fixed(past: ir.Value | None, present: ir.Value | None) -> bool:
+    """Whether the file gives both caches one length, as a number or by name."""
+    before, after = (((x and shape_of(x)) or ())[2:3] for x in (past, present))
+    return before == after and before not in ((), (None,))
+
+
+def _total(total_sequence_length: Tensor, past: int, length: int, is_fixed: bool) -> int:
+    """It sets the present cache's shape. If it is fed, the declared shapes stand in for it."""
     require_shape("total_sequence_length", reshape(total_sequence_length, [-1]), (1,))
     if not total_sequence_length.is_folded:
-        return past + length
+        return past if is_fixed and past >= length else past + length
     (total,) = integers(total_sequence_length)
     if total == past + length:
         return past + length  # as a polynomial, which cancels
@@ -74,15 +84,21 @@ def _total(total_sequence_length: Tensor, past: int, length: int) -> int:
 
 @once_per_walk
 def cache_layout(
-    seqlens_k: Tensor, total_sequence_length: Tensor, batch: int, past: int, length: int
+    seqlens_k: Tensor,
+    total_sequence_length: Tensor,
+    batch: int,
+    past: int,
+    length: int,
+    is_fixed: bool,
 ) -> CacheLayout:
-    total = _total(total_sequence_length, past, length)
+    total = _total(total_sequence_length, past, length, is_fixed)
     last = reshape(ew.cast(seqlens_k, INT64), (batch, 1, 1, 1))
     last = CheckRange(span(total), "seqlens_k", _LENGTH_ADVICE)(last)
     if not total_sequence_length.is_folded:
-        check = CheckRange(span(total, total + 1), "total_sequence_length", _GROWTH_ADVICE)
-        # The minimum changes nothing, but keeps the check in the trace.
-        last = ew.minimum(last, check(ew.cast(reshape(total_sequence_length, [1]), INT64)))
+        least, advice = (total, _GROWTH_ADVICE) if total > past else (length, _FIXED_ADVICE)
+        check = CheckRange(span(least, total + 1), "total_sequence_length", advice)
+        # For lengths that fit, the minimum only keeps the check in the trace.
+        last = ew.minimum(last, check(ew.cast(reshape(total_sequence_length, [1]), INT64)) - 1)
     first = ew.maximum(last + 1 - length, 0)  # a padded prompt is longer than its sequence
 
     def part(start: int, rows: int) -> _Part:

@@ -2,12 +2,14 @@
 
 import math
 
-from workbench.arrays import FLOAT32
+import onnx_ir as ir
+
+from workbench.arrays import FLOAT32, INT64
 from workbench.operators.attention import split_heads
 from workbench.operators.mode import once_per_walk
 from workbench.operators.operands import present, require_absent, require_choice, require_shape
 from workbench.operators.ort.registration import ort_operator
-from workbench.operators.ort.transformers.cache import CacheLayout, cache_layout
+from workbench.operators.ort.transformers.cache import CacheLayout, cache_layout, is_declared_fixed
 from workbench.operators.ort.transformers.heads import Attended, attend
 from workbench.operators.ort.transformers.rotary import rotation_at
 from workbench.primitives import elementwise as ew
@@ -37,13 +39,11 @@ def _mask(layout: CacheLayout, causal: int, window: int) -> Tensor:
 
 
 @once_per_walk
-def _positions(layout: CacheLayout, position_ids: Tensor | None) -> Tensor:
+def _positions(position_ids: Tensor, total_sequence_length: Tensor, length: int) -> Tensor:
     """The specification has a first prompt count on from the first of `position_ids`."""
-    if position_ids is None:
-        return layout.positions
-    if layout.total == layout.positions.shape[1]:
-        return slice_along(reshape(position_ids, [-1]), 0, range(1))
-    return position_ids
+    given, total = ew.cast(position_ids, INT64), reshape(total_sequence_length, ())
+    counted = slice_along(reshape(given, [-1]), 0, range(1)) + positions(length, 1, 2)
+    return ew.where(ew.equal(total, length), counted, given)
 
 
 def _attend_with_sink(
@@ -78,6 +78,7 @@ def group_query_attention(
     k_norm_weight: Tensor | None = None,
     query_seqlens: Tensor | None = None,
     *,
+    node: ir.Node,
     num_heads: int,
     kv_num_heads: int,
     causal: int = 1,
@@ -109,14 +110,17 @@ def group_query_attention(
 
     batch, length, _ = query.shape
     past = 0 if past_key is None else past_key.shape[2]
-    layout = cache_layout(seqlens_k, total_sequence_length, batch, past, length)
+    is_fixed = len(node.outputs) > 1 and is_declared_fixed(node.inputs[3], node.outputs[1])
+    layout = cache_layout(seqlens_k, total_sequence_length, batch, past, length, is_fixed)
 
     def turned(heads: Tensor) -> Tensor:
         if not do_rotary:
             return heads
         if cos_cache is None or sin_cache is None:
             raise ValueError("do_rotary needs cos_cache and sin_cache")
-        at = _positions(layout, position_ids)
+        at = layout.positions
+        if position_ids is not None:
+            at = _positions(position_ids, total_sequence_length, length)
         return rotation_at(at, cos_cache, sin_cache, length, rotary_interleaved)(heads)
 
     if key is None or value is None:

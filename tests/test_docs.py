@@ -29,7 +29,7 @@ INTERNAL = {
     "Loss": {"check_labels", "has_own_weights", "labels_dtype", "metrics", "value"},
     "Optimizer": {"apply", "coefficients", "slots"},
     "Table": {"footer"},
-    "Tensor": {"is_folded", "late", "node", "origin", "serial", "value"},
+    "Tensor": {"is_folded", "is_packed", "late", "node", "origin", "serial", "value"},
     "Uniform": {"at"},
 }
 

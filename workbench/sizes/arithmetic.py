@@ -4,6 +4,7 @@ Without symbols, each is just the plain computation.
 """
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import wraps
 from operator import eq, ge, getitem
@@ -68,6 +69,15 @@ def typically(function: Callable[..., object], *arguments: Any) -> bool:
         return bool(function(*(symbols.at_typical(symbols.lift(x)) for x in arguments)))
     except (ArithmeticError, LookupError, ValueError):  # the graph does not take such sizes
         return guarded(function, *arguments)
+
+
+def typical(value: Result) -> Result:
+    """At the typical size, or else the current one, with no guard. No result may depend on it."""
+    symbols = current_symbols.get()
+    if symbols and symbols.typical:
+        with suppress(ArithmeticError, LookupError, ValueError):
+            return cast(Result, symbols.at_typical(symbols.lift(value)))
+    return current(value)
 
 
 def is_large(size: int, threshold: int) -> bool:

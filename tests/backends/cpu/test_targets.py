@@ -53,6 +53,7 @@ def test_each_x86_path_uses_its_registers_and_agrees_with_the_reference(cpu, fea
             "tests/backends/cpu/test_attention.py",
             "tests/backends/cpu/test_winograd.py",
             "tests/backends/cpu/test_functions.py",
+            "tests/backends/cpu/test_small_types.py",
         ]
         python("-m", "pytest", "-xq", "-p", "no:cacheprovider", *tests)
 

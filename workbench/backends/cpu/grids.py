@@ -15,6 +15,8 @@ from workbench.compiler.views import View, merged_axes
 from workbench.limits import require_memory
 from workbench.sizes.arithmetic import late, span
 
+_MODEST = 1 << 20  # offsets
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -72,19 +74,20 @@ class Grid:
         return offsets_of(self.view.shape[axes], self.view.strides[axes])
 
 
-@late
-@lru_cache(64)
 def offsets_of(sizes: Shape, strides: tuple[int, ...]) -> Array:
     """Layers share their tables, also in the processor's cache. So do lengths, as beginnings."""
-    (size, (stride,)), *inner = merged_axes(sizes, [strides]) or [(1, (0,))]
-    longer = _table((1 << (size - 1).bit_length(), (stride,)), *inner)
-    return longer[: prod(sizes)]
+    axes = merged_axes(sizes, [strides]) or [(1, (0,))]
+    return _offsets(*(number for size, (stride,) in axes for number in (size, stride)))
 
 
-@lru_cache(64)
-def _table(*axes: tuple[int, tuple[int, ...]]) -> Array:
-    require_memory(prod(size for size, _ in axes) * INT64.itemsize, "A table of offsets")
-    offsets = np.zeros((), INT64)
-    for size, (stride,) in axes:
-        offsets = offsets[..., None] + np.arange(size) * stride
-    return offsets.ravel()
+@late
+def _offsets(size: int, stride: int, *inner: int) -> Array:
+    return _table(1 << (size - 1).bit_length(), stride, *inner)[: size * prod(inner[::2])]
+
+
+@lru_cache(128)
+def _table(size: int, stride: int, *inner: int) -> Array:
+    if (count := size * prod(inner[::2])) > _MODEST:
+        require_memory(count * INT64.itemsize, "A table of offsets")
+    outer = np.arange(0, size * stride, stride, dtype=INT64) if stride else np.zeros(size, INT64)
+    return np.add.outer(outer, _offsets(*inner)).ravel() if inner else outer

@@ -1,6 +1,6 @@
 """The table of lowering rules: which primitives have kernels, and how they come to call them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from math import prod
 from typing import NamedTuple, TypeVar
 
@@ -18,20 +18,22 @@ Lower = TypeVar("Lower", bound=Callable[..., None])
 
 class _Rule(NamedTuple):
     lower: Callable[..., None]
-    dtype: DType | None
+    dtypes: Container[DType] | None
 
 
 _RULES: dict[type[Primitive], _Rule] = {}
 
 
-def lowers(*kinds: type[Primitive], dtype: DType | None = FLOAT32) -> Callable[[Lower], Lower]:
-    """Registers `rule(plan, primitive, result, *input_views)`, for results of `dtype` or of any.
+def lowers(
+    *kinds: type[Primitive], dtypes: Container[DType] | None = (FLOAT32,)
+) -> Callable[[Lower], Lower]:
+    """Registers `rule(plan, primitive, result, *input_views)`, for results of `dtypes` or of any.
 
     A rule never sees an empty result, nor inputs that are all empty.
     """
 
     def register(rule: Lower) -> Lower:
-        _RULES.update(dict.fromkeys(kinds, _Rule(rule, dtype)))
+        _RULES.update(dict.fromkeys(kinds, _Rule(rule, dtypes)))
         return rule
 
     return register
@@ -43,7 +45,7 @@ def has_kernel(tensor: Tensor) -> bool:
     if isinstance(primitive, Elementwise):
         return supports(primitive.name, [x.dtype for x in inputs], tensor.dtype)
     rule = _RULES.get(type(primitive))
-    if rule is None or not (rule.dtype is None or rule.dtype == tensor.dtype):
+    if rule is None or not (rule.dtypes is None or tensor.dtype in rule.dtypes):
         return False
     # Kernels read a padded copy of an image, whereas NumPy passes over the padding.
     return not guarded(is_mostly_unread_padding, getattr(primitive, "window", ()))

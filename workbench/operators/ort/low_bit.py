@@ -14,6 +14,7 @@ from workbench.primitives.quantization.packed import Dequantize, unpack_bits
 from workbench.primitives.quantization.rounding import levels_of
 from workbench.primitives.tensor import ShapeError, Tensor, constant, normalize_axis
 
+_INT8 = 4  # as an accuracy_level. float32 meets all the others
 _FP4 = 0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4
 # Quantiles of a normal distribution, from QLoRA (Dettmers and others, 2023).
 _NF4 = (
@@ -43,7 +44,7 @@ def nbits_weights(
     accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Tensor:
-    """The (K, N) matrix of a MatMulNBits. float32 meets every `accuracy_level`."""
+    """The (K, N) matrix of a MatMulNBits."""
     _require_blocks(bits, block_size)
     if weight_prepacked:
         raise NotImplementedError("weights that are packed for one kind of GPU")
@@ -63,7 +64,9 @@ def nbits_weights(
     if (groups := present(groups)) is not None:  # each row has a block of its own choice
         groups, block_size = gather(groups, constant(np.arange(K)), 0), 1
         scales, zeros = (x if x.size == 1 else gather(x, groups, 1) for x in (scales, zeros))
-    return Dequantize(1, K, block_size, bits)(codes, scales, zeros).T
+    return Dequantize(1, K, block_size, bits, meets_bytes=accuracy_level == _INT8)(
+        codes, scales, zeros
+    ).T
 
 
 @ort_operator("MatMulNBits")

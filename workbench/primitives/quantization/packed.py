@@ -84,6 +84,8 @@ class Dequantize(Unpack):
     """If not 0, each byte holds several codes along that axis, the first in its lowest bits."""
     table: tuple[float, ...] = ()
     """The level of each code, unless that is the code itself."""
+    meets_bytes: bool = False
+    """Whether a product may round its other operand to 8 bits, with a scale for each block."""
 
     def __call__(self, *inputs: Tensor) -> Tensor:
         return _packed(self, *inputs) if _stays_packed(*inputs) else self._spelled_out(*inputs)

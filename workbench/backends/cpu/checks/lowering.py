@@ -11,7 +11,7 @@ from workbench.primitives.checks import Check, CheckFinite, CheckProbability, Ch
 from workbench.primitives.tensor import Tensor
 
 
-@lowers(CheckRange, dtype=INT64)
+@lowers(CheckRange, dtypes=[INT64])
 def check_range(plan: Plan, check: CheckRange, result: Tensor, x: View) -> None:
     x = plan.views[result] = plan.dense(x, x.order)
     plan.emit(stop_outside(x, check.allowed), explanation=NumpyCall(check, (x,)))

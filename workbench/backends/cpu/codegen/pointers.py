@@ -51,6 +51,9 @@ class Pointer:
     def __getitem__(self, index: Number) -> Value:
         return Value(builder().load((self + index).ir, align=1))
 
+    def __setitem__(self, index: Number, scalar: Value) -> None:
+        builder().store(scalar.ir, (self + index).ir, align=1)
+
     def load(self, lanes: int, mask: Value | None = None, fill: Number = 0) -> Value:
         """A vector. Lanes outside `mask` touch no memory, and hold `fill`."""
         vector_type = ir.VectorType(self.element, lanes)

@@ -88,19 +88,18 @@ def _access(view: View, stride: int) -> Access:
     return Access.STREAMED if streams else Access.by_stride(stride)
 
 
-class _Operand(NamedTuple):
-    access: Access
-    nbytes: int
-    buffer_bytes: int
+def _cycles(view: View, access: Access) -> int:
+    """What a vector costs. A thin part of a large buffer, such as a border, is in no cache."""
+    if access is Access.REPEATED:
+        return 0
+    nbytes = view.size * view.dtype.itemsize
+    if typically(_is_thin_part, nbytes, view.buffer.nbytes):
+        return 2 * LANES
+    return LANES if access is Access.STRIDED else 2
 
-    @property
-    def cycles(self) -> int:
-        """What a vector costs. A thin part of a large buffer, such as a border, is in no cache."""
-        if self.access is Access.REPEATED:
-            return 0
-        if self.buffer_bytes >= max(_LARGE_BUFFER, _THIN_PART * self.nbytes):
-            return 2 * LANES
-        return LANES if self.access is Access.STRIDED else 2
+
+def _is_thin_part(nbytes: int, buffer_bytes: int) -> bool:
+    return buffer_bytes >= max(_LARGE_BUFFER, _THIN_PART * nbytes)
 
 
 class _Blocks(NamedTuple):
@@ -113,14 +112,11 @@ class _Blocks(NamedTuple):
 
 @late
 @lru_cache(1024)  # the segments of a graph have many in common
-def _blocks(
-    sizes: Sequence[int], operands: Sequence[_Operand], arithmetic: float, sums: bool
-) -> _Blocks:
+def _blocks(cycles: float, sums: bool, sums_columns: bool, *sizes: int) -> _Blocks:
+    """`cycles` is the cost of one element."""
     columns, rows, *planes = sizes
-    cycles = (arithmetic + sum(operand.cycles for operand in operands)) / LANES
     block_columns = columns if sums else round_up(chunk_size(columns, cycles), 4 * LANES)
     row_cycles = cycles * round_up(min(columns, block_columns), LANES)
-    sums_columns = any(operand.access is Access.COLUMN_SUM for operand in operands)
     most_rows = _MAX_TERMS if sums_columns else prod(sizes)
     block_rows = min(chunk_size(rows, row_cycles), most_rows)
     blocks = ceil_div(columns, block_columns) * ceil_div(rows, block_rows) * prod(planes)
@@ -176,14 +172,9 @@ class Sweep:
         """The instruction, and by index of the sum, any (1, chunks, columns) still to be folded."""
         views, columns, first_sum = list(self._views), self._sizes[0], len(self._accesses)
         accesses = (*self._accesses, *filter(None, self.sums))
-        operands = [
-            _Operand(access, view.size * view.dtype.itemsize, view.buffer.nbytes)
-            for view, access in zip(views, accesses, strict=True)
-        ]
-        arithmetic = operations.cycles_per_vector(expression)
-        blocks = late_fields(
-            _blocks(tuple(self._sizes), tuple(operands), arithmetic, bool(self.sums))
-        )
+        cycles = operations.cycles_per_vector(expression) + sum(map(_cycles, views, accesses))
+        kind = bool(self.sums), Access.COLUMN_SUM in accesses
+        blocks = late_fields(_blocks(cycles / LANES, *kind, *self._sizes))
         chunks = blocks.chunks
 
         partials = {}

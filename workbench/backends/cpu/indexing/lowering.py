@@ -13,7 +13,7 @@ def _layout(values: View, indices: View) -> Order:
     return values.order if indices.ndim == 1 else tuple(range(values.ndim))
 
 
-@lowers(Gather, dtype=None)
+@lowers(Gather, dtypes=None)
 def gather(plan: Plan, primitive: Gather, result: Tensor, data: View, indices: View) -> None:
     order = _layout(data, indices)
     axis = order.index(primitive.axis)

@@ -10,7 +10,6 @@ from math import prod
 import numpy as np
 
 from workbench.arrays import FLOAT32, INT32, Array
-from workbench.backends.cpu.codegen.target import LANES, TARGET
 from workbench.backends.cpu.convolution.lowering import by_group, filters_of, image_epilogue
 from workbench.backends.cpu.convolution.windows import Padded, last
 from workbench.backends.cpu.convolution.winograd import convolving as winograd
@@ -22,7 +21,7 @@ from workbench.backends.cpu.indexing.kernels import gather_slices
 from workbench.backends.cpu.integers.saturation import parted, words_to_repeat
 from workbench.backends.cpu.kernel import ceil_div
 from workbench.backends.cpu.products.codings import SignedBytes
-from workbench.backends.cpu.products.dots import PAIRS, Dot, dot_of_bytes
+from workbench.backends.cpu.products.dots import PAIRS, Dot, fastest_dot
 from workbench.backends.cpu.products.emitting import emit_on_panels
 from workbench.backends.cpu.products.encoding import byte_panels, signed_words
 from workbench.backends.cpu.products.epilogues import Epilogue
@@ -53,11 +52,7 @@ _LESS_THE_ZERO = Expression(
 )
 
 
-def fastest_dot() -> Dot:
-    return dot_of_bytes(TARGET.byte_dot, LANES)
-
-
-@lowers(IntegerProduct, dtype=INT32)
+@lowers(IntegerProduct, dtypes=[INT32])
 def integer_product(
     plan: Plan, primitive: IntegerProduct, result: Tensor, a: View, zero: View, b: View
 ) -> None:

@@ -11,7 +11,7 @@ from workbench.backends.cpu.grids import Grid
 from workbench.backends.cpu.kernel import SCRATCH_BYTES, ceil_div, chunk_size, power_of_two_within
 from workbench.backends.cpu.products.panels import Panels, panel_width
 from workbench.backends.cpu.products.tiles import STEPS_PER_FETCH, tallest_tile
-from workbench.sizes.arithmetic import late
+from workbench.sizes.arithmetic import late, typical
 
 # A layer of a panel stays in the nearest cache while the rows of a block stream past it.
 LAYER_ELEMENTS = 4 * 1024
@@ -24,6 +24,7 @@ PASSING_ON = 4
 # This many tiles share the cost of fetching a layer.
 _TILES_PER_LAYER = 24
 _ENOUGH_BLOCKS = 16
+_FURTHEST = 1024  # rows or steps of a block
 _FEWEST_ROWS = 8  # of a half
 _PART_FOR_SHARING, _PART_FOR_NEARNESS = 1024, 256  # the least depth of a partial sum
 FLOATS_PER_LINE = CACHE_LINE // FLOAT32.itemsize
@@ -91,13 +92,23 @@ class Blocking(NamedTuple):
     def blocks(self, rows: int, columns: int) -> int:
         return ceil_div(rows, self.rows) * ceil_div(columns, self.columns)
 
-    def fetches(self, a: Grid, b: Panels) -> "Fetches":
-        tables = (
-            a.row_offsets[: self.rows],
-            a.column_offsets[: self.layer],
-            b.row_offsets[: self.layer],
-        )
-        return _fetches(*(x.tobytes() for x in tables), b.row_words, self.tile_rows)
+
+class Reach(NamedTuple):
+    """Where the rows and steps of A, and the steps of B, lie near the corner of a block.
+
+    It only steers fetching ahead, so one size stands for all.
+    """
+
+    rows: bytes
+    steps: bytes
+    b_steps: bytes
+    b_width: int
+
+    @classmethod
+    def of(cls, a: Grid, b: Panels) -> "Reach":
+        tables = typical((a.row_offsets, a.column_offsets, b.row_offsets))
+        rows, steps, b_steps = (table[:_FURTHEST].tobytes() for table in tables)
+        return cls(rows, steps, b_steps, typical(b.row_words))
 
 
 class Fetches(NamedTuple):
@@ -112,9 +123,12 @@ class Fetches(NamedTuple):
 
 
 @lru_cache(1024)  # products of many lengths have the same blocks
-def _fetches(rows: bytes, steps: bytes, b_steps: bytes, width: int, tile_rows: int) -> Fetches:
-    down, along, b_down = (np.frombuffer(offsets, INT64) for offsets in (rows, steps, b_steps))
-    tiles, layer = ceil_div(len(down), tile_rows), len(along)
+def fetches_of(reach: Reach, rows: int, layer: int, tile_rows: int) -> Fetches:
+    down, along, b_down = (
+        np.resize(np.frombuffer(offsets, INT64), count)
+        for offsets, count in zip(reach[:3], (rows, layer, layer), strict=True)
+    )
+    tiles, width = ceil_div(rows, tile_rows), reach.b_width
     of_a, of_b = _lines(down, along), _lines(b_down, np.arange(0, width, FLOATS_PER_LINE))
     fair = tiles * len(of_b) // (len(of_a) + len(of_b))
     for_b = min(max(fair, ceil_div(len(of_b), ceil_div(layer, STEPS_PER_FETCH))), tiles)
@@ -141,16 +155,20 @@ def spread_fetches(elements: int, tiles: int, steps: int) -> Array:
     return _spread(np.arange(0, elements, FLOATS_PER_LINE), tiles, steps)
 
 
-@late
 def depth_parts(a: Grid, columns: int) -> int:
     """Into how many partial sums to split a deep product with a small result."""
     batch, rows, depth = a.shape
-    if depth < 2 * (_PART_FOR_SHARING if a.view.is_unit(-1) else _PART_FOR_NEARNESS):
+    return _depth_parts(batch, rows, depth, columns, a.view.is_unit(-1))
+
+
+@late
+def _depth_parts(batch: int, rows: int, depth: int, columns: int, by_rows: bool) -> int:
+    if depth < 2 * (_PART_FOR_SHARING if by_rows else _PART_FOR_NEARNESS):
         return 1
     blocks = batch * Blocking.of(rows, columns, depth).blocks(rows, columns)
     few = blocks < _ENOUGH_BLOCKS // 4
     parts = min(_ENOUGH_BLOCKS // blocks, depth // _PART_FOR_SHARING) if few else 1
-    if not a.view.is_unit(-1):
+    if not by_rows:
         # A weight's gradient sums over the batch. Split there, each thread reads the samples that
         # it has just made. That pays while the partial sums are small beside the operands.
         cheap = depth * (rows + columns) // (4 * rows * columns)

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from llvmlite import ir
 
 from workbench.arrays import DType
@@ -91,6 +92,8 @@ class Blocks(Coding):
     """If all have the same, which is then not stored."""
     table: tuple[float, ...]
     steps: int = 32
+    meets_bytes: bool = False
+    """As in `Dequantize`."""
 
     @property
     def _code_words(self) -> int:
@@ -128,6 +131,18 @@ class Blocks(Coding):
         return read(self._code_words), read(stored) if self.zero is None else splat(
             self.zero, LANES
         )
+
+    def bytes(self, group: Pointer) -> Iterator[Value]:
+        """Words of four codes each, in the order of `byte_order`."""
+        for start in range(0, self._code_words, LANES):
+            words = (group + start).load(LANES).to(INT32, "bitcast")
+            for shift in range(0, 8, self.bits):
+                yield ((words >> shift) & (2**self.bits - 1) * 0x01010101).to(FLOAT, "bitcast")
+
+    @property
+    def byte_order(self) -> list[int]:
+        rows = np.arange(self.steps).reshape(-1, 4, 8 // self.bits)
+        return list(rows.swapaxes(1, 2).ravel().tolist())
 
     def _codes(self, group: Pointer) -> Iterator[Value]:
         for start in range(0, self._code_words, LANES):

@@ -9,6 +9,7 @@ import numpy as np
 from llvmlite import ir
 
 from workbench.arrays import FLOAT32, DType
+from workbench.backends.cpu.codegen.target import LANES, TARGET
 from workbench.backends.cpu.codegen.values import (
     BYTE,
     FLOAT,
@@ -57,6 +58,8 @@ class Dot:
                 self.instruction.replace("ub.sw", "wd"), sums.ir.type, pairs.ir, pairs.like(1).ir
             )
             return self.add(total, quads.to(FLOAT, "bitcast"))
+        if "vpdpbusd" in self.instruction:  # before LLVM 22 it took words, and it still does
+            a, b = (x.regrouped(INT32, lanes) for x in (a, b))
         if self.instruction:
             return call(self.instruction, sums.ir.type, sums.ir, a.ir, b.ir).to(FLOAT, "bitcast")
         products = a.to(INT32, "zext" if self.dtype.kind == "u" else "sext") * b.to(INT32, "sext")
@@ -83,3 +86,7 @@ def dot_of_bytes(instruction: str | None, lanes: int) -> Dot:
     if instruction == "vpmaddwd" and lanes == 8:  # which is AVX2
         return Dot(np.dtype(np.uint8), "llvm.x86.avx2.pmadd.ub.sw")
     return PAIRS
+
+
+def fastest_dot() -> Dot:
+    return dot_of_bytes(TARGET.byte_dot, LANES)

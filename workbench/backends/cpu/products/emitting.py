@@ -44,10 +44,10 @@ def emit_product(
     if not lanewise and (coded := coded_panels(plan, b)):
         emit_on_panels(plan, a, b, coded, epilogue)
         return
-    parts = depth_parts(a.anywhere, b.shape[2])
+    parts = depth_parts(a, b.shape[2])
     parts = parts if parts > 1 else 1
     # Given several matrices or partial sums, the threads divide those.
-    read_by_all = parts == 1 and _rather_divides_rows(a.anywhere, b.anywhere, recurs)
+    read_by_all = parts == 1 and _rather_divides_rows(a, b, recurs)
     panels = _panels(plan, a, b, lanewise, recurs)._replace(read_by_all=read_by_all)
     if parts == 1:
         plan.emit(multiply(a, panels, epilogue, lanewise))
@@ -65,7 +65,7 @@ def emit_on_panels(plan: Plan, a: Grid, b: Grid, panels: Panels, epilogue: Epilo
     """For a `b` that is in these panels already."""
     batch, rows, depth = a.shape
     if not panels.coding or batch * rows != 1:
-        read_by_all = _rather_divides_rows(a.anywhere, b.anywhere, False)
+        read_by_all = _rather_divides_rows(a, b, False)
         plan.emit(multiply(a, panels._replace(read_by_all=read_by_all), epilogue, lanewise=False))
         return
     row = plan.reshaped(plan.dense(a.view), (depth,))
@@ -84,13 +84,18 @@ def packs_once(b: View) -> bool:
     return isinstance(b.buffer, PackedWeights) or not is_mapped(cast(Array, b.buffer.constant))
 
 
-@late
 def _rather_divides_rows(a: Grid, b: Grid, recurs: bool) -> int:
     """Threads that divide the rows each read all of B. Otherwise they pass A and the result on."""
     channels = a.view.shape[-1]  # not the depth, since a convolution's windows overlap
     passed_on = a.shape[1] * (channels + b.shape[2])
-    most = CACHED_B_ELEMENTS if recurs else PASSING_ON * passed_on
-    return int(a.shape[0] == 1 and b.view.size <= most)
+    return _fits_once(
+        a.shape[0], b.view.size, CACHED_B_ELEMENTS if recurs else PASSING_ON * passed_on
+    )
+
+
+@late
+def _fits_once(batch: int, size: int, most: int) -> int:
+    return int(batch == 1 and size <= most)
 
 
 def _is_worth_a_copy(b: Grid) -> bool:

@@ -116,7 +116,8 @@ def _block_panels(plan: Plan, b: Grid, form: Dequantize, weights: PackedWeights)
         grouped = _by_group(words[None, :, :, None], steps * bits // 32, panel_width(columns))
         return _joined(grouped, *map(sampled, stored))
 
-    return _panels(plan, b, Blocks(bits, by_row, usual, form.table, steps), encode)
+    meets_bytes = form.meets_bytes and bits < 8 and not by_row
+    return _panels(plan, b, Blocks(bits, by_row, usual, form.table, steps, meets_bytes), encode)
 
 
 def _words(

@@ -5,7 +5,7 @@ tiles. A tile is summed over one layer of the depth at a time, in scratch memory
 and still in the nearest cache, the epilogue takes it through any elementwise work to its place.
 """
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +30,10 @@ from workbench.backends.cpu.kernel import (
 from workbench.backends.cpu.products.blocking import (
     LAYER_ELEMENTS,
     Blocking,
+    Fetches,
+    Reach,
     block_lengths,
+    fetches_of,
     roughly,
     tile_cycles,
 )
@@ -190,27 +193,40 @@ def _tile(
     return Tile(height, ceil_div(width, LANES), pitch, reading, gathering, bundle, dot).address
 
 
-def _tiles(block: Blocking, rows: int, columns: int, b: Panels, lanewise: bool) -> Array:
+class _Form(NamedTuple):
+    """What is fixed about a product, whatever its sizes."""
+
+    reach: Reach
+    bundle: int
+    group: int
+    dot: Dot
+    lanewise: bool
+    finishing: float
+    """What the epilogue costs for one element."""
+    varies: bool
+
+
+@lru_cache(1024)
+def _tiles(
+    heights: frozenset[tuple[int, bool]], columns: int, panel: int, gathered: int, form: _Form
+) -> Array:
     """The routine for each kind of tile. Kinds that never occur are not compiled, and stay null."""
-    routines = [0] * (_kind_of_tile(block.tile_rows, narrow=True, atop=True) + 1)
-    tall, pitch = block.tile_rows, b.width * b.bundle // LANES
-    heights = {
-        (min(tall, length - row), row == 0)
-        for length in block_lengths(rows, block.rows)
-        for row in (0, tall, (length - 1) // tall * tall)
-        if row < length
-    }
-    for width in block_lengths(columns, b.width):
+    routines = [0] * (_kind_of_tile(max(heights)[0], narrow=True, atop=True) + 1)
+    pitch = panel * form.bundle // LANES
+    for width in block_lengths(columns, panel):
         for height, atop in heights:
-            routine = _tile(
-                height, width, pitch, b.bundle, atop and bool(b.gathered), lanewise, b.dot
-            )
-            routines[_kind_of_tile(height, width < b.width, atop)] = routine
+            gathers = atop and bool(gathered)
+            routine = _tile(height, width, pitch, form.bundle, gathers, form.lanewise, form.dot)
+            routines[_kind_of_tile(height, width < panel, atop)] = routine
     return np.array(routines, INT64)
 
 
 class _Cut(NamedTuple):
-    order: _StripOrder
+    upper_strips: int
+    upper_blocks: int
+    lower_blocks: int
+    panels: int
+    band: int
     strip_count: int
     chunks: int
     tiles: Array
@@ -221,31 +237,52 @@ class _Cut(NamedTuple):
     rows_for_b: int
 
 
+@lru_cache(1024)
+def _blocked(
+    form: _Form, rows: int, columns: int, depth: int, panel: int, read_by_all: int
+) -> tuple[Blocking, Fetches, float]:
+    """With the cycles of a strip."""
+    block = Blocking.of(rows, columns, depth, form.bundle, bool(read_by_all), form.group)
+    loads = 2 if form.lanewise else 1  # a lanewise tile loads a vector of A for every product
+    cycles = loads * tile_cycles(block.rows, panel, form.bundle * depth)
+    fetches = fetches_of(form.reach, block.rows, block.layer, block.tile_rows)
+    return block, fetches, cycles + form.finishing * block.rows * panel
+
+
 @late
 def _cut(
-    a: Grid, b: Panels, columns: int, parts: int, lanewise: bool, finishing: float, varies: bool
+    form: _Form,
+    matrices: int,
+    rows: int,
+    columns: int,
+    depth: int,
+    panel: int,
+    gathered: int,
+    read_by_all: int,
 ) -> _Cut:
-    """`finishing` is what the epilogue costs for one element."""
-    batch, rows, depth = a.shape
-    block = Blocking.of(
-        roughly(rows) if varies else rows,
-        columns,
-        ceil_div(depth, parts),
-        b.bundle,
-        bool(b.read_by_all),
-        b.coding.steps if b.coding else 1,
+    """It runs for every new size, so most of it is looked up."""
+    rough = roughly(rows) if form.varies else rows
+    block, fetches, cycles = _blocked(form, rough, columns, depth, panel, read_by_all)
+    tall, blocks, panels = block.tile_rows, -(-rows // block.rows), -(-columns // panel)
+    upper = (blocks + 1) // 2 if block.in_halves else blocks
+    band, across = panels if block.by_rows else block.columns // panel, matrices * panels
+    heights = _heights(min(rows, block.rows), (rows - 1) % block.rows + 1, tall)
+    tiles, strips = _tiles(heights, columns, panel, gathered, form), blocks * across
+    order = upper * across, upper, blocks - upper, panels, band
+    return _Cut(
+        *order, strips, chunk_count(strips, cycles), tiles, tall, block.rows, block.layer, *fetches
     )
-    blocks, panels = ceil_div(rows, block.rows), ceil_div(columns, b.width)
-    upper = ceil_div(blocks, 2) if block.in_halves else blocks
-    band, across = panels if block.by_rows else block.columns // b.width, parts * batch * panels
-    grid = upper * across, upper, blocks - upper, panels, band, batch, parts, depth
-    order = _StripOrder(*grid, a.batch_offsets, b.batch_offsets, b.panel_stride, int(lanewise))
-    loads = 2 if lanewise else 1  # a lanewise tile loads a vector of A for every multiplication
-    cycles = loads * tile_cycles(block.rows, b.width, b.bundle * depth // parts)
-    chunks = chunk_count(blocks * across, cycles + finishing * block.rows * b.width)
-    tiles = _tiles(block, rows, columns, b, lanewise)
-    sizes = block.tile_rows, block.rows, block.layer
-    return _Cut(order, blocks * across, chunks, tiles, *sizes, *block.fetches(a, b))
+
+
+@lru_cache(4096)
+def _heights(first: int, last: int, tall: int) -> frozenset[tuple[int, bool]]:
+    """Of the tiles in blocks of these lengths, and whether they are a block's first."""
+    return frozenset(
+        (min(tall, length - row), row == 0)
+        for length in (first, last)
+        for row in (0, tall, (length - 1) // tall * tall)
+        if row < length
+    )
 
 
 def multiply(a: Grid, b: Panels, epilogue: Epilogue, lanewise: bool) -> Instruction:
@@ -254,11 +291,18 @@ def multiply(a: Grid, b: Panels, epilogue: Epilogue, lanewise: bool) -> Instruct
     If their batch is some times that of `a`, they receive that many partial sums.
     """
     a = a.every(b.bundle)
-    (batch, rows, _), (matrices, _, columns) = a.shape, Grid(epilogue.outputs[0], a.row_axes).shape
-    operands = a.anywhere, b._replace(view=b.view.anywhere)
-    cut = late_fields(
-        _cut(*operands, columns, matrices // batch, lanewise, epilogue.cycles(1), is_symbolic(rows))
+    (batch, rows, depth), (matrices, _, columns) = (
+        a.shape,
+        Grid(epilogue.outputs[0], a.row_axes).shape,
     )
+    parts, group = matrices // batch, b.coding.steps if b.coding else 1
+    form = _Form(
+        Reach.of(a, b), b.bundle, group, b.dot, lanewise, epilogue.cycles(1), is_symbolic(rows)
+    )
+    sizes = matrices, rows, columns, ceil_div(depth, parts), b.width
+    cut = late_fields(_cut(form, *sizes, b.gathered, b.read_by_all))
+    operands = a.batch_offsets, b.batch_offsets, b.panel_stride, int(lanewise)
+    order = _StripOrder(*cut[:5], batch, parts, depth, *operands)
     routine, placements = epilogue.routine(a.row_axes)
     args = MatmulArgs(
         a=a.view,
@@ -268,7 +312,7 @@ def multiply(a: Grid, b: Panels, epilogue: Epilogue, lanewise: bool) -> Instruct
         b_depth_offsets=b.row_offsets,
         gathers=b.gathered,
         decoder=Decoder(b.coding, b.width // LANES).address if b.coding else 0,
-        order=late_fields(cut.order),
+        order=order,
         strip_count=cut.strip_count,
         chunks=cut.chunks,
         tiles=cut.tiles,

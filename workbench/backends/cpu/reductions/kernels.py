@@ -30,6 +30,7 @@ from workbench.backends.cpu.kernel import (
     address_of,
     ceil_div,
     chunk_size,
+    integers_at,
     kernel,
 )
 from workbench.compiler.views import View
@@ -97,6 +98,22 @@ SUM = _reduction("sum", 0, operator.add)
 SUM_SQUARES = _reduction("sum_squares", 0, operator.add, squared=True)
 MAX = _reduction("max", -math.inf, functions.maximum)
 MIN = _reduction("min", math.inf, functions.minimum)
+
+
+@kernel
+def integer_sum(args: ReduceArgs, chunk: int, scratch: Floats) -> None:
+    """Of int64. Those are counts and masks, which are too small to need vectors."""
+    source, result = integers_at(address_of(args.source)), integers_at(address_of(args.result))
+    segments, strips = count_blocks(args.length, args.segment), count_blocks(args.inner, _STEP)
+    first = chunk * args.tasks_per_chunk
+    for task in range(first, least(first + args.tasks_per_chunk, args.tasks)):
+        line, left = task // strips, task % strips * _STEP
+        begin = line % segments * args.segment
+        for column in range(left, least(left + _STEP, args.inner)):
+            total = 0
+            for i in range(begin, least(begin + args.segment, args.length)):
+                total += source[(line // segments * args.length + i) * args.inner + column]
+            result[line * args.inner + column] = total
 
 
 def _segment(inner: int) -> int:

@@ -3,6 +3,7 @@
 from itertools import groupby
 from math import prod
 
+from workbench.arrays import FLOAT32, INT64
 from workbench.backends.cpu.kernel import NativeFunction
 from workbench.backends.cpu.reductions import kernels
 from workbench.backends.cpu.rules import lowers
@@ -23,6 +24,7 @@ _KERNELS = {
 }
 
 
+@lowers(Sum, dtypes=[FLOAT32, INT64])
 @lowers(*_KERNELS)
 def reduce(
     plan: Plan, primitive: Reduction, result: Tensor, x: View, centre: View | None = None
@@ -31,7 +33,7 @@ def reduce(
         plan.zero(plan.allocate(result))
         return
     order = x.order
-    kernel, merge = _KERNELS[type(primitive)]
+    kernel, merge = [kernels.integer_sum] * 2 if x.dtype == INT64 else _KERNELS[type(primitive)]
     source = plan.dense(x.transposed(order))
     output = plan.allocate(result, order)
 

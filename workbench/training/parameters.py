@@ -8,7 +8,7 @@ from workbench.errors import ArgumentError, ModelError, quoted
 from workbench.graph.graph import Graph, pattern_list
 from workbench.graph.nodes import values_read
 from workbench.graph.parameters.initializers import choosable, with_chosen
-from workbench.model.parameters import Parameter, Parameters, checked_values
+from workbench.model.parameters import Parameter, checked_values
 from workbench.training.step.trainer import Trainer
 
 Patterns = str | Iterable[str]
@@ -94,8 +94,3 @@ class LiveParameter(Parameter):
         with self._trainer.lock:
             gradients = self._trainer.state.gradients
             return frozen_copy(gradients.download(self.name)) if self.trainable else None
-
-
-def live_parameters(trainer: Trainer) -> Parameters[LiveParameter]:
-    live = {name: LiveParameter(trainer, name) for name in trainer.state.parameters}
-    return Parameters(live, trainer.graph.aliases)

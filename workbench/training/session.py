@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -23,7 +24,7 @@ from workbench.graph.io.reading import Source
 from workbench.model.feeds import Feeds
 from workbench.model.forward import Outputs
 from workbench.model.model import Model, backend_of
-from workbench.model.parameters import checked_values
+from workbench.model.parameters import Parameters, checked_values
 from workbench.model.profile import Profile
 from workbench.operators.mode import BatchNorm
 from workbench.training.history import History
@@ -33,10 +34,11 @@ from workbench.training.io.exporting import exported
 from workbench.training.io.loading import (
     as_the_file_stores,
     load_into,
+    ort_holds,
     schema_in,
 )
 from workbench.training.io.pickling import PackedTrainer
-from workbench.training.io.saving import Format, save_or_warn
+from workbench.training.io.saving import Format, default_format, save
 from workbench.training.loop.batches import Data, batch_size_for, batches_of
 from workbench.training.loop.callbacks import Callback, OnEpoch
 from workbench.training.loop.epochs import Epochs
@@ -49,7 +51,6 @@ from workbench.training.parameters import (
     choose_weights,
     default_weights,
     in_brief,
-    live_parameters,
     set_trainable,
     with_named_constants,
 )
@@ -311,7 +312,8 @@ class TrainingSession(TrainerOwner):
         """By name, frozen ones and running statistics included."""
         trainer = self._trainer
         if self._listed is None or self._listed[0] is not trainer.graph:  # a load can untie some
-            self._listed = trainer.graph, live_parameters(trainer)
+            live = {name: LiveParameter(trainer, name) for name in trainer.state.parameters}
+            self._listed = trainer.graph, Parameters(live, trainer.graph.aliases)
         return self._listed[1]
 
     @_exclusive
@@ -400,7 +402,14 @@ class TrainingSession(TrainerOwner):
         With `include_frozen=False`, a frozen parameter that still has the model's bits is stored
         as a hash. Such a checkpoint needs that model's weights to open.
         """
-        save_or_warn(self._trainer, path, format, include_frozen)
+        format = format or default_format(self._trainer, path)
+        save(self._trainer, path, format, include_frozen=include_frozen)
+        if format == "ort" and not ort_holds(self.optimizer):
+            warnings.warn(
+                f"ONNX Runtime's format cannot hold the state of {self.optimizer}, so only the "
+                "parameters are saved. format='safetensors' holds everything.",
+                stacklevel=3,
+            )
 
     @_exclusive
     def load_checkpoint(self, path: PathLike, *, strict: bool = True) -> Mismatch:

@@ -1,6 +1,5 @@
 """Writes a trainer's state as a checkpoint: in which format, and what that leaves out."""
 
-import warnings
 from typing import Literal, TypeAlias
 
 from workbench.checkpoints.left_out import without_frozen
@@ -43,20 +42,6 @@ def save(trainer: Trainer, path: PathLike, format: Format, *, include_frozen: bo
         write_ort_checkpoint(as_ort_checkpoint(trainer.state), path)
     else:
         raise ArgumentError(f"format must be 'safetensors' or 'ort', not {format!r}.")
-
-
-def save_or_warn(
-    trainer: Trainer, path: PathLike, format: Format | None, include_frozen: bool
-) -> None:
-    """In the default format if none is given. It warns if the optimizer's state is left out."""
-    format, optimizer = format or default_format(trainer, path), trainer.state.recipe.optimizer
-    save(trainer, path, format, include_frozen=include_frozen)
-    if format == "ort" and not ort_holds(optimizer):
-        warnings.warn(
-            f"ONNX Runtime's format cannot hold the state of {optimizer}, so only the parameters "
-            "are saved. format='safetensors' holds everything.",
-            stacklevel=4,
-        )
 
 
 def left_out_by_ort(state: State) -> str:

@@ -125,27 +125,18 @@ def batch_size_for(objective: Objective, wish: int | None) -> int:
 
 
 def batches_of(
-    data: Data, objective: Objective, schema: Schema, batch_size: int | None = None
+    data: Any,
+    objective: Objective,
+    known: Schema,
+    batch_size: int | None = None,
+    *,
+    learning: bool = False,
 ) -> Iterable[Feeds]:
     """`Columns` for arrays, checked against the model; other feeds as they are.
 
-    A dataset or a table is brought into line with the schema, and may have no further classes.
+    A dataset or a table is brought into line with the `known` schema. Only one for `learning` may
+    have further classes.
     """
-    return _batches(data, objective, schema, batch_size, learning=False)
-
-
-def batches_for_training(
-    data: Data, objective: Objective, schema: Schema, batch_size: int
-) -> tuple[Iterable[Feeds], Schema | None]:
-    """With the schema that training on them leaves, unless they are bare arrays."""
-    batches = _batches(data, objective, schema, batch_size, learning=True)
-    own = batches.schema if isinstance(batches, Columns) else None
-    return batches, own and schema.completed_by(own)
-
-
-def _batches(
-    data: Any, objective: Objective, known: Schema, batch_size: int | None, learning: bool
-) -> Iterable[Feeds]:
     batch_size = batch_size or objective.batch_axes.size or _EVALUATION_BATCH
     data, schema = _suited(data, objective, known)
     if isinstance(data, Dataset):

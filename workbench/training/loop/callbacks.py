@@ -83,11 +83,7 @@ class Saving(Callback):
     def on_epoch(self, session: TrainingSession, metrics: Mapping[str, float]) -> None:
         self._save(session)
 
-    def on_end(self, session: TrainingSession) -> None:
-        self._save(session)
-
-    def on_interrupt(self, session: TrainingSession) -> None:
-        self._save(session)
+    on_end = on_interrupt = _save
 
 
 class _EachEpoch(Callback):

@@ -15,7 +15,6 @@ from workbench.training.loop.batches import (
     Columns,
     Data,
     batch_size_for,
-    batches_for_training,
     batches_of,
 )
 from workbench.training.loop.evaluation import Metrics, checked_metrics, evaluate
@@ -56,7 +55,9 @@ class Epochs:
     def _read(self, trained: Schema | None, batch_size: int) -> None:
         trainer, (data, validation) = self._trainer, self._given
         known = trainer.expecting(trained, "The checkpoint")
-        batches, schema = batches_for_training(data, trainer.objective, known, batch_size)
+        batches = batches_of(data, trainer.objective, known, batch_size, learning=True)
+        own = batches.schema if isinstance(batches, Columns) else None
+        schema = own and known.completed_by(own)  # bare arrays leave none
         if validation is not None:
             validation = batches_of(validation, trainer.objective, schema or known, batch_size)
         self.batches, self._validation, self._size = batches, validation, batch_size

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -69,6 +69,8 @@ def fit(
     resumed: bool,
     shown: bool,
 ) -> History:
+    from tqdm.auto import tqdm  # looks for Jupyter, so not at import time
+
     trainer = trainer_of(session)
     for callback in callbacks:
         callback.on_start(session)
@@ -82,7 +84,8 @@ def fit(
         total = loop.batches_in(epochs) if epochs > 0 else 0
         first_step, first_epoch = len(state.losses), len(state.metrics)
 
-    with _telling_of_interrupts(session, callbacks), _progress_bar(total, shown) as bar:
+    bar = tqdm(total=total, unit="batch", desc="Epoch 1", disable=not shown)
+    with _telling_of_interrupts(session, callbacks), bar:
         finished, stop = 0, False
         while finished < epochs and not stop:
             raise_lost_interrupt()
@@ -116,9 +119,3 @@ def _telling_of_interrupts(
         for callback in callbacks:
             callback.on_interrupt(session)
         raise
-
-
-def _progress_bar(total: int | None, shown: bool) -> Any:
-    from tqdm.auto import tqdm  # looks for Jupyter, so not at import time
-
-    return tqdm(total=total, unit="batch", desc="Epoch 1", disable=not shown)

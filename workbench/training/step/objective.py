@@ -89,15 +89,9 @@ class Objective(ABC):
 
     @abstractmethod
     def backward(
-        self, feeds: Named, parameters: Named, trainable: Collection[str], key: Tensor
+        self, feeds: Named, parameters: Named, trainable: Collection[str], key: Tensor, parts: bool
     ) -> BackwardPass:
-        """`key` is this step's source of random numbers."""
-
-    def backward_in_parts(
-        self, feeds: Named, parameters: Named, trainable: Collection[str], key: Tensor
-    ) -> BackwardPass:
-        """With its `parts`."""
-        return self.backward(feeds, parameters, trainable, key)
+        """`key` is this step's source of random numbers. `parts` asks for the pass's `parts`."""
 
     @abstractmethod
     def evaluate(self, feeds: Named, parameters: Named) -> Named:

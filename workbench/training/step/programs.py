@@ -1,6 +1,5 @@
 """The programs of a training step. Each takes the feeds, and then the flat buffers of a `State`."""
 
-from collections.abc import Callable
 from functools import reduce
 from math import isfinite
 from typing import NamedTuple
@@ -32,7 +31,7 @@ class Stored(NamedTuple):
 def train_step(objective: Objective, feeds: Named, *buffers: Named) -> Program:
     """Adds to the gradients."""
     state = Stored(*buffers)
-    backward, checks, updates = _pass(objective.backward, feeds, state)
+    backward, checks, updates = _pass(objective, feeds, state)
     with setting(current_node, "accumulate"):
         sums = {name: state.gradients[name] + grad for name, grad in backward.gradients.items()}
     updates.update((state.gradients[name], total) for name, total in sums.items())
@@ -42,7 +41,7 @@ def train_step(objective: Objective, feeds: Named, *buffers: Named) -> Program:
 def partial_step(objective: Objective, feeds: Named, *buffers: Named) -> Program:
     """Keeps the gradients and the loss as means over the batches since the last update."""
     state = Stored(*buffers)
-    backward, checks, updates = _pass(objective.backward_in_parts, feeds, state)
+    backward, checks, updates = _pass(objective, feeds, state, parts=True)
     with setting(current_node, "accumulate"):
         updates |= accumulated(backward, state.gradients, state.optimizer_state, state.progress)
     checks.append(_squared_norm(backward.gradients))
@@ -60,7 +59,7 @@ def optimizer_step(objective: Objective, recipe: Recipe, feeds: Named, *buffers:
 def whole_step(objective: Objective, recipe: Recipe, feeds: Named, *buffers: Named) -> Program:
     """Leaves the gradients in the spare buffer, so that a refused step keeps the old ones."""
     state = Stored(*buffers)
-    backward, checks, updates = _pass(objective.backward, feeds, state)
+    backward, checks, updates = _pass(objective, feeds, state)
     norm = _squared_norm(backward.gradients)
     more, left = _update(objective, recipe, backward.gradients, norm, state)
     stores = {state.next_gradients[name]: grad for name, grad in left.items()}
@@ -72,7 +71,7 @@ def explanation(objective: Objective, feeds: Named, *buffers: Named) -> Program:
     state = Stored(*buffers)
     sources = Sources(feeds, state.parameters)
     _, (loss, _), grads, statistics, _ = objective.backward(
-        sources.feeds, sources.parameters, state.gradients, _key(state)
+        sources.feeds, sources.parameters, state.gradients, _key(state), parts=False
     )
     fault = sources.fault_behind([loss, *grads.values(), *statistics.values()], loss)
     if fault is None and grads and not isfinite(_sum_of_squares(grads).numpy()):
@@ -85,13 +84,11 @@ def _key(state: Stored) -> Tensor:
 
 
 def _pass(
-    differentiate: Callable[[Named, Named, Named, Tensor], BackwardPass],
-    feeds: Named,
-    state: Stored,
+    objective: Objective, feeds: Named, state: Stored, *, parts: bool = False
 ) -> tuple[BackwardPass, list[Tensor], Updates]:
     """Forward and backward, with the checks and updates that every kind of step has."""
     _require_trainable(state.gradients)
-    backward = differentiate(feeds, state.parameters, state.gradients, _key(state))
+    backward = objective.backward(feeds, state.parameters, state.gradients, _key(state), parts)
     progress = state.progress
     with setting(current_node, "checks"):
         loss = backward.loss.value

@@ -108,22 +108,7 @@ class Supervised(Objective):
         return self._graph
 
     def backward(
-        self, feeds: Named, parameters: Named, trainable: Collection[str], key: Tensor
-    ) -> BackwardPass:
-        return self._backward(feeds, parameters, trainable, key, [])
-
-    def backward_in_parts(
-        self, feeds: Named, parameters: Named, trainable: Collection[str], key: Tensor
-    ) -> BackwardPass:
-        return self._backward(feeds, parameters, trainable, key, self._parts)
-
-    def _backward(
-        self,
-        feeds: Named,
-        parameters: Named,
-        trainable: Collection[str],
-        key: Tensor,
-        terms: list[_Term],
+        self, feeds: Named, parameters: Named, trainable: Collection[str], key: Tensor, parts: bool
     ) -> BackwardPass:
         def gradients_of(loss: Mean) -> Named:
             grads = gradients({loss.value: constant(1, FLOAT32)}, list(watched.values()))
@@ -139,14 +124,15 @@ class Supervised(Objective):
         moved = {
             n: cast(mode.statistics[x], FLOAT32) for n, x in given.items() if x in mode.statistics
         }
-        parts = [(part := _scaled(term, values, feeds), gradients_of(part)) for term in terms]
-        return BackwardPass({"loss": loss.value}, loss, by_name, moved, parts)
+        terms = self._parts if parts else []
+        by_part = [(part := _scaled(term, values, feeds), gradients_of(part)) for term in terms]
+        return BackwardPass({"loss": loss.value}, loss, by_name, moved, by_part)
 
     def evaluate(self, feeds: Named, parameters: Named) -> Named:
-        return {"loss": self._total(self._inference(feeds, parameters), feeds).value}
+        return {"loss": self._total(self._infer(feeds, parameters), feeds).value}
 
     def metrics(self, feeds: Named, parameters: Named) -> dict[str, Mean]:
-        values = self._inference(feeds, parameters)
+        values = self._infer(feeds, parameters)
         results = {"loss": self._total(values, feeds)}
         with setting(current_node, "metrics"):
             for term in self.terms:
@@ -161,7 +147,7 @@ class Supervised(Objective):
     def inspect(
         self, feeds: Named, parameters: Named, names: Collection[str]
     ) -> tuple[Tensor, Named]:
-        values = self._walk(feeds, self._as_computed(parameters), Mode("running"), names)
+        values = self._infer(feeds, parameters, names)
         return self._total(values, feeds).value, {n: values[n] for n in names}
 
     def summarised(self, means: dict[str, float]) -> dict[str, float]:
@@ -181,14 +167,14 @@ class Supervised(Objective):
         parameters = {name: Tensor(x.shape, FLOAT32) for name, x in self._graph.parameters.items()}
         # A model that needs values can only be checked by running it.
         with suppress(ValueNeeded), setting(tracing, True):
-            values = self._inference(feeds, parameters)
+            values = self._infer(feeds, parameters)
             self._total(values, feeds)
             for loss, output, labels, classes in self.terms:
                 if not classes or isinstance(classes[0], str):
                     loss.check_labels(values[output], feeds[labels], columns[labels])
 
-    def _inference(self, feeds: Named, parameters: Named) -> Named:
-        return self._walk(feeds, self._as_computed(parameters), Mode("running"))
+    def _infer(self, feeds: Named, parameters: Named, watched: Collection[str] = ()) -> Named:
+        return self._walk(feeds, self._as_computed(parameters), Mode("running"), watched)
 
     def _walk(
         self, feeds: Named, parameters: Named, mode: Mode, watched: Collection[str] = ()

@@ -89,7 +89,8 @@ class Trainer:
     def forget_executables(self) -> None:
         objective = self.objective
         self._evaluate = self._function(lambda *inputs: Program(objective.evaluate(*inputs)))
-        self._metrics = self._function(partial(_metrics, objective))
+        self.metrics = self._function(partial(_metrics, objective))
+        """Of feeds and parameters. It gives each metric as its value and its weight."""
         self._forward: Forward | None = None
         self._forget_training_executables()
 
@@ -219,10 +220,6 @@ class Trainer:
             return None
         state = self.state
         return Sampling(np.random.default_rng([state.seed, state.batches, 1]))
-
-    def metrics(self, feeds: Mapping[str, Array], parameters: FlatBuffer) -> dict[str, list[Array]]:
-        """Each as its value and its weight."""
-        return self._metrics(feeds, parameters)
 
     def predict(self, feeds: Feeds, outputs: Outputs) -> dict[str, Array]:
         objective = self.objective

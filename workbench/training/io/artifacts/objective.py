@@ -59,7 +59,7 @@ class Supplied(Objective):
             )
 
     def backward(
-        self, feeds: Named, parameters: Named, trainable: Collection[str], key: Tensor
+        self, feeds: Named, parameters: Named, trainable: Collection[str], key: Tensor, parts: bool
     ) -> BackwardPass:
         """Has the accumulators overwrite their buffers, which leaves this batch's gradients."""
         graph, mode = self._training, Mode(random_key=key)

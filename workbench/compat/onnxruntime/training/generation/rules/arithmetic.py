@@ -11,7 +11,7 @@ from workbench.compat.onnxruntime.training.generation.rules.table import (
 )
 from workbench.compat.onnxruntime.training.generation.values import GraphValue
 
-rule("Identity", "Cast", "CastLike")(lambda step, dy, *inputs: dy)
+rule("Identity", "Cast", "CastLike")(lambda step, dy: dy)
 rule("Neg")(lambda step, dy, x: -dy)
 rule("Abs")(lambda step, dy, x: dy * x.op("Sign"))
 rule("Exp")(lambda step, dy, x: dy * step.y)

@@ -16,15 +16,13 @@ from workbench.compat.onnxruntime.training.generation.values import (
     NoGradientError,
 )
 
-rule("Reshape", "Flatten", "Squeeze", "Unsqueeze")(lambda step, dy, x, *shape: dy.like(x))
-rule("Expand", broadcasts=True)(lambda step, dy, x, shape: dy)
+rule("Reshape", "Flatten", "Squeeze", "Unsqueeze")(lambda step, dy, x: dy.like(x))
+rule("Expand", broadcasts=True)(lambda step, dy: dy)
 rule("Trilu")(lambda step, dy, x, diagonal=None: step.again(dy, diagonal))
 
 
 @rule("Transpose")
-def transpose(
-    step: ForwardNode, dy: GraphValue, x: GraphValue, *, perm: Sequence[int] = ()
-) -> GraphValue:
+def transpose(step: ForwardNode, dy: GraphValue, *, perm: Sequence[int] = ()) -> GraphValue:
     return dy.op("Transpose", perm=np.argsort(perm).tolist() or None)
 
 
@@ -35,14 +33,7 @@ def concat(step: ForwardNode, dy: GraphValue, *parts: GraphValue, axis: int) -> 
 
 
 @rule("Split", outputs=None)
-def split(
-    step: ForwardNode,
-    dy: GraphValue,
-    x: GraphValue,
-    lengths: GraphValue | None = None,
-    *,
-    axis: int = 0,
-) -> GraphValue:
+def split(step: ForwardNode, dy: GraphValue, *, axis: int = 0) -> GraphValue:
     return dy.op("Concat", *map(step.gradient, range(1, len(step.node.outputs))), axis=axis)
 
 
@@ -71,9 +62,7 @@ def gather_elements(
 
 
 @rule("TopK")
-def top_k(
-    step: ForwardNode, dy: GraphValue, x: GraphValue, k: GraphValue, *, axis: int = -1
-) -> GraphValue:
+def top_k(step: ForwardNode, dy: GraphValue, x: GraphValue, *, axis: int = -1) -> GraphValue:
     return gather_elements(step, dy, x, step.output(1), axis=axis)
 
 

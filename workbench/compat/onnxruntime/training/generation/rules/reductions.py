@@ -22,24 +22,18 @@ def _aligned(step: ForwardNode, reduced: GraphValue) -> GraphValue:
 
 
 @rule("ReduceSum")
-def reduce_sum(
-    step: ForwardNode, dy: GraphValue, x: GraphValue, axes: GraphValue | None = None
-) -> GraphValue:
+def reduce_sum(step: ForwardNode, dy: GraphValue, x: GraphValue) -> GraphValue:
     return _aligned(step, dy).op("Expand", x.shape())
 
 
 @rule("ReduceMean", "GlobalAveragePool")
-def reduce_mean(
-    step: ForwardNode, dy: GraphValue, x: GraphValue, axes: GraphValue | None = None
-) -> GraphValue:
+def reduce_mean(step: ForwardNode, dy: GraphValue, x: GraphValue) -> GraphValue:
     terms = x.op("Size").as_float() / dy.op("Size").as_float()
     return reduce_sum(step, dy / terms, x)
 
 
 @rule("ReduceMax", "ReduceMin", "GlobalMaxPool")
-def reduce_extremum(
-    step: ForwardNode, dy: GraphValue, x: GraphValue, axes: GraphValue | None = None
-) -> GraphValue:
+def reduce_extremum(step: ForwardNode, dy: GraphValue, x: GraphValue) -> GraphValue:
     """Elements that tie share the gradient."""
     wins = x.op("Equal", _aligned(step, step.y)).as_float()
     keeps_all = step.attributes.get("noop_with_empty_axes", 0)
@@ -60,9 +54,7 @@ def reduce_product(
 
 
 @rule("ReduceL2")
-def reduce_l2(
-    step: ForwardNode, dy: GraphValue, x: GraphValue, axes: GraphValue | None = None
-) -> GraphValue:
+def reduce_l2(step: ForwardNode, dy: GraphValue, x: GraphValue) -> GraphValue:
     return x * _aligned(step, dy / nonzero_or_one(step.y))
 
 
@@ -71,13 +63,11 @@ def nonzero_or_one(norm: GraphValue) -> GraphValue:
 
 
 @rule("ReduceLogSumExp")
-def reduce_log_sum_exp(
-    step: ForwardNode, dy: GraphValue, x: GraphValue, axes: GraphValue | None = None
-) -> GraphValue:
+def reduce_log_sum_exp(step: ForwardNode, dy: GraphValue, x: GraphValue) -> GraphValue:
     return _aligned(step, dy) * (x - _aligned(step, step.y)).op("Exp")
 
 
-rule("ReduceL1")(lambda step, dy, x, axes=None: _aligned(step, dy) * x.op("Sign"))
-rule("ReduceSumSquare")(lambda step, dy, x, axes=None: _aligned(step, dy * 2.0) * x)
-rule("ReduceLogSum")(lambda step, dy, x, axes=None: reduce_sum(step, dy / step.y.op("Exp"), x))
+rule("ReduceL1")(lambda step, dy, x: _aligned(step, dy) * x.op("Sign"))
+rule("ReduceSumSquare")(lambda step, dy, x: _aligned(step, dy * 2.0) * x)
+rule("ReduceLogSum")(lambda step, dy, x: reduce_sum(step, dy / step.y.op("Exp"), x))
 rule("CumSum")(lambda step, dy, x, axis, *, reverse=0: step.again(dy, axis, reverse=1 - reverse))

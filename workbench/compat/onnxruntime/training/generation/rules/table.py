@@ -1,9 +1,9 @@
 """The tables of gradient rules and of rewrites, and the node as both see it.
 
-A rule takes the step, the gradient of the node's first output, the node's inputs, and the
-attributes that it names. It returns the gradient of the first input, or a sequence with one for
-each input. A rewrite takes the same without the gradient, and returns what replaces the node's
-outputs.
+A rule takes the step, the gradient of the node's first output, and those of the node's first inputs
+and of its attributes that it names. It returns the gradient of the first input, or a sequence with
+one for each input. A rewrite takes the same without the gradient, and returns what replaces the
+node's outputs.
 """
 
 import inspect
@@ -76,9 +76,10 @@ class ForwardNode(NameScope):
         self.attributes = {name: plain_value(a) for name, a in node.attributes.items()}
 
     def apply(self, chosen: Rule, *leading: GraphValue) -> Gradients:
-        named = inspect.getfullargspec(chosen.function).kwonlyargs
-        attributes = {name: x for name, x in self.attributes.items() if name in named}
-        results = chosen.function(self, *leading, *self.inputs, **attributes)
+        named = inspect.getfullargspec(chosen.function)
+        arguments = [self, *leading, *self.inputs][: None if named.varargs else len(named.args)]
+        attributes = {name: x for name, x in self.attributes.items() if name in named.kwonlyargs}
+        results = chosen.function(*arguments, **attributes)
         return [results] if isinstance(results, GraphValue) else results
 
     @property

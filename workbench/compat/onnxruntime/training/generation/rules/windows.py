@@ -61,9 +61,7 @@ def _conv_grad(
 
 
 @rule("Conv")
-def conv(
-    step: ForwardNode, dy: GraphValue, x: GraphValue, w: GraphValue, b: GraphValue | None = None
-) -> Gradients:
+def conv(step: ForwardNode, dy: GraphValue, x: GraphValue, w: GraphValue) -> Gradients:
     window, group = _Window(step, w), step.attributes.get("group", 1)
 
     def gradients(image: GraphValue, pads: Sequence[int] | None) -> list[GraphValue]:
@@ -86,7 +84,6 @@ def conv_transpose(
     dy: GraphValue,
     x: GraphValue,
     w: GraphValue,
-    b: GraphValue | None = None,
     *,
     group: int = 1,
     output_padding: Sequence[int] = (0,),

@@ -4,7 +4,7 @@ import pytest
 
 from tests.graph.support import constant, function, load, subgraph
 from tests.support import assert_close, declare, floats, make_proto, node, run_onnxruntime
-from workbench.transforms.export import for_inference
+from workbench.transforms.export import in_inference_mode
 
 X = floats(4, 3)
 TENSORS = {"scale": floats(3), "bias": floats(3, seed=1), "mean": X[0], "variance": X[1] ** 2 + 1}
@@ -13,7 +13,7 @@ NORMALISED = (X - MEAN) / np.sqrt(VARIANCE + 1e-5) * SCALE + BIAS
 
 
 def exported(proto):
-    return ir.serde.serialize_model(for_inference(load(proto)._graph.ir))
+    return ir.serde.serialize_model(in_inference_mode(load(proto)._graph.ir))
 
 
 @pytest.mark.parametrize(

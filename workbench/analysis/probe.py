@@ -119,6 +119,16 @@ class Probe:
             return None
         return (self._held.get(threading.get_ident()) or self._latest())[1]
 
+    def buffers(self, parameters: FlatBuffer | None = None) -> list[FlatBuffer]:
+        """What a compiled function takes after its feeds: these, or else `parameters()`."""
+        buffer = self.parameters() if parameters is None else parameters
+        return [] if buffer is None else [buffer]
+
+    def hold(self) -> None:
+        """Has this thread keep to the present parameters, however the session trains on."""
+        if self.session:
+            self._held[threading.get_ident()] = self._latest()
+
     def steadily(self, work: Iterable[Step]) -> Iterator[Step | None]:
         """Does the work on one copy of the parameters, and yields None while it waits for that.
 
@@ -150,8 +160,7 @@ class Probe:
         self, feeds: Feeds, names: Outputs, parameters: FlatBuffer | None = None
     ) -> dict[str, Any]:
         """Any values of the graph. Each choice of names is compiled once."""
-        buffer = self.parameters() if parameters is None else parameters
-        return self._forward.run(feeds, names, *([] if buffer is None else [buffer]))
+        return self._forward.run(feeds, names, *self.buffers(parameters))
 
     def traced(
         self, feeds: Named, parameters: Named | None, watched: Collection[str] = ()
@@ -166,18 +175,14 @@ class Probe:
 
     def profile(self, feeds: Feeds) -> list[Timing]:
         """The steps of a forward pass, and the time of each."""
-        buffer = self.parameters()  # `values` shares the executables, which need the same buffers
-        return self._forward.profile(feeds, *([] if buffer is None else [buffer]))
+        return self._forward.profile(feeds, *self.buffers())
 
-    def gradients(
-        self, feeds: Feeds, names: Iterable[str], parameters: FlatBuffer | None = None
-    ) -> dict[str, Array]:
+    def gradients(self, feeds: Feeds, names: Iterable[str]) -> dict[str, Array]:
         """The loss's gradient for those of these values and parameters that are float tensors."""
-        buffer = self.parameters() if parameters is None else parameters
-        if self.trainer is None or buffer is None:
+        if self.trainer is None:
             raise ModelError("A Model has no loss, and so no gradients. Pass a TrainingSession.")
-        signature = self.trainer.objective.eval_signature
-        return self._backward(self.graph.value_names(names))(signature.convert(feeds), buffer)
+        backward = self._backward(self.graph.value_names(names))
+        return backward(self.trainer.objective.eval_signature.convert(feeds), *self.buffers())
 
 
 def _runnable(trainer: Trainer) -> Graph:

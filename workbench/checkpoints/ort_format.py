@@ -159,10 +159,10 @@ def _read_optimizer(group: FlatbuffersTable, tensors: TensorReader) -> OrtOptimi
 
 def _read_properties(bag: FlatbuffersTable) -> dict[str, int | float | str]:
     properties: dict[str, int | float | str] = {}
-    for slot, kind in layouts.PROPERTY_KINDS.items():
-        for entry in bag.tables(slot, kind.layout) if bag.has(slot) else ():
-            value = entry.text("value") if kind.type is str else entry.number("value")
-            properties[entry.text("name")] = kind.type(value)
+    for slot, (kind, layout) in layouts.PROPERTY_KINDS.items():
+        for entry in bag.tables(slot, layout) if bag.has(slot) else ():
+            value = entry.text("value") if kind is str else entry.number("value")
+            properties[entry.text("name")] = kind(value)
     return properties
 
 
@@ -208,12 +208,12 @@ def _write_properties(properties: Mapping[str, object], writer: Writer) -> int:
     vectors = {
         slot: writer.tables(
             [
-                writer.table(kind.layout, name=name, value=value)
+                writer.table(layout, name=name, value=value)
                 for name, value in stored.items()
-                if isinstance(value, kind.type)
+                if isinstance(value, kind)
             ]
         )
-        for slot, kind in layouts.PROPERTY_KINDS.items()
+        for slot, (kind, layout) in layouts.PROPERTY_KINDS.items()
     }
     return writer.table(layouts.PROPERTY_BAG, **vectors)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from mmap import mmap
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from flatbuffers import Builder, encode, number_types
@@ -54,15 +54,10 @@ OPTIMIZER_GROUP: Layout = {
 PARAMETER_STATE: Layout = {"param_name": OFFSET, "momentums": OFFSET}
 
 
-class PropertyKind(NamedTuple):
-    type: type
-    layout: Layout
-
-
-PROPERTY_KINDS = {
-    "ints": PropertyKind(int, {"name": OFFSET, "value": _INT64}),
-    "floats": PropertyKind(float, {"name": OFFSET, "value": _FLOAT32}),
-    "strings": PropertyKind(str, {"name": OFFSET, "value": OFFSET}),
+PROPERTY_KINDS: dict[str, tuple[type, Layout]] = {
+    "ints": (int, {"name": OFFSET, "value": _INT64}),
+    "floats": (float, {"name": OFFSET, "value": _FLOAT32}),
+    "strings": (str, {"name": OFFSET, "value": OFFSET}),
 }
 PROPERTY_BAG: Layout = dict.fromkeys(PROPERTY_KINDS, OFFSET)
 

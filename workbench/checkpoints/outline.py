@@ -1,16 +1,15 @@
 """What a checkpoint holds, as far as that shows without reading its weights."""
 
-import json
 import mmap
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
 from workbench.arrays import Shape
 from workbench.checkpoints import ort_tables as layouts
 from workbench.checkpoints.ort_tables import Damaged, FlatbuffersFile
+from workbench.checkpoints.safetensors_format import read_header
 from workbench.file_kinds import Kind, kind_of
 
 
@@ -34,17 +33,14 @@ def outline_of(path: Path) -> CheckpointOutline | None:
         if not path.is_file():
             return None
         with path.open("rb") as file:
-            if (kind := kind_of(file)) is Kind.CHECKPOINT:
-                return _of_safetensors(file)
-            if kind is Kind.ORT_CHECKPOINT:
-                return _of_ort(file)
+            if (kind := kind_of(file)) in (Kind.CHECKPOINT, Kind.ORT_CHECKPOINT):
+                content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                return _of_safetensors(content) if kind is Kind.CHECKPOINT else _of_ort(content)
     return None
 
 
-def _of_safetensors(file: BinaryIO) -> CheckpointOutline:
-    content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    start = 8 + int.from_bytes(content[:8], "little")
-    header = json.loads(content[8:start])
+def _of_safetensors(content: mmap.mmap) -> CheckpointOutline:
+    header, start = read_header(content)
     first, end = header["losses"]["data_offsets"]
     shapes = {
         key.removeprefix("parameters/"): tuple(entry["shape"])
@@ -56,10 +52,8 @@ def _of_safetensors(file: BinaryIO) -> CheckpointOutline:
     return CheckpointOutline(Kind.CHECKPOINT, (end - first) // 4, shapes, of_artifacts, losses)
 
 
-def _of_ort(file: BinaryIO) -> CheckpointOutline:
-    root = FlatbuffersFile(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)).root(
-        layouts.CHECKPOINT
-    )
+def _of_ort(content: mmap.mmap) -> CheckpointOutline:
+    root = FlatbuffersFile(content).root(layouts.CHECKPOINT)
     module, step = root.table("module_state", layouts.MODULE_STATE), 0
     shapes = {
         tensor.text("name"): tuple(tensor.vector("dims", "<i8").tolist())

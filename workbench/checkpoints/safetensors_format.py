@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Mapping
+from mmap import mmap
 from typing import Any
 
 import ml_dtypes
@@ -16,7 +17,6 @@ from workbench.errors import CheckpointError
 from workbench.file_kinds import CHECKPOINT_FORMAT, Kind
 from workbench.files import PathLike, replacing
 
-FORMAT = CHECKPOINT_FORMAT
 # A whole checkpoint keeps the first version, so that earlier releases open it too.
 _WHOLE, _WITH_HASHES = "1", "2"
 _DTYPES = {
@@ -62,7 +62,7 @@ def write_checkpoint(snapshot: Snapshot, path: PathLike, *, of_artifacts: bool =
     }
     state |= {"left_out": dict(snapshot.left_out)} if snapshot.left_out else {}
     version = _WITH_HASHES if snapshot.left_out else _WHOLE
-    metadata = {"format": FORMAT, "version": version, "state": json.dumps(state)}
+    metadata = {"format": CHECKPOINT_FORMAT, "version": version, "state": json.dumps(state)}
     metadata["crc32"] = _checksum(tensors, metadata["state"])
     metadata |= {"origin": "artifacts"} if of_artifacts else {}
     # The library would build the whole file in memory. Wider types go first, to be aligned.
@@ -90,8 +90,10 @@ def is_safetensors(content: bytes) -> bool:
     return content[7:9] == b"\0{"
 
 
-def _header_length(content: bytes) -> int:
-    return int.from_bytes(content[:8], "little")
+def read_header(content: bytes | mmap) -> tuple[dict[str, Any], int]:
+    """With the place where the tensors begin."""
+    start = 8 + int.from_bytes(content[:8], "little")
+    return json.loads(content[8:start]), start
 
 
 def parse_safetensors(content: bytes, source: str) -> Snapshot | dict[str, Array]:
@@ -107,8 +109,8 @@ def parse_safetensors(content: bytes, source: str) -> Snapshot | dict[str, Array
         raise CheckpointError(
             f"{source} is cut short or damaged ({error}). Use an earlier copy."
         ) from None
-    metadata = json.loads(content[8 : 8 + _header_length(content)]).get("__metadata__") or {}
-    if metadata.get("format") != FORMAT:
+    metadata = read_header(content)[0].get("__metadata__") or {}
+    if metadata.get("format") != CHECKPOINT_FORMAT:
         return tensors
     if metadata.get("version") not in (_WHOLE, _WITH_HASHES):
         raise CheckpointError(

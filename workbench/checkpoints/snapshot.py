@@ -20,6 +20,10 @@ class Position(NamedTuple):
     """In the data that this epoch began on. Other data starts the epoch anew."""
     loss_sum: float = 0.0
 
+    @property
+    def part_of_epoch(self) -> float:
+        return self.samples_done / self.samples if self.samples else 0
+
 
 class ListPlace(NamedTuple):
     """How far an epoch that has begun on a list of feeds has come through it."""

@@ -89,14 +89,10 @@ def in_former_order(parts: Parts, former: Schema) -> Parts:
     return parts._replace(train=with_classes_aligned(train, former))
 
 
-def labels_of(samples: Samples) -> Array:
-    return samples.y if isinstance(samples, Dataset) else samples[LABELS]
-
-
 def class_count(samples: Samples) -> int:
     if names := getattr(samples, "class_names", None):
         return len(names)
-    labels = labels_of(samples)
+    labels = samples.y if isinstance(samples, Dataset) else samples[LABELS]
     if not labels.size or labels.dtype.kind not in "biu":
         raise FeedError("--new-head needs labels that are names or whole numbers.")
     return int(labels.max()) + 1

@@ -28,12 +28,12 @@ from workbench.training.io.loading import load_into, schema_in
 from workbench.training.loop.callbacks import Callback
 from workbench.training.loop.fitting import saved_run
 from workbench.training.losses.choice import fitting_loss
-from workbench.training.optimizers import SGD, Adagrad, Adam, AdamW, RMSprop
+from workbench.training.optimizers import OPTIMIZERS
 from workbench.training.record import scores_of
 from workbench.training.session import TrainingSession
 from workbench.training.step.trainer import trainer_of
 
-_OPTIMIZERS = {kind.__name__.lower(): kind for kind in (AdamW, Adam, SGD, RMSprop, Adagrad)}
+_OPTIMIZERS = {name.lower(): kind for name, kind in OPTIMIZERS.items()}
 OptimizerName = StrEnum("OptimizerName", list(_OPTIMIZERS))  # type: ignore[misc]
 LossName = StrEnum("LossName", "cross_entropy bce_with_logits mse l1 huber")
 

@@ -4,7 +4,7 @@ import logging
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from typing import TypeAlias
@@ -55,23 +55,18 @@ def connected(choice: ClientChoice, workers: int) -> Iterator[Client]:
         yield client
 
 
-@contextmanager
-def _client(choice: ClientChoice, workers: int) -> Iterator[Client]:
+def _client(choice: ClientChoice, workers: int) -> AbstractContextManager[Client]:
     if isinstance(choice, Client):
-        yield choice
-    elif choice is None:
-        with local_client(workers) as client:
-            yield client
-    else:
-        try:
-            client = Client(choice, set_as_default=False)
-        except (OSError, ValueError, RuntimeError) as error:
-            raise ClusterError(
-                f"Cannot connect to {choice!r}: {error}. Give the address that the scheduler "
-                "printed, such as 'tcp://scheduler:8786'."
-            ) from None
-        with client:
-            yield client
+        return nullcontext(choice)
+    if choice is None:
+        return local_client(workers)
+    try:
+        return Client(choice, set_as_default=False)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise ClusterError(
+            f"Cannot connect to {choice!r}: {error}. Give the address that the scheduler printed, "
+            "such as 'tcp://scheduler:8786'."
+        ) from None
 
 
 def _require_package(client: Client) -> None:

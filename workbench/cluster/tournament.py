@@ -115,12 +115,8 @@ class Tournament:
         with deferring_interrupts():
             del self._flying[future]
             future.release()
-            run.snapshot, run.status, run.message = (
-                outcome.snapshot,
-                outcome.status,
-                outcome.message,
-            )
-            run.seconds += outcome.seconds
+            run.snapshot, run.status, run.message, seconds = outcome
+            run.seconds += seconds
             if run.status == "running" and len(run.metrics) >= self._epoch:
                 run.status = "finished" if self._epoch == self._board.epochs else "waiting"
                 if not math.isfinite(run.metrics[-1].get("val_loss", 0)):

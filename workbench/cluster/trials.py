@@ -95,8 +95,7 @@ class Stretch:
     seconds: float
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     snapshot: Snapshot | None = None
     status: Status = "running"
     message: str = ""
@@ -119,7 +118,7 @@ class _Reporter:
             "losses": state.losses[self._steps :].tobytes(),
             "epochs_before": self._epochs,
             "metrics": state.metrics[self._epochs :],
-            "part_of_epoch": state.position.samples_done / (state.position.samples or math.inf),
+            "part_of_epoch": state.position.part_of_epoch,
         }
         get_worker().log_event(stretch.topic, news)
         self._steps, self._epochs = len(state.losses), len(state.metrics)

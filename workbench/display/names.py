@@ -1,6 +1,8 @@
 """Shortens the names that exporters make, which differ in their numbers and at their ends."""
 
 import re
+from bisect import bisect_right
+from itertools import accumulate
 
 _STEP = re.compile(r"[/.]*[^/.]+[/.]?|[/.]+")
 _UNIT = re.compile(r"\d+|.", re.DOTALL)
@@ -31,9 +33,4 @@ def _without_middle(name: str, longest: int) -> str:
 
 
 def _within(units: list[str], room: int) -> list[str]:
-    taken = []
-    for unit in units:
-        if (room := room - len(unit)) < 0:
-            break
-        taken.append(unit)
-    return taken
+    return units[: bisect_right(list(accumulate(map(len, units))), room)]

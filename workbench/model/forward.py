@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from workbench.backends.interface import Backend, FlatBuffer, Timing
 from workbench.engine.graph_breaks import SegmentedGraph
@@ -36,11 +36,6 @@ def as_declared(graph: Graph, parameters: Mapping[str, Tensor]) -> dict[str, Ten
         for name, x in parameters.items()
         if name in graph.parameters
     }
-
-
-class _Route(NamedTuple):
-    signature: Signature
-    run: SegmentedGraph
 
 
 class Forward:
@@ -81,7 +76,7 @@ def _make_route(
     ignored: Collection[str],
     batch_norm: BatchNorm,
     outputs: tuple[str, ...],
-) -> _Route:
+) -> tuple[Signature, SegmentedGraph]:
     signature = signature_for(graph, outputs, ignored)
 
     def prepare(
@@ -91,4 +86,4 @@ def _make_route(
             signature.check_shapes(feeds)
         return {**as_declared(graph, parameters or {}), **feeds}
 
-    return _Route(signature, SegmentedGraph(graph, outputs, prepare, backend, batch_norm))
+    return signature, SegmentedGraph(graph, outputs, prepare, backend, batch_norm)

@@ -10,13 +10,12 @@ from workbench.analysis.predictions.predictor import predict, predictor_for
 from workbench.analysis.probe import Subject
 from workbench.analysis.samples import pick_rows
 from workbench.arrays import Array
-from workbench.display.colours import QUIET
+from workbench.display.colours import ALARM, QUIET
 from workbench.display.figure import RAMP, TRAINING_COLOUR, panels, tiles
 from workbench.errors import ArgumentError
 from workbench.plots.bars import shortened
 from workbench.training.loop.batches import Data
 
-_ALARM = "#c5221f"
 _SHOWN, _LARGEST_SIDE = 24, 128
 
 
@@ -40,7 +39,7 @@ def sample_grid(
             if wrong or not found.classes
             else said[:16]
         )
-        axes.set_xlabel(text, color=_ALARM if wrong else QUIET, fontsize=8, parse_math=False)
+        axes.set_xlabel(text, color=ALARM if wrong else QUIET, fontsize=8, parse_math=False)
         axes.set_title(str(index), fontsize=7, color=QUIET, pad=2)
     return figure
 

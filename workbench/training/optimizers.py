@@ -210,5 +210,5 @@ class Adagrad(PerParameter):
 
 
 OPTIMIZERS: dict[str, type[Optimizer]] = {
-    kind.__name__: kind for kind in (SGD, Adam, AdamW, RMSprop, Adagrad)
+    kind.__name__: kind for kind in (AdamW, Adam, SGD, RMSprop, Adagrad)
 }

@@ -2,32 +2,12 @@
 
 import math
 from collections import defaultdict
-from typing import NamedTuple
 
 import numpy as np
 
 from workbench.display.tables import Table
 from workbench.training.curves.series import in_words
 from workbench.training.step.trainer import Trainer
-
-
-class Status(NamedTuple):
-    step: int
-    epoch: float
-    batch_loss: float | None
-    last_epoch: dict[str, float]
-
-
-def status_of(trainer: Trainer) -> Status:
-    """It waits for no step."""
-    state = trainer.state
-    epoch, done, samples, _ = state.position
-    return Status(
-        len(state.losses),
-        epoch + (done / samples if samples else 0),
-        state.batch_loss if state.batches else None,
-        state.metrics[-1] if state.metrics else {},
-    )
 
 
 def gradient_norm(trainer: Trainer) -> float:
@@ -55,17 +35,18 @@ class Overview(Table[tuple[str, str]]):
     headings, numeric_columns = ("TrainingSession", ""), 0
 
     def __init__(self, trainer: Trainer) -> None:
-        self._status, recipe = status_of(trainer), trainer.state.recipe
-        trainable, size = trainer.state.gradients.size, trainer.state.parameters.size
+        state = trainer.state
+        recipe, self._position, self._step = state.recipe, state.position, len(state.losses)
+        trainable, size = state.gradients.size, state.parameters.size
         schedule = getattr(recipe.schedule, "__name__", recipe.schedule)
         rows = {
             "Parameters": f"{size:,}, of which {trainable:,} train",
             "Feeds": ", ".join(trainer.objective.signature.required),
             "Optimizer": recipe.optimizer,
-            "Schedule": schedule and f"{schedule}, now at {recipe.rate_at(self._status.step):.3g}",
+            "Schedule": schedule and f"{schedule}, now at {recipe.rate_at(self._step):.3g}",
             "Gradient norm": recipe.clip_norm and f"clipped to {recipe.clip_norm:g}",
             "Batches per update": recipe.accumulate > 1 and recipe.accumulate,
-            "Last epoch": in_words(self._status.last_epoch),
+            "Last epoch": state.metrics and in_words(state.metrics[-1]),
         }
         super().__init__([(name, str(value)) for name, value in rows.items() if value])
 
@@ -73,5 +54,5 @@ class Overview(Table[tuple[str, str]]):
         return row
 
     def footer(self) -> str:
-        step, epoch, *_ = self._status
+        step, epoch = self._step, self._position.epoch + self._position.part_of_epoch
         return f"At step {step:,}, epoch {epoch:,.2f}." if step else "No step has been taken yet."

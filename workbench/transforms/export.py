@@ -4,17 +4,12 @@ import onnx_ir as ir
 
 from workbench.graph.building import discard
 from workbench.graph.contents import all_graphs, opset_of
-from workbench.transforms.lora.merging import with_adapters_merged
 
 _WITHOUT_IS_TEST = 7  # the opset that dropped this attribute
 
 
-def for_inference(model: ir.Model) -> ir.Model:
-    """With adapters merged, BatchNormalization on its running statistics, and Dropout off."""
-    return in_inference_mode(with_adapters_merged(model))
-
-
 def in_inference_mode(model: ir.Model) -> ir.Model:
+    """With BatchNormalization on its running statistics, and Dropout off."""
     copy = model.clone()
     for graph in list(all_graphs(copy)):
         for node in list(graph):

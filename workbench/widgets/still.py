@@ -13,12 +13,13 @@ from PIL import Image, ImageDraw, ImageFont
 
 from workbench.analysis.tensors.heat_maps import FULL_LEVEL, as_matrix
 from workbench.arrays import Array
+from workbench.display.colours import INK, QUIET, TINT
 from workbench.graph.types import format_shape
 from workbench.widgets.shared.workspace import Workspace
 
 _WIDTH, _HEIGHT, _MARGIN = 760, 300, 16
 _NODES, _WEIGHTS, _NODE_WIDTH = 7, 3, 240
-_TEXT, _QUIET, _LINE, _TINT = "#222222", "#636a75", "#c4c9d1", "#f5f6f8"
+_LINE = "#c4c9d1"
 _ADVICE = (
     "A still picture. Run the notebook for the live dashboard, "
     "or wb.Workbench.opened() for one that still runs."
@@ -38,7 +39,7 @@ class _Sheet:
             (left, top, left + width - 1, top + height - 1), 5, fill, _LINE
         )
 
-    def write(self, text: str, left: int, top: int, width: int, colour: str = _TEXT) -> None:
+    def write(self, text: str, left: int, top: int, width: int, colour: str = INK) -> None:
         text = " ".join(text[:200].split())
         while self._font.getlength(text) > width:
             text = text[:-2] + "…"
@@ -50,23 +51,23 @@ def still_of(workspace: Workspace) -> bytes:
     sheet, whole = _Sheet(), _WIDTH - 2 * _MARGIN
     sheet.box(0, 0, _WIDTH, _HEIGHT)
     sheet.write(f"ONNX Workbench: {workspace}", _MARGIN, 14, whole)
-    sheet.write(_ADVICE, _MARGIN, _HEIGHT - 28, whole, _QUIET)
+    sheet.write(_ADVICE, _MARGIN, _HEIGHT - 28, whole, QUIET)
 
     nodes = list(workspace.probe.declared.node_ids.items())
     shown = nodes if len(nodes) <= _NODES else nodes[: _NODES - 1]
     for row, (node, name) in enumerate(shown):
-        sheet.box(_MARGIN, top := 44 + 31 * row, _NODE_WIDTH, 26, _TINT)
+        sheet.box(_MARGIN, top := 44 + 31 * row, _NODE_WIDTH, 26, TINT)
         sheet.write(node.op_type, _MARGIN + 8, top + 6, 100)
-        sheet.write(name, _MARGIN + 114, top + 6, _NODE_WIDTH - 122, _QUIET)
+        sheet.write(name, _MARGIN + 114, top + 6, _NODE_WIDTH - 122, QUIET)
     if more := len(nodes) - len(shown):
-        sheet.write(f"and {more:,} more", _MARGIN + 8, 50 + 31 * len(shown), _NODE_WIDTH, _QUIET)
+        sheet.write(f"and {more:,} more", _MARGIN + 8, 50 + 31 * len(shown), _NODE_WIDTH, QUIET)
 
     weights = [(n, x) for n, x in _parameters(workspace).items() if x.ndim > 1 and x.size]
     left = _NODE_WIDTH + 3 * _MARGIN
     width, height = _WIDTH - _MARGIN - left, 220 // max(len(weights[:_WEIGHTS]), 1)
     for row, (name, weight) in enumerate(weights[:_WEIGHTS]):
         top = 44 + height * row
-        sheet.write(f"{name} {format_shape(weight.shape)}", left, top, width, _QUIET)
+        sheet.write(f"{name} {format_shape(weight.shape)}", left, top, width, QUIET)
         picture = _heat_map(weight).resize((width, height - 26), Image.Resampling.NEAREST)
         sheet.image.paste(picture, (left, top + 18))
 

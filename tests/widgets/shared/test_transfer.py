@@ -70,7 +70,7 @@ def test_a_download_comes_in_chunks_and_is_then_removed():
     download, content, written = Download(), bytes(range(256)) * (CHUNK_BYTES // 200), []
     offer = download.offer("a.bin", lambda path: written.append(path) or path.write_bytes(content))
     assert offer.value == [{"name": "a.bin", "size": len(content)}]
-    fetch = download.commands()["fetch"]
+    fetch = download.fetch
     assert fetch(0, 0).payload + fetch(0, CHUNK_BYTES).payload == content
     download.withdraw()
     assert not written[0].parent.exists()

@@ -49,7 +49,7 @@ class LossScan:
             for name in buffer:
                 buffer.write({name: self._tensor_at(*place, name)})
                 yield False
-            for score in self._scorer.scoring(buffer):
+            for score in self._scorer.tallying(buffer):
                 if score:
                     self.scores[place] = score
                 yield score is not None

@@ -1,6 +1,6 @@
 """Arithmetic on whole sets of parameters."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -16,13 +16,6 @@ def weighted(parts: Sequence[Array], weights: Sequence[float]) -> Array:
         return terms[0][0]  # a frozen tensor must not drift by rounding
     with np.errstate(all="ignore"):
         return np.asarray(sum(FLOAT32.type(weight) * part for part, weight in terms))
-
-
-def blended(
-    first: Mapping[str, Array], second: Mapping[str, Array], share: float
-) -> dict[str, Array]:
-    """Exactly `first` at a share of 0, and `second` at 1."""
-    return {name: weighted([x, second[name]], [1 - share, share]) for name, x in first.items()}
 
 
 def pieces(*tensors: Array) -> Iterator[list[Array]]:

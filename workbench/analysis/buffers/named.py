@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from workbench.analysis.buffers.mixing import blended
+from workbench.analysis.buffers.mixing import weighted
 from workbench.analysis.buffers.store import INITIAL, BufferStore, Origin
 from workbench.arrays import Array
 from workbench.errors import ArgumentError
@@ -63,9 +63,8 @@ class Buffers(Mapping[str, Mapping[str, Array]]):
         """Loads (1 - share) * first + share * second, where None is the current parameters."""
         share = fraction("The share", share)
         with self._trainer.lock:
-            values = blended(
-                self._store.find(first).parameters, self._store.find(second).parameters, share
-            )
+            start, end = (self._store.find(name).parameters for name in (first, second))
+            values = {n: weighted([x, end[n]], [1 - share, share]) for n, x in start.items()}
             return self._load(values, f"blended {share:.0%} of {title(second)} into {title(first)}")
 
     def rescuing(self, load: Callable[[], Any]) -> str | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count
 from types import MappingProxyType
@@ -85,8 +85,15 @@ class BufferStore:
         return self._copied(whole, _step_of(content))
 
     def _copied(self, values: Mapping[str, Array], step: int | None) -> ParameterSet:
-        known = [buffer.parameters for buffer in list(self.kept.values())]
-        return copied(values, step, [*known, self._trainer.graph.parameters])
+        """A tensor that a buffer or the model has too, such as a frozen one, is stored once."""
+        known = [*(x.parameters for x in list(self.kept.values())), self._trainer.graph.parameters]
+
+        def shared(name: str, value: Array) -> Array:
+            others = (group[name] for group in known if name in group and lasts(group[name]))
+            equal = next((other for other in others if same_bits([(value, other)])), None)
+            return frozen_copy(value) if equal is None else equal
+
+        return ParameterSet(MappingProxyType({n: shared(n, x) for n, x in values.items()}), step)
 
     def add(self, buffer: ParameterSet, stem: str) -> str:
         stem = stem or f"step {buffer.step:,}"
@@ -111,19 +118,3 @@ class ParameterSet:
 
     def equals(self, values: Mapping[str, Array]) -> bool:
         return same_bits([(x, values[name]) for name, x in self.parameters.items()])
-
-
-def copied(
-    values: Mapping[str, Array], step: int | None, known: Iterable[Mapping[str, Array]]
-) -> ParameterSet:
-    """A tensor that one of the `known` sets has too, such as a frozen one, is not stored again."""
-    known = list(known)
-
-    def shared(name: str, value: Array) -> Array:
-        others = (group[name] for group in known if name in group and lasts(group[name]))
-        equal = next((other for other in others if same_bits([(value, other)])), None)
-        return frozen_copy(value) if equal is None else equal
-
-    return ParameterSet(
-        MappingProxyType({name: shared(name, x) for name, x in values.items()}), step
-    )

@@ -15,7 +15,6 @@ from workbench.analysis.predictions.predictor import Predictor, predictor_for
 from workbench.analysis.probe import Subject
 from workbench.analysis.stepping import Stepper
 from workbench.arrays import FLOAT32, Array, is_float
-from workbench.backends.interface import FlatBuffer
 from workbench.errors import ArgumentError, unknown_name, whole_number
 from workbench.training.loop.batches import Data
 
@@ -79,11 +78,9 @@ class FeaturePlane:
         names = predictor.samples.feature_names
         self.names = list(names or ()) if len(names or ()) == features else ["x1", "x2"][:features]
 
-    def boundary(
-        self, resolution: int, parameters: FlatBuffer | None = None
-    ) -> Cancellable[Boundary]:
+    def boundary(self, resolution: int) -> Cancellable[Boundary]:
         predictor = self._predictor
-        values = yield from self._over_grid(resolution, None, parameters)
+        values = yield from self._over_grid(resolution, None)
         x, y = _ticks(self.ranges, resolution)
         if not predictor.classes:
             return Boundary(x, y, values.reshape(resolution, resolution), None, [])
@@ -117,13 +114,11 @@ class FeaturePlane:
                     found[probe.graph.node_ids[node]] = name
         return found
 
-    def units(
-        self, layer: str, resolution: int, parameters: FlatBuffer | None = None
-    ) -> Cancellable[Array]:
+    def units(self, layer: str, resolution: int) -> Cancellable[Array]:
         """Each unit's output, as (units, y, x)."""
         if layer not in self.layers:
             raise unknown_name("hidden layer", layer, self.layers)
-        values = yield from self._over_grid(resolution, self.layers[layer], parameters)
+        values = yield from self._over_grid(resolution, self.layers[layer])
         return values.T.reshape(-1, resolution, resolution).astype(FLOAT32)
 
     def affordable(self, resolution: int) -> int:
@@ -131,21 +126,15 @@ class FeaturePlane:
         axes = len(self.ranges)
         return round(float(self._predictor.samples.per_pass(resolution**axes) ** (1 / axes)))
 
-    def _over_grid(
-        self, resolution: int, name: str | None, parameters: FlatBuffer | None = None
-    ) -> Cancellable[Array]:
+    def _over_grid(self, resolution: int, name: str | None) -> Cancellable[Array]:
         """A value of the graph or else the scores, with a row for each point of the grid."""
         predictor = self._predictor
-        parameters = predictor.probe.parameters() if parameters is None else parameters
         grid = np.stack(np.meshgrid(*_ticks(self._fed_ranges, resolution)), -1).astype(FLOAT32)
         grid = grid.reshape(-1, *self._shape)
         parts, size = [], predictor.samples.per_batch(_BATCH)
         for start in range(0, len(grid), size):
             batch = {self._input: grid[start : start + size]}
-            if name is None:
-                parts.append(predictor.scores(batch, parameters))
-            else:
-                parts += predictor.values(batch, [name], parameters)
+            parts.append(predictor.scores(batch) if name is None else predictor.values(batch, name))
             yield
         return np.concatenate(parts)
 

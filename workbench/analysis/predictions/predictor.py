@@ -39,7 +39,9 @@ def predict(subject: Subject, data: Data | Array) -> Predictions:
 def predictor_for(subject: Subject, data: Data | Array) -> tuple["Predictor", Data | Array]:
     """Also returns the data, in a form that can be read again."""
     probe, data = Probe(subject), list(data) if isinstance(data, Iterator) else data
-    return Predictor(probe, Samples(probe, data)), data
+    predictor = Predictor(probe, Samples(probe, data))
+    probe.hold()
+    return predictor, data
 
 
 class Predictor:
@@ -55,7 +57,7 @@ class Predictor:
             labels = np.concatenate([x for x in columns if x.shape[1:] == alike])
             if not _holds_numbers(labels) and labels.dtype != bool:
                 raise FeedError("The labels are not numbers. Pass a workbench.data.Dataset.")
-        output = self.values(first, [probe.output])[0]
+        output = self.values(first, probe.output)
         size = samples.fixed_size or samples.axes.count(first)
         whole = samples.axes.take(first, np.arange(size) % samples.axes.count(first))
         self.task = task = task_of(probe, whole, output, labels)
@@ -86,43 +88,38 @@ class Predictor:
         several_marks = self.task.kind == "marks" and self.positions > 1
         return ["absent", "present"] if several_marks else self.samples.class_names
 
-    def values(
-        self, batch: Batch, names: Sequence[str], parameters: FlatBuffer | None = None
-    ) -> list[Array]:
+    def values(self, batch: Batch, name: str, parameters: FlatBuffer | None = None) -> Array:
         """With a row per sample, also where the model's batch size is fixed at another."""
-        return self._by_rows(batch, lambda feeds: self.probe.values(feeds, names, parameters))
+        return self._by_rows(batch, lambda feeds: self.probe.values(feeds, name, parameters))
 
     def scores(self, batch: Batch, parameters: FlatBuffer | None = None) -> Array:
         """The output as the task reads it."""
         if not self.task.squashed:
-            return self.values(batch, [self.probe.output], parameters)[0]
-        buffer = self.probe.parameters() if parameters is None else parameters
-        buffers = [] if buffer is None else [buffer]
+            return self.values(batch, self.probe.output, parameters)
+        buffers = self.probe.buffers(parameters)
         return self._by_rows(
             batch, lambda x: self._read_scores(self._signature.convert(x), *buffers)
-        )[0]
+        )
 
-    def _by_rows(self, batch: Batch, run: Callable[[Batch], Batch]) -> list[Array]:
+    def _by_rows(self, batch: Batch, run: Callable[[Batch], Batch]) -> Array:
         count = self.samples.axes.count(batch)
         size = self.samples.fixed_size or count
         parts = []
         for start in range(0, count, size):
             rows = np.minimum(np.arange(start, start + size), count - 1)
             feeds = batch if size == count else self.samples.axes.take(batch, rows)
-            parts.append(run(feeds))
-            for name, x in parts[-1].items():
-                if not _holds_numbers(x) or x.shape[:1] != (size,):
-                    raise ModelError(
-                        f"{name!r} is not a row of numbers for each sample, so it cannot be read "
-                        "as predictions. Choose another output with model.cut(name)."
-                    )
-        return [np.concatenate([part[name] for part in parts])[:count] for name in parts[0]]
+            ((name, x),) = run(feeds).items()
+            if not _holds_numbers(x) or x.shape[:1] != (size,):
+                raise ModelError(
+                    f"{name!r} is not a row of numbers for each sample, so it cannot be read as "
+                    "predictions. Choose another output with model.cut(name)."
+                )
+            parts.append(x)
+        return np.concatenate(parts)[:count]
 
-    def predicting(
-        self, batches: Iterable[Batch], parameters: FlatBuffer | None = None
-    ) -> Iterator[Predictions | None]:
+    def predicting(self, batches: Iterable[Batch]) -> Iterator[Predictions | None]:
         """None after each batch, so that the caller can give up, and at last the predictions."""
-        parameters = self.probe.parameters() if parameters is None else parameters
+        parameters = self.probe.parameters()  # a panel may go on with this pass after a step
         parts = []
         for batch in batches:
             values = self.scores(batch, parameters)
@@ -137,14 +134,12 @@ class Predictor:
             classes = classes if 0 < classes <= _MAX_VERDICT else 0
         yield Predictions(predicted, labels, losses, confidence, classes, self.class_names)
 
-    def best_scores(
-        self, batch: Batch, count: int, parameters: FlatBuffer | None = None
-    ) -> list[ClassScore]:
+    def best_scores(self, batch: Batch, count: int) -> list[ClassScore]:
         """The likeliest classes or marks of the first sample, if it has one set of scores."""
         task = self.task
         if not self.classes or (task.kind == "classes" and self.positions > 1):
             return []
-        chances = np.exp(self.logs(self.scores(batch, parameters))[0])
+        chances = np.exp(self.logs(self.scores(batch))[0])
         chances = chances[0] if len(chances) == 1 else chances[:, 1]
         best = np.argsort(-chances, kind="stable")[:count].tolist()
         return [

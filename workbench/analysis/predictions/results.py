@@ -92,11 +92,8 @@ class Predictions:
         found = labels >= 0
         for column, wanted in ((labels, label), (guesses, predicted)):
             if wanted is not None:
-                found &= column == self.class_number(wanted)
+                found &= column == class_number(wanted, self.classes, self.class_names)
         return np.flatnonzero(found.any(1))
-
-    def class_number(self, wanted: int | str) -> int:
-        return class_number(wanted, self.classes, self.class_names)
 
     def confusion(self, *, limit: int | None = None) -> Confusion:
         """With more classes than `limit`, the most confused ones, and last all others as one."""
@@ -125,14 +122,11 @@ class Predictions:
         explained = 1 - square / spread if spread else None
         return Residuals(predicted, values, float(np.abs(values).mean()), square**0.5, explained)
 
-    def _table(self) -> _Worst:
-        return _Worst(self)
-
     def __repr__(self) -> str:
-        return repr(self._table())
+        return repr(_Worst(self))
 
     def _repr_html_(self) -> str:
-        return self._table()._repr_html_()
+        return _Worst(self)._repr_html_()
 
     def caption(self, index: int) -> tuple[str, str, bool]:
         """The prediction and the label in words, and whether a class is wrong."""

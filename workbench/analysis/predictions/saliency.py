@@ -16,7 +16,6 @@ from workbench.analysis.predictions.results import class_name, class_number
 from workbench.analysis.probe import Subject
 from workbench.analysis.samples import pick_rows
 from workbench.arrays import FLOAT32, Array, is_float
-from workbench.backends.interface import FlatBuffer
 from workbench.compiler.program import Program
 from workbench.engine.function import Function
 from workbench.errors import ArgumentError, ModelError, unknown_name
@@ -94,40 +93,35 @@ class Explainer:
         return task.kind != "verdicts" and sum(size > 1 for size in task.shape) < 2
 
     def explaining(
-        self,
-        batch: Batch,
-        target: int | str | None = None,
-        method: Method | None = None,
-        parameters: FlatBuffer | None = None,
+        self, batch: Batch, target: int | str | None, method: Method | None
     ) -> Iterator[Saliency | None]:
         """For the batch's first sample. None wherever the caller can give up."""
         predictor, method = self._predictor, method or self.methods[0]
         if method not in self.methods:
             raise unknown_name("saliency method for this model", method, self.methods)
-        parameters = predictor.probe.parameters() if parameters is None else parameters
         one = self._take({name: batch[name] for name in predictor.inputs}, [0])
         size, names = prod(predictor.task.shape), predictor.samples.class_names or ()
         binary = predictor.task.kind == "marks" and size == 1
         if target is None:
-            target = next((s.number for s in predictor.best_scores(one, 1, parameters)), 0)
+            target = next((s.number for s in predictor.best_scores(one, 1)), 0)
         number = class_number(target, 2 if binary else size, names)
         seed = np.zeros(size, FLOAT32)
         seed[0 if binary else number] = -1 if binary and not number else 1
 
         if method == "gradient":
-            values = self._gradient(one, seed, parameters)
+            values = self._gradient(one, seed)
         else:
-            for values in self._occluding(one, seed, parameters):  # noqa: B007
+            for values in self._occluding(one, seed):  # noqa: B007
                 yield None
         image = self._images.coloured(one[self._input], max(values.shape))[0]
         yield Saliency(values, image, number, class_name(number, names), method)
 
-    def _gradient(self, one: Batch, seed: Array, parameters: FlatBuffer | None) -> Array:
+    def _gradient(self, one: Batch, seed: Array) -> Array:
         size = self._predictor.samples.fixed_size or 1
         seeds = np.zeros((size, seed.size), FLOAT32)
         seeds[0] = seed
         feeds = {**self._signature.convert(self._take(one, [0] * size)), _SEED: seeds}
-        slope = self._slope(feeds, *([] if parameters is None else [parameters]))["slope"]
+        slope = self._slope(feeds, *self._predictor.probe.buffers())["slope"]
         return np.asarray(self._images.pixels(slope)[0].sum(-1))
 
     def _backward(
@@ -139,7 +133,7 @@ class Explainer:
         seed = cast(reshape(seed, scores.shape), scores.dtype)
         return Program({"slope": gradients({scores: seed}, [values[self._input]])[0]})
 
-    def _occluding(self, one: Batch, seed: Array, parameters: FlatBuffer | None) -> Iterator[Array]:
+    def _occluding(self, one: Batch, seed: Array) -> Iterator[Array]:
         """The mean fall over the patches that cover each pixel, so far."""
         predictor, x = self._predictor, one[self._input]
         picture = self._images.pixels(x)[0]
@@ -148,7 +142,7 @@ class Explainer:
         def scores(pictures: Array) -> Array:
             feeds = self._take(one, [0] * len(pictures))
             feeds[self._input] = self._images.as_samples(pictures, x)
-            values = predictor.scores(feeds, parameters)
+            values = predictor.scores(feeds)
             if predictor.task.kind != "numbers":
                 values = predictor.logits(values)
                 values = (

@@ -12,7 +12,8 @@ from workbench.graph.graph import Graph
 from workbench.model.forward import Outputs
 from workbench.model.model import Model
 from workbench.training.step.trainer import Trainer
-from workbench.transforms.export import for_inference
+from workbench.transforms.export import in_inference_mode
+from workbench.transforms.lora.merging import with_adapters_merged
 
 
 def exported(
@@ -26,7 +27,7 @@ def exported(
     objective, values = trainer.objective, trainer.state.values
     source = trainer.source or objective.eval_graph
     model = with_initializers(source.ir, values.borrow(source.parameters))
-    model = for_inference(model)
+    model = in_inference_mode(with_adapters_merged(model))
     if (chosen := objective.default_outputs if outputs is None else outputs) is not None:
         model = with_outputs(model, Graph(model).value_names(chosen))
     known = trainer.schema if data is None else trainer.expecting(trainer.state.schema)

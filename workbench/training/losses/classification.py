@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.arrays import FLOAT32, INT64, Array, DType, convert, first_position
+from workbench.arrays import FLOAT32, INT64, Array, convert, first_position
 from workbench.data.rows import chunks
 from workbench.errors import ArgumentError, FeedError, LabelRangeError, ModelError
 from workbench.primitives import elementwise as ew
@@ -63,6 +63,7 @@ class CrossEntropy(Loss):
     weight: Sequence[float] | None = None
     ignore_index: int | None = None
     label_smoothing: float = 0.0
+    labels_dtype = INT64
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -71,10 +72,6 @@ class CrossEntropy(Loss):
         for name in ("axis", "ignore_index"):
             if getattr(self, name) is not None:
                 self._whole_number(name, minimum=-(2**63))
-
-    @property
-    def labels_dtype(self) -> DType:
-        return INT64
 
     @property
     def has_own_weights(self) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from workbench.arrays import FLOAT32, Array, DType, Shape, is_float
 from workbench.errors import ArgumentError, FeedError
@@ -36,14 +36,11 @@ class Loss(Checked, ABC):
 
     output: str | None = None
     scale: float = 1.0
+    labels_dtype: ClassVar[DType | None] = FLOAT32
+    """None takes integers as int64, and other numbers as float32."""
 
     def __post_init__(self) -> None:
         self._numbers("scale")
-
-    @property
-    def labels_dtype(self) -> DType | None:
-        """None takes integers as int64, and other numbers as float32."""
-        return FLOAT32
 
     @property
     def has_own_weights(self) -> bool:
@@ -108,10 +105,7 @@ class Huber(Loss):
 @dataclass(frozen=True, kw_only=True)
 class UsersLoss(Loss):
     function: Callable[[Tensor, Tensor], Tensor] = field(repr=False)
-
-    @property
-    def labels_dtype(self) -> None:
-        return None
+    labels_dtype = None
 
     def value(self, output: Tensor, labels: Tensor) -> Mean:
         if without_ones(labels.shape) == without_ones(output.shape):

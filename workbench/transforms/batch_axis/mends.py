@@ -16,26 +16,22 @@ _BATCH = "batch"
 _SCOPE = "dynamic_batch"
 
 
-class Rescale(NamedTuple):
-    """An input of a node is a shape, in which one size must grow with the batch."""
-
+class Mend(NamedTuple):
     node: int
     input: int
     axis: int
     shape: Shape
-    """What that input amounts to at the exported batch size."""
 
 
-class Repeat(NamedTuple):
+class Rescale(Mend):
+    """An input of a node is a shape, in which one size must grow with the batch.
+
+    `shape` is what that input amounts to at the exported batch size.
+    """
+
+
+class Repeat(Mend):
     """An input of a node is the same for every sample, but has to be there for each."""
-
-    node: int
-    input: int
-    axis: int
-    shape: Shape
-
-
-Mend = Rescale | Repeat
 
 
 def with_free_batch(
@@ -97,14 +93,14 @@ class _Mender:
         old = node.inputs[mend.input]
         assert old is not None
         self._builder.before = node
-        new = self._repeated(old, mend) if isinstance(mend, Repeat) else self._scaled(node, mend)
+        new = (
+            self._repeated(old, mend) if isinstance(mend, Repeat) else self._scaled(node, old, mend)
+        )
         node.replace_input_with(mend.input, new)
         return old
 
-    def _scaled(self, node: ir.Node, mend: Rescale) -> ir.Value:
-        builder, old = self._builder, node.inputs[mend.input]
-        assert old is not None
-        tensor = ir.convenience.get_const_tensor(old)
+    def _scaled(self, node: ir.Node, old: ir.Value, mend: Mend) -> ir.Value:
+        builder, tensor = self._builder, ir.convenience.get_const_tensor(old)
         if node.op_type == "Reshape" and (tensor is not None or self._is_static):
             sizes = list(mend.shape) if self._is_static or not tensor else tensor.numpy().tolist()
             sizes[mend.axis] = -1

@@ -34,19 +34,15 @@ class Head(NamedTuple):
     result: ir.Value
 
 
-def has_head(model: ir.Model) -> bool:
-    return _find_head(model) is not None
-
-
 def with_fresh_head(graph: Graph, classes: int, seed: int, *, any_kernel: bool = False) -> ir.Model:
-    """For a model that `has_head`, or with `any_kernel` one that ends in any convolution."""
+    """Where `find_head` finds one. With `any_kernel`, any convolution will do."""
     copy = with_inferred_types(graph.ir)
-    head = _find_head(copy, any_kernel)
+    head = find_head(copy, any_kernel)
     assert head is not None
     for node in head.layer.successors():
         if JOIN in node.meta:
             remove_adapter(node)
-            head = _find_head(copy, any_kernel) or head
+            head = find_head(copy, any_kernel) or head
     layer, builder = head.layer, Builder(copy)
     weight = layer.inputs[1]
     assert weight is not None
@@ -79,7 +75,7 @@ def record_head(model: ir.Model, source: Graph, names: list[str]) -> None:
     meta[metadata.ROLES] = source.roles | dict.fromkeys(names, Role("weight", "the new head"))
 
 
-def _find_head(model: ir.Model, any_kernel: bool = False) -> Head | None:
+def find_head(model: ir.Model, any_kernel: bool = False) -> Head | None:
     flows, value = Flows(model), model.graph.outputs[0]
     passed: list[ir.Node] = []
     while (node := value.producer()) is not None and not node.domain:

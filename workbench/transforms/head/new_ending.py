@@ -1,7 +1,5 @@
 """Gives a model a plain ending, where its own cannot be kept for another number of classes."""
 
-from typing import NamedTuple
-
 import onnx_ir as ir
 
 from workbench.arrays import Shape
@@ -12,21 +10,12 @@ from workbench.graph.flows import RECURRENT
 from workbench.graph.graph import Graph
 from workbench.graph.nodes import subgraphs_of, values_read
 from workbench.graph.parameters.linear_models import is_linear_model
-from workbench.graph.types import Dimension, shape_of
+from workbench.graph.types import shape_of
+from workbench.primitives.reading.scores import Scores
 from workbench.transforms.head.last_layer import head_at
 
 _LAYERS = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul", *RECURRENT}
 _SOFTMAX_ON_ONE_AXIS = 13  # the opset from which it is
-
-
-class Ending(NamedTuple):
-    name: str
-    """Of the output."""
-    exclusive: bool
-    logarithmic: bool
-    pooled: bool
-    """Whether a sample has one set of scores, and not one for each position."""
-    batch: Dimension
 
 
 def last_layer(graph: Graph, output: str) -> ir.Node:
@@ -56,23 +45,28 @@ def last_layer(graph: Graph, output: str) -> ir.Node:
     )
 
 
-def append_ending(model: ir.Model, ending: Ending, shape: Shape, axis: int) -> None:
-    """To the first output, which holds logits of that shape with the classes on that axis."""
+def append_ending(model: ir.Model, old: ir.Value, scores: Scores, shape: Shape, axis: int) -> None:
+    """To the first output, which holds logits of that shape with the classes on that axis.
+
+    The result takes the place of the `old` output, and is of the kind of its `scores`.
+    """
     builder, logits = Builder(model), model.graph.outputs[0]
     result, classes, declared = logits, shape[axis], list(shape_of(logits) or [None] * len(shape))
-    declared[0] = ending.batch
-    if ending.pooled and len(shape) > 2:
+    name, declared[0] = old.name or "", (shape_of(old) or [None])[0]
+    logarithmic = scores.kind == "log-probabilities"
+    has_positions = sum(size > 1 for size in scores.values.shape[1:]) > 1
+    if not has_positions and len(shape) > 2:
         others = [a for a in range(1, len(shape)) if a != axis]
         result = builder.node("head", "ReduceMean", result, axes=others, keepdims=0)
         axis, declared = 1, [declared[0], classes]
-    if not ending.exclusive or classes == 1:
+    if not scores.exclusive or classes == 1:
         result = builder.node("head", "Sigmoid", result)
-        result = builder.node("head", "Log", result) if ending.logarithmic else result
+        result = builder.node("head", "Log", result) if logarithmic else result
     else:
-        result = _softmax(builder, result, axis, len(declared), ending.logarithmic)
-    if taken := values_by_name(model.graph).get(ending.name):
-        taken.name = builder.fresh(ending.name)
-    result.name, result.type, result.shape = ending.name, logits.type, ir.Shape(declared)
+        result = _softmax(builder, result, axis, len(declared), logarithmic)
+    if taken := values_by_name(model.graph).get(name):
+        taken.name = builder.fresh(name)
+    result.name, result.type, result.shape = name, logits.type, ir.Shape(declared)
     model.graph.outputs[0] = result
 
 

@@ -11,7 +11,8 @@ from workbench.graph.building import Builder, discard, fresh_weight
 from workbench.graph.contents import values_by_name
 from workbench.graph.flows import Flows
 from workbench.graph.graph import Graph
-from workbench.graph.types import TensorType, shape_of
+from workbench.graph.types import shape_of
+from workbench.transforms.cut import example_values
 from workbench.transforms.head.last_layer import record_head
 
 _OUTPUT = "logits"
@@ -20,17 +21,14 @@ _CHANNELS_LAST = {"Gather", "LayerNormalization", "MatMul", "RMSNormalization"}
 _CHANGE_RANK = {"Flatten", "Reshape", "Squeeze", "Unsqueeze"}
 
 
-def with_pooled_head(
-    graph: Graph, classes: int, seed: int, types: Mapping[str, TensorType]
-) -> ir.Model:
-    """A dense layer on the first output. `types` are those of all values in one run."""
+def with_pooled_head(graph: Graph, classes: int, seed: int) -> ir.Model:
+    """A dense layer on the first output."""
+    traced = example_values(graph, list(graph.outputs)[:1])
     copy = graph.ir.clone()
     outputs, builder = list(copy.graph.outputs), Builder(copy)
-    example = {
-        name: tuple(n for n in t.shape or () if isinstance(n, int)) for name, t in types.items()
-    }
+    example = {name: x.shape for name, x in traced.items()}
     features, name = outputs[0], outputs[0].name or ""
-    if name not in types or not is_float(dtype := types[name].dtype) or len(example[name]) < 2:
+    if name not in traced or not is_float(dtype := traced[name].dtype) or len(example[name]) < 2:
         raise ModelError(
             f"The first output, {features.name!r}, holds no float features for each sample. Cut "
             "the model at its features with cut(name), then call replace_head."

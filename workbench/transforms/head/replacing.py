@@ -8,18 +8,17 @@ from workbench.graph.graph import Graph
 from workbench.graph.metadata import CLASS_NAMES
 from workbench.graph.nodes import values_read
 from workbench.graph.parameters.sharing import with_copies_untied
-from workbench.graph.types import TensorType, shape_of
 from workbench.primitives.reading.scores import Scores, read_scores
 from workbench.transforms.cut import cut, example_or_none, example_values
-from workbench.transforms.head.last_layer import has_head, head_at, with_fresh_head
-from workbench.transforms.head.new_ending import Ending, append_ending, last_layer
+from workbench.transforms.head.last_layer import find_head, head_at, with_fresh_head
+from workbench.transforms.head.new_ending import append_ending, last_layer
 from workbench.transforms.head.pooled import with_pooled_head
 
 
 def replace_head(graph: Graph, classes: int, seed: int) -> ir.Model:
     model = with_copies_untied(graph.ir)
     graph = Graph(with_functions_inlined(model) if model.functions else model)
-    if not has_head(graph.ir) and graph.classifier.scores != next(iter(graph.outputs)):
+    if not find_head(graph.ir) and graph.classifier.scores != next(iter(graph.outputs)):
         graph = Graph(cut(graph, [graph.classifier.scores]))  # the labels were the old classes'
     model = _with_new_head(graph, classes, seed)
     model.metadata_props.pop(CLASS_NAMES, None)  # they were those of the old head
@@ -28,10 +27,10 @@ def replace_head(graph: Graph, classes: int, seed: int) -> ir.Model:
 
 def _with_new_head(graph: Graph, classes: int, seed: int) -> ir.Model:
     output = next(iter(graph.outputs))
-    if not has_head(graph.ir):
+    if not find_head(graph.ir):
         example = example_values(graph, [output])
         if output not in example or (scores := read_scores(example[output])).kind == "logits":
-            return _with_dense_layer(graph, classes, seed)
+            return with_pooled_head(graph, classes, seed)
         return _with_new_ending(graph, scores, classes, seed)
     model = with_fresh_head(graph, classes, seed)
     last = model.graph.outputs[0].producer()
@@ -52,12 +51,6 @@ def _with_new_head(graph: Graph, classes: int, seed: int) -> ir.Model:
     )
 
 
-def _with_dense_layer(graph: Graph, classes: int, seed: int) -> ir.Model:
-    example = example_values(graph, list(graph.outputs)[:1])
-    types = {name: TensorType(x.dtype, x.shape) for name, x in example.items()}
-    return with_pooled_head(graph, classes, seed, types)
-
-
 def _with_new_ending(graph: Graph, scores: Scores, classes: int, seed: int) -> ir.Model:
     """Other outputs stay, unless they are made from the old head."""
     output, *others = graph.outputs
@@ -72,12 +65,9 @@ def _with_new_ending(graph: Graph, scores: Scores, classes: int, seed: int) -> i
         model = with_fresh_head(shortened, classes, seed, any_kernel=True)
     else:  # a linear model, whose input is the features
         features = next(x.name or "" for x in layer.inputs if x)
-        model = _with_dense_layer(Graph(cut(graph, [features])), classes, seed)
+        model = with_pooled_head(Graph(cut(graph, [features])), classes, seed)
     logits = model.graph.outputs[0].name or ""
     shape = example_values(Graph(model), [logits])[logits].shape
     axis = 1 if head and head.layer.op_type == "Conv" else len(shape) - 1
-    pooled = sum(size > 1 for size in scores.values.shape[1:]) < 2
-    batch = (shape_of(graph.values[output]) or [None])[0]
-    ending = Ending(output, scores.exclusive, scores.kind == "log-probabilities", pooled, batch)
-    append_ending(model, ending, shape, axis)
+    append_ending(model, graph.values[output], scores, shape, axis)
     return model

@@ -9,7 +9,7 @@ from workbench.errors import ArgumentError, unknown_name
 from workbench.training.curves.series import in_words
 from workbench.training.loop.runner import Runner, stop_training, stopping
 from workbench.training.optimizers import OPTIMIZERS, SGD, Optimizer
-from workbench.training.status import gradient_norm, status_of, trainable_groups
+from workbench.training.status import gradient_norm, trainable_groups
 from workbench.training.step.trainer import trainer_of
 from workbench.widgets.echo.panel import as_arguments
 from workbench.widgets.shared.bundles import script, style
@@ -149,22 +149,25 @@ class ControlsPanel(Panel):
             yield self.content | {"pausing": True}
             last_step.join()
             workspace.changed()
-        moving, status = workspace.moving, status_of(self._trainer)
-        rate, scheduled = self._session.learning_rate, self._trainer.state.recipe.schedule
+        moving, state = workspace.moving, self._trainer.state
+        step, position = len(state.losses), state.position
+        epoch = position.epoch + position.part_of_epoch
+        last_epoch = state.metrics[-1] if state.metrics else {}
+        rate, scheduled = self._session.learning_rate, state.recipe.schedule
         self._report_error()
         content = {
             "obstacle": "" if runner else _NO_DATA,
             "running": workspace.training,
             "learning_rate": float(f"{rate:.3g}") if scheduled else rate,
-            "step": status.step,
-            "epoch": status.epoch,
-            "loss": status.batch_loss,
-            "epoch_loss": status.last_epoch.get("loss"),
-            "speed": self._measure_speed(status.step, moving),
-            "validates": workspace.validation is not None or "val_loss" in status.last_epoch,
-            "validation_loss": status.last_epoch.get("val_loss"),
-            "validation_accuracy": status.last_epoch.get("val_accuracy"),
-            "validated_epoch": int(status.epoch) if "val_loss" in status.last_epoch else None,
+            "step": step,
+            "epoch": epoch,
+            "loss": state.batch_loss if state.batches else None,
+            "epoch_loss": last_epoch.get("loss"),
+            "speed": self._measure_speed(step, moving),
+            "validates": workspace.validation is not None or "val_loss" in last_epoch,
+            "validation_loss": last_epoch.get("val_loss"),
+            "validation_accuracy": last_epoch.get("val_accuracy"),
+            "validated_epoch": int(epoch) if "val_loss" in last_epoch else None,
             "divergence": describe_divergence(workspace),
             "more": self._describe_more(moving) if self._expanded else None,
         }

@@ -60,21 +60,17 @@ class CurvesPanel(Panel):
         if quantity not in (known := self.content.get("quantities", {})):
             raise unknown_name("curve", quantity, known)
         self._quantity = quantity
-        self._echo()
 
     def _smooth(self, smoothing: float) -> None:
         self._smoothing = checked_smoothing(smoothing)
-        self._echo()
 
     def _set_log(self, log: bool) -> None:
         self._log = bool(log)
-        self._echo()
 
     def _zoom(self, first: float = 0, last: float | None = None) -> None:
         steps = step_axis(self._workspace)["steps"]
         last = steps if last is None else min(last, steps)
         self._workspace.window = Window.around((first + last) / 2, last - first, steps)
-        self._echo()
 
     def _move(self, scale: float = 1, shift: float = 0) -> None:
         """Both as shares of what is in view."""
@@ -82,9 +78,8 @@ class CurvesPanel(Panel):
         first, last = self._workspace.window or (0, steps)
         centre, span = (first + last) / 2 + shift * (last - first), scale * (last - first)
         self._workspace.window = Window.around(centre, span, steps)
-        self._echo()
 
-    def _echo(self) -> None:
+    def _view_code(self) -> str:
         window = self._workspace.window
         options = {
             "smoothing": self._smoothing or None,
@@ -92,9 +87,7 @@ class CurvesPanel(Panel):
             "steps": window and (*window,),
         }
         given = "".join(f", {name}={x!r}" for name, x in options.items() if x is not None)
-        self._workspace.echo = (
-            f"wb.plots.training_curves(bench.session, show={self._quantity!r}{given})"
-        )
+        return f"wb.plots.training_curves(bench.session, show={self._quantity!r}{given})"
 
     # What it shows
 

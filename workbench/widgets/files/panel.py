@@ -47,7 +47,7 @@ class FilesPanel(Panel):
     def _commands(self) -> Commands:
         return {
             **self._upload.commands(),
-            **self._download.commands(),
+            "fetch": self._download.fetch,
             "list": lambda path: Reply(listing(path)),
             "path": self._set_path,
             "format": self._set_format,

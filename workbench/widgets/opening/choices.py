@@ -18,7 +18,7 @@ from workbench.errors import ModelError
 from workbench.model.model import Model
 from workbench.model.model import load as load_model
 from workbench.training.losses.choice import fitting_loss
-from workbench.training.optimizers import SGD, Adagrad, Adam, AdamW, RMSprop
+from workbench.training.optimizers import OPTIMIZERS
 from workbench.training.session import TrainingSession
 from workbench.widgets.echo.panel import as_arguments
 from workbench.widgets.opening.tuning import LORA_RANK, HeadOffer, last_layer
@@ -31,7 +31,6 @@ from workbench.widgets.shared.subjects import (
 
 Samples: TypeAlias = Dataset | dict[str, Array]
 
-OPTIMIZERS = {kind.__name__: kind for kind in (AdamW, Adam, SGD, RMSprop, Adagrad)}
 LOSSES = {
     "cross_entropy": "Cross-entropy",
     "bce_with_logits": "Binary cross-entropy",

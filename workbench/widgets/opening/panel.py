@@ -18,11 +18,11 @@ from workbench.model.model import Model
 from workbench.training.loop.runner import Runner
 from workbench.training.loop.suitability import require_features
 from workbench.training.losses.choice import fitting_loss
+from workbench.training.optimizers import OPTIMIZERS
 from workbench.training.settings import number
 from workbench.widgets.opening.choices import (
     ENCODINGS,
     LOSSES,
-    OPTIMIZERS,
     SAMPLES,
     Choices,
     Opened,

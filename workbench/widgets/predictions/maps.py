@@ -43,8 +43,8 @@ def fit(plane: FeaturePlane, known: Predictions) -> Content:
 
 
 def grid(plane: FeaturePlane, workspace: Workspace) -> Cancellable[Content]:
-    parameters, resolution = workspace.probe.parameters(), plane.affordable(_RESOLUTION)
-    boundary = yield from plane.boundary(resolution, parameters)
+    resolution = plane.affordable(_RESOLUTION)
+    boundary = yield from plane.boundary(resolution)
     content: Content = {
         "names": plane.names,
         "ranges": plane.ranges,
@@ -56,7 +56,7 @@ def grid(plane: FeaturePlane, workspace: Workspace) -> Cancellable[Content]:
     }
     if layers := list(plane.layers):
         layer, resolution = _layer_at(workspace, layers), plane.affordable(_UNIT_RESOLUTION)
-        units = yield from plane.units(layer, resolution, parameters)
+        units = yield from plane.units(layer, resolution)
         content["units"] = {
             "layers": layers,
             "layer": layer,

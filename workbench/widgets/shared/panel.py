@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -143,14 +143,6 @@ class BrowserView(AnyWidget):
         kind = "" if isinstance(error, WorkbenchError) else f"{type(error).__name__}: "
         self.notice = {"text": f"{kind}{error}", "error": True}
 
-    @contextmanager
-    def _showing_errors(self) -> Iterator[None]:
-        """Jupyter shows no exception from a callback or a thread, so the panel must."""
-        try:
-            yield
-        except Exception as error:
-            self._show_error(error)
-
     def _receive(self, _panel: object, message: Content, buffers: list[memoryview]) -> None:
         details = message["details"] | ({"payload": buffers[0]} if buffers else {})
         self._worker.post(partial(self._carry_out, message["ticket"], message["command"], details))
@@ -160,8 +152,10 @@ class BrowserView(AnyWidget):
 
     def _carry_out(self, ticket: object, command: str, details: Content) -> Callable[[], None]:
         self.notice, self._drawing_failed, outcome = {}, False, None
-        with self._showing_errors():
+        try:
             outcome = self._obey(command, details)
+        except Exception as error:  # Jupyter shows none from a thread, so the panel must
+            self._show_error(error)
         if isinstance(outcome, str):
             self.notice = {"text": outcome, "error": False}
         self._announce()

@@ -83,7 +83,8 @@ class Worker:
             with self._changed:
                 self._busy = False
                 self._changed.notify_all()
-                self._changed.wait_for(lambda: not self.idle or self._stopped, self._patience())
+                patience = _FRAME_SECONDS if self._shown else None
+                self._changed.wait_for(lambda: not self.idle or self._stopped, patience)
                 if self._stopped:
                     return
                 nudged, self._nudged, self._busy = self._nudged, False, True
@@ -107,9 +108,6 @@ class Worker:
         finally:  # or else the script would wait for ever
             for answer in answers:
                 answer()
-
-    def _patience(self) -> float | None:
-        return _FRAME_SECONDS if self._shown else None
 
     def _draw(self, answers: list[Callable[[], None]]) -> None:
         started, self._drawn, self._steered = time.thread_time(), self._version(), self._steering()

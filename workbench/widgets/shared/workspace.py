@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from workbench.analysis.probe import Probe
 from workbench.analysis.samples import Samples
-from workbench.analysis.scoring import Scorer, Validator
+from workbench.analysis.scoring import Scorer
 from workbench.arrays import Array
 from workbench.data.owners import graph_of
 from workbench.engine.support import blocked_values, unsupported_nodes
@@ -178,10 +178,10 @@ class Workspace:
         return self.samples.coverage(noun) if self.samples else ""
 
     @cached_property
-    def validator(self) -> Validator | None:
+    def validator(self) -> Scorer | None:
         if self.validation is None or self.session is None or self.samples is None:
             return None
-        return Validator(self.probe, self.validation, self.samples)
+        return Scorer(self.probe, self.samples, self.validation)
 
     @property
     def selection_code(self) -> str:

@@ -141,10 +141,6 @@ def _distinct(moments: list[Moment], here: Moment | None) -> list[Moment]:
     return list(stops.values())
 
 
-def _stops(moments: list[Moment]) -> list[int]:
-    return list(dict.fromkeys(moment.step for moment in moments))
-
-
 def _describe_lane(lane: Lane, moments: list[Moment]) -> Content:
     branch, last = lane.branch, lane.branch.last_step
     return {
@@ -157,7 +153,7 @@ def _describe_lane(lane: Lane, moments: list[Moment]) -> Content:
         "followed": lane.followed,
         "moments": [moment.step for moment in moments if moment.branch is branch],
         "special": [m.step for m in moments if m.branch is branch and (m.kept or m.label)],
-        "stops": _stops(leading_to(branch, moments)),
+        "stops": list(dict.fromkeys(moment.step for moment in leading_to(branch, moments))),
     }
 
 

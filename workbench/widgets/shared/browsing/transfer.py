@@ -171,9 +171,6 @@ class Download:
         self._files: list[Path] = []
         self._folder: TemporaryDirectory[str] | None = None
 
-    def commands(self) -> Commands:
-        return {"fetch": self._fetch}
-
     def offer(self, name: str, write: Callable[[Path], None]) -> Reply:
         """Offers all that `write` makes of a path: a very large model is two files."""
         self.withdraw()
@@ -187,7 +184,7 @@ class Download:
             self._folder.cleanup()
         self._files, self._folder = [], None
 
-    def _fetch(self, index: int, offset: int) -> Reply:
+    def fetch(self, index: int, offset: int) -> Reply:
         if not 0 <= index < len(self._files):
             raise FileError("This download is no longer on offer. Start it again.")
         with self._files[index].open("rb") as file:

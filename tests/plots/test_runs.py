@@ -3,7 +3,7 @@ from io import BytesIO
 import pytest
 
 import workbench as wb
-from workbench.training.record import Record
+from workbench.training.history import Record
 
 
 def history(*losses):

@@ -16,14 +16,13 @@ from workbench.cluster.shards import Shard, Shards
 from workbench.errors import ArgumentError, NonFiniteError, whole_number
 from workbench.files import PathLike
 from workbench.training.curves.series import in_words
-from workbench.training.history import History
+from workbench.training.history import History, Record
 from workbench.training.io.loading import load_into, schema_in
 from workbench.training.loop import fitting
 from workbench.training.loop.batches import Data
 from workbench.training.loop.callbacks import Callback, OnEpoch
 from workbench.training.loop.epochs import Epochs
 from workbench.training.loop.evaluation import Metrics
-from workbench.training.record import Record
 from workbench.training.session import TrainingSession
 from workbench.training.step.trainer import trainer_of
 

@@ -14,8 +14,7 @@ from workbench.cluster.settings import Settings, as_cell
 from workbench.cluster.trials import reopened
 from workbench.errors import ArgumentError, whole_number
 from workbench.model.model import Model
-from workbench.training.history import History
-from workbench.training.record import Record, scores_of
+from workbench.training.history import History, Record, scores_of
 from workbench.training.session import TrainingSession
 
 

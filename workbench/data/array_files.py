@@ -16,7 +16,7 @@ import numpy as np
 
 from workbench.arrays import Array, DType, Shape
 from workbench.data.archives import DAMAGE, damaged
-from workbench.data.stored_rows import left_in_file
+from workbench.data.rows import left_in_file
 from workbench.errors import FileError
 from workbench.limits import MAX_AXES, require_memory
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from workbench.arrays import Array
 from workbench.data.alignment import (
@@ -161,3 +161,18 @@ def _dataset(
     from workbench.data.tables.reading import read_table
 
     return from_table(read_table(source, options), options, schema, declared)
+
+
+class ColumnNames(NamedTuple):
+    names: list[str]
+    """A table's columns, or the arrays of an .npz file."""
+    of_table: bool = False
+
+
+def column_names(path: PathLike, encoding: str | None = None) -> ColumnNames:
+    source = open_source(path)
+    if not source.is_table:
+        return ColumnNames(list(source.arrays()) if source.kind == "npz" else [])
+    from workbench.data.tables.reading import read_table  # pandas takes long to import
+
+    return ColumnNames(read_table(source, Options(encoding=encoding)).names, of_table=True)

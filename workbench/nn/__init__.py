@@ -2,7 +2,6 @@
 
 from workbench.nn.activations import GELU, Dropout, LeakyReLU, ReLU, Sigmoid, SiLU, Softmax, Tanh
 from workbench.nn.attention import Attention, MultiheadAttention, PositionalEncoding
-from workbench.nn.branches import Branches, Concat, Residual
 from workbench.nn.convolution import Conv1d, Conv2d
 from workbench.nn.dense import Dense, Embedding
 from workbench.nn.models import network, sequential
@@ -17,7 +16,7 @@ from workbench.nn.resampling import (
     MaxPool2d,
     Upsample,
 )
-from workbench.nn.shapes import Flatten, Permute, Reshape
+from workbench.nn.shapes import Branches, Concat, Flatten, Permute, Reshape, Residual
 
 __all__ = [
     "GELU",

@@ -1,12 +1,73 @@
-"""Convolutions. Samples have their channels first."""
+"""Convolutions, and the geometry that pooling shares. Samples have their channels first."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from math import prod
-from typing import ClassVar
+from typing import ClassVar, NamedTuple, TypeAlias
 
-from workbench.nn.arguments import MAPS, Sizes, count, sample_shape
+from workbench.arrays import Shape
+from workbench.nn.arguments import MAPS, Sizes, choice, count, per_axis, sample_shape
 from workbench.nn.layer import Layer, Network, Signal
-from workbench.nn.windows import Padding, slide
+
+Padding: TypeAlias = int | str | Sequence[int | Sequence[int]]
+
+
+class Geometry(NamedTuple):
+    kernel: Shape
+    strides: Shape
+    dilations: Shape
+    pads: Shape
+    """As ONNX orders them: before each axis, then after each."""
+    output: Shape
+
+
+def same_padding(size: int, span: int, stride: int) -> int:
+    """How much it takes, on both sides together, to give ceil(size / stride) outputs."""
+    return max(0, (size - 1) // stride * stride + span - size)
+
+
+def slide(
+    net: Network,
+    sizes: Shape,
+    kernel_size: Sizes,
+    stride: Sizes,
+    padding: Padding,
+    dilation: Sizes = 1,
+) -> Geometry:
+    kernel = per_axis(net, "kernel_size", kernel_size, len(sizes))
+    strides = per_axis(net, "stride", stride, len(sizes))
+    dilations = per_axis(net, "dilation", dilation, len(sizes))
+    spans = tuple((taps - 1) * gap + 1 for taps, gap in zip(kernel, dilations, strict=True))
+    axes = list(zip(sizes, spans, strides, strict=True))
+    pairs = _pairs(net, padding, axes)
+    output = tuple(
+        (size + sum(pair) - span) // step + 1
+        for (size, span, step), pair in zip(axes, pairs, strict=True)
+    )
+    if min(output) < 1:
+        raise net.refusal(
+            f"has a window of {spans}, which does not fit into {sizes}. Use a smaller "
+            "kernel_size, or more padding."
+        )
+    before, after = zip(*pairs, strict=True)
+    return Geometry(kernel, strides, dilations, before + after, output)
+
+
+def _pairs(net: Network, padding: Padding, axes: list[tuple[int, int, int]]) -> list[Shape]:
+    """The padding before and after each axis."""
+    if isinstance(padding, str):
+        if choice(net, "padding", padding, ("valid", "same", "causal")) == "same":
+            totals = [same_padding(*axis) for axis in axes]
+            return [(total // 2, total - total // 2) for total in totals]
+        return [(span - 1 if padding == "causal" else 0, 0) for _, span, _ in axes]
+    each = padding if isinstance(padding, tuple | list) else [padding] * len(axes)
+    pairs = [item if isinstance(item, tuple | list) else (item, item) for item in each]
+    if [len(pair) for pair in pairs] != [2] * len(axes):
+        raise net.refusal(
+            f"has padding={padding!r}. Give one number, or for each axis a number or a pair "
+            f"(before, after), as in {((0, 1),) * len(axes)}."
+        )
+    return [tuple(count(net, "padding", side, minimum=0) for side in pair) for pair in pairs]
 
 
 @dataclass(frozen=True)

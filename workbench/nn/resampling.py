@@ -7,8 +7,8 @@ import numpy as np
 
 from workbench.arrays import FLOAT32, Shape
 from workbench.nn.arguments import MAPS, Sizes, choice, per_axis, sample_shape
+from workbench.nn.convolution import Padding, slide
 from workbench.nn.layer import Layer, Network, Signal
-from workbench.nn.windows import Padding, slide
 
 
 @dataclass(frozen=True)

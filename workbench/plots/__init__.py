@@ -1,13 +1,19 @@
 """A matplotlib figure for each of the dashboard's pictures."""
 
 from workbench.plots.buffers import blend_losses, buffer_difference, loss_landscape
-from workbench.plots.curves import timeline_branches, training_curves
 from workbench.plots.diagnosis import compare, find_non_finite, profile_nodes
 from workbench.plots.nodes import model_graph, node_activations
 from workbench.plots.parameters import dead_units, parameter_map, parameter_tensor, update_ratios
-from workbench.plots.plane import decision_boundary, fitted_curve, hidden_units
-from workbench.plots.predictions import confusion_matrix, residuals, saliency_map, sample_grid
-from workbench.plots.runs import run_curves
+from workbench.plots.predictions import (
+    confusion_matrix,
+    decision_boundary,
+    fitted_curve,
+    hidden_units,
+    residuals,
+    saliency_map,
+    sample_grid,
+)
+from workbench.plots.runs import run_curves, timeline_branches, training_curves
 
 __all__ = [
     "blend_losses",

@@ -1,16 +1,31 @@
-"""A stretch of training, as users get it."""
+"""What happened in a run: as it is noted, and as users get it."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from workbench.arrays import FLOAT32
-from workbench.training.record import Record, scores_of
+from workbench.checkpoints.snapshot import Mark
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+class Record(NamedTuple):
+    """A run's own lists, which only ever grow. Any thread may take a slice of them."""
+
+    losses: Sequence[float]
+    rates: Sequence[float]
+    metrics: Sequence[Mapping[str, float]]
+    marks: Sequence[Mark]
+
+
+def scores_of(epoch: Mapping[str, float]) -> dict[str, float]:
+    """An epoch's metrics, without those that only say when it was."""
+    return {name: value for name, value in epoch.items() if name not in ("epoch", "step")}
 
 
 class History:

@@ -37,8 +37,7 @@ from workbench.training.io.loading import (
     ort_holds,
     schema_in,
 )
-from workbench.training.io.pickling import PackedTrainer
-from workbench.training.io.saving import Format, default_format, save
+from workbench.training.io.saving import Format, PackedTrainer, default_format, save
 from workbench.training.loop.batches import Data, batch_size_for, batches_of
 from workbench.training.loop.callbacks import Callback, OnEpoch
 from workbench.training.loop.epochs import Epochs

@@ -21,8 +21,7 @@ from workbench.widgets.buffers.panel import BuffersPanel
 from workbench.widgets.controls.panel import ControlsPanel
 from workbench.widgets.curves.panel import CurvesPanel
 from workbench.widgets.diagnosis.panel import DiagnosisPanel
-from workbench.widgets.echo.naming import Names
-from workbench.widgets.echo.panel import EchoPanel
+from workbench.widgets.echo.panel import EchoPanel, Names
 from workbench.widgets.files.panel import FilesPanel
 from workbench.widgets.graph.panel import GraphPanel
 from workbench.widgets.node.panel import NodePanel

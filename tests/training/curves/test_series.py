@@ -7,7 +7,7 @@ import workbench as wb
 from tests.support import small_batch, small_classifier
 from workbench.training.curves.envelopes import Window
 from workbench.training.curves.series import Progress
-from workbench.training.record import Record
+from workbench.training.history import Record
 
 DATA = small_batch(16)
 

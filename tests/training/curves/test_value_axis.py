@@ -3,8 +3,7 @@ import pytest
 
 import workbench as wb
 from workbench.training.curves.envelopes import Window
-from workbench.training.curves.series import Series
-from workbench.training.curves.value_axis import value_axis
+from workbench.training.curves.series import Series, value_axis
 
 FALLING = 2 / np.arange(1, 101)
 

@@ -3,7 +3,7 @@ import pytest
 import workbench as wb
 from tests.small_cnn import DATA, new_session
 from workbench.widgets import BuffersPanel, FilesPanel, ParametersPanel
-from workbench.widgets.echo.naming import Names
+from workbench.widgets.echo.panel import Names
 
 BENCH = object()
 LINE = "wb.f(bench.session, 'é bench.x wb', x.bench); bench.g()"

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.analysis.buffers.mixing import pieces
-from workbench.analysis.buffers.named import title
-from workbench.analysis.buffers.store import BufferStore
+from workbench.analysis.buffers.named import BufferStore, title
 from workbench.analysis.parameters.uses import layers_of
 from workbench.arrays import Array
 from workbench.display.tables import Table

@@ -13,10 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.analysis.buffers.mixing import weighted
-from workbench.analysis.buffers.named import Buffers, title
-from workbench.analysis.buffers.planes import ParameterPlane, Values, plane_through, random_plane
-from workbench.analysis.buffers.store import BufferStore
+from workbench.analysis.buffers.mixing import (
+    ParameterPlane,
+    Values,
+    plane_through,
+    random_plane,
+    weighted,
+)
+from workbench.analysis.buffers.named import Buffers, BufferStore, title
 from workbench.analysis.probe import Probe
 from workbench.analysis.samples import Samples
 from workbench.analysis.scoring import Score, Scorer

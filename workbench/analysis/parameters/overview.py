@@ -4,8 +4,7 @@ from contextlib import nullcontext
 from math import prod
 from typing import NamedTuple
 
-from workbench.analysis.buffers.named import Buffers
-from workbench.analysis.buffers.store import INITIAL
+from workbench.analysis.buffers.named import INITIAL, Buffers
 from workbench.analysis.parameters.uses import has_filters, use_of
 from workbench.analysis.probe import Subject, checked_subject
 from workbench.analysis.tensors import heat_maps, reading

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from workbench.arrays import FLOAT32, INT64, Array, Shape
-from workbench.compat.nntrainer import layers, sequence_layers
+from workbench.compat.nntrainer import layers
 from workbench.compat.nntrainer.recipe import LayerRecipe, StoredWeight, padded
 from workbench.compat.nntrainer.records import Golden, Layout
 from workbench.compat.nntrainer.spelling import LayerProperties, parse_shapes
@@ -36,15 +36,15 @@ _FUNCTIONS: list[Callable[..., Any]] = [
     layers.swiglu,
     layers.transpose,
     layers.upsample2d,
-    sequence_layers.attention,
-    sequence_layers.gru,
-    sequence_layers.grucell,
-    sequence_layers.lstm,
-    sequence_layers.lstmcell,
-    sequence_layers.multi_head_attention,
-    sequence_layers.positional_encoding,
-    sequence_layers.rnn,
-    sequence_layers.rnncell,
+    layers.attention,
+    layers.gru,
+    layers.grucell,
+    layers.lstm,
+    layers.lstmcell,
+    layers.multi_head_attention,
+    layers.positional_encoding,
+    layers.rnn,
+    layers.rnncell,
 ]
 _LAYERS = {function.__name__: function for function in _FUNCTIONS}
 

@@ -1,13 +1,15 @@
-"""Runs a model as Vespa's `OnnxEvaluator` does."""
+"""Runs a model as Vespa's `OnnxEvaluator` does. Its conversions wrap and clamp silently."""
 
 import re
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, overload
 
-from workbench.arrays import Array
-from workbench.compat.vespa.conversions import to_onnx, to_vespa, vespa_type
+import numpy as np
+
+from workbench.arrays import Array, DType, is_float
 from workbench.compat.vespa.tensor import Tensor
-from workbench.compat.vespa.types import TensorType
+from workbench.compat.vespa.types import Dimension, TensorType
 from workbench.data.owners import graph_of
 from workbench.engine.support import require_support
 from workbench.errors import FeedError, ModelError, quoted, unknown_name
@@ -16,6 +18,16 @@ from workbench.graph.io.reading import Source
 from workbench.model.model import load
 
 Inputs = Mapping[str, Tensor | str]
+_CELL_TYPES = {
+    "float64": "double",
+    "float32": "float",
+    "float16": "float",
+    "bfloat16": "bfloat16",
+    "int8": "int8",
+    "int16": "double",
+    "int32": "double",
+    "int64": "double",
+}
 
 
 class IdAndType(NamedTuple):
@@ -125,3 +137,52 @@ class OnnxEvaluator:
         if missing := [name for name in self._inputs.types if name not in feeds]:
             raise FeedError(f"Vespa needs every input, so {quoted(missing)} must be given too.")
         return feeds
+
+
+def vespa_type(dtype: DType, shape: Iterable[onnx_types.Dimension]) -> TensorType:
+    dimensions = [
+        Dimension(f"d{axis}", size if isinstance(size, int) and size > 0 else None)
+        for axis, size in enumerate(shape)
+    ]
+    return TensorType(_CELL_TYPES.get(dtype.name, "double"), dimensions)
+
+
+def _check_supported(dtype: DType, what: str) -> None:
+    if dtype.name not in _CELL_TYPES:
+        raise ModelError(
+            f"{what} holds {'text' if dtype.hasobject else dtype}, which Vespa cannot convert. "
+            f"Export the model with one of {quoted(_CELL_TYPES)} there."
+        )
+
+
+def to_onnx(tensor: Tensor, dtype: DType, what: str) -> Array:
+    """Neither the tensor's cell type nor the names of its dimensions matter."""
+    _check_supported(dtype, what)
+    values = tensor.numpy()
+    if not is_float(dtype):
+        wide = _truncated(values, np.dtype(np.int64 if dtype == np.int64 else np.int32))
+        return wide.astype(dtype)  # keeps the low bits
+    with np.errstate(over="ignore", invalid="ignore"):
+        return (values if dtype == np.float64 else values.astype(np.float32)).astype(dtype)
+
+
+def _truncated(values: Array, dtype: DType) -> Array:
+    """Java's cast to int or long."""
+    limits = np.iinfo(dtype)
+    values = np.nan_to_num(values.astype(np.float64))
+    too_large = values >= float(limits.max)  # not clipped: a double cannot hold long's maximum
+    fitting = np.where(too_large, 0, np.maximum(values, limits.min)).astype(dtype)
+    return np.where(too_large, limits.max, fitting)
+
+
+def to_vespa(values: Array, what: str) -> Tensor:
+    _check_supported(values.dtype, what)
+    found = vespa_type(values.dtype, values.shape)
+    axes = [int(dimension.name[1:]) for dimension in found.dimensions]
+    if axes != sorted(axes):
+        warnings.warn(
+            f"{what} has {values.ndim} axes. Vespa sorts d10 before d2 without moving the cells, "
+            "so they are mislabelled, here as there. Reshape it to at most 10 axes.",
+            stacklevel=2,
+        )
+    return Tensor(found, values.reshape([values.shape[axis] for axis in axes]))

@@ -5,8 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from workbench.arrays import Array, frozen_copy
-from workbench.compat.vespa import printing
-from workbench.compat.vespa.reading import Cells, read_literal
+from workbench.compat.vespa.literals import Cells, print_addressed, print_nested, read_literal
 from workbench.compat.vespa.types import TensorType, is_bound, is_sparse, names_of
 from workbench.errors import ArgumentError
 
@@ -77,8 +76,8 @@ class Tensor:
     def __str__(self) -> str:
         dimensions, cell_type = self.type.dimensions, self.type.cell_type
         if dimensions and is_bound(dimensions):
-            return f"{self.type}:{printing.nested(self._values, cell_type)}"
-        cells = printing.addressed(names_of(dimensions), self._labels(), self._values, cell_type)
+            return f"{self.type}:{print_nested(self._values, cell_type)}"
+        cells = print_addressed(names_of(dimensions), self._labels(), self._values, cell_type)
         return f"{self.type}:{cells}"
 
     def __repr__(self) -> str:

@@ -14,15 +14,17 @@ from workbench.data.options import Options
 from workbench.data.scaling import needs_float64
 from workbench.data.schema import KEEP_GAPS, Schema, are_places
 from workbench.data.tables.extras import ends_in_totals, numbers_the_rows
-from workbench.data.tables.labels import classes_in, holds_classes, is_mistakable
 from workbench.data.tables.roles import USUAL_LABELS, Feature, roles_in
 from workbench.data.tables.table import RawTable
 from workbench.data.tables.values import (
+    classes_in,
     day_order,
     gap_error,
     gaps_in,
+    holds_classes,
     holds_dates,
     holds_names,
+    is_mistakable,
     narrowed,
     numbers_in,
     require_unit,

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 import warnings
 from collections import Counter
@@ -16,7 +17,6 @@ import pandas as pd
 from workbench.data.options import Options
 from workbench.data.sources import Source
 from workbench.data.tables import cells
-from workbench.data.tables.encoding import decoded
 from workbench.data.tables.header import find_start
 from workbench.data.tables.table import RawTable
 from workbench.errors import FileError
@@ -26,6 +26,7 @@ _DELIMITERS = "\t;|,"  # a comma may be a decimal mark, so it comes last
 _HEAD_ROWS, _HEAD_CELLS = 200, 5_000
 _BLOCK = 1 << 16
 _LONE_RETURN = re.compile(r"\r(?!\n)")
+
 
 csv.field_size_limit(2**31 - 1)  # pandas has no limit either
 
@@ -176,3 +177,23 @@ def _reworded(message: str, first_row: int, source: str) -> FileError:
             "Close it, or remove it."
         )
     return FileError(f"{source} cannot be read as a table: {message.strip()}")
+
+
+def decoded(content: bytes, encoding: str | None, file: Source) -> str:
+    """Only Unicode tells its own encoding. A guess at any other garbles names in silence."""
+    try:
+        text = content.decode(used := encoding or json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        line = len((error.object[: error.start].decode(used, "replace") + ".").splitlines())
+        raise FileError(
+            f"'{file.path}' is not text in {used.upper().removesuffix('-SIG')}: line {line} has "
+            f"the byte 0x{error.object[error.start]:02X}. If it is a table, save it as UTF-8, or "
+            "name its encoding, as in encoding='cp1252' for Western European Windows."
+        ) from None
+    if (nul := text.find("\0")) >= 0:
+        row = text.count("\n", 0, nul) + 1
+        raise FileError(
+            f"'{file.path}' has a NUL character in row {row}, so it is no plain text, nor a known "
+            "kind of data. If it is a table, remove those, or save it again as CSV."
+        )
+    return text.removeprefix("\ufeff")

@@ -19,9 +19,9 @@ from workbench.training.curves.series import (
     Series,
     is_share,
     title_of,
+    value_axis,
 )
-from workbench.training.curves.value_axis import value_axis
-from workbench.training.record import Record
+from workbench.training.history import Record
 
 _MAX_DOTS, _MAX_LABELS, _LABEL_LENGTH, _MAX_PLOTS = 40, 20, 28, 6
 

@@ -1,9 +1,12 @@
-"""Follows the record of a run as it grows, reading only what is new and waiting for no step."""
+"""The curves of a run as it grows, and an axis on which each can be read.
+
+It reads only what is new in the record, and waits for no step.
+"""
 
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from operator import itemgetter
 from typing import NamedTuple
@@ -12,13 +15,14 @@ import numpy as np
 
 from workbench.arrays import Array
 from workbench.training.curves.envelopes import Envelope, Window, smoothed
-from workbench.training.record import Record, scores_of
+from workbench.training.history import Record, scores_of
 
 LOSS, LEARNING_RATE = "loss", "learning_rate"
 
 _STEP_POINTS, _EPOCH_POINTS = 512, 128
 _NOT_METRICS = ("epoch", "step", LOSS, "val_loss")
 _step_of = itemgetter("step")
+_USUAL, _SPIKE, _SPIKE_IN_LOGS, _FAR_APART = 0.8, 2.5, 1000, 6
 
 
 class Series(NamedTuple):
@@ -117,3 +121,47 @@ def in_words(results: Mapping[str, float]) -> str:
         f"{name} {value:.1%}" if is_share(name) else f"{name} {value:.4g}"
         for name, value in scores_of(results).items()
     )
+
+
+class ValueAxis(NamedTuple):
+    log: bool
+    ceiling: float | None = None
+    """If there are spikes, the highest of the other values."""
+
+
+def value_axis(
+    quantity: str, own: Series, branches: Sequence[Series], window: Window | None, log: bool | None
+) -> ValueAxis:
+    """It holds the start of the run and most of each curve; what is far above those is a spike.
+
+    If a loss stays far above where the run began, only a log scale can show it beside the rest.
+    So that is when there is one, if `log` is None.
+    """
+    if is_share(quantity):
+        return ValueAxis(log=False)
+    # The session's own curves have a band, up to their highest values.
+    drawn = [_within(points, window)[:, [0, 3]] for points in own]
+    drawn += [_within(points, window)[:, [0, 2]] for series in branches for points in series]
+    curves = [curve for curve in drawn if len(curve)]
+    if quantity == LEARNING_RATE or not curves:
+        return ValueAxis(bool(log))
+    values = np.concatenate(curves)[:, 1]
+    start = min(curves, key=lambda curve: curve[0, 0])[0, 1]
+    usual = max(start, *(np.quantile(curve[:, 1], _USUAL, method="lower") for curve in curves))
+    if usual <= 0:
+        return ValueAxis(bool(log))
+    if log is None and quantity == LOSS and values.min() >= 0:
+        level = max(start, np.quantile(values, 1 - _USUAL))
+        log = values[values <= usual * _SPIKE].max() > _FAR_APART * level > 0
+    spikes = values > usual * (_SPIKE_IN_LOGS if log else _SPIKE)
+    return ValueAxis(bool(log), float(values[~spikes].max()) if spikes.any() else None)
+
+
+def _within(points: Array, window: Window | None) -> Array:
+    """A curve that only passes through the window counts with its points on both sides."""
+    if window is None or not len(points):
+        return points
+    steps = points[:, 0]
+    inside = (steps >= window.first) & (steps <= window.last)
+    passes = not inside.any() and steps[0] < window.first < steps[-1]
+    return points if passes else points[inside]

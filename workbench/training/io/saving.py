@@ -1,14 +1,20 @@
-"""Writes a trainer's state as a checkpoint: in which format, and what that leaves out."""
+"""Writes a trainer's state: as a checkpoint in either format, or for a pickle."""
 
-from typing import Literal, TypeAlias
+from copy import copy
+from typing import Literal, NamedTuple, Self, TypeAlias
 
+from workbench.backends.interface import Backend, FlatBuffer
 from workbench.checkpoints.left_out import without_frozen
 from workbench.checkpoints.ort_format import write_ort_checkpoint
 from workbench.checkpoints.safetensors_format import write_checkpoint
+from workbench.checkpoints.snapshot import Snapshot
 from workbench.errors import ArgumentError
 from workbench.file_kinds import Kind
 from workbench.files import PathLike, as_path, kind_at
+from workbench.graph.graph import Graph
 from workbench.training.io.loading import as_ort_checkpoint, ort_holds
+from workbench.training.step.objective import Objective
+from workbench.training.step.recipe import Recipe
 from workbench.training.step.state import State
 from workbench.training.step.trainer import Trainer
 
@@ -58,3 +64,28 @@ def left_out_by_ort(state: State) -> str:
     }
     lost = ", ".join(part for part, is_lost in parts.items() if is_lost)
     return f"ONNX Runtime's format leaves out {lost} and the place in the data."
+
+
+class PackedTrainer(NamedTuple):
+    source: Graph | None
+    graph: Graph
+    objective: Objective
+    backend: Backend
+    snapshot: Snapshot
+    recipe: Recipe
+    """With the user's schedule function or optimizer graph, which a snapshot cannot hold."""
+    awaits_parameters: bool
+
+    @classmethod
+    def of(cls, trainer: Trainer) -> Self:
+        state = copy(trainer.state)
+        awaits, state.awaits_parameters = state.awaits_parameters, False
+        model = trainer.source, trainer.graph, copy(trainer.objective), trainer.backend
+        return cls(*model, state.snapshot(), state.recipe, awaits)
+
+    def unpacked(self) -> Trainer:
+        parameters = FlatBuffer.of(self.backend, self.snapshot.parameters)
+        blank = State(parameters, (), self.recipe, self.snapshot.seed)
+        state = blank.restored(self.snapshot, "The pickled session")
+        state.awaits_parameters = self.awaits_parameters
+        return Trainer(self.source, self.graph, self.objective, state)

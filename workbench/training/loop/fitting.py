@@ -12,10 +12,9 @@ from workbench.checkpoints.sources import read_any
 from workbench.errors import ArgumentError
 from workbench.files import PathLike, as_path
 from workbench.interrupts import raise_lost_interrupt, recovering_interrupts
-from workbench.training.history import History
+from workbench.training.history import History, scores_of
 from workbench.training.io.loading import Saved
 from workbench.training.loop.callbacks import Callback, EarlyStopping, OnEpoch, Saving, as_callback
-from workbench.training.record import scores_of
 from workbench.training.step.trainer import Trainer, trainer_of
 
 if TYPE_CHECKING:

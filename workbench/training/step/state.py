@@ -17,7 +17,7 @@ from workbench.checkpoints.snapshot import BestParameters, ListPlace, Mark, Posi
 from workbench.data.schema import Schema
 from workbench.errors import CheckpointError, WorkbenchError
 from workbench.graph.graph import Graph
-from workbench.training.record import Record
+from workbench.training.history import Record
 from workbench.training.step.accumulation import is_part, part_specs, with_parts_of
 from workbench.training.step.recipe import Recipe
 

@@ -11,8 +11,7 @@ import numpy as np
 
 from workbench.arrays import FLOAT32
 from workbench.checkpoints.snapshot import Snapshot
-from workbench.training.history import History
-from workbench.training.record import Record
+from workbench.training.history import History, Record
 from workbench.training.step.recipe import Recipe
 from workbench.training.timeline.copies import Copy
 

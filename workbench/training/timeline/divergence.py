@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from workbench.arrays import Array
-from workbench.training.record import Record
+from workbench.training.history import Record
 from workbench.training.step.state import State
 from workbench.training.step.trainer import Trainer
 from workbench.training.timeline.branches import Moment, Settings

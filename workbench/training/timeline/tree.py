@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import count
 
 from workbench.errors import ArgumentError, unknown_name
-from workbench.training.record import Record
+from workbench.training.history import Record
 from workbench.training.step.trainer import Trainer
 from workbench.training.timeline.archive import Archive
 from workbench.training.timeline.branches import Branch, Moment, at_end, begins_with

@@ -4,7 +4,7 @@ import weakref
 from collections import deque
 from typing import NamedTuple
 
-from workbench.analysis.buffers.store import INITIAL, BufferStore, ParameterSet
+from workbench.analysis.buffers.named import INITIAL, BufferStore, ParameterSet
 from workbench.training.session import TrainingSession
 from workbench.training.step.trainer import trainer_of
 from workbench.training.timeline.recorder import recorder_of

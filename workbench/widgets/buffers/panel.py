@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from workbench.analysis.buffers.landscape import scan_of
-from workbench.analysis.buffers.named import Buffers, title
-from workbench.analysis.buffers.store import INITIAL, BufferStore, ParameterSet
+from workbench.analysis.buffers.named import INITIAL, Buffers, BufferStore, ParameterSet, title
 from workbench.analysis.parameters.uses import layers_of
 from workbench.analysis.scoring import Score
 from workbench.data.owners import graph_of

@@ -8,9 +8,8 @@ from typing import Any, TypeVar
 
 from workbench.analysis.buffers import landscape
 from workbench.analysis.buffers.differences import LayerDifference, layer_differences
-from workbench.analysis.buffers.named import title
-from workbench.analysis.buffers.planes import ParameterPlane
-from workbench.analysis.buffers.store import INITIAL, BufferStore, ParameterSet
+from workbench.analysis.buffers.mixing import ParameterPlane
+from workbench.analysis.buffers.named import INITIAL, BufferStore, ParameterSet, title
 from workbench.analysis.cancellable import awaiting, set_aside
 from workbench.data.owners import graph_of
 from workbench.errors import ArgumentError

@@ -17,9 +17,9 @@ from workbench.training.curves.series import (
     Series,
     is_share,
     title_of,
+    value_axis,
 )
-from workbench.training.curves.value_axis import value_axis
-from workbench.training.record import Record
+from workbench.training.history import Record
 from workbench.training.step.trainer import trainer_of
 from workbench.widgets.shared.bundles import script, style
 from workbench.widgets.shared.panel import Commands, Content, Drafts, Panel

@@ -8,9 +8,9 @@ from typing import Any
 
 from workbench.analysis.probe import Subject
 from workbench.data.alignment import with_inputs_aligned
-from workbench.data.column_names import ColumnNames, column_names
 from workbench.data.dataset import Dataset, is_labelled
 from workbench.data.in_model import input_of
+from workbench.data.loading import ColumnNames, column_names
 from workbench.data.owners import expected_schema, graph_of
 from workbench.errors import ArgumentError, WorkbenchError, unknown_name
 from workbench.files import as_path
@@ -23,13 +23,16 @@ from workbench.training.settings import number
 from workbench.widgets.opening.choices import (
     ENCODINGS,
     LOSSES,
+    PARTS,
     SAMPLES,
     Choices,
+    HeadOffer,
     Opened,
     Sample,
     Samples,
+    head_offer,
+    with_own_classes,
 )
-from workbench.widgets.opening.tuning import PARTS, HeadOffer, head_offer, with_own_classes
 from workbench.widgets.shared.browsing.folders import artifacts_around, listing
 from workbench.widgets.shared.browsing.form_words import (
     TYPED,

@@ -8,11 +8,10 @@ import numpy as np
 
 from workbench.analysis.probe import Subject
 from workbench.arrays import Array
-from workbench.data.column_names import column_names
 from workbench.data.dataset import Dataset, is_frame, is_labelled
 from workbench.data.in_model import input_of
+from workbench.data.loading import column_names, read_by_input
 from workbench.data.loading import load as load_data
-from workbench.data.loading import read_by_input
 from workbench.data.options import Options
 from workbench.data.owners import expected_schema, graph_of
 from workbench.data.sources import open_source

@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from string import ascii_letters
 
-from workbench.compat.onnxruntime.training.generation.rules.broadcasting import sum_to
 from workbench.compat.onnxruntime.training.generation.rules.table import (
     ForwardNode,
     Gradients,
     rule,
+    sum_to,
 )
 from workbench.compat.onnxruntime.training.generation.values import (
     MICROSOFT,

@@ -1,15 +1,14 @@
-"""Reads tensor literals: nested, flat, hex, and cell by cell."""
+"""Reads and prints tensor literals: nested, flat, hex, and cell by cell."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import prod
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
 
 from workbench.arrays import Array, Shape
-from workbench.compat.vespa.tokens import Tokens
 from workbench.compat.vespa.types import (
     NAME,
     Dimension,
@@ -23,12 +22,72 @@ from workbench.compat.vespa.types import (
 from workbench.errors import ArgumentError
 from workbench.limits import MAX_IMPLIED_CELLS, MAX_LITERAL_RANK
 
+_TOKEN = re.compile(r"""'[^']*'|"[^"]*"|[^\s\[\]{},:'"]+|\S""")
+_JAVA_NUMBER = re.compile(
+    r"[+-]?(?:NaN|Infinity|(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?[fFdD]?)", re.ASCII
+)
+_BARE_LABEL = re.compile(r"[\w@$-]+", re.ASCII)
 Cells: TypeAlias = dict[tuple[str, ...], float]
 """Values by their labels, which are in the order of the sorted dimensions."""
 
 _HEX_CELLS = {"int8": np.int8, "bfloat16": ml_dtypes.bfloat16, "float": "f4", "double": "f8"}
 _HEX = re.compile(r"[0-9a-fA-F]+")
 _INDEX = re.compile(r"[0-9]{1,10}")
+
+
+class Tokens:
+    """A cursor. `current` is the token under it, and is empty at the end."""
+
+    def __init__(self, literal: str, start: int) -> None:
+        self._literal = literal
+        self._matches = _TOKEN.finditer(literal, start)
+        self.current = ""
+        self.take()
+
+    def take(self) -> str:
+        taken, match = self.current, next(self._matches, None)
+        self.current = match[0] if match else ""
+        self._position = match.start() if match else len(self._literal)
+        return taken
+
+    def peek(self) -> str:
+        """The token after the current one."""
+        match = _TOKEN.search(self._literal, self._position + len(self.current))
+        return match[0] if match else ""
+
+    def expect(self, token: str) -> None:
+        if self.current != token:
+            raise self.unexpected(repr(token) if token else "the end")
+        self.take()
+
+    def items(self, opening: str, closing: str) -> Iterator[None]:
+        """Stops before each item of a list, for the caller to read it."""
+        self.expect(opening)
+        if self.current != closing:
+            yield
+            while self.current == ",":
+                self.take()
+                yield
+        self.expect(closing)
+
+    def number(self) -> float:
+        if not _JAVA_NUMBER.fullmatch(self.current):
+            raise self.unexpected("a number")
+        return float(self.take().rstrip("fFdD"))
+
+    def label(self) -> str:
+        if len(self.current) > 1 and self.current[0] in "'\"":
+            return self.take()[1:-1]
+        if not _BARE_LABEL.fullmatch(self.current):
+            raise self.unexpected("a label")
+        return self.take()
+
+    def unexpected(self, wanted: str) -> ArgumentError:
+        found = shortened(self.current) if self.current else "the end"
+        return self.refusal(f"expected {wanted} at position {self._position}, but found {found}")
+
+    def refusal(self, fault: str) -> ArgumentError:
+        return ArgumentError(f"{shortened(self._literal)} is not a tensor literal: {fault}.")
 
 
 def read_literal(literal: str) -> tuple[TensorType, Array | Cells]:
@@ -173,3 +232,44 @@ def _filled(tokens: Tokens, cells: Cells, dimensions: Sequence[Dimension]) -> Ar
     for index, value in zip(indices, cells.values(), strict=True):
         values[index] = value
     return values
+
+
+def print_nested(values: Array, cell_type: str) -> str:
+    if values.ndim == 1:
+        return f"[{', '.join(_printed_number(value, cell_type) for value in values)}]"
+    return f"[{', '.join(print_nested(row, cell_type) for row in values)}]"
+
+
+def print_addressed(
+    names: Sequence[str], addresses: Sequence[Sequence[str]], values: Array, cell_type: str
+) -> str:
+    cells = (
+        _printed_address(names, labels) + _printed_number(value, cell_type)
+        for labels, value in zip(addresses, values.flat, strict=True)
+    )
+    return f"{{{', '.join(cells)}}}"
+
+
+def _printed_address(names: Sequence[str], labels: Sequence[str]) -> str:
+    if len(names) < 2:
+        return "".join(f"{_printed_label(label)}:" for label in labels)
+    parts = (f"{name}:{_printed_label(label)}" for name, label in zip(names, labels, strict=True))
+    return f"{{{','.join(parts)}}}:"
+
+
+def _printed_label(label: str) -> str:
+    if _BARE_LABEL.fullmatch(label):
+        return label
+    return f'"{label}"' if "'" in label else f"'{label}'"
+
+
+def _printed_number(value: np.floating[Any], cell_type: str) -> str:
+    """In Java's style, with the fewest digits that give the value back."""
+    if not np.isfinite(value):
+        return "NaN" if np.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    if cell_type == "int8":
+        return str(int(value))
+    if value == 0 or 1e-3 <= abs(value) < 1e7:
+        return np.format_float_positional(value, trim="0")
+    digits, exponent = np.format_float_scientific(value, trim="0").split("e")
+    return f"{digits}E{int(exponent)}"

@@ -28,7 +28,7 @@ def _scaled(x: GraphValue, scale: GraphValue, bias: GraphValue, rank: int) -> Gr
 
 
 def on_batch_statistics(
-    step: ForwardNode, x: GraphValue, scale: GraphValue, bias: GraphValue, epsilon: float = 1e-5
+    step: ForwardNode, x: GraphValue, scale: GraphValue, bias: GraphValue, *, epsilon: float = 1e-5
 ) -> GraphValue:
     """BatchNormalization in training, where there are no running statistics to move."""
     return _scaled(_standardized(x, [0, *range(2, x.rank)], epsilon), scale, bias, x.rank)
@@ -36,7 +36,7 @@ def on_batch_statistics(
 
 @rule("BatchNormInternal", domain=MICROSOFT)
 def batch_normalization(
-    step: ForwardNode, dy: GraphValue, x: GraphValue, scale: GraphValue, epsilon: float = 1e-5
+    step: ForwardNode, dy: GraphValue, x: GraphValue, scale: GraphValue, *, epsilon: float = 1e-5
 ) -> Gradients:
     inputs = [dy, x, scale, step.output(3), step.output(4)]
     return step.ops("BatchNormalizationGrad", inputs, 3, epsilon=epsilon, domain=MICROSOFT)

@@ -11,9 +11,15 @@ import numpy as np
 from workbench.analysis.nodes.costs import node_flops
 from workbench.analysis.probe import Probe
 from workbench.arrays import Array, as_array
-from workbench.data.alignment import labels_for, with_classes_aligned, with_inputs_aligned
+from workbench.data.alignment import (
+    as_feeds,
+    frame_with_labels,
+    has_raw_samples,
+    labels_for,
+    with_classes_aligned,
+    with_inputs_aligned,
+)
 from workbench.data.dataset import Dataset, is_frame, is_labelled
-from workbench.data.frames import as_feeds, frame_with_labels, has_raw_samples
 from workbench.data.in_model import input_of
 from workbench.data.loading import read
 from workbench.data.options import Options

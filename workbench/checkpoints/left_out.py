@@ -4,9 +4,8 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import replace
 
-import numpy as np
-
 from workbench.arrays import FLOAT32, Array, byte_pieces, frozen_copy, is_mapped
+from workbench.checkpoints.matching import same_bits
 from workbench.checkpoints.snapshot import Snapshot
 from workbench.errors import CheckpointError, quoted
 from workbench.graph.graph import Graph
@@ -23,14 +22,16 @@ def without_frozen(snapshot: Snapshot, graph: Graph) -> Snapshot:
     hashes = {
         name: _hash(value)
         for name, value in snapshot.parameters.items()
-        if name not in kept and _same_bits(value, _in_model(name, graph))
+        if name not in kept
+        and (own := _in_model(name, graph)) is not None
+        and same_bits([(value, own)])
     }
 
     def stored(values: Mapping[str, Array]) -> dict[str, Array]:
         return {
             name: value
             for name, value in values.items()
-            if name not in hashes or not _same_bits(value, snapshot.parameters[name])
+            if name not in hashes or not same_bits([(value, snapshot.parameters[name])])
         }
 
     return replace(
@@ -74,11 +75,6 @@ def _in_model(name: str, graph: Graph) -> Array | None:
     if value is None and link and link.parameter in graph.parameters:
         value = link.applied(graph.parameters[link.parameter])
     return None if value is None else value.astype(FLOAT32, copy=False)
-
-
-def _same_bits(first: Array, second: Array | None) -> bool:
-    """Unlike their values, this tells the two zeros apart, and takes NaN for itself."""
-    return second is not None and np.array_equal(first.view(np.uint32), second.view(np.uint32))
 
 
 def _hash(value: Array) -> str:

@@ -1,10 +1,15 @@
 """How a set of named tensors differs from the one that is wanted."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+
+import numpy as np
 
 from workbench.arrays import Array, Shape, Spec
 from workbench.errors import quoted
+
+_GLANCE = 64  # values, which nearly always tell two tensors apart
+_CHUNK = 1 << 20  # values
 
 
 @dataclass(frozen=True)
@@ -38,3 +43,17 @@ class Mismatch:
             "misshapen": ", ".join(shapes[:20]) + (" and more" if shapes[20:] else ""),
         }
         return "; ".join(f"{kind}: {names}" for kind, names in parts.items() if names) or "all fit"
+
+
+def same_bits(pairs: Iterable[tuple[Array, Array]]) -> bool:
+    """Unlike their values, this tells the two zeros apart, and takes NaN for itself."""
+    flat = []
+    for a, b in pairs:
+        if a.shape != b.shape or a.dtype != b.dtype:
+            return False
+        flat.append([x.reshape(-1).view(f"u{x.itemsize}") for x in (a, b)])
+    return all(np.array_equal(a[:_GLANCE], b[:_GLANCE]) for a, b in flat) and all(
+        np.array_equal(a[start : start + _CHUNK], b[start : start + _CHUNK])
+        for a, b in flat
+        for start in range(_GLANCE, len(a), _CHUNK)
+    )

@@ -3,7 +3,6 @@
 import ast
 import io
 import json
-import math
 import re
 import shlex
 import sys
@@ -43,20 +42,12 @@ def print_json(result: Any) -> None:
 
 
 def as_json(result: Any) -> str:
-    return json.dumps(_plain(result), allow_nan=False)
-
-
-def _plain(value: Any) -> Any:
     """JSON has no NaN or infinity, so they become null."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if isinstance(value, int | str | None) else str(value)
+
+    def plain(value: object) -> object:
+        return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
+
+    return json.dumps(json.loads(json.dumps(result, default=plain), parse_constant=lambda _: None))
 
 
 def in_shell_words(message: str) -> str:

@@ -37,7 +37,7 @@ from workbench.errors import ArgumentError, FileError
 from workbench.files import read_bytes, require_replaceable
 from workbench.graph.types import TensorType
 from workbench.model.model import Model, load
-from workbench.training.loop.suitability import require_features
+from workbench.training.loop.batches import require_features
 
 _BATCH = 256
 _INPUT = "A table, an image or a folder of images, or a .npy, .npz, IDX or .json file."

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import typer
 from tqdm import tqdm
@@ -108,18 +108,14 @@ def train(
         model = load(path)
         require_support(graph_of(model), next(iter(model.outputs)))
         saved = saved_run(resume, resume=True)
-        known = (
-            expected_schema(model).with_answers_of(Schema()) if new_head else expected_schema(model)
-        )
-        known = schema_in(saved) or known
-        parts = read_parts(data, validation, model, known, options, scale, seed)
-        is_reordered = new_head and not (saved or class_names)
-        samples, held_out = (
-            in_former_order(parts, expected_schema(model)) if is_reordered else parts
-        )
+        former = expected_schema(model)
+        known = schema_in(saved) or (former.with_answers_of(Schema()) if new_head else former)
+        samples, held_out = _read_parts(data, validation, model, known, options, scale, seed)
+        if new_head and not (saved or class_names):
+            samples = _in_former_order(samples, former)
         if scale and known.knows_scaling and not known.scaling:
             note("These weights were trained on raw features, so --scale is not applied.")
-        model = model.replace_head(class_count(samples), seed=seed) if new_head else model
+        model = model.replace_head(_class_count(samples), seed=seed) if new_head else model
         chosen_loss = str(loss or fitting_loss(graph_of(model), samples))
         session = TrainingSession(
             model,
@@ -196,12 +192,7 @@ class _Watch(Callback):
                 signal.signal(kind, handler)
 
 
-class Parts(NamedTuple):
-    train: Samples
-    validation: Samples | None
-
-
-def read_parts(
+def _read_parts(
     path: Path,
     validation: str | None,
     model: Model,
@@ -209,7 +200,7 @@ def read_parts(
     options: Options,
     scale: bool,
     seed: int,
-) -> Parts:
+) -> tuple[Samples, Samples | None]:
     """`validation` is a file, or the fraction to hold out."""
     if scale and expected_schema(model).scales_itself:
         raise ArgumentError("This model scales its input already. Leave out --scale.")
@@ -218,17 +209,17 @@ def read_parts(
         if scale or fraction:
             raise ArgumentError("With several inputs, give --validation a file, and no --scale.")
         held_out = _named(Path(validation), model, options) if validation else None
-        return Parts(_named(path, model, options), held_out)
+        return _named(path, model, options), held_out
     train = read(open_source(path), options, schema, first_input(graph_of(model)))
     if fraction:
-        return Parts(*train.split(1 - fraction, seed, scale=scale))
+        return train.split(1 - fraction, seed, scale=scale)
     train = train.standardized() if scale else train
     if validation is None:
-        return Parts(train, None)
+        return train, None
     source = open_source(validation)
     if source.kind in ("npy", "idx"):  # the labels of one file are not those of another
         options = Options(classes=options.classes)
-    return Parts(train, read_like(source, options, train))
+    return train, read_like(source, options, train)
 
 
 def _fraction(text: str | None) -> float | None:
@@ -258,15 +249,14 @@ def _named(path: Path, model: Model, options: Options) -> Mapping[str, Array]:
     return {feed: arrays[name] for feed, name in wanted.items()}
 
 
-def in_former_order(parts: Parts, former: Schema) -> Parts:
+def _in_former_order(samples: Samples, former: Schema) -> Samples:
     """A new head for the old classes and some more keeps the old ones' numbers."""
-    train = parts.train
-    if not isinstance(train, Dataset) or Schema.of(train).new_among(former.classes):
-        return parts
-    return parts._replace(train=with_classes_aligned(train, former))
+    if not isinstance(samples, Dataset) or Schema.of(samples).new_among(former.classes):
+        return samples
+    return with_classes_aligned(samples, former)
 
 
-def class_count(samples: Samples) -> int:
+def _class_count(samples: Samples) -> int:
     if names := getattr(samples, "class_names", None):
         return len(names)
     labels = samples.y if isinstance(samples, Dataset) else samples[LABELS]

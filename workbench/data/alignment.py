@@ -1,21 +1,23 @@
-"""Brings a dataset into line with a schema: its columns, its scaling and its class numbers."""
+"""Brings datasets and DataFrames into line with a schema: columns, scaling and class numbers."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from workbench.arrays import INT64, Array, is_float
 from workbench.data.classes import as_classes, is_number
-from workbench.data.dataset import Dataset, is_labelled, with_fields
+from workbench.data.dataset import Dataset, is_frame, is_labelled, with_fields
+from workbench.data.in_model import input_of
 from workbench.data.rows import chunks, derived
 from workbench.data.scaling import Scaling
 from workbench.data.schema import Schema, are_places, names_in, positions
 from workbench.data.shapes import sample_fits
 from workbench.errors import FeedError, quoted
+from workbench.graph.graph import Graph
 from workbench.graph.types import TensorType
 
 Data = TypeVar("Data", bound=Dataset)
@@ -197,3 +199,54 @@ def labels_for(classes: Sequence[int] | Sequence[str] | None, data: Dataset) -> 
         )
     taken = numbers if isinstance(classes[0], str) else [classes[number] for number in numbers]
     return np.asarray(np.array(taken, INT64)[np.asarray(data.y)])
+
+
+def has_raw_samples(feeds: object) -> bool:
+    """Arrays are fed as they are. Only these say what their columns are."""
+    if type(feeds) is np.ndarray:
+        return False
+    if type(feeds) is dict:
+        return any(type(x) is not np.ndarray and has_raw_samples(x) for x in feeds.values())
+    return isinstance(feeds, Dataset) or is_frame(feeds)
+
+
+def as_feeds(samples: Any, graph: Graph, schema: Schema) -> Any:
+    if (found := input_of(graph)) is None:
+        return samples if isinstance(samples, Mapping) else _by_column(samples, graph)
+    name, declared = found
+    return with_input_aligned(samples, name, schema, declared)
+
+
+def with_input_aligned(samples: Any, name: str, schema: Schema, declared: TensorType) -> Any:
+    """Feeds in which that input is an array."""
+    feeds = samples if isinstance(samples, Mapping) else {name: samples}
+    x = feeds.get(name)
+    if is_frame(x) and (schema.features or schema.feed_scaling):
+        x = frame_samples(x, schema, declared)
+    if isinstance(x, Dataset):
+        x = with_inputs_aligned(x, schema, declared).x[:]
+    return {**feeds, name: x} if name in feeds else feeds
+
+
+def frame_with_labels(frame: Any, y: Any, schema: Schema, declared: TensorType | None) -> Dataset:
+    table = frame_samples(frame, schema, declared)
+    data = Dataset(table.x, y, feature_names=table.feature_names)
+    data.provenance = data.provenance._replace(conventions=table.provenance.conventions)
+    return data
+
+
+def _by_column(frame: Any, graph: Graph) -> dict[str, Array]:
+    """A scikit-learn pipeline has an input for each column."""
+    if not is_frame(frame) or not set(graph.inputs) <= set(frame):
+        raise FeedError(
+            f"The model has the inputs {quoted(graph.inputs)}. Pass a dict of arrays with those "
+            "names, or a DataFrame with those columns."
+        )
+    return {name: frame[[name]].to_numpy() for name in graph.inputs}
+
+
+def frame_samples(frame: Any, schema: Schema, declared: TensorType | None) -> Dataset:
+    """Every row, without labels, and with the schema's features."""
+    from workbench.data.tables.columns import features_of_frame  # pandas takes long to import
+
+    return features_of_frame(frame, schema, declared)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-from workbench.data.frames import as_feeds, has_raw_samples
+from workbench.data.alignment import as_feeds, has_raw_samples
 from workbench.data.schema import Schema
 from workbench.graph.graph import Graph
 

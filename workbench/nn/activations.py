@@ -7,7 +7,6 @@ from typing import ClassVar
 import numpy as np
 
 from workbench.arrays import FLOAT32
-from workbench.nn.arguments import number
 from workbench.nn.layer import Layer, Network, Signal
 from workbench.operators.mode import TRAINS_IN_TRAINING_MODE
 
@@ -65,12 +64,12 @@ class LeakyReLU(Layer):
     negative_slope: float = 0.01
 
     def build(self, net: Network, x: Signal) -> Signal:
-        slope = number(net, "negative_slope", self.negative_slope, -inf)
+        slope = net.number("negative_slope", self.negative_slope, -inf)
         return net.signal(x.shape, "LeakyRelu", x, alpha=slope)
 
 
 def dropped(net: Network, x: Signal, name: str, probability: float) -> Signal:
-    if number(net, name, probability, 0, 1) == 1:
+    if net.number(name, probability, 0, 1) == 1:
         raise net.refusal(f"has {name}=1, which would drop everything. Give less than 1.")
     ratio = net.constant("ratio", np.array(probability, FLOAT32))
     return net.signal(x.shape, "Dropout", x, ratio, doc_string=TRAINS_IN_TRAINING_MODE)

@@ -7,9 +7,8 @@ import numpy as np
 
 from workbench.arrays import FLOAT32
 from workbench.nn.activations import dropped
-from workbench.nn.arguments import SEQUENCE, count, number, sample_shape
 from workbench.nn.dense import project
-from workbench.nn.layer import Layer, Network, Signal
+from workbench.nn.layer import SEQUENCE, Layer, Network, Signal
 from workbench.nn.shapes import permuted, reshaped
 from workbench.operators.operands import require_table
 
@@ -19,7 +18,7 @@ _SWAP_STEPS_AND_HEADS = (0, 2, 1, 3)
 def _sequences(net: Network, *given: Signal) -> tuple[Signal, Signal, Signal]:
     """The query, key and value. One that is missing is the one before it."""
     query, key, value = (*given, given[-1], given[-1])[:3]
-    _, keys, values = (sample_shape(net, x, SEQUENCE)[0] for x in (query, key, value))
+    _, keys, values = (net.sample_shape(x, SEQUENCE)[0] for x in (query, key, value))
     if keys != values:
         raise net.refusal(
             f"has {keys} keys but {values} values. Pass query, key and value in that order, the "
@@ -84,7 +83,7 @@ class Attention(_Attending):
                 f"has queries of {features} features, but keys of {key.shape[1]}. Put a Dense "
                 "layer before one of them."
             )
-        scale = features**-0.5 if self.scale is None else number(net, "scale", self.scale)
+        scale = features**-0.5 if self.scale is None else net.number("scale", self.scale)
         return _mixed(net, self._weights(net, query, key, scale, *inputs[3:]), value)
 
 
@@ -109,7 +108,7 @@ class MultiheadAttention(_Attending):
     def build(self, net: Network, *inputs: Signal) -> Signal | tuple[Signal, ...]:
         query, key, value = _sequences(net, *inputs[:3])
         steps, features = query.shape
-        heads = count(net, "num_heads", self.num_heads)
+        heads = net.count("num_heads", self.num_heads)
         if self.head_dim is None and features % heads:
             raise net.refusal(
                 f"has {heads} heads, which do not divide its {features} features. Choose a number "
@@ -143,7 +142,7 @@ class MultiheadAttention(_Attending):
 
     def _size(self, net: Network, setting: str, default: int) -> int:
         given = getattr(self, setting)
-        return default if given is None else count(net, setting, given)
+        return default if given is None else net.count(setting, given)
 
     def _project(self, net: Network, name: str, x: Signal, units: int, fan: float) -> Signal:
         weights = [net.uniform(f"{name}.weight", (units, x.shape[1]), fan)]
@@ -157,7 +156,7 @@ class PositionalEncoding(Layer):
     """Adds a fixed table: sin(step / 10000^(2i / features)) at feature 2i, and cos at 2i + 1."""
 
     def build(self, net: Network, x: Signal) -> Signal:
-        steps, features = sample_shape(net, x, SEQUENCE)
+        steps, features = net.sample_shape(x, SEQUENCE)
         require_table(steps, features)
         feature = np.arange(features)
         angles = np.arange(steps)[:, None] / 10000 ** (feature // 2 * 2 / features)

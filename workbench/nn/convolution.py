@@ -6,8 +6,7 @@ from math import prod
 from typing import ClassVar, NamedTuple, TypeAlias
 
 from workbench.arrays import Shape
-from workbench.nn.arguments import MAPS, Sizes, choice, count, per_axis, sample_shape
-from workbench.nn.layer import Layer, Network, Signal
+from workbench.nn.layer import MAPS, Layer, Network, Signal, Sizes
 
 Padding: TypeAlias = int | str | Sequence[int | Sequence[int]]
 
@@ -34,9 +33,9 @@ def slide(
     padding: Padding,
     dilation: Sizes = 1,
 ) -> Geometry:
-    kernel = per_axis(net, "kernel_size", kernel_size, len(sizes))
-    strides = per_axis(net, "stride", stride, len(sizes))
-    dilations = per_axis(net, "dilation", dilation, len(sizes))
+    kernel = net.per_axis("kernel_size", kernel_size, len(sizes))
+    strides = net.per_axis("stride", stride, len(sizes))
+    dilations = net.per_axis("dilation", dilation, len(sizes))
     spans = tuple((taps - 1) * gap + 1 for taps, gap in zip(kernel, dilations, strict=True))
     axes = list(zip(sizes, spans, strides, strict=True))
     pairs = _pairs(net, padding, axes)
@@ -56,7 +55,7 @@ def slide(
 def _pairs(net: Network, padding: Padding, axes: list[tuple[int, int, int]]) -> list[Shape]:
     """The padding before and after each axis."""
     if isinstance(padding, str):
-        if choice(net, "padding", padding, ("valid", "same", "causal")) == "same":
+        if net.choice("padding", padding, ("valid", "same", "causal")) == "same":
             totals = [same_padding(*axis) for axis in axes]
             return [(total // 2, total - total // 2) for total in totals]
         return [(span - 1 if padding == "causal" else 0, 0) for _, span, _ in axes]
@@ -67,7 +66,7 @@ def _pairs(net: Network, padding: Padding, axes: list[tuple[int, int, int]]) -> 
             f"has padding={padding!r}. Give one number, or for each axis a number or a pair "
             f"(before, after), as in {((0, 1),) * len(axes)}."
         )
-    return [tuple(count(net, "padding", side, minimum=0) for side in pair) for pair in pairs]
+    return [tuple(net.count("padding", side, minimum=0) for side in pair) for pair in pairs]
 
 
 @dataclass(frozen=True)
@@ -85,9 +84,9 @@ class _Conv(Layer):
     bias: bool = True
 
     def build(self, net: Network, x: Signal) -> Signal:
-        channels = sample_shape(net, x, MAPS[self._rank])[0]
-        filters = count(net, "out_channels", self.out_channels)
-        groups = count(net, "groups", self.groups)
+        channels = net.sample_shape(x, MAPS[self._rank])[0]
+        filters = net.count("out_channels", self.out_channels)
+        groups = net.count("groups", self.groups)
         if channels % groups or filters % groups:
             raise net.refusal(
                 f"has {groups} groups. Choose a number that divides both its {channels} input "

@@ -2,7 +2,6 @@
 
 from dataclasses import KW_ONLY, dataclass
 
-from workbench.nn.arguments import count
 from workbench.nn.layer import Layer, Network, Operand, Signal
 
 
@@ -29,7 +28,7 @@ class Dense(Layer):
     bias: bool = True
 
     def build(self, net: Network, x: Signal) -> Signal:
-        units = count(net, "units", self.units)
+        units = net.count("units", self.units)
         if len(x.shape) not in (1, 2):
             raise net.refusal(
                 f"takes samples of shape (features,) or (steps, features), but they have shape "
@@ -50,8 +49,8 @@ class Embedding(Layer):
     embedding_dim: int
 
     def build(self, net: Network, x: Signal) -> Signal:
-        rows = count(net, "num_embeddings", self.num_embeddings)
-        width = count(net, "embedding_dim", self.embedding_dim)
+        rows = net.count("num_embeddings", self.num_embeddings)
+        width = net.count("embedding_dim", self.embedding_dim)
         if x.value.producer() is not None:
             raise net.refusal(
                 f"takes indices, but is given the floats of {x.value.name!r}. Make it the first "

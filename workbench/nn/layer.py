@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from math import prod
-from numbers import Real
+from math import inf, prod
+from numbers import Integral, Real
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
 
 from workbench.arrays import FLOAT32, INT64, Array, Shape
-from workbench.errors import ArgumentError
+from workbench.errors import ArgumentError, quoted, whole_number
 from workbench.graph.building import Builder, register
 from workbench.graph.parameters.roles import NOT_TRAINED
 from workbench.graph.types import shape_of
@@ -22,6 +22,11 @@ from workbench.limits import require_memory
 
 # The first opset with Gelu. ONNX Runtime has read it since 1.17.
 _OPSET, _IR_VERSION = 20, 9
+
+Sizes: TypeAlias = int | Sequence[int]
+
+SEQUENCE = ("steps", "features")
+MAPS = {1: ("channels", "length"), 2: ("channels", "height", "width")}
 
 
 @dataclass(frozen=True)
@@ -149,6 +154,56 @@ class Network:
 
     def refusal(self, message: str) -> ArgumentError:
         return ArgumentError(f"{self.label} {message}")
+
+    # Checks of a layer's settings and inputs. Each refusal names the layer.
+
+    def count(self, name: str, value: object, *, minimum: int = 1) -> int:
+        return whole_number(f"{self.label}: {name}", value, minimum=minimum)
+
+    def per_axis(self, name: str, value: Sizes, rank: int) -> Shape:
+        """One number for all axes, or one for each."""
+        values = value if isinstance(value, tuple | list) else [value] * rank
+        if len(values) != rank:
+            raise self.refusal(
+                f"has {name}={value!r}, but works along {rank} of the axes. Give one number, or "
+                "one for each of them."
+            )
+        return tuple(self.count(name, item) for item in values)
+
+    def number(self, name: str, value: object, low: float = 0, high: float = inf) -> float:
+        if (
+            not isinstance(value, Real)
+            or not low <= float(value) <= high
+            or abs(float(value)) == inf
+        ):
+            raise self.refusal(f"has {name}={value!r}. Give a finite number from {low} to {high}.")
+        return float(value)
+
+    def choice(self, name: str, value: object, choices: Collection[str]) -> str:
+        if not isinstance(value, str) or value not in choices:
+            raise self.refusal(f"has {name}={value!r}. Choose from: {quoted(choices)}.")
+        return value
+
+    def axis(self, dim: object, x: Signal) -> int:
+        """`dim` counts the batch as 0, or from the end if it is negative."""
+        rank = len(x.shape)
+        if not isinstance(dim, Integral) or not 1 <= abs(int(dim)) <= rank:
+            raise self.refusal(
+                f"has the dim {dim!r}, but samples of shape {x.shape} have {rank} axes. Count them "
+                "from 1, as 0 is the batch, or back from -1."
+            )
+        return int(dim) % (rank + 1)
+
+    def sample_shape(self, x: Signal, axes: Sequence[str]) -> Shape:
+        """The shape of a sample, which must have these axes."""
+        if len(x.shape) != len(axes):
+            raise self.refusal(
+                f"takes samples of shape ({', '.join(axes)}), but they have shape {x.shape}. "
+                "Change input_shape, which leaves out the batch, or put a Reshape before it."
+            )
+        return x.shape
+
+    # Nodes and weights
 
     def node(
         self, operator: str, *inputs: Operand, doc_string: str | None = None, **attributes: Any

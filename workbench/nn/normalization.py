@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.nn.arguments import Sizes, axis, number
-from workbench.nn.layer import Layer, Network, Signal
+from workbench.nn.layer import Layer, Network, Signal, Sizes
 from workbench.nn.shapes import permuted
 from workbench.operators.mode import TRAINS_IN_TRAINING_MODE
 
@@ -38,8 +37,8 @@ class BatchNorm(Layer):
             "BatchNormalization",
             x,
             *(net.weight(name, x.shape[:1], start) for name, start in starts.items()),
-            epsilon=number(net, "eps", self.eps),
-            momentum=1 - number(net, "momentum", self.momentum, 0, 1),
+            epsilon=net.number("eps", self.eps),
+            momentum=1 - net.number("momentum", self.momentum, 0, 1),
             doc_string=TRAINS_IN_TRAINING_MODE,
         )
 
@@ -72,7 +71,7 @@ def _normalized(
     net: Network, x: Signal, operator: str, dim: Sizes, eps: float, bias: bool
 ) -> Signal:
     dims = dim if isinstance(dim, tuple | list) else [dim]
-    axes = sorted({axis(net, item, x) for item in dims})
+    axes = sorted({net.axis(item, x) for item in dims})
     if not axes or len(axes) != len(dims):
         raise net.refusal(f"has dim={dim!r}. Name at least one axis, and none twice.")
     # ONNX normalises only over the last axes.
@@ -84,6 +83,6 @@ def _normalized(
     weights = [net.weight("weight", sizes, np.ones)]
     if bias:
         weights.append(net.weight("bias", sizes, np.zeros))
-    epsilon = number(net, "eps", eps)
+    epsilon = net.number("eps", eps)
     y = net.signal(x.shape, operator, x, *weights, axis=-len(axes), epsilon=epsilon)
     return permuted(net, y, np.argsort(order).tolist()) if moved else y

@@ -3,8 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
-from workbench.nn.arguments import SEQUENCE, choice, count, sample_shape
-from workbench.nn.layer import Layer, Network, Operand, Signal
+from workbench.nn.layer import SEQUENCE, Layer, Network, Operand, Signal
 from workbench.nn.shapes import reshaped
 
 _FUNCTIONS = {"tanh": "Tanh", "sigmoid": "Sigmoid", "relu": "Relu"}
@@ -22,7 +21,7 @@ class _Recurrence(Layer):
     nonlinearity: str = "tanh"
 
     def _function(self, net: Network, setting: str) -> str:
-        return _FUNCTIONS[choice(net, setting, getattr(self, setting), _FUNCTIONS)]
+        return _FUNCTIONS[net.choice(setting, getattr(self, setting), _FUNCTIONS)]
 
     def _attributes(self, net: Network) -> dict[str, Any]:
         """Those of one direction."""
@@ -32,7 +31,7 @@ class _Recurrence(Layer):
         self, net: Network, steps: Operand, features: int, directions: int, *initial: Operand
     ) -> list[Operand]:
         """Takes (steps, batch, features). Gives every step's output, and then the last states."""
-        hidden = count(net, "hidden_size", self.hidden_size)
+        hidden = net.count("hidden_size", self.hidden_size)
         rows = self._gates * hidden
         inputs = [
             steps,
@@ -82,7 +81,7 @@ class _OverSequence(_Recurrence):
     return_sequences: bool = False
 
     def build(self, net: Network, x: Signal) -> Signal:
-        steps, features = sample_shape(net, x, SEQUENCE)
+        steps, features = net.sample_shape(x, SEQUENCE)
         directions = 2 if self.bidirectional else 1
         # ONNX Runtime takes only the layout with time first.
         time_first = net.node("Transpose", x, perm=[1, 0, 2])
@@ -100,8 +99,8 @@ class _Cell(_Recurrence):
     arity = (1, 2)
 
     def build(self, net: Network, x: Signal, *state: Signal) -> Signal | tuple[Signal, ...]:
-        (features,) = sample_shape(net, x, ["features"])
-        shape = (count(net, "hidden_size", self.hidden_size),)
+        (features,) = net.sample_shape(x, ["features"])
+        shape = (net.count("hidden_size", self.hidden_size),)
         if state and [part.shape for part in state] != [shape] * len(self._states):
             raise net.refusal(
                 f"was given a state of shapes {[part.shape for part in state]}. Give "

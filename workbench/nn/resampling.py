@@ -6,9 +6,8 @@ from typing import ClassVar
 import numpy as np
 
 from workbench.arrays import FLOAT32, Shape
-from workbench.nn.arguments import MAPS, Sizes, choice, per_axis, sample_shape
 from workbench.nn.convolution import Padding, slide
-from workbench.nn.layer import Layer, Network, Signal
+from workbench.nn.layer import MAPS, Layer, Network, Signal, Sizes
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,7 @@ class _Pool(Layer):
     padding: Padding = 0
 
     def build(self, net: Network, x: Signal) -> Signal:
-        channels = sample_shape(net, x, MAPS[self._rank])[0]
+        channels = net.sample_shape(x, MAPS[self._rank])[0]
         stride = self.kernel_size if self.stride is None else self.stride
         window = slide(net, x.shape[1:], self.kernel_size, stride, self.padding)
         if any(pad >= taps for pad, taps in zip(window.pads, window.kernel * 2, strict=True)):
@@ -106,9 +105,9 @@ class Upsample(Layer):
 
     def build(self, net: Network, x: Signal) -> Signal:
         rank = len(_map_sizes(net, x))
-        factors = (1, *per_axis(net, "scale_factor", self.scale_factor, rank))
+        factors = (1, *net.per_axis("scale_factor", self.scale_factor, rank))
         modes = ("nearest", "linear" if rank == 1 else "bilinear")
-        nearest = choice(net, "mode", self.mode, modes) == "nearest"
+        nearest = net.choice("mode", self.mode, modes) == "nearest"
         return net.signal(
             (size * factor for size, factor in zip(x.shape, factors, strict=True)),
             "Resize",

@@ -5,7 +5,6 @@ from dataclasses import KW_ONLY, dataclass
 from math import inf, prod
 
 from workbench.arrays import Shape
-from workbench.nn.arguments import axis, count
 from workbench.nn.layer import Layer, Network, Signal
 
 
@@ -36,7 +35,7 @@ class Reshape(Layer):
     def build(self, net: Network, x: Signal) -> Signal:
         if not isinstance(self.shape, tuple | list):
             raise net.refusal(f"takes a tuple, such as ({self.shape},).")
-        known = [count(net, "a size", size) for size in self.shape if size != -1]
+        known = [net.count("a size", size) for size in self.shape if size != -1]
         rest = prod(x.shape) // prod(known)
         shape = tuple(rest if size == -1 else int(size) for size in self.shape)
         if len(shape) > len(known) + 1 or prod(shape) != prod(x.shape):
@@ -55,7 +54,7 @@ class Permute(Layer):
 
     def build(self, net: Network, x: Signal) -> Signal:
         given = self.dims if isinstance(self.dims, tuple | list) else []
-        order = [count(net, "a dim", dim, minimum=0) for dim in given]
+        order = [net.count("a dim", dim, minimum=0) for dim in given]
         rank = len(x.shape)
         if sorted(order) != list(range(rank + 1)) or order[0] != 0:
             raise net.refusal(
@@ -111,7 +110,7 @@ class Concat(Layer):
 
 def _joined(net: Network, parts: Sequence[Signal], dim: int) -> Signal:
     shapes = [part.shape for part in parts]
-    along = axis(net, dim, parts[0]) - 1
+    along = net.axis(dim, parts[0]) - 1
     if len({(len(shape), shape[:along], shape[along + 1 :]) for shape in shapes}) > 1:
         raise net.refusal(
             f"cannot join samples of shapes {shapes} along dim {dim}, where the batch is 0. Make "

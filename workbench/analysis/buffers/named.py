@@ -14,6 +14,7 @@ import numpy as np
 
 from workbench.analysis.buffers.mixing import weighted
 from workbench.arrays import Array, frozen_copy, lasts
+from workbench.checkpoints.matching import same_bits
 from workbench.checkpoints.ort_format import OrtCheckpoint
 from workbench.checkpoints.snapshot import Snapshot
 from workbench.checkpoints.sources import read_any
@@ -25,7 +26,6 @@ from workbench.training.session import TrainingSession
 from workbench.training.settings import fraction
 from workbench.training.step.trainer import Trainer, trainer_of
 from workbench.training.timeline.branches import Moment
-from workbench.training.timeline.copies import same_bits
 
 INITIAL = "initial"
 

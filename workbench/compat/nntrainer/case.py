@@ -10,7 +10,7 @@ import onnx
 
 from workbench.arrays import FLOAT32, INT64, Array, Shape
 from workbench.compat.nntrainer import layers
-from workbench.compat.nntrainer.recipe import LayerRecipe, StoredWeight, padded
+from workbench.compat.nntrainer.layers import LayerRecipe, StoredWeight, padded
 from workbench.compat.nntrainer.records import Golden, Layout
 from workbench.compat.nntrainer.spelling import LayerProperties, parse_shapes
 from workbench.errors import ArgumentError, unknown_name

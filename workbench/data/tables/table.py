@@ -163,9 +163,7 @@ class RawTable:
 
     def take(self, rows: Array) -> RawTable:
         columns = [cells.take(rows) for cells in self.columns]
-        return RawTable(
-            self.source, columns, self.names, self.nameless, self.rows[rows], self.decimal
-        )
+        return replace(self, columns=columns, rows=self.rows[rows])
 
     @cached_property
     def _by_name(self) -> dict[str, list[int]]:

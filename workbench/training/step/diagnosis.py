@@ -11,8 +11,7 @@ from workbench.errors import ModelError, quoted
 from workbench.primitives.differentiation import watch
 from workbench.primitives.elementwise import Ufunc
 from workbench.primitives.tensor import Tensor, ancestry
-
-Named = Mapping[str, Tensor]
+from workbench.training.step.objective import Named
 
 
 def require_gradient_paths(loss: Tensor, parameters: Named, gradients: Named) -> None:

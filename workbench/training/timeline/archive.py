@@ -7,11 +7,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from workbench.arrays import Array, lasts
+from workbench.checkpoints.matching import same_bits
 from workbench.checkpoints.snapshot import Snapshot
 from workbench.errors import FileError
 from workbench.limits import MemoryLimitError, require_memory
 from workbench.training.timeline.branches import GROUPS, Moment, at_end, copies_of
-from workbench.training.timeline.copies import Copy, same_bits, to_disk
+from workbench.training.timeline.copies import Copy, to_disk
 
 MAX_CHANGES = 100
 _MOST, _FEWEST = 128, 6  # of the moments that may be dropped

@@ -7,31 +7,16 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 import numpy as np
 
 from workbench.arrays import Array
+from workbench.checkpoints.matching import same_bits
 from workbench.errors import FileError
 from workbench.limits import format_bytes
 
-_GLANCE = 64  # values, which nearly always tell two tensors apart
-_CHUNK = 1 << 20  # values
 _WORTH_A_LOOK = 1 << 16  # bytes
-
-
-def same_bits(pairs: Iterable[tuple[Array, Array]]) -> bool:
-    """So that NaN equals itself."""
-    flat = []
-    for a, b in pairs:
-        if a.shape != b.shape or a.dtype != b.dtype:
-            return False
-        flat.append([x.reshape(-1).view(f"u{x.itemsize}") for x in (a, b)])
-    return all(np.array_equal(a[:_GLANCE], b[:_GLANCE]) for a, b in flat) and all(
-        np.array_equal(a[start : start + _CHUNK], b[start : start + _CHUNK])
-        for a, b in flat
-        for start in range(_GLANCE, len(a), _CHUNK)
-    )
 
 
 class Copy:

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from workbench.arrays import Array
+from workbench.checkpoints.matching import same_bits
 from workbench.errors import ArgumentError, FileError, whole_number
 from workbench.interrupts import deferring_interrupts
 from workbench.training.loop.runner import is_training
@@ -23,7 +24,7 @@ from workbench.training.timeline.branches import (
     at_end,
     leading_to,
 )
-from workbench.training.timeline.copies import free_disk, same_bits
+from workbench.training.timeline.copies import free_disk
 from workbench.training.timeline.divergence import (
     Divergence,
     WayBack,

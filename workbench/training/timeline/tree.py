@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from itertools import count
 
+from workbench.checkpoints.matching import same_bits
 from workbench.errors import ArgumentError, unknown_name
 from workbench.training.history import Record
 from workbench.training.step.trainer import Trainer
 from workbench.training.timeline.archive import Archive
 from workbench.training.timeline.branches import Branch, Moment, at_end, begins_with
-from workbench.training.timeline.copies import same_bits
 
 
 class BranchTree:

@@ -15,8 +15,8 @@ from workbench.data.owners import expected_schema, graph_of
 from workbench.errors import ArgumentError, WorkbenchError, unknown_name
 from workbench.files import as_path
 from workbench.model.model import Model
+from workbench.training.loop.batches import require_features
 from workbench.training.loop.runner import Runner
-from workbench.training.loop.suitability import require_features
 from workbench.training.losses.choice import fitting_loss
 from workbench.training.optimizers import OPTIMIZERS
 from workbench.training.settings import number

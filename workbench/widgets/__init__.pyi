@@ -1,0 +1,10 @@
+from .buffers.panel import BuffersPanel as BuffersPanel
+from .controls.panel import ControlsPanel as ControlsPanel
+from .curves.panel import CurvesPanel as CurvesPanel
+from .diagnosis.panel import DiagnosisPanel as DiagnosisPanel
+from .files.panel import FilesPanel as FilesPanel
+from .graph.panel import GraphPanel as GraphPanel
+from .node.panel import NodePanel as NodePanel
+from .parameters.panel import ParametersPanel as ParametersPanel
+from .predictions.panel import PredictionsPanel as PredictionsPanel
+from .timeline.panel import TimelinePanel as TimelinePanel

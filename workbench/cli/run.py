@@ -55,7 +55,7 @@ class Inputs(NamedTuple):
     left_out: Sequence[str] = ()
 
 
-def read_inputs(path: Path, model: Model, options: Options) -> Inputs:
+def _read_inputs(path: Path, model: Model, options: Options) -> Inputs:
     """Named arrays are fed as they are. Any other file holds samples for the only input."""
     if path.suffix.lower() == ".json" and not _are_records(content := _json(path)):
         return Inputs(_named(content, model))
@@ -123,7 +123,7 @@ def _has_samples(model: Model) -> bool:
     return len(firsts) == 1 and (firsts == {1} or isinstance(firsts.pop(), str))
 
 
-def run_all(model: Model, inputs: Inputs, outputs: list[str] | None) -> dict[str, Any]:
+def _run_all(model: Model, inputs: Inputs, outputs: list[str] | None) -> dict[str, Any]:
     if not inputs.by_rows:
         return model.run(inputs.feeds, outputs)
     ((name, x),) = inputs.feeds.items()
@@ -174,9 +174,9 @@ def run(
             require_replaceable(out, FORMATS[out.suffix.lower()])
         model = load(path)
         require_support(graph_of(model), output or None)
-        inputs = read_inputs(input_path, model, options)
+        inputs = _read_inputs(input_path, model, options)
         names = model.class_names
-        results = run_all(model, inputs, output or None)
+        results = _run_all(model, inputs, output or None)
         results = {**_remarks(model, inputs, results, names), **results}
         for what in inputs.left_out:
             note(f"Left out {what}.")

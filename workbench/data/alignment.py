@@ -222,14 +222,14 @@ def with_input_aligned(samples: Any, name: str, schema: Schema, declared: Tensor
     feeds = samples if isinstance(samples, Mapping) else {name: samples}
     x = feeds.get(name)
     if is_frame(x) and (schema.features or schema.feed_scaling):
-        x = frame_samples(x, schema, declared)
+        x = _frame_samples(x, schema, declared)
     if isinstance(x, Dataset):
         x = with_inputs_aligned(x, schema, declared).x[:]
     return {**feeds, name: x} if name in feeds else feeds
 
 
 def frame_with_labels(frame: Any, y: Any, schema: Schema, declared: TensorType | None) -> Dataset:
-    table = frame_samples(frame, schema, declared)
+    table = _frame_samples(frame, schema, declared)
     data = Dataset(table.x, y, feature_names=table.feature_names)
     data.provenance = data.provenance._replace(conventions=table.provenance.conventions)
     return data
@@ -245,7 +245,7 @@ def _by_column(frame: Any, graph: Graph) -> dict[str, Array]:
     return {name: frame[[name]].to_numpy() for name in graph.inputs}
 
 
-def frame_samples(frame: Any, schema: Schema, declared: TensorType | None) -> Dataset:
+def _frame_samples(frame: Any, schema: Schema, declared: TensorType | None) -> Dataset:
     """Every row, without labels, and with the schema's features."""
     from workbench.data.tables.columns import features_of_frame  # pandas takes long to import
 

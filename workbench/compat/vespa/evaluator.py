@@ -69,7 +69,7 @@ class _Side:
 
     def listing(self) -> dict[str, IdAndType]:
         return {
-            name: IdAndType(_normalised(name), vespa_type(declared.dtype, declared.shape or ()))
+            name: IdAndType(_normalised(name), _vespa_type(declared.dtype, declared.shape or ()))
             for name, declared in self.types.items()
         }
 
@@ -116,7 +116,7 @@ class OnnxEvaluator:
         """
         wanted = None if output is None else self._outputs.onnx_name(output)
         results = {
-            _normalised(name): to_vespa(values, f"Output {name!r}")
+            _normalised(name): _to_vespa(values, f"Output {name!r}")
             for name, values in self._model.run(self._feeds(inputs), wanted).items()
         }
         return results if wanted is None else results[_normalised(wanted)]
@@ -133,13 +133,13 @@ class OnnxEvaluator:
                     "either value, so pass only one."
                 )
             tensor = given if isinstance(given, Tensor) else Tensor.parse(given)
-            feeds[name] = to_onnx(tensor, self._inputs.types[name].dtype, f"Input {name!r}")
+            feeds[name] = _to_onnx(tensor, self._inputs.types[name].dtype, f"Input {name!r}")
         if missing := [name for name in self._inputs.types if name not in feeds]:
             raise FeedError(f"Vespa needs every input, so {quoted(missing)} must be given too.")
         return feeds
 
 
-def vespa_type(dtype: DType, shape: Iterable[onnx_types.Dimension]) -> TensorType:
+def _vespa_type(dtype: DType, shape: Iterable[onnx_types.Dimension]) -> TensorType:
     dimensions = [
         Dimension(f"d{axis}", size if isinstance(size, int) and size > 0 else None)
         for axis, size in enumerate(shape)
@@ -155,7 +155,7 @@ def _check_supported(dtype: DType, what: str) -> None:
         )
 
 
-def to_onnx(tensor: Tensor, dtype: DType, what: str) -> Array:
+def _to_onnx(tensor: Tensor, dtype: DType, what: str) -> Array:
     """Neither the tensor's cell type nor the names of its dimensions matter."""
     _check_supported(dtype, what)
     values = tensor.numpy()
@@ -175,9 +175,9 @@ def _truncated(values: Array, dtype: DType) -> Array:
     return np.where(too_large, limits.max, fitting)
 
 
-def to_vespa(values: Array, what: str) -> Tensor:
+def _to_vespa(values: Array, what: str) -> Tensor:
     _check_supported(values.dtype, what)
-    found = vespa_type(values.dtype, values.shape)
+    found = _vespa_type(values.dtype, values.shape)
     axes = [int(dimension.name[1:]) for dimension in found.dimensions]
     if axes != sorted(axes):
         warnings.warn(

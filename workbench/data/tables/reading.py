@@ -24,11 +24,11 @@ def read_table(source: Source | pd.DataFrame, options: Options) -> RawTable:
     elif source.kind == "text":
         table = read_text(source, options)
     else:
-        table = read_json(source, options) if source.kind == "json" else read_parquet(source)
+        table = _read_json(source, options) if source.kind == "json" else _read_parquet(source)
     return table.with_decimal(options.decimal) if options.decimal else table
 
 
-def read_json(file: Source, options: Options) -> RawTable:
+def _read_json(file: Source, options: Options) -> RawTable:
     text = decoded(file.content(), options.encoding, file)
     if text.lstrip().startswith("["):
         records = dict(enumerate(_parsed(text, 1, file), 1))
@@ -58,7 +58,7 @@ def _no_records(file: Source, reason: str) -> FileError:
     )
 
 
-def read_parquet(file: Source) -> RawTable:
+def _read_parquet(file: Source) -> RawTable:
     import pyarrow
     import pyarrow.parquet
 

@@ -83,12 +83,12 @@ class Columns:
             what, declared = f"Input {name!r}", objective.signature.required.get(name)
             x = x if x.ndim else x[None]
             if name not in inputs:
-                require_labels(x, declared, what)
+                _require_labels(x, declared, what)
                 continue
             if not objective.takes_nan:
                 # Beside other inputs it may be a mask, where infinity is usual.
                 require_numbers(x, what, feature_names, allow_infinity=len(inputs) > 1)
-            require_convertible(x, declared, what)
+            _require_convertible(x, declared, what)
 
     def resize(self, batch_size: int) -> None:
         fixed = self._objective.batch_axes.size
@@ -291,7 +291,7 @@ def require_features(x: Array, declared: TensorType, names: Sequence[str] | None
         )
 
 
-def require_convertible(x: Array, declared: object, what: str) -> None:
+def _require_convertible(x: Array, declared: object, what: str) -> None:
     """A value that the input's type cannot hold would otherwise show in mid-epoch."""
     if not isinstance(declared, TensorType) or x.dtype == declared.dtype:
         return
@@ -301,10 +301,10 @@ def require_convertible(x: Array, declared: object, what: str) -> None:
         convert(chunk, declared.dtype, f"{what}, from row {start} on," if start else what)
 
 
-def require_labels(y: Array, declared: object, what: str) -> None:
+def _require_labels(y: Array, declared: object, what: str) -> None:
     require_numbers(y, what)
     try:
-        require_convertible(y, declared, what)
+        _require_convertible(y, declared, what)
     except FeedError as error:
         if is_float(y.dtype) and isinstance(declared, TensorType) and not is_float(declared.dtype):
             raise FeedError(f"{error} If they are amounts, not classes, pass loss='mse'.") from None

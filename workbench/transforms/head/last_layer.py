@@ -65,11 +65,11 @@ def with_fresh_head(graph: Graph, classes: int, seed: int, *, any_kernel: bool =
         zeros = np.zeros((classes, *[1] * trailing), dtype)
         names.append(_set_constant(builder, node, index, zeros, "head.bias"))
 
-    ending = ending_after(head.result)
-    flattened = old == 1 and classes != 1 and keep_class_axis(ending)
-    recount_shapes(builder, ending, old, classes)
+    ending = _ending_after(head.result)
+    flattened = old == 1 and classes != 1 and _keep_class_axis(ending)
+    _recount_shapes(builder, ending, old, classes)
     changed = [y for node in [layer, head.result.producer(), *ending] if node for y in node.outputs]
-    declare_again(copy, changed, old, classes, is_convolution, flattened)
+    _declare_again(copy, changed, old, classes, is_convolution, flattened)
     record_head(copy, graph, names)
     return copy
 
@@ -168,7 +168,7 @@ def _set_constant(builder: Builder, node: ir.Node, index: int, array: Array, wis
     return new.name or ""
 
 
-def ending_after(result: ir.Value) -> list[ir.Node]:
+def _ending_after(result: ir.Value) -> list[ir.Node]:
     found: dict[ir.Node, None] = {}
     pending = [result]
     while pending:
@@ -186,7 +186,7 @@ def ending_after(result: ir.Value) -> list[ir.Node]:
     return list(found)
 
 
-def keep_class_axis(ending: list[ir.Node]) -> bool:
+def _keep_class_axis(ending: list[ir.Node]) -> bool:
     """A single score is often squeezed away, which several cannot be."""
     if any(node.op_type not in _ELEMENTWISE | _FLATTENING for node in ending):
         return False
@@ -200,7 +200,7 @@ def keep_class_axis(ending: list[ir.Node]) -> bool:
     return bool(flattening)
 
 
-def recount_shapes(builder: Builder, ending: list[ir.Node], old: int, classes: int) -> None:
+def _recount_shapes(builder: Builder, ending: list[ir.Node], old: int, classes: int) -> None:
     for node in ending:
         index = _SHAPE_INPUT.get(node.op_type)
         if index is not None and node.graph is not None and index < len(node.inputs):
@@ -224,7 +224,7 @@ def _recount(builder: Builder, node: ir.Node, index: int, old: int, classes: int
             _recount(builder, parts, position, old, classes)
 
 
-def declare_again(
+def _declare_again(
     model: ir.Model, changed: list[ir.Value], old: int, new: int, first: bool, regained: bool
 ) -> None:
     """`first` tells that the classes are the channels; `regained`, that their axis is back."""

@@ -62,7 +62,7 @@ def _with_new_head(graph: Graph, classes: int, seed: int) -> ir.Model:
 def _with_new_ending(graph: Graph, scores: Scores, classes: int, seed: int) -> ir.Model:
     """Other outputs stay, unless they are made from the old head."""
     output, *others = graph.outputs
-    layer = last_layer(graph, output)
+    layer = _last_layer(graph, output)
     head = head_at(layer, graph.flows, any_kernel=True)
     spoilt = set(layer.outputs)
     for node in graph.nodes:
@@ -77,11 +77,11 @@ def _with_new_ending(graph: Graph, scores: Scores, classes: int, seed: int) -> i
     logits = model.graph.outputs[0].name or ""
     shape = example_values(Graph(model), [logits])[logits].shape
     axis = 1 if head and head.layer.op_type == "Conv" else len(shape) - 1
-    append_ending(model, graph.values[output], scores, shape, axis)
+    _append_ending(model, graph.values[output], scores, shape, axis)
     return model
 
 
-def last_layer(graph: Graph, output: str) -> ir.Node:
+def _last_layer(graph: Graph, output: str) -> ir.Node:
     """The one node whose result, through work without weights, becomes these probabilities."""
     found, pending, blame = set(), [graph.values[output]], None
     for value in pending:
@@ -108,7 +108,7 @@ def last_layer(graph: Graph, output: str) -> ir.Node:
     )
 
 
-def append_ending(model: ir.Model, old: ir.Value, scores: Scores, shape: Shape, axis: int) -> None:
+def _append_ending(model: ir.Model, old: ir.Value, scores: Scores, shape: Shape, axis: int) -> None:
     """To the first output, which holds logits of that shape with the classes on that axis.
 
     The result takes the place of the `old` output, and is of the kind of its `scores`.

@@ -170,7 +170,7 @@ class Choices:
         loss, code = self.loss or fitting_loss(graph_of(model), data), "model"
         if self.trains == "lora":
             model, code = model.with_lora(LORA_RANK), f"model.with_lora({LORA_RANK})"
-        trainable = last_layer(model) if self.trains == "head" else None
+        trainable = _last_layer(model) if self.trains == "head" else None
         try:
             require_trainable(model)
             optimizer = OPTIMIZERS[self.optimizer](lr=self.rate)
@@ -255,7 +255,7 @@ def head_offer(model: Model, data: Dataset) -> HeadOffer | None:
     return HeadOffer(count, f"The model {has}, and the data has {count} classes.", count > 1)
 
 
-def last_layer(model: Model) -> list[str]:
+def _last_layer(model: Model) -> list[str]:
     """The last matrix or kernel, and the weights that come after it."""
     graph, names = graph_of(model), list[str]()
     for node in reversed(graph.needed_for([graph.classifier.scores])[0]):

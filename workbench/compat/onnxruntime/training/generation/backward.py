@@ -78,7 +78,7 @@ def rewrite_node(builder: Builder, node: ir.Node, rule: Rule, obstacles: Obstacl
 
 
 def simplify_path(builder: Builder, parameters: Sequence[str], obstacles: Obstacles) -> None:
-    path = gradient_path(builder.model.graph, parameters)
+    path = _gradient_path(builder.model.graph, parameters)
     for node in list(builder.model.graph):
         if path.intersection(node.outputs) and (rule := REWRITES.get((node.domain, node.op_type))):
             rewrite_node(builder, node, rule, obstacles)
@@ -89,7 +89,7 @@ def differentiate(
 ) -> dict[ir.Value, ir.Value]:
     """The gradient of the loss's sum, for each value on the way to it from a parameter."""
     graph = builder.model.graph
-    path, loss = gradient_path(graph, parameters), graph.outputs[0]
+    path, loss = _gradient_path(graph, parameters), graph.outputs[0]
     gradients = {loss: _seed(NameScope(builder, "seed")[loss]).ir} if path else {}
     for node in reversed(list(graph)):
         if node in obstacles or not path.intersection(node.outputs):
@@ -138,7 +138,7 @@ def with_types(model: ir.Model) -> ir.Model:
     return with_inferred_types(copy)
 
 
-def gradient_path(graph: ir.Graph, parameters: Iterable[str]) -> set[ir.Value]:
+def _gradient_path(graph: ir.Graph, parameters: Iterable[str]) -> set[ir.Value]:
     """The values that vary with the parameters, and with which the first output varies."""
     names = set(parameters)
     varying = {value for value in graph.inputs if value.name in names}

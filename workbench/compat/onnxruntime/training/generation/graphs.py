@@ -64,12 +64,12 @@ def with_loss(
 
 def training_graph(objective: ir.Model, forward: ForwardGraph) -> ir.Model:
     builder, trainable, obstacles = Builder(objective.clone()), list(forward.trainable), Obstacles()
-    spell_out_fixed_norms(builder, forward.frozen, obstacles)
+    _spell_out_fixed_norms(builder, forward.frozen, obstacles)
     simplify_path(builder, trainable, obstacles)
     # Shapes are inferred while all operators are still standard ones.
     builder = Builder(with_types(builder.model))
     graph = builder.model.graph
-    move_statistics(builder)
+    _move_statistics(builder)
     gradients = differentiate(builder, trainable, obstacles)
     if not gradients:
         raise ArgumentError(
@@ -99,7 +99,7 @@ def _accumulate(
     graph.inputs.append(reset)
 
 
-def spell_out_fixed_norms(builder: Builder, frozen: Collection[str], obstacles: Obstacles) -> None:
+def _spell_out_fixed_norms(builder: Builder, frozen: Collection[str], obstacles: Obstacles) -> None:
     """BatchNormInternal overwrites its statistics, so they must be parameters of its own."""
     fixed: list[str] = []
     for node in list(filter(_is_norm, builder.model.graph)):
@@ -118,7 +118,7 @@ def spell_out_fixed_norms(builder: Builder, frozen: Collection[str], obstacles: 
         )
 
 
-def move_statistics(builder: Builder) -> None:
+def _move_statistics(builder: Builder) -> None:
     for node in filter(_is_norm, builder.model.graph):
         ForwardNode(builder, node).become("BatchNormInternal")
         node.attributes["training_mode"] = ir.AttrInt64("training_mode", 1)

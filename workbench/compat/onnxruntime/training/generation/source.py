@@ -78,7 +78,7 @@ def read_forward(
     if not fits_one_file(model):
         raise ModelError("A graph cannot hold 2 GiB of constants. List them in frozen_params.")
     return ForwardGraph(
-        in_supported_version(model),
+        _in_supported_version(model),
         {name: array for name, array in parameters.items() if name in trained},
         {name: array for name, array in parameters.items() if name not in trained},
     )
@@ -128,7 +128,7 @@ def _separate_copies(graph: ir.Graph, listed: set[str], statistics: set[str | No
     return separated
 
 
-def in_supported_version(model: ir.Model) -> ir.Model:
+def _in_supported_version(model: ir.Model) -> ir.Model:
     """Also without local functions, and without sizes that only pretend to be known."""
     if model.functions:
         inlined = onnx.inliner.inline_local_functions(ir.serde.serialize_model(model))

@@ -34,7 +34,8 @@ from workbench.model.summary import Summary, summarize
 from workbench.transforms.batch_axis import freeing
 from workbench.transforms.cut import cut
 from workbench.transforms.head import replacing
-from workbench.transforms.lora import with_adapters_merged, with_lora
+from workbench.transforms.lora.adapters import with_lora
+from workbench.transforms.lora.merging import with_adapters_merged
 
 _BACKENDS: dict[str, Backend] = {"auto": CPU, "reference": REFERENCE}
 

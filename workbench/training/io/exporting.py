@@ -13,7 +13,7 @@ from workbench.model.forward import Outputs
 from workbench.model.model import Model
 from workbench.training.step.trainer import Trainer
 from workbench.transforms.export import in_inference_mode
-from workbench.transforms.lora import with_adapters_merged
+from workbench.transforms.lora.merging import with_adapters_merged
 
 
 def exported(

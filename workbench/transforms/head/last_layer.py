@@ -16,7 +16,7 @@ from workbench.graph.graph import Graph
 from workbench.graph.io.tensors import stored
 from workbench.graph.parameters.roles import Role
 from workbench.graph.types import shape_of
-from workbench.transforms.lora import JOIN, remove_adapter
+from workbench.transforms.lora.merging import JOIN, remove_adapter
 
 VERDICTS = {"ArgMax", "LogSoftmax", "Sigmoid", "Softmax", "TopK"}
 POOLS = {"AveragePool", "GlobalAveragePool", "GlobalMaxPool", "ReduceMean"}

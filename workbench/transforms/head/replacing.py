@@ -2,25 +2,17 @@
 
 import onnx_ir as ir
 
-from workbench.arrays import Shape
 from workbench.errors import ModelError
-from workbench.graph.building import Builder
-from workbench.graph.contents import values_by_name
 from workbench.graph.edits import with_functions_inlined
-from workbench.graph.flows import RECURRENT
 from workbench.graph.graph import Graph
 from workbench.graph.metadata import CLASS_NAMES
-from workbench.graph.nodes import subgraphs_of, values_read
-from workbench.graph.parameters.linear_models import is_linear_model
+from workbench.graph.nodes import values_read
 from workbench.graph.parameters.sharing import with_copies_untied
-from workbench.graph.types import shape_of
 from workbench.primitives.reading.scores import Scores, read_scores
 from workbench.transforms.cut import cut, example_or_none, example_values
 from workbench.transforms.head.last_layer import find_head, head_at, with_fresh_head
+from workbench.transforms.head.new_ending import append_ending, last_layer
 from workbench.transforms.head.pooled import with_pooled_head
-
-_LAYERS = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul", *RECURRENT}
-_SOFTMAX_ON_ONE_AXIS = 13  # the opset from which it is
 
 
 def replace_head(graph: Graph, classes: int, seed: int) -> ir.Model:
@@ -62,7 +54,7 @@ def _with_new_head(graph: Graph, classes: int, seed: int) -> ir.Model:
 def _with_new_ending(graph: Graph, scores: Scores, classes: int, seed: int) -> ir.Model:
     """Other outputs stay, unless they are made from the old head."""
     output, *others = graph.outputs
-    layer = _last_layer(graph, output)
+    layer = last_layer(graph, output)
     head = head_at(layer, graph.flows, any_kernel=True)
     spoilt = set(layer.outputs)
     for node in graph.nodes:
@@ -77,68 +69,5 @@ def _with_new_ending(graph: Graph, scores: Scores, classes: int, seed: int) -> i
     logits = model.graph.outputs[0].name or ""
     shape = example_values(Graph(model), [logits])[logits].shape
     axis = 1 if head and head.layer.op_type == "Conv" else len(shape) - 1
-    _append_ending(model, graph.values[output], scores, shape, axis)
+    append_ending(model, graph.values[output], scores, shape, axis)
     return model
-
-
-def _last_layer(graph: Graph, output: str) -> ir.Node:
-    """The one node whose result, through work without weights, becomes these probabilities."""
-    found, pending, blame = set(), [graph.values[output]], None
-    for value in pending:
-        node = value.producer()
-        if node is None or node.graph is not graph.ir.graph:
-            continue
-        if is_linear_model(node) or head_at(node, graph.flows, any_kernel=True):
-            found.add(node)
-            continue
-        inner = (step for body in subgraphs_of(node) for step in body.all_nodes())
-        read = [x for x in values_read(node) if node.op_type != "If" or x is not node.inputs[0]]
-        blame = node if any(map(graph.flows.is_feed, read)) or not blame else blame
-        if any(step.op_type in _LAYERS for step in (node, *inner)):
-            found, blame = set(), node
-            break
-        pending += [x for x in read if graph.flows.carries_data(x) and x not in pending]
-    if len(found) == 1:
-        return found.pop()
-    assert blame is not None
-    raise ModelError(
-        f"The model's scores come from node {graph.node_ids[blame]!r} ({blame.op_type}), which is "
-        "not one float Gemm, MatMul or Conv. Cut the model at its features with cut(name), then "
-        "call replace_head."
-    )
-
-
-def _append_ending(model: ir.Model, old: ir.Value, scores: Scores, shape: Shape, axis: int) -> None:
-    """To the first output, which holds logits of that shape with the classes on that axis.
-
-    The result takes the place of the `old` output, and is of the kind of its `scores`.
-    """
-    builder, logits = Builder(model), model.graph.outputs[0]
-    result, classes, declared = logits, shape[axis], list(shape_of(logits) or [None] * len(shape))
-    name, declared[0] = old.name or "", (shape_of(old) or [None])[0]
-    logarithmic = scores.kind == "log-probabilities"
-    has_positions = sum(size > 1 for size in scores.values.shape[1:]) > 1
-    if not has_positions and len(shape) > 2:
-        others = [a for a in range(1, len(shape)) if a != axis]
-        result = builder.node("head", "ReduceMean", result, axes=others, keepdims=0)
-        axis, declared = 1, [declared[0], classes]
-    if not scores.exclusive or classes == 1:
-        result = builder.node("head", "Sigmoid", result)
-        result = builder.node("head", "Log", result) if logarithmic else result
-    else:
-        result = _softmax(builder, result, axis, len(declared), logarithmic)
-    if taken := values_by_name(model.graph).get(name):
-        taken.name = builder.fresh(name)
-    result.name, result.type, result.shape = name, logits.type, ir.Shape(declared)
-    model.graph.outputs[0] = result
-
-
-def _softmax(builder: Builder, x: ir.Value, axis: int, rank: int, logarithmic: bool) -> ir.Value:
-    op_type = "LogSoftmax" if logarithmic else "Softmax"
-    if axis == rank - 1 or builder.opset >= _SOFTMAX_ON_ONE_AXIS:
-        return builder.node("head", op_type, x, axis=axis)
-    order = [{axis: rank - 1, rank - 1: axis}.get(a, a) for a in range(rank)]
-    last = builder.node(
-        "head", op_type, builder.node("head", "Transpose", x, perm=order), axis=rank - 1
-    )
-    return builder.node("head", "Transpose", last, perm=order)

@@ -1,105 +1,19 @@
-"""Puts a trainable low-rank product beside frozen matrices, and adds it into them again."""
+"""Puts a trainable low-rank product beside frozen matrices."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
-from workbench.arrays import Array, DType
+from workbench.arrays import DType
 from workbench.errors import ArgumentError, ModelError, quoted
 from workbench.graph import metadata
-from workbench.graph.building import Builder, discard, fresh_weight
-from workbench.graph.edits import overwrite
+from workbench.graph.building import Builder, fresh_weight
 from workbench.graph.graph import Graph, pattern_list
-from workbench.graph.metadata import ADAPTERS, NEW_HEAD
 from workbench.graph.parameters.roles import Role
 from workbench.graph.parameters.sharing import Sharing, with_copies_untied
-
-JOIN = "workbench.join"
-"""The key in a node's `meta` that marks the Add which joins a product and its adapter."""
-
-
-class Adapter(NamedTuple):
-    """The weight acts as if `scale * a @ b`, or its transpose, were added to it."""
-
-    a: str
-    b: str
-    scale: float
-    transposed: bool
-
-
-class Join(NamedTuple):
-    weight: str
-    transposed: bool
-    """Whether the weight is transposed on its way to the product's input."""
-
-
-def with_adapters_merged(model: ir.Model) -> ir.Model:
-    """`model` itself if it has none."""
-    if not model.graph.meta.get(ADAPTERS):
-        return model
-    copy = model.clone()
-    graph, builder = copy.graph, Builder(copy)
-    adapters: dict[str, Adapter] = graph.meta.pop(ADAPTERS)
-    graph.meta.pop(NEW_HEAD, None)
-    joins = defaultdict(list)
-    for node in graph.all_nodes():
-        # A product that was made an output of its own must stay as it is, without the adapter.
-        if JOIN in node.meta and node.inputs[0] and not node.inputs[0].is_graph_output():
-            joins[node.meta[JOIN].weight].append(node)
-
-    for name, nodes in joins.items():
-        adapter, weight = adapters[name], graph.initializers[name]
-        a, b, matrix = (_array(graph.initializers[x]) for x in (adapter.a, adapter.b, name))
-        change = adapter.scale * (a.astype(np.float64) @ b.astype(np.float64))
-        merged = matrix + (change.T if adapter.transposed else change)
-        products = {remove_adapter(node): node.meta[JOIN].transposed for node in nodes}
-        if _only_feeds(weight, set(products)):
-            overwrite(weight, merged)
-            continue
-        # Other nodes, such as a tied embedding, go on reading the weight as it was.
-        copies = {
-            turned: builder.initializer(
-                f"{name}.merged", (merged.T if turned else merged).astype(a.dtype)
-            )
-            for turned in sorted(set(products.values()))
-        }
-        for product, turned in products.items():
-            old = product.inputs[1]
-            product.replace_input_with(1, copies[turned])
-            discard([old])
-    return copy
-
-
-def remove_adapter(join: ir.Node) -> ir.Node:
-    """The product, which gets its output's name back."""
-    plain, (result,) = join.inputs[0], join.outputs
-    assert plain is not None
-    product = plain.producer()
-    assert product is not None
-    plain.type, plain.shape = result.type, result.shape
-    result.replace_all_uses_with(plain, replace_graph_outputs=True)
-    discard([result])
-    plain.name = result.name
-    return product
-
-
-def _array(value: ir.Value) -> Array:
-    assert value.const_value is not None
-    return value.const_value.numpy()
-
-
-def _only_feeds(value: ir.Value, products: set[ir.Node]) -> bool:
-    return not value.is_graph_output() and all(
-        (node in products and index == 1)
-        or (
-            node.op_type in ("Cast", "Identity", "Transpose")
-            and _only_feeds(node.outputs[0], products)
-        )
-        for node, index in value.uses()
-    )
+from workbench.transforms.lora.merging import JOIN, Adapter, Join
 
 
 class _Site(NamedTuple):

@@ -1,4 +1,4 @@
-"""The forms that training data may take, and the batches that come from each."""
+"""The forms that training data may take, whether it suits a model, and the batches from each."""
 
 import copy
 import os
@@ -7,29 +7,27 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from workbench.arrays import Array
+from workbench.arrays import Array, convert, is_float
 from workbench.data.alignment import (
     as_two_classes,
+    frame_with_labels,
+    has_raw_samples,
     labels_for,
     require_known_classes,
     with_classes_aligned,
+    with_input_aligned,
     with_inputs_aligned,
 )
 from workbench.data.classes import holds_text
 from workbench.data.dataset import Dataset, is_frame, is_labelled, require_numbers
-from workbench.data.frames import frame_with_labels, has_raw_samples, with_input_aligned
 from workbench.data.loading import read
 from workbench.data.options import Options
-from workbench.data.rows import as_samples
+from workbench.data.rows import as_samples, chunks
 from workbench.data.schema import Schema
+from workbench.data.shapes import arranged, sample_fits
 from workbench.errors import ArgumentError, FeedError, LabelRangeError, quoted, whole_number
-from workbench.graph.types import TensorType
+from workbench.graph.types import TensorType, format_shape
 from workbench.model.feeds import ClassLabels, Feeds
-from workbench.training.loop.suitability import (
-    require_convertible,
-    require_features,
-    require_labels,
-)
 from workbench.training.step.objective import LABELS, Objective
 
 Data: TypeAlias = Dataset | tuple[Any, Any] | Mapping[str, Any] | Iterable[Feeds]
@@ -85,12 +83,12 @@ class Columns:
             what, declared = f"Input {name!r}", objective.signature.required.get(name)
             x = x if x.ndim else x[None]
             if name not in inputs:
-                require_labels(x, declared, what)
+                _require_labels(x, declared, what)
                 continue
             if not objective.takes_nan:
                 # Beside other inputs it may be a mask, where infinity is usual.
                 require_numbers(x, what, feature_names, allow_infinity=len(inputs) > 1)
-            require_convertible(x, declared, what)
+            _require_convertible(x, declared, what)
 
     def resize(self, batch_size: int) -> None:
         fixed = self._objective.batch_axes.size
@@ -125,27 +123,18 @@ def batch_size_for(objective: Objective, wish: int | None) -> int:
 
 
 def batches_of(
-    data: Data, objective: Objective, schema: Schema, batch_size: int | None = None
+    data: Any,
+    objective: Objective,
+    known: Schema,
+    batch_size: int | None = None,
+    *,
+    learning: bool = False,
 ) -> Iterable[Feeds]:
     """`Columns` for arrays, checked against the model; other feeds as they are.
 
-    A dataset or a table is brought into line with the schema, and may have no further classes.
+    A dataset or a table is brought into line with the `known` schema. Only one for `learning` may
+    have further classes.
     """
-    return _batches(data, objective, schema, batch_size, learning=False)
-
-
-def batches_for_training(
-    data: Data, objective: Objective, schema: Schema, batch_size: int
-) -> tuple[Iterable[Feeds], Schema | None]:
-    """With the schema that training on them leaves, unless they are bare arrays."""
-    batches = _batches(data, objective, schema, batch_size, learning=True)
-    own = batches.schema if isinstance(batches, Columns) else None
-    return batches, own and schema.completed_by(own)
-
-
-def _batches(
-    data: Any, objective: Objective, known: Schema, batch_size: int | None, learning: bool
-) -> Iterable[Feeds]:
     batch_size = batch_size or objective.batch_axes.size or _EVALUATION_BATCH
     data, schema = _suited(data, objective, known)
     if isinstance(data, Dataset):
@@ -272,3 +261,51 @@ def _named_pair(*pair: Any, objective: Objective) -> dict[str, Any]:
     labels = y if isinstance(y, Mapping) else dict.fromkeys(targets, y)
     feeds = x if isinstance(x, Mapping) else dict.fromkeys(inputs, x)
     return {**feeds, **{targets[output]: values for output, values in labels.items()}}
+
+
+def require_features(x: Array, declared: TensorType, names: Sequence[str] | None) -> None:
+    """For the faults of a whole dataset. The signature words those of a single array."""
+    if declared.shape is None or sample_fits(x.shape[1:], declared):
+        return
+    sample, fitting = x.shape[1:], arranged(x[:1], declared).shape[1:]
+    if fitting != sample:
+        moved = len(sample) == len(declared.shape) - 1 == 3
+        way = f"x.reshape({', '.join(map(str, (-1, *fitting)))})"
+        if moved and sample_fits((sample[2], *sample[:2]), declared):
+            way = "x.transpose(0, 3, 1, 2), which moves the channels forward"
+        elif moved:
+            way = "x.transpose(0, 2, 3, 1), which moves the channels to the end"
+        raise FeedError(
+            f"The data has shape {x.shape}, but the model takes {format_shape(declared.shape)}. "
+            f"Pass model= to workbench.data.load, or use {way}."
+        )
+    if x.ndim == len(declared.shape) == 2 and isinstance(wanted := declared.shape[1], int):
+        way_out = (
+            "Leave out those that are no features, such as an id, with ignore=[...]"
+            if names and x.shape[1] > wanted
+            else "Check that the data is meant for this model"
+        )
+        raise FeedError(
+            f"The data has {x.shape[1]} features{f' ({quoted(names)})' if names else ''}, but the "
+            f"model takes {wanted}, as {format_shape(declared.shape)}. {way_out}."
+        )
+
+
+def _require_convertible(x: Array, declared: object, what: str) -> None:
+    """A value that the input's type cannot hold would otherwise show in mid-epoch."""
+    if not isinstance(declared, TensorType) or x.dtype == declared.dtype:
+        return
+    if x.dtype.kind in "biu" and is_float(declared.dtype) and declared.dtype.itemsize >= 4:
+        return
+    for start, chunk in chunks(x):
+        convert(chunk, declared.dtype, f"{what}, from row {start} on," if start else what)
+
+
+def _require_labels(y: Array, declared: object, what: str) -> None:
+    require_numbers(y, what)
+    try:
+        _require_convertible(y, declared, what)
+    except FeedError as error:
+        if is_float(y.dtype) and isinstance(declared, TensorType) and not is_float(declared.dtype):
+            raise FeedError(f"{error} If they are amounts, not classes, pass loss='mse'.") from None
+        raise

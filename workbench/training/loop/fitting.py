@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -12,10 +12,9 @@ from workbench.checkpoints.sources import read_any
 from workbench.errors import ArgumentError
 from workbench.files import PathLike, as_path
 from workbench.interrupts import raise_lost_interrupt, recovering_interrupts
-from workbench.training.history import History
+from workbench.training.history import History, scores_of
 from workbench.training.io.loading import Saved
 from workbench.training.loop.callbacks import Callback, EarlyStopping, OnEpoch, Saving, as_callback
-from workbench.training.record import scores_of
 from workbench.training.step.trainer import Trainer, trainer_of
 
 if TYPE_CHECKING:
@@ -69,6 +68,8 @@ def fit(
     resumed: bool,
     shown: bool,
 ) -> History:
+    from tqdm.auto import tqdm  # looks for Jupyter, so not at import time
+
     trainer = trainer_of(session)
     for callback in callbacks:
         callback.on_start(session)
@@ -82,7 +83,8 @@ def fit(
         total = loop.batches_in(epochs) if epochs > 0 else 0
         first_step, first_epoch = len(state.losses), len(state.metrics)
 
-    with _telling_of_interrupts(session, callbacks), _progress_bar(total, shown) as bar:
+    bar = tqdm(total=total, unit="batch", desc="Epoch 1", disable=not shown)
+    with _telling_of_interrupts(session, callbacks), bar:
         finished, stop = 0, False
         while finished < epochs and not stop:
             raise_lost_interrupt()
@@ -116,9 +118,3 @@ def _telling_of_interrupts(
         for callback in callbacks:
             callback.on_interrupt(session)
         raise
-
-
-def _progress_bar(total: int | None, shown: bool) -> Any:
-    from tqdm.auto import tqdm  # looks for Jupyter, so not at import time
-
-    return tqdm(total=total, unit="batch", desc="Epoch 1", disable=not shown)

@@ -1,4 +1,4 @@
-"""Gives a model's last layer fresh weights, for another number of classes."""
+"""Gives a model's last layer fresh weights for other classes, and adapts what follows it."""
 
 from math import prod
 from typing import NamedTuple
@@ -16,16 +16,21 @@ from workbench.graph.graph import Graph
 from workbench.graph.io.tensors import stored
 from workbench.graph.parameters.roles import Role
 from workbench.graph.types import shape_of
-from workbench.transforms.head.endings import (
-    ENDINGS,
-    POOLS,
-    VERDICTS,
-    declare_again,
-    ending_after,
-    keep_class_axis,
-    recount_shapes,
-)
 from workbench.transforms.lora.merging import JOIN, remove_adapter
+
+VERDICTS = {"ArgMax", "LogSoftmax", "Sigmoid", "Softmax", "TopK"}
+POOLS = {"AveragePool", "GlobalAveragePool", "GlobalMaxPool", "ReduceMean"}
+_FLATTENING = {"Reshape", "Squeeze"}
+_ELEMENTWISE = {"Cast", "Div", "Dropout", "Identity", "Mul", "Relu", "Sigmoid"}
+# What may follow a head, and works for any number of classes.
+ENDINGS = {
+    *VERDICTS,
+    *POOLS,
+    *_FLATTENING,
+    *_ELEMENTWISE,
+    *("Flatten", "Resize", "Transpose", "Unsqueeze", "Upsample"),
+}
+_SHAPE_INPUT = {"Reshape": 1, "Resize": 3}
 
 
 class Head(NamedTuple):
@@ -34,19 +39,15 @@ class Head(NamedTuple):
     result: ir.Value
 
 
-def has_head(model: ir.Model) -> bool:
-    return _find_head(model) is not None
-
-
 def with_fresh_head(graph: Graph, classes: int, seed: int, *, any_kernel: bool = False) -> ir.Model:
-    """For a model that `has_head`, or with `any_kernel` one that ends in any convolution."""
+    """Where `find_head` finds one. With `any_kernel`, any convolution will do."""
     copy = with_inferred_types(graph.ir)
-    head = _find_head(copy, any_kernel)
+    head = find_head(copy, any_kernel)
     assert head is not None
     for node in head.layer.successors():
         if JOIN in node.meta:
             remove_adapter(node)
-            head = _find_head(copy, any_kernel) or head
+            head = find_head(copy, any_kernel) or head
     layer, builder = head.layer, Builder(copy)
     weight = layer.inputs[1]
     assert weight is not None
@@ -64,11 +65,11 @@ def with_fresh_head(graph: Graph, classes: int, seed: int, *, any_kernel: bool =
         zeros = np.zeros((classes, *[1] * trailing), dtype)
         names.append(_set_constant(builder, node, index, zeros, "head.bias"))
 
-    ending = ending_after(head.result)
-    flattened = old == 1 and classes != 1 and keep_class_axis(ending)
-    recount_shapes(builder, ending, old, classes)
+    ending = _ending_after(head.result)
+    flattened = old == 1 and classes != 1 and _keep_class_axis(ending)
+    _recount_shapes(builder, ending, old, classes)
     changed = [y for node in [layer, head.result.producer(), *ending] if node for y in node.outputs]
-    declare_again(copy, changed, old, classes, is_convolution, flattened)
+    _declare_again(copy, changed, old, classes, is_convolution, flattened)
     record_head(copy, graph, names)
     return copy
 
@@ -79,7 +80,7 @@ def record_head(model: ir.Model, source: Graph, names: list[str]) -> None:
     meta[metadata.ROLES] = source.roles | dict.fromkeys(names, Role("weight", "the new head"))
 
 
-def _find_head(model: ir.Model, any_kernel: bool = False) -> Head | None:
+def find_head(model: ir.Model, any_kernel: bool = False) -> Head | None:
     flows, value = Flows(model), model.graph.outputs[0]
     passed: list[ir.Node] = []
     while (node := value.producer()) is not None and not node.domain:
@@ -165,3 +166,81 @@ def _set_constant(builder: Builder, node: ir.Node, index: int, array: Array, wis
     node.replace_input_with(index, new)
     discard([old])
     return new.name or ""
+
+
+def _ending_after(result: ir.Value) -> list[ir.Node]:
+    found: dict[ir.Node, None] = {}
+    pending = [result]
+    while pending:
+        for node, index in pending.pop().uses():
+            if node in found or node.op_type == "Shape":
+                continue
+            if node.op_type not in ENDINGS or index or node.domain:
+                raise ModelError(
+                    f"The last layer also feeds node {node.name or node.outputs[0].name!r} "
+                    f"({node.op_type}), which may depend on the number of classes. Keep only the "
+                    "scores with cut(name), then call replace_head."
+                )
+            found[node] = None
+            pending += node.outputs
+    return list(found)
+
+
+def _keep_class_axis(ending: list[ir.Node]) -> bool:
+    """A single score is often squeezed away, which several cannot be."""
+    if any(node.op_type not in _ELEMENTWISE | _FLATTENING for node in ending):
+        return False
+    flattening = [node for node in ending if node.op_type in _FLATTENING]
+    for node in flattening:
+        settings = node.inputs[1:]
+        node.op_type = "Identity"
+        node.attributes.clear()
+        node.resize_inputs(1)
+        discard(settings)
+    return bool(flattening)
+
+
+def _recount_shapes(builder: Builder, ending: list[ir.Node], old: int, classes: int) -> None:
+    for node in ending:
+        index = _SHAPE_INPUT.get(node.op_type)
+        if index is not None and node.graph is not None and index < len(node.inputs):
+            _recount(builder, node, index, old, classes)
+
+
+def _recount(builder: Builder, node: ir.Node, index: int, old: int, classes: int) -> None:
+    """Puts the new number of classes into a shape that spells out the old one."""
+    shape = node.inputs[index]
+    if shape is None:
+        return
+    if (tensor := ir.convenience.get_const_tensor(shape)) is not None:
+        sizes = tensor.numpy().tolist()
+        places = [axis for axis, size in enumerate(sizes) if size == old]
+        if places:
+            sizes[1 if 1 in places and len(sizes) > 3 else places[-1]] = classes
+            node.replace_input_with(index, builder.integers("head.shape", sizes))
+            discard([shape])
+    elif (parts := shape.producer()) and parts.op_type == "Concat" and len(shape.uses()) == 1:
+        for position in range(1, len(parts.inputs)):
+            _recount(builder, parts, position, old, classes)
+
+
+def _declare_again(
+    model: ir.Model, changed: list[ir.Value], old: int, new: int, first: bool, regained: bool
+) -> None:
+    """`first` tells that the classes are the channels; `regained`, that their axis is back."""
+    declared = {y: shape_of(y) for y in changed if y.is_graph_output()}
+    for value in changed:
+        value.shape = None
+    inferred = dict(zip(model.graph.outputs, with_inferred_types(model).graph.outputs, strict=True))
+    for output, shape in declared.items():
+        found, sizes = shape_of(inferred[output]), list(shape or ())
+        if regained and found is None and shape is not None:
+            output.shape = ir.Shape([*sizes, new])
+        elif shape is None or (found is not None and len(found) != len(shape)):
+            output.shape = inferred[output].shape
+        else:
+            usual = 1 if first and len(sizes) > 2 else len(sizes) - 1
+            for axis in (axis for axis, size in enumerate(shape) if size == old):
+                known = found[axis] if found else None
+                sizes[axis] = known if isinstance(known, int) else new if axis == usual else None
+            output.shape = ir.Shape(sizes)

@@ -8,28 +8,31 @@ from typing import Any
 
 from workbench.analysis.probe import Subject
 from workbench.data.alignment import with_inputs_aligned
-from workbench.data.column_names import ColumnNames, column_names
 from workbench.data.dataset import Dataset, is_labelled
 from workbench.data.in_model import input_of
+from workbench.data.loading import ColumnNames, column_names
 from workbench.data.owners import expected_schema, graph_of
 from workbench.errors import ArgumentError, WorkbenchError, unknown_name
 from workbench.files import as_path
 from workbench.model.model import Model
+from workbench.training.loop.batches import require_features
 from workbench.training.loop.runner import Runner
-from workbench.training.loop.suitability import require_features
 from workbench.training.losses.choice import fitting_loss
+from workbench.training.optimizers import OPTIMIZERS
 from workbench.training.settings import number
 from workbench.widgets.opening.choices import (
     ENCODINGS,
     LOSSES,
-    OPTIMIZERS,
+    PARTS,
     SAMPLES,
     Choices,
+    HeadOffer,
     Opened,
     Sample,
     Samples,
+    head_offer,
+    with_own_classes,
 )
-from workbench.widgets.opening.tuning import PARTS, HeadOffer, head_offer, with_own_classes
 from workbench.widgets.shared.browsing.folders import artifacts_around, listing
 from workbench.widgets.shared.browsing.form_words import (
     TYPED,

@@ -94,14 +94,13 @@ def test_fit_stops_and_saves_after_a_lost_interrupt(tmp_path):
 
 def test_a_models_loop_stops_after_a_lost_interrupt(monkeypatch):
     def accident(x):
-        rounds.append(x)
+        rounds.append(x.numpy())  # so that it runs in every round
         if len(rounds) == 3:
             interrupt_in_a_finaliser()
         return x
 
     rounds = []
     monkeypatch.setitem(OPERATORS, ("", "Accident"), {})
-    monkeypatch.setattr("workbench.operators.control.can_roll", lambda rounds: False)
     wb.register_operator("Accident")(accident)
     proto = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
         g (float x, int64 n) => (float y) { y = Loop(n, "", x) <body =

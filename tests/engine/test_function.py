@@ -9,7 +9,7 @@ from workbench.backends.cpu.backend import CPU
 from workbench.backends.interface import FlatBuffer
 from workbench.backends.reference.backend import REFERENCE
 from workbench.compiler.program import Program
-from workbench.engine import function as function_module
+from workbench.engine import cache
 from workbench.engine.function import Function
 from workbench.errors import NonFiniteError
 from workbench.primitives import elementwise as ew
@@ -76,7 +76,7 @@ def test_each_shape_is_traced_once_and_the_cache_is_bounded(monkeypatch):
     """`int` makes a trace hold for one size only."""
     traced = []
     function = on_cpu(lambda f: traced.append(int(f["x"].size)) or Program({"y": f["x"] + 1}))
-    monkeypatch.setattr(function_module, "_CACHE_BYTES", 300_000)
+    monkeypatch.setattr(cache, "_CACHE_BYTES", 300_000)
     for size in [1, 1, 2, 1, 3, 1, 4, 1, 5, 1, 6, 1, 2]:
         function({"x": floats(size)})
     assert traced == [1, 2, 3, 4, 5, 6, 2]

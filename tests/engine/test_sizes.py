@@ -11,7 +11,10 @@ from tests.backends.cpu.test_rewrites import Network
 from tests.operators.cases import CASES
 from tests.support import assert_close, eagerly, floats, ints, make_proto, node
 from workbench.backends.cpu.backend import CPU
+from workbench.backends.interface import FlatBuffer
+from workbench.backends.reference.backend import REFERENCE
 from workbench.compiler.program import Program
+from workbench.engine import cache
 from workbench.engine.function import Function
 from workbench.engine.walk import walk
 from workbench.errors import ModelError, WorkbenchError
@@ -20,7 +23,7 @@ from workbench.primitives import elementwise as ew
 from workbench.primitives.differentiation import gradients, watch
 from workbench.primitives.folding import positions
 from workbench.primitives.movement import concatenate, reshape, slice_along, transpose
-from workbench.primitives.reductions import mean
+from workbench.primitives.reductions import Sum, mean
 from workbench.sizes.arithmetic import span
 
 # Around the widths of vectors, tiles and layers, and the typical size.
@@ -31,8 +34,8 @@ REFUSED = "refused"
 @pytest.fixture
 def traces(monkeypatch):
     """Grows by one with each trace."""
-    made, compile_ = [], Function._compile
-    monkeypatch.setattr(Function, "_compile", lambda *given: made.append(1) or compile_(*given))
+    made, compile_ = [], cache.compile_call
+    monkeypatch.setattr(cache, "compile_call", lambda *given: made.append(1) or compile_(*given))
     return made
 
 
@@ -230,6 +233,49 @@ def test_a_function_in_numpy_never_sees_the_sizes_of_another_call():
         return Program({"number": by_number, "tensor": by_tensor})
 
     assert_any_order_agrees(build, [{"x": floats(n)} for n in (3, 4, 5, 6)], {})
+
+
+def keeping(x):
+    return wb.ops.in_numpy(lambda v: v + x.shape[0], x, shape=x.shape, dtype=x.dtype)
+
+
+@pytest.mark.parametrize("backend", [CPU, REFERENCE])
+def test_a_kept_tensor_repeats_no_update(backend):
+    def build(feeds, flat):
+        updates = {flat["steps"]: flat["steps"] + 1}
+        updates[flat["total"]] = flat["total"] + Sum.of(keeping(feeds["x"]))
+        return Program({}, updates=updates)
+
+    flat = FlatBuffer.of(backend, dict.fromkeys(["steps", "total"], np.float32(0)))
+    Function(build, backend, {"x": [True, True]})({"x": np.zeros((3, 2), "f")}, flat)
+    assert (flat.item("steps"), flat.item("total")) == (1, 18)
+
+
+def test_a_function_in_numpy_that_raises_leaves_no_update_done():
+    def build(feeds, flat):
+        updates = {flat["steps"]: flat["steps"] + 1}
+        failing = wb.ops.in_numpy(lambda v: 1 // 0, feeds["x"], shape=(), dtype="f")
+        return Program({}, updates=updates | {flat["total"]: failing})
+
+    flat = FlatBuffer.of(CPU, dict.fromkeys(["steps", "total"], np.float32(0)))
+    with pytest.raises(ZeroDivisionError):
+        Function(build, CPU)({"x": floats(3)}, flat)
+    assert flat.item("steps") == 0
+
+
+def test_a_kept_tensor_can_be_profiled():
+    function = Function(lambda f: Program({"y": keeping(f["x"])}), CPU, {"x": [True, True]})
+    assert "numpy" in [row.step for row in function.profile({"x": floats(3, 2)})]
+
+
+def test_a_size_that_is_kept_for_good_is_refused():
+    def build(feeds):
+        kept.append(feeds["x"].shape[0])
+        return Program({"y": keeping(feeds["x"]) * int(kept[0])})
+
+    kept = []
+    with pytest.raises(ModelError, match="kept from an earlier call"):
+        Function(build, CPU, {"x": [True, True]})({"x": floats(3, 2)})
 
 
 THROUGH_VALUES = {

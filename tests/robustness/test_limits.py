@@ -16,7 +16,6 @@ from tests.support import floats, ints, make_proto, node, small_classifier
 from workbench.compat.nntrainer import write_golden
 from workbench.compat.vespa import Tensor
 from workbench.limits import available_memory
-from workbench.operators import control
 
 X, IMAGE = floats(2), floats(1, 1, 2, 2)
 MANY = 10**9
@@ -306,15 +305,5 @@ def collect_for_ever():
 
 def test_a_loop_that_collects_for_ever_ends_at_the_limit_and_its_error_holds_no_memory(capped):
     message, free = capped(collect_for_ever)
-    assert "(Pad)" in message
+    assert "(Loop)" in message
     assert free > 2**29
-
-
-@pytest.mark.parametrize(("count", "unrolled"), [(3, True), (5, False)])
-def test_loops_inside_each_other_share_one_bound_on_unrolling(monkeypatch, count, unrolled):
-    monkeypatch.setattr(control, "_MAX_UNROLLED_IN_ALL", 20)
-    monkeypatch.setattr(control, "can_roll", lambda rounds: False)
-    proto, feeds = looping(2, count)
-    model = wb.load(proto)
-    np.testing.assert_allclose(model.run(feeds)["y2"][0], X + count**2 * np.array([1, 2]), 1e-5)
-    assert ("eager" not in repr(model.profile(feeds))) == unrolled

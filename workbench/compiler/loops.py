@@ -26,9 +26,12 @@ def lower_loop(
     stores: dict[Tensor, Tensor] = {}
     updates: dict[Tensor, Tensor] = {}
 
+    def cursor(view: View) -> View:
+        return view.cursor(rounds, plan.depth, backwards=backwards)
+
     def store(value: Tensor, stack: View) -> None:
         stores[entry := Tensor(value.shape, value.dtype)] = value
-        plan.views[entry], stacks[value] = stack.cursor(rounds, backwards=backwards), stack
+        plan.views[entry], stacks[value] = cursor(stack), stack
 
     for state, successor in zip(body.states, body.next_states, strict=True):
         if state in stacked or successor in stacked:
@@ -39,7 +42,7 @@ def lower_loop(
             first, finals[state] = (
                 _rows(history, i, 1).split(state.shape) for i in (0, rounds)[::way]
             )
-            plan.views[state], stacks[state] = before.cursor(rounds, backwards=backwards), before
+            plan.views[state], stacks[state] = cursor(before), before
             store(successor, after)
         else:
             first = finals[state] = plan.views[state] = View.fresh(state.shape, state.dtype)
@@ -48,11 +51,12 @@ def lower_loop(
     for value, result in stacked.items():
         if value not in stacks:
             store(value, plan.allocate(result, dense=False))
-    plan.views.update((x, outer[x].cursor(rounds, backwards=backwards)) for x in body.elements)
+    plan.views.update((x, cursor(outer[x])) for x in body.elements)
     plan.views.update((x, outer[x]) for x in body.captures)
 
     changing = [*(outer[x] for x in body.elements), *stacks.values(), *finals.values()]
-    with plan.loop(rounds, [outer[x] for x in body.captures], changing):
+    going = None if rolled.going is None else plan.views[rolled.going]
+    with plan.loop(rounds, [outer[x] for x in body.captures], changing, going):
         lower_body(Program({}, stores=stores, updates=updates))
     for result, value in inner.items():
         plan.views[result] = (finals if isinstance(read[result], Final) else stacks)[value]

@@ -14,6 +14,7 @@ from workbench.compiler.rematerialization import Rematerializer
 from workbench.compiler.views import View
 from workbench.primitives.checks import Check
 from workbench.primitives.loops.rolled import LoopResult, RolledLoop
+from workbench.primitives.opaque import Opaque
 from workbench.primitives.tensor import Tensor, operands_of, pending
 from workbench.sizes.arithmetic import is_large
 
@@ -50,7 +51,8 @@ class _Compiler:
             ):
                 send(plan, value, View.fresh(value.shape, value.dtype))
         # Every check comes early, also one that only an update depends on.
-        kinds = Check | RolledLoop  # which may hold some, and which Ctrl-C may part
+        # So does a loop, which may hold some or be interrupted, and a user's code, which may raise.
+        kinds = Check | RolledLoop | Opaque
         checks = [t for t in self.tensors if t.origin and isinstance(t.origin.primitive, kinds)]
         early = pending([*program.results.values(), *program.stores.values(), *checks])
         place(plan, early)

@@ -67,10 +67,13 @@ class NumpyCall(NamedTuple):
 
 
 class LoopEnd(NamedTuple):
-    """Ends a round: moves the cursors on, and goes back by so many steps. Loops do not nest."""
+    """Ends a round: moves the cursors on, and goes back by so many steps."""
 
     steps: int
     rounds: int
+    depth: int
+    going: View | None
+    """An int64 that ends the loop early once it is zero."""
 
 
 @dataclass(frozen=True)
@@ -132,6 +135,8 @@ class Plan:
         self.commit_start = 0
         """The first of the steps that update the flat buffers."""
         self.node = ""
+        self.depth = 0
+        """How many loops lie around what is being lowered."""
         self._before_loop: list[PlanStep] = []
         self._lasting: list[View] = []
         """While a loop's body is lowered: the memory that outlives a round."""
@@ -139,18 +144,24 @@ class Plan:
 
     @contextmanager
     def loop(
-        self, rounds: int, invariant: Sequence[View], changing: Sequence[View]
+        self, rounds: int, invariant: Sequence[View], changing: Sequence[View], going: View | None
     ) -> Iterator[None]:
         """Around the lowering of a body, which reads or writes these views from outside it."""
         node, made, commit_start = self.node, self.made, self.commit_start
+        outer = self._before_loop, self._lasting, self._invariant
         self._before_loop, self.steps, self.made = self.steps, [], {}
         self._lasting, self._invariant = [*invariant, *changing], {x.buffer for x in invariant}
+        self.depth += 1
         yield
+        self.depth -= 1
         body, self.steps, keeps = self.steps, self._before_loop, self._lasting
         if body:
-            ending = PlanStep(node, "loop", LoopEnd(len(body), rounds), keeps=keeps)
-            self.steps += [replace(body[0], keeps=keeps), *body[1:], ending]
-        self.made, self.commit_start, self._invariant = made, commit_start, set()
+            ending = PlanStep(
+                node, "loop", LoopEnd(len(body), rounds, self.depth, going), keeps=keeps
+            )
+            self.steps += [replace(body[0], keeps=[*body[0].keeps, *keeps]), *body[1:], ending]
+        self.made, self.commit_start = made, commit_start
+        self._before_loop, self._lasting, self._invariant = outer
 
     def is_invariant(self, view: View) -> bool:
         """Whether every round of the loop that is being lowered reads the same from it."""

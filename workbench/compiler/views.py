@@ -42,6 +42,8 @@ class Cursor(Buffer):
     base: Buffer = field(kw_only=True)
     start: int = 0
     step: int = 0
+    depth: int = 0
+    """How many loops lie around the one that moves it."""
 
 
 _NOWHERE = Buffer(0)
@@ -161,13 +163,14 @@ class View:
             left, stride = left // size, stride * size
         return replace(self, shape=shape, strides=tuple(reversed(strides)))
 
-    def cursor(self, rounds: int, *, backwards: bool) -> View:
+    def cursor(self, rounds: int, depth: int, *, backwards: bool) -> View:
         """Goes through the first so many entries of the first axis, one in each round."""
         step, shape = self.strides[0] * self.dtype.itemsize, self.shape[1:]
         start, step = (
             (self.offset + (rounds - 1) * step, -step) if backwards else (self.offset, step)
         )
-        part = Cursor(prod(shape) * self.dtype.itemsize, base=self.buffer, start=start, step=step)
+        size = prod(shape) * self.dtype.itemsize
+        part = Cursor(size, base=self.buffer, start=start, step=step, depth=depth)
         return View(part, self.dtype, shape, self.strides[1:])
 
     def split(self, shape: Shape) -> View:

@@ -1,53 +1,57 @@
-"""Graph breaks for a program that cannot be split, as one that differentiates cannot.
+"""How a trace learns a few integers or truth values, such as a count or a condition.
 
-When its trace needs a value, the program up to there runs first, only to find it. Then the whole
-is traced again, with the value among its feeds. That computes the beginning twice, but natively.
+The program up to there runs first, only to find them. Then the whole is traced again, with the
+answer among its feeds. That computes the beginning twice, which is why a graph that need not be
+differentiated breaks before the node that asks; see `graph_breaks`.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from workbench.arrays import BOOL, Array
 from workbench.compiler.program import Program
-from workbench.engine.pytree import known
-from workbench.primitives.loops.rolled import rolling
-from workbench.primitives.tensor import Tensor, ValueNeeded, answering, setting
+from workbench.engine.pytree import Values, known, leaves
+from workbench.primitives.tensor import Tensor, ValueNeeded, ancestry, answering, setting
 
-QUESTION = "\0?"
-"""The one result of such a beginning. No value's name."""
-
+_ANSWERS = "\0answers"  # no value's name
 _MAX_QUESTIONS, _FEW_VALUES = 8, 16
 
 
-def is_worth_asking(tensor: Tensor) -> bool:
-    """A float would be another at every call, and so need another executable."""
-    return (tensor.dtype == BOOL or tensor.dtype.kind == "i") and tensor.size <= _FEW_VALUES
+class Question(Program):
+    """The beginning of a program. Its one result is what the rest needs to know."""
 
 
-def with_answer(feeds: Mapping[str, Any], answer: Array) -> dict[str, Any]:
-    return {**feeds, f"{QUESTION}{len(feeds)}": known(answer)}
+class Asked(ValueNeeded):
+    """The value is one that `asking` will find, if this reaches it."""
 
 
-def asking(build: Callable[..., Program], feeds: dict[str, Any], *buffers: Any) -> Program:
-    answers = [feeds.pop(name) for name in list(feeds) if str(name).startswith(QUESTION)]
+def with_answer(feeds: Values, answer: Array) -> dict[str, Any]:
+    return {**feeds, _ANSWERS: [*feeds.get(_ANSWERS, []), known(answer)]}
+
+
+def asking(build: Callable[..., Program], feeds: dict[str, Any], *buffers: Values) -> Program:
+    answers = feeds.pop(_ANSWERS, [])
+    sources = {*leaves([x for values in (feeds, *buffers) for x in values.values()], Tensor)}
     given: dict[Tensor, Tensor] = {}
-    asked: list[Tensor] = []
+    refusals = 0
+
+    def can_be_found(tensor: Tensor) -> bool:
+        """A float would be another at every call, and a loop's state is another in every round."""
+        is_few = (tensor.dtype == BOOL or tensor.dtype.kind == "i") and tensor.size <= _FEW_VALUES
+        return is_few and all(x.origin or x.is_folded or x in sources for x in ancestry([tensor]))
 
     def answer(tensor: Tensor) -> Tensor | None:
-        """Each trace asks in the same order. A loop's body is only being tried, and gets none."""
-        if rolling.get() and tensor not in given:
+        """Each trace asks in the same order, which a question that was dropped would upset."""
+        nonlocal refusals
+        if tensor not in given and can_be_found(tensor):
             if len(given) < len(answers):
                 given[tensor] = answers[len(given)]
-            else:
-                asked.append(tensor)
+            elif (refusals := refusals + 1) == 1 and len(answers) < _MAX_QUESTIONS:
+                raise Asked(tensor)
         return given.get(tensor)
 
     try:
         with setting(answering, answer):
             return build(feeds, *buffers)
-    except ValueNeeded as need:
-        if len(asked) != 1 or need.tensor is not asked[0] or len(answers) == _MAX_QUESTIONS:
-            raise
-        if not is_worth_asking(asked[0]):
-            raise
-        return Program({QUESTION: asked[0]})
+    except Asked as question:
+        return Question({"answer": question.tensor})

@@ -2,8 +2,8 @@
 
 A segment is one executable, and reaches as far as shapes alone decide the work. If the node there
 needs a few numbers, such as a shape or a condition, the next segment is traced with them as
-constants. Otherwise that one node runs eagerly. So a trailing NonMaxSuppression leaves the rest
-compiled.
+constants. If it computes those itself, the next segment begins there and is left to `asking`.
+Otherwise that one node runs eagerly. So a trailing NonMaxSuppression leaves the rest compiled.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -15,14 +15,15 @@ from workbench.arrays import is_float
 from workbench.backends.interface import Backend, FlatBuffer, Timing
 from workbench.compiler.denormals import relies_on_denormals
 from workbench.compiler.program import Program
-from workbench.engine.asking import QUESTION, is_worth_asking
+from workbench.engine.asking import Asked
 from workbench.engine.call_shapes import DeclaredAxes, free_axes_of
-from workbench.engine.function import Function, Values
-from workbench.engine.pytree import Known, known, leaves
+from workbench.engine.function import Function
+from workbench.engine.pytree import Known, Values, known, leaves
 from workbench.engine.support import nodes_to_run
 from workbench.engine.walk import Scope
 from workbench.graph.graph import Graph
 from workbench.graph.nodes import values_read
+from workbench.operators.lazy_sequences import Rows
 from workbench.operators.mode import BatchNorm, Mode, current_mode
 from workbench.primitives.tensor import (
     Tensor,
@@ -36,7 +37,6 @@ from workbench.sizes.symbols import current_symbols
 
 # Among a segment's feeds, where it begins; among its results, where it ended. No value's name.
 _MARK = ""
-_INNER = f"{QUESTION}0"
 _FEW_INTEGERS, _FEW_FLOATS = 16, 5
 
 
@@ -51,6 +51,8 @@ class _Mark(DeclaredAxes):
     """The feeds that later nodes need, which go round the executable."""
     sizes: tuple[str, ...] = ()
     """The values that are shapes or parts of them, and so stay known."""
+    stacks: tuple[str, ...] = ()
+    """The sequences that are handed on as one tensor."""
     keeps_denormals: bool = False
     """Whether an earlier segment relies on them, and so may hand some on."""
 
@@ -99,7 +101,7 @@ class SegmentedGraph:
 
     def _run(self, feeds: Values, buffers: tuple[FlatBuffer, ...]) -> dict[str, Any]:
         alone = feeds.get(_MARK, _Mark()).alone
-        return (self._function.run_eagerly if alone else self._function)(feeds, *buffers)
+        return (self._function.run_untraced if alone else self._function)(feeds, *buffers)
 
     def _build_in_mode(self, feeds: dict[str, Any], *buffers: Mapping[str, Tensor]) -> Program:
         with setting(current_mode, current_mode.get() or Mode(self._batch_norm)):
@@ -108,6 +110,7 @@ class SegmentedGraph:
     def _build(self, feeds: dict[str, Any], *buffers: Mapping[str, Tensor]) -> Program:
         graph, first = self._graph, _MARK not in feeds
         mark = feeds.pop(_MARK, _Mark())
+        feeds.update({name: Rows(feeds[name]) for name in mark.stacks})
         scope = Scope.of(graph, self._prepare(feeds, first, *buffers))
         for position in range(mark.position, len(self._nodes)):
             if mark.alone and position > mark.position:
@@ -122,12 +125,10 @@ class SegmentedGraph:
                     (n for n in names if self._is_worth_knowing(n, need.tensor, position)), None
                 )
                 # One that the node itself computes, as NonZero does its count, has no name.
-                inner = None if needed else need.tensor
-                is_first = position > mark.position or mark.needed != _INNER
-                if inner is not None and is_first and is_worth_asking(inner):
-                    stop = _Mark(position=position, needed=_INNER)
-                    return self._stop(scope, feeds, mark, stop, {_INNER: inner})
-                stop = _Mark(position=position, needed=needed, alone=not needed)
+                asks = not needed and isinstance(need, Asked)
+                if asks and position == mark.position:
+                    raise
+                stop = _Mark(position=position, needed=needed, alone=not (needed or asks))
                 return self._stop(scope, feeds, mark, stop)
         results = {name: scope.read(graph.values[name]) for name in self._outputs}
         return Program(results, keeps_denormals=mark.keeps_denormals)
@@ -139,16 +140,17 @@ class SegmentedGraph:
         few = _FEW_FLOATS if is_float(tensor.dtype) else _FEW_INTEGERS
         return tensor.size <= few and name not in self._graph.parameters
 
-    def _stop(
-        self, scope: Scope, feeds: Values, start: _Mark, mark: _Mark, inner: Values | None = None
-    ) -> Program:
+    def _stop(self, scope: Scope, feeds: Values, start: _Mark, mark: _Mark) -> Program:
         """Hands on the values that later nodes use. Constants stay constants."""
-        results: dict[str, Any] = {}
+        results, stacks = dict[str, Any](), list[str]()
         stopped_at = self._nodes[mark.position]
         for name, value in scope.values.items():
             if self._last_use.get(name, -1) < mark.position or name.producer() is stopped_at:
                 continue
             if name.name in feeds or not name.is_initializer():
+                if type(value) is Rows:
+                    stacks.append(name.name or "")
+                    value = value.stack
                 stays = isinstance(value, Tensor) and value.is_constant and not start.alone
                 results[name.name or ""] = Known.of(value) if stays else value
         shapes = {name: x.shape for name, x in results.items() if isinstance(x, Tensor)}
@@ -158,10 +160,10 @@ class SegmentedGraph:
         sizes = tuple(name for name, x in results.items() if _holds_sizes(x))
         passed = tuple(name for name in results if name in feeds)
         results = {name: x for name, x in results.items() if name not in feeds}
-        results |= inner or {}
         trace = ancestry(leaves(list(results.values()), Tensor))
         keeps = start.keeps_denormals or relies_on_denormals(trace)
-        results[_MARK] = replace(mark, axes=axes, passed=passed, sizes=sizes, keeps_denormals=keeps)
+        mark = replace(mark, axes=axes, passed=passed, sizes=sizes, stacks=tuple(stacks))
+        results[_MARK] = replace(mark, keeps_denormals=keeps)
         return Program(results, keeps_denormals=keeps)
 
 

@@ -1,6 +1,6 @@
 """Feeds and results that are more than arrays: sequences, optionals, maps and known values."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +8,8 @@ import numpy as np
 
 from workbench.arrays import DType, Shape
 from workbench.primitives.tensor import Tensor, constant
+
+Values = Mapping[str, Any]
 
 _MAX_COMPARED = 64
 
@@ -48,6 +50,21 @@ def map_leaves(function: Callable[[Any], Any], value: Any, kind: type) -> Any:
     if isinstance(value, list):
         return [map_leaves(function, item, kind) for item in value]
     return function(value) if isinstance(value, kind) else value
+
+
+def map_values(function: Callable[[Any], Any], values: Values, kind: type) -> dict[str, Any]:
+    return {name: map_leaves(function, value, kind) for name, value in values.items()}
+
+
+def as_constants(values: Values) -> dict[str, Any]:
+    def as_tensor(value: Any) -> Any:
+        if isinstance(value, KnownIntegers):
+            return constant(np.reshape(value.values, value.shape), value.dtype)
+        if isinstance(value, Known):
+            return value.tensor
+        return constant(value) if isinstance(value, np.ndarray) else value
+
+    return map_values(as_tensor, values, object)
 
 
 def leaves(value: Any, kind: type) -> Iterator[Any]:

@@ -187,7 +187,7 @@ class _Subgraph:
                 suppress(ValueNeeded, WorkbenchError),
                 setting(current_mode, None),
                 setting(tracing, True),
-                setting(rolling, False),
+                setting(rolling, True),
             ):
                 results = self(*blanks)
         return list(map(empty, self.graph.outputs, results))

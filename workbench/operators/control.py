@@ -1,94 +1,26 @@
-"""If, Loop and Scan.
+"""If, Loop and Scan."""
 
-A loop stays rolled if its rounds can be counted beforehand, and its body needs no value and keeps
-the shapes of its states. Any other unrolls while tracing.
-"""
-
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from contextvars import ContextVar
-from dataclasses import replace
-from itertools import count
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from workbench.arrays import BOOL, INT64
-from workbench.errors import WorkbenchError
-from workbench.interrupts import raise_lost_interrupt, recovering_interrupts
-from workbench.operators.mode import current_mode, mode
+from workbench.operators.loops.iteration import Iteration, Results
+from workbench.operators.loops.rolling import rolled
+from workbench.operators.loops.unrolled import unrolled
 from workbench.operators.operands import integers
 from workbench.operators.registry import Subgraph, operator
-from workbench.operators.trip_counts import counted
-from workbench.primitives.loops import rolled as loops
-from workbench.primitives.loops.rolled import can_roll, rolling
+from workbench.primitives.loops.rolled import rolling
 from workbench.primitives.movement import move_axis, slice_along, stack, unstack
 from workbench.primitives.reductions import Sum
-from workbench.primitives.tensor import (
-    ShapeError,
-    Tensor,
-    ValueNeeded,
-    constant,
-    require_eager,
-    setting,
-)
+from workbench.primitives.tensor import ShapeError, Tensor, constant
 from workbench.sizes.arithmetic import span
 
-# A longer loop is cheaper to evaluate than to trace, and one that never ends can be interrupted.
-_MAX_UNROLLED = 512
-_MAX_UNROLLED_IN_ALL = 16_384
 
-_rounds: ContextVar[Iterator[int] | None] = ContextVar("rounds", default=None)
-
-
-def _counted(body: Subgraph) -> Any:
-    """Loops inside each other multiply their rounds, so they share the outermost one's count."""
-    rounds = _rounds.get() or count()
-
-    def run(*inputs: Any) -> tuple[Any, ...]:
-        if next(rounds) >= _MAX_UNROLLED_IN_ALL:
-            require_eager()
-        with setting(_rounds, rounds):
-            return body(*inputs)
-
-    return run
-
-
-def _pure(body: Subgraph) -> Any:
-    """The body for a rolled loop. Random keys and running statistics would have to be states."""
-
-    def run(*inputs: Tensor) -> tuple[Any, ...]:
-        with setting(current_mode, trial := replace(mode(), statistics={})):
-            outputs = body(*inputs)
-        is_pure = trial.random_key is mode().random_key and not trial.statistics
-        if not is_pure or not all(map(_is_numeric, outputs)):
-            raise ValueNeeded
-        return outputs
-
-    return run
-
-
-def _rolled_loop(
-    body: Subgraph, limit: int | None, carried: Sequence[Tensor], *, has_condition: bool
-) -> tuple[Tensor, ...]:
-    rounds, counters, fixed = counted(body, limit, carried, has_condition=has_condition)
-    if not can_roll(rounds):
-        raise ValueNeeded
-    places = range(2, 2 + len(carried))
-    changing = [i for i in places if i not in counters and i not in fixed]
-
-    def step(states: Sequence[Tensor], elements: Sequence[Tensor]) -> tuple[Any, Any]:
-        inputs = fixed | dict(zip([*changing, *counters], [*states, *elements], strict=True))
-        outputs = (None, *body(*(inputs[i] for i in range(places.stop))))
-        return [outputs[i] for i in changing], outputs[places.stop :]
-
-    sequences = [counter.values(rounds) for counter in counters.values()]
-    last, stacks = loops.scan(step, [carried[i - 2] for i in changing], sequences, rounds)
-    ends = {i: counter.after(constant(rounds, INT64)) for i, counter in counters.items()}
-    ends |= fixed | dict(zip(changing, last, strict=True))
-    return *(ends[i] for i in places), *stacks
-
-
-def _is_numeric(value: object) -> bool:
-    return isinstance(value, Tensor) and not value.dtype.hasobject
+def _run(iteration: Iteration) -> Results:
+    """A loop that cannot stay rolled ends the trace, and so comes here again in an eager run."""
+    return rolled(iteration) if rolling.get() and iteration.limit != 1 else unrolled(iteration)
 
 
 def _reversed_if(backwards: int, x: Tensor) -> Tensor:
@@ -101,34 +33,23 @@ def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> t
 
 
 @operator("Loop", since=1)
-@recovering_interrupts()
 def loop(
     trip_count: Tensor | None = None, condition: Tensor | None = None, *carried: Any, body: Subgraph
 ) -> tuple[Any, ...]:
-    going = constant(True, BOOL) if condition is None else condition
-    if rolling.get() and going and all(map(_is_numeric, carried)):
-        (limit,) = [None] if trip_count is None else integers(trip_count)
-        has_condition = condition is not None or limit is None
-        with suppress(ValueNeeded, WorkbenchError):
-            return _rolled_loop(_pure(body), limit, carried, has_condition=has_condition)
-    steps: list[Sequence[Tensor]] = []
-    run_body = _counted(body)
-    for step in count() if trip_count is None else range(*integers(trip_count)):
-        raise_lost_interrupt()
-        if not going:
-            break
-        if step == _MAX_UNROLLED:
-            require_eager()
-        going, *outputs = run_body(constant(step, INT64), going, *carried)
-        if condition is None and trip_count is not None:  # a plain for loop ignores it
-            going = constant(True, BOOL)
-        carried, scanned = tuple(outputs[: len(carried)]), outputs[len(carried) :]
-        if scanned or not steps:
-            steps.append(scanned)
-    if not steps:
-        empties = body.empty_outputs(constant(0, INT64), going, *carried)
+    true = constant(True, BOOL)
+    (limit,) = [None] if trip_count is None else integers(trip_count)
+    if (limit is not None and limit <= 0) or (condition is not None and not condition):
+        empties = body.empty_outputs(constant(0, INT64), true, *carried)
         return *carried, *empties[1 + len(carried) :]
-    return *carried, *(stack(column, 0) for column in zip(*steps, strict=True))
+    is_plain_for = condition is None and trip_count is not None  # which ignores the body's verdict
+    entering = true if condition is None else constant(np.ones(condition.shape, BOOL))
+
+    def apply(run: Callable[..., Any], number: Tensor, states: Sequence[Any]) -> Sequence[Any]:
+        going, *results = run(number, entering, *states)
+        return true if is_plain_for else going, *results
+
+    states, stacks = _run(Iteration(body, apply, limit, carried))
+    return *states, *stacks
 
 
 @operator("Scan", since=9)
@@ -158,22 +79,10 @@ def scan(
         empties = enumerate(body.empty_outputs(*states, *examples)[len(states) :])
         return *states, *(move_axis(x, 0, option(scan_output_axes, i)) for i, x in empties)
 
-    def scanned_by(run: Subgraph) -> tuple[list[Tensor], list[Tensor]]:
-        def step(old: Sequence[Tensor], elements: Sequence[Tensor]) -> tuple[Any, Any]:
-            outputs = run(*old, *elements)
-            return outputs[: len(old)], outputs[len(old) :]
+    def apply(run: Callable[..., Any], _: Tensor, given: Sequence[Any]) -> Sequence[Any]:
+        return constant(True, BOOL), *run(*given)
 
-        return loops.scan(step, states, sequences, rounds)
-
-    results = None
-    if can_roll(rounds) and all(map(_is_numeric, inputs)):
-        with suppress(ValueNeeded, WorkbenchError):
-            results = scanned_by(_pure(body))
-    if results is None:
-        if rounds > _MAX_UNROLLED:
-            require_eager()
-        with setting(rolling, False):
-            results = scanned_by(_counted(body))
+    results = _run(Iteration(body, apply, rounds, states, sequences))
     return *results[0], *(
         move_axis(
             _reversed_if(option(scan_output_directions, i), y), 0, option(scan_output_axes, i)

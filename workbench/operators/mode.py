@@ -1,15 +1,17 @@
 """How the operators that know about training or chance behave in the current walk."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
 from workbench.arrays import INT32, Array
+from workbench.primitives.elementwise import cast
 from workbench.primitives.loops.rolled import rolling
 from workbench.primitives.opaque import Opaque
 from workbench.primitives.randomness import scramble
@@ -39,6 +41,9 @@ class Sampling(NamedTuple):
 
 sampling: ContextVar[Sampling | None] = ContextVar("sampling", default=None)
 
+drawn: ContextVar[dict[Hashable, Array] | None] = ContextVar("drawn", default=None)
+"""The keys of a call that runs some of its work twice, and must get the same numbers again."""
+
 
 @dataclass
 class Mode:
@@ -48,7 +53,9 @@ class Mode:
     statistics: dict[Tensor, Tensor] = field(default_factory=dict)
     """The running statistics that this walk has moved, and their new values."""
     draws: Counter[str] = field(default_factory=Counter)
-    """By node, so that each round of a Loop draws other numbers from one seed."""
+    """By node, since a subgraph or a function may draw several times from one seed."""
+    round_key: Tensor | None = None
+    """In a loop's body. Each round draws other numbers by it, whether the loop is rolled or not."""
 
     @property
     def trains(self) -> bool:
@@ -71,17 +78,33 @@ class Mode:
         if not rolling.get():
             require_eager()
         self.draws[node := current_node.get()] += 1
-        entropy = None if seed is None else [seed_bits(seed), self.draws[node]]
+        draw = partial(_draw, node, self.draws[node], seed)
+        if rolling.get():  # it has an origin, so that it is drawn in each run, and does not fold
+            key = Tensor((), INT32, origin=Origin(Opaque(draw, (), INT32), (constant(0),)))
+        else:
+            key = constant(draw())
+        return key if self.round_key is None else scramble(key + self.round_key)
 
-        def draw(*_: Array) -> Array:
-            source = sampling.get()
-            generator = source.generator if source else np.random.default_rng(entropy)
-            return np.asarray(generator.integers(-(2**31), 2**31), INT32)
+    def loop_key(self) -> Tensor:
+        """Tells one loop's draws from those of the others."""
+        if self.trains:
+            return self.next_key()
+        self.draws[node := current_node.get()] += 1
+        number = constant(self.draws[node], INT32)
+        return scramble(number if self.round_key is None else number + self.round_key)
 
-        if not rolling.get():
-            return constant(draw())
-        # It has an origin, so that it is drawn in each run, and does not fold.
-        return Tensor((), INT32, origin=Origin(Opaque(draw, (), INT32), (constant(0),)))
+    def in_round(self, loop_key: Tensor, number: Tensor) -> "Mode":
+        key = scramble(scramble(cast(number, INT32)) + loop_key)
+        if self.trains:
+            return Mode(self.batch_norm, key, self.statistics)
+        return Mode(self.batch_norm, statistics=dict(self.statistics), round_key=key)
+
+
+def _draw(node: str, number: int, seed: float | None, *_: Array) -> Array:
+    source, entropy = sampling.get(), None if seed is None else [seed_bits(seed), number]
+    generator = source.generator if source else np.random.default_rng(entropy)
+    key = np.asarray(generator.integers(-(2**31), 2**31), INT32)
+    return key if (keys := drawn.get()) is None else keys.setdefault((node, number, seed), key)
 
 
 def seed_bits(seed: float) -> int:

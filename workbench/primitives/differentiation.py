@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 import numpy.typing as npt
@@ -12,6 +12,7 @@ from workbench.arrays import Array, DType, Shape, is_float
 from workbench.primitives.cotangents import Cotangent, is_thin_product
 from workbench.primitives.curves import Curve
 from workbench.primitives.linear import Matmul
+from workbench.primitives.loops.evaluated import EvaluatedRound
 from workbench.primitives.loops.gradient import loop_gradients
 from workbench.primitives.loops.rolled import LoopResult
 from workbench.primitives.movement import Slice, reshape
@@ -66,7 +67,7 @@ def gradients(output_grads: Mapping[Tensor, Tensor], wrt: Sequence[Tensor]) -> l
     for tensor in reversed(trace):
         if tensor in by_loop:
             with setting(current_node, tensor.node):
-                for operand, grad in loop_gradients(tensor, by_loop[tensor], affected, gradients):
+                for operand, grad in _through_loop(tensor, by_loop[tensor], affected):
                     cotangents[operand].add(grad)
         elif tensor in cotangents and tensor.origin and affected.intersection(tensor.origin.inputs):
             grad = cotangents[tensor].total(tensor)
@@ -78,6 +79,14 @@ def gradients(output_grads: Mapping[Tensor, Tensor], wrt: Sequence[Tensor]) -> l
                 else:
                     _pass_back(grad, tensor, affected, cotangents)
     return [cotangents[x].total(x) for x in wrt]
+
+
+def _through_loop(
+    loop: Tensor, grads: Mapping[LoopResult, Tensor], affected: Set[Tensor]
+) -> Iterable[tuple[Tensor, Tensor]]:
+    if loop.origin and isinstance(primitive := loop.origin.primitive, EvaluatedRound):
+        return primitive.operand_gradients(loop.origin.inputs, grads, affected)
+    return loop_gradients(loop, grads, affected, gradients)
 
 
 def _pass_back(

@@ -81,6 +81,8 @@ class _Steps:
             )
             for tensor, own in rows.items():
                 own.append(_value(results[tensor].inner, inner))
+            if rolled.going is not None and not given[rolled.going]:
+                break
         for tensor, result in results.items():
             values[tensor] = (
                 np.stack(rows[tensor][::way]) if tensor in rows else given[result.inner]

@@ -84,7 +84,7 @@ def input_fault(domain: str, name: str, opset: int, inputs: tuple[DType | type, 
 
 def _kind(value: DType | type) -> str:
     if isinstance(value, type):
-        return _CONTAINERS[value]
+        return _CONTAINERS[list if issubclass(value, list) else value]
     if is_float(value) or is_integer(value):
         return "floating-point" if is_float(value) else "integer"
     return {"b": "boolean", "c": "complex"}.get(value.kind, "text")

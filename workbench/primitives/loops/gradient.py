@@ -60,7 +60,9 @@ def loop_gradients(
     found = differentiate(seeds, [*(x for x, _ in carried), *wanted])
 
     def is_stored(x: Tensor) -> bool:
-        """A view is taken again of what it is a view of."""
+        """A view is taken again of what it is a view of. An inner loop does not run again."""
+        if x.origin and isinstance(x.origin.primitive, LoopResult):
+            return x.origin.inputs[0] in computed_forward
         is_view = x.origin is not None and x.origin.primitive.selects
         return x in computed_forward and not (is_view or x.is_constant or x in body.captures)
 

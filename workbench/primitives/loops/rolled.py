@@ -8,25 +8,29 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import inf
 
 import numpy.typing as npt
 
-from workbench.arrays import FLOAT32, Array, DType, Shape
+from workbench.arrays import FLOAT32, INT64, Array, DType, Shape
+from workbench.primitives.elementwise import cast
 from workbench.primitives.loops.hoisting import for_all_rounds
-from workbench.primitives.movement import stack, unstack
+from workbench.primitives.movement import reshape, stack, unstack
 from workbench.primitives.tensor import (
     Origin,
     Primitive,
     ShapeError,
     Tensor,
     ancestry,
+    constant,
+    current_node,
     operands_of,
     setting,
 )
 
 rolling: ContextVar[bool] = ContextVar("rolling", default=False)
-"""Whether a back end will run this trace, and it is no loop's body. Other traces unroll."""
+"""Whether loops stay rolled. They unroll in eager runs, and in traces that are made to be read."""
 
 Round = Callable[[Sequence[Tensor], Sequence[Tensor]], tuple[Sequence[Tensor], Sequence[Tensor]]]
 """From the states and this round's elements to the next states and any outputs."""
@@ -59,6 +63,8 @@ class RolledLoop(_Unevaluated):
     body: Body
     rounds: int
     backwards: bool
+    going: Tensor | None = None
+    """An int64 state that ends the loop early once it is zero. Only `count_rounds` has one."""
 
     def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
         return (), FLOAT32
@@ -94,7 +100,7 @@ def with_bodies(trace: Sequence[Tensor]) -> list[Tensor]:
     primitives = [x.origin.primitive for x in trace if x.origin]
     inner = [x.inner for x in primitives if isinstance(x, LoopResult)]
     inner += [y for x in primitives if isinstance(x, RolledLoop) for y in x.body.next_states]
-    return [*trace, *ancestry(inner)]
+    return [*trace, *with_bodies(ancestry(inner))] if inner else [*trace]
 
 
 def can_roll(rounds: int) -> bool:
@@ -120,6 +126,27 @@ def scan(
     return [Final(x)(loop) for x in loop_of(loop).body.states], [stacked(loop, y) for y in outputs]
 
 
+def count_rounds(
+    step: Callable[[Sequence[Tensor]], tuple[Tensor, Sequence[Tensor]]],
+    initial: Sequence[Tensor],
+    most: int,
+) -> Tensor:
+    """How often `step` runs, from once to `most` times. It gives whether to go on, and the states.
+
+    Nothing is stored on the way, so this needs no bound on the count.
+    """
+
+    def counting(states: Sequence[Tensor], _: object) -> tuple[list[Tensor], list[Tensor]]:
+        going, others = step(states[2:])
+        return [states[0] + 1, cast(reshape(going, ()), INT64), *others], []
+
+    start = [constant(0, INT64), constant(1, INT64), *initial]
+    loop, _ = roll(counting, start, [], most, backwards=False)
+    count, going, *_ = (rolled := loop_of(loop)).body.states
+    loop.origin = Origin(replace(rolled, going=going), operands_of(loop))
+    return Final(count)(loop)
+
+
 def like(x: Tensor, axes: int = 0) -> Tensor:
     return Tensor(x.shape[axes:], x.dtype)
 
@@ -135,8 +162,7 @@ def roll(
 ) -> tuple[Tensor, list[Tensor]]:
     states, elements = [like(x) for x in initial], [like(x, 1) for x in sequences]
     began = Tensor((), FLOAT32).serial
-    with setting(rolling, False):
-        next_states, outputs = step(states, elements)
+    next_states, outputs = step(states, elements)
     if [(x.shape, x.dtype) for x in states] != [(x.shape, x.dtype) for x in next_states]:
         raise ShapeError("a state changes its shape from round to round")
 
@@ -160,14 +186,20 @@ def roll(
 
 
 def replayed(roots: Sequence[Tensor], replacements: Mapping[Tensor, Tensor]) -> list[Tensor]:
-    """The roots, computed from other tensors."""
-    new = dict(replacements)
-    for tensor in ancestry(roots, stop=replacements.__contains__):
-        if tensor.origin and tensor not in new and not tensor.is_folded:
-            primitive, inputs = tensor.origin
-            origin = Origin(primitive, tuple(new.get(x, x) for x in inputs))
-            new[tensor] = copy = Tensor(tensor.shape, tensor.dtype, origin=origin)
-            copy.node = tensor.node
+    """The roots, computed from other tensors. What does not depend on those stays as it is."""
+    new, oldest = dict(replacements), min((x.serial for x in replacements), default=inf)
+    for tensor in ancestry(roots, stop=lambda x: x in replacements or x.serial < oldest):
+        if tensor.origin and tensor not in new and not new.keys().isdisjoint(operands_of(tensor)):
+            primitive, inputs = (
+                tensor.origin.primitive,
+                [new.get(x, x) for x in operands_of(tensor)],
+            )
+            with setting(current_node, tensor.node):
+                if all(x.is_folded for x in inputs) and not isinstance(primitive, RolledLoop):
+                    new[tensor] = primitive(*inputs)
+                else:
+                    origin = Origin(primitive, tuple(inputs))
+                    new[tensor] = Tensor(tensor.shape, tensor.dtype, origin=origin)
     return [new.get(x, x) for x in roots]
 
 

@@ -47,8 +47,8 @@ class _Elements(NamedTuple):
     buffer: Buffer
     dtype: DType
     geometry: tuple[Shape, tuple[int, ...], int]
-    step: int = 0
-    """From round to round of a loop."""
+    steps: Mapping[int, int]
+    """From round to round, by the depth of the loop."""
 
 
 class _HostCall(NamedTuple):
@@ -69,12 +69,11 @@ class CpuExecutable:
         flushes_denormals: bool,
     ) -> None:
         def elements(view: View) -> _Elements:
-            buffer, offset, step = view.buffer, view.offset, 0
-            if isinstance(buffer, Cursor):
-                offset, step, buffer = offset + buffer.start, buffer.step, buffer.base
-            return _Elements(
-                buffer, view.dtype, want((view.shape, view.strides, offset)), want(step)
-            )
+            buffer, offset, steps = view.buffer, view.offset, {}
+            while isinstance(buffer, Cursor):
+                steps[buffer.depth] = want(buffer.step)
+                offset, buffer = offset + buffer.start, buffer.base
+            return _Elements(buffer, view.dtype, want((view.shape, view.strides, offset)), steps)
 
         self.flushes_denormals, self.steps, self.entries = flushes_denormals, plan.steps, entries
         self.written = written
@@ -321,15 +320,17 @@ class _Link:
 
     def _call_numpy(self, step: int) -> None:
         primitive, inputs, output = self._host_calls[step]
-        done = int(self._table.words[self._counters[step]]) if step in self._counters else 0
-        value = evaluate_in_numpy(self.sizes[primitive], [self._array(x, done) for x in inputs])
+        value = evaluate_in_numpy(self.sizes[primitive], [self._array(x, step) for x in inputs])
         if output:
             with np.errstate(all="ignore"):
-                self._array(output, done)[...] = value
+                self._array(output, step)[...] = value
 
-    def _array(self, elements: _Elements, rounds_done: int = 0) -> Array:
-        buffer, dtype, geometry, step = elements
-        address = self._address_of(buffer) + rounds_done * self.sizes[step]
+    def _array(self, elements: _Elements, step: int = 0) -> Array:
+        """Where they lie for that step, in the rounds that its loops have reached."""
+        buffer, dtype, geometry, strides = elements
+        address = self._address_of(buffer)
+        for depth, stride in strides.items():
+            address += int(self._table.words[self._counters[step, depth]]) * self.sizes[stride]
         return View(buffer, dtype, *self.sizes[geometry]).array_at(address)
 
     def _address_of(self, buffer: Buffer) -> int:

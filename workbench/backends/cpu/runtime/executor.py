@@ -153,6 +153,7 @@ class RepeatArgs(NamedTuple):
     counter: int  # positions count the table's words
     rounds: int
     rounds_per_call: int
+    going: Integers  # a zero there ends the loop early
     cursors: int
     positions: Integers
     steps: Integers
@@ -165,10 +166,11 @@ def _repeat(address: int, chunk: int, scratch: int) -> int:
     """Ends a round by moving the cursors. Now and then it stops, so that Ctrl-C is heard."""
     args = _read_repeat(address)
     done = args.table[args.counter] + 1
-    rounds = 1 if done < args.rounds else 1 - done  # at the end, back to the start
+    ends = done >= args.rounds or args.going[0] == 0
+    rounds = 1 - done if ends else 1  # at the end, back to the start
     for i in range(args.cursors):
         args.table[args.positions[i]] += rounds * args.steps[i]
-    if done >= args.rounds:
+    if ends:
         args.table[args.counter] = 0
         return 0
     args.table[args.counter] = done

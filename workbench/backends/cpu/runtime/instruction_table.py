@@ -17,6 +17,7 @@ from workbench.sizes.symbols import Late
 
 _WORD = INT64.itemsize
 _ROUNDS_PER_CALL = 64
+_ALWAYS = np.ones(1, INT64)
 
 
 @late
@@ -47,10 +48,10 @@ class InstructionTable:
         """Those that the words point to."""
         self._late: dict[int, Any] = {}
         """By position."""
-        self._cursors: dict[int, int] = {}
-        """The step of each word that moves in the loop that is being encoded."""
-        self.counters: dict[int, int] = {}
-        """For each step in a loop, the position of the word that counts its rounds."""
+        self._cursors: dict[int, dict[int, int]] = {}
+        """By the depth of a loop that is being encoded, the step of each word that it moves."""
+        self.counters: dict[tuple[int, int], int] = {}
+        """By a step and the depth of a loop around it, the word that counts that loop's rounds."""
         for index, call in enumerate(actions):
             if isinstance(call, LoopEnd):
                 call = self._repeating(call, index, actions[index - call.steps : index])
@@ -94,19 +95,22 @@ class InstructionTable:
         return move
 
     def _repeating(self, loop: LoopEnd, index: int, body: Sequence[object]) -> Instruction:
-        counter, cursors, self._cursors = len(self._words), self._cursors, {}
+        counter, cursors = len(self._words), self._cursors.pop(loop.depth, {})
         self._words.append(0)
-        self.counters.update(dict.fromkeys(range(index - loop.steps, index), counter))
+        self.counters.update(
+            ((step, loop.depth), counter) for step in range(index - loop.steps, index)
+        )
         per_call = _ROUNDS_PER_CALL if all(isinstance(x, Instruction) for x in body) else 1
         moves = len(cursors), list(cursors), list(cursors.values())
-        return Instruction(repeat, RepeatArgs(self, counter, loop.rounds, per_call, *moves))
+        going = loop.going or _ALWAYS
+        return Instruction(repeat, RepeatArgs(self, counter, loop.rounds, per_call, going, *moves))
 
     def _put(self, start: int, values: Iterable[Any]) -> None:
         for position, value in enumerate(values, start):
             if isinstance(value, View):
                 buffer, value = value.buffer, value.offset
-                if isinstance(buffer, Cursor):
-                    self._cursors[position] = buffer.step
+                while isinstance(buffer, Cursor):
+                    self._cursors.setdefault(buffer.depth, {})[position] = buffer.step
                     value, buffer = value + buffer.start, buffer.base
                 self._view_pointers.setdefault(buffer, []).append(position)
             if value is self:

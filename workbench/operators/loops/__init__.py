@@ -1,0 +1,1 @@
+"""What Loop and Scan share: the ways to run their rounds."""

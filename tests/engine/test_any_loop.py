@@ -1,5 +1,8 @@
 """No Loop or Scan is planned round by round, whatever its body does and however it ends."""
 
+import signal
+from itertools import count
+
 import numpy as np
 import onnx
 import pytest
@@ -13,6 +16,7 @@ from tests.support import (
     run_onnxruntime,
 )
 from workbench.backends.cpu.backend import CPU
+from workbench.backends.cpu.runtime import threads
 from workbench.compiler.program import Program
 from workbench.engine import cache
 from workbench.engine.function import Function
@@ -68,6 +72,10 @@ ROUND_BY_ROUND = {
         (bool c, REAL[2,3] s) {{ {STEP} m = ReduceMean<keepdims=0>(h) up = Greater(m, nought)
             s = If(up) <then_branch = t () => (REAL[2,3] u) {{ u = Neg(k) }},
                         else_branch = e () => (REAL[2,3] v) {{ v = Abs(k) }}> }}>""",
+    "sliced by its counter": f"""all = Concat<axis=0>(x, x, x) first = Unsqueeze(three, axes)
+        y = Loop(n, , x) <body = b (int64 i, bool c, REAL[2,3] r) => (bool c, REAL[2,3] k) {{
+            j = Mod(i, three) at = Unsqueeze(j, axes) stop = Add(at, first)
+            part = Slice(all, at, stop) row = ReduceMean<axes=[0]>(part) h = Add(r, row) {STEP} }}>""",
     "a while inside": f"""y = Loop(n, , x) <body = a (int64 i, bool c, REAL[2,3] r) =>
         (bool c, REAL[2,3] z) {{ {while_loop("s", "r", "two")} z = Sin(s) }}>""",
 }
@@ -80,7 +88,7 @@ def graph(body, dtype=np.float32, *, weight=None, **constants):
     inputs = "REAL[2,3] x, int64 n" + ", REAL[3,3] w" * (weight is None)
     text = f'<ir_version: 10, opset_import: ["": 17]> g ({inputs}) => (REAL[?,?] y) {{ {body} }}'
     proto = onnx.parser.parse_model(text.replace("REAL", spelled).replace("TYPE", code))
-    constants |= {"yes": True, "three": 3, "nought": real(0), "two": real(2)}
+    constants |= {"yes": True, "three": 3, "axes": [0], "nought": real(0), "two": real(2)}
     constants |= {"table": real(floats(4, 3, seed=2))} | ({} if weight is None else {"w": weight})
     for name, value in constants.items():
         proto.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), name))
@@ -143,12 +151,13 @@ def test_more_rounds_compile_nothing_more(name, compilations):
         model.run(feeds)
         session.step({**feeds, "labels": np.zeros(1)})
 
-    for rounds in (530, 540, 551):
-        use(rounds)
+    base = 500 if name in ROLLED else 40
+    for more in (30, 40, 51):
+        use(base + more)
     assert len(compilations) < 60
     compilations.clear()
-    use(535)
-    use(560)
+    use(base + 35)
+    use(base + 60)
     assert not compilations
     assert not np.array_equal(session.parameters["w"], W)
 
@@ -230,6 +239,37 @@ def test_a_loop_that_ends_by_chance_collects_the_draws_that_ended_it():
     assert len(set(map(len, runs))) > 1
 
 
+@pytest.mark.parametrize("name", ["while", "nested", "growing", "a while inside"])
+@pytest.mark.parametrize("trains", [False, True])
+def test_ctrl_c_ends_a_loop_that_would_never_end(name, trains, monkeypatch):
+    def interrupted(*arguments):
+        if next(calls) == 200:
+            signal.raise_signal(signal.SIGINT)
+        return run(*arguments)
+
+    model, run, calls = wb.load(graph(LOOPS[name], weight=W)), threads.run, count()
+    session = wb.TrainingSession(model, loss=lambda y, _: y * y, trainable="w")
+    endless, short = ({"x": floats(2, 3), "n": np.array(n)} for n in (2**62, 3))
+    expected = model.run(short)
+    monkeypatch.setattr(threads, "run", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        session.step({**endless, "labels": np.zeros(1)}) if trains else model.run(endless)
+    assert session.step_count == 0
+    assert_close(session.predict(short), expected)
+
+
+def test_a_count_that_depends_on_chance_is_that_of_the_draws_that_are_used():
+    model = wb.load(
+        graph(
+            """r = RandomUniformLike(x) d = Add(r, r) keep = Greater(d, unit) at = NonZero(keep)
+        rows = Transpose(at) kept = GatherND(x, rows) y = ReduceSum(kept)""",
+            unit=np.float32(1),
+        )
+    )
+    grads = [model.gradients(feeds_for(0), np.ones(1), wrt="x")["x"] for _ in range(20)]
+    assert set(np.ravel(grads)) == {0, 1}
+
+
 def test_a_deep_nest_is_traced_once(monkeypatch):
     monkeypatch.setitem(wb.operators.registry.OPERATORS, ("", "Counted"), {})
     wb.register_operator("Counted")(lambda x: calls.append(x) or x + 1)
@@ -240,3 +280,14 @@ def test_a_deep_nest_is_traced_once(monkeypatch):
     model = wb.load(graph(f"x12 = Identity(x) {body} y = Identity(y12)", twice=2))
     assert_close(model.run(feeds_for(0))["y"], floats(2, 3) + 2**12, 1e-4)
     assert len(calls) == 1
+
+
+def test_creating_a_session_does_not_walk_the_rounds(monkeypatch):
+    monkeypatch.setitem(wb.operators.registry.OPERATORS, ("", "Counted"), {})
+    wb.register_operator("Counted")(lambda x: calls.append(x) or x)
+    calls, body = [], f"y = Loop(many, , x) <body = {HEAD} {{ d = Counted(c) {STEP} }}>"
+    proto = graph(body, weight=W, many=1000)
+    proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
+    del proto.graph.input[1]
+    wb.TrainingSession(wb.load(proto), loss="mse", trainable="w")
+    assert 0 < len(calls) < 5

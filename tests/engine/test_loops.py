@@ -53,6 +53,29 @@ def test_a_rolled_loop_and_its_gradient_equal_the_unrolled(step, backend, backwa
         assert_close(function(feeds), eagerly(build, feeds), 1e-4)
 
 
+@pytest.mark.parametrize("step", STEPS)
+@pytest.mark.parametrize("width", [5, 96])
+def test_a_loop_inside_another_and_its_gradient_equal_the_unrolled(step, width):
+    def build(feeds):
+        def outer(old, new):
+            def inner(states, elements):
+                return STEPS[step](*states, *elements, w)
+
+            last, stacks = scan(inner, old, new, new[0].shape[0], backwards=True)
+            return last, [*stacks, last[0]]
+
+        a, b, xs, w = given = list(map(watch, feeds.values()))
+        last, stacks = scan(outer, [a, b], [xs], xs.shape[0])
+        seeds = {y: ew.cos(y) for y in [last[1], *stacks]}
+        return Program(dict(enumerate([*last, *stacks, *gradients(seeds, given)])))
+
+    function, square = on_cpu(build), (width, width)
+    for rounds in [(3, 2), (2, 5), (4, 3)]:
+        shapes = square, square, (*rounds, *square), square
+        feeds = {str(i): floats(*shape, seed=i) / width for i, shape in enumerate(shapes)}
+        assert_close(function(feeds), eagerly(build, feeds), 1e-4)
+
+
 def test_a_check_in_a_late_round_names_its_value_and_the_next_run_is_right():
     def build(feeds):
         def step(old, new):

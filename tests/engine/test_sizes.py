@@ -9,7 +9,7 @@ import pytest
 import workbench as wb
 from tests.backends.cpu.test_rewrites import Network
 from tests.operators.cases import CASES
-from tests.support import assert_close, eagerly, floats, ints, make_proto, node
+from tests.support import assert_close, eagerly, floats, ints, make_proto, node, run_onnxruntime
 from workbench.backends.cpu.backend import CPU
 from workbench.backends.interface import FlatBuffer
 from workbench.backends.reference.backend import REFERENCE
@@ -215,6 +215,38 @@ def test_a_length_that_depends_on_a_value_is_a_symbol_after_the_graph_break(trac
         found = model.run(feeds | {"durations": ints(total - 3, 3)})["y"]
         np.testing.assert_array_equal(found, feeds["x"] * np.arange(total, dtype=np.float32))
     assert len(traces) <= 4
+
+
+FROM_SHAPE = "shape = Shape(x) wanted = Add(shape, more)"
+BY_SIZE = {
+    "nearest": "y = Resize(x, , doubled)",
+    "linear": 'y = Resize<mode="linear">(x, , odd)',
+    "to sizes": f'{FROM_SHAPE} y = Resize<mode="cubic">(x, , , wanted)',
+    "to scales": f"""{FROM_SHAPE} a = Cast<to=1>(wanted) b = Cast<to=1>(shape) c = Div(b, b)
+        scales = Mul(c, odd) y = Resize<mode="linear">(x, , scales)""",
+    "cropping": f"""{FROM_SHAPE} y = Resize<mode="linear", extrapolation_value=5.0,
+        coordinate_transformation_mode="tf_crop_and_resize">(x, region, , wanted)""",
+    "OneHot": """shape = Shape(x) depth = Gather(shape, last) at = ArgMax<axis=3>(x)
+        y = OneHot(at, depth, values)""",
+}
+
+
+@pytest.mark.parametrize("name", BY_SIZE)
+def test_an_operator_with_tables_serves_all_sizes(name, traces):
+    proto = parsed(
+        f"g (float[1,2,H,W] x) => (float[?,?,?,?] y) {{ {BY_SIZE[name]} }}",
+        doubled=np.float32([1, 1, 2, 2]),
+        odd=np.float32([1, 1, 1.75, 0.75]),
+        more=ints(0, 0, 5, 3),
+        region=np.float32([0, 0, 0.1, 0.2, 1, 1, 0.8, 1.3]),
+        last=np.array(3),
+        values=np.float32([0, 1]),
+    )
+    model = wb.load(proto)
+    for size in range(10, 40):
+        feeds = {"x": floats(1, 2, size, 2 * size + 1)}
+        assert_close(model.run(feeds), run_onnxruntime(proto, feeds), 1e-4)
+    assert len(traces) <= 2
 
 
 def test_a_size_that_the_graph_cannot_take_gets_its_error_after_one_that_it_can():

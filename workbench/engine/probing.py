@@ -36,11 +36,17 @@ def placeholders(
                 f"Input {name!r} is a {declared}, so no example of it can be made up. Export the "
                 "model with inputs that are tensors of a known rank."
             )
-        shape = [size if isinstance(size, int) else free for size in declared.shape]
+        shape = [size if isinstance(size, int) else _size_of(size, free) for size in declared.shape]
         if (axis := axes.by_input.get(name)) is not None:
             shape[axis] = batch or axes.size or 1
         feeds[name] = Tensor(tuple(shape), declared.dtype)
     return feeds
+
+
+def _size_of(name: str | None, free: int) -> int:
+    """A decoder's mask is declared as long as "past_length + length", and has to be."""
+    terms = [term.strip() for term in (name or "").split("+")]
+    return sum(int(term) if len(terms) > 1 and term.isdecimal() else free for term in terms)
 
 
 def unknown_parameters(graph: Graph) -> dict[str, Tensor]:

@@ -3,13 +3,13 @@
 import numpy as np
 import onnx_ir as ir
 
-from workbench.arrays import INT64, Array, is_float
-from workbench.operators.operands import integers, require_table
+from workbench.arrays import INT64, is_float
+from workbench.operators.operands import integers
 from workbench.operators.registry import operator
 from workbench.primitives import elementwise as ew
 from workbench.primitives.elementwise import cast, equal, where
 from workbench.primitives.folding import elements_of, positions
-from workbench.primitives.movement import along_axis, expand_dims, reshape, unstack
+from workbench.primitives.movement import expand_dims, reshape, unstack
 from workbench.primitives.tensor import (
     ShapeError,
     Tensor,
@@ -19,11 +19,6 @@ from workbench.primitives.tensor import (
     require_tensor,
 )
 from workbench.sizes.arithmetic import length, span
-
-
-def _counting(length: int) -> Array:
-    require_table(length)
-    return np.arange(max(length, 0))
 
 
 @operator("Range", since=11)
@@ -56,7 +51,7 @@ def one_hot_9(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1)
     if classes < 0 or values.size != 2:
         raise ShapeError(f"cannot code {classes} classes with {values.size} values")
     axis = normalize_axis(axis, indices.ndim + 1)
-    numbers = along_axis(_counting(classes), axis, indices.ndim + 1)
+    numbers = positions(classes, axis, indices.ndim + 1)
     off, on = unstack(reshape(values, [2]), 0)
     return where(equal(expand_dims(cast(indices, INT64), [axis]), numbers), on, off)
 

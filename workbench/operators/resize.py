@@ -1,20 +1,23 @@
-"""Resize and Upsample. Tracing works out each axis's taps and weights; a run gathers them."""
+"""Resize and Upsample. Each axis's taps and weights follow from sizes alone; a run gathers them."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from workbench.arrays import Array, is_float
+from workbench.arrays import BOOL, INT64, Array, DType, Shape, is_float
 from workbench.operators.operands import integers, present, require_choice, require_table
 from workbench.operators.registry import operator
 from workbench.primitives import elementwise as ew
 from workbench.primitives.elementwise import widen
+from workbench.primitives.folding import computed, elements_of
 from workbench.primitives.indexing import gather
-from workbench.primitives.movement import along_axis, distinct_axes, full
+from workbench.primitives.movement import distinct_axes, full
 from workbench.primitives.tensor import ShapeError, Tensor, constant, normalize_axis
+from workbench.sizes.arithmetic import guarded, is_symbolic, late, late_fields
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,9 @@ class _Axis:
     @property
     def factor(self) -> float:
         return self.scale[0] / self.scale[1]
+
+    def shape_among(self, ndim: int) -> Shape:
+        return tuple(self.resized if i == self.index else 1 for i in range(ndim))
 
     def places(self, transform: str) -> Array:
         """Where each element of the result lies in the original."""
@@ -106,20 +112,57 @@ class _Filter:
         return indices[used], weights[used]
 
 
-def _take(x: Tensor, axis: _Axis, indices: Array) -> Tensor:
-    inside = np.clip(indices, 0, axis.length - 1).astype(np.int64)
-    unmoved = np.array_equal(inside, np.arange(axis.length))
-    return x if unmoved else gather(x, constant(inside), axis.index)
+class _Table(NamedTuple):
+    """With a row per tap and a column per place."""
+
+    indices: Array
+    weights: Array
+    beyond: Array
+    """One row: whether the place lies outside the original."""
 
 
-def _filtered(x: Tensor, axis: _Axis, indices: Array, weights: Array) -> Tensor:
-    if len(indices) == 1 and (weights == 1).all():
-        return _take(x, axis, indices[0])
+@late
+def _table(axis: _Axis, transform: str, method: _Filter | str) -> _Table:
+    places = axis.places(transform)
+    if isinstance(method, str):
+        indices, weights = _ROUNDINGS[method](_snapped(places))[None], np.ones((1, len(places)))
+    else:
+        indices, weights = method.taps(axis, places)
+    if not len(indices):
+        indices = weights = np.zeros((1, len(places)))
+    beyond = (places < 0) | (_snapped(places) > axis.length - 1)
+    return _Table(np.clip(indices, 0, axis.length - 1), weights, beyond[None])
+
+
+def _row(rows: Array, tap: int, shape: Shape, dtype: DType) -> Tensor:
+    return computed(_converted, rows, tap, shape, dtype, shape=shape, dtype=dtype)
+
+
+def _converted(rows: Array, tap: int, shape: Shape, dtype: DType) -> Array:
+    return np.array(rows[tap], dtype).reshape(shape)
+
+
+def _is_in_place(indices: Array, tap: int, length: int) -> bool:
+    return np.array_equal(indices[tap], np.arange(length))
+
+
+def _only_copies(weights: Array) -> bool:
+    return len(weights) == 1 and bool((weights == 1).all())
+
+
+def _filtered(x: Tensor, axis: _Axis, table: _Table) -> Tensor:
+    def taken(tap: int) -> Tensor:
+        if guarded(_is_in_place, table.indices, tap, axis.length):
+            return x
+        return gather(x, _row(table.indices, tap, (axis.resized,), INT64), axis.index)
+
+    if guarded(_only_copies, table.weights):
+        return taken(0)
     terms = [
-        _take(x, axis, row) * along_axis(weight.astype(x.dtype), axis.index, x.ndim)
-        for row, weight in zip(indices, weights, strict=True)
+        taken(tap) * _row(table.weights, tap, axis.shape_among(x.ndim), x.dtype)
+        for tap in range(late(len)(table.indices))
     ]
-    return sum(terms[1:], terms[0]) if terms else 0 * _take(x, axis, np.zeros(axis.resized))
+    return sum(terms[1:], terms[0])
 
 
 def _cheapest_order(axes: Sequence[_Axis]) -> list[_Axis]:
@@ -130,7 +173,20 @@ def _cheapest_order(axes: Sequence[_Axis]) -> list[_Axis]:
 
 
 def _floats(tensor: Tensor) -> list[float]:
-    return [float(value) for value in tensor.numpy().ravel()]
+    """Those that come from shapes may be symbols."""
+    return [late(float)(value) for value in elements_of(tensor)]
+
+
+def _scaled(length: int, region: tuple[float, float], scale: float) -> int:
+    # A whole multiple stays a polynomial, and so is seen to equal that of a skip connection.
+    if region == (0, 1) and not is_symbolic(scale) and scale.is_integer():
+        return length * int(scale)
+    return _rounded_down(length * (region[1] - region[0]) * scale)
+
+
+@late
+def _rounded_down(extent: float) -> int:
+    return math.floor(_snapped(np.array(extent)))
 
 
 def _measure(
@@ -157,8 +213,7 @@ def _measure(
         fractions = [(scale, 1.0) for scale in _floats(scales)]
         if not all(scale > 0 for scale, _ in fractions):
             raise ValueError(f"scales must be positive, but are {_floats(scales)}")
-        extents = np.multiply(lengths, [end - start for start, end in regions]) * _floats(scales)
-        resized = [math.floor(extent) for extent in _snapped(extents)]
+        resized = list(map(_scaled, lengths, regions, _floats(scales)))
     else:
         resized = integers(target)
         fractions = list(zip(resized, lengths, strict=True))
@@ -166,7 +221,7 @@ def _measure(
             choose = min if policy == "not_larger" else max
             top, bottom = choose(fractions, key=lambda fraction: fraction[0] / fraction[1])
             fractions = [(top, bottom)] * count
-            resized = [math.floor(length * top / bottom + 0.5) for length in lengths]
+            resized = [late(math.floor)(length * top / bottom + 0.5) for length in lengths]
     if any(new < 0 or (new and not old) for old, new in zip(lengths, resized, strict=True)):
         raise ShapeError(f"cannot resize axes of sizes {lengths} to {resized}")
     return list(map(_Axis, axes, lengths, resized, fractions, regions))
@@ -213,18 +268,15 @@ def resize(
 
     shape, radius = (partial(_cubic, a=cubic_coeff_a), 2) if mode == "cubic" else (_triangle, 1)
     smoothing = _Filter(shape, radius, bool(antialias), bool(exclude_outside))
-    y = x if mode == "nearest" else _as_floats(x)
+    y, method = (x, nearest_mode) if mode == "nearest" else (_as_floats(x), smoothing)
     outside = []
     for axis in _cheapest_order(measured):
         if axis.factor == 1 and axis.resized == axis.length and axis.region == (0, 1):
             continue
-        places = axis.places(coordinate_transformation_mode)
-        if mode == "nearest":
-            y = _take(y, axis, _ROUNDINGS[nearest_mode](_snapped(places)))
-        else:
-            y = _filtered(y, axis, *smoothing.taps(axis, places))
-        if crops and (beyond := (places < 0) | (_snapped(places) > axis.length - 1)).any():
-            outside.append(along_axis(beyond, axis.index, x.ndim))
+        table = late_fields(_table(axis, coordinate_transformation_mode, method))
+        y = _filtered(y, axis, table)
+        if crops and guarded(np.any, table.beyond):
+            outside.append(_row(table.beyond, 0, axis.shape_among(x.ndim), BOOL))
     for mask in outside:
         y = ew.where(mask, extrapolation_value, y)
     return _like(y, x)
@@ -236,8 +288,9 @@ def resize_10(x: Tensor, scales: Tensor, *, mode: str = "nearest") -> Tensor:
     """Nearest rounds down on an axis that grows and up on one that shrinks, as runtimes do."""
     mode = "linear" if mode == "bilinear" else mode
     stretch = partial(resize, mode=mode, coordinate_transformation_mode="asymmetric")
-    shrunk = stretch(x, None, constant(np.minimum(scales.numpy(), 1)), nearest_mode="ceil")
-    return stretch(shrunk, None, constant(np.maximum(scales.numpy(), 1)), nearest_mode="floor")
+    factors = _floats(scales)
+    shrunk = stretch(x, None, constant([min(f, 1.0) for f in factors]), nearest_mode="ceil")
+    return stretch(shrunk, None, constant([max(f, 1.0) for f in factors]), nearest_mode="floor")
 
 
 @operator("Upsample", since=7)

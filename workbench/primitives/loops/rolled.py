@@ -103,10 +103,6 @@ def with_bodies(trace: Sequence[Tensor]) -> list[Tensor]:
     return [*trace, *with_bodies(ancestry(inner))] if inner else [*trace]
 
 
-def can_roll(rounds: int) -> bool:
-    return rolling.get() and rounds > 1
-
-
 def scan(
     step: Round,
     initial: Sequence[Tensor],
@@ -116,7 +112,7 @@ def scan(
     backwards: bool = False,
 ) -> tuple[list[Tensor], list[Tensor]]:
     """The last states, and each output of all the rounds, of which there is at least one."""
-    if not can_roll(rounds):
+    if not (rolling.get() and rounds > 1):
         states, rows, order = initial, [], slice(None, None, -1 if backwards else 1)
         for elements in list(zip(*(unstack(x, 0) for x in sequences), strict=True))[order]:
             states, row = step(states, elements)

@@ -22,6 +22,7 @@ from workbench.model.forward import as_declared, signature_for
 from workbench.operators.mode import BatchNorm, Mode, current_mode
 from workbench.primitives.differentiation import gradients, recorded, watch
 from workbench.primitives.elementwise import add, cast, equal, where
+from workbench.primitives.loops.rolled import rolling
 from workbench.primitives.movement import expand_dims
 from workbench.primitives.reductions import Sum
 from workbench.primitives.tensor import (
@@ -180,7 +181,7 @@ class Supervised(Objective):
                 feeds[name] = Tensor((*x.shape[:axis], batch_size, *x.shape[axis + 1 :]), x.dtype)
         parameters = {name: Tensor(x.shape, FLOAT32) for name, x in self._graph.parameters.items()}
         # A model that needs values can only be checked by running it.
-        with suppress(ValueNeeded), setting(tracing, True):
+        with suppress(ValueNeeded), setting(tracing, True), setting(rolling, True):
             values = self._inference(feeds, parameters)
             self._total(values, feeds)
             for loss, output, labels, classes in self.terms:

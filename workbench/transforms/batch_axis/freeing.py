@@ -12,7 +12,8 @@ from workbench.graph.batching import BatchAxes, batch_axes
 from workbench.graph.edits import with_functions_inlined
 from workbench.graph.graph import Graph
 from workbench.graph.nodes import constant_of
-from workbench.primitives.tensor import ValueNeeded
+from workbench.primitives.loops.rolled import rolling
+from workbench.primitives.tensor import ValueNeeded, setting
 from workbench.transforms.batch_axis.check import BatchCheck, BatchTrace, Blocked, require_same
 from workbench.transforms.batch_axis.mends import with_free_batch
 from workbench.transforms.batch_axis.samplewise import NotSamplewise
@@ -35,7 +36,8 @@ def takes_any_batch(graph: Graph, *, as_rows: bool = False) -> bool:
         except ModelError:
             return True  # nothing is known against it
         try:
-            scope = trace(graph, {**unknown_parameters(graph), **feeds}, [output])
+            with setting(rolling, True):
+                scope = trace(graph, {**unknown_parameters(graph), **feeds}, [output])
         except ValueNeeded:
             return True
         except WorkbenchError:

@@ -75,7 +75,8 @@ ROUND_BY_ROUND = {
     "sliced by its counter": f"""all = Concat<axis=0>(x, x, x) first = Unsqueeze(three, axes)
         y = Loop(n, , x) <body = b (int64 i, bool c, REAL[2,3] r) => (bool c, REAL[2,3] k) {{
             j = Mod(i, three) at = Unsqueeze(j, axes) stop = Add(at, first)
-            part = Slice(all, at, stop) row = ReduceMean<axes=[0]>(part) h = Add(r, row) {STEP} }}>""",
+            part = Slice(all, at, stop) row = ReduceMean<axes=[0]>(part)
+            h = Add(r, row) {STEP} }}>""",
     "a while inside": f"""y = Loop(n, , x) <body = a (int64 i, bool c, REAL[2,3] r) =>
         (bool c, REAL[2,3] z) {{ {while_loop("s", "r", "two")} z = Sin(s) }}>""",
 }

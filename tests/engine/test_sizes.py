@@ -274,9 +274,9 @@ def keeping(x):
 @pytest.mark.parametrize("backend", [CPU, REFERENCE])
 def test_a_kept_tensor_repeats_no_update(backend):
     def build(feeds, flat):
-        updates = {flat["steps"]: flat["steps"] + 1}
-        updates[flat["total"]] = flat["total"] + Sum.of(keeping(feeds["x"]))
-        return Program({}, updates=updates)
+        steps = flat["steps"] + 1
+        total = flat["total"] + Sum.of(keeping(feeds["x"] * steps))
+        return Program({}, updates={flat["steps"]: steps, flat["total"]: total})
 
     flat = FlatBuffer.of(backend, dict.fromkeys(["steps", "total"], np.float32(0)))
     Function(build, backend, {"x": [True, True]})({"x": np.zeros((3, 2), "f")}, flat)
@@ -285,9 +285,9 @@ def test_a_kept_tensor_repeats_no_update(backend):
 
 def test_a_function_in_numpy_that_raises_leaves_no_update_done():
     def build(feeds, flat):
-        updates = {flat["steps"]: flat["steps"] + 1}
-        failing = wb.ops.in_numpy(lambda v: 1 // 0, feeds["x"], shape=(), dtype="f")
-        return Program({}, updates=updates | {flat["total"]: failing})
+        steps = flat["steps"] + 1
+        failing = wb.ops.in_numpy(lambda v: 1 // 0, steps, shape=(), dtype="f")
+        return Program({}, updates={flat["steps"]: steps, flat["total"]: failing})
 
     flat = FlatBuffer.of(CPU, dict.fromkeys(["steps", "total"], np.float32(0)))
     with pytest.raises(ZeroDivisionError):

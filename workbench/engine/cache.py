@@ -16,7 +16,7 @@ from workbench.engine.call_shapes import (
     has_free_length,
 )
 from workbench.engine.pytree import Values, structure
-from workbench.engine.tracing import Call, Compiled, compile_call
+from workbench.engine.tracing import BoundCall, Compiled, compile_call
 from workbench.limits import pausing_collection
 from workbench.sizes.binding import NO_SIZES
 from workbench.sizes.symbols import Symbols
@@ -47,11 +47,11 @@ class ExecutableCache:
         self._has_free_length = has_free_length(free_axes)
         self._takes_symbols = True
         self._kept: list[Compiled] = []
-        self._recent: dict[Hashable, Call] = {}
+        self._recent: dict[Hashable, BoundCall] = {}
         """By exact shapes. Both are replaced and never changed, so that any thread may read."""
         self._clock = count()
 
-    def lookup(self, feeds: Values, buffers: Sequence[FlatBuffer]) -> Call | None:
+    def lookup(self, feeds: Values, buffers: Sequence[FlatBuffer]) -> BoundCall | None:
         """It compiles if it has to. None if these feeds run eagerly."""
         key = tuple([(name, structure(feed)) for name, feed in feeds.items()])
         try:
@@ -73,18 +73,18 @@ class ExecutableCache:
         carried = [x.axes for x in feeds.values() if isinstance(x, DeclaredAxes)]
         return dict(carried[0]) if carried else self._free_axes
 
-    def _bound(self, feeds: Values, buffers: Sequence[FlatBuffer]) -> Call:
+    def _bound(self, feeds: Values, buffers: Sequence[FlatBuffer]) -> BoundCall:
         shape = CallShape.of(feeds, self._axes_of(feeds))
         relatives = [compiled for compiled in self._kept if compiled.shape.kind == shape.kind]
         for compiled in sorted(relatives, key=lambda compiled: -compiled.last_used):
             if sizes := compiled.bind(shape.sizes):
-                return Call(compiled, sizes)
+                return BoundCall(compiled, sizes)
         seen = zip(shape.sizes, *(compiled.shape.sizes for compiled in relatives), strict=True)
         symbolic = shape.free if self._has_free_length else [len(set(each)) > 1 for each in seen]
         fill_in = partial(compile_call, self._build, self._backend, feeds, buffers)
         with pausing_collection():
             call = self._with_symbols(fill_in, shape, symbolic)
-            call = call or Call(fill_in(Compiled(shape), None), NO_SIZES)
+            call = call or BoundCall(fill_in(Compiled(shape), None), NO_SIZES)
         self._remember(call.compiled)
         return call
 
@@ -93,7 +93,7 @@ class ExecutableCache:
         fill_in: Callable[[Compiled, Symbols], Compiled],
         shape: CallShape,
         symbolic: Sequence[bool],
-    ) -> Call | None:
+    ) -> BoundCall | None:
         """Equal sizes share a symbol, as the lengths of tokens and of their mask do."""
         if not (self._takes_symbols and any(symbolic)):
             return None
@@ -108,7 +108,7 @@ class ExecutableCache:
         except Exception:  # plain sizes word the error, or get past a user's code that needs ints
             return None
         sizes = compiled.bind(shape.sizes)
-        return Call(compiled, sizes) if sizes else None
+        return BoundCall(compiled, sizes) if sizes else None
 
     def _remember(self, compiled: Compiled) -> None:
         with _remembering:

@@ -15,7 +15,7 @@ from workbench.engine.cache import ExecutableCache
 from workbench.engine.call_shapes import FreeAxes
 from workbench.engine.pytree import Values, as_constants, map_values
 from workbench.engine.rounds import CompiledRounds
-from workbench.engine.tracing import Call, entries_of
+from workbench.engine.tracing import BoundCall, entries_of
 from workbench.errors import ModelError
 from workbench.operators.loops.unrolled import RoundRunner, round_runner
 from workbench.operators.mode import drawn
@@ -108,7 +108,7 @@ class Function:
         copies = tuple(buffer.copy() for buffer in buffers)
         return executable.profile(call.arrays(feeds), copies, call.sizes, _PROFILE_RUNS)
 
-    def _answered(self, feeds: Values, buffers: Buffers) -> tuple[Call | None, Values]:
+    def _answered(self, feeds: Values, buffers: Buffers) -> tuple[BoundCall | None, Values]:
         """The call of the whole program, and its feeds with all the values that it asks for."""
         while (call := self._cache.lookup(feeds, buffers)) and call.compiled.asks:
             feeds = with_answer(feeds, *call.run(feeds, buffers).values())

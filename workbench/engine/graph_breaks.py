@@ -2,7 +2,7 @@
 
 A segment is one executable, and reaches as far as shapes alone decide the work. If the node there
 needs a few numbers, such as a shape or a condition, the next segment is traced with them as
-constants. If it computes those itself, the next segment begins there and is left to `asking`.
+constants. If it computes those itself, the next segment gets them as an answer; see `asking`.
 Otherwise that one node runs eagerly. So a trailing NonMaxSuppression leaves the rest compiled.
 """
 
@@ -15,7 +15,7 @@ from workbench.arrays import is_float
 from workbench.backends.interface import Backend, FlatBuffer, Timing
 from workbench.compiler.denormals import relies_on_denormals
 from workbench.compiler.program import Program
-from workbench.engine.asking import Asked
+from workbench.engine.asking import Asked, with_answer
 from workbench.engine.call_shapes import DeclaredAxes, free_axes_of
 from workbench.engine.function import Function
 from workbench.engine.pytree import Known, Values, known, leaves
@@ -23,7 +23,7 @@ from workbench.engine.support import nodes_to_run
 from workbench.engine.walk import Scope
 from workbench.graph.graph import Graph
 from workbench.graph.nodes import values_read
-from workbench.operators.lazy_sequences import Rows
+from workbench.operators.lazy_sequences import RowsOf
 from workbench.operators.mode import BatchNorm, Mode, current_mode
 from workbench.primitives.tensor import (
     Tensor,
@@ -37,6 +37,7 @@ from workbench.sizes.symbols import current_symbols
 
 # Among a segment's feeds, where it begins; among its results, where it ended. No value's name.
 _MARK = ""
+_ASKED = "\0"  # among its results, what the next one's first node will ask
 _FEW_INTEGERS, _FEW_FLOATS = 16, 5
 
 
@@ -110,7 +111,7 @@ class SegmentedGraph:
     def _build(self, feeds: dict[str, Any], *buffers: Mapping[str, Tensor]) -> Program:
         graph, first = self._graph, _MARK not in feeds
         mark = feeds.pop(_MARK, _Mark())
-        feeds.update({name: Rows(feeds[name]) for name in mark.stacks})
+        feeds.update({name: RowsOf(feeds[name]) for name in mark.stacks})
         scope = Scope.of(graph, self._prepare(feeds, first, *buffers))
         for position in range(mark.position, len(self._nodes)):
             if mark.alone and position > mark.position:
@@ -129,7 +130,11 @@ class SegmentedGraph:
                 if asks and position == mark.position:
                     raise
                 stop = _Mark(position=position, needed=needed, alone=not (needed or asks))
-                return self._stop(scope, feeds, mark, stop)
+                # To find the answer here saves an executable, if the node will ask the same again.
+                brings = asks and not any(
+                    _turns_unknown(scope.values.get(x)) for x in values_read(node)
+                )
+                return self._stop(scope, feeds, mark, stop, need.tensor if brings else None)
         results = {name: scope.read(graph.values[name]) for name in self._outputs}
         return Program(results, keeps_denormals=mark.keeps_denormals)
 
@@ -140,7 +145,9 @@ class SegmentedGraph:
         few = _FEW_FLOATS if is_float(tensor.dtype) else _FEW_INTEGERS
         return tensor.size <= few and name not in self._graph.parameters
 
-    def _stop(self, scope: Scope, feeds: Values, start: _Mark, mark: _Mark) -> Program:
+    def _stop(
+        self, scope: Scope, feeds: Values, start: _Mark, mark: _Mark, asked: Tensor | None = None
+    ) -> Program:
         """Hands on the values that later nodes use. Constants stay constants."""
         results, stacks = dict[str, Any](), list[str]()
         stopped_at = self._nodes[mark.position]
@@ -148,7 +155,7 @@ class SegmentedGraph:
             if self._last_use.get(name, -1) < mark.position or name.producer() is stopped_at:
                 continue
             if name.name in feeds or not name.is_initializer():
-                if type(value) is Rows:
+                if type(value) is RowsOf:
                     stacks.append(name.name or "")
                     value = value.stack
                 stays = isinstance(value, Tensor) and value.is_constant and not start.alone
@@ -160,6 +167,8 @@ class SegmentedGraph:
         sizes = tuple(name for name, x in results.items() if _holds_sizes(x))
         passed = tuple(name for name in results if name in feeds)
         results = {name: x for name, x in results.items() if name not in feeds}
+        if asked is not None:
+            results[_ASKED] = asked
         trace = ancestry(leaves(list(results.values()), Tensor))
         keeps = start.keeps_denormals or relies_on_denormals(trace)
         mark = replace(mark, axes=axes, passed=passed, sizes=sizes, stacks=tuple(stacks))
@@ -173,6 +182,11 @@ def _holds_sizes(value: Any) -> bool:
     return type(value.size) is int and value.size <= _FEW_INTEGERS
 
 
+def _turns_unknown(value: Any) -> bool:
+    """Whether this segment knows it from sizes, while the next one gets just an array."""
+    return isinstance(value, Tensor) and value.late is not None and not _holds_sizes(value)
+
+
 def _is_text(value: Any) -> bool:
     return isinstance(value, Tensor) and value.dtype.hasobject and not value.is_constant
 
@@ -183,4 +197,5 @@ def _carried_on(feeds: Values, results: Values) -> dict[str, Any]:
         values[needed] = known(values[needed])
     for name in values[_MARK].sizes:
         values[name] = known(values[name])
-    return values
+    answer = values.pop(_ASKED, None)
+    return values if answer is None else with_answer(values, answer)

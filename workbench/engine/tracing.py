@@ -66,7 +66,7 @@ class Compiled:
             return None  # a new trace words the error
 
 
-class Call(NamedTuple):
+class BoundCall(NamedTuple):
     compiled: Compiled
     sizes: Binding
 

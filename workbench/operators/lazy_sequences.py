@@ -26,7 +26,7 @@ class _Lazy(list[Tensor]):
         return self.items[index]
 
 
-class Rows(_Lazy):
+class RowsOf(_Lazy):
     """The entries along the first axis of one tensor, of which there is at least one."""
 
     def __init__(self, stack: Tensor) -> None:
@@ -53,7 +53,9 @@ class Growing(_Lazy):
 
 
 def extended(sequence: list[Tensor], rows: Tensor) -> list[Tensor]:
-    parts = [sequence.stack] if type(sequence) is Rows else [expand_dims(x, [0]) for x in sequence]
+    parts = (
+        [sequence.stack] if type(sequence) is RowsOf else [expand_dims(x, [0]) for x in sequence]
+    )
     if all((x.shape[1:], x.dtype) == (rows.shape[1:], rows.dtype) for x in parts):
-        return Rows(concatenate([*parts, rows], 0))
-    return [*sequence, *Rows(rows)]
+        return RowsOf(concatenate([*parts, rows], 0))
+    return [*sequence, *RowsOf(rows)]

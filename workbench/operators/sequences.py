@@ -3,7 +3,7 @@
 from typing import Any
 
 from workbench.arrays import BOOL, INT64
-from workbench.operators.lazy_sequences import Growing, Rows
+from workbench.operators.lazy_sequences import Growing, RowsOf
 from workbench.operators.operands import integers, present
 from workbench.operators.registry import Subgraph, operator
 from workbench.primitives.indexing import gather
@@ -31,12 +31,12 @@ def _position(position: Tensor, length: int, *, may_append: bool = False) -> int
 
 @operator("SequenceLength", since=11)
 def sequence_length(sequence: list[Tensor]) -> Tensor:
-    return constant(sequence.stack.shape[0] if type(sequence) is Rows else len(sequence), INT64)
+    return constant(sequence.stack.shape[0] if type(sequence) is RowsOf else len(sequence), INT64)
 
 
 @operator("SequenceAt", since=11)
 def sequence_at(sequence: list[Tensor], position: Tensor) -> Tensor:
-    if type(sequence) is Rows:
+    if type(sequence) is RowsOf:
         return gather(sequence.stack, reshape(position, ()), 0)
     return sequence[_position(position, len(sequence))]
 
@@ -57,7 +57,7 @@ def erase(sequence: list[Tensor], position: Tensor | None = None) -> list[Tensor
 
 @operator("ConcatFromSequence", since=11)
 def concat_from_sequence(sequence: list[Tensor], *, axis: int, new_axis: int = 0) -> Tensor:
-    if type(sequence) is not Rows:
+    if type(sequence) is not RowsOf:
         return (stack if new_axis else concatenate)(sequence, axis)
     count, *shape = sequence.stack.shape
     if new_axis:
@@ -77,7 +77,7 @@ def split_to_sequence(
     length, (part,) = x.shape[axis], [1] if sizes is None else integers(sizes)
     if part == 1 and length:
         rows = move_axis(x, axis, 0)
-        return Rows(rows if sizes is None and not keepdims else expand_dims(rows, [axis + 1]))
+        return RowsOf(rows if sizes is None and not keepdims else expand_dims(rows, [axis + 1]))
     require_tensors(length // part)
     return split(x, [min(part, length - start) for start in range(0, length, part)], axis)
 

@@ -38,14 +38,31 @@ def test_a_pair_passes_gradients_straight_through_inside_its_range_only(dtype, e
     assert_allclose(grads["x"], [[0, 1.01, 2, 3, 0]], rtol=1e-6)
 
 
-def test_a_dynamic_pair_passes_gradients_but_integer_arithmetic_refuses():
+def test_a_dynamic_pair_passes_gradients():
     feeds = {"x": floats(2, 3)}
     pair = [DYNAMIC, node("DequantizeLinear", ["q", "scale", "zero"], ["y"])]
     grads = wb.load(make_proto(pair, feeds, ["y"])).gradients(feeds, np.ones((2, 3)))
     assert_allclose(grads["x"], 1, rtol=1e-6)
-    by_hand = [DYNAMIC, node("Cast", ["q"], ["f"], to=1), node("Mul", ["f", "scale"], ["y"])]
-    with pytest.raises(ModelError, match="Train the float model"):
-        wb.load(make_proto(by_hand, feeds, ["y"])).gradients(feeds, np.ones((2, 3)))
+
+
+@pytest.mark.parametrize("engine", ["auto", "reference"])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_gradients_pass_through_frozen_integer_weights(engine, dtype):
+    nodes = [
+        DYNAMIC,
+        node("MatMulInteger", ["q", "w", "zero", "w_zero"], ["sums"]),
+        node("Cast", ["sums"], ["f"], to=1),
+        node("Mul", ["f", "scale"], ["y"]),
+    ]
+    feeds, seed = {"x": floats(5, 48)}, floats(5, 32)
+    stored = {
+        "w": floats(48, 32, low=0, high=127).astype(dtype),
+        "w_zero": np.arange(32, dtype=dtype),
+    }
+    model = wb.load(make_proto(nodes, feeds, ["y"], stored), engine=engine)
+    expected = seed @ (stored["w"].astype("f4") - stored["w_zero"]).T
+    inside = (feeds["x"] > feeds["x"].min()) & (feeds["x"] < feeds["x"].max())
+    assert_allclose(model.gradients(feeds, seed)["x"][inside], expected[inside], atol=2e-3)
 
 
 @pytest.mark.parametrize("x", [floats(300, 70), floats(9, low=1, high=2), np.zeros(3, np.float32)])

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from workbench.arrays import Shape
+from workbench.arrays import FLOAT32, Shape
 from workbench.compiler.plan import Target
 from workbench.primitives.convolution import Convolve, ConvolveBack
 from workbench.primitives.elementwise import Elementwise, early
@@ -38,7 +38,7 @@ def role_of(target: Target, tensor: Tensor) -> FusionRole | None:
         return FusionRole.MEMBER
     if isinstance(primitive, Matmul | Convolve | ConvolveBack | IntegerProduct):
         return FusionRole.PRODUCT
-    is_sum = isinstance(primitive, Sum | SumSquares | SumDeviations)
+    is_sum = isinstance(primitive, Sum | SumSquares | SumDeviations) and tensor.dtype == FLOAT32
     return FusionRole.SUM if is_sum and 1 < tensor.size < inputs[0].size else None
 
 

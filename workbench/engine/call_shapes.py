@@ -1,18 +1,20 @@
 """Which of a call's sizes become symbols."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.arrays import Shape
 from workbench.engine.pytree import KnownIntegers
 from workbench.graph.graph import Graph
 
 TYPICAL_SIZE = 61
 """A prime, so that it is no layer's width."""
 
-FreeAxes = Mapping[str, Sequence[bool]]
+FreeAxes = Mapping[str, tuple[bool, ...]]
 """By feed, which of its axes may have any size."""
 
 
@@ -39,17 +41,27 @@ class CallShape(NamedTuple):
         sizes: list[int] = []
         free: list[bool] = []
         for name, feed in feeds.items():
+            declared = free_axes.get(name, ())
             for label, numbers in _parts(feed):
-                declared = free_axes.get(name, ())
-                kind.append((name, label, *(n if n < 2 else None for n in numbers)))
-                for axis, number in enumerate(numbers):
-                    if number >= 2:
-                        sizes.append(number)
-                        free.append(len(declared) != len(numbers) or declared[axis])
+                pattern, large, are_free = _axes(numbers, declared)
+                kind += name, label, pattern
+                sizes += large
+                free += are_free
         return cls(tuple(kind), tuple(sizes), tuple(free))
 
 
-def _parts(feed: Any) -> Iterator[tuple[Hashable, Sequence[int]]]:
+@lru_cache(256)  # a decoder has dozens of feeds of one shape
+def _axes(numbers: Shape, declared: tuple[bool, ...]) -> tuple[Hashable, Shape, tuple[bool, ...]]:
+    large = [axis for axis, number in enumerate(numbers) if number >= 2]
+    free = tuple(len(declared) != len(numbers) or declared[axis] for axis in large)
+    return (
+        tuple(n if n < 2 else None for n in numbers),
+        tuple(numbers[axis] for axis in large),
+        free,
+    )
+
+
+def _parts(feed: Any) -> Iterator[tuple[Hashable, Shape]]:
     if isinstance(feed, np.ndarray):
         yield feed.dtype, feed.shape
     elif isinstance(feed, KnownIntegers):
@@ -70,5 +82,7 @@ def has_free_length(free_axes: FreeAxes) -> bool:
 def free_axes_of(graph: Graph) -> FreeAxes:
     shapes = {name: getattr(declared, "shape", None) for name, declared in graph.inputs.items()}
     return {
-        name: [not isinstance(n, int) for n in shape] for name, shape in shapes.items() if shape
+        name: tuple(not isinstance(n, int) for n in shape)
+        for name, shape in shapes.items()
+        if shape
     }

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from workbench.arrays import FLOAT32, is_half
+from workbench.arrays import FLOAT32, DType, is_half
 from workbench.engine.dispatch import resolve, specified_body
-from workbench.engine.pytree import map_leaves
+from workbench.engine.pytree import leaves, map_leaves
 from workbench.engine.support import nodes_to_run
 from workbench.errors import ModelError, WorkbenchError
 from workbench.graph.contents import Opsets, opset_of
@@ -38,6 +38,8 @@ from workbench.primitives.tensor import (
     tracing,
 )
 
+_HALVES = {int(kind): kind.numpy() for kind in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)}
+
 
 def walk(
     graph: Graph,
@@ -48,12 +50,9 @@ def walk(
     """The named values, given the inputs and any initializers that are to be replaced.
 
     Gradients can be taken with respect to the `watched` values, which are returned too. What the
-    graph has in 16-bit floats is computed and returned in float32; see `as_stored`.
+    graph has in 16-bit floats is computed and returned in float32; see `Scope.stored`.
     """
-    scope = Scope.of(graph, given, watched)
-    for node in nodes_to_run(graph, [*outputs, *watched], known=given):
-        scope.run(node, graph.node_ids[node])
-    return {name: scope.read(graph.values[name]) for name in (*outputs, *watched)}
+    return Scope.of(graph, given, watched).walk(graph, [*outputs, *watched], known=given)
 
 
 @dataclass
@@ -67,6 +66,8 @@ class Scope:
     """The attributes of the function call that this scope lies in."""
     parent: Scope | None = None
     values: dict[ir.Value, Any] = field(default_factory=dict)
+    halves: dict[ir.Value, DType] = field(default_factory=dict)
+    """The values that the graph has in 16-bit floats. They are computed in float32."""
 
     @classmethod
     def of(
@@ -81,8 +82,14 @@ class Scope:
             scope.define(graph.values[name], value)
         return scope
 
+    def walk(self, graph: Graph, names: Sequence[str], known: Collection[str]) -> dict[str, Any]:
+        for node in nodes_to_run(graph, names, known=known):
+            self.run(node, graph.node_ids[node])
+        return {name: self.read(graph.values[name]) for name in names}
+
     def define(self, name: ir.Value, value: Any) -> None:
-        value = map_leaves(_widened, value, Tensor)
+        if halves := [x.dtype for x in leaves(value, Tensor) if is_half(x.dtype)]:
+            self.halves[name], value = halves[0], map_leaves(widen_halves, value, Tensor)
         is_watched = name in self.watched and isinstance(value, Tensor)
         self.values[name] = watch(value) if is_watched else value
 
@@ -96,10 +103,26 @@ class Scope:
         self.define(name, constant(array_of(name.const_value)))
         return self.values[name]
 
+    def stored(self, name: ir.Value, value: Any = None) -> Any:
+        """It, or a `value` like it, in 16-bit floats again if the graph has it in those."""
+        value = self.read(name) if value is None else value
+        dtype = self.halves.get(name, _HALVES.get(name.dtype or 0))
+        if name.dtype == ir.DataType.FLOAT or dtype is None:
+            return value
+        return map_leaves(lambda x: cast(x, dtype) if x.dtype == FLOAT32 else x, value, Tensor)
+
+    def _half_made_by(self, node: ir.Node) -> DType | None:
+        """Files need not declare types, so they follow from an attribute or from the inputs."""
+        for attribute in map(node.attributes.data.get, ("to", "dtype", "output_dtype")):
+            if attribute and attribute.type == ir.AttributeType.INT and attribute.value:
+                return _HALVES.get(attribute.value)
+        sources = node.inputs[1:] if node.op_type == "CastLike" else node.inputs
+        return next((self.halves[x] for x in sources if x in self.halves), None)
+
     def run(self, node: ir.Node, node_id: str) -> None:
         inputs = [self.read(value) if value else None for value in node.inputs]
         del inputs[_count_present(node.inputs) :]
-        count = _count_present(node.outputs)
+        count, half = _count_present(node.outputs), self._half_made_by(node)
         with setting(current_node, node_id), _blaming(node, node_id, self.values):
             result = self._apply(node, inputs, count)
             results = result if isinstance(result, tuple) else (result,)
@@ -108,6 +131,8 @@ class Scope:
             for name, value in zip(node.outputs, results, strict=False):
                 if not isinstance(value, Tensor | list | dict | None):
                     raise TypeError(f"it must give Tensors, not a {type(value).__name__}")
+                if half is not None and any(x.dtype == FLOAT32 for x in leaves(value, Tensor)):
+                    self.halves[name] = half
                 self.define(name, value)
 
     def call(self, body: ir.Graph | ir.Function, inputs: Sequence[Any]) -> tuple[Any, ...]:
@@ -147,6 +172,7 @@ class Scope:
                     "declared_shape": shape_of(node.outputs[0]),
                     "doc_string": node.doc_string,
                     "node": node,
+                    "halves": [self.halves.get(x) for x in node.inputs if x],
                     "own_graph": lambda given, y: walk(Graph(self.model), given, [y])[y],
                 }
                 keywords.update((name, extras[name]) for name in found.extras)
@@ -182,23 +208,10 @@ class _Subgraph:
                 suppress(ValueNeeded, WorkbenchError),
                 setting(current_mode, None),
                 setting(tracing, True),
-                setting(rolling, False),
+                setting(rolling, True),
             ):
                 results = self(*blanks)
         return list(map(empty, self.graph.outputs, results))
-
-
-def _widened(x: Tensor) -> Tensor:
-    return widen_halves(x) if is_half(x.dtype) else x
-
-
-def as_stored(name: ir.Value, value: Any) -> Any:
-    """In 16-bit floats again, if the file has that input, weight or output in those."""
-    is_inner = name.producer() is not None and not name.is_graph_output()
-    stored = name.const_value.dtype if name.const_value is not None else name.dtype
-    if is_inner or stored not in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16):
-        return value
-    return map_leaves(lambda x: cast(x, stored.numpy()) if x.dtype == FLOAT32 else x, value, Tensor)
 
 
 def _count_present(values: Sequence[ir.Value | None]) -> int:

@@ -9,7 +9,7 @@ from workbench.backends.interface import Backend
 from workbench.compiler.program import Program
 from workbench.engine.call_shapes import free_axes_of
 from workbench.engine.function import Function
-from workbench.engine.walk import as_stored, walk
+from workbench.engine.walk import Scope
 from workbench.errors import FeedError
 from workbench.graph.graph import Graph
 from workbench.graph.types import TensorType
@@ -65,7 +65,8 @@ def _make_route(
         feeds = {name: x for name, x in tensors.items() if not name.startswith(_GRADIENT)}
         signature.check_shapes(feeds)
         with setting(current_mode, mode()):
-            values = walk(graph, feeds, outputs, watched=dict.fromkeys(wrt))
+            scope = Scope.of(graph, feeds, wrt)
+            values = scope.walk(graph, [*outputs, *wrt], known=feeds)
         for name, value in values.items():
             if not isinstance(value, Tensor) or not is_float(value.dtype):
                 raise FeedError(f"{name!r} is no float tensor, and only those have gradients.")
@@ -80,6 +81,6 @@ def _make_route(
             seed = cast(seed, value.dtype)
             seeds[value] = seeds[value] + seed if value in seeds else seed
         found = zip(wrt, gradients(seeds, [values[name] for name in wrt]), strict=True)
-        return Program({name: as_stored(graph.values[name], grad) for name, grad in found})
+        return Program({name: scope.stored(graph.values[name], grad) for name, grad in found})
 
     return signature, Function(build, backend, free_axes_of(graph))

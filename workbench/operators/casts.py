@@ -33,9 +33,8 @@ def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "
 
 
 @operator("BitCast", since=26)
-def bit_cast(x: Tensor, *, to: int, node: ir.Node) -> Tensor:
-    if x.dtype == FLOAT32 and ir.DataType(to).bitwidth == 16:
-        x = convert(x, _half_type_of(node.inputs[0]))
+def bit_cast(x: Tensor, *, to: int, halves: list[DType | None]) -> Tensor:
+    x = x if halves[0] is None else convert(x, halves[0])
     source, target = ir.DataType.from_numpy(x.dtype), ir.DataType(to)
     if source.bitwidth != target.bitwidth:
         raise ValueError(f"{source.name} and {target.name} differ in their number of bits")
@@ -49,13 +48,3 @@ def bit_cast(x: Tensor, *, to: int, node: ir.Node) -> Tensor:
         return array.view(dtype)
 
     return x if source == target else in_numpy(reinterpret, x, shape=x.shape, dtype=dtype)
-
-
-def _half_type_of(value: ir.Value | None) -> DType:
-    """That of a value which is computed in float32."""
-    assert value
-    producer = value.producer()
-    made = producer.attributes.get_int("to") if producer and producer.op_type in _CASTS else None
-    if not (stored := made or value.dtype):
-        raise ValueError(f"the file does not say which type {value.name!r} has")
-    return ir.DataType(stored).numpy()

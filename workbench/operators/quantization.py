@@ -103,14 +103,14 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
-    """In float32, also if `output_dtype` is a narrower float."""
-    if not x.ndim:
-        return (levels_of(x) - reshape(zero_of(zero_point), ())) * reshape(
-            convert(scale, FLOAT32), ()
-        )
-    axis, parameters = _axis_of(x, scale, axis), (convert(scale, FLOAT32), zero_of(zero_point))
-    dequantize = Dequantize(axis, x.shape[axis], max(block_size, 1))
-    return dequantize(x, *(_aligned(each, x, axis, block_size) for each in parameters))
+    """In float32 at least, also if `output_dtype` is narrower."""
+    dtype = max(_arithmetic_type(output_dtype, scale), FLOAT32, key=lambda x: x.itemsize)
+    whole, parameters = reshape(x, x.shape or [1]), (scale, stored_zero(zero_point))
+    axis = _axis_of(whole, scale, axis)
+    aligned = (_aligned(convert(each, dtype), whole, axis, block_size) for each in parameters)
+    return reshape(
+        Dequantize(axis, whole.shape[axis], max(block_size, 1))(whole, *aligned), x.shape
+    )
 
 
 @operator("DynamicQuantizeLinear", since=11)

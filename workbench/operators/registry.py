@@ -41,7 +41,7 @@ class Operator:
     @cached_property
     def extras(self) -> set[str]:
         """Keywords that are no attributes, but tell the function about its node."""
-        known = {"output_count", "own_graph", "doc_string", "declared_shape", "node"}
+        known = {"output_count", "own_graph", "doc_string", "declared_shape", "node", "halves"}
         return known & inspect.signature(self.function).parameters.keys()
 
 

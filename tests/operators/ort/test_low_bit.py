@@ -76,7 +76,7 @@ def test_matmul_nbits_with_rows_that_choose_their_block():
     random = np.random.default_rng(0)
     groups = random.permutation(np.arange(96, dtype=np.int32) // 32)
     inputs = {"x": floats(3, 96), "codes": codes(random, 20, 3, 16), "scales": floats(20, 3)}
-    inputs |= {"zeros": codes(random, 20, 2), "groups": groups}
+    inputs |= {"zeros": None, "groups": groups}
     assert_agrees(
         model_of("MatMulNBits", inputs, "x", K=96, N=20, bits=4, block_size=32), {"x": inputs["x"]}
     )

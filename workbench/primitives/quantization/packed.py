@@ -41,7 +41,7 @@ _WORTH_PACKING = 1024  # elements
 
 def _stays_packed(stored: Tensor, *others: Tensor) -> bool:
     is_weight = stored.is_constant and stored.ndim > 1 and stored.size >= _WORTH_PACKING
-    return tracing.get() and is_weight and all(x.is_constant for x in others)
+    return tracing.get() and is_weight and all(x.is_constant and x.dtype == FLOAT32 for x in others)
 
 
 def _packed(primitive: Unpack, *inputs: Tensor) -> Tensor:
@@ -72,7 +72,7 @@ def widen_halves(x: Tensor) -> Tensor:
 class Dequantize(Unpack):
     """(codes, scale, zero) to (level - zero) * scale. All have the same number of axes.
 
-    The scale and the zero point are float32 and broadcast, except that along `axis` they may have
+    The scale and the zero point are floats and broadcast, except that along `axis` they may have
     one entry for each `block`.
     """
 
@@ -103,7 +103,7 @@ class Dequantize(Unpack):
             codes = unpack_bits(codes, self.bits, self.axis, self.length)
         if self.table:
             codes = Gather(0)(constant(self.table, FLOAT32), ew.cast(codes, np.int64))
-        return (levels_of(codes) - self._spread(zero)) * self._spread(scale)
+        return (ew.cast(levels_of(codes), scale.dtype) - self._spread(zero)) * self._spread(scale)
 
     def _spread(self, x: Tensor) -> Tensor:
         if self.block == 1 or x.shape[self.axis] == 1:

@@ -15,6 +15,7 @@ from benchmarks.parts import (
     Skipped,
     avx2,
     convolutions,
+    deployed,
     memory,
     minilm,
     speed,
@@ -24,7 +25,7 @@ from benchmarks.parts import (
 )
 from benchmarks.processes import BenchmarkError
 from benchmarks.report import Ratio
-from benchmarks.streams import STREAMS
+from benchmarks.streams import DEPLOYED, STREAMS
 from benchmarks.workloads import THREADS, WORKLOADS
 
 PARTS = {
@@ -32,6 +33,7 @@ PARTS = {
     "convolutions": convolutions,
     "minilm": minilm,
     "streams": streams,
+    "deployed": deployed,
     "threads": threads,
     "avx2": avx2,
     "waiting": waiting,
@@ -66,11 +68,12 @@ def parse_arguments() -> argparse.Namespace:
     arguments.workloads = [w for w in WORKLOADS.values() if arguments.only in w.name]
     if not 0 < arguments.length < math.inf:
         parser.error("--length must be a positive number")
-    arguments.streams = [s.shortened(arguments.length) for s in STREAMS if arguments.only in s.name]
+    every = [*STREAMS, *DEPLOYED]
+    arguments.streams = [s.shortened(arguments.length) for s in every if arguments.only in s.name]
     if unknown := [name for name in arguments.parts if name not in PARTS]:
         parser.error(f"there is no part {unknown[0]!r}; choose from {', '.join(PARTS)}")
     if not arguments.workloads and not arguments.streams:
-        names = [*WORKLOADS, *(stream.name for stream in STREAMS)]
+        names = [*WORKLOADS, *(stream.name for stream in every)]
         parser.error(f"{arguments.only!r} is in none of {'; '.join(names)}")
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
@@ -114,7 +117,8 @@ def main() -> None:
         sys.exit(f"Failed: {', '.join(failed)}.")
     if arguments.chart and not ratios:
         sys.exit(
-            "There is no chart: its ratios come from workloads, convolutions, minilm, streams."
+            "There is no chart: its ratios come from workloads, convolutions, minilm, streams "
+            "and deployed."
         )
 
 

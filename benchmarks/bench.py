@@ -62,6 +62,10 @@ class Bench:
         """For what takes seconds each time."""
         return min(self.rounds, 3)
 
+    def streams_among(self, streams: list[Stream]) -> list[Stream]:
+        names = {stream.name for stream in streams}
+        return [stream for stream in self.streams if stream.name in names]
+
     def job(self, workload: Workload) -> Job:
         folder = self._exports / workload.folder_name
         return Job(workload.name, folder, workload.trains, workload.network)

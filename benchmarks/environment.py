@@ -7,7 +7,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 PEERS = ROOT / ".venv-peers"
+OVERLAY = PEERS / "overlay"
 _REQUIREMENTS = Path(__file__).with_name("peers.txt")
+_OVERLAY_REQUIREMENTS = Path(__file__).with_name("overlay.txt")
 
 
 def peers_python() -> Path:
@@ -22,3 +24,15 @@ def peers_python() -> Path:
         subprocess.run([python, "-m", "pip", "install", "-qqr", _REQUIREMENTS], check=True)
         shutil.copy(_REQUIREMENTS, installed)
     return python
+
+
+def overlay() -> Path:
+    """A folder of packages for the rivals' PYTHONPATH, made in the same way."""
+    python, installed = peers_python(), OVERLAY / "installed.txt"
+    if not installed.exists() or installed.read_text() != _OVERLAY_REQUIREMENTS.read_text():
+        print(f"Installing OpenVINO and GenAI into {OVERLAY}", file=sys.stderr)
+        shutil.rmtree(OVERLAY, ignore_errors=True)
+        install = ["pip", "install", "--no-deps", "--target", OVERLAY]
+        subprocess.run([python, "-m", *install, "-qqr", _OVERLAY_REQUIREMENTS], check=True)
+        shutil.copy(_OVERLAY_REQUIREMENTS, installed)
+    return OVERLAY

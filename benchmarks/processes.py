@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tempfile import TemporaryFile
 from typing import Any, Self
 
-from benchmarks.environment import PEERS, ROOT, peers_python
+from benchmarks.environment import OVERLAY, PEERS, ROOT, peers_python
 
 
 class BenchmarkError(Exception):
@@ -37,6 +37,9 @@ TRANSFORMERS = Engine("PyTorch", "pytorch_transformers", in_peers_environment=Tr
 JAX = Engine("JAX", "jax_jit", in_peers_environment=True)
 ORT_TRAINING = Engine("ONNX Runtime", "ort_training", in_peers_environment=True)
 ORT = Engine("ONNX Runtime", "ort_inference")
+OPENVINO = Engine(
+    "OpenVINO", "openvino_cpu", in_peers_environment=True, variables=(("PYTHONPATH", str(OVERLAY)),)
+)
 
 
 class Process:

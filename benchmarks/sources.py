@@ -1,4 +1,4 @@
-"""Exports workloads for all engines to read: `python -m benchmarks.sources FOLDER`.
+"""Exports workloads for all engines to read: `python -m benchmarks.sources FOLDER [WORKLOAD...]`.
 
 Runs in the rivals' environment. Each workload gets a folder with model.onnx and data.npz.
 """
@@ -49,5 +49,5 @@ def write(workload: Workload, folder: Path) -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for workload in *WORKLOADS.values(), MATMUL:
+    for workload in [WORKLOADS[name] for name in sys.argv[2:]] or [*WORKLOADS.values(), MATMUL]:
         write(workload, Path(sys.argv[1]) / workload.folder_name)

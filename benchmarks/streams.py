@@ -23,6 +23,9 @@ Run = Callable[[Feeds], dict[str, np.ndarray]]
 
 _WARM_UP_DECODINGS = (7, 3), (11, 3)  # a prompt's length, and the tokens after it
 _LAYERS, _CACHE_HEADS, _HEAD_WIDTH = 30, 3, 64  # SmolLM2-135M's
+# "Here is a Python function that returns the largest number in a list:", and an empty line. In the
+# answer, each token leads the next best by 0.2, so float16's rounding cannot change the choice.
+_PROMPT = 4590, 314, 253, 5905, 1517, 338, 6765, 260, 3995, 1230, 281, 253, 1398, 42, 198, 198
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Stream:
     """`feeds` makes those of one call, from a size in `sizes`. A decoder's is its prompt's."""
 
     name: str
-    task: Literal["infer", "decode", "new head", "LoRA"]
+    task: Literal["infer", "decode", "generate", "new head", "LoRA"]
     file: str
     """Its name in `benchmarks.published.FILES`."""
     feeds: Callable[[np.random.Generator, int], Feeds]
@@ -51,32 +54,36 @@ class Stream:
         return replace(self, calls=ceil(share * self.calls))
 
     def play(self, run: Run, *, warm_up: bool) -> Iterator[np.ndarray]:
-        """The first output of each call. No size of the warm-up comes again."""
+        """The first output of each call. If sizes vary, none of the warm-up comes again."""
         random = np.random.default_rng([self.seed, warm_up])
-        if self.task == "decode":
+        if self.task in ("decode", "generate"):
             counted = [(int(random.choice(self.sizes)), self.calls)]
             for prompt, tokens in _WARM_UP_DECODINGS if warm_up else counted:
-                yield from _decode(run, self.feeds(random, prompt), random, tokens)
+                feeds = self.feeds(random, prompt)
+                yield from _decode(run, feeds, random, tokens, greedy=self.task == "generate")
             return
         early = self.sizes[len(self.sizes) // 3], self.sizes[2 * len(self.sizes) // 3]
-        later = random.choice([size for size in self.sizes if size not in early], self.calls)
+        others = [size for size in self.sizes if size not in early]
+        later = random.choice(others or self.sizes, self.calls)
         for size in early if warm_up else later.tolist():
             yield next(iter(run(self.feeds(random, size)).values()))
 
 
 def _decode(
-    run: Run, feeds: Feeds, random: np.random.Generator, tokens: int
+    run: Run, feeds: Feeds, random: np.random.Generator, tokens: int, *, greedy: bool
 ) -> Iterator[np.ndarray]:
-    """The tokens are given, since a near tie could send two engines down different ways."""
+    """Unless `greedy`, the tokens are given: a near tie could send two engines different ways."""
+    takes_positions = "position_ids" in feeds
     for _ in range(1 + tokens):
         outputs = run(feeds)
-        yield outputs.pop("logits")[:, -1]
+        yield (logits := outputs.pop("logits")[:, -1])
         past = feeds["attention_mask"].shape[1]
         feeds = {name.replace("present", "past_key_values"): x for name, x in outputs.items()} | {
-            "input_ids": _tokens(random, 1, 1),
+            "input_ids": logits.argmax(-1, keepdims=True) if greedy else _tokens(random, 1, 1),
             "attention_mask": np.ones((1, past + 1), np.int64),
-            "position_ids": np.array([[past]]),
         }
+        if takes_positions:
+            feeds["position_ids"] = np.array([[past]])
 
 
 def fresh_weight(name: str, shape: tuple[int, ...]) -> np.ndarray:
@@ -111,6 +118,14 @@ def _prompts(random: np.random.Generator, length: int, batch: int = 1) -> Feeds:
     }
 
 
+def _genai_prompts(random: np.random.Generator, length: int) -> Feeds:
+    return {name: x for name, x in _prompts(random, length).items() if name != "position_ids"}
+
+
+def _request(random: np.random.Generator, length: int) -> Feeds:
+    return _prompts(random, length) | {"input_ids": np.array([_PROMPT[:length]])}
+
+
 def _labelled_texts(random: np.random.Generator, length: int) -> Feeds:
     feeds = _prompts(random, length, 2)
     tokens = np.where(feeds["attention_mask"], feeds["input_ids"], PADDING_LABEL)
@@ -134,6 +149,10 @@ def _text_line(random: np.random.Generator, width: int) -> Feeds:
     return {"x": random.uniform(-1, 1, (1, 3, 48, width)).astype(np.float32)}
 
 
+def image(random: np.random.Generator, side: int) -> Feeds:
+    return {"input": random.standard_normal((1, 3, side, side), np.float32)}
+
+
 STREAMS = [
     Stream("MiniLM", "infer", "minilm", _sentences, range(4, 129), 200),
     Stream("SmolLM2", "decode", "smollm2", _prompts, range(16, 17), 128),
@@ -143,4 +162,23 @@ STREAMS = [
     Stream("RapidOCR", "infer", "convolutional", _text_line, range(100, 801), 100),
     Stream("MiniLM, new head", "new head", "minilm", _labelled_sentences, range(12, 65), 24),
     Stream("SmolLM2, LoRA", "LoRA", "smollm2", _labelled_texts, range(24, 97), 16),
+]
+
+_SENTENCES = _sentences, range(4, 129), 200
+_IMAGES = image, range(224, 225), 100
+_SIXTEEN = range(16, 17)
+# Where activations are rounded, a change in a last bit moves some by a whole step, and later layers
+# spread that. So these tolerances are of the whole stream's relative RMS difference, a little above
+# that between ONNX Runtime and OpenVINO: 0.11, 0.06 and 0.013 for the texts, and 0.011 for ResNet.
+DEPLOYED = [
+    Stream("MiniLM int8", "infer", "minilm_int8", *_SENTENCES, tolerance=0.14),
+    Stream("MiniLM float16", "infer", "minilm_fp16", *_SENTENCES, tolerance=2e-3),
+    Stream("MiniLM 4 bits", "infer", "minilm_q4", *_SENTENCES),
+    Stream("MiniLM fused", "infer", "minilm_fused", *_SENTENCES),
+    Stream("SmolLM2 int8", "decode", "smollm2_int8", _prompts, _SIXTEEN, 128, tolerance=0.09),
+    Stream("SmolLM2 int4", "decode", "smollm2_int4", _genai_prompts, _SIXTEEN, 128, tolerance=0.03),
+    Stream("SmolLM2 float16", "generate", "smollm2_fp16", _request, _SIXTEEN, 48, tolerance=2e-3),
+    Stream("ResNet-18 float16", "infer", "resnet_fp16", *_IMAGES, tolerance=1e-3),
+    Stream("ResNet-18 QDQ", "infer", "resnet_qdq", *_IMAGES, tolerance=0.025),
+    Stream("ResNet-18 QOperator", "infer", "resnet_qop", *_IMAGES, tolerance=0.025),
 ]

@@ -14,8 +14,8 @@ from benchmarks import published
 from benchmarks.bench import LOSS_TOLERANCES, OUTPUT_TOLERANCES, Bench, disagreement
 from benchmarks.parts import Skipped
 from benchmarks.processes import ORT, OURS, TRANSFORMERS, BenchmarkError, Engine, Process
-from benchmarks.report import Ratio, Table, at_least, milliseconds, verdict
-from benchmarks.streams import Stream
+from benchmarks.report import DASH, Ratio, Table, at_least, milliseconds, verdict
+from benchmarks.streams import STREAMS, Stream
 
 _WANTED = {"MiniLM": 1.1, "SmolLM2": 1.2, "MiniLM, new head": 1.5, "SmolLM2, LoRA": 1.5}
 """The others are to draw level."""
@@ -52,8 +52,26 @@ def played(bench: Bench, engine: Engine, stream: Stream) -> Outcome:
         return Outcome(mean(times), process.call("memory")[1], file)
 
 
+def compile_kernels(bench: Bench, stream: Stream) -> None:
+    played(bench, OURS, replace(stream.shortened(_REHEARSED_SHARE), seed=1))
+
+
+def peak_cell(outcome: Outcome | None) -> str:
+    return f"{outcome.peak / 1e6:,.0f}" if outcome else DASH
+
+
+def memory_cells(ours: Outcome | None, theirs: Outcome | None, stream: Stream) -> list[str]:
+    """Our peak, the peer's, and the wanted one."""
+    peaks = [peak_cell(ours), peak_cell(theirs)]
+    if not (ours and theirs):
+        return [*peaks, DASH]
+    roomy = _MEMORY_FACTOR * theirs.peak + _MEMORY_FOR_LIBRARIES
+    limit = theirs.peak if stream.trains else roomy
+    return [*peaks, verdict(f"under {limit / 1e6:,.0f}", ours.peak < limit)]
+
+
 def compared(bench: Bench, stream: Stream, peer: Engine) -> tuple[Outcome, Outcome]:
-    played(bench, OURS, replace(stream.shortened(_REHEARSED_SHARE), seed=1))  # compiles kernels
+    compile_kernels(bench, stream)
     ours, theirs = (played(bench, engine, stream) for engine in (OURS, peer))
     usual = LOSS_TOLERANCES if stream.trains else OUTPUT_TOLERANCES
     first = (stream.tolerance,) if stream.tolerance else usual
@@ -83,14 +101,11 @@ def speeds(
             continue
         ratio = theirs.seconds / ours.seconds
         wanted = _WANTED.get(stream.name, 1)
-        roomy = _MEMORY_FACTOR * theirs.peak + _MEMORY_FOR_LIBRARIES
-        limit = theirs.peak if stream.trains else roomy
         table.add(
             stream.name,
             *(milliseconds(outcome.seconds) for outcome in (ours, theirs)),
             *at_least(ratio, wanted),
-            *(f"{outcome.peak / 1e6:,.0f}" for outcome in (ours, theirs)),
-            verdict(f"under {limit / 1e6:,.0f}", ours.peak < limit),
+            *memory_cells(ours, theirs, stream),
         )
         table.ratios.append(Ratio(f"stream {stream.name}", ratio, wanted))
         print(f"  {stream.name}: {ratio:.2f}×", file=sys.stderr)
@@ -110,15 +125,21 @@ def waits(bench: Bench, streams: list[Stream]) -> Table:
     return table
 
 
-def measure(bench: Bench) -> Iterator[Table]:
+def available(wanted: list[Stream]) -> tuple[list[Stream], list[str]]:
+    """The streams with their files, and why the others have none."""
     if sys.platform != "linux":
         raise Skipped("resident memory is read from Linux's /proc")
-    streams, absent, faults = [], [], []
-    for stream in bench.streams:
+    streams, absent = [], []
+    for stream in wanted:
         try:
             streams.append(with_files(stream))
         except Skipped as reason:
             absent.append(f"{stream.name} ({reason})")
+    return streams, absent
+
+
+def measure(bench: Bench) -> Iterator[Table]:
+    (streams, absent), faults = available(bench.streams_among(STREAMS)), []
     inference, training = ([x for x in streams if x.trains == trains] for trains in (False, True))
     yield speeds(bench, "Streams of inference", inference, ORT, faults)
     yield speeds(bench, "Streams of training", training, TRANSFORMERS, faults)

@@ -36,11 +36,17 @@ PUBLIC = {
     "RNNCell ReLU Reshape Residual SiLU Sigmoid Softmax Tanh Upsample network sequential",
     ".compat.nntrainer": "check_golden read_golden write_golden",
     ".compat.onnx_backend": "is_compatible prepare run_model run_node supports_device",
-    ".compat.onnxruntime": "ExecutionMode GraphOptimizationLevel InferenceSession RunOptions "
-    "SessionOptions get_available_providers get_device set_default_logger_severity",
+    ".compat.onnxruntime": "ExecutionMode ExecutionOrder GraphOptimizationLevel IOBinding "
+    "InferenceSession ModelMetadata NodeArg OrtAllocatorType OrtArenaCfg "
+    "OrtExecutionProviderDevicePolicy OrtMemType OrtMemoryInfo OrtValue RunOptions "
+    "SessionOptions create_and_register_allocator disable_telemetry_events "
+    "enable_telemetry_events get_all_providers get_available_providers get_device preload_dlls "
+    "set_default_logger_severity set_default_logger_verbosity set_global_thread_pool_sizes "
+    "set_seed",
     ".compat.onnxruntime.training.api": "CheckpointState LinearLRScheduler Module Optimizer",
     ".compat.onnxruntime.training.artifacts": "LossType OptimType generate_artifacts",
-    ".compat.onnxruntime.training.onnxblock": "load_checkpoint_to_model loss optim save_checkpoint",
+    ".compat.onnxruntime.training.onnxblock": "Block ForwardBlock TrainingBlock base blocks "
+    "empty_base load_checkpoint_to_model loss optim save_checkpoint",
     ".compat.vespa": "OnnxEvaluator Tensor TensorType",
 }
 

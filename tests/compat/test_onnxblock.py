@@ -24,7 +24,6 @@ def generate(folder, block, scores=SCORES, optimizer=None):
 
 def test_the_public_names():
     assert artifacts.__all__ == ["LossType", "OptimType", "generate_artifacts"]
-    assert onnxblock.__all__ == ["load_checkpoint_to_model", "loss", "optim", "save_checkpoint"]
     assert loss.__all__ == ["BCEWithLogitsLoss", "CrossEntropyLoss", "L1Loss", "MSELoss"]
     assert optim.__all__ == ["SGD", "AdamW", "ClipGradNorm"]
 

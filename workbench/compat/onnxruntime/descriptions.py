@@ -1,7 +1,6 @@
 """A model's values and metadata, as ONNX Runtime describes them."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import onnx_ir as ir
 
@@ -22,27 +21,27 @@ class NodeArg:
     type: str
     shape: list[Dimension]
 
-    @classmethod
-    def of(cls, name: str, declared: ValueType) -> Self:
-        held = declared.element if isinstance(declared, OptionalType) else declared
-        shape = held.shape if isinstance(held, TensorType) else None
-        return cls(name, _type_name(declared), list(shape or ()))
+
+def node_arg(name: str, declared: ValueType) -> NodeArg:
+    held = declared.element if isinstance(declared, OptionalType) else declared
+    shape = held.shape if isinstance(held, TensorType) else None
+    return NodeArg(name, _type_name(declared), list(shape or ()))
 
 
 def _type_name(declared: ValueType) -> str:
     match declared:
         case TensorType():
-            return f"tensor({_element_name(declared.dtype)})"
+            return f"tensor({element_name(declared.dtype)})"
         case SequenceType():
             return f"seq({_type_name(declared.element)})"
         case OptionalType():
             return f"optional({_type_name(declared.element)})"
         case MapType():
-            return f"map({_element_name(declared.key)},{_type_name(declared.value)})"
+            return f"map({element_name(declared.key)},{_type_name(declared.value)})"
     return "undefined"
 
 
-def _element_name(dtype: DType) -> str:
+def element_name(dtype: DType) -> str:
     return ir.DataType.from_numpy(dtype).name.lower()
 
 
@@ -56,14 +55,14 @@ class ModelMetadata:
     version: int
     custom_metadata_map: dict[str, str]
 
-    @classmethod
-    def of(cls, model: ir.Model) -> Self:
-        return cls(
-            producer_name=model.producer_name or "",
-            graph_name=model.graph.name or "",
-            domain=model.domain or "",
-            description=model.doc_string or "",
-            graph_description=model.graph.doc_string or "",
-            version=model.model_version or 0,
-            custom_metadata_map=dict(model.metadata_props),
-        )
+
+def metadata_of(model: ir.Model) -> ModelMetadata:
+    return ModelMetadata(
+        producer_name=model.producer_name or "",
+        graph_name=model.graph.name or "",
+        domain=model.domain or "",
+        description=model.doc_string or "",
+        graph_description=model.graph.doc_string or "",
+        version=model.model_version or 0,
+        custom_metadata_map=dict(model.metadata_props),
+    )

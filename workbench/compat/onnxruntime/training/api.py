@@ -8,7 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from workbench.arrays import Array
+from workbench.compat.onnxruntime.providers import require_cpu
 from workbench.compat.onnxruntime.training.checkpoint_state import CheckpointState, shared_by
+from workbench.compat.onnxruntime.values import OrtValue, unwrapped
 from workbench.errors import ArgumentError, FeedError, quoted, whole_number
 from workbench.files import PathLike
 from workbench.graph.io.reading import Source
@@ -37,8 +39,7 @@ class Module:
         device: str = "cpu",
         session_options: object = None,
     ) -> None:
-        if device.partition(":")[0].lower() != "cpu":
-            raise ArgumentError(f"Only the device 'cpu' is supported, not {device!r}.")
+        require_cpu(device)
         if not isinstance(state, CheckpointState):
             raise ArgumentError(
                 "The second argument must be CheckpointState.load_checkpoint(path)."
@@ -47,18 +48,20 @@ class Module:
         self._shared, self._reset_pending = shared_by(state), False
         self._session = self._shared.open(train_model_uri, eval_model_uri)
 
-    def __call__(self, *user_inputs: Any) -> Array | tuple[Array, ...]:
+    def __call__(self, *user_inputs: Any) -> Any:
+        """The loss, or a tuple of all outputs: OrtValues if all inputs are, and else arrays."""
         names, session = self.input_names(), self._session
         if len(user_inputs) != len(names):
             raise FeedError(f"Got {len(user_inputs)} inputs, but the graph takes {quoted(names)}.")
-        feeds = dict(zip(names, user_inputs, strict=True))
+        feeds = dict(zip(names, map(unwrapped, user_inputs), strict=True))
         if self.training and self._reset_pending:
             with (trainer := trainer_of(session)).lock:
                 outputs = trainer.overwriting_train_step(feeds)
             self._reset_pending = False
         else:
             outputs = (session.train_step if self.training else session.eval_step)(feeds)
-        results = tuple(outputs.values())
+        wraps = user_inputs and all(isinstance(x, OrtValue) for x in user_inputs)
+        results = tuple(OrtValue(np.asarray(y)) if wraps else y for y in outputs.values())
         return results[0] if len(results) == 1 else results
 
     def train(self, mode: bool = True) -> Self:

@@ -13,11 +13,14 @@ from workbench.checkpoints.ort_format import OrtCheckpoint, write_ort_checkpoint
 from workbench.compat.onnxruntime.training import onnxblock
 from workbench.compat.onnxruntime.training.generation.graphs import training_graph, with_loss
 from workbench.compat.onnxruntime.training.generation.source import read_forward
+from workbench.compat.onnxruntime.training.onnxblock.block import Block, base
 from workbench.compat.onnxruntime.training.onnxblock.loss import Loss
+from workbench.compat.onnxruntime.training.onnxblock.models import set_outputs
 from workbench.compat.onnxruntime.training.onnxblock.optim import Optimizer
 from workbench.errors import ArgumentError, FileError
 from workbench.file_kinds import Kind
 from workbench.files import PathLike, as_path, replacing, require_replaceable
+from workbench.graph.io.reading import read_graph
 from workbench.transforms.export import in_inference_mode
 
 __all__ = ["LossType", "OptimType", "generate_artifacts"]
@@ -39,7 +42,7 @@ def generate_artifacts(
     model: onnx.ModelProto | PathLike,
     requires_grad: Iterable[str] | None = None,
     frozen_params: Iterable[str] | None = None,
-    loss: LossType | Loss | None = None,
+    loss: LossType | Block | None = None,
     optimizer: OptimType | Optimizer | None = None,
     artifact_directory: PathLike | None = None,
     prefix: str = "",
@@ -53,8 +56,8 @@ def generate_artifacts(
     `optimizer_model.onnx` and `nominal_checkpoint`, each with `prefix` before its name.
 
     Initializers in neither `requires_grad` nor `frozen_params` stay constants of the graphs. The
-    loss takes the model's outputs, or `loss_input_names`: a prediction and perhaps a target.
-    Without `loss`, the first of these is the loss.
+    loss takes the model's outputs, or `loss_input_names`: a prediction and perhaps a target, or the
+    arguments of your own block's `build`. Without `loss`, the first of these is the loss.
     """
     if ort_format:
         raise ArgumentError(
@@ -69,10 +72,10 @@ def generate_artifacts(
         loss = getattr(onnxblock.loss, loss.name)()
     if isinstance(optimizer, OptimType):
         optimizer = getattr(onnxblock.optim, optimizer.name)()
-    if not isinstance(loss, Loss | None):
+    if not isinstance(loss, Block | None):
         raise ArgumentError(
-            f"loss must be a LossType or a block from onnxblock.loss, not {loss!r}. For another "
-            "loss, make it the model's first output and pass None."
+            f"loss must be a LossType or an onnxblock.Block of workbench.compat.onnxruntime, not "
+            f"{loss!r}."
         )
     if not isinstance(optimizer, Optimizer | None):
         raise ArgumentError(
@@ -82,14 +85,16 @@ def generate_artifacts(
     if not folder.is_dir():
         raise FileError(f"There is no folder '{folder.absolute()}'. Create it first.")
 
+    loss_inputs = _names("loss_input_names", loss_input_names)
+    # Our own losses are added after the opset is converted, so they work for old models too.
+    if loss and type(loss).__module__ != Loss.__module__:
+        model, loss, loss_inputs = _with_block(model, loss, loss_inputs), None, []
+    assert isinstance(loss, Loss | None)
     forward = read_forward(
         model, _names("requires_grad", requires_grad), _names("frozen_params", frozen_params)
     )
     objective = with_loss(
-        forward,
-        loss,
-        _names("loss_input_names", loss_input_names),
-        _names("additional_output_names", additional_output_names),
+        forward, loss, loss_inputs, _names("additional_output_names", additional_output_names)
     )
     graphs = {"training": training_graph(objective, forward), "eval": in_inference_mode(objective)}
     if optimizer:
@@ -108,6 +113,16 @@ def generate_artifacts(
             write_ort_checkpoint(nominal, folder / f"{prefix}nominal_checkpoint")
         checkpoint = OrtCheckpoint(forward.trainable, forward.frozen)
         write_ort_checkpoint(checkpoint, folder / f"{prefix}checkpoint")
+
+
+def _with_block(
+    source: onnx.ModelProto | PathLike, loss: Block, inputs: list[str]
+) -> onnx.ModelProto:
+    """The block sees the model as the file has it, with its opset and its initializers."""
+    read_graph(source)  # for its refusals
+    with base(source if isinstance(source, onnx.ModelProto) else onnx.load(source)) as model:
+        set_outputs(model, loss(*inputs or [y.name for y in model.graph.output]))
+    return model
 
 
 def _names(argument: str, names: Iterable[str] | None) -> list[str]:

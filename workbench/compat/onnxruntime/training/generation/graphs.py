@@ -1,6 +1,9 @@
 """Assembles the graph with the loss and the training graph, in ONNX Runtime's order."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
@@ -16,10 +19,12 @@ from workbench.compat.onnxruntime.training.generation.statistics import (
 )
 from workbench.compat.onnxruntime.training.generation.structure import forget_types, with_types
 from workbench.compat.onnxruntime.training.generation.values import MICROSOFT, NameScope
-from workbench.compat.onnxruntime.training.onnxblock.loss import Loss
 from workbench.errors import ArgumentError, quoted, unknown_name
 from workbench.graph.building import Builder, prune
 from workbench.graph.contents import values_by_name
+
+if TYPE_CHECKING:
+    from workbench.compat.onnxruntime.training.onnxblock.loss import Loss
 
 _FLOAT, _BOOL = ir.DataType.FLOAT, ir.DataType.BOOL
 

@@ -1,14 +1,16 @@
 """The losses that `generate_artifacts` can add to a model."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 
 import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
 
 from workbench.arrays import Array
-from workbench.compat.onnxruntime.training.generation.values import Dims, GraphValue
-from workbench.errors import ArgumentError, quoted
+from workbench.compat.onnxruntime.training.generation.values import Dims, GraphValue, NameScope
+from workbench.compat.onnxruntime.training.onnxblock.block import Block, fresh_name, typed_values
+from workbench.errors import ArgumentError, quoted, unknown_name
+from workbench.graph.building import Builder
 from workbench.graph.contents import values_by_name
 from workbench.graph.types import dtype_of
 
@@ -17,7 +19,7 @@ __all__ = ["BCEWithLogitsLoss", "CrossEntropyLoss", "L1Loss", "MSELoss"]
 _REDUCTIONS = ("mean", "sum", "none")
 
 
-class Loss(ABC):
+class Loss(Block):
     def __init__(self, reduction: str = "mean") -> None:
         if reduction not in _REDUCTIONS:
             raise ArgumentError(
@@ -29,10 +31,32 @@ class Loss(ABC):
     def add_to(self, prediction: GraphValue, target: str = ...) -> GraphValue:
         """The target becomes an input, unless the graph has a value of that name."""
 
+    def _build(self, prediction: str, target: str | None) -> str:
+        """Copies to the base only what `add_to` adds, since the caller may hold parts of it."""
+        graph, (model, values) = self.base.graph, typed_values(self.base)
+        if prediction not in values:
+            raise unknown_name("value in the graph", prediction, values)
+        nodes, scope = len(model.graph), NameScope(Builder(model), "loss")
+        result = self.add_to(scope[values[prediction]], target or fresh_name(graph, "input")).ir
+        result.name = fresh_name(graph, "loss")
+        graph.node.extend(map(ir.serde.serialize_node, list(model.graph)[nodes:]))
+        graph.input.extend(
+            ir.serde.serialize_value(x) for x in model.graph.inputs if x.name not in values
+        )
+        graph.initializer.extend(
+            ir.serde.serialize_tensor(x.const_value)
+            for name, x in model.graph.initializers.items()
+            if name not in values and x.const_value is not None
+        )
+        return result.name
+
 
 class _ElementwiseLoss(Loss):
     @abstractmethod
     def _of_each(self, prediction: GraphValue, target: GraphValue) -> GraphValue: ...
+
+    def build(self, loss_input_name: str, target_name: str | None = "target") -> str:
+        return self._build(loss_input_name, target_name)
 
     def add_to(self, prediction: GraphValue, target: str = "target") -> GraphValue:
         given = _target(prediction, target, ir.DataType.FLOAT, prediction.dims)
@@ -93,6 +117,9 @@ class CrossEntropyLoss(Loss):
             raise ArgumentError(f"ignore_index must be a whole number, not {ignore_index!r}.")
         self._weight = _weights("weight", weight)
         self._ignore_index = -1 if ignore_index is None else int(ignore_index)
+
+    def build(self, scores_input_name: str, labels_name: str = "labels") -> str:
+        return self._build(scores_input_name, labels_name)
 
     def add_to(self, prediction: GraphValue, target: str = "labels") -> GraphValue:
         name, dims = prediction.ir.name, prediction.dims

@@ -8,6 +8,7 @@ from typing import Any
 import onnx_ir as ir
 
 from workbench.compat.onnxruntime.training.generation.values import MICROSOFT
+from workbench.compat.onnxruntime.training.onnxblock.models import ForwardBlock
 from workbench.errors import ArgumentError
 from workbench.graph.building import Builder
 
@@ -21,7 +22,7 @@ class ClipGradNorm:
         self.max_norm = _number("max_norm", max_norm)
 
 
-class Optimizer:
+class Optimizer(ForwardBlock):
     _OPERATOR: str
     _INPUTS: tuple[str, ...]
     _MOMENTS: tuple[str, ...]
@@ -31,6 +32,12 @@ class Optimizer:
             raise ArgumentError(f"clip_grad must be a ClipGradNorm(max_norm), not {clip_grad!r}.")
         self._clip_grad = clip_grad
         self._attributes: dict[str, Any] = {}
+
+    def build(self, parameters: object = None) -> str:
+        """Fills an `empty_base`."""
+        opset = next(x.version for x in self.base.opset_import if not x.domain)
+        self.base.CopyFrom(ir.serde.serialize_model(self.model(opset)))
+        return str(self.base.graph.output[0].name)
 
     def model(self, opset: int) -> ir.Model:
         """It knows no parameter's name or shape, and updates everything in place."""

@@ -18,11 +18,11 @@ from workbench.backends.cpu.codegen.values import (
     Value,
     Variable,
     builder,
-    fma,
     loop,
     shuffle,
     splat,
 )
+from workbench.backends.cpu.products.dots import FLOATS, PAIRS, Dot
 
 MAX_VECTORS = REGISTERS // 8
 # Each row's address takes a general register. Short of those, LLVM spills the sums as well.
@@ -70,6 +70,7 @@ class Tile(Routine):
 
     A product with few columns then has as much arithmetic for each load as a wide one.
     """
+    dot: Dot = FLOATS
 
     def emit(
         self,
@@ -104,13 +105,14 @@ class Tile(Routine):
             for index, total in enumerate(totals):
                 row, vector = divmod(index, self._width)
                 factor = self._factor(rows[row] + at, vector, columns)
-                total.value = fma(line[vector], factor, total.value)
+                total.value = self.dot(factor, line[vector], total.value)
             if fetch and self._width > 1:  # a narrower tile has no load to spare
                 (Pointer.at(ahead, FLOAT) + Pointer.at(fetches, INT32)[k]).prefetch()
 
-        # Several steps at once are faster, but a tile that gathers would run out of registers.
-        unrolled = depth & -_STEPS_AT_ONCE if self.gathering is Gathering.NONE else 0
-        if self.gathering is Gathering.NONE:
+        # Several steps at once are faster, unless they run out of registers.
+        has_room = self.gathering is Gathering.NONE and self.dot != PAIRS
+        unrolled = depth & -_STEPS_AT_ONCE if has_room else 0
+        if has_room:
             with loop(0, unrolled, _STEPS_AT_ONCE) as k:
                 for index in range(_STEPS_AT_ONCE):
                     step(k + index, fetch=index % STEPS_PER_FETCH == 0)
@@ -141,7 +143,7 @@ class Tile(Routine):
         homes = [sums + index * LANES for index in range(len(totals))]
         with builder().if_then((resume > 0).ir):
             for home, total in zip(homes, totals, strict=True):
-                total.value += home.load(LANES)
+                total.value = self.dot.add(total.value, home.load(LANES))
         for home, total in zip(homes, totals, strict=True):
             home.store(total.value)
 

@@ -20,7 +20,7 @@ from workbench.graph.io.mapped import MAPPED_FILES, MappedFile
 from workbench.graph.io.pickling import Packed, packed, unpacked
 from workbench.graph.nodes import values_read
 from workbench.graph.parameters.aliases import find_aliases
-from workbench.graph.parameters.integer_weights import integer_weights
+from workbench.graph.parameters.quantized import QuantizedWeight, quantized_weights
 from workbench.graph.parameters.roles import Role, Roles
 from workbench.graph.parameters.sharing import Sharing
 from workbench.graph.types import type_of
@@ -94,18 +94,19 @@ class Graph:
         return find_classifier(self.ir.graph)
 
     @cached_property
-    def integer_weights(self) -> dict[str, ir.TensorProtocol]:
-        return integer_weights(self.ir.graph, self.flows)
+    def quantized_weights(self) -> dict[str, QuantizedWeight]:
+        """Those whose codes are 8-bit floats may be parameters as well."""
+        return quantized_weights(self.ir.graph, self.flows)
 
     @cached_property
     def weight_shapes(self) -> dict[str, Shape]:
-        """Of the parameters, and then of the integer weights."""
-        integers = {name: tuple(x.shape.numpy()) for name, x in self.integer_weights.items()}
-        return {name: x.shape for name, x in self.parameters.items()} | integers
+        """Of the parameters, and then of the quantised weights."""
+        quantized = {name: weight.shape for name, weight in self.quantized_weights.items()}
+        return {name: x.shape for name, x in self.parameters.items()} | quantized
 
     @property
     def parameter_count(self) -> int:
-        """Of single numbers, with those of the integer weights."""
+        """Of single numbers, with those of the quantised weights."""
         return sum(map(prod, self.weight_shapes.values()))
 
     @cached_property
@@ -124,9 +125,10 @@ class Graph:
 
     @cached_property
     def alias_of(self) -> dict[str, str]:
-        """By parameter, for those that have one."""
+        """By parameter or quantised weight, for those that have one."""
         aliases = reversed(self._aliases.items())
-        return {name: alias for alias, name in aliases if name in self.parameters}
+        quantized = {name: x.alias for name, x in self.quantized_weights.items() if x.alias}
+        return {name: alias for alias, name in aliases if name in self.parameters} | quantized
 
     @cached_property
     def random_nodes(self) -> list[ir.Node]:

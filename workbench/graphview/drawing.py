@@ -169,6 +169,8 @@ def _own_name(parameter: str, part: Part) -> str:
 
 def _weight_type(name: str, part: Part) -> str:
     """The usual float32 goes without saying."""
+    if name in part.quantized:
+        return str(part.quantized[name])
     dtype = next(
         dtype_of(x) for x in (part.node.inputs if part.node else ()) if x and x.name == name
     )

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from workbench.engine.support import Culprits, unsupported_nodes
 from workbench.graph.graph import Graph
+from workbench.graph.parameters.quantized import QuantizedWeight
 
 _MOST_INNER_NODES = 20_000  # calls multiply them; beyond this, bodies stay closed
 
@@ -34,11 +35,13 @@ class Part:
     inner: bool = False
     """Whether it lies in a subgraph or a function."""
     parameters: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    """The shapes of those that a leaf reads, integer weights included."""
+    """The shapes of those that a leaf reads, quantised weights included."""
     unsupported: Culprits = field(default_factory=dict)
     """The nodes without an implementation that a leaf is, or runs."""
     aliases: dict[str, str] = field(default_factory=dict)
     """Of those of its parameters that have one."""
+    quantized: dict[str, QuantizedWeight] = field(default_factory=dict)
+    """Those of its parameters that are."""
     value: ir.Value | None = None
     """That of an input or an output."""
     sources: list[Producer] = field(default_factory=list)
@@ -74,7 +77,7 @@ def parts_of(graph: Graph) -> list[Part]:
     parameters = {
         typed.graph.initializers[name]: (name, shape) for name, shape in graph.weight_shapes.items()
     }
-    reader = _Reader(typed.functions, parameters, graph.alias_of, unsupported_nodes(typed))
+    reader = _Reader(typed.functions, parameters, graph, unsupported_nodes(typed))
     inputs = [reader.input(value) for value in typed.graph.inputs if value.name in graph.inputs]
     nodes = [
         reader.node(node, name, name, inner=False)
@@ -115,11 +118,11 @@ class _Reader:
         self,
         functions: Mapping[ir.OperatorIdentifier, ir.Function],
         parameters: Mapping[ir.Value, tuple[str, tuple[int, ...]]],
-        aliases: Mapping[str, str],
+        graph: Graph,
         unsupported: Mapping[ir.Node, Culprits],
     ) -> None:
         self._functions, self._parameters, self._unsupported = functions, parameters, unsupported
-        self._aliases = aliases
+        self._aliases, self._quantized = graph.alias_of, graph.quantized_weights
         self._makers: dict[ir.Value, Part] = {}  # for a function's values, of the latest call
         self._room = _MOST_INNER_NODES
 
@@ -141,6 +144,7 @@ class _Reader:
         own = dict(self._parameters[x] for x in node.inputs if x and x in self._parameters)
         leaf = Part("node", name, node, owner, inner, own, self._unsupported.get(node, {}))
         leaf.aliases = {name: self._aliases[name] for name in own if name in self._aliases}
+        leaf.quantized = {name: self._quantized[name] for name in own if name in self._quantized}
         unread, bodies = list(node.inputs), []
         for title, body in self._bodies(node):
             # A function's arguments are its first inputs, and a loop's its last.

@@ -106,6 +106,9 @@ def _path(part: Part) -> Path:
     if part.node is None:
         return ()
     module = module_of(part.node)
+    if not module and part.quantized and part.node.op_type == "DequantizeLinear":
+        # A quantiser names it after the weight. It belongs to the layer that reads that.
+        module = next(map(module_of, part.node.successors()), "")
     return _steps(module) if module else _steps(part.name)[:-1]
 
 

@@ -51,8 +51,9 @@ def _facts(graph: Graph) -> Iterator[tuple[Line, list[Line]]]:
     sizes = Counter[str]()
     for array in graph.parameters.values():
         sizes[str(array.dtype)] += array.nbytes
-    for tensor in graph.integer_weights.values():
-        sizes[str(tensor.dtype.numpy())] += tensor.nbytes
+    for name, weight in graph.quantized_weights.items():
+        if name not in graph.parameters:
+            sizes[weight.code_type] += weight.codes.nbytes
     count = graph.parameter_count
     stored = [
         (dtype, f"{n / 1e6:,.1f} MB" if n > 1e5 else f"{n:,} bytes") for dtype, n in sizes.items()

@@ -61,7 +61,7 @@ class Summary(Table[NodeSummary]):
         super().__init__(rows)
         self.total_parameters = total_parameters
         self.tensors = tensors
-        """Each float tensor and integer weight, with the reason why it trains or does not."""
+        """Each float tensor and quantised weight, with the reason why it trains or does not."""
 
     def _cells(self, row: NodeSummary) -> tuple[str, ...]:
         count = f"{row.parameters:,}" if row.parameters else ""
@@ -108,9 +108,10 @@ def _tensors(graph: Graph) -> Tensors:
         ]
         shape, alias = tuple(tensor.shape.numpy()), graph.alias_of.get(name)
         rows.append(TensorSummary(name, alias, shape, trains, "; ".join(reasons)))
-    for name, levels in graph.integer_weights.items():
-        reason = f"a weight stored as {levels.dtype.numpy()}"
-        rows.append(TensorSummary(name, None, graph.weight_shapes[name], False, reason))
+    for name, weight in graph.quantized_weights.items():
+        reason = f"a weight stored as {weight.storage}"
+        if name not in graph.roles:
+            rows.append(TensorSummary(name, weight.alias, weight.shape, False, reason))
     notes = []
     if separated := [name for name in sharing.copies if name in graph.trained_by_default]:
         notes.append(

@@ -52,7 +52,7 @@ def parameter_tensor(
     """A heat map beside a histogram. `folded` draws filters, or units over an image, as images."""
     tensor = overview.parameter_tensor(subject, name, quantity=quantity)
     heat_map = overview.heat_map_of(
-        graph_of(subject), subject.parameters[name].name, tensor, folded
+        graph_of(subject), overview.weight_name(subject, name), tensor, folded
     )
     figure, (left, right) = panels(2)
     caption = heat_map.caption + distributions.mask_note(tensor)
@@ -99,6 +99,6 @@ def _draw_heat_map(figure: Figure, axes: Axes, heat_map: heat_maps.HeatMap) -> N
     pixels[levels == heat_maps.GAP], pixels[levels == heat_maps.NOT_FINITE] = 1, 0
     axes.imshow(pixels, aspect="equal" if heat_map.square else "auto", interpolation="nearest")
     axes.set(xticks=[], yticks=[], frame_on=False)
-    axes.set_xlabel(heat_map.caption, fontsize=9)
+    axes.set_xlabel(heat_map.caption.replace("; ", "\n"), fontsize=9)
     scale = ScalarMappable(Normalize(-limit, limit), "gray" if in_colour else RAMP)
     figure.colorbar(scale, ax=axes, shrink=0.8)

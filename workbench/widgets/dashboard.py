@@ -52,7 +52,7 @@ def _pages(workspace: Workspace) -> dict[str, type[Panel]]:
     """By title, those that have something to show."""
     pages: list[tuple[str, type[Panel], object]] = [
         ("Node", NodePanel, workspace.graph.nodes),
-        ("Parameters", ParametersPanel, workspace.graph.parameters),
+        ("Parameters", ParametersPanel, workspace.graph.weight_shapes),
         ("Buffers", BuffersPanel, workspace.session),
         ("Predictions", PredictionsPanel, workspace.samples and workspace.predicts),
         ("Diagnosis", DiagnosisPanel, workspace.graph.nodes),

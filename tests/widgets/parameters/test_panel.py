@@ -87,7 +87,7 @@ def test_what_cannot_be_shown_gets_a_hint(opened):
         panel._perform("view", view=view)
         assert hint in panel.content["hint"]
     bare = wb.load(make_proto([node("Relu", ["x"], ["y"])], {"x": floats(2)}, ["y"]))
-    assert "no float parameters" in opened(ParametersPanel(bare)).content["hint"]
+    assert "no parameters" in opened(ParametersPanel(bare)).content["hint"]
 
 
 def test_of_very_many_bars_the_longest_and_the_broken_stay_in_order():

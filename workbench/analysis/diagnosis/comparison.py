@@ -153,23 +153,30 @@ def _weights(first: Stepper, second: Stepper) -> Iterator[Difference | Change]:
         node, b = first.graph.node_ids.get(a.node, ""), other.get(pairs.get(name, ""))
         if b is None or not _fits(a, b):
             yield Change(
-                f"weight {name}",
+                f"weight {a.alias or name}",
                 format_shape(a.shape),
                 format_shape(b.shape) if b else "none",
                 node,
             )
             continue
-        notes = ["dequantised"] * (a.quantized or b.quantized)
+        notes = [" against ".join(dict.fromkeys(filter(None, [a.storage, b.storage])))]
         notes += [f"as {pairs[name]}"] * (pairs[name] != name)
-        twin = b.read().T if a.transposed != b.transposed else b.read()
-        yield Difference(name, node, *distance(a.read(), twin), ", ".join(notes))
+        note = "; ".join(filter(None, notes))
+        twin = b.read().transpose(_axes_like(a, b))
+        yield Difference(a.alias or name, node, *distance(a.read(), twin), note)
     for name in (name for name in other if name not in pairs.values()):
-        yield Change(f"weight {name}", "none", format_shape(other[name].shape))
+        yield Change(f"weight {other[name].alias or name}", "none", format_shape(other[name].shape))
+
+
+def _axes_like(a: Weight, b: Weight) -> list[int]:
+    """The order that lays `b` out as `a` is."""
+    axes = list(range(len(b.shape)))
+    return axes[:-2] + axes[:-3:-1] if a.transposed != b.transposed else axes
 
 
 def _fits(a: Weight, b: Weight) -> bool:
     """Axes of length 1 do not count."""
-    twin = b.shape[::-1] if a.transposed != b.transposed else b.shape
+    twin = tuple(b.shape[axis] for axis in _axes_like(a, b))
     return prod(twin) == prod(a.shape) and _squeezed(twin) == _squeezed(a.shape)
 
 

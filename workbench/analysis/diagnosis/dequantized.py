@@ -8,22 +8,21 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
+from workbench.analysis.parameters.dequantizing import dequantized
 from workbench.analysis.stepping import Stepper
-from workbench.arrays import FLOAT32, Array, is_float, widened
-from workbench.graph.nodes import plain_value
+from workbench.arrays import FLOAT32, Array, widened
 from workbench.operators.quantization import dequantize_linear
 from workbench.primitives.tensor import constant
 
-_SUFFIX = re.compile(r"(_Transposed)?(_quantized)?$")
+_SUFFIX = re.compile(r"(_Transposed)?(_quantized|(_DQ)?_Q[248]|_Bnb4)?$")
 _FOLDED = ("Relu", "Clip")
 # Places among an operator's inputs.
 _FACTOR_OF_TRANS_B = {"Gemm": 1, "QGemm": 3}
-_INTEGER_BIAS = {"QGemm": 6, "QLinearConv": 8}
 
 
 class Weight(NamedTuple):
@@ -32,9 +31,11 @@ class Weight(NamedTuple):
     shape: tuple[int, ...]
     node: ir.Node
     """The first that computes with it."""
-    quantized: bool
+    storage: str
+    """Empty, unless it is quantised."""
     transposed: bool
-    """Whether that node multiplies by its transpose."""
+    """Whether its last two axes are the other way round from those of the plain operator."""
+    alias: str | None
 
 
 class Dequantizer(NamedTuple):
@@ -49,24 +50,24 @@ class Dequantizer(NamedTuple):
 def weights_of(side: Stepper) -> dict[str, Weight]:
     """In the order in which they are used."""
     found: dict[str, Weight] = {}
-    scaling = set[str]()
+    quantized = side.graph.quantized_weights
+    scaling = {x.name for weight in quantized.values() for x in weight.operands if x}
     for node in side.nodes:
-        for index, value in enumerate(node.inputs):
-            if value is None or (stored := _stored(side, value)) is None:
-                continue
+        for value in filter(None, node.inputs):
             name, reader = value.name or "", node
-            convert = _dequantizer(side, node, index, stored)
-            if convert is None and name not in side.parameters:
-                continue
             if node.op_type == "DequantizeLinear":
                 value = node.outputs[0]
                 reader = next(iter(value.consumers()), node)
-            if convert:
-                scaling.add(f"{name.removesuffix('_quantized')}_scale")
-            read = partial(convert or widened, stored)
-            weight = Weight(read, stored.shape, reader, convert is not None, _flips(reader, value))
+            if (coded := quantized.get(name)) and coded.is_scaled:
+                read, shape = partial(dequantized, coded, side.parameters), coded.shape
+            elif name in side.parameters and name not in scaling:
+                read, shape = partial(widened, side.parameters[name]), side.parameters[name].shape
+            else:
+                continue
+            storage, alias = coded.storage if coded else "", side.graph.alias_of.get(name)
+            weight = Weight(read, shape, reader, storage, _flips(reader, value), alias)
             found.setdefault(_SUFFIX.sub("", name, 1), weight)
-    return {name: weight for name, weight in found.items() if name not in scaling}
+    return found
 
 
 def readings_of(side: Stepper) -> dict[str, Dequantizer]:
@@ -84,7 +85,7 @@ def readings_of(side: Stepper) -> dict[str, Dequantizer]:
             else:
                 found[name] = Dequantizer(name, node)
             stem = name.removesuffix("_quantized")
-            if stem not in side.graph.values and (convert := _by_name(side, stem, 0)):
+            if stem not in side.graph.values and (convert := _by_name(side, stem)):
                 found[stem] = Dequantizer(name, node, True, convert)
     return found
 
@@ -112,6 +113,8 @@ def as_folded(
 
 
 def _flips(node: ir.Node, value: ir.Value | None) -> bool:
+    if node.op_type == "DynamicQuantizeLSTM":
+        return any(value is weight for weight in node.inputs[1:3])
     place = _FACTOR_OF_TRANS_B.get(node.op_type)
     return bool(place and node.inputs[place] is value and node.attributes.get_int("transB"))
 
@@ -136,34 +139,12 @@ def _stored(side: Stepper, value: ir.Value | None) -> Array | None:
     return side.parameters[name] if name in side.parameters else value.const_value.numpy()
 
 
-def _dequantizer(
-    side: Stepper, node: ir.Node, index: int, stored: Array
-) -> Callable[[Array], Array] | None:
-    operands = [_stored(side, value) for value in node.inputs]
-    if node.op_type == "DequantizeLinear" and index == 0 and operands[1] is not None:
-        layout = {
-            n: plain_value(a) for n, a in node.attributes.items() if n in ("axis", "block_size")
-        }
-        return partial(_dequantized, [x for x in operands[1:] if x is not None], layout)
-    if is_float(stored.dtype):
-        return None
-    if index == _INTEGER_BIAS.get(node.op_type):
-        scale, weight_scale = operands[1], operands[4]
-        if scale is not None and weight_scale is not None:
-            return partial(_dequantized, [scale * weight_scale], {"axis": 0})
-    name = node.inputs[index].name or ""  # type: ignore[union-attr]
-    units_first = "Conv" in node.op_type or _flips(node, node.inputs[index])
-    return _by_name(side, name.removesuffix("_quantized"), 0 if units_first else -1)
-
-
-def _by_name(side: Stepper, stem: str, axis: int) -> Callable[[Array], Array] | None:
+def _by_name(side: Stepper, stem: str) -> Callable[[Array], Array] | None:
     named = (side.graph.values.get(f"{stem}_{part}") for part in ("scale", "zero_point"))
     scale, zero = (_stored(side, value) for value in named)
-    if scale is None or zero is None:
-        return None
-    return partial(_dequantized, [scale, zero], {"axis": axis})
+    return None if scale is None or zero is None else partial(_real, scale, zero)
 
 
-def _dequantized(scaling: list[Array], layout: dict[str, Any], levels: Array) -> Array:
-    operands = (constant(x) for x in (levels, *scaling))
-    return np.asarray(dequantize_linear(*operands, **layout).numpy(), FLOAT32)
+def _real(scale: Array, zero: Array, levels: Array) -> Array:
+    operands = (constant(x) for x in (levels, scale, zero))
+    return np.asarray(dequantize_linear(*operands, axis=0).numpy(), FLOAT32)

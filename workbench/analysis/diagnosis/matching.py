@@ -1,7 +1,7 @@
 """Which weights and values of two models stand for the same thing."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Container, Hashable, Mapping
 from math import prod
 
 import onnx_ir as ir
@@ -9,6 +9,7 @@ import onnx_ir as ir
 from workbench.analysis.diagnosis.dequantized import Dequantizer, Weight, as_folded, readings_of
 from workbench.analysis.stepping import Stepper
 from workbench.errors import ModelError, quoted
+from workbench.graph.parameters.aliases import module_of
 
 
 def paired_inputs(first: Stepper, second: Stepper) -> dict[str, str]:
@@ -25,12 +26,24 @@ def paired_inputs(first: Stepper, second: Stepper) -> dict[str, str]:
 
 
 def paired_weights(first: Mapping[str, Weight], second: Mapping[str, Weight]) -> dict[str, str]:
-    """By name. The rest go by their order of use, if that gives them all the same sizes."""
+    """By name, and then by layer. The rest go by order of use, if all then have the same sizes."""
     pairs = {name: name for name in first if name in second}
-    own, other = ([name for name in side if name not in pairs] for side in (first, second))
+    mine, theirs = (_by_layer(side, pairs) for side in (first, second))
+    pairs.update((name, theirs[layer]) for layer, name in mine.items() if layer in theirs)
+    taken = {*pairs, *pairs.values()}
+    own, other = ([name for name in side if name not in taken] for side in (first, second))
     if [prod(first[name].shape) for name in own] == [prod(second[name].shape) for name in other]:
         pairs.update(zip(own, other, strict=True))
     return pairs
+
+
+def _by_layer(weights: Mapping[str, Weight], paired: Container[str]) -> dict[Hashable, str]:
+    """Those that are the only one of their size in a module that their node's name tells."""
+    layers: dict[Hashable, list[str]] = defaultdict(list)
+    for name, weight in weights.items():
+        if name not in paired and (module := module_of(weight.node)):
+            layers[module, prod(weight.shape)].append(name)
+    return {layer: names[0] for layer, names in layers.items() if len(names) == 1}
 
 
 def paired_values(

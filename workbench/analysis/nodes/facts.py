@@ -63,9 +63,18 @@ def _slots_of(node: ir.Node, graph: Graph) -> list[Slot]:
             return "weight"
         return "input" if _stored(value) is None else "constant"
 
-    inputs = [Slot(role(x), x) for x in dict.fromkeys(node.inputs) if x and x.name]
+    read = dict.fromkeys(before_dequantizing(x, graph) for x in node.inputs if x and x.name)
+    inputs = [Slot(role(x), x) for x in read]
     outputs = [Slot("output", y) for y in node.outputs if y.name]
     return inputs[:_MOST_SLOTS] + outputs[:_MOST_SLOTS]
+
+
+def before_dequantizing(value: ir.Value, graph: Graph) -> ir.Value:
+    """A layer's quantised weight in place of what DequantizeLinear makes of it."""
+    maker = value.producer()
+    codes = maker.inputs[0] if maker and maker.op_type == "DequantizeLinear" else None
+    weight = graph.quantized_weights.get(codes.name or "") if codes else None
+    return codes if codes and weight and weight.node is maker and weight.is_scaled else value
 
 
 def stored_value(value: ir.Value) -> Array | None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from workbench.analysis.buffers.named import Buffers
 from workbench.analysis.buffers.store import INITIAL
+from workbench.analysis.parameters.dequantizing import dequantized
 from workbench.analysis.parameters.uses import has_filters, use_of
 from workbench.analysis.probe import Subject, checked_subject
 from workbench.analysis.tensors import heat_maps, reading
@@ -56,8 +57,10 @@ def parameter_map(subject: Subject) -> ParameterMap:
 def parameter_tensor(subject: Subject, name: str, *, quantity: str = "values") -> Array:
     """A copy of a parameter's "values", "gradients", "change" since the buffer "initial", or of
     what the optimizer keeps for it, such as "first_moment" and "second_moment".
+
+    A quantised weight has only "values": the numbers that it stands for.
     """
-    name = checked_subject(subject).parameters[name].name
+    name = weight_name(subject, name)
     with trainer_of(subject).lock if isinstance(subject, TrainingSession) else nullcontext():
         found = borrowed_tensor(subject, name, quantity)
         if isinstance(found, str):
@@ -65,16 +68,28 @@ def parameter_tensor(subject: Subject, name: str, *, quantity: str = "values") -
         return frozen_copy(found.now - found.before if isinstance(found, reading.Delta) else found)
 
 
-def quantities_of(subject: Subject) -> list[str]:
-    if not isinstance(subject, TrainingSession):
+def weight_name(subject: Subject, name: str) -> str:
+    """The file's name for a parameter or a quantised weight, from that name or an alias."""
+    for own, weight in graph_of(checked_subject(subject)).quantized_weights.items():
+        if name in (own, weight.alias or own):
+            return own
+    return subject.parameters[name].name
+
+
+def quantities_of(subject: Subject, name: str) -> list[str]:
+    if not isinstance(subject, TrainingSession) or name in graph_of(subject).quantized_weights:
         return ["values"]
     return ["values", "gradients", "change", *subject.optimizer.slots]
 
 
 def borrowed_tensor(subject: Subject, name: str, quantity: str) -> reading.Viewed | str:
     """Borrowed, so a step may be writing to it; or a sentence on why there is none."""
-    if quantity not in (known := quantities_of(subject)):
+    if quantity not in (known := quantities_of(subject, name)):
         raise unknown_name("quantity", quantity, known)
+    if weight := (graph := graph_of(subject)).quantized_weights.get(name):
+        graph.check_files()
+        trained = graph.parameters.keys() & {name, *(x.name for x in weight.operands if x)}
+        return dequantized(weight, {x: subject.parameters[x].value for x in trained})
     if not isinstance(subject, TrainingSession):
         graph_of(subject).check_files()
         return graph_of(subject).parameters[name]
@@ -101,7 +116,17 @@ def picture_kind(graph: Graph, name: str) -> str | None:
 
 
 def heat_map_of(graph: Graph, name: str, tensor: reading.Viewed, folded: bool) -> heat_maps.HeatMap:
-    """Of a tensor that has the shape of that parameter."""
+    """Of a tensor that has the shape of that parameter or quantised weight."""
+    heat_map = _heat_map_of(graph, name, tensor, folded)
+    if (weight := graph.quantized_weights.get(name)) is None:
+        return heat_map
+    note = f"dequantised from {weight.storage}" if weight.is_scaled else "codes without a scale"
+    return heat_map._replace(caption=f"{heat_map.caption}; {note}")
+
+
+def _heat_map_of(
+    graph: Graph, name: str, tensor: reading.Viewed, folded: bool
+) -> heat_maps.HeatMap:
     if folded and has_filters(graph, name):
         # ConvTranspose has its inputs first, so its second axis holds no colours to look for.
         return heat_maps.as_filters(tensor, colour=use_of(graph, name).operator != "ConvTranspose")
@@ -114,4 +139,4 @@ def _image_axis(graph: Graph, name: str) -> int | None:
     inputs = (kind for kind in graph.inputs.values() if isinstance(kind, TensorType))
     shape = next((x.shape for x in inputs if is_float(x.dtype) or x.dtype.itemsize == 1), None)
     pixels = prod(size if isinstance(size, int) else 0 for size in shape[1:]) if shape else 0
-    return heat_maps.image_axis(graph.parameters[name].shape, pixels)
+    return heat_maps.image_axis(graph.weight_shapes[name], pixels)

@@ -14,6 +14,7 @@ from workbench.graph.graph import Graph
 from workbench.graph.metadata import ADAPTERS
 
 CONVOLUTIONS = {"Conv", "ConvTranspose", "DeformConv"}
+_FILTER_PLACES = {**dict.fromkeys(CONVOLUTIONS, 1), "ConvInteger": 1, "QLinearConv": 3}
 _PRELU_SLOPE = 0.25
 
 
@@ -51,8 +52,8 @@ def unit_axis(graph: Graph, name: str) -> int:
 def has_filters(graph: Graph, name: str) -> bool:
     """Whether it is the weight of a convolution whose kernel is more than a point."""
     use = use_of(graph, name)
-    convolves = use.operator in CONVOLUTIONS and use.position == 1 and not use.transposed
-    return convolves and prod(graph.parameters[name].shape[2:]) > 1
+    convolves = use.position == _FILTER_PLACES.get(use.operator) and not use.transposed
+    return convolves and prod(graph.weight_shapes[name][2:]) > 1
 
 
 def layers_of(graph: Graph) -> dict[str, list[str]]:

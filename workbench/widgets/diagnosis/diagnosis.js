@@ -19,9 +19,9 @@ const duration = (seconds) => (seconds < 1e-3 ? `${(seconds * 1e6).toFixed(1)} Â
 const size = (value) => (value === "inf" ? "âˆž" : decimal(value, 3));
 
 const NODE = words("Node", 7, (row) => row.node);
-const differences = (title) => [
+const differences = (title, noteWidth) => [
   words(title, 8, (row) => row.name),
-  words("", 2, (row) => row.note),
+  words("", noteWidth, (row) => row.note),
   bars("Log scale", (rows) => logShares(rows.map((row) => row.relative), 1e-4)),
   figure("Relative", 60, (row) => size(row.relative)),
   figure("Largest", 60, (row) => size(row.largest)),
@@ -35,8 +35,8 @@ const COLUMNS = {
     figure("NaN", 48, (row) => whole(row.nan)),
     figure("Infinite", 48, (row) => whole(row.infinite)),
   ],
-  activations: differences("Value"),
-  weights: differences("Weight"),
+  activations: differences("Value", 2),
+  weights: differences("Weight", 4),
   graph: [
     words("Difference", 4, (row) => row.what),
     words("This model", 3, (row) => row.first),

@@ -62,13 +62,13 @@ class GraphPanel(Panel):
         workspace, part = self._workspace, self._folding.tree.parts[key]
         if part.kind == "body":
             part = part.children[-1]
-        editable = part.parameters.keys() & workspace.graph.parameters.keys()
-        if parameter is not None and parameter in editable:
+        weights = part.parameters.keys() & workspace.graph.weight_shapes.keys()
+        if parameter is not None and parameter in weights:
             workspace.select_parameter(parameter)
         self._choose(part)
         if parameter is not None and not part.inner:
             workspace.select_value(parameter, part.owner)
-        if not (workspace.page == "Parameters" and editable and parameter in (None, *editable)):
+        if not (workspace.page == "Parameters" and weights and parameter in (None, *weights)):
             workspace.show("Node")
         self._seen = workspace.selection  # the user is looking at it already
 

@@ -19,7 +19,7 @@ from workbench.analysis.nodes.facts import (
 )
 from workbench.analysis.nodes.inspector import Inspector, activation_map, find_node
 from workbench.analysis.parameters import overview
-from workbench.analysis.tensors.heat_maps import as_filters, as_matrix
+from workbench.analysis.tensors.heat_maps import as_matrix
 from workbench.arrays import Array, is_float, is_integer
 from workbench.display.names import shorten
 from workbench.engine.support import unsupported_nodes
@@ -113,7 +113,7 @@ class NodePanel(Panel):
         node, name, slot = facts.node, facts.name, self._slot(facts.slots)
         subject, gradients = workspace.subject_code, self._quantity == "gradients"
         if slot and self._is_parameter(slot) and not gradients:
-            workspace.echo = f"{subject}.parameters[{slot.value.name!r}].value"
+            workspace.echo = workspace.weight_code(slot.value.name or "")
         elif (
             workspace.samples
             and not (slot and slot.value in workspace.blocked)
@@ -145,7 +145,8 @@ class NodePanel(Panel):
         return node_facts(node, name, graph)
 
     def _is_parameter(self, slot: Slot) -> bool:
-        return slot.role == "weight" and slot.value.name in self._workspace.graph.parameters
+        """Or a quantised weight."""
+        return slot.role == "weight" and slot.value.name in self._workspace.graph.weight_shapes
 
     def _slot(self, slots: list[Slot]) -> Slot | None:
         """The one that was chosen, or else the most telling one that has a value."""
@@ -193,8 +194,12 @@ class NodePanel(Panel):
         workspace, gradients = self._workspace, self._quantity == "gradients"
         if gradients and slot.role == "constant":
             return "A constant has no gradient."
-        if gradients and slot.role == "weight" and not self._is_parameter(slot):
-            return "An integer weight has no gradient."
+        if (
+            gradients
+            and slot.role == "weight"
+            and slot.value.name not in workspace.graph.parameters
+        ):
+            return "A quantised weight has no gradient."
         if workspace.selection.inner:
             return "Values inside a subgraph or a function are not recorded."
         if slot.value.name not in workspace.graph.values:
@@ -254,6 +259,8 @@ class NodePanel(Panel):
     def _type(self, slot: Slot) -> str:
         """As the file declares or implies it. Where that leaves a size open, as the run had it."""
         name, inner = slot.value.name or "", self._workspace.selection.inner
+        if slot.role == "weight" and (weight := self._workspace.graph.quantized_weights.get(name)):
+            return str(weight)
         value = slot.value if inner else self._typed.get(name, slot.value)
         dtype, shape = dtype_of(value), shape_label(shape_of(value))
         tensor = None
@@ -298,8 +305,6 @@ class NodePanel(Panel):
         workspace, name = self._workspace, slot.value.name or ""
         if self._is_parameter(slot):
             heat_map = overview.heat_map_of(workspace.graph, name, tensor, folded=True)
-        elif slot.role == "weight" and tensor.ndim == 4:
-            heat_map = as_filters(tensor)
         elif name in self._activations:
             batch = workspace.graph.batch_axes.count(workspace.sample() or {})
             tensor = tensor[0] if tensor.ndim > 1 and len(tensor) == batch else tensor

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from itertools import count
+from math import prod
 
 import traitlets
 
@@ -26,6 +27,7 @@ from workbench.widgets.timeline.panel import rewinding_to
 
 _VALUES_FOR_RATIOS = 1 << 17
 _LONGEST_NAME = 40
+_QUANTIZED = bytes([len(overview.KINDS)])  # the kind of those after the flat buffer
 
 
 class ParametersPanel(Panel):
@@ -36,15 +38,18 @@ class ParametersPanel(Panel):
         style("shared/charts/tensor.css", "shared/charts/meters.css", "parameters/parameters.css"),
     )
 
-    _tensors: traitlets.List[tuple[str, str, int, str]] = traitlets.List().tag(sync=True)
-    """The name, shape, size and label of each, apart from the content since they never change."""
+    _tensors: traitlets.List[tuple[str, str, int, str, str]] = traitlets.List().tag(sync=True)
+    """Each one's name, shape, size, label and storage. Not in the content: they never change."""
 
     def _prepare(self) -> None:
-        spans = overview.parameter_map(self._workspace.subject)
-        aliases = self._workspace.graph.alias_of
+        graph = self._workspace.graph
+        shapes = {span.name: span.shape for span in overview.parameter_map(self._workspace.subject)}
+        shapes |= {name: weight.shape for name, weight in graph.quantized_weights.items()}
+        storage = {name: weight.storage for name, weight in graph.quantized_weights.items()}
+        labels = {name: shorten(graph.alias_of.get(name, name), _LONGEST_NAME) for name in shapes}
         self._tensors = [
-            (name, format_shape(shape), size, shorten(aliases.get(name, name), _LONGEST_NAME))
-            for name, _, shape, _, size in spans
+            (name, format_shape(shape), prod(shape), labels[name], storage.get(name, ""))
+            for name, shape in shapes.items()
         ]
         self._view, self._quantity, self._folded = "tensor", "values", True
         self._seeds = count()
@@ -72,7 +77,7 @@ class ParametersPanel(Panel):
             return f"wb.plots.dead_units({subject}, bench.data)" if workspace.samples else ""
         if (name := workspace.selection.parameter) is None:
             return ""
-        is_offered = self._quantity in overview.quantities_of(workspace.subject)
+        is_offered = self._quantity in overview.quantities_of(workspace.subject, name)
         options = f", quantity={self._quantity!r}" * (is_offered and self._quantity != "values")
         options += ", folded=False" * (not self._folded)
         return f"wb.plots.parameter_tensor({subject}, {name!r}{options})"
@@ -111,14 +116,14 @@ class ParametersPanel(Panel):
     def _describe(self) -> Drafts:
         workspace, name = self._workspace, self._workspace.selection.parameter
         if name is None:
-            yield {"hint": "This model has no float parameters."}
+            yield {"hint": "This model has no parameters."}
             return
         spans = overview.parameter_map(workspace.subject)
+        kinds = (overview.KINDS.index(span.kind) for span in spans)
         frame = {
             "view": self._view,
             "selected": name,
-            "integers": len(workspace.graph.integer_weights),
-            "kinds": bytes(overview.KINDS.index(span.kind) for span in spans),
+            "kinds": bytes(kinds).ljust(len(self._tensors), _QUANTIZED),
         }
         views = {"tensor": self._tensor, "updates": self._updates, "units": self._units}
         for draft in views[self._view](name):
@@ -127,7 +132,7 @@ class ParametersPanel(Panel):
     def _tensor(self, name: str) -> Drafts:
         workspace, session = self._workspace, self._workspace.session
         subject, graph = workspace.subject, graph_of(workspace.subject)
-        quantities = overview.quantities_of(subject)
+        quantities = overview.quantities_of(subject, name)
         quantity = self._quantity if self._quantity in quantities else "values"
         last = last_edit(trainer_of(session)) if session else None
         content: Content = {
@@ -135,7 +140,7 @@ class ParametersPanel(Panel):
             "quantities": quantities,
             "folds_into": overview.picture_kind(graph, name),
             "folded": self._folded,
-            "editable": session is not None,
+            "editable": session is not None and name not in graph.quantized_weights,
             "undoable": Edits(session).labels[-1:] if session else [],
             "edited_at": last and last[0].step,
         }

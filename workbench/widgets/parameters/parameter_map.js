@@ -4,11 +4,12 @@ import { html, percent, whole } from "../shared/dom.js";
 import { canvas, unpack, write } from "../shared/charts/canvas.js";
 import { hover, key } from "../shared/charts/plot.js";
 
-// In the order of KINDS in analysis/parameters.py.
+// In the order of KINDS in analysis/parameters/overview.py. Quantised weights lie in no buffer, and come last.
 const KINDS = [
   ["Trainable", "accent"],
   ["Frozen", "series-8"],
   ["Running statistic", "series-2"],
+  ["Quantised", "series-3"],
 ];
 const [TENSORS_PER_LINE, MOST_LINES, LINE_GAP, NARROWEST] = [70, 4, 3, 9];
 
@@ -20,7 +21,7 @@ function tensorEnds(sizes, length) {
   return sizes.map((size) => (end += least + size * pixels));
 }
 
-/** `tensors` are triples of name, shape and size. Returns the element, and its setter. */
+/** Each of `tensors` is a name, shape, size, label and storage. Returns the element, and its setter. */
 export function parameterMap(tensors, signal, chosen) {
   const sizes = tensors.map(([, , size]) => size);
   const total = sizes.reduce((sum, size) => sum + size, 0);
@@ -86,9 +87,9 @@ export function parameterMap(tensors, signal, chosen) {
   hover(strip, (x, y) => {
     const index = indexAt(x, y);
     if (kinds[index] === undefined) return null;
-    const [name, shape, size] = tensors[index];
+    const [name, shape, size, , storage] = tensors[index];
     const start = sizes.slice(0, index).reduce((sum, size) => sum + size, 0);
-    const span = `${whole(start)} to ${whole(start + size)}, ${percent(size / total)}`;
+    const span = `${storage || `${whole(start)} to ${whole(start + size)}`}, ${percent(size / total)}`;
     return `${name} ${shape}\n${KINDS[kinds[index]][0]}, ${span}`;
   });
 

@@ -51,7 +51,7 @@ function editRow(send) {
 }
 
 function tensorPage(tensors, send, signal) {
-  const choices = tensors.map(([name, shape, , label]) => [name, `${label} ${shape}`]);
+  const choices = tensors.map(([name, shape, , label, storage]) => [name, `${label} ${shape} ${storage}`.trim()]);
   const [tensor, setTensor] = choice("Parameter", (name) => send("select", { name }));
   const [quantity, setQuantity] = choice("Quantity", (quantity) => send("show", { quantity }));
   const [folding, setFolded] = toggle("As images", (folded) => send("fold", { folded }));
@@ -113,16 +113,13 @@ export default panel("parameters", "Parameters", ({ model, send, signal }) => {
     units: unitsPage(send),
   });
   const hint = html("p", { class: "wb-hint" });
-  const integers = html("p", { class: "wb-caption" });
 
   function update(content) {
     hint.textContent = content.hint ?? "";
-    integers.hidden = !content.integers;
-    integers.textContent = `Integer weights do not train. The tab Node shows this model's ${whole(content.integers)}.`;
     views.hidden = map.hidden = !content.view;
     setView(content.view);
     if (content.view) showMap(content.selected, content.kinds);
     showPage(content.hint ? null : content.view, content);
   }
-  return { tools: [views], body: [map, integers, ...pages, hint], update };
+  return { tools: [views], body: [map, ...pages, hint], update };
 });

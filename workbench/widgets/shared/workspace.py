@@ -5,8 +5,13 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
+import onnx_ir as ir
+
+from workbench.analysis.nodes.facts import before_dequantizing
+from workbench.analysis.parameters.overview import weight_name
 from workbench.analysis.probe import Probe
 from workbench.analysis.samples import Samples
 from workbench.analysis.scoring import Scorer, Validator
@@ -107,7 +112,7 @@ class Workspace:
         self._cells: CellWatch | None = None
         self._version_before_cell: object = None
         self._joining = threading.Lock()
-        if first := next(iter(subject.parameters), None):
+        if first := next(chain(subject.parameters, self.graph.quantized_weights), None):
             self.select_parameter(first)
         if not self.predicts:
             unsupported = unsupported_nodes(self.graph.ir)
@@ -129,7 +134,7 @@ class Workspace:
 
     def select_parameter(self, name: str) -> None:
         """Selects the node that reads it too."""
-        name = self.subject.parameters[name].name
+        name = weight_name(self.subject, name)
         readers = [node for node, own in self._parameters_of().items() if name in own]
         kept = not readers or self.selection.node in readers
         node = self.selection.node if kept else readers[0]
@@ -199,9 +204,15 @@ class Workspace:
         found = next((each for each, name in self.graph.node_ids.items() if name == node), None)
         if found and self.samples and self.blocked.isdisjoint(found.outputs):
             return f"wb.analysis.node_activations({subject}, {node!r}, bench.sample)"
-        if parameter in self._parameters_of().get(node or "", []):
-            return f"{subject}.parameters[{parameter!r}].value"
+        if parameter and parameter in self._parameters_of().get(node or "", []):
+            return self.weight_code(parameter)
         return f"wb.plots.model_graph({subject})"
+
+    def weight_code(self, name: str) -> str:
+        """The line of Python that gives a weight's numbers."""
+        if name in self.graph.quantized_weights:
+            return f"wb.analysis.parameter_tensor({self.subject_code}, {name!r})"
+        return f"{self.subject_code}.parameters[{name!r}].value"
 
     @property
     def echo(self) -> str:
@@ -240,11 +251,14 @@ class Workspace:
             self.select_node(node)
 
     def _parameters_of(self) -> dict[str, list[str]]:
-        parameters = self.graph.parameters
-        return {
-            name: [value.name for value in values_read(node) if value.name in parameters]
-            for node, name in self.graph.node_ids.items()
-        }
+        """With the quantised weights, which come before their scales."""
+        graph = self.graph
+
+        def of(node: ir.Node) -> list[str]:
+            names = (before_dequantizing(value, graph).name for value in values_read(node))
+            return [name for name in names if name and name in graph.weight_shapes]
+
+        return {name: of(node) for node, name in graph.node_ids.items()}
 
     # News
 

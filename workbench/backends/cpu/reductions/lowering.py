@@ -3,6 +3,7 @@
 from itertools import groupby
 from math import prod
 
+from workbench.arrays import FLOAT32, INT64
 from workbench.backends.cpu.kernel import NativeFunction
 from workbench.backends.cpu.reductions import kernels
 from workbench.backends.cpu.rules import lowers
@@ -11,7 +12,7 @@ from workbench.compiler.views import View
 from workbench.primitives.normalization import SumDeviations
 from workbench.primitives.reductions import Max, Min, Reduction, Sum, SumSquares
 from workbench.primitives.tensor import Tensor
-from workbench.sizes.arithmetic import span
+from workbench.sizes.arithmetic import is_large, span
 
 # The kernel for the elements, and the one for partial results.
 _KERNELS = {
@@ -23,6 +24,7 @@ _KERNELS = {
 }
 
 
+@lowers(Sum, dtypes=[FLOAT32, INT64])
 @lowers(*_KERNELS)
 def reduce(
     plan: Plan, primitive: Reduction, result: Tensor, x: View, centre: View | None = None
@@ -31,7 +33,7 @@ def reduce(
         plan.zero(plan.allocate(result))
         return
     order = x.order
-    kernel, merge = _KERNELS[type(primitive)]
+    kernel, merge = [kernels.integer_sum] * 2 if x.dtype == INT64 else _KERNELS[type(primitive)]
     source = plan.dense(x.transposed(order))
     output = plan.allocate(result, order)
 
@@ -71,7 +73,8 @@ def fold(
 ) -> None:
     """Folds the middle axis of a dense (outer, length, inner) view."""
     outer, _, inner = source.shape
-    while (segments := kernels.count_segments(source)) > 1:
+    # To merge a single segment changes nothing, so short lengths share the plan of typical ones.
+    while is_large(segments := kernels.count_segments(source), 2) or segments > 1:
         partial = View.fresh((outer, segments, inner), source.dtype)
         plan.emit(kernels.reduce_segments(kernel, source, partial, centre))
         source, kernel, centre = partial, merge, None

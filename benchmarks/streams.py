@@ -168,7 +168,7 @@ _SENTENCES = _sentences, range(4, 129), 200
 _IMAGES = image, range(224, 225), 100
 _SIXTEEN = range(16, 17)
 # Where activations are rounded, a change in a last bit moves some by a whole step, and later layers
-# spread that. So these tolerances are of the whole stream's relative RMS difference, a little above
+# spread that. So tolerances are of the whole stream's relative RMS difference: one to 2.5 times
 # that between ONNX Runtime and OpenVINO: 0.11, 0.06 and 0.013 for the texts, and 0.011 for ResNet.
 DEPLOYED = [
     Stream("MiniLM int8", "infer", "minilm_int8", *_SENTENCES, tolerance=0.14),

@@ -7,11 +7,14 @@ from tests.support import make_proto, node
 
 
 def load_operator(operator, *inputs, opset=29, count=1, **attributes):
-    """The model and its feeds. Its results have the operator's type, whatever is declared."""
+    """The model and its feeds. It does not declare the types of its results."""
     feeds = {f"x{index}": np.asarray(x) for index, x in enumerate(inputs)}
     outputs = [f"y{index}" for index in range(count)]
     only = node(operator, list(feeds), outputs, **attributes)
-    return wb.load(make_proto([only], feeds, outputs, opset=opset)), feeds
+    proto = make_proto([only], feeds, outputs, opset=opset)
+    for output in proto.graph.output:
+        output.ClearField("type")
+    return wb.load(proto), feeds
 
 
 def run_operator(operator, *inputs, **options):

@@ -1,7 +1,10 @@
 """Assembles the graph with the loss and the training graph, in ONNX Runtime's order."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
@@ -17,10 +20,12 @@ from workbench.compat.onnxruntime.training.generation.rules.layers import on_bat
 from workbench.compat.onnxruntime.training.generation.rules.table import ForwardNode, Rule
 from workbench.compat.onnxruntime.training.generation.source import ForwardGraph
 from workbench.compat.onnxruntime.training.generation.values import MICROSOFT, NameScope
-from workbench.compat.onnxruntime.training.onnxblock.loss import Loss
 from workbench.errors import ArgumentError, quoted, unknown_name
 from workbench.graph.building import Builder, prune
 from workbench.graph.contents import values_by_name
+
+if TYPE_CHECKING:
+    from workbench.compat.onnxruntime.training.onnxblock.loss import Loss
 
 _FLOAT, _BOOL = ir.DataType.FLOAT, ir.DataType.BOOL
 

@@ -62,7 +62,12 @@ def _like(draw: Callable[..., Tensor], x: Tensor, *, dtype: int = 0, **attribute
 
 
 operator("RandomNormalLike", since=1)(partial(_like, random_normal))
-operator("RandomUniformLike", since=1)(partial(_like, random_uniform))
+
+
+@operator("RandomUniformLike", since=1)
+def random_uniform_like(x: Tensor, *, halves: list[DType | None], **attributes: Any) -> Tensor:
+    """It draws in the file's type, since rounding afterwards could reach the upper bound."""
+    return _like(random_uniform, x if halves[0] is None else ew.cast(x, halves[0]), **attributes)
 
 
 @operator("Bernoulli", since=15)

@@ -102,13 +102,13 @@ class Reach(NamedTuple):
     rows: bytes
     steps: bytes
     b_steps: bytes
-    b_width: int
+    b_row: tuple[int, int]
 
     @classmethod
     def of(cls, a: Grid, b: Panels) -> "Reach":
         tables = typical((a.row_offsets, a.column_offsets, b.row_offsets))
         rows, steps, b_steps = (table[:_FURTHEST].tobytes() for table in tables)
-        return cls(rows, steps, b_steps, typical(b.row_words))
+        return cls(rows, steps, b_steps, typical(b.row))
 
 
 class Fetches(NamedTuple):
@@ -128,8 +128,8 @@ def fetches_of(reach: Reach, rows: int, layer: int, tile_rows: int) -> Fetches:
         np.resize(np.frombuffer(offsets, INT64), count)
         for offsets, count in zip(reach[:3], (rows, layer, layer), strict=True)
     )
-    tiles, width = ceil_div(rows, tile_rows), reach.b_width
-    of_a, of_b = _lines(down, along), _lines(b_down, np.arange(0, width, FLOATS_PER_LINE))
+    tiles, (width, stride) = ceil_div(rows, tile_rows), reach.b_row
+    of_a, of_b = _lines(down, along), _lines(b_down, np.arange(width) * stride)
     fair = tiles * len(of_b) // (len(of_a) + len(of_b))
     for_b = min(max(fair, ceil_div(len(of_b), ceil_div(layer, STEPS_PER_FETCH))), tiles)
     offsets = _spread(of_b, for_b, layer), _spread(of_a, tiles - for_b, layer)

@@ -173,7 +173,7 @@ class Decoder(Routine):
     vectors: int
 
     def emit(self, source: Value, destination: Value, depth: Value) -> None:
-        """It writes whole groups."""
+        """It writes whole groups, and has no use for the further arguments of a `Transposer`."""
         coding, width = self.coding, self.vectors * LANES
         with (
             loop(0, (depth + coding.steps - 1) / coding.steps) as index,

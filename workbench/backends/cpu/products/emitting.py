@@ -28,6 +28,7 @@ TRANSPOSING = 1.5
 """Roughly, the cycles per element of a copy into another layout."""
 
 _WORTH_BUNDLING = 1024  # rows; interleaving is a slow copy
+_WORTH_TURNING = 1 << 16  # elements
 _WORTH_A_COPY = 1 << 20  # elements; a larger copy leaves the caches before its next use
 
 
@@ -98,6 +99,11 @@ def _fits_once(batch: int, size: int, most: int) -> int:
     return int(batch == 1 and size <= most)
 
 
+def turns_in_passing(b: Grid) -> bool:
+    """A small one is better copied, since all blocks of rows then find that in the caches."""
+    return b.row_axes == 1 and b.view.is_unit(-2) and is_large(prod(b.shape[1:]), _WORTH_TURNING)
+
+
 def _is_worth_a_copy(b: Grid) -> bool:
     """For recurring weights that could be read in place. Constants are packed once, or never."""
     changes = not b.view.buffer.is_known
@@ -112,6 +118,8 @@ def _panels(plan: Plan, a: Grid, b: Grid, lanewise: bool, recurs: bool) -> Panel
         return Panels.packed(plan.derive(b.view, PackConstant(packed_shape(b, bundle))))
     if bundle == 1 and b.view.is_unit(-1) and not (recurs and _is_worth_a_copy(b)):
         return Panels.in_place(b)
+    if bundle == 1 and not recurs and turns_in_passing(b):
+        return Panels.turned(b)
 
     # Panels of late columns would need guards on how many there are, and on the last one.
     in_panels = bundle > 1 or not is_symbolic(b.shape[2])

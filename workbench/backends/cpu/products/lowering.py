@@ -7,6 +7,7 @@ W @ Xᵀ packs just the batch. The result is then a transposed view, which later
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import count
 from operator import lt
 
@@ -21,9 +22,10 @@ from workbench.compiler.plan import Plan
 from workbench.compiler.views import Order, PackedWeights, View
 from workbench.primitives.linear import Matmul
 from workbench.primitives.tensor import Tensor
-from workbench.sizes.arithmetic import typically
+from workbench.sizes.arithmetic import is_large, typically
 
 _MANY = 16
+_WIDE = 256
 
 
 @lowers(Matmul)
@@ -56,7 +58,18 @@ def matmul(plan: Plan, primitive: Matmul, result: Tensor, a: View, b: View) -> N
         _flipped(plan, result, matrices, b)
     else:
         recurs = uses > 2  # tied weights come twice, which would not repay a copy
-        emit_product(plan, left, Grid(b), Epilogue.of(plan, result), recurs=recurs)
+        emit_product(
+            plan, _by_rows(plan, left, b), Grid(b), Epilogue.of(plan, result), recurs=recurs
+        )
+
+
+def _by_rows(plan: Plan, a: Grid, b: View) -> Grid:
+    """A tile that reads down a wide matrix, as for a weight's gradient, keeps missing the cache."""
+    if a.view.is_unit(-1) or a.view.repeats or a.view.buffer.is_known:
+        return a
+    if not all(is_large(size, _WIDE) for size in (*a.shape[1:], b.shape[-1])):
+        return a
+    return replace(a, view=plan.once((_by_rows, a.view), lambda: plan.dense(a.view)))
 
 
 def _flipped(plan: Plan, result: Tensor, a: View, b: View) -> None:
@@ -65,7 +78,12 @@ def _flipped(plan: Plan, result: Tensor, a: View, b: View) -> None:
     epilogue, shape = Epilogue.of(plan, result, order), (*a.shape[:-1], b.shape[-1])
 
     def emit(into: Epilogue) -> None:
-        emit_product(plan, Grid(b.T), Grid(a.T), into.arranged(lambda view: view.split(shape).T))
+        emit_product(
+            plan,
+            _by_rows(plan, Grid(b.T), a.T),
+            Grid(a.T),
+            into.arranged(lambda view: view.split(shape).T),
+        )
 
     if epilogue.fits(shape):
         emit(epilogue)

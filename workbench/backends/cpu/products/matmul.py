@@ -37,7 +37,6 @@ from workbench.backends.cpu.products.blocking import (
     roughly,
     tile_cycles,
 )
-from workbench.backends.cpu.products.codings import Decoder
 from workbench.backends.cpu.products.dots import Dot
 from workbench.backends.cpu.products.epilogues import Epilogue
 from workbench.backends.cpu.products.panels import Panels
@@ -64,7 +63,8 @@ class MatmulArgs(NamedTuple):
     b: Floats
     b_depth_offsets: Integers
     gathers: int  # whether a strip's first tile copies each layer of B to scratch, for the others
-    decoder: int  # the routine that widens each layer of B into scratch, or 0
+    decoder: int  # the routine that brings each layer of B into scratch, or 0
+    b_column_stride: int
     order: Integers  # a `_StripOrder`
     strip_count: int
     chunks: int
@@ -141,7 +141,10 @@ def _multiply_layer(
     b, b_steps = args.b + strip.b, args.b_depth_offsets + start
     dense_b = scratch if args.gathers or args.decoder else b + b_steps[0]
     if args.decoder:
-        call_address(args.decoder, (b + b_steps[0], scratch, depth))
+        call_address(
+            args.decoder,
+            (b + b_steps[0], scratch, depth, columns, args.b_column_stride, args.panel),
+        )
     layered = strip.stop - strip.start > args.layer
     next_a = args.a + later.a + args.a_row_offsets[later.top] + args.a_depth_offsets[later_start]
     next_b = args.b + later.b + args.b_depth_offsets[later_start]
@@ -295,9 +298,9 @@ def multiply(a: Grid, b: Panels, epilogue: Epilogue, lanewise: bool) -> Instruct
         a.shape,
         Grid(epilogue.outputs[0], a.row_axes).shape,
     )
-    parts, group = matrices // batch, b.coding.steps if b.coding else 1
+    parts = matrices // batch
     form = _Form(
-        Reach.of(a, b), b.bundle, group, b.dot, lanewise, epilogue.cycles(1), is_symbolic(rows)
+        Reach.of(a, b), b.bundle, b.group, b.dot, lanewise, epilogue.cycles(1), is_symbolic(rows)
     )
     sizes = matrices, rows, columns, ceil_div(depth, parts), b.width
     cut = late_fields(_cut(form, *sizes, b.gathered, b.read_by_all))
@@ -311,7 +314,8 @@ def multiply(a: Grid, b: Panels, epilogue: Epilogue, lanewise: bool) -> Instruct
         b=b.view,
         b_depth_offsets=b.row_offsets,
         gathers=b.gathered,
-        decoder=Decoder(b.coding, b.width // LANES).address if b.coding else 0,
+        decoder=b.decoder,
+        b_column_stride=b.row[1],
         order=order,
         strip_count=cut.strip_count,
         chunks=cut.chunks,

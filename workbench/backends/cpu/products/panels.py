@@ -11,9 +11,10 @@ from workbench.arrays import FLOAT32, INT64, Array, Shape, aligned_zeros, round_
 from workbench.backends.cpu.codegen.target import LANES
 from workbench.backends.cpu.grids import Grid, offsets_of
 from workbench.backends.cpu.kernel import ceil_div, power_of_two_within
-from workbench.backends.cpu.products.codings import Coding
+from workbench.backends.cpu.products.codings import Coding, Decoder
 from workbench.backends.cpu.products.dots import FLOATS, Dot
 from workbench.backends.cpu.products.tiles import MAX_VECTORS
+from workbench.backends.cpu.products.transposer import Transposer
 from workbench.compiler.views import View
 from workbench.sizes.arithmetic import late, length, span
 
@@ -41,12 +42,20 @@ class Panels(NamedTuple):
     pass between the cores' caches."""
     coding: Coding | None = None
     dot: Dot = FLOATS
+    is_turned: bool = False
+    """Whether the rows have unit stride instead, so that the kernel transposes each layer."""
 
     @classmethod
     def in_place(cls, b: Grid) -> "Panels":
         width = panel_width(b.shape[2])
         gathered = _lies_apart(b.shape[2], width, b.row_offsets)
         return cls(b.view, width, b.batch_offsets, width, b.row_offsets, gathered=gathered)
+
+    @classmethod
+    def turned(cls, b: Grid) -> "Panels":
+        width = panel_width(b.shape[2])
+        stride = width * b.view.strides[-1]
+        return cls(b.view, width, b.batch_offsets, stride, b.row_offsets, is_turned=True)
 
     @classmethod
     def packed(cls, view: View) -> "Panels":
@@ -72,11 +81,23 @@ class Panels(NamedTuple):
         return "integer " if self.dot != FLOATS else "packed " if self.coding else ""
 
     @property
-    def row_words(self) -> int:
-        """What one row of a panel takes in memory."""
-        if self.coding is None:
-            return self.width * self.bundle
-        return ceil_div(self.width // LANES * self.coding.words, self.coding.steps)
+    def group(self) -> int:
+        """How many rows its `decoder` makes at a time."""
+        return self.coding.steps if self.coding else LANES if self.is_turned else 1
+
+    @property
+    def decoder(self) -> int:
+        """The routine that brings a layer into the form that tiles read, or 0."""
+        if self.coding:
+            return Decoder(self.coding, self.width // LANES).address
+        return Transposer().address if self.is_turned else 0
+
+    @property
+    def row(self) -> tuple[int, int]:
+        """How many words one row of a panel has, and how far apart they lie."""
+        if self.coding:
+            return ceil_div(self.width // LANES * self.coding.words, self.coding.steps), 1
+        return self.width * self.bundle, self.view.strides[-1] if self.is_turned else 1
 
 
 @lru_cache(64)

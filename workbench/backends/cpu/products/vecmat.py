@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import repeat
 from typing import NamedTuple
 
+from workbench.arrays import round_up
 from workbench.backends.cpu.codegen.functions import maximum
 from workbench.backends.cpu.codegen.pointers import Pointer
 from workbench.backends.cpu.codegen.routines import Routine
@@ -30,7 +31,6 @@ from workbench.backends.cpu.kernel import (
     Integers,
     call_address,
     ceil_div,
-    chunk_size,
     kernel,
 )
 from workbench.backends.cpu.products.blocking import FLOATS_PER_LINE
@@ -38,11 +38,13 @@ from workbench.backends.cpu.products.codings import Blocks, Coding
 from workbench.backends.cpu.products.dots import PAIRS, Dot, fastest_dot
 from workbench.backends.cpu.products.epilogues import Epilogue
 from workbench.backends.cpu.products.panels import Panels
+from workbench.backends.cpu.runtime.threads import num_threads
 from workbench.compiler.views import View
 
 _FETCH_AHEAD = 512  # words
 _LONGEST_ROUNDED = SCRATCH_BYTES // 2
-_CYCLES_PER_WORD = 0.8
+# Each chunk starts its streams anew, so they are as long as keeps every thread busy.
+_FEWEST_WORDS, _ENOUGH_WORDS = 6_000, 48_000
 
 
 @dataclass(frozen=True)
@@ -170,7 +172,9 @@ def multiply_row(row: View, b: Panels, epilogue: Epilogue, row_axes: int) -> Ins
     """The row is dense, and has whole groups."""
     assert b.coding
     (_, panels, groups, vectors, _), columns = b.view.shape, epilogue.outputs[0].shape[-1]
-    per_chunk = 2 * chunk_size(ceil_div(panels, 2), 2 * b.panel_stride * _CYCLES_PER_WORD)
+    words, threads = b.view.size, num_threads()
+    chunks = min(round_up(ceil_div(words, _ENOUGH_WORDS), threads), ceil_div(words, _FEWEST_WORDS))
+    per_chunk = round_up(ceil_div(panels, chunks), 2)
     rounding, panels_routine = 0, TwoPanels(b.coding, b.dot, vectors)
     may_round = (dot := fastest_dot()) != PAIRS and row.size <= _LONGEST_ROUNDED
     if may_round and isinstance(b.coding, Blocks) and b.coding.meets_bytes:

@@ -18,7 +18,10 @@ _Block = tuple[Array, int]
 
 class BufferPool:
     def __init__(self, dtype: DType) -> None:
-        self._dtype, self._type = dtype, f"|V{dtype.itemsize}"
+        self._dtype, self._type = (
+            dtype,
+            dtype.str if dtype.kind in "fiub" else f"|V{dtype.itemsize}",
+        )
         self._spare: deque[_Block] = deque(maxlen=SPARES)
 
     def take(self, shape: Shape) -> tuple[Array, int]:
@@ -30,7 +33,7 @@ class BufferPool:
             memory = aligned_zeros((size + size // 2 if block else size,), np.uint8)
             block = memory, memory.ctypes.data
         array = np.asarray(_Loan(block, shape, self._type, self._spare))
-        return array.view(self._dtype), block[1]
+        return array if array.dtype is self._dtype else array.view(self._dtype), block[1]
 
 
 class _Loan:

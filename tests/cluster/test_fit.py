@@ -36,8 +36,9 @@ def test_one_step_of_sgd_per_round_equals_one_machine_with_the_joined_batch(clie
 def test_one_participant_gives_the_bits_of_plain_training(client):
     options = {"epochs": 2, "validation": samples(16, seed=1)}
     shared, single = (wb.TrainingSession(network(), accumulate=2, seed=4) for _ in range(2))
-    fit(client, shared, samples(48), shards=1, local_steps=2, **options)
-    single.fit(samples(48), batch_size=8, progress=False, **options)
+    data = samples(48).augmented(lambda x, random: x + random.normal(0, 0.1, x.shape))
+    fit(client, shared, data, shards=1, local_steps=2, **options)
+    single.fit(data, batch_size=8, progress=False, **options)
     assert state_of(shared)["parameters"] == state_of(single)["parameters"]
     assert state_of(shared)["optimizer_state"] == state_of(single)["optimizer_state"]
     assert shared.history.metrics[-1] == pytest.approx(single.history.metrics[-1])

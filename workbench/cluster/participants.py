@@ -15,6 +15,7 @@ from workbench.arrays import FLOAT32, INT64, Array
 from workbench.backends.interface import FlatBuffer
 from workbench.cluster.cores import sharing_cores
 from workbench.cluster.parcels import Parcel
+from workbench.data.augmentation import Augmenter
 from workbench.training.io import contiguous
 from workbench.training.session import TrainingSession
 from workbench.training.step.accumulation import is_part
@@ -88,9 +89,10 @@ class Participant:
         session: Parcel[TrainingSession],
         shard: Parcel[Mapping[str, Array]],
         shuffle: bool,
+        augmenter: Parcel[Augmenter | None],
     ) -> None:
         self._index, self._parcel, self._shuffle = index, session, shuffle
-        self._shard = shard.open()
+        self._shard, self._augmenter = shard.open(), augmenter
         self._shuffled: tuple[int, Array] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -111,7 +113,7 @@ class Participant:
 
     def take_part(self, round_: Round) -> Contribution:
         with sharing_cores():
-            trainer = self._trainer
+            trainer, augment = self._trainer, self._augmenter.open()
             load_shared(trainer, round_.buffer)
             trainer.state.optimizer_state.write(round_.update_counts)
             order, losses = self._order(round_.epoch), []
@@ -119,7 +121,10 @@ class Participant:
                 _turn_to(trainer.state, step, round_)
                 for places in step.batches:
                     rows = order[places.start : places.stop]
-                    trainer.step(trainer.objective.batch_axes.take(self._shard, rows))
+                    batch = trainer.objective.batch_axes.take(self._shard, rows)
+                    if augment:
+                        batch = augment(batch, rows, trainer.state.seed, round_.epoch)
+                    trainer.step(batch)
                 trainer.update_if_pending()
                 losses.append(trainer.state.losses[-1])
             return Contribution(get_shared(trainer), losses)

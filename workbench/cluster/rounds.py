@@ -111,7 +111,8 @@ class Rounds:
         seats = sorted((seat, address) for address, threads in workers for seat in range(threads))
         session = Parcel(self._session, graph)
         for index, shard in enumerate(self._shards):
-            arguments = index, session, Parcel(shard.read(), graph), self._epochs.shuffle
+            samples, augmenter = Parcel(shard.read(), graph), Parcel(shard.columns.augmenter, graph)
+            arguments = index, session, samples, self._epochs.shuffle, augmenter
             home = {"workers": [seats[index % len(seats)][1]]} if seats else {}
             self._participants.append(
                 self._client.submit(

@@ -15,7 +15,6 @@ from workbench.data.in_model import input_of
 from workbench.data.rows import chunks, derived
 from workbench.data.scaling import Scaling
 from workbench.data.schema import Schema, are_places, names_in, positions
-from workbench.data.shapes import sample_fits
 from workbench.errors import FeedError, quoted
 from workbench.graph.graph import Graph
 from workbench.graph.types import TensorType
@@ -28,17 +27,8 @@ _TELLING_ROWS = 8
 def with_inputs_aligned(data: Data, schema: Schema, declared: TensorType | None) -> Data:
     """`x` as the model is to be fed it."""
     if declared is not None:
-        data = data.for_input(
-            declared if data.provenance.has_chosen_size else sized(declared, schema)
-        )
+        data = data.for_input(declared, schema.image)
     return _rescaled(with_columns_aligned(data, schema), schema)
-
-
-def sized(declared: TensorType, schema: Schema) -> TensorType:
-    """A model that takes images of any size gets them at the size that it was trained on."""
-    if schema.image and sample_fits(schema.image, declared):
-        return TensorType(declared.dtype, (None, *schema.image))
-    return declared
 
 
 def with_columns_aligned(data: Data, schema: Schema) -> Data:

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 import numpy.typing as npt
 
-from workbench.arrays import Array, Shape, first_position, is_float
+from workbench.arrays import Array, first_position, is_float
+from workbench.data.augmentation import USUAL, Change, checked_function, image_change, not_images
 from workbench.data.classes import as_classes, holds_text, ordered_classes
 from workbench.data.rows import as_samples, chunks, derived
 from workbench.data.scaling import Scaling, unevenness
+from workbench.data.shapes import ImageFormat
 from workbench.errors import ArgumentError, FeedError, whole_number
 from workbench.graph.types import TensorType
 
@@ -21,7 +23,7 @@ D = TypeVar("D", bound="Dataset")
 
 
 class Provenance(NamedTuple):
-    """What the reader of a dataset knew, beyond its values."""
+    """What is known of a dataset, beyond its values."""
 
     label_names: Sequence[str] = ()
     """Of the columns of `y`."""
@@ -35,6 +37,10 @@ class Provenance(NamedTuple):
     """The number that each sample's row has in its table, if any rows were left out."""
     has_chosen_size: bool = False
     """Whether its images are to keep the size that they have."""
+    has_chosen_crop: bool = False
+    """Whether they are to stay cropped, or stretched, as they are."""
+    augmentation: tuple[Change, ...] = ()
+    """What training does to each sample."""
 
     def part(self, chosen: Array) -> Provenance:
         rows, table_rows = (None if x is None else x[chosen] for x in (self.rows, self.table_rows))
@@ -85,7 +91,7 @@ class Dataset:
         return len(self.x)
 
     def split(self, fraction: float, seed: int = 0, *, scale: bool = False) -> tuple[Self, Self]:
-        """Two random parts, of which the first has `fraction` of the samples.
+        """Two random parts, of which the first has `fraction` of the samples, and of each class.
 
         With `scale`, both are standardized by the mean and deviation of the first alone.
         """
@@ -95,7 +101,10 @@ class Dataset:
                 "one between 0 and 1, such as 0.8."
             )
         order = np.random.default_rng(whole_number("seed", seed, minimum=0)).permutation(len(self))
-        first, second = self._part(order[:count]), self._part(order[count:])
+        is_first = np.arange(len(self)) < count
+        if self.y.size == len(self) and (self.class_names or self.y.dtype.kind in "biu"):
+            is_first = _stratified(np.ravel(self.y[order]), count)
+        first, second = self._part(order[is_first]), self._part(order[~is_first])
         if not scale:
             return first, second
         first = first.standardized()
@@ -143,6 +152,39 @@ class Dataset:
             )
         return with_fields(self, x=derived(self.x, change=scaling), scaling=scaling)
 
+    def augmented(
+        self,
+        function: Change | None = None,
+        *,
+        flip: bool = False,
+        crop: float | None = None,
+        jitter: float = 0.0,
+    ) -> Self:
+        """With random changes to each sample, anew in each epoch, and in training only.
+
+        For images: `flip` mirrors half of them, `crop` zooms in on at least that share of the
+        area, and `jitter` changes brightness, contrast and saturation by up to that share. Without
+        arguments, these are True, 0.6 and 0.2. Then `function(sample, random)` returns the changed
+        sample. It gets a row of `x` before any scaling, and a NumPy generator to draw from.
+        """
+        is_for_images = (flip, crop, jitter) != (False, None, 0)
+        if function is None and not is_for_images:
+            return self.augmented(**USUAL)
+        changes = list(self.provenance.augmentation)
+        if is_for_images:
+            if self.feature_names:
+                raise not_images(self.x.shape[1:])
+            if self.y.ndim > 2 and (flip or crop):
+                raise FeedError(
+                    f"Labels of shape {self.y.shape[1:]} would not move with a flipped or cropped "
+                    "image. Use jitter alone."
+                )
+            changes.append(
+                image_change(self.x.shape[1:], flip, 1 if crop is None else crop, jitter)
+            )
+        changes += [] if function is None else [checked_function(function)]
+        return with_fields(self, provenance=self.provenance._replace(augmentation=tuple(changes)))
+
     def _feature_axis(self, count: int = 1) -> int | None:
         """The last or the first of a sample's axes. It has `count` entries, if that is known."""
         shape, last = self.x.shape, self.x.ndim - 1
@@ -158,7 +200,7 @@ class Dataset:
         return 1 if unevenness(batch, 1) > unevenness(batch, 2) else last
 
     @property
-    def image_shape(self) -> Shape | None:
+    def image_format(self) -> ImageFormat | None:
         return None
 
     def _part(self, rows: Array) -> Self:
@@ -168,18 +210,33 @@ class Dataset:
             self, x=derived(self.x, index=rows), y=y, provenance=self.provenance.part(rows)
         )
 
-    def for_input(self, declared: TensorType) -> Self:
+    def for_input(self, declared: TensorType, trained: ImageFormat | None) -> Self:
         """As training should see it. Only images adapt by themselves."""
         return self
 
     def __repr__(self) -> str:
         notes = [f"{len(self):,} samples of shape {self.x.shape[1:]}"]
         notes += ["standardized"] if self.scaling else []
+        notes += ["cropped"] if self.image_format and self.image_format.crop else []
+        notes += ["augmented"] if self.provenance.augmentation else []
         notes += [f"labels from {self.label_name!r}"] if self.label_name else []
         notes += [f"{len(self.class_names)} classes"] if self.class_names else []
         notes += [] if is_labelled(self) else ["no labels"]
         left_out = "".join(f"; without {what}" for what in self.provenance.left_out)
         return f"Dataset({', '.join(notes)}{left_out})"
+
+
+def _stratified(labels: Array, count: int) -> Array:
+    """Marks `count` of these shuffled labels: the first of each class, by that class's share."""
+    _, firsts, classes = np.unique(labels, return_index=True, return_inverse=True)
+    # Classes go by their first appearance, so that their numbers do not change the split.
+    keys = firsts[classes]
+    sizes = np.bincount(keys)
+    ends = np.cumsum(sizes)
+    quotas = np.diff(np.rint(ends * count / len(labels)), prepend=0)
+    ranks = np.argsort(np.argsort(keys, kind="stable")) - (ends - sizes)[keys]
+    marks: Array = ranks < quotas[keys]
+    return marks
 
 
 def with_fields(data: D, **changes: Any) -> D:

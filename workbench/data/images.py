@@ -10,15 +10,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from tqdm.auto import tqdm
 
-from workbench.arrays import Array
-from workbench.data.shapes import ImageLayout
+from workbench.arrays import Array, DType
+from workbench.data.rows import collected
+from workbench.data.shapes import LUMA, ImageLayout
 from workbench.errors import FileError
 from workbench.limits import require_memory
 
@@ -31,8 +32,8 @@ _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
 _ON_ITS_SIDE = (5, 6, 7, 8)  # EXIF orientations
 _TIFF_WIDTH, _TIFF_HEIGHT = ExifTags.Base.ImageWidth, ExifTags.Base.ImageLength
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # as Pillow makes grey
 _LIGHT = 230
+_DECODED_AT_ONCE = 64
 _WIDENING = np.full(1, 257, np.uint16)  # takes 255 to 65535
 _DEEP_COLOUR = re.compile(r"RGB[AX]?;16[BLN]")
 
@@ -81,24 +82,39 @@ def _completed(layout: ImageLayout, paths: Sequence[Path]) -> tuple[int, int, in
     return channels or (1 if grey else 3), height or rows, width or columns
 
 
-def _decoded(path: Path, channels: int, height: int, width: int) -> Array:
+def _resized(image: Image.Image, height: int, width: int, crop: float) -> Array:
+    """A crop has the pixels of torchvision's Resize and CenterCrop, but takes one pass."""
+    box = None
+    if crop:
+        zoom = max(int(height / crop) / image.height, int(width / crop) / image.width)
+        across, down = (int(zoom * side + 1e-6) for side in image.size)
+        left, top = round((across - width) / 2), round((down - height) / 2)
+        box = (
+            left * image.width / across,
+            top * image.height / down,
+            (left + width) * image.width / across,
+            (top + height) * image.height / down,
+        )
+    return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR, box))
+
+
+def _decoded(path: Path, channels: int, height: int, width: int, crop: float) -> Array:
     """Of shape (height, width, channels): bytes, or uint16 if the file has more than 8 bits."""
     with _opened(path) as file:
-        side = 2 * max(height, width)
+        side = int(max(height, width) / min(crop or 1, 0.5))
         file.draft(None, (side, side))  # a JPEG then decodes at a fraction of its size
         require_memory(48 * file.width * file.height, f"The image '{path}'")
         if (fractions := _deep_fractions(file, path)) is not None:
             bands = (Image.fromarray(band) for band in _deep_bands(fractions, channels))
-            resized = [band.resize((width, height), Image.Resampling.BILINEAR) for band in bands]
-            shades: Array = np.dstack([np.asarray(band) for band in resized]).clip(0, 1)
+            shades = np.dstack([_resized(band, height, width, crop) for band in bands]).clip(0, 1)
             return np.asarray(np.rint(65535 * shades), np.uint16)
         image = ImageOps.exif_transpose(file)
         if channels < 4 and image.has_transparency_data:
             image = image.convert("RGBA")
             paper = "white" if _paper_for(np.asarray(image)) else "black"
             image = Image.alpha_composite(Image.new("RGBA", image.size, paper), image)
-        image = image.convert(_MODES[channels]).resize((width, height), Image.Resampling.BILINEAR)
-        return np.asarray(image).reshape(height, width, channels)
+        image = image.convert(_MODES[channels])
+        return _resized(image, height, width, crop).reshape(height, width, channels)
 
 
 def _paper_for(rgba: Array) -> int:
@@ -139,28 +155,48 @@ def _deep_bands(fractions: Array, channels: int) -> list[Array]:
     if channels < 4 and fractions.shape[2] == 4:
         colour = colour * alpha + _paper_for(255 * fractions) * (1 - alpha)
     if channels == 1:
-        return [colour @ _LUMA if colour.shape[2] == 3 else colour[..., 0]]
+        return [colour @ LUMA if colour.shape[2] == 3 else colour[..., 0]]
     return [*(colour[..., band % colour.shape[2]] for band in range(3)), alpha[..., 0]][:channels]
 
 
-def read_images(paths: Sequence[Path], layout: ImageLayout) -> Array:
+class _HasMoreBitsError(Exception):
+    """An image does not fit into bytes."""
+
+
+def read_images(paths: Sequence[Path], layout: ImageLayout, crop: float) -> Array:
     """One image in each row: bytes, or uint16 if any has more than 8 bits."""
     Image.init()
-    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+    with (
+        warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+        ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as threads,
+    ):
         channels, height, width = _completed(layout, paths)
         what = f"Holding {len(paths):,} images of {height} × {width} pixels (see size=)"
-        require_memory(len(paths) * channels * height * width, what)
-        last = layout.order == "hwc"
-        shape = (height, width, channels) if last else (channels, height, width)
-        pixels: Array = np.empty((len(paths), *shape), np.uint8)
-        decode = partial(_decoded, channels=channels, height=height, width=width)
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as threads:
-            for row, image in enumerate(threads.map(decode, paths)):
-                if image.itemsize > pixels.itemsize:
-                    require_memory(2 * pixels.nbytes, what)
-                    pixels = pixels * _WIDENING
-                image = image * _WIDENING if image.itemsize < pixels.itemsize else image
-                pixels[row] = image if last else image.transpose(2, 0, 1)
-    if layout.order == "flat":
-        return pixels.reshape(len(paths), -1)
-    return pixels[:, 0] if layout.order == "hw" else pixels
+        require_memory(2 * min(len(paths), _DECODED_AT_ONCE) * channels * height * width, what)
+        shape = {
+            "chw": (channels, height, width),
+            "hwc": (height, width, channels),
+            "hw": (height, width),
+            "flat": (channels * height * width,),
+        }[layout.order]
+
+        def decoded(path: Path) -> Array:
+            image = _decoded(path, channels, height, width, crop)
+            return (image if layout.order == "hwc" else image.transpose(2, 0, 1)).reshape(shape)
+
+        def rows(dtype: DType) -> Iterator[Array]:
+            with tqdm(
+                desc="Reading images", total=len(paths), delay=2, leave=False, disable=None
+            ) as bar:
+                for start in range(0, len(paths), _DECODED_AT_ONCE):
+                    for image in threads.map(decoded, paths[start : start + _DECODED_AT_ONCE]):
+                        if image.itemsize > dtype.itemsize:
+                            raise _HasMoreBitsError
+                        yield image * _WIDENING if image.itemsize < dtype.itemsize else image
+                        bar.update()
+
+        narrow, wide = np.dtype(np.uint8), np.dtype(np.uint16)
+        try:
+            return collected(rows(narrow), (len(paths), *shape), narrow, what)
+        except _HasMoreBitsError:
+            return collected(rows(wide), (len(paths), *shape), wide, what)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from workbench.arrays import Array
 from workbench.data.alignment import (
     require_known_classes,
-    sized,
     with_classes_aligned,
     with_columns_aligned,
     with_inputs_aligned,
@@ -51,6 +50,8 @@ def load(
     encoding: str | None = None,
     sheet: str | None = None,
     size: int | tuple[int, int] | None = None,
+    crop: float | None = None,
+    preset: Literal["imagenet"] | None = None,
 ) -> Dataset:
     """Reads a table (CSV, TSV, xlsx, Parquet, JSON records or a DataFrame), a .npy, .npz or IDX
     file, or a folder with a sub-folder of images for each class. Text labels become classes.
@@ -65,8 +66,11 @@ def load(
     those that become one feature per value. `missing` is "drop" for rows with an empty cell, or a
     number to fill in; `na_values` are texts that count as empty. `header` is the row of names,
     from 1, or 0 for none. It is found unless given, like `decimal`, `dayfirst`, `delimiter` and
-    `sheet`. `encoding` is for text that is no Unicode. For images: `size` is a side, or
-    (height, width).
+    `sheet`. `encoding` is for text that is no Unicode.
+
+    For images: `size` is a side, or (height, width). They are stretched to it, unless `crop` is
+    the share of the shorter side to keep around the centre. `preset="imagenet"` crops and
+    standardizes them as networks expect that were pretrained on ImageNet.
     """
     options = Options.of(
         label=label,
@@ -83,6 +87,8 @@ def load(
         encoding=encoding,
         sheet=sheet,
         size=size,
+        crop=crop,
+        preset=preset,
     )
     if model is not None and not isinstance(getattr(model, "_graph", None), Graph):
         raise ArgumentError(f"model must be a Model or a session, not a {type(model).__name__}.")
@@ -104,7 +110,7 @@ def first_input(graph: Graph) -> TensorType | None:
 def read(
     source: Source | DataFrame, options: Options, schema: Schema, declared: TensorType | None
 ) -> Dataset:
-    """Raw samples, with the schema's columns and class numbers."""
+    """With the schema's columns and class numbers. Only a preset scales the samples."""
     if isinstance(source, Source):
         options.require_applicable(source.kind, f"'{source.path}'")
     else:
@@ -150,9 +156,7 @@ def _dataset(
 ) -> Dataset:
     match source:
         case Source(kind="images"):
-            labelled = options.label != []
-            declared = sized(declared, schema) if declared and not options.size else declared
-            return load_images(source.path, declared, options.size, options.classes, labelled)
+            return load_images(source.path, options, declared, schema.image)
         case Source(kind="npy" | "idx"):
             return from_array(source, options, declared)
         case Source(kind="npz"):

@@ -8,10 +8,10 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from workbench.data.classes import Classes
-from workbench.errors import ArgumentError, whole_number
+from workbench.errors import ArgumentError, unknown_name, whole_number
 
 Column: TypeAlias = str | int
 Columns: TypeAlias = Column | Sequence[Column]
@@ -36,8 +36,20 @@ _APPLICABLE = {
     "npy": ("label", "classes"),
     "idx": ("label", "classes"),
     "npz": ("label", "classes", "features"),
-    "images": ("classes", "size"),
+    "images": ("classes", "size", "crop", "preset"),
 }
+
+
+class Preset(NamedTuple):
+    """How the photos were prepared that a family of networks was trained on."""
+
+    side: int
+    crop: float
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+PRESETS = {"imagenet": Preset(224, 0.875, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))}
 
 
 @dataclass
@@ -56,6 +68,8 @@ class Options:
     encoding: str | None = None
     sheet: str | None = None
     size: tuple[int, int] | None = None
+    crop: float | None = None
+    preset: str | None = None
 
     @classmethod
     def of(cls, **given: Any) -> Options:
@@ -82,6 +96,13 @@ class Options:
         fill = self.missing
         if fill not in (None, "drop") and not (isinstance(fill, Real) and math.isfinite(fill)):
             raise ArgumentError(f"missing must be 'drop' or a number to fill in, not {fill!r}.")
+        if self.crop is not None and not (isinstance(self.crop, Real) and 0 <= self.crop <= 1):
+            raise ArgumentError(
+                f"crop is the share of a photo's shorter side to keep, such as 0.875, or 0 to "
+                f"stretch it, not {self.crop!r}."
+            )
+        if self.preset not in (None, *PRESETS):
+            raise unknown_name("preset", self.preset, PRESETS)
         if self.decimal not in (None, ".", ","):
             raise ArgumentError(f"decimal must be '.' or ',', not {self.decimal!r}.")
         if self.dayfirst not in (None, True, False):

@@ -5,15 +5,24 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
+import numpy.typing as npt
 
-from workbench.arrays import FLOAT32, Array, Shape, is_integer
-from workbench.data.classes import Classes, name_of, numbered
+from workbench.arrays import FLOAT32, Array, is_integer
+from workbench.data.classes import name_of, numbered
 from workbench.data.dataset import Dataset, Provenance, no_labels, with_fields
+from workbench.data.options import PRESETS, Options
 from workbench.data.rows import deferred
-from workbench.data.shapes import arranged, image_layout, sample_fits
+from workbench.data.shapes import (
+    ImageFormat,
+    ImageLayout,
+    arranged,
+    image_layout,
+    sample_fits,
+    sized,
+)
 from workbench.errors import FileError
 from workbench.graph.types import TensorType
 
@@ -22,7 +31,7 @@ _SUFFIXES = "avif bmp gif jfif jpe jpeg jpg pbm pgm png pnm ppm tif tiff webp"
 _REFUSED_SUFFIXES = "arw cr2 dcm dng heic heif jp2 jxl nef"
 IMAGE_SUFFIXES = {f".{suffix}" for suffix in [*_SUFFIXES.split(), *_REFUSED_SUFFIXES.split()]}
 _PARTS = {"train", "training", "test", "testing", "val", "valid", "validation"}
-_KEPT_AS_BYTES_ABOVE = 1 << 28
+_KEPT_AS_BYTES_ABOVE = 1 << 26
 
 
 def _as_fractions(pixels: Array) -> Array:
@@ -46,7 +55,7 @@ class Pictures(Dataset):
         """A pixel that is almost always dark must not be blown up by a scale of its own."""
         return super()._feature_axis(count) if self.x.ndim == 4 else None
 
-    def for_input(self, declared: TensorType) -> Self:
+    def for_input(self, declared: TensorType, trained: ImageFormat | None) -> Self:
         return self if self.scaling else with_fields(self, x=arranged(self.x, declared))
 
 
@@ -55,37 +64,49 @@ class ImageFiles(Pictures):
 
     paths: Array
     """The file of each sample."""
-    _adapted: dict[TensorType, Array]
+    crop: float
+    _adapted: dict[tuple[TensorType, float], Array]
 
     @property
-    def image_shape(self) -> Shape:
-        return self.x.shape[1:]
+    def image_format(self) -> ImageFormat:
+        return ImageFormat(self.x.shape[1:], self.crop)
 
     def _part(self, rows: Array) -> Self:
         return with_fields(super()._part(rows), paths=self.paths[rows], _adapted={})
 
-    def for_input(self, declared: TensorType) -> Self:
-        fits = sample_fits(self.x.shape[1:], declared)
-        if fits and is_integer(declared.dtype) == is_integer(self.x.dtype):
-            return self
-        if declared not in self._adapted:
-            self._adapted[declared] = _read(list(self.paths), declared, None)
-        raw = with_fields(self, x=self._adapted[declared], scaling=None)
-        if self.scaling is None:
-            return raw
-        mean, std = self.scaling.mean, self.scaling.std
-        if image_layout(declared).channels == 1:
-            mean, std = mean.mean(), std.mean()
-        return raw.standardized(mean=mean, std=std)
+    def for_input(self, declared: TensorType, trained: ImageFormat | None) -> Self:
+        declared = declared if self.provenance.has_chosen_size else sized(declared, trained)
+        crop = trained.crop if trained and not self.provenance.has_chosen_crop else self.crop
+        if sample_fits(self.x.shape[1:], declared):
+            if crop == self.crop and is_integer(declared.dtype) == is_integer(self.x.dtype):
+                return self
+            declared = sized(declared, self.image_format)
+        if (declared, crop) not in self._adapted:
+            layout = image_layout(declared)
+            self._adapted[declared, crop] = _read(list(self.paths), declared, layout, crop)
+        raw = with_fields(self, x=self._adapted[declared, crop], crop=crop, scaling=None)
+        return _scaled(raw, self.scaling.mean, self.scaling.std) if self.scaling else raw
 
 
-def _read(paths: list[Path], declared: TensorType | None, size: tuple[int, int] | None) -> Array:
+Files = TypeVar("Files", bound=ImageFiles)
+
+
+def _scaled(raw: Files, mean: npt.ArrayLike, std: npt.ArrayLike) -> Files:
+    """A model that takes integers scales them by itself."""
+    if is_integer(raw.x.dtype):
+        return raw
+    layout = image_layout(TensorType(FLOAT32, raw.x.shape))
+    if layout.channels == 1 or layout.order == "flat":
+        mean, std = np.mean(np.asarray(mean)), np.mean(np.asarray(std))
+    return raw.standardized(mean=mean, std=std)
+
+
+def _read(
+    paths: list[Path], declared: TensorType | None, layout: ImageLayout, crop: float
+) -> Array:
     from workbench.data.images import read_images
 
-    layout = image_layout(declared)
-    if size is not None:
-        layout = layout._replace(height=size[0], width=size[1])
-    return shades(read_images(paths, layout), declared)
+    return shades(read_images(paths, layout, crop), declared)
 
 
 def _is_stray(name: str) -> bool:
@@ -124,14 +145,10 @@ def _by_class(folder: Path) -> dict[str, list[Path]]:
 
 
 def load_images(
-    source: Path,
-    declared: TensorType | None,
-    size: tuple[int, int] | None,
-    classes: Classes,
-    labelled: bool,
+    source: Path, options: Options, declared: TensorType | None, trained: ImageFormat | None
 ) -> ImageFiles:
     """One image, a folder of them, or a folder with a sub-folder for each class."""
-    groups = _by_class(source) if labelled and source.is_dir() else {}
+    groups = _by_class(source) if options.label != [] and source.is_dir() else {}
     paths = [path for group in groups.values() for path in group]
     paths = paths or (list(_images_under(source)) if source.is_dir() else [source.absolute()])
     if not paths:
@@ -143,7 +160,19 @@ def load_images(
     if groups:
         codes = np.repeat(np.arange(len(groups)), [len(group) for group in groups.values()])
         labels = [name_of(name) for name in groups]
-        y, names = numbered(codes, labels, classes, lambda at: f"The image '{paths[at]}'")
-    data = ImageFiles(_read(paths, declared, size), y, class_names=names)
-    data.provenance = Provenance(has_chosen_size=size is not None)
-    return with_fields(data, paths=np.array(paths, object), _adapted={})
+        y, names = numbered(codes, labels, options.classes, lambda at: f"The image '{paths[at]}'")
+    layout = image_layout(sized(declared, trained) if declared and not options.size else declared)
+    if options.size:
+        layout = layout._replace(height=options.size[0], width=options.size[1])
+    crop = trained.crop if trained else 0
+    if preset := PRESETS.get(options.preset or ""):
+        height, width = layout.height or preset.side, layout.width or preset.side
+        layout, crop = ImageLayout(layout.channels or 3, height, width, layout.order), preset.crop
+    crop = crop if options.crop is None else float(options.crop)
+    data = ImageFiles(_read(paths, declared, layout, crop), y, class_names=names)
+    data.provenance = Provenance(
+        has_chosen_size=options.size is not None,
+        has_chosen_crop=bool(preset) or options.crop is not None,
+    )
+    data = with_fields(data, paths=np.array(paths, object), crop=crop, _adapted={})
+    return _scaled(data, preset.mean, preset.std) if preset else data

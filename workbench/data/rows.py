@@ -7,23 +7,26 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import pairwise
 from math import prod
 from pathlib import Path
 from typing import IO, Any, cast
 
 import numpy as np
+import platformdirs
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from workbench.arrays import Array, DType, Shape, as_array, is_mapped
 from workbench.errors import FileError
-from workbench.limits import require_memory
+from workbench.limits import format_bytes, require_memory
 
 _ELEMENTS_PER_CHUNK = 1 << 21
 # Reading past so many bytes costs as much as another system call.
 _SKIPPED_BYTES = 16 << 10
 _BYTES_PER_READ = 4 << 20
+_HELD_BYTES = 256 << 20
 
 _seeking = threading.Lock()
 
@@ -127,6 +130,39 @@ def left_in_file(
         copy.flush()
         rows.check()
         return np.memmap(copy, dtype, "r", shape=shape, order="F")
+
+
+def collected(rows: Iterable[Array], shape: Shape, dtype: DType, what: str) -> Array:
+    """The array of these rows. A large one lies in a file without a name, which goes with it."""
+    if (size := prod(shape) * dtype.itemsize) <= _HELD_BYTES:
+        require_memory(size, what)
+        whole = np.empty(shape, dtype)
+        for place, row in enumerate(rows):
+            whole[place] = row
+        return whole
+    folder = _scratch_folder()
+    try:
+        if (free := shutil.disk_usage(folder).free) < size:
+            raise OSError(0, f"only {format_bytes(free)} are free")
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.writelines(row.tobytes() for row in rows)
+            file.seek(0)
+            return left_in_file(file, folder, shape, dtype, by_columns=False)
+    except OSError as error:
+        raise FileError(
+            f"{what} needs {format_bytes(size)} in '{folder}': {error.strerror}. Free some space, "
+            "or name another folder in TMPDIR."
+        ) from None
+
+
+def _scratch_folder() -> Path:
+    """The system's temporary folder often lies in memory, so it is the last choice."""
+    if "TMPDIR" not in os.environ:
+        with suppress(OSError):
+            cache = platformdirs.user_cache_path("onnx-workbench", ensure_exists=True)
+            if os.access(cache, os.W_OK):
+                return cache
+    return Path(tempfile.gettempdir())
 
 
 class _StoredRows:

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from workbench.arrays import Shape
 from workbench.data.classes import loosely
 from workbench.data.dataset import Dataset
 from workbench.data.scaling import Scaling
+from workbench.data.shapes import ImageFormat
 
 KEEP_GAPS = "keep"
 """The convention for "missing" of a model that fills in NaN by itself."""
@@ -25,8 +25,7 @@ class Schema:
     """In the input's order. That of a category is named like "side=left"."""
     conventions: Mapping[str, Any] = field(default_factory=dict)
     """How a table's cells are read where the table leaves it open."""
-    image: Shape | None = None
-    """The shape that image files are brought to."""
+    image: ImageFormat | None = None
     scaling: Scaling | None = None
     knows_scaling: bool = False
     """If not, data is taken as it comes. If so, no `scaling` means raw features."""
@@ -41,7 +40,7 @@ class Schema:
         return cls(
             features=names_in(data.feature_names),
             conventions=data.provenance.conventions,
-            image=data.image_shape,
+            image=data.image_format,
             scaling=data.scaling,
             knows_scaling=True,
             labels=names_in([data.label_name] if data.label_name else data.provenance.label_names),
@@ -83,7 +82,8 @@ class Schema:
         parts = {
             "features": self.features,
             "conventions": self.conventions,
-            "image": self.image,
+            "image": self.image and self.image.shape,
+            "crop": self.image and self.image.crop,
             "scaling": scaling,
             "labels": self.labels,
             "classes": self.classes,
@@ -98,10 +98,13 @@ class Schema:
             if stored not in (None, "none"):
                 dtype = {"float32": np.float32, "float64": np.float64}[stored["dtype"]]
                 scaling = Scaling(np.array(stored["mean"], dtype), np.array(stored["std"], dtype))
+            shape, crop = tuple(map(int, data.get("image", ()))), float(data.get("crop", 0))
+            if not 0 <= crop <= 1:
+                raise TypeError(f"a crop of {crop}")
             return cls(
                 features=names_in(data.get("features")),
                 conventions=dict(data.get("conventions", {})),
-                image=tuple(map(int, data.get("image", ()))) or None,
+                image=ImageFormat(shape, crop) if shape else None,
                 scaling=scaling,
                 knows_scaling=stored is not None,
                 labels=names_in(data.get("labels")),

@@ -4,12 +4,23 @@ from functools import partial
 from math import isqrt, prod
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from workbench.arrays import Array, Shape
 from workbench.data.rows import derived
 from workbench.errors import FeedError
 from workbench.graph.types import TensorType, format_shape, shape_fits
 
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # as Pillow makes grey
 _CHANNEL_COUNTS = (1, 3, 4)
+
+
+class ImageFormat(NamedTuple):
+    """What image files are brought to."""
+
+    shape: Shape
+    crop: float = 0
+    """The share of a photo's shorter side that is kept, around its centre. 0 stretches it all."""
 
 
 class ImageLayout(NamedTuple):
@@ -45,6 +56,13 @@ def image_layout(declared: TensorType | None) -> ImageLayout:
 
 def sample_fits(sample: Shape, declared: TensorType) -> bool:
     return declared.shape is None or shape_fits(sample, declared.shape[1:])
+
+
+def sized(declared: TensorType, trained: ImageFormat | None) -> TensorType:
+    """A model that takes images of any size gets them at the size that it was trained on."""
+    if trained and sample_fits(trained.shape, declared):
+        return TensorType(declared.dtype, (None, *trained.shape))
+    return declared
 
 
 def arranged(x: Array, declared: TensorType) -> Array:

@@ -222,7 +222,8 @@ class TrainingSession(TrainerOwner):
         """Trains for further epochs, of which an interrupted one is the first.
 
         `data` is a `Dataset`, a pair (x, y) or a dict of arrays, shuffled anew for each epoch; or
-        an iterable of feeds, taken as it comes. A batch has 64 samples by default, or as many
+        batches, taken as they come: an iterable of feeds or of pairs, such as a DataLoader, or a
+        function that makes one for each epoch. A batch has 64 samples by default, or as many
         as the model is fixed at. `metrics` are as in `evaluate`. A callback is a
         `Callback`, or a function of (session, metrics) for after each epoch. Returns the history
         of this call.
@@ -233,7 +234,8 @@ class TrainingSession(TrainerOwner):
         """
         if whole_number("epochs", epochs, minimum=1) > 1 and isinstance(data, Iterator):
             raise ArgumentError(
-                f"A generator can be used only once, but epochs is {epochs}. Pass a list of feeds."
+                f"A generator can be used only once, but epochs is {epochs}. Pass a list of feeds, "
+                "or the function that makes the generator."
             )
         watchers = prepared_callbacks(
             self._trainer, callbacks, validation is not None, checkpoint, checkpoint_every, resume

@@ -1,6 +1,7 @@
 """The forms that training data may take, whether it suits a model, and the batches from each."""
 
 import copy
+import inspect
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeAlias
@@ -18,6 +19,7 @@ from workbench.data.alignment import (
     with_input_aligned,
     with_inputs_aligned,
 )
+from workbench.data.augmentation import Augmenter
 from workbench.data.classes import holds_text
 from workbench.data.dataset import Dataset, is_frame, is_labelled, require_numbers
 from workbench.data.loading import read
@@ -30,9 +32,13 @@ from workbench.graph.types import TensorType, format_shape
 from workbench.model.feeds import ClassLabels, Feeds
 from workbench.training.step.objective import LABELS, Objective
 
-Data: TypeAlias = Dataset | tuple[Any, Any] | Mapping[str, Any] | Iterable[Feeds]
+Batches: TypeAlias = Iterable[Feeds | tuple[Any, Any]]
+Data: TypeAlias = Dataset | tuple[Any, Any] | Mapping[str, Any] | Batches | Callable[[], Batches]
 
-EXHAUSTED = "The data gave no batch. A generator can be used only once; pass a list of feeds."
+EXHAUSTED = (
+    "The data gave no batch. A generator can be used only once; pass a list of feeds, or the "
+    "function that makes the generator."
+)
 _TRAINING_BATCH, _EVALUATION_BATCH = 64, 256
 
 
@@ -45,8 +51,11 @@ class Columns:
         objective: Objective,
         batch_size: int,
         schema: Schema | None = None,
+        augmenter: Augmenter | None = None,
     ) -> None:
-        """`schema` is that of the `Dataset` which the arrays came from, if any."""
+        """`schema` is that of the `Dataset` which the arrays came from, if any. Only training
+        applies the `augmenter`.
+        """
         leader, axis = next(iter(objective.batch_axes.by_input.items()), ("", None))
         if axis and 0 not in objective.batch_axes.by_input.values():
             raise FeedError(
@@ -72,7 +81,7 @@ class Columns:
             )
         if not self.samples:
             raise FeedError("The data has no samples.")
-        self._objective, self.schema = objective, schema
+        self._objective, self.schema, self.augmenter = objective, schema, augmenter
         self._check_values(schema.features if schema else None)
         self.resize(batch_size)
 
@@ -137,7 +146,10 @@ def batches_of(
     """
     batch_size = batch_size or objective.batch_axes.size or _EVALUATION_BATCH
     data, schema = _suited(data, objective, known)
+    augmenter = None
     if isinstance(data, Dataset):
+        if changes := data.provenance.augmentation:
+            augmenter = Augmenter(_only_input(objective)[0], changes, data.scaling)
         if not learning:
             require_known_classes(data, known)
         declared = objective.signature.required.get(LABELS)
@@ -147,7 +159,7 @@ def batches_of(
         data = _named_pair(*data, objective=objective)
     if isinstance(data, Mapping):
         try:
-            return Columns(data, objective, batch_size, schema)
+            return Columns(data, objective, batch_size, schema, augmenter)
         except LabelRangeError:
             if not (schema and known.classes and (new := known.new_among(schema.classes))):
                 raise
@@ -157,29 +169,55 @@ def batches_of(
                 f"{quoted(new)}. Correct the labels, or give it a new last layer, as with "
                 f"model.replace_head({count}) for all of these."
             ) from None
+    if callable(data) and not isinstance(data, Iterable):
+        data = _Made(data)
     if isinstance(data, str | bytes | np.ndarray) or not isinstance(data, Iterable):
         is_path = isinstance(data, str | os.PathLike)
         raise ArgumentError(
-            "Data must be a Dataset, a pair (x, y), a dict of arrays or an iterable of feeds, "
-            f"not a {type(data).__name__}.{' Open a file with workbench.data.load.' * is_path}"
+            "Data must be a Dataset, a pair (x, y), a dict of arrays, an iterable of batches or a "
+            f"function that makes one, not a {type(data).__name__}."
+            f"{' Open a file with workbench.data.load.' * is_path}"
         )
-    return _with_tables_aligned(data, objective, known)
+    return _as_feeds(data, objective, known)
 
 
-def _with_tables_aligned(
-    batches: Iterable[Any], objective: Objective, known: Schema
-) -> Iterable[Any]:
+def _as_feeds(batches: Iterable[Any], objective: Objective, known: Schema) -> Iterable[Any]:
     """A list stays a list and a generator a generator, since they resume differently."""
     name, declared = _only_input(objective)
-    if declared is None or not (known.features or known.feed_scaling):
-        return batches
 
     def aligned(batch: Any) -> Any:
-        return with_input_aligned(batch, name, known, declared) if has_raw_samples(batch) else batch
+        if objective.label_names and isinstance(batch, tuple | list) and len(batch) == 2:
+            batch = _named_pair(*batch, objective=objective)
+        if declared and (known.features or known.feed_scaling) and has_raw_samples(batch):
+            return with_input_aligned(batch, name, known, declared)
+        return batch
 
     if isinstance(batches, Iterator):
         return map(aligned, batches)
     return (_AlignedList if isinstance(batches, Sequence) else _Aligned)(batches, aligned)
+
+
+class _Made:
+    """The batches of a function, which is called for each pass."""
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        try:
+            inspect.signature(make).bind()
+        except (TypeError, ValueError):
+            raise ArgumentError(
+                "A function that makes the batches must take no arguments. Wrap it, as in "
+                "lambda: batches(32)."
+            ) from None
+        self._make = make
+
+    def __iter__(self) -> Iterator[Any]:
+        batches = self._make()
+        if isinstance(batches, tuple | Mapping | str) or not isinstance(batches, Iterable):
+            raise ArgumentError(
+                f"The function returned a {type(batches).__name__}. It must yield the batches, "
+                "each a pair (x, y) or a dict of feeds."
+            )
+        return iter(batches)
 
 
 class _Aligned:
@@ -248,7 +286,16 @@ def _is_pair(data: Data, objective: Objective) -> bool:
     """Two dicts could also be two batches, but then the second would hold inputs."""
     if not isinstance(data, tuple | list) or len(data) != 2:
         return False
+    if all(map(_is_batch, data)):
+        return False
     return not isinstance(data[1], Mapping) or data[1].keys() <= objective.label_names.keys()
+
+
+def _is_batch(part: Any) -> bool:
+    """Two arrays of unlike shapes are a batch and its labels, and cannot be two samples."""
+    if not isinstance(part, tuple | list) or len(part) != 2:
+        return False
+    return bool(getattr(part[0], "shape", None) != getattr(part[1], "shape", None))
 
 
 def _named_pair(*pair: Any, objective: Objective) -> dict[str, Any]:

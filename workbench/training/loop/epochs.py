@@ -112,7 +112,9 @@ class Epochs:
         if isinstance(data, Columns):
             state.position = position = self._position(data)
             state.batch_size = data.batch_size
-            return data.rows(self._order(data)[position.samples_done :][: data.batch_size])
+            rows = self._order(data)[position.samples_done :][: data.batch_size]
+            batch, augment = data.rows(rows), data.augmenter
+            return augment(batch, rows, state.seed, position.epoch) if augment else batch
         if isinstance(data, Sequence) and data:
             if not (done := self._batches_done(data)):
                 state.position = Position(state.position.epoch)

@@ -60,8 +60,10 @@ def evaluate(trainer: Trainer, batches: Iterable[Feeds], metrics: Metrics) -> di
     for batch in batches:
         feeds = tally.add(batch)
         if metrics:
+            if (name := next(iter(objective.label_names.values()))) not in feeds:
+                raise FeedError(f"A metric needs labels. Feed {name!r} too.")
             outputs += trainer.predict(feeds, objective.scored_output).values()
-            labels.append(feeds[next(iter(objective.label_names.values()))])
+            labels.append(feeds[name])
     results = tally.results()
     if metrics:  # on all samples at once, since one such as F1 is no mean over batches
         joined = np.concatenate(outputs), np.concatenate(labels)

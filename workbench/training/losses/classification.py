@@ -30,7 +30,7 @@ def _weights(name: str, values: object) -> tuple[float, ...] | None:
     return tuple(array.tolist())
 
 
-def _first_outside(labels: Array, highest: int, ignored: int | None = None) -> str | None:
+def first_outside(labels: Array, highest: int, ignored: int | None = None) -> str | None:
     """A sentence on the first label that is not from 0 to `highest`."""
     for start, chunk in chunks(labels):
         if (outside := ((chunk < 0) | (chunk > highest)) & (chunk != ignored)).any():
@@ -117,7 +117,7 @@ class CrossEntropy(Loss):
 
     def check_labels(self, output: Tensor, labels: Tensor, all_labels: Array) -> None:
         classes = output.shape[self._class_axis(read_scores(output), labels)]
-        if not (outlier := _first_outside(all_labels, classes - 1, self.ignore_index)):
+        if not (outlier := first_outside(all_labels, classes - 1, self.ignore_index)):
             return
         counted = (convert(x, INT64, "labels") for _, x in chunks(all_labels))
         ends = [(x.min(), x.max()) for y in counted if (x := y[y != self.ignore_index]).size]
@@ -198,7 +198,7 @@ class BCEWithLogits(Loss):
         object.__setattr__(self, "pos_weight", _weights("pos_weight", self.pos_weight))
 
     def check_labels(self, output: Tensor, labels: Tensor, all_labels: Array) -> None:
-        if outlier := _first_outside(all_labels, 1):
+        if outlier := first_outside(all_labels, 1):
             raise LabelRangeError(
                 f"{outlier} Mark absent with 0 and present with 1, or load two other numbers with "
                 "classes=True. More than two classes need an output for each."

@@ -35,6 +35,7 @@ from workbench.primitives.tensor import (
 )
 from workbench.training.losses.classification import BCEWithLogits, CrossEntropy
 from workbench.training.losses.loss import L1, MSE, Huber, Loss, Mean, UsersLoss
+from workbench.training.losses.next_token import MASK, NextToken, logits_of, own_labels, token_input
 from workbench.training.step.diagnosis import require_gradient_paths
 from workbench.training.step.objective import LABELS, BackwardPass, Named, Objective, as_loss
 
@@ -44,6 +45,7 @@ LossChoice: TypeAlias = OneLoss | Mapping[str, OneLoss] | None
 _NAMED_LOSSES = {
     "cross_entropy": CrossEntropy(),
     "bce_with_logits": BCEWithLogits(),
+    "next_token": NextToken(),
     "mse": MSE(),
     "l1": L1(),
     "huber": Huber(),
@@ -56,6 +58,8 @@ class _Term(NamedTuple):
     labels: str
     classes: tuple[int, ...] | tuple[str, ...] | None
     """What the file calls the classes that this loss is for."""
+    tokens: str | None = None
+    """The input that stands in for the labels, if none are fed."""
 
 
 class Supervised(Objective):
@@ -78,7 +82,7 @@ class Supervised(Objective):
         self.loss_parts = len(self._parts)
         self.schema = schema_of(graph)
         kinds = [type(term.loss) for term in self.terms]
-        self.classifies = kinds in ([CrossEntropy], [BCEWithLogits])
+        self.classifies = kinds in ([CrossEntropy], [BCEWithLogits], [NextToken])
         self.is_binary = kinds == [BCEWithLogits]
         self.takes_nan = takes_nan(graph)
 
@@ -91,11 +95,15 @@ class Supervised(Objective):
                 "loss=None."
             )
         self._inputs = list(inputs)
+        optional: dict[str, Any] = {}
         for term in self.terms:
             dtype = term.loss.labels_dtype
             kind = Numbers() if dtype is None else TensorType(dtype, None)
-            inputs[term.labels] = ClassLabels(term.classes) if term.classes else kind
-        self.signature = Signature(inputs, {}, ignored=graph.inputs)
+            if term.tokens:
+                optional |= {term.labels: kind} | ({} if MASK in inputs else {MASK: Numbers()})
+            else:
+                inputs[term.labels] = ClassLabels(term.classes) if term.classes else kind
+        self.signature = Signature(inputs, optional, ignored=graph.inputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Supervised, (self._graph, self._choice, self._batch_norm, self._why_fixed)
@@ -153,6 +161,10 @@ class Supervised(Objective):
 
     def summarised(self, means: dict[str, float]) -> dict[str, float]:
         """Each of several losses has weights of its own, so their sum is taken last."""
+        with np.errstate(over="ignore"):
+            means = {
+                n: float(np.exp(x)) if n.endswith("perplexity") else x for n, x in means.items()
+            }
         if len(self.terms) < 2:
             return means
         return {**means, "loss": sum(t.loss.scale * means[f"{t.output}_loss"] for t in self.terms)}
@@ -170,8 +182,8 @@ class Supervised(Objective):
         with suppress(ValueNeeded), setting(tracing, True), setting(rolling, True):
             values = self._infer(feeds, parameters)
             self._total(values, feeds)
-            for loss, output, labels, classes in self.terms:
-                if not classes or isinstance(classes[0], str):
+            for loss, output, labels, classes, _ in self.terms:
+                if labels in feeds and (not classes or isinstance(classes[0], str)):
                     loss.check_labels(values[output], feeds[labels], columns[labels])
 
     def _infer(self, feeds: Named, parameters: Named, watched: Collection[str] = ()) -> Named:
@@ -235,6 +247,8 @@ def _leading_size(graph: Graph) -> object:
 
 def _targets(term: _Term, feeds: Named) -> Tensor:
     """A model whose classes are 3, 5 and 7 takes those as labels."""
+    if term.tokens and term.labels not in feeds:
+        return own_labels(feeds[term.tokens], feeds.get(MASK))
     labels, classes = feeds[term.labels], term.classes
     if not classes or isinstance(classes[0], str) or classes == tuple(range(len(classes))):
         return labels
@@ -277,7 +291,9 @@ def _terms(graph: Graph, choice: LossChoice) -> list[_Term]:
         raise ArgumentError("The dict of losses is empty. Give one for at least one output.")
     terms = []
     for loss in losses:
-        (output,) = graph.value_names(loss.output or graph.classifier.scores)
+        is_decoder = isinstance(loss, NextToken)
+        usual = logits_of(graph) if is_decoder else graph.classifier.scores
+        (output,) = graph.value_names(loss.output or usual)
         if (node := graph.values[output].producer()) and node.op_type == "ZipMap":
             output = graph.classifier.scores
         if not isinstance(declared := graph.outputs.get(output), UnknownType | None):
@@ -285,7 +301,9 @@ def _terms(graph: Graph, choice: LossChoice) -> list[_Term]:
         classes = graph.classifier.labels if output == graph.classifier.scores else None
         if not isinstance(loss, CrossEntropy) or loss.ignore_index is not None:
             classes = None
-        terms.append(_Term(loss, output, f"{LABELS}/{loss.output}" if several else LABELS, classes))
+        labels = f"{LABELS}/{loss.output}" if several else LABELS
+        tokens = token_input(signature_for(graph, [output]).required) if is_decoder else None
+        terms.append(_Term(loss, output, labels, classes, tokens))
     return terms
 
 

@@ -144,12 +144,33 @@ def assert_gradients_match_differences(proto, feeds, tolerance=1e-6, size=1e-6):
             np.testing.assert_allclose(slope, difference, tolerance, tolerance, err_msg=name)
 
 
-def download(name):
-    """A file of a small sentence encoder on Hugging Face."""
+def download(name, repository="Xenova/all-MiniLM-L6-v2"):
+    """A file on Hugging Face, by default of a small sentence encoder."""
     try:
-        return huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", name)
+        return huggingface_hub.hf_hub_download(repository, name)
     except (OSError, huggingface_hub.errors.HfHubHTTPError) as error:
         pytest.skip(f"cannot download {name}: {type(error).__name__}")
+
+
+def serve_as_hub(folder, monkeypatch):
+    """Every repository has that folder's files, which arrive as links in a cache like the Hub's.
+
+    Returns the list of what is asked for.
+    """
+    asked, cache = [], folder.absolute().parent / "models--us--ours"
+
+    def fetch(repository, name, revision):
+        asked.append((repository, name, revision))
+        blob, link = cache / "blobs" / str(len(asked)), cache / "snapshots" / "c0ffee" / name
+        for path in (blob, link):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        blob.write_bytes((folder / name).read_bytes())
+        link.unlink(missing_ok=True)
+        link.symlink_to(blob)
+        return str(link)
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", fetch)
+    return asked
 
 
 def small_classifier(seed=0):

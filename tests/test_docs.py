@@ -23,7 +23,7 @@ EXAMPLES = {page: re.findall(r"```python\n(.*?)```", text, re.S) for page, text 
 # The package's own parts use these on each other.
 INTERNAL = {
     "BrowserView": {"set_shown"},
-    "Dataset": {"for_input", "image_shape", "provenance"},
+    "Dataset": {"for_input", "image_format", "provenance"},
     "EarlyStopping": {"catch_up", "check"},
     "Layer": {"arity", "build", "kind"},
     "Loss": {"check_labels", "has_own_weights", "labels_dtype", "metrics", "value"},

@@ -17,7 +17,8 @@ def option(metavar: str, help: str, *names: str, **settings: Any) -> Any:
     return typer.Option(*names, metavar=metavar, help=help, **settings)
 
 
-ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx file.")]
+MODEL = "An .onnx file, or hf://owner/repo/path on the Hugging Face Hub."
+ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL)]
 
 Label = Annotated[
     list[str] | None,
@@ -52,6 +53,14 @@ _READING: dict[str, tuple[Any, Any]] = {
     "encoding": (str, option("NAME", "Of text that is no Unicode, such as cp1252.")),
     "sheet": (str, option("NAME", "The sheet of an .xlsx file.")),
     "size": (int, option("PIXELS", "The side of images, if the model takes any.", min=1)),
+    "crop": (
+        float,
+        option("SHARE", "Keep this share of a photo's shorter side, around its centre."),
+    ),
+    "preset": (
+        str,
+        option("imagenet", "Crop and standardize photos as a pretrained network expects."),
+    ),
 }
 
 

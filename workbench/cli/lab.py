@@ -17,6 +17,7 @@ from workbench.data.samples import bundled
 from workbench.errors import ArgumentError, FileError
 from workbench.file_kinds import Kind
 from workbench.files import as_path, read_bytes, replacing
+from workbench.graph.io.hub import is_on_hub
 from workbench.model.model import load
 from workbench.training.losses.choice import fitting_loss
 
@@ -26,9 +27,7 @@ _JUPYTER = "An option for JupyterLab, such as --jupyter=--port=8890. Repeatable.
 
 
 def lab(
-    path: Annotated[
-        Path | None, typer.Argument(metavar="[MODEL]", help="An .onnx file for the dashboard.")
-    ] = None,
+    path: Annotated[str | None, typer.Argument(metavar="[MODEL]", help=a.MODEL)] = None,
     data: Annotated[Path | None, a.option("FILE", "To train MODEL on.", "--data", "-d")] = None,
     label: Annotated[str | None, a.option("COLUMN", "The column of labels.")] = None,
     folder: Annotated[Path, a.option("FOLDER", _FOLDER)] = Path("~/onnx-workbench"),
@@ -42,7 +41,7 @@ def lab(
         code = _dashboard_code(path, data, label) if path else None
         folder = as_path(folder).absolute()
         notebooks = copy_examples(folder)
-        first = _notebook_with(code, folder, path.stem) if code and path else notebooks[0]
+        first = _notebook_with(code, folder, Path(path).stem) if code and path else notebooks[0]
     note(f"Opening '{first}'. Ctrl-C stops JupyterLab.")
     arguments = [
         f"--ServerApp.root_dir={folder}",
@@ -78,10 +77,11 @@ def copy_examples(folder: Path) -> list[Path]:
     return [folder / "notebooks" / notebook.name for notebook in notebooks]
 
 
-def _dashboard_code(path: Path, data: Path | None, label: str | None) -> str:
+def _dashboard_code(path: str, data: Path | None, label: str | None) -> str:
     """The files are opened once here, so that a mistake shows before JupyterLab starts."""
     model = load(path)
-    lines = [_HOW_TO_RUN, "import workbench as wb", "", f"model = wb.load({_literal(path)})"]
+    source = repr(path) if is_on_hub(path) else _literal(Path(path))
+    lines = [_HOW_TO_RUN, "import workbench as wb", "", f"model = wb.load({source})"]
     if data is None:
         return "\n".join([*lines, "wb.Workbench(model)"])
     dataset = load_data(data, label, model=model)

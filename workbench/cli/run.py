@@ -168,7 +168,7 @@ def run(
     with reported(as_json):
         options = a.data_options(label=label, **reading)
         if out is not None:
-            a.require_writable(out, "--out", [path, input_path])
+            a.require_writable(out, "--out", [Path(path), input_path])
             if out.suffix.lower() not in FORMATS:
                 raise ArgumentError(f"--out must end in one of {', '.join(FORMATS)}.")
             require_replaceable(out, FORMATS[out.suffix.lower()])

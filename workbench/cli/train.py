@@ -21,6 +21,7 @@ from workbench.data.dataset import Dataset
 from workbench.data.loading import first_input, read, read_by_input, read_like
 from workbench.data.options import Options
 from workbench.data.owners import expected_schema, graph_of
+from workbench.data.pictures import may_expect_imagenet
 from workbench.data.schema import Schema
 from workbench.data.sources import open_source
 from workbench.engine.support import require_support
@@ -32,7 +33,7 @@ from workbench.training.history import scores_of
 from workbench.training.io.loading import load_into, schema_in
 from workbench.training.loop.callbacks import Callback
 from workbench.training.loop.fitting import saved_run
-from workbench.training.losses.choice import fitting_loss
+from workbench.training.losses.choice import fitting_loss, scores_per_sample
 from workbench.training.optimizers import OPTIMIZERS
 from workbench.training.session import TrainingSession
 from workbench.training.step.objective import LABELS
@@ -49,6 +50,7 @@ _RESUME = "Go on from this checkpoint, and keep saving to it. --epochs is then t
 _CHECKPOINT = "Saved after each epoch and on Ctrl-C.  [default: beside --out]"
 _SCALE = "Standardize the features. The scaling goes into the model, which takes raw ones."
 _CLASSES = "Labels that are numbers, such as 1 to 3, are names of classes."
+_AUGMENT = "Flip, crop and recolour the training images at random."
 Samples = Dataset | Mapping[str, Array]
 
 
@@ -69,13 +71,16 @@ def train(
     ] = None,
     validation: Annotated[str | None, a.option("FILE|FRACTION", _VALIDATION)] = None,
     scale: Annotated[bool, typer.Option("--scale", help=_SCALE)] = False,
+    augment: Annotated[bool, typer.Option("--augment", help=_AUGMENT)] = False,
     new_head: Annotated[
         bool, typer.Option("--new-head", help="Start a fresh last layer for the data's classes.")
     ] = False,
     trainable: Annotated[
         list[str] | None, a.option("PATTERN", "Train only the parameters that match. Repeatable.")
     ] = None,
-    seed: Annotated[int, a.option("N", "For shuffling, the split and dropout.", min=0)] = 0,
+    seed: Annotated[
+        int, a.option("N", "For shuffling, the split, dropout and --augment.", min=0)
+    ] = 0,
     checkpoint: Annotated[Path | None, a.option("FILE", _CHECKPOINT)] = None,
     resume: Annotated[Path | None, a.option("CHECKPOINT", _RESUME)] = None,
     as_json: Json = False,
@@ -94,12 +99,14 @@ def train(
     Example:
       workbench train start.onnx --data iris.csv --label species --scale \\
           --validation 0.2 --epochs 50 --lr 0.01 --out iris.onnx
+      workbench train resnet18.onnx --data photos --preset imagenet --augment \\
+          --new-head --validation 0.2 --epochs 3 --lr 0.0001 --out mine.onnx
     """
     with reported(as_json):
         options = a.data_options(label=label, classes=class_names or classes or None, **reading)
         checkpoint = checkpoint or resume or out.parent / f"{out.stem}.checkpoint.safetensors"
         a.require_writable(out, "--out", [data, checkpoint, resume, Path(validation or data)])
-        a.require_writable(checkpoint, "--checkpoint", [path, data])
+        a.require_writable(checkpoint, "--checkpoint", [Path(path), data])
         if resume and kind_at(resume) is not Kind.CHECKPOINT:
             raise FileError(f"There is no checkpoint '{resume}'. Check the path, or start afresh.")
         require_replaceable(out, Kind.MODEL)
@@ -113,6 +120,12 @@ def train(
         samples, held_out = _read_parts(data, validation, model, known, options, scale, seed)
         if new_head and not (saved or class_names):
             samples = _in_former_order(samples, former)
+        if augment:
+            if not isinstance(samples, Dataset):
+                raise ArgumentError("--augment is for a model whose one input is an image.")
+            samples = samples.augmented()
+        if not saved and may_expect_imagenet(samples, former, scores_per_sample(graph_of(model))):
+            note("If this model was pretrained on ImageNet, it probably needs --preset imagenet.")
         if scale and known.knows_scaling and not known.scaling:
             note("These weights were trained on raw features, so --scale is not applied.")
         model = model.replace_head(_class_count(samples), seed=seed) if new_head else model
@@ -204,6 +217,8 @@ def _read_parts(
     """`validation` is a file, or the fraction to hold out."""
     if scale and expected_schema(model).scales_itself:
         raise ArgumentError("This model scales its input already. Leave out --scale.")
+    if scale and options.preset:
+        raise ArgumentError("--preset standardizes the photos already. Leave out --scale.")
     fraction = _fraction(validation)
     if len(model.inputs) > 1:
         if scale or fraction:

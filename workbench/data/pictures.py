@@ -15,6 +15,7 @@ from workbench.data.classes import name_of, numbered
 from workbench.data.dataset import Dataset, Provenance, no_labels, with_fields
 from workbench.data.options import PRESETS, Options
 from workbench.data.rows import deferred
+from workbench.data.schema import Schema
 from workbench.data.shapes import (
     ImageFormat,
     ImageLayout,
@@ -107,6 +108,12 @@ def _read(
     from workbench.data.images import read_images
 
     return shades(read_images(paths, layout, crop), declared)
+
+
+def may_expect_imagenet(data: object, known: Schema, scores: tuple[object, ...] | None) -> bool:
+    """Whether plain photos meet a model of 1,000 classes that does not say what it expects."""
+    is_plain = isinstance(data, ImageFiles) and not data.provenance.has_chosen_crop
+    return is_plain and scores == (1000,) and not (known.image or known.knows_scaling)
 
 
 def _is_stray(name: str) -> bool:

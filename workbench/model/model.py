@@ -216,6 +216,7 @@ def load(
 ) -> Model:
     """Opens an ONNX model from a path, bytes or an `onnx.ModelProto`.
 
+    `hf://owner/repo/path` fetches it from the Hugging Face Hub, and `repo@revision` pins it.
     `data_dir` is the folder of its external data, if that is not beside the file.
     `engine="reference"` computes everything in NumPy: slow, but a second opinion.
     """

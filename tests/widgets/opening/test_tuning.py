@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import workbench as wb
-from tests.support import floats, parse
+from tests.support import floats, parse, serve_as_hub
 from tests.widgets.opening.test_panel import start, with_external_data
 
 CNN = Path(__file__).parents[3] / "assets" / "fashion_cnn.onnx"
@@ -56,6 +56,23 @@ def test_other_classes_get_a_new_head(bench, count, part):
     assert bench.model.run(bench.sample["input"])["output"].shape == (1, count)
     trained = [x.shape for x in bench.session.parameters.values() if x.trainable]
     assert (len(trained) == 2) == (part == "head")
+
+
+def test_a_network_from_the_hub_gets_imagenet_photos_and_augmentation(bench, monkeypatch):
+    layers = [wb.nn.Conv2d(2, 3), wb.nn.GlobalAvgPool(), wb.nn.Dense(1000)]
+    Path("hub").mkdir()
+    wb.nn.sequential((3, 8, 8), layers).save("hub/net.onnx")
+    serve_as_hub(Path("hub"), monkeypatch)
+    form = chosen(bench, "hf://us/ours/net.onnx", photos(["ash", "elm"]))
+    assert "As for ImageNet" in form.content["photo_hint"]
+    for name, value in {"scale": True, "photos": "As for ImageNet", "augment": True}.items():
+        form._perform("set", name=name, value=value)
+    assert (form.content["photo_hint"], form.content["scaled"]) == ("", True)
+    opened = form._choices.opened(form._tuned, form._found["data"], form._offer)
+    exec(opened.code.rpartition("\n")[0], names := {"wb": wb})
+    for data in (opened.data, names["data"]):
+        assert "standardized, cropped, augmented, 2 classes" in repr(data)
+    start(bench)
 
 
 def test_lora_trains_where_the_model_has_a_matrix_for_it(bench):

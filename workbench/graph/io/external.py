@@ -51,6 +51,13 @@ class ExternalData:
             return read_aligned(file, offset, length, f"'{path}'")
 
 
+def inside_folder(location: str) -> PurePosixPath | None:
+    """None for a location that leaves its folder, on any system."""
+    relative = PurePosixPath(location.replace("\\", "/"))
+    leaves = "\0" in location or PureWindowsPath(location).anchor or ".." in relative.parts
+    return None if leaves else relative
+
+
 def _locate(tensor: ir.ExternalTensor, folder: Path | None) -> Path:
     location = str(tensor.location)
     lies = f"Tensor {tensor.name!r} lies in the external file {location!r}"
@@ -60,8 +67,7 @@ def _locate(tensor: ir.ExternalTensor, folder: Path | None) -> Path:
         )
     if not folder.is_dir():
         raise FileError(f"{lies}, but there is no folder '{folder}'. Check data_dir.")
-    relative = PurePosixPath(location.replace("\\", "/"))
-    if "\0" in location or PureWindowsPath(location).anchor or ".." in relative.parts:
+    if (relative := inside_folder(location)) is None:
         raise ModelError(
             f"{lies}, outside the model's folder. Export the model with its data beside it."
         )

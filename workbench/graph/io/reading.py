@@ -13,11 +13,12 @@ from workbench.errors import ArgumentError, ModelError, quoted
 from workbench.files import PathLike, as_path, reading
 from workbench.graph.graph import Graph
 from workbench.graph.io import sniffing, training_info
+from workbench.graph.io.hub import HubFile, is_on_hub
 from workbench.graph.io.inline import InlineData
 from workbench.graph.io.nesting import check_nesting, too_many_subgraphs
 from workbench.graph.io.preparing import prepared
 from workbench.graph.io.schemas import check_attributes
-from workbench.graph.io.tensors import decode_tensors
+from workbench.graph.io.tensors import all_tensors, decode_tensors
 from workbench.graph.nodes import subgraphs_of
 from workbench.graph.parameters.weights import find_parameters
 from workbench.graph.types import MAP_TYPES
@@ -34,9 +35,11 @@ def read_graph(source: Source, data_dir: PathLike | None = None) -> Graph:
     elif isinstance(source, bytes | bytearray | memoryview):
         model = _read(BytesIO(bytes(source)), "The data", folder)
     elif isinstance(source, str) or hasattr(source, "__fspath__"):
-        with reading(source) as file:
+        fetched = HubFile(source) if is_on_hub(source) else None
+        with reading(path := fetched.path if fetched else source) as file:
             content = file if file.seekable() else BytesIO(file.read())
-            model = _read(content, f"'{source}'", folder or as_path(source).absolute().parent)
+            beside, hub = as_path(path).absolute().parent, None if folder else fetched
+            model = _read(content, f"'{source}'", folder or beside, hub=hub)
     else:
         raise ArgumentError(
             f"A model is loaded from a path, bytes or an onnx.ModelProto, not from a "
@@ -46,13 +49,20 @@ def read_graph(source: Source, data_dir: PathLike | None = None) -> Graph:
 
 
 def _read(
-    file: BinaryIO, label: str, folder: Path | None, proto: onnx.ModelProto | None = None
+    file: BinaryIO,
+    label: str,
+    folder: Path | None,
+    proto: onnx.ModelProto | None = None,
+    hub: HubFile | None = None,
 ) -> ir.Model:
     inline = InlineData(file, label)
     if proto is None:
         proto = _parse(inline.structure(), label)
     model = _deserialize(proto, label)
     check_attributes(model)
+    if hub is not None:
+        outside = (x for x, _ in all_tensors(model) if isinstance(x, ir.ExternalTensor))
+        hub.fetch_beside(str(x.location) for x in outside if not inline.holds(x))
     decode_tensors(model, folder, inline)
     training_info.keep(model, proto.training_info, folder)
     return model

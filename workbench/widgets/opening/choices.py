@@ -16,6 +16,7 @@ from workbench.arrays import Array
 from workbench.data import fashion_mnist, load, spirals
 from workbench.data.dataset import Dataset, is_labelled, with_fields
 from workbench.data.owners import expected_schema, graph_of
+from workbench.data.pictures import Pictures
 from workbench.data.schema import Schema
 from workbench.engine.support import unsupported_nodes
 from workbench.errors import ModelError
@@ -60,6 +61,13 @@ ENCODINGS = {
 }
 LORA_RANK = 8
 PARTS = {"all": "All weights", "head": "The last layer", "lora": "LoRA adapters"}
+PHOTOS: dict[str, dict[str, Any]] = {
+    "Automatic": {},
+    "As for ImageNet": {"preset": "imagenet"},
+    "Cropped to fit": {"crop": 1},
+    "Stretched to fit": {"crop": 0},
+}
+"""The options of `workbench.data.load` for each."""
 
 
 class Sample(NamedTuple):
@@ -107,6 +115,7 @@ class Choices:
     """None for what is advised."""
     trains: str = "all"
     scale: bool = False
+    augment: bool = False
     loss: str = ""
     """Empty for the one that fits."""
     optimizer: str = "AdamW"
@@ -116,6 +125,16 @@ class Choices:
     def rate(self) -> float:
         default = OPTIMIZERS[self.optimizer]().lr
         return default if self.learning_rate is None else self.learning_rate
+
+    @property
+    def photos(self) -> str:
+        chosen = {name: x for name, x in self.options.items() if name in ("preset", "crop")}
+        return next(title for title, options in PHOTOS.items() if options == chosen)
+
+    @photos.setter
+    def photos(self, title: str) -> None:
+        others = {name: x for name, x in self.options.items() if name not in PHOTOS[self.photos]}
+        self.options = others | PHOTOS[title]
 
     def open_model(self) -> Subject:
         if isinstance(self.model, Sample):
@@ -151,6 +170,8 @@ class Choices:
         """Given the results of `with_head`, and of `open_data` for that."""
         name = "model" if isinstance(subject, Model) else "session"
         data, validation, data_lines = self._parts(subject, whole, name)
+        if self.augment and isinstance(data, Pictures) and is_labelled(data):
+            data, data_lines = data.augmented(), [*data_lines, "data = data.augmented()"]
         head = f".replace_head({offer.classes})" if offer and self.replaces_head(offer) else ""
         lines = [f"{name} = {self._model_code(subject)}{head}", *data_lines]
         if not isinstance(subject, Model):
@@ -206,12 +227,13 @@ class Choices:
         given = self.options if is_labelled(whole) else {**self.options, "label": []}
         options = "".join(f", {name}={value!r}" for name, value in given.items())
         code = f"wb.data.load({self.data!r}, model={model_name}{options})"
+        scale = self.scale and whole.scaling is None  # or a preset has done it
         if self.validation_percent and is_labelled(whole) and not self.validation:
             fraction = (100 - self.validation_percent) / 100
-            code = f"data, validation = {code}.split({fraction}{', scale=True' * self.scale})"
-            return *whole.split(fraction, scale=self.scale), [code]
-        lines = [f"data = {code}{'.standardized()' * self.scale}"]
-        whole = whole.standardized() if self.scale else whole
+            code = f"data, validation = {code}.split({fraction}{', scale=True' * scale})"
+            return *whole.split(fraction, scale=scale), [code]
+        lines = [f"data = {code}{'.standardized()' * scale}"]
+        whole = whole.standardized() if scale else whole
         if not self.validation:
             return whole, None, lines
         arguments = as_arguments(self.validation, **self._validation_options)

@@ -11,14 +11,21 @@ const step = (title, ...parts) => html("section", {}, html("h4", {}, title), htm
 
 /** A path that is typed, picked from the kernel's folders, or uploaded. */
 function fileField(role, label, placeholder, send, upload) {
-  const choose = (path) => send("choose", { role, path });
+  function choose(path) {
+    if (role === "model" && path.startsWith("hf://")) {
+      Object.assign(status, { textContent: "Fetching it from Hugging Face…", className: "wb-caption" });
+    }
+    return send("choose", { role, path }).then(() => status.textContent.startsWith("Fetching") && set(last));
+  }
+  let last;
   const [field, setPath] = entry(`${label} path`, choose);
   const [browse, folders] = folderList(role, field, send, choose, { wholeFolders: true });
   const uploadFiles = (files) => upload(files, "uploaded", { role });
   const picker = filePicker("Upload…", `Upload the ${role}`, uploadFiles, { multiple: "" });
   if (role !== "model") picker.push(...filePicker("Folder…", `Upload a folder as the ${role}`, uploadFiles, { webkitdirectory: "" }));
   const status = html("p", { role: "status", "data-status": role });
-  function set({ path, sample, summary, problem }) {
+  function set(file) {
+    const { path, sample, summary, problem } = (last = file);
     setPath(path);
     field.placeholder = sample ? `The sample: ${sample}` : placeholder;
     status.textContent = problem || summary;
@@ -50,7 +57,7 @@ export default panel("open", "Open a model", ({ send }) => {
   const setting = (name, convert = (value) => value) => (value) => send("set", { name, value: convert(value) });
   const option = (name, convert = (value) => value) => (value) => send("option", { name, value: convert(value) });
 
-  const [model, setModel] = fileField("model", "Model", "An .onnx file, or a folder of ONNX Runtime training artifacts", send, upload);
+  const [model, setModel] = fileField("model", "Model", "An .onnx file, hf://owner/repo/path, or a folder of ONNX Runtime training artifacts", send, upload);
   const [data, setData] = fileField("data", "Data", "Optional: a table, arrays, or a folder or zip of images", send, upload);
   const [heldOut, setHeldOut] = fileField("validation", "Validation", "Optional: a second file, in place of a share of the data", send, upload);
   const [weights, setWeights] = entry("Folder of its weights", (path) => send("choose", { role: "data_dir", path }));
@@ -66,6 +73,9 @@ export default panel("open", "Open a model", ({ send }) => {
   const [dates, setDates] = choice("Order of dates", option("dayfirst", (order) => (order ? order === "true" : null)));
   const [share, setShare] = choice("Validation share", setting("validation_percent", Number));
   const [scale, setScale] = toggle("Standardize the features", setting("scale"));
+  const [photos, setPhotos] = choice("Photos", setting("photos"));
+  const [augment, setAugment] = toggle("Augment", setting("augment"));
+  const [photosField, photoHint] = [captioned("Photos", photos), html("p", { class: "wb-caption" })];
   const [drop, setDrop] = toggle("Drop rows with gaps", option("missing", (on) => on && "drop"));
   const [classes, setClasses] = toggle("Labels name classes", option("classes"));
   const [columns, setColumns] = columnBoxes("Columns", false, option("ignore"));
@@ -73,6 +83,7 @@ export default panel("open", "Open a model", ({ send }) => {
   const [loss, setLoss] = choice("Loss", setting("loss"));
   const [optimizer, setOptimizer] = choice("Optimizer", setting("optimizer"));
   const [rate, setRate] = entry("Learning rate", (text) => send("rate", { text }));
+  augment.title = "Flip, crop and recolour the training images at random";
   classes.title = "For numbers that do not count from 0, such as 1 to 3";
 
   const [labelField, columnsField] = [captioned("Label", label), captioned("Features", columns)];
@@ -80,7 +91,7 @@ export default panel("open", "Open a model", ({ send }) => {
   const [encodingField, datesField] = [captioned("Encoding", encoding), captioned("Order of dates", dates)];
   const recipe = [captioned("Loss", loss), captioned("Optimizer", optimizer), captioned("What trains", trains)];
   const shareField = captioned("Held out for validation", share);
-  const reading = html("div", { class: "wb-settings" }, encodingField, datesField, labelField, shareField, scale, drop, classes, merge);
+  const reading = html("div", { class: "wb-settings" }, encodingField, datesField, labelField, photosField, shareField, augment, scale, drop, classes, merge);
   const second = step("Validation", ...heldOut);
   const fromFiles = html("p", { class: "wb-caption" }, "The artifacts bring their own loss and optimizer.");
   const samples = html("div", { class: "wb-row" });
@@ -88,7 +99,7 @@ export default panel("open", "Open a model", ({ send }) => {
     "fieldset",
     {},
     step("Model", ...model, weightsField),
-    step("Data", ...data, reading, asked, columnsField, categoriesField),
+    step("Data", ...data, reading, photoHint, asked, columnsField, categoriesField),
     second,
     step("Training", offer, html("div", { class: "wb-settings" }, ...recipe, captioned("Learning rate", html("div", { class: "wb-row" }, rate))), problem, fromFiles),
     step("", html("div", { class: "wb-bar" }, button("Start", () => send("start"), { class: "wb-primary" }), samples)),
@@ -124,6 +135,9 @@ export default panel("open", "Open a model", ({ send }) => {
     setDates(String(form.options.dayfirst ?? ""), [["", "Automatic"], ["true", "Day first"], ["false", "Month first"]]);
     setShare(form.validation_percent, form.percents.map((n) => [n, n ? `${n}%` : "Nothing"]));
     setScale(form.scale);
+    setPhotos(form.photos, form.photo_choices.map((title) => [title, title]));
+    setAugment(form.augment);
+    photoHint.textContent = form.photo_hint;
     setDrop(missing === "drop");
     setClasses(named === true);
     const [names, unused] = [form.table ? form.columns : [], [chosen || form.found_label, ...form.row_numbers]];
@@ -136,7 +150,10 @@ export default panel("open", "Open a model", ({ send }) => {
     reading.hidden = !form.data.path;
     second.hidden = !form.data.path || !form.labelled;
     shareField.hidden = Boolean(form.validation.path) || !form.labelled || !form.splits;
-    scale.hidden = !form.labelled || !form.splits;
+    scale.hidden = !form.labelled || !form.splits || form.scaled;
+    photosField.hidden = !form.photo_choices.length;
+    photoHint.hidden = !form.photo_hint;
+    augment.hidden = !form.pictures || !form.labelled;
     weightsField.hidden = form.data_dir === null;
     merge.hidden = form.merge === null;
     offer.hidden = !form.head;

@@ -12,18 +12,20 @@ from workbench.data.dataset import Dataset, is_labelled
 from workbench.data.in_model import input_of
 from workbench.data.loading import ColumnNames, column_names
 from workbench.data.owners import expected_schema, graph_of
+from workbench.data.pictures import ImageFiles, Pictures, may_expect_imagenet
 from workbench.errors import ArgumentError, WorkbenchError, unknown_name
 from workbench.files import as_path
 from workbench.model.model import Model
 from workbench.training.loop.batches import require_features
 from workbench.training.loop.runner import Runner
-from workbench.training.losses.choice import fitting_loss
+from workbench.training.losses.choice import fitting_loss, scores_per_sample
 from workbench.training.optimizers import OPTIMIZERS
 from workbench.training.settings import number
 from workbench.widgets.opening.choices import (
     ENCODINGS,
     LOSSES,
     PARTS,
+    PHOTOS,
     SAMPLES,
     Choices,
     HeadOffer,
@@ -49,6 +51,8 @@ from workbench.widgets.shared.typed import typed_number
 _SETTINGS: dict[str, Any] = {
     "validation_percent": (0, 5, 10, 20, 30),
     "scale": (False, True),
+    "photos": PHOTOS,
+    "augment": (False, True),
     "loss": ("", *LOSSES),
     "optimizer": OPTIMIZERS,
     "new_head": (False, True),
@@ -59,6 +63,9 @@ _OPTION_OF = {"fill": "missing", "class_list": "classes"}
 _NO_LABEL = " "  # no column has this name
 _COLUMNS_AT_EACH_END = 20
 _LONGEST_SUMMARY = 240
+_IMAGENET = (
+    "This model scores 1,000 classes. If it learnt them on ImageNet, choose “As for ImageNet”."
+)
 
 
 class OpenForm(BrowserView):
@@ -233,7 +240,7 @@ class OpenForm(BrowserView):
         if value not in _SETTINGS[name]:
             raise unknown_name(name, value, map(str, _SETTINGS[name]))
         setattr(self._choices, name, value)
-        if name == "new_head":
+        if name in ("new_head", "photos"):
             self._read_data()
         elif name in ("loss", "trains"):
             self._check()
@@ -283,8 +290,10 @@ class OpenForm(BrowserView):
         lacks_weights = "“Folder of its weights”" in self._problems["model"]
         named = fields_named_in(self._problems["data"])
         artifacts = subject is not None and not isinstance(subject, Model)
-        automatic, rate = "Automatic", choices.rate
+        automatic, rate, hint = "Automatic", choices.rate, ""
         if isinstance(subject, Model):
+            scores = scores_per_sample(graph_of(subject)) if isinstance(data, ImageFiles) else None
+            hint = _IMAGENET * may_expect_imagenet(data, expected_schema(subject), scores)
             loss = fitting_loss(graph_of(self._tuned or subject), self._found["data"])
             automatic += f": {LOSSES[loss].lower()}"
         elif subject and choices.learning_rate is None:
@@ -297,6 +306,12 @@ class OpenForm(BrowserView):
             "data_dir": choices.data_dir if choices.data_dir or lacks_weights else None,
             "labelled": not lacks_labels(self._found["data"]),
             "splits": not isinstance(self._found["data"], dict),
+            "pictures": isinstance(data, Pictures),
+            # The choice stays in sight while it is the cause of a problem.
+            "photo_choices": list(PHOTOS)
+            * bool(isinstance(data, ImageFiles) or PHOTOS[choices.photos]),
+            "photo_hint": hint,
+            "scaled": bool(data and data.scaling),
             "problem": self._problems["training"] or self._problems["rate"],
             "columns": names,
             "table": self._columns.of_table,

@@ -7,6 +7,7 @@ from . import ops as ops
 from . import plots as plots
 from . import schedules as schedules
 from . import widgets as widgets
+from .analysis.generation import generate as generate
 from .backends.cpu.runtime.threads import set_num_threads as set_num_threads
 from .errors import WorkbenchError as WorkbenchError
 from .graph.types import TensorType as TensorType

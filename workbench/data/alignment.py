@@ -12,12 +12,15 @@ from workbench.arrays import INT64, Array, is_float
 from workbench.data.classes import as_classes, is_number
 from workbench.data.dataset import Dataset, is_frame, is_labelled, with_fields
 from workbench.data.in_model import input_of
+from workbench.data.options import Options
 from workbench.data.rows import chunks, derived
 from workbench.data.scaling import Scaling
 from workbench.data.schema import Schema, are_places, names_in, positions
+from workbench.data.text.feeding import text_feeds
+from workbench.data.text.texts import has_words
 from workbench.errors import FeedError, quoted
 from workbench.graph.graph import Graph
-from workbench.graph.types import TensorType
+from workbench.graph.types import TensorType, shape_of
 
 Data = TypeVar("Data", bound=Dataset)
 
@@ -26,6 +29,8 @@ _TELLING_ROWS = 8
 
 def with_inputs_aligned(data: Data, schema: Schema, declared: TensorType | None) -> Data:
     """`x` as the model is to be fed it."""
+    if data.text_format or isinstance(data.x, Mapping):
+        return data
     if declared is not None:
         data = data.for_input(declared, schema.image)
     return _rescaled(with_columns_aligned(data, schema), schema)
@@ -114,7 +119,7 @@ def with_classes_aligned(data: Data, schema: Schema) -> Data:
         return data
     names = [*schema.classes, *schema.new_among(given)]
     numbers, y = np.array(positions(given, names)), data.y
-    if y.ndim == 2 and y.shape[1] == len(given) > 1:  # a column for each class
+    if y.ndim == 2 and y.shape[1] == len(given) > 1 and not has_words(data):  # one-hot
         y = derived(y, change=partial(_columns, order=positions(names, given)))
     elif (numbers != np.arange(len(given))).any():
         y = derived(y, change=partial(_renumbered, numbers=numbers))
@@ -123,7 +128,12 @@ def with_classes_aligned(data: Data, schema: Schema) -> Data:
 
 def _with_targets_in_order(data: Data, wanted: Sequence[str]) -> Data:
     order = positions(wanted, data.provenance.label_names)
-    if data.y.shape[1:] != (len(wanted),) or -1 in order or order == sorted(order):
+    if (
+        has_words(data)
+        or data.y.shape[1:] != (len(wanted),)
+        or -1 in order
+        or order == sorted(order)
+    ):
         return data
     y = derived(data.y, change=partial(_columns, order=order))
     return with_fields(data, y=y, provenance=data.provenance._replace(label_names=list(wanted)))
@@ -153,6 +163,17 @@ def _with_numbers_as_names(data: Data, classes: Sequence[str]) -> Data:
     return with_fields(data, y=y, class_names=found) if are_names else data
 
 
+def with_numbers_as_scored(data: Data, graph: Graph, output: str) -> Data:
+    """Texts labelled 0 and 2, for a model with three unnamed classes, mean just those two."""
+    names, scores = data.class_names or (), (shape_of(graph.values[output]) or [None])[-1]
+    if not data.text_format or not isinstance(scores, int) or not 0 < len(names) < scores:
+        return data
+    numbers = tuple(map(str, range(scores)))
+    return (
+        with_classes_aligned(data, Schema(classes=numbers)) if set(names) < set(numbers) else data
+    )
+
+
 def as_two_classes(data: Data) -> Data:
     """For one output that says yes or no, labels such as 1 and 2, or -1 and 1, name the answers."""
     if data.class_names or data.y.shape[1:] not in ((), (1,)):
@@ -169,7 +190,7 @@ def require_known_classes(data: Dataset, schema: Schema) -> None:
     if not schema.classes or not (new := schema.new_among(names_in(data.class_names))):
         return
     y, known = np.asarray(data.y), len(schema.classes)
-    has_columns = y.ndim == 2 and y.shape[1] == known + len(new)
+    has_columns = not has_words(data) and y.ndim == 2 and y.shape[1] == known + len(new)
     if (y[:, known:] != 0).any() if has_columns else (y >= known).any():
         raise FeedError(
             f"This data has the classes {quoted(new)}, which the training data lacks: it has "
@@ -201,6 +222,15 @@ def has_raw_samples(feeds: object) -> bool:
 
 
 def as_feeds(samples: Any, graph: Graph, schema: Schema) -> Any:
+    if is_frame(samples) and schema.text:
+        from workbench.data.tables.table import RawTable  # pandas takes long to import
+        from workbench.data.tables.texts import texts_from_table
+
+        samples = texts_from_table(RawTable.of_frame(samples), Options(label=[]), schema)
+    if isinstance(samples, Dataset) and samples.text_format:
+        samples = with_fields(samples, x=text_feeds(samples, graph, graph.outputs, schema)[0])
+    if isinstance(samples, Dataset) and isinstance(samples.x, Mapping):
+        return {name: x[:] for name, x in samples.x.items()}
     if (found := input_of(graph)) is None:
         return samples if isinstance(samples, Mapping) else _by_column(samples, graph)
     name, declared = found

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -16,6 +17,7 @@ from workbench.data.classes import as_classes, holds_text, ordered_classes
 from workbench.data.rows import as_samples, chunks, derived
 from workbench.data.scaling import Scaling, unevenness
 from workbench.data.shapes import ImageFormat
+from workbench.data.text.tokenizer import TextFormat
 from workbench.errors import ArgumentError, FeedError, whole_number
 from workbench.graph.types import TensorType
 
@@ -50,12 +52,13 @@ class Provenance(NamedTuple):
 class Dataset:
     """Inputs `x` and labels `y`, with one row per sample. Both may be arrays or come from pandas.
 
+    For a model with several inputs, `x` is a dict of arrays by input name.
     Labels that are text become class numbers, in the order of `class_names` or else sorted.
     """
 
     def __init__(
         self,
-        x: npt.ArrayLike,
+        x: npt.ArrayLike | Mapping[str, npt.ArrayLike],
         y: npt.ArrayLike,
         *,
         feature_names: Sequence[str] | None = None,
@@ -71,11 +74,13 @@ class Dataset:
             feature_names = table.feature_names if feature_names is None else feature_names
         label_names = list(map(str, y.columns)) if is_frame(y) else []  # type: ignore[union-attr]
         self.provenance = Provenance(label_names, conventions)
-        self.x, self.y = as_samples(x, "x"), as_samples(_without_pandas(y), "y")
-        if not self.x.ndim or self.x.shape[:1] != self.y.shape[:1]:
+        self.x: Any = _each(x, lambda part: as_samples(part, "x"))
+        self.y = as_samples(_without_pandas(y), "y")
+        parts = self.x.values() if isinstance(x, Mapping) else [self.x]
+        if not self.y.ndim or {part.shape[:1] for part in parts} != {self.y.shape[:1]}:
             raise FeedError(
-                f"x has shape {self.x.shape} and y has shape {self.y.shape}, but both must have "
-                "one row per sample."
+                f"x has shape {_each(self.x, np.shape)} and y has shape {self.y.shape}, but both "
+                "must have one row per sample."
             )
         order = ordered_classes(y) if class_names is None else None
         if order or holds_text(self.y):
@@ -88,7 +93,7 @@ class Dataset:
         """What `standardized` did to `x`. Call it on raw features to do the same to them."""
 
     def __len__(self) -> int:
-        return len(self.x)
+        return len(self.y)
 
     def split(self, fraction: float, seed: int = 0, *, scale: bool = False) -> tuple[Self, Self]:
         """Two random parts, of which the first has `fraction` of the samples, and of each class.
@@ -123,6 +128,7 @@ class Dataset:
         For test data, `like` is the standardized training data. For a pretrained model, give the
         `mean` and `std` that it was trained with. `axis` is that of the features in `x`.
         """
+        self._require_one_array("standardized")
         if self.scaling is not None:
             raise ArgumentError("This dataset is standardized already. Start from the raw one.")
         if axis is not None and whole_number("axis", axis, minimum=-self.x.ndim) not in (
@@ -167,6 +173,7 @@ class Dataset:
         arguments, these are True, 0.6 and 0.2. Then `function(sample, random)` returns the changed
         sample. It gets a row of `x` before any scaling, and a NumPy generator to draw from.
         """
+        self._require_one_array("augmented")
         is_for_images = (flip, crop, jitter) != (False, None, 0)
         if function is None and not is_for_images:
             return self.augmented(**USUAL)
@@ -184,6 +191,12 @@ class Dataset:
             )
         changes += [] if function is None else [checked_function(function)]
         return with_fields(self, provenance=self.provenance._replace(augmentation=tuple(changes)))
+
+    def _require_one_array(self, what: str) -> None:
+        if self.text_format or isinstance(self.x, Mapping):
+            raise ArgumentError(
+                f"Only one array of numbers can be {what}, not texts or several inputs."
+            )
 
     def _feature_axis(self, count: int = 1) -> int | None:
         """The last or the first of a sample's axes. It has `count` entries, if that is known."""
@@ -203,11 +216,21 @@ class Dataset:
     def image_format(self) -> ImageFormat | None:
         return None
 
+    @property
+    def text_format(self) -> TextFormat | None:
+        return None
+
+    def _summary(self) -> str:
+        return f"{len(self):,} samples of shape {_each(self.x, lambda part: part.shape[1:])}"
+
     def _part(self, rows: Array) -> Self:
         # One number per sample is no more than `rows` itself takes, so such labels are read.
         y = self.y[rows] if self.y.ndim == 1 else derived(self.y, index=rows)
         return with_fields(
-            self, x=derived(self.x, index=rows), y=y, provenance=self.provenance.part(rows)
+            self,
+            x=_each(self.x, partial(derived, index=rows)),
+            y=y,
+            provenance=self.provenance.part(rows),
         )
 
     def for_input(self, declared: TensorType, trained: ImageFormat | None) -> Self:
@@ -215,15 +238,24 @@ class Dataset:
         return self
 
     def __repr__(self) -> str:
-        notes = [f"{len(self):,} samples of shape {self.x.shape[1:]}"]
+        notes = [self._summary()]
         notes += ["standardized"] if self.scaling else []
         notes += ["cropped"] if self.image_format and self.image_format.crop else []
         notes += ["augmented"] if self.provenance.augmentation else []
         notes += [f"labels from {self.label_name!r}"] if self.label_name else []
         notes += [f"{len(self.class_names)} classes"] if self.class_names else []
-        notes += [] if is_labelled(self) else ["no labels"]
+        notes += [] if is_labelled(self) or self.text_format else ["no labels"]
         left_out = "".join(f"; without {what}" for what in self.provenance.left_out)
         return f"Dataset({', '.join(notes)}{left_out})"
+
+
+def _each(x: Any, function: Callable[[Any], Any]) -> Any:
+    """Of an array, or of each in a dict."""
+    return (
+        {name: function(part) for name, part in x.items()}
+        if isinstance(x, Mapping)
+        else function(x)
+    )
 
 
 def _stratified(labels: Array, count: int) -> Array:

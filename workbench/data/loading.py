@@ -16,12 +16,13 @@ from workbench.data.classes import Classes
 from workbench.data.dataset import Dataset, is_frame, with_fields
 from workbench.data.from_arrays import from_array, from_npz
 from workbench.data.in_model import schema_of
-from workbench.data.options import Columns, Options
+from workbench.data.options import Column, Columns, Options
 from workbench.data.owners import GraphOwner, expected_schema, graph_of
 from workbench.data.pictures import load_images
 from workbench.data.schema import Schema, positions
 from workbench.data.shapes import arranged
 from workbench.data.sources import Source, open_source
+from workbench.data.text.opening import TokenizerSource
 from workbench.errors import ArgumentError, FeedError
 from workbench.files import PathLike
 from workbench.graph.graph import Graph
@@ -52,6 +53,10 @@ def load(
     size: int | tuple[int, int] | None = None,
     crop: float | None = None,
     preset: Literal["imagenet"] | None = None,
+    text: Columns | None = None,
+    answer: Column | None = None,
+    tokenizer: TokenizerSource | None = None,
+    max_length: int | None = None,
 ) -> Dataset:
     """Reads a table (CSV, TSV, xlsx, Parquet, JSON records or a DataFrame), a .npy, .npz or IDX
     file, or a folder with a sub-folder of images for each class. Text labels become classes.
@@ -71,6 +76,10 @@ def load(
     For images: `size` is a side, or (height, width). They are stretched to it, unless `crop` is
     the share of the shorter side to keep around the centre. `preset="imagenet"` crops and
     standardizes them as networks expect that were pretrained on ImageNet.
+
+    For texts in a table: `text` is their column or a pair of columns, and `answer` that of a
+    language model's answers. `tokenizer` and `max_length` are as in `Texts`. Labels that are whole
+    numbers are classes, unless `classes` is False.
     """
     options = Options.of(
         label=label,
@@ -89,6 +98,10 @@ def load(
         size=size,
         crop=crop,
         preset=preset,
+        text=text,
+        answer=answer,
+        tokenizer=tokenizer,
+        max_length=max_length,
     )
     if model is not None and not isinstance(getattr(model, "_graph", None), Graph):
         raise ArgumentError(f"model must be a Model or a session, not a {type(model).__name__}.")
@@ -116,7 +129,7 @@ def read(
     else:
         options.require_applicable("DataFrame", "a DataFrame")
     data = _dataset(source, options, schema, declared)
-    if declared is not None:
+    if declared is not None and not data.text_format:
         data = with_fields(data, x=arranged(data.x, declared))
     known, found = schema.features or (), data.feature_names or ()
     if options.features and len(known) == len(found) and -1 in positions(known, found):
@@ -138,6 +151,9 @@ def read_by_input(source: Source, options: Options, graph: Graph) -> dict[str, A
 
 
 def read_like(source: Source | DataFrame, options: Options, like: Dataset) -> Dataset:
+    if like.text_format:
+        require_known_classes(data := read(source, options, Schema.of(like), None), Schema.of(like))
+        return data
     schema, declared = Schema.of(like), TensorType(like.x.dtype, (None, *like.x.shape[1:]))
     if like.scaling:
         declared = TensorType(like.scaling.mean.dtype, declared.shape)
@@ -163,8 +179,12 @@ def _dataset(
             return from_npz(source.arrays(), options)
     from workbench.data.tables.columns import from_table  # pandas takes long to import
     from workbench.data.tables.reading import read_table
+    from workbench.data.tables.texts import texts_from_table
 
-    return from_table(read_table(source, options), options, schema, declared)
+    table = read_table(source, options)
+    if options.names_texts or schema.text:
+        return texts_from_table(table, options, schema)
+    return from_table(table, options, schema, declared)
 
 
 class ColumnNames(NamedTuple):

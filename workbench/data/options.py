@@ -16,7 +16,7 @@ from workbench.errors import ArgumentError, unknown_name, whole_number
 Column: TypeAlias = str | int
 Columns: TypeAlias = Column | Sequence[Column]
 
-_OF_COLUMNS = (
+_OF_COLUMNS: tuple[str, ...] = (
     "label",
     "classes",
     "features",
@@ -27,6 +27,8 @@ _OF_COLUMNS = (
     "decimal",
     "dayfirst",
 )
+_OF_TEXTS = "text", "answer", "tokenizer", "max_length"
+_OF_COLUMNS += _OF_TEXTS
 _APPLICABLE = {
     "DataFrame": _OF_COLUMNS,
     "text": (*_OF_COLUMNS, "header", "delimiter", "encoding"),
@@ -70,12 +72,16 @@ class Options:
     size: tuple[int, int] | None = None
     crop: float | None = None
     preset: str | None = None
+    text: list[Column] = field(default_factory=list)
+    answer: Column | None = None
+    tokenizer: Any = None
+    max_length: int | None = None
 
     @classmethod
     def of(cls, **given: Any) -> Options:
         """None stands for the default, and one name for a list of one."""
         options = cls(**{name: value for name, value in given.items() if value is not None})
-        for name in ("features", "ignore", "categorical"):
+        for name in ("features", "ignore", "categorical", "text"):
             setattr(options, name, _listed(getattr(options, name)))
         options.na_values = [str(value) for value in _listed(options.na_values)]
         if options.label is not None:
@@ -94,6 +100,8 @@ class Options:
 
     def _check(self) -> None:
         fill = self.missing
+        if self.names_texts and (self.features or self.categorical or self.ignore):
+            raise ArgumentError("With text=, leave out features=, categorical= and ignore=.")
         if fill not in (None, "drop") and not (isinstance(fill, Real) and math.isfinite(fill)):
             raise ArgumentError(f"missing must be 'drop' or a number to fill in, not {fill!r}.")
         if self.crop is not None and not (isinstance(self.crop, Real) and 0 <= self.crop <= 1):
@@ -115,6 +123,10 @@ class Options:
             b"a".decode(codecs.lookup(self.encoding or "utf-8").name, "ignore")
         except (LookupError, TypeError, ValueError):
             raise ArgumentError(f"There is no encoding {self.encoding!r}. Try 'cp1252'.") from None
+
+    @property
+    def names_texts(self) -> bool:
+        return any(getattr(self, name) not in (None, []) for name in _OF_TEXTS)
 
     def require_applicable(self, kind: str, what: str) -> None:
         """An option that had no effect would mislead."""

@@ -1,11 +1,16 @@
 """What a `Model` and a `TrainingSession` have in common: a graph, and the data that it expects."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 from workbench.data.alignment import as_feeds, has_raw_samples
+from workbench.data.dataset import Dataset
 from workbench.data.schema import Schema
+from workbench.data.text.feeding import as_texts, joined, text_feeds
 from workbench.graph.graph import Graph
+
+_TEXTS_AT_ONCE = 32
 
 
 class GraphOwner(ABC):
@@ -31,7 +36,19 @@ class GraphOwner(ABC):
 
     def _fed(self, feeds: Any) -> Any:
         """With raw samples in line with the schema. Arrays stay as they are."""
+        feeds = as_texts(feeds, self._graph, self._schema)
         return as_feeds(feeds, self._graph, self._schema) if has_raw_samples(feeds) else feeds
+
+    def _predicted(self, run: Callable[[Any], dict[str, Any]], feeds: Any) -> dict[str, Any]:
+        """Many texts go a few at a time, since all would be padded to the longest."""
+        feeds = as_texts(feeds, self._graph, self._schema)
+        if not (isinstance(feeds, Dataset) and feeds.text_format):
+            return run(self._fed(feeds))
+        columns, _ = text_feeds(feeds, self._graph, self._graph.outputs, self._schema)
+        axes = self._graph.batch_axes
+        size = axes.size or _TEXTS_AT_ONCE
+        batches = [run(axes.take(columns, slice(i, i + size))) for i in range(0, len(feeds), size)]
+        return {name: joined([batch[name] for batch in batches]) for name in batches[0]}
 
 
 def graph_of(owner: GraphOwner) -> Graph:

@@ -12,6 +12,7 @@ from workbench.data.classes import loosely
 from workbench.data.dataset import Dataset
 from workbench.data.scaling import Scaling
 from workbench.data.shapes import ImageFormat
+from workbench.data.text.tokenizer import TextFormat
 
 KEEP_GAPS = "keep"
 """The convention for "missing" of a model that fills in NaN by itself."""
@@ -26,6 +27,7 @@ class Schema:
     conventions: Mapping[str, Any] = field(default_factory=dict)
     """How a table's cells are read where the table leaves it open."""
     image: ImageFormat | None = None
+    text: TextFormat | None = None
     scaling: Scaling | None = None
     knows_scaling: bool = False
     """If not, data is taken as it comes. If so, no `scaling` means raw features."""
@@ -41,6 +43,7 @@ class Schema:
             features=names_in(data.feature_names),
             conventions=data.provenance.conventions,
             image=data.image_format,
+            text=data.text_format,
             scaling=data.scaling,
             knows_scaling=True,
             labels=names_in([data.label_name] if data.label_name else data.provenance.label_names),
@@ -60,6 +63,7 @@ class Schema:
             features=self.features or other.features,
             conventions={**other.conventions, **self.conventions},
             image=other.image or self.image,
+            text=other.text or self.text,
             scaling=scaled.scaling,
             knows_scaling=scaled.knows_scaling,
             labels=self.labels or other.labels,
@@ -84,6 +88,7 @@ class Schema:
             "conventions": self.conventions,
             "image": self.image and self.image.shape,
             "crop": self.image and self.image.crop,
+            "text": self.text and self.text.as_data(),
             "scaling": scaling,
             "labels": self.labels,
             "classes": self.classes,
@@ -105,6 +110,7 @@ class Schema:
                 features=names_in(data.get("features")),
                 conventions=dict(data.get("conventions", {})),
                 image=ImageFormat(shape, crop) if shape else None,
+                text=TextFormat.from_data(data["text"]) if "text" in data else None,
                 scaling=scaling,
                 knows_scaling=stored is not None,
                 labels=names_in(data.get("labels")),

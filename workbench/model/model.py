@@ -83,9 +83,9 @@ class Model(GraphOwner):
         """The model's outputs, or any values of its graph that `outputs` names.
 
         `feeds` is a dict of arrays by input name, or one array if there is one input. A
-        DataFrame or a `Dataset` holds raw samples, whose columns go by name.
+        DataFrame or a `Dataset` holds raw samples, whose columns go by name. So do texts.
         """
-        return self._forward.run(self._fed(feeds), outputs)
+        return self._predicted(lambda fed: self._forward.run(fed, outputs), feeds)
 
     def gradients(
         self, feeds: Feeds, output_grads: Feeds, *, wrt: Outputs = None
@@ -115,15 +115,16 @@ class Model(GraphOwner):
             with_classes_if_scored(self._graph, model, self._graph.classifier.scores)
         )
 
-    def replace_head(self, classes: int, *, seed: int = 0) -> Model:
+    def replace_head(self, classes: int, *, per_token: bool = False, seed: int = 0) -> Model:
         """A model whose first output scores that many classes, through a fresh last layer.
 
         An ending such as Softmax stays. An encoder or backbone that has no such layer gets one,
-        on the mean of its tokens or pixels; its only output is then "logits".
+        on the mean of its tokens or pixels; its only output is then "logits". With `per_token`, an
+        encoder scores each token instead.
         """
         classes = whole_number("classes", classes, minimum=1)
         seed = whole_number("seed", seed, minimum=0)
-        model = self._edited(replacing.replace_head(self._graph, classes, seed))
+        model = self._edited(replacing.replace_head(self._graph, classes, seed, per_token))
         if (schema := schema_of(graph := graph_of(model))).labels:  # the old head's
             schema = schema.with_answers_of(Schema())
             return self._edited(with_schema(graph, schema, takes_raw=False))

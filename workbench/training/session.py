@@ -193,9 +193,10 @@ class TrainingSession(TrainerOwner):
     def predict(self, feeds: Feeds, outputs: Outputs = None) -> dict[str, Array]:
         """Like `Model.run`, with the current parameters.
 
-        Arrays are fed as they are. A DataFrame or a `Dataset` is scaled as the training data was.
+        Arrays are fed as they are. A DataFrame or a `Dataset` is scaled as the training data was,
+        and texts are tokenised as they were.
         """
-        return self._trainer.predict(self._fed(feeds), outputs)
+        return self._predicted(lambda fed: self._trainer.predict(fed, outputs), feeds)
 
     @_exclusive
     def profile(self, feeds: Feeds) -> Profile:
@@ -223,7 +224,7 @@ class TrainingSession(TrainerOwner):
 
         `data` is a `Dataset`, a pair (x, y) or a dict of arrays, shuffled anew for each epoch; or
         batches, taken as they come: an iterable of feeds or of pairs, such as a DataLoader, or a
-        function that makes one for each epoch. A batch has 64 samples by default, or as many
+        function that makes one for each epoch. A batch has 64 samples or 16 texts, or as many
         as the model is fixed at. `metrics` are as in `evaluate`. A callback is a
         `Callback`, or a function of (session, metrics) for after each epoch. Returns the history
         of this call.

@@ -165,7 +165,7 @@ def _dataset(
     if classified:
         y, class_names = classes_in(table, labels[0], options)
     elif labels:
-        y = _targets(table, labels, gaps, options)
+        y = targets_in(table, labels, gaps, options)
     unnamed = all(table.nameless) and all(feature.value is None for feature in features)
     names = None if unnamed else [feature.name for feature in features]
     data = Dataset(x, y, feature_names=names, class_names=class_names)
@@ -175,7 +175,7 @@ def _dataset(
     noted = [] if options.features else [table.names[column] for column in sorted(notes)]
     left_out += [f"column {name!r}, which holds notes" for name in noted]
     if len(dropped):
-        left_out.append(_with_gaps(dropped))
+        left_out.append(rows_with_gaps(dropped))
     fill = None if options.missing in (None, "drop") else float(options.missing or 0)
     conventions = {
         "missing": None if fill is None or math.isnan(fill) else fill,
@@ -197,7 +197,7 @@ def _dataset(
     return data
 
 
-def _with_gaps(rows: Any) -> str:
+def rows_with_gaps(rows: Any) -> str:
     if len(rows) == 1:
         return f"row {rows[0]}, which has a gap"
     *first, last = (
@@ -296,7 +296,9 @@ class _ByColumns:
         return self._matrix
 
 
-def _targets(table: RawTable, labels: list[int], gaps: dict[int, Array], options: Options) -> Array:
+def targets_in(
+    table: RawTable, labels: list[int], gaps: dict[int, Array], options: Options
+) -> Array:
     """Whole numbers may be class numbers, so they are int64."""
     columns = [numbers_in(table, column, gaps[column], options, label=True) for column in labels]
     whole = all(((y == np.rint(y)) & (np.abs(y) < 2**53)).all() for y in columns)

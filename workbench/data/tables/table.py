@@ -64,6 +64,10 @@ class Cells:
     def codes(self) -> Array | None:
         return None if self.numeric else self._distinct[0]
 
+    def objects(self) -> Array:
+        """Each row's cell, which may be a list."""
+        return self._column.to_numpy(object)
+
     def take(self, rows: Array) -> Cells:
         """`rows` are indices."""
         return Cells(self._whole, rows if self._rows is None else self._rows[rows], self._as_text)

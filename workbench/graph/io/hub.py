@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from http import HTTPStatus
 from pathlib import Path, PurePosixPath
 from typing import TypeGuard
 
@@ -13,6 +14,10 @@ _REVISION_AT_THE_END = re.compile(r"(hf://[^/@]+/[^/@]+)(/[^@]+\.onnx)(@.+)")
 
 def is_on_hub(source: object) -> TypeGuard[str]:
     return isinstance(source, str) and source.startswith("hf://")
+
+
+class _NoSuchFileError(FileError):
+    pass
 
 
 class HubFile:
@@ -39,17 +44,29 @@ class HubFile:
             )
         self._name = name
         self.path = self._fetch(name, self._uri.revision)
+        self._commit = self.path.parents[len(name.parts) - 1].name
 
     def fetch_beside(self, locations: Iterable[str]) -> None:
         """From the same commit, even if the branch has moved on since."""
-        commit = self.path.parents[len(self._name.parts) - 1].name
         for relative in dict.fromkeys(filter(None, map(inside_folder, locations))):
-            self._fetch(self._name.parent / relative, commit)
+            self._fetch(self._name.parent / relative, self._commit)
+
+    def beside(self, name: str) -> Path | None:
+        """Another file of the same folder and commit, if there is one."""
+        from huggingface_hub import try_to_load_from_cache
+
+        path = self._name.parent / name
+        if cached := try_to_load_from_cache(self._uri.id, str(path), revision=self._commit):
+            return Path(cached) if isinstance(cached, str) else None  # it remembers absence too
+        try:
+            return self._fetch(path, self._commit)
+        except _NoSuchFileError:
+            return None
 
     def _fetch(self, name: PurePosixPath, revision: str | None) -> Path:
         from huggingface_hub import errors, hf_hub_download
 
-        repository = self._uri.id
+        repository, kind = self._uri.id, FileError
         try:
             return Path(hf_hub_download(repository, str(name), revision=revision))
         except errors.GatedRepoError:
@@ -61,10 +78,12 @@ class HubFile:
         except errors.RevisionNotFoundError:
             cause = f"it has no revision {revision!r}. Name a branch, a tag or a commit"
         except errors.RemoteEntryNotFoundError:
+            kind = _NoSuchFileError
             cause = f"it has no such file. See https://huggingface.co/{repository}/tree/main"
         except errors.LocalEntryNotFoundError as error:
             if isinstance(refusal := error.__cause__, errors.HfHubHTTPError):
                 status = refusal.response.status_code
+                kind = _NoSuchFileError if status == HTTPStatus.NOT_FOUND else kind  # from a mirror
                 cause = f"the Hub answered with the error {status}. Check the name, or try later"
             elif isinstance(refusal, errors.OfflineModeIsEnabled):
                 cause = "it is not in the cache, and HF_HUB_OFFLINE is set. Unset that"
@@ -75,4 +94,4 @@ class HubFile:
                 )
         except Exception as error:  # the disk's, or those of whichever client does the transfer
             cause = f"{str(error).rstrip('.') or type(error).__name__}. Try again"
-        raise FileError(f"Cannot fetch '{name}' from {repository} on Hugging Face: {cause}.")
+        raise kind(f"Cannot fetch '{name}' from {repository} on Hugging Face: {cause}.")

@@ -18,6 +18,7 @@ from workbench.data.alignment import (
     with_classes_aligned,
     with_input_aligned,
     with_inputs_aligned,
+    with_numbers_as_scored,
 )
 from workbench.data.augmentation import Augmenter
 from workbench.data.classes import holds_text
@@ -27,6 +28,8 @@ from workbench.data.options import Options
 from workbench.data.rows import as_samples, chunks
 from workbench.data.schema import Schema
 from workbench.data.shapes import arranged, sample_fits
+from workbench.data.text.feeding import text_feeds
+from workbench.data.text.texts import has_words
 from workbench.errors import ArgumentError, FeedError, LabelRangeError, quoted, whole_number
 from workbench.graph.types import TensorType, format_shape
 from workbench.model.feeds import ClassLabels, Feeds
@@ -40,6 +43,7 @@ EXHAUSTED = (
     "function that makes the generator."
 )
 _TRAINING_BATCH, _EVALUATION_BATCH = 64, 256
+_TEXT_BATCH = 16  # a language model's logits take 200 kB for each token
 
 
 class Columns:
@@ -125,9 +129,10 @@ class Columns:
             yield self.rows(slice(start, start + self.batch_size))
 
 
-def batch_size_for(objective: Objective, wish: int | None) -> int:
+def batch_size_for(objective: Objective, wish: int | None, data: object = None) -> int:
     if wish is None:
-        return objective.batch_axes.size or _TRAINING_BATCH
+        are_texts = isinstance(data, Dataset) and data.text_format
+        return objective.batch_axes.size or (_TEXT_BATCH if are_texts else _TRAINING_BATCH)
     return whole_number("batch_size", wish, minimum=1)
 
 
@@ -144,8 +149,9 @@ def batches_of(
     A dataset or a table is brought into line with the `known` schema. Only one for `learning` may
     have further classes.
     """
-    batch_size = batch_size or objective.batch_axes.size or _EVALUATION_BATCH
     data, schema = _suited(data, objective, known)
+    usual = _TEXT_BATCH if schema and schema.text else _EVALUATION_BATCH
+    batch_size = batch_size or objective.batch_axes.size or usual
     augmenter = None
     if isinstance(data, Dataset):
         if changes := data.provenance.augmentation:
@@ -154,7 +160,11 @@ def batches_of(
             require_known_classes(data, known)
         declared = objective.signature.required.get(LABELS)
         classes = declared.classes if isinstance(declared, ClassLabels) else None
-        data = data.x, labels_for(classes, data)
+        data = (
+            _named_texts(data, objective, known)
+            if data.text_format
+            else (data.x, labels_for(classes, data))
+        )
     if _is_pair(data, objective):
         data = _named_pair(*data, objective=objective)
     if isinstance(data, Mapping):
@@ -264,17 +274,34 @@ def _suited(data: Any, objective: Objective, known: Schema) -> tuple[Any, Schema
             data = Dataset(x, y)
     if not isinstance(data, Dataset):
         return data, None
-    if not is_labelled(data):
+    if data.text_format and not known.classes:
+        data = with_numbers_as_scored(data, objective.eval_graph, objective.scored_output)
+    if not is_labelled(data) and not data.text_format:
         raise FeedError(
             "The dataset has no labels. Say where they are with label=..., or give each class of "
             "images a sub-folder."
         )
     data = with_inputs_aligned(data, known, declared) if is_raw else data
-    if declared is not None:
+    if declared is not None and not data.text_format and not isinstance(data.x, Mapping):
         require_features(data.x, declared, data.feature_names)
     data = with_classes_aligned(data, known)
     data = as_two_classes(data) if objective.is_binary and not known.classes else data
     return data, Schema.of(data) if is_raw else Schema().with_answers_of(Schema.of(data))
+
+
+def _named_texts(data: Dataset, objective: Objective, known: Schema) -> dict[str, Array]:
+    graph, labels = objective.eval_graph, list(objective.label_names.values())
+    feeds, by_token = text_feeds(
+        data, graph, objective.label_names or [objective.scored_output], known
+    )
+    if has_words(data) or not set(labels) & objective.signature.required.keys():
+        return feeds | dict.fromkeys(labels, by_token)
+    if not is_labelled(data):
+        raise FeedError(
+            "The texts have no labels. Say where they are with label=..., or train a language "
+            "model on them with loss='next_token'."
+        )
+    return _named_pair(feeds, data.y, objective=objective)
 
 
 def _inputs_of(objective: Objective) -> list[str]:

@@ -45,7 +45,9 @@ class Epochs:
                 "metrics are taken on the validation data. Pass validation=... too."
             )
         self._given = data, list(validation) if isinstance(validation, Iterator) else validation
-        self._read(resuming or trainer.state.schema, batch_size_for(trainer.objective, batch_size))
+        self._read(
+            resuming or trainer.state.schema, batch_size_for(trainer.objective, batch_size, data)
+        )
         self._shuffled: tuple[object, Array] | None = None
         self._stream: Iterator[Feeds] | None = None
         self._upcoming: Feeds | None = None

@@ -8,6 +8,8 @@ import numpy as np
 
 from workbench.arrays import Array
 from workbench.backends.interface import FlatBuffer
+from workbench.data.text.feeding import joined
+from workbench.data.text.texts import IGNORED
 from workbench.errors import ArgumentError, FeedError
 from workbench.model.feeds import Feeds
 from workbench.operators.mode import sampling
@@ -66,9 +68,9 @@ def evaluate(trainer: Trainer, batches: Iterable[Feeds], metrics: Metrics) -> di
             labels.append(feeds[name])
     results = tally.results()
     if metrics:  # on all samples at once, since one such as F1 is no mean over batches
-        joined = np.concatenate(outputs), np.concatenate(labels)
+        whole = joined(outputs), joined(labels, IGNORED)
         for name, function in metrics.items():
-            if np.size(result := function(*joined)) != 1:
+            if np.size(result := function(*whole)) != 1:
                 raise ArgumentError(f"The metric {name!r} must return one number. Take its mean.")
             results[name] = float(np.ravel(result)[0])
     return results

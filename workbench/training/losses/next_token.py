@@ -1,12 +1,10 @@
 """The loss of a language model: each position's logits are scored against the token after it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
-from workbench.arrays import INT64, Array, is_integer
+from workbench.arrays import INT64, Array
+from workbench.data.text.texts import IGNORED
 from workbench.errors import FeedError, LabelRangeError, ModelError
-from workbench.graph.graph import Graph
-from workbench.graph.types import TensorType
 from workbench.primitives import elementwise as ew
 from workbench.primitives.movement import concatenate, full, slice_along
 from workbench.primitives.tensor import Tensor
@@ -14,8 +12,6 @@ from workbench.sizes.arithmetic import span
 from workbench.training.losses.classification import CrossEntropy, first_outside
 from workbench.training.losses.loss import Loss, Mean
 
-IGNORED = -100
-"""The label of padding, and of a prompt that is left out."""
 MASK = "attention_mask"
 
 _PER_TOKEN = CrossEntropy(axis=-1, ignore_index=IGNORED)
@@ -68,30 +64,6 @@ def _following(logits: Tensor, labels: Tensor) -> Tensor:
 
 def _from(x: Tensor, start: int) -> Tensor:
     return slice_along(x, 1, span(start, x.shape[1]))
-
-
-def logits_of(graph: Graph) -> str:
-    """A decoder's other outputs are its cache, which has four axes or more."""
-    if "logits" in graph.outputs:
-        return "logits"
-    shapes = {name: getattr(kind, "shape", None) for name, kind in graph.outputs.items()}
-    fitting = (name for name, shape in shapes.items() if shape is None or len(shape) == 3)
-    return next(fitting, graph.classifier.scores)
-
-
-def token_input(inputs: Mapping[str, object]) -> str | None:
-    """The input that takes the token ids, if its name or its type tells."""
-    if "input_ids" in inputs:
-        return "input_ids"
-    integers = [
-        name
-        for name, kind in inputs.items()
-        if isinstance(kind, TensorType)
-        and is_integer(kind.dtype)
-        and (kind.shape is None or len(kind.shape) == 2)
-        and name not in (MASK, "position_ids", "token_type_ids")
-    ]
-    return integers[0] if len(integers) == 1 else None
 
 
 def own_labels(ids: Tensor, mask: Tensor | None) -> Tensor:

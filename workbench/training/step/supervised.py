@@ -11,12 +11,14 @@ import onnx_ir as ir
 
 from workbench.arrays import FLOAT32, INT64, Array, is_float
 from workbench.data.in_model import schema_of, takes_nan
+from workbench.data.text.texts import IGNORED
 from workbench.engine.support import check_support
 from workbench.engine.walk import walk
 from workbench.errors import ArgumentError, FeedError, ModelError, quoted, unknown_name
 from workbench.graph.graph import Graph
 from workbench.graph.nodes import values_read
-from workbench.graph.types import TensorType, UnknownType
+from workbench.graph.tokens import logits_of, token_input
+from workbench.graph.types import TensorType, UnknownType, shape_of
 from workbench.model.feeds import ClassLabels, Numbers, Signature
 from workbench.model.forward import as_declared, signature_for
 from workbench.operators.mode import BatchNorm, Mode, current_mode
@@ -35,7 +37,7 @@ from workbench.primitives.tensor import (
 )
 from workbench.training.losses.classification import BCEWithLogits, CrossEntropy
 from workbench.training.losses.loss import L1, MSE, Huber, Loss, Mean, UsersLoss
-from workbench.training.losses.next_token import MASK, NextToken, logits_of, own_labels, token_input
+from workbench.training.losses.next_token import MASK, NextToken, own_labels
 from workbench.training.step.diagnosis import require_gradient_paths
 from workbench.training.step.objective import LABELS, BackwardPass, Named, Objective, as_loss
 
@@ -298,6 +300,7 @@ def _terms(graph: Graph, choice: LossChoice) -> list[_Term]:
             output = graph.classifier.scores
         if not isinstance(declared := graph.outputs.get(output), UnknownType | None):
             _require_floats(output, declared)
+        loss = _by_token(loss, graph, output)
         classes = graph.classifier.labels if output == graph.classifier.scores else None
         if not isinstance(loss, CrossEntropy) or loss.ignore_index is not None:
             classes = None
@@ -305,6 +308,16 @@ def _terms(graph: Graph, choice: LossChoice) -> list[_Term]:
         tokens = token_input(signature_for(graph, [output]).required) if is_decoder else None
         terms.append(_Term(loss, output, labels, classes, tokens))
     return terms
+
+
+def _by_token(loss: Loss, graph: Graph, output: str) -> Loss:
+    """Scores for each token have their classes last, and no label for padding."""
+    shape = shape_of(graph.values[output]) or ()
+    if not isinstance(loss, CrossEntropy) or len(shape) != 3 or not token_input(graph.inputs):
+        return loss
+    if loss.axis is None and not isinstance(shape[1], int):
+        loss = replace(loss, axis=-1)
+    return loss if loss.ignore_index is not None else replace(loss, ignore_index=IGNORED)
 
 
 def _chosen(choice: OneLoss) -> Loss:

@@ -22,8 +22,8 @@ _CHANNELS_LAST = {"Gather", "LayerNormalization", "MatMul", "RMSNormalization"}
 _CHANGE_RANK = {"Flatten", "Reshape", "Squeeze", "Unsqueeze"}
 
 
-def with_pooled_head(graph: Graph, classes: int, seed: int) -> ir.Model:
-    """A dense layer on the first output."""
+def with_pooled_head(graph: Graph, classes: int, seed: int, *, per_token: bool = False) -> ir.Model:
+    """A dense layer on the first output: on its mean, or on each of its tokens."""
     traced = example_values(graph, list(graph.outputs)[:1])
     copy = graph.ir.clone()
     outputs, builder = list(copy.graph.outputs), Builder(copy)
@@ -38,6 +38,7 @@ def with_pooled_head(graph: Graph, classes: int, seed: int) -> ir.Model:
     channels = _channel_axis(features, example, Flows(copy))
     batch = _batch_axis(copy.graph, example, channels)
     pooled, others = features, [a for a in range(len(shape)) if a not in (batch, channels)]
+    others = [] if per_token else others
     if (others, channels) == ([1], 2) and (mask := _token_mask(copy.graph, example)):
         pooled = _masked_mean(builder, features, mask, dtype)
     elif others:
@@ -45,15 +46,19 @@ def with_pooled_head(graph: Graph, classes: int, seed: int) -> ir.Model:
 
     width = shape[channels]
     fresh = fresh_weight(np.random.default_rng(seed), (classes, width), width, dtype)
-    weight = builder.initializer("head.weight", fresh)
+    weight = builder.initializer("head.weight", fresh.T.copy() if per_token else fresh)
     bias = builder.initializer("head.bias", np.zeros(classes, dtype))
-    logits = builder.node("head", "Gemm", pooled, weight, bias, transB=1)
+    if per_token:
+        logits = builder.node("head", "Add", builder.node("head", "MatMul", pooled, weight), bias)
+    else:
+        logits = builder.node("head", "Gemm", pooled, weight, bias, transB=1)
     if _OUTPUT in graph.values:
         values = values_by_name(copy.graph)
         values[_OUTPUT].name = builder.fresh(_OUTPUT)
     logits.name, logits.type = _OUTPUT, ir.TensorType(ir.DataType.from_numpy(dtype))
     declared = shape_of(features)
-    logits.shape = ir.Shape([declared[batch] if declared else None, classes])
+    sizes = [declared[axis] if declared else None for axis in ((0, 1) if per_token else [batch])]
+    logits.shape = ir.Shape([*sizes, classes])
     copy.graph.outputs[:] = [logits]
     discard(outputs)
     record_head(copy, graph, [weight.name or "", bias.name or ""])

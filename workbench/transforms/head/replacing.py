@@ -15,14 +15,26 @@ from workbench.transforms.head.new_ending import append_ending, last_layer
 from workbench.transforms.head.pooled import with_pooled_head
 
 
-def replace_head(graph: Graph, classes: int, seed: int) -> ir.Model:
+def replace_head(graph: Graph, classes: int, seed: int, per_token: bool = False) -> ir.Model:
     model = with_copies_untied(graph.ir)
     graph = Graph(with_functions_inlined(model) if model.functions else model)
     if not find_head(graph.ir) and graph.classifier.scores != next(iter(graph.outputs)):
         graph = Graph(cut(graph, [graph.classifier.scores]))  # the labels were the old classes'
-    model = _with_new_head(graph, classes, seed)
+    model = (_with_token_head if per_token else _with_new_head)(graph, classes, seed)
     model.metadata_props.pop(CLASS_NAMES, None)  # they were those of the old head
     return model
+
+
+def _with_token_head(graph: Graph, classes: int, seed: int) -> ir.Model:
+    output = next(iter(graph.outputs))
+    if example_values(graph, [output])[output].ndim != 3:
+        raise ModelError(
+            f"The first output, {output!r}, has no features for each token. Cut the model at its "
+            "last hidden state with cut(name), then call replace_head."
+        )
+    if find_head(graph.ir):
+        return with_fresh_head(graph, classes, seed)
+    return with_pooled_head(graph, classes, seed, per_token=True)
 
 
 def _with_new_head(graph: Graph, classes: int, seed: int) -> ir.Model:

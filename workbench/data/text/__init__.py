@@ -1,0 +1,1 @@
+"""Texts, and how they become the feeds of a model that takes tokens."""

@@ -5,13 +5,21 @@ import pytest
 from tests.support import download
 from workbench.cli.compile import compile_kernels
 
-_DOWNLOADS = {"11_minilm_needs_download.ipynb": ["onnx/model.onnx", "tokenizer.json"]}
+_RESNET = "06_fine_tune_resnet_needs_download.ipynb"
+_DOWNLOADS = {
+    _RESNET: [("model.safetensors", "timm/resnet18.a1_in1k")],
+    "11_minilm_needs_download.ipynb": [("onnx/model.onnx",), ("tokenizer.json",)],
+}
+# What a notebook says, and the smaller job that its test does in its place.
+_STAND_INS = {_RESNET: ("SIDE, EACH = 224, 100", "SIDE, EACH = 64, 10")}
 _compile_once = cache(compile_kernels)
 
 
 def pytest_itemcollected(item):
     if item.path.name in _DOWNLOADS:
         item.add_marker("download")
+    if item.path.name in _STAND_INS:
+        item.cell.source = item.cell.source.replace(*_STAND_INS[item.path.name])
 
 
 def pytest_runtest_setup(item):
@@ -22,8 +30,10 @@ def pytest_runtest_setup(item):
 
 def _download_or_skip(notebook):
     try:
-        for name in _DOWNLOADS.get(notebook.path.name, []):
-            download(name)
+        for file in _DOWNLOADS.get(notebook.path.name, []):
+            download(*file)
+        if notebook.path.name == _RESNET:
+            pytest.importorskip("onnxruntime")
     except pytest.skip.Exception as skip:
         notebook.add_marker(pytest.mark.skip(reason=skip.msg))  # for its other cells
         raise

@@ -269,6 +269,8 @@ def require_numbers(
     x: Array, what: str, columns: Sequence[str] | None = None, *, allow_infinity: bool = False
 ) -> None:
     """Refuses NaN, with its place."""
+    if getattr(x, "are_shades", False):  # reading them all would hold up the first step
+        return
     for start, chunk in chunks(x) if is_float(x.dtype) else ():
         if (bad := np.isnan(chunk) if allow_infinity else ~np.isfinite(chunk)).any():
             row, *within = position = first_position(bad)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self, TypeVar, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -14,7 +14,7 @@ from workbench.arrays import FLOAT32, Array, is_integer
 from workbench.data.classes import name_of, numbered
 from workbench.data.dataset import Dataset, Provenance, no_labels, with_fields
 from workbench.data.options import PRESETS, Options
-from workbench.data.rows import deferred
+from workbench.data.rows import Rows
 from workbench.data.schema import Schema
 from workbench.data.shapes import (
     ImageFormat,
@@ -45,7 +45,7 @@ def shades(pixels: Array, declared: TensorType | None) -> Array:
     if declared is not None and is_integer(declared.dtype):
         fits = pixels.dtype == np.uint8 or declared.dtype == np.uint16
         return pixels if fits else np.rint(pixels / np.float32(257)).astype(np.uint8)
-    fractions = deferred(pixels, change=_as_fractions)
+    fractions = cast("Array", Rows(pixels, None, _as_fractions, are_shades=True))  # type: ignore[abstract]
     return fractions if pixels.size > _KEPT_AS_BYTES_ABOVE else np.asarray(fractions)
 
 

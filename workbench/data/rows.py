@@ -37,12 +37,18 @@ class Rows(NDArrayOperatorsMixin):
     """
 
     def __init__(
-        self, source: Array, index: Array | None, change: Callable[[Array], Array] | None
+        self,
+        source: Array,
+        index: Array | None,
+        change: Callable[[Array], Array] | None,
+        are_shades: bool = False,
     ) -> None:
         self._source, self._index, self._change = source, index, change
         empty = self._read(slice(0))
         self.shape = (len(source if index is None else index), *empty.shape[1:])
         self.dtype, self.ndim, self.size = empty.dtype, empty.ndim, prod(self.shape)
+        self.are_shades: bool = are_shades or getattr(source, "are_shades", False)
+        """Whether they come from an image's bytes, and so are known to be finite."""
 
     def _read(self, rows: Array | slice) -> Array:
         batch = np.asarray(self._source[rows if self._index is None else self._index[rows]])

@@ -12,14 +12,15 @@ PACKAGE = Path(__file__).parents[1] / "workbench"
 # Every later release has to keep these working. Add to the list with care, and never remove.
 PUBLIC = {
     "": "Adagrad Adam AdamW Callback EarlyStopping History Model RMSprop Runner SGD Tensor "
-    "TensorType Timeline TrainingSession Workbench WorkbenchError analysis cluster data load "
-    "losses nn ops plots register_operator schedules set_num_threads widgets",
+    "TensorBoard TensorType Timeline TrainingSession Workbench WorkbenchError analysis cluster "
+    "data load losses nn ops plots register_operator schedules set_num_threads widgets",
     ".analysis": "Buffers Edits blend_losses buffer_difference buffer_losses compare dead_units "
-    "decision_boundary find_non_finite loss_landscape measure_nodes node_activations "
-    "node_gradients parameter_map parameter_tensor predict profile_nodes saliency_map "
-    "update_ratios",
+    "decision_boundary find_non_finite learning_rate_range loss_landscape measure_nodes "
+    "node_activations node_gradients parameter_map parameter_tensor predict profile_nodes "
+    "saliency_map update_ratios",
     ".plots": "blend_losses buffer_difference compare confusion_matrix dead_units "
-    "decision_boundary find_non_finite fitted_curve hidden_units loss_landscape model_graph "
+    "decision_boundary find_non_finite fitted_curve hidden_units learning_rate_range "
+    "loss_landscape model_graph "
     "node_activations parameter_map parameter_tensor profile_nodes residuals run_curves "
     "saliency_map sample_grid timeline_branches training_curves update_ratios",
     ".widgets": "BuffersPanel ControlsPanel CurvesPanel DiagnosisPanel FilesPanel GraphPanel "

@@ -18,6 +18,7 @@ from .training.history import History as History
 from .training.loop.callbacks import Callback as Callback
 from .training.loop.callbacks import EarlyStopping as EarlyStopping
 from .training.loop.runner import Runner as Runner
+from .training.loop.tensorboard import TensorBoard as TensorBoard
 from .training.optimizers import SGD as SGD
 from .training.optimizers import Adagrad as Adagrad
 from .training.optimizers import Adam as Adam

@@ -1,10 +1,9 @@
 """The vocabulary for your own losses and operators. All of it compiles and differentiates.
 
-A `Tensor` also has `+ - * / @`, `< <= > >=`, `.T`, `.shape` and `.dtype`. Operands broadcast as in
-NumPy, but must have one type; a Python number takes that of the tensor beside it.
+A `Tensor` also has `+ - * / ** @`, `< <= > >=`, indexing, `.sum()`, `.mean()`, `.T`, `.shape` and
+`.dtype`. Operands broadcast as in NumPy, but must have one type; a Python number takes that of the
+tensor beside it.
 """
-
-from collections.abc import Sequence
 
 from workbench.primitives import elementwise, reductions
 from workbench.primitives import softmax as _softmax
@@ -12,7 +11,7 @@ from workbench.primitives.elementwise import cast, clip, where
 from workbench.primitives.indexing import gather
 from workbench.primitives.movement import concatenate, reshape, transpose
 from workbench.primitives.opaque import in_numpy
-from workbench.primitives.tensor import Tensor, constant
+from workbench.primitives.tensor import Axis, Tensor, axes_of, constant
 
 __all__ = [
     "abs",
@@ -42,8 +41,6 @@ __all__ = [
     "where",
 ]
 
-Axis = int | Sequence[int] | None
-
 abs = elementwise.absolute
 equal = elementwise.equal
 exp = elementwise.exp
@@ -57,20 +54,16 @@ sqrt = elementwise.sqrt
 tanh = elementwise.tanh
 
 
-def _axes(axis: Axis) -> Sequence[int] | None:
-    return [axis] if isinstance(axis, int) else axis
-
-
 def sum(x: Tensor, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-    return reductions.Sum.of(x, _axes(axis), keepdims=keepdims)
+    return reductions.Sum.of(x, axes_of(axis), keepdims=keepdims)
 
 
 def mean(x: Tensor, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-    return reductions.mean(x, _axes(axis), keepdims=keepdims)
+    return reductions.mean(x, axes_of(axis), keepdims=keepdims)
 
 
 def max(x: Tensor, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-    return reductions.Max.of(x, _axes(axis), keepdims=keepdims)
+    return reductions.Max.of(x, axes_of(axis), keepdims=keepdims)
 
 
 def softmax(x: Tensor, axis: int = -1) -> Tensor:

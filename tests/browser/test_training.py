@@ -154,3 +154,15 @@ def test_dragging_back_rewinds_and_training_goes_on_as_a_branch(notebook):
     notebook.enter("Budget in MiB", "0")
     expect(notebook.dashboard.locator(".wb-timeline")).to_contain_text("on disk")
     assert notebook.ask("bench.timeline.nbytes") == 0
+
+
+def test_the_range_test_suggests_a_rate_that_one_click_sets(notebook):
+    notebook.show(f"{DASHBOARD}bench")
+    notebook.press("More controls")
+    notebook.press("Find a rate")
+    rate = notebook.ask("wb.analysis.learning_rate_range(live, data).suggestion")
+    notebook.press(f"Use {rate:g}")
+    notebook.screenshot("rate range")
+    assert notebook.ask("[live.learning_rate, live.step_count]") == [rate, 0]
+    notebook.press("Close")
+    expect(notebook.control("img", "Loss by learning rate")).to_be_hidden()

@@ -77,7 +77,7 @@ WRONG_FEEDS = {
     "bare array": (X, "Expected a dict with the inputs 'input', 'labels'"),
     "shape": ({"input": X[:, :4], "labels": Y}, r"'input' has shape \(8, 4\).*\(batch, 6\)"),
     "label count": ({"input": X, "labels": Y[:5]}, r"shape \(5,\), but must have \(8,\)"),
-    "one-hot": ({"input": X, "labels": np.eye(3)[Y]}, "argmax"),
+    "no probabilities": ({"input": X, "labels": 1 - np.eye(3)[Y]}, "bce_with_logits"),
     "text": ({"input": X, "labels": Y.astype(str)}, "'labels' holds text"),
     "fraction": ({"input": X, "labels": Y * 0 + 1.5}, "cannot hold the 1.5"),
     "large label": ({"input": X, "labels": [0] * 7 + [3]}, r"Label 3 at position \[7\].* 0 to 2"),

@@ -56,6 +56,7 @@ class Probe:
         self.session = subject if isinstance(subject, TrainingSession) else None
         self.trainer = trainer = trainer_of(self.session) if self.session else None
         self.graph, self.label_names = graph_of(subject), list[str]()
+        self.loss_feeds = [*trainer.objective.loss_feeds] if trainer else []
         self.backend = trainer.backend if trainer else backend_of(cast(Model, subject))
         if trainer:
             objective = trainer.objective
@@ -64,7 +65,7 @@ class Probe:
         self._forward = Forward(
             self.graph,
             self.backend,
-            ignored=self.label_names or ["labels"],
+            ignored=[*(self.label_names or ["labels"]), *self.loss_feeds],
             batch_norm="running" if trainer else "as_exported",
         )
         self._copy: tuple[object, FlatBuffer] | None = None

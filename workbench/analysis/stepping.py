@@ -34,7 +34,9 @@ class Stepper:
         chosen = probe.trainer and probe.trainer.objective.default_outputs
         self.outputs = list(chosen or graph.outputs)
         self.nodes = nodes_to_run(graph, self.outputs)
-        self.signature = signature_for(graph, self.outputs, [*probe.label_names, LABELS])
+        self.signature = signature_for(
+            graph, self.outputs, [*probe.label_names, *probe.loss_feeds, LABELS]
+        )
         self._evaluate = eager_evaluator(probe.backend)
         self._mode = Mode("running" if probe.session else "as_exported")
 

@@ -45,6 +45,12 @@ class Mismatch:
         return "; ".join(f"{kind}: {names}" for kind, names in parts.items() if names) or "all fit"
 
 
+def same_masks(first: Mapping[str, Array], second: Mapping[str, Array]) -> bool:
+    return first.keys() == second.keys() and all(
+        x is second[name] or np.array_equal(x, second[name]) for name, x in first.items()
+    )
+
+
 def same_bits(pairs: Iterable[tuple[Array, Array]]) -> bool:
     """Unlike their values, this tells the two zeros apart, and takes NaN for itself."""
     flat = []

@@ -17,8 +17,8 @@ from workbench.errors import CheckpointError
 from workbench.file_kinds import CHECKPOINT_FORMAT, Kind
 from workbench.files import PathLike, replacing
 
-# A whole checkpoint keeps the first version, so that earlier releases open it too.
-_WHOLE, _WITH_HASHES = "1", "2"
+# A checkpoint gets the first version that holds it, so that earlier releases open it too.
+_VERSIONS = _WHOLE, _WITH_HASHES, _WITH_MASKS_OR_GROUPS = "1", "2", "3"
 _DTYPES = {
     **{
         f"{kind[0].upper()}{bits}": f"{kind}{bits}"
@@ -36,7 +36,7 @@ _DTYPES = {
     "F8_E5M2FNUZ": ml_dtypes.float8_e5m2fnuz,
     "F8_E8M0": ml_dtypes.float8_e8m0fnu,
 }
-_GROUPS = ("parameters", "gradients", "optimizer_state", "progress")
+_GROUPS = ("parameters", "gradients", "optimizer_state", "progress", "masks")
 
 
 def write_checkpoint(snapshot: Snapshot, path: PathLike, *, of_artifacts: bool = False) -> None:
@@ -62,6 +62,8 @@ def write_checkpoint(snapshot: Snapshot, path: PathLike, *, of_artifacts: bool =
     }
     state |= {"left_out": dict(snapshot.left_out)} if snapshot.left_out else {}
     version = _WITH_HASHES if snapshot.left_out else _WHOLE
+    if snapshot.masks or "groups" in snapshot.recipe:
+        version = _WITH_MASKS_OR_GROUPS
     metadata = {"format": CHECKPOINT_FORMAT, "version": version, "state": json.dumps(state)}
     metadata["crc32"] = _checksum(tensors, metadata["state"])
     metadata |= {"origin": "artifacts"} if of_artifacts else {}
@@ -78,7 +80,7 @@ def _header(tensors: Mapping[str, Array], metadata: Mapping[str, str]) -> bytes:
     end = 0
     for name, array in tensors.items():
         start, end = end, end + array.nbytes
-        dtype = f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+        dtype = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
         entries[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": [start, end]}
     text = json.dumps(entries, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
@@ -112,10 +114,10 @@ def parse_safetensors(content: bytes, source: str) -> Snapshot | dict[str, Array
     metadata = read_header(content)[0].get("__metadata__") or {}
     if metadata.get("format") != CHECKPOINT_FORMAT:
         return tensors
-    if metadata.get("version") not in (_WHOLE, _WITH_HASHES):
+    if metadata.get("version") not in _VERSIONS:
         raise CheckpointError(
             f"{source} has checkpoint format {metadata.get('version')}, and this release reads "
-            f"formats {_WHOLE} and {_WITH_HASHES}. Upgrade onnx-workbench."
+            f"formats {_VERSIONS[0]} to {_VERSIONS[-1]}. Upgrade onnx-workbench."
         )
     try:
         if metadata["crc32"] != _checksum(tensors, metadata["state"]):
@@ -149,6 +151,7 @@ def _snapshot(tensors: Mapping[str, Array], state: Mapping[str, Any]) -> Snapsho
         if group == "best":
             index, _, name = name.partition("/")
             best[index][name] = array
+        if group in ("best", "masks"):
             array.flags.writeable = False
     losses = tensors["losses"].astype(FLOAT32).ravel()
     rates = tensors.get("rates", np.full_like(losses, np.nan))

@@ -10,6 +10,9 @@ from workbench.data.schema import Schema
 BestParameters: TypeAlias = Mapping[tuple[str, int], Mapping[str, Array]]
 """What `EarlyStopping` will go back to, by its goal and the epoch. Read-only, and so shared."""
 
+Masks: TypeAlias = Mapping[str, Array]
+"""By pruned parameter, which of its values may be other than zero. Read-only, and so shared."""
+
 
 class Position(NamedTuple):
     """How far training has come through its data."""
@@ -69,6 +72,7 @@ class Snapshot:
     """What the parameters expect of the data, if they were trained on a `Dataset`."""
     place_in_list: ListPlace = field(default_factory=ListPlace)
     best_parameters: BestParameters = field(default_factory=dict)
+    masks: Masks = field(default_factory=dict)
     left_out: Mapping[str, str] = field(default_factory=dict)
     """The hash of each parameter that a file leaves to the model."""
 

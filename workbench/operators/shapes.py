@@ -120,17 +120,8 @@ def _slice(
         size = x.shape[normalize_axis(axis, x.ndim)]
         if not step:
             raise ValueError("a slice's step cannot be zero")
-        # Going backwards, a slice starts within the axis, and may end just before it.
-        back = int(step < 0)
-        first, stop = _clamped(start, size, 0, back), _clamped(end, size, -back, back)
-        ranges[axis] = span(first, stop, step)
+        ranges[axis] = movement.clamped_span(start, end, step, size)
     return movement.Slice(tuple(ranges))(x)
-
-
-def _clamped(index: int, size: int, low: int, margin: int) -> int:
-    index += size if index < 0 else 0
-    index = low if index < low else index
-    return size - margin if index > size - margin else index
 
 
 @operator("Slice", since=1)

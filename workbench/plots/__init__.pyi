@@ -17,6 +17,7 @@ from .predictions import hidden_units as hidden_units
 from .predictions import residuals as residuals
 from .predictions import saliency_map as saliency_map
 from .predictions import sample_grid as sample_grid
+from .rate_range import learning_rate_range as learning_rate_range
 from .runs import run_curves as run_curves
 from .runs import timeline_branches as timeline_branches
 from .runs import training_curves as training_curves

@@ -182,6 +182,19 @@ def slice_along(x: Tensor, axis: int, indices: range) -> Tensor:
     return x if is_whole(indices, x.shape[axis]) else Slice(ranges_along(x.shape, axis, indices))(x)
 
 
+def clamped_span(start: int, stop: int, step: int, size: int) -> range:
+    """What a slice selects of an axis. Negative ends count from the back."""
+
+    def clamped(index: int, low: int) -> int:
+        index += size if index < 0 else 0
+        index = low if index < low else index
+        return size - back if index > size - back else index
+
+    # Going backwards, a slice starts within the axis, and may end just before it.
+    back = int(step < 0)
+    return span(clamped(start, 0), clamped(stop, -back), step)
+
+
 def spans_of(sizes: Iterable[int]) -> list[range]:
     """Of parts that lie side by side."""
     return [span(*ends) for ends in pairwise(accumulate(sizes, initial=0))]

@@ -22,6 +22,7 @@ from workbench.sizes.symbols import Late, current_symbols
 Operand: TypeAlias = "Tensor | float"
 Gradients: TypeAlias = "Sequence[Tensor | None]"
 Evaluator: TypeAlias = "Callable[[Primitive, Sequence[Array]], Array]"
+Axis: TypeAlias = int | Sequence[int] | None
 T = TypeVar("T")
 
 _MODEST = 1 << 31  # elements
@@ -187,6 +188,7 @@ class Tensor:
 
     __slots__ = ("dtype", "late", "node", "origin", "serial", "shape", "value")
     __array_ufunc__ = None  # so that `np.float32(2) * tensor` reaches __rmul__
+    __iter__ = None  # or Python would iterate through __getitem__, and never find the end
 
     def __init__(
         self, shape: Shape, dtype: DType, value: Array | None = None, origin: Origin | None = None
@@ -279,6 +281,43 @@ class Tensor:
 
     def __matmul__(self, other: Tensor) -> Tensor:
         return linear.matmul(self, other)
+
+    def __pow__(self, other: Operand) -> Tensor:
+        if isinstance(other, Tensor):
+            return elementwise.power(self, other)
+        if self.dtype.kind in "biu" and other != int(other):
+            raise ShapeError(f"a power of {other} needs floats, but the tensor has {self.dtype}")
+        return elementwise.power(self, constant(other, self.dtype))
+
+    def __rpow__(self, other: float) -> Tensor:
+        return elementwise.general_power(other, self)
+
+    def __abs__(self) -> Tensor:
+        return elementwise.absolute(self)
+
+    def __getitem__(self, key: object) -> Tensor:
+        """As in NumPy: numbers, slices, None, `...`, and integer arrays or tensors. No masks."""
+        from workbench.primitives.subscripts import subscript  # which is defined on Tensor
+
+        return subscript(self, key)
+
+    def sum(self, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+        """Booleans are counted."""
+        from workbench.primitives.reductions import Sum
+
+        x = elementwise.cast(self, np.int64) if self.dtype.kind == "b" else self
+        return Sum.of(x, axes_of(axis), keepdims=keepdims)
+
+    def mean(self, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+        """That of integers or booleans is a float32."""
+        from workbench.primitives.reductions import mean
+
+        x = elementwise.cast(self, np.float32) if self.dtype.kind in "biu" else self
+        return mean(x, axes_of(axis), keepdims=keepdims)
+
+
+def axes_of(axis: Axis) -> Sequence[int] | None:
+    return [axis] if isinstance(axis, int) else axis
 
 
 def constant(value: npt.ArrayLike, dtype: npt.DTypeLike | None = None) -> Tensor:

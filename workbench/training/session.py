@@ -27,6 +27,7 @@ from workbench.model.model import Model, backend_of
 from workbench.model.parameters import Parameters, checked_values
 from workbench.model.profile import Profile
 from workbench.operators.mode import BatchNorm
+from workbench.training.groups import GroupChoice, groups_of
 from workbench.training.history import History
 from workbench.training.io import contiguous
 from workbench.training.io.artifacts.opening import open_artifacts
@@ -43,6 +44,7 @@ from workbench.training.loop.callbacks import Callback, OnEpoch
 from workbench.training.loop.epochs import Epochs
 from workbench.training.loop.evaluation import Metrics, checked_metrics, evaluate
 from workbench.training.loop.fitting import fit, prepared_callbacks, saved_run
+from workbench.training.losses.terms import LossChoice
 from workbench.training.optimizers import AdamW, Optimizer
 from workbench.training.parameters import (
     LiveParameter,
@@ -56,7 +58,7 @@ from workbench.training.parameters import (
 from workbench.training.status import Overview
 from workbench.training.step.recipe import Recipe
 from workbench.training.step.state import State, parameters_of
-from workbench.training.step.supervised import LossChoice, Supervised
+from workbench.training.step.supervised import Supervised
 from workbench.training.step.trainer import Trainer, TrainerOwner
 from workbench.transforms.batch_axis.freeing import freed
 
@@ -81,9 +83,11 @@ def _exclusive(method: Method[Arguments, Result]) -> Method[Arguments, Result]:
 class TrainingSession(TrainerOwner):
     """Trains a copy of a model's parameters. Several threads may use it at once.
 
-    `loss` is a name, one of `workbench.losses`, a function of (output, labels) on tensors, a dict
-    of these by output, or None if the model's first output is the loss. Its target is the feed
-    "labels", or "labels/<output>" for a dict. `trainable` holds names or glob patterns.
+    `loss` is a name, one of `workbench.losses`, a function on tensors, a dict of these by output,
+    or None if the model's first output is the loss. Its target is the feed "labels", or
+    "labels/<output>" for a dict. A function takes the output, the labels if it wants them, and
+    other values and feeds by keyword. `trainable` holds names or glob patterns.
+    `parameter_groups` gives such patterns an "lr_scale" or a "weight_decay" of their own.
     `schedule` scales the learning rate, `clip_norm` limits the gradients' joint norm, and
     `accumulate` batches make one update. `batch_norm` says which statistics a train step uses.
     `seed` decides the order of the data, dropout and all other random operators.
@@ -100,6 +104,7 @@ class TrainingSession(TrainerOwner):
         loss: LossChoice = "cross_entropy",
         optimizer: Optimizer = _DEFAULT_OPTIMIZER,
         trainable: Patterns | None = None,
+        parameter_groups: GroupChoice | None = None,
         schedule: Callable[[int], float] | None = None,
         clip_norm: float | None = None,
         accumulate: int = 1,
@@ -123,7 +128,9 @@ class TrainingSession(TrainerOwner):
             if trainable is None
             else choose_weights(graph, trainable)
         )
-        recipe = replace(recipe, loss_parts=objective.loss_parts)
+        recipe = replace(
+            recipe, loss_parts=objective.loss_parts, groups=groups_of(graph, parameter_groups)
+        )
         state = State(parameters_of(graph, backend), weights, recipe, seed)
         super().__init__(Trainer(source, graph, objective, state))
 
@@ -258,8 +265,9 @@ class TrainingSession(TrainerOwner):
     ) -> dict[str, float]:
         """The mean "loss" over the data, and the "accuracy" of a classifier.
 
-        `metrics` adds functions of (outputs, labels), which get NumPy arrays of all samples.
-        They go through the model 256 at a time, unless `batch_size` says otherwise.
+        `metrics` adds "precision", "recall" or "f1". As a dict by name, it may also hold functions
+        of (outputs, labels), which get NumPy arrays of all samples.
+        The samples go through the model 256 at a time, unless `batch_size` says otherwise.
         """
         trainer = self._trainer
         size = None if batch_size is None else batch_size_for(trainer.objective, batch_size)
@@ -407,6 +415,12 @@ class TrainingSession(TrainerOwner):
             warnings.warn(
                 f"ONNX Runtime's format cannot hold the state of {self.optimizer}, so only the "
                 "parameters are saved. format='safetensors' holds everything.",
+                stacklevel=3,
+            )
+        if format == "ort" and self._trainer.state.masks:
+            warnings.warn(
+                "ONNX Runtime's format cannot hold pruning masks, so a run that goes on from this "
+                "file moves the zeros again. format='safetensors' holds everything.",
                 stacklevel=3,
             )
 

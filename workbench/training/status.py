@@ -39,10 +39,13 @@ class Overview(Table[tuple[str, str]]):
         recipe, self._position, self._step = state.recipe, state.position, len(state.losses)
         trainable, size = state.gradients.size, state.parameters.size
         schedule = getattr(recipe.schedule, "__name__", recipe.schedule)
+        pruned = sum(x.size - np.count_nonzero(x) for x in state.masks.values())
         rows = {
             "Parameters": f"{size:,}, of which {trainable:,} train",
             "Feeds": ", ".join(trainer.objective.signature.required),
             "Optimizer": recipe.optimizer,
+            "Parameter groups": "; ".join(map(str, recipe.groups)),
+            "Pruned": pruned and f"{pruned:,} parameters are held at zero",
             "Schedule": schedule and f"{schedule}, now at {recipe.rate_at(self._step):.3g}",
             "Gradient norm": recipe.clip_norm and f"clipped to {recipe.clip_norm:g}",
             "Batches per update": recipe.accumulate > 1 and recipe.accumulate,

@@ -49,9 +49,27 @@ class Edits:
         )
 
     def prune(self, names: Patterns, share: float) -> str:
-        """Sets the smallest `share` of each tensor to zero. Training may move them again."""
+        """Sets the smallest `share` of each tensor to zero, and holds it there until `unprune`.
+
+        What is pruned already counts towards the share, and stays pruned.
+        """
         share = fraction("The share to prune", share)
-        return self._edit(names, f"pruned {100 * share:g}% of {{}}", lambda _, x: _pruned(x, share))
+        label = f"pruned {100 * share:g}% of {{}}"
+        return self._edit(names, label, lambda _, x: x, lambda x, old: _mask(x, old, share))
+
+    def unprune(self, names: Patterns = "*") -> str:
+        """Lifts the pruning. The zeros stay until training moves them."""
+        with self._trainer.lock:
+            masks = self._trainer.state.masks
+            if not (held := [x for x in self._trainer.graph.match_parameters(names) if x in masks]):
+                raise ArgumentError(f"Nothing in {names!r} is pruned, so there is nothing to lift.")
+            return self._edit(held, "lifted the pruning of {}", lambda _, x: x, lambda *_: None)
+
+    @property
+    def pruned(self) -> dict[str, float]:
+        """The share of each pruned tensor that is held at zero."""
+        masks = self._trainer.state.masks
+        return {name: (x.size - int(np.count_nonzero(x))) / x.size for name, x in masks.items()}
 
     def reinitialize(self, names: Patterns, *, seed: int = 0) -> str:
         """Fresh values, of the kind that suits the operator which reads each tensor."""
@@ -85,7 +103,14 @@ class Edits:
     def __repr__(self) -> str:
         return f"Edits({', '.join(map(repr, self.labels))})"
 
-    def _edit(self, names: Patterns, label: str, change: Callable[[str, Array], Array]) -> str:
+    def _edit(
+        self,
+        names: Patterns,
+        label: str,
+        change: Callable[[str, Array], Array],
+        masking: Callable[[Array, Array | None], Array | None] | None = None,
+    ) -> str:
+        """`masking` gives a tensor's new mask, from its values and its old one."""
         chosen = self._trainer.graph.match_parameters(names)
         if not chosen:
             raise ArgumentError("The list of names is empty. Name a parameter to edit.")
@@ -100,8 +125,12 @@ class Edits:
                 raise ArgumentError(
                     "The result would be too large for float32. Choose a smaller number."
                 ) from None
+            masks = None
+            if masking:
+                new = {name: masking(x, state.masks.get(name)) for name, x in now.items()}
+                masks = {name: x for name, x in {**state.masks, **new}.items() if x is not None}
             label = label.format(in_brief(chosen))
-            recorder_behind(Timeline(self._session)).edit(after, label)
+            recorder_behind(Timeline(self._session)).edit(after, label, masks)
             return label
 
 
@@ -111,11 +140,15 @@ def last_edit(trainer: Trainer) -> tuple[Intervention, Moment] | None:
     return next(iter(recorder.edits()), None) if recorder else None
 
 
-def _pruned(tensor: Array, share: float) -> Array:
-    values = tensor.flatten()
-    if count := round(share * values.size):
-        values[np.argpartition(np.abs(values), count - 1)[:count]] = 0
-    return values.reshape(tensor.shape)
+def _mask(tensor: Array, old: Array | None, share: float) -> Array | None:
+    """None if it would prune nothing."""
+    if not (count := round(share * tensor.size)):
+        return old
+    mask = np.ones(tensor.shape, bool) if old is None else old.copy()
+    sizes = np.where(mask, np.abs(tensor), -1).ravel()
+    mask.flat[np.argpartition(sizes, count - 1)[:count]] = False
+    mask.flags.writeable = False
+    return mask
 
 
 def _finite(name: str, value: object) -> float:

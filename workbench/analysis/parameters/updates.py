@@ -60,12 +60,12 @@ def ratios_in(state: State, budget: int) -> UpdateRatios:
     norm = math.hypot(*(sizes[name] * x.size**0.5 for name, x in whole.items()))
     clipping = min(state.recipe.clip_norm / (norm + 1e-6), 1) if state.recipe.clip_norm else 1
 
-    # The rule works value by value, so all tensors of one age can go through it as one.
+    # The rule works value by value, so all tensors of one age and group can go through it as one.
     by_age = defaultdict(list)
     for name in weights:
-        by_age[state.optimizer_state.item(f"step/{name}")].append(name)
+        by_age[state.optimizer_state.item(f"step/{name}"), state.recipe.rule_of(name)].append(name)
     updates: dict[str, Array] = {}
-    for age, names in by_age.items():
+    for (age, _), names in by_age.items():
         slots = {
             slot: np.concatenate(
                 [
@@ -77,7 +77,7 @@ def ratios_in(state: State, budget: int) -> UpdateRatios:
         }
         weight, gradient = (np.concatenate([x[n] for n in names]) for x in (weights, gradients))
         update = _update(
-            state, weight, gradient * clipping, {**slots, "step": np.array(age, INT64)}
+            state, names[0], weight, gradient * clipping, {**slots, "step": np.array(age, INT64)}
         )
         ends = np.cumsum([weights[name].size for name in names])
         updates.update(zip(names, np.split(update, ends[:-1]), strict=True))
@@ -92,14 +92,16 @@ def ratios_in(state: State, budget: int) -> UpdateRatios:
     return ratios
 
 
-def _update(state: State, weight: Array, gradient: Array, kept: Mapping[str, Array]) -> Array:
-    optimizer, step = state.recipe.optimizer, len(state.losses)
-    numbers = optimizer.coefficients(state.recipe.rate_at(step))
+def _update(
+    state: State, like: str, weight: Array, gradient: Array, kept: Mapping[str, Array]
+) -> Array:
+    recipe, step = state.recipe, len(state.losses)
+    numbers = recipe.coefficients(recipe.rate_at(step))
     with np.errstate(all="ignore"):
-        new, _ = optimizer.apply(
-            {"all": (old := constant(weight))},
-            {"all": constant(gradient)},
-            {f"{slot}/all": constant(x) for slot, x in kept.items()},
+        new, _ = recipe.apply(
+            {like: (old := constant(weight))},
+            {like: constant(gradient)},
+            {f"{slot}/{like}": constant(x) for slot, x in kept.items()},
             constant(step + 1, INT64),
             {name: constant(number, FLOAT32) for name, number in numbers.items()},
         )

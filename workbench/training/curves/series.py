@@ -112,7 +112,7 @@ def title_of(quantity: str) -> str:
 
 def is_share(quantity: str) -> bool:
     """Whether it reads best in percent."""
-    return quantity.endswith("accuracy")
+    return quantity.endswith(("accuracy", "precision", "recall", "f1"))
 
 
 def in_words(results: Mapping[str, float]) -> str:

@@ -160,6 +160,7 @@ def _load_untied(
     file, graph = (Graph(untied(each.ir, names)) for each in (trainer.source, trainer.graph))
     parameters = parameters_of(graph, trainer.backend)
     blank = State(parameters, {*old.gradients, *names}, old.recipe, old.seed)
+    blank.hold(old.masks)
     state, mismatch = _loaded(blank, graph, content, source, strict)
     trainer.objective, trainer.state = objective.of_graph(graph), state
     trainer.source, trainer.graph = file, graph
@@ -176,7 +177,7 @@ def _loaded(
         return state.restored(regrouped_snapshot(content, graph), source), mismatch
     if not mismatch and isinstance(content, OrtCheckpoint):
         state = with_ort_progress(state, content, source)
-    state.parameters.write(fitting)
+    state.write(fitting)
     state.mark("parameters", "loaded a file")
     state.awaits_parameters &= len(fitting) < len(state.parameters)
     state.parameters.write(dict.fromkeys(merged_adapters(graph, mismatch), 0))
@@ -186,6 +187,7 @@ def _loaded(
 def with_ort_progress(state: State, checkpoint: OrtCheckpoint, source: str) -> State:
     """A fresh run at the checkpoint's step, with its moments. That format has no history."""
     fresh = State(state.parameters, state.gradients, state.recipe, state.seed)
+    fresh.hold(state.masks)
     fresh.properties = {k: x for k, x in checkpoint.properties.items() if k != DATA_SCHEMA}
     fresh.schema = schema_in(checkpoint) or state.schema
     saved = checkpoint.optimizer

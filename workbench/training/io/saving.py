@@ -60,6 +60,8 @@ def left_out_by_ort(state: State) -> str:
         "its schedule": state.recipe.schedule is not None,
         "the accumulated gradients": bool(state.pending),
         "the best epoch's parameters": bool(state.best_parameters),
+        "the parameter groups": bool(state.recipe.groups),
+        "the pruning masks": bool(state.masks),
         "the history": True,
     }
     lost = ", ".join(part for part, is_lost in parts.items() if is_lost)

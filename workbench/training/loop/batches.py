@@ -142,7 +142,7 @@ def batches_of(
             require_known_classes(data, known)
         declared = objective.signature.required.get(LABELS)
         classes = declared.classes if isinstance(declared, ClassLabels) else None
-        data = data.x, labels_for(classes, data)
+        data = data.x, labels_for(classes, data) if objective.label_names else {}
     if _is_pair(data, objective):
         data = _named_pair(*data, objective=objective)
     if isinstance(data, Mapping):
@@ -226,7 +226,7 @@ def _suited(data: Any, objective: Objective, known: Schema) -> tuple[Any, Schema
             data = Dataset(x, y)
     if not isinstance(data, Dataset):
         return data, None
-    if not is_labelled(data):
+    if targets and not is_labelled(data):
         raise FeedError(
             "The dataset has no labels. Say where they are with label=..., or give each class of "
             "images a sub-folder."
@@ -234,6 +234,8 @@ def _suited(data: Any, objective: Objective, known: Schema) -> tuple[Any, Schema
     data = with_inputs_aligned(data, known, declared) if is_raw else data
     if declared is not None:
         require_features(data.x, declared, data.feature_names)
+    if not targets:
+        return data, Schema.of(data).with_answers_of(Schema()) if is_raw else None
     data = with_classes_aligned(data, known)
     data = as_two_classes(data) if objective.is_binary and not known.classes else data
     return data, Schema.of(data) if is_raw else Schema().with_answers_of(Schema.of(data))
@@ -303,6 +305,8 @@ def _require_convertible(x: Array, declared: object, what: str) -> None:
 
 def _require_labels(y: Array, declared: object, what: str) -> None:
     require_numbers(y, what)
+    if y.ndim > 1 and is_float(y.dtype) and getattr(declared, "dtype", None) == np.int64:
+        return  # they may be soft labels, which the loss checks
     try:
         _require_convertible(y, declared, what)
     except FeedError as error:

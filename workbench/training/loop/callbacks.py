@@ -13,6 +13,7 @@ from workbench.checkpoints.snapshot import BestParameters, Mark
 from workbench.errors import ArgumentError, unknown_name, whole_number
 from workbench.file_kinds import Kind
 from workbench.files import PathLike, as_path, kind_at, require_replaceable
+from workbench.training.curves.series import is_share
 from workbench.training.io.saving import KINDS, Format
 from workbench.training.settings import number, takes_two
 from workbench.training.step.state import State
@@ -108,8 +109,8 @@ def as_callback(choice: Callback | OnEpoch) -> Callback:
 class EarlyStopping(Callback):
     """Stops after `patience` epochs in which `monitor` has not improved by more than `min_delta`.
 
-    A name with "loss" in it should fall and one with "accuracy" should rise; for others, give
-    `mode`. With `restore_best`, `fit` ends with the parameters of the best epoch.
+    A loss or a perplexity should fall, and an accuracy, precision, recall or F1 should rise; for
+    others, give `mode`. With `restore_best`, `fit` ends with the parameters of the best epoch.
     """
 
     def __init__(
@@ -121,7 +122,9 @@ class EarlyStopping(Callback):
         mode: Literal["min", "max"] | None = None,
         restore_best: bool = True,
     ) -> None:
-        mode = mode or ("min" if "loss" in monitor else "max" if "accuracy" in monitor else None)
+        falls = "loss" in monitor or "perplexity" in monitor
+        rises = "accuracy" in monitor or is_share(monitor)
+        mode = mode or ("min" if falls else "max" if rises else None)
         if mode not in ("min", "max"):
             raise ArgumentError(
                 f"Say whether {monitor!r} should fall or rise: mode='min' or 'max'."

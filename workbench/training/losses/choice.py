@@ -41,7 +41,6 @@ def fitting_loss(graph: Graph, data: Data | None) -> str:
         return "cross_entropy"
     if not np.isin(labels, (0, 1)).all():
         return "mse"
-    # Cross-entropy refuses one-hot labels with the way out, where the others would mislead.
     one_hot = len(scores) == 1 and (labels.reshape(len(labels), -1).sum(1) == 1).all()
     exclusive = one_hot or ((reading := example_scores(graph)) and reading.axis is not None)
     return "cross_entropy" if exclusive else "bce_with_logits"

@@ -7,18 +7,34 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.arrays import FLOAT32, INT64, Array, convert, first_position
+from workbench.arrays import FLOAT32, INT64, Array, convert, first_position, is_float
 from workbench.data.rows import chunks
 from workbench.errors import ArgumentError, FeedError, LabelRangeError, ModelError
 from workbench.primitives import elementwise as ew
-from workbench.primitives.checks import CheckProbability
+from workbench.primitives.checks import CheckProbability, CheckRange
 from workbench.primitives.indexing import gather
 from workbench.primitives.movement import reshape
 from workbench.primitives.reading.scores import Scores, read_scores
 from workbench.primitives.reductions import ArgMax, Sum, mean
 from workbench.primitives.softmax import checked_labels, cross_entropy, log_softmax
 from workbench.primitives.tensor import Tensor, constant
-from workbench.training.losses.loss import Loss, Mean, aligned, without_ones
+from workbench.training.losses.loss import (
+    Decisions,
+    Loss,
+    Mean,
+    Named,
+    aligned,
+    weighted,
+    without_ones,
+)
+
+OF_DECISIONS = ("precision", "recall", "f1")
+
+_WHOLE = range(99, 102)  # percent; probabilities are often stored rounded
+_NOT_SOFT = (
+    "Labels in the shape of the scores are taken as probabilities of the classes. For amounts, "
+    "pass loss='mse', and for classes that do not exclude each other, loss='bce_with_logits'."
+)
 
 
 def _weights(name: str, values: object) -> tuple[float, ...] | None:
@@ -42,6 +58,30 @@ def first_outside(labels: Array, highest: int, ignored: int | None = None) -> st
     return None
 
 
+def _is_soft(labels: Tensor, output: Tensor) -> bool:
+    return without_ones(labels.shape) == without_ones(output.shape)
+
+
+def _probabilities(labels: Tensor, axis: int) -> Tensor:
+    """Checked, or a regression that forgot its loss would train on nonsense."""
+    percent = ew.cast(ew.round_even(100 * Sum.of(labels, [axis], keepdims=True)), INT64)
+    percent = CheckRange(_WHOLE, "The labels' percentage", _NOT_SOFT)(percent)
+    return CheckProbability()(ew.where(percent > 0, labels, 0))
+
+
+def _require_probabilities(labels: Array, sample: tuple[int, ...], axis: int) -> None:
+    for start, chunk in chunks(labels):
+        sums = chunk.reshape(len(chunk), *sample).sum(axis, np.float64)
+        if (wrong := ~np.isin(np.rint(100 * sums), _WHOLE)).any():
+            position = first_position(wrong)
+            raise FeedError(
+                f"The labels of sample {start + position[0]} add up to {sums[position]:.4g}, and "
+                f"not to 1. {_NOT_SOFT}"
+            )
+    if outlier := first_outside(labels, 1):
+        raise FeedError(f"{outlier} {_NOT_SOFT}")
+
+
 def _weighted_mean(terms: Tensor, weights: Tensor | None) -> Mean:
     """`terms` are weighted already. With nothing to count, the mean is zero."""
     if weights is None:
@@ -52,7 +92,7 @@ def _weighted_mean(terms: Tensor, weights: Tensor | None) -> Mean:
 
 @dataclass(frozen=True, kw_only=True)
 class CrossEntropy(Loss):
-    """For one class number per sample, token or pixel, by PyTorch's formula.
+    """For a class number per sample, token or pixel, or for soft labels, by PyTorch's formula.
 
     `axis` holds the classes. By default it is that of the model's softmax, or else the labels'
     shape tells whether it is axis 1 or the last. `weight` has one number per class. Labels
@@ -64,6 +104,7 @@ class CrossEntropy(Loss):
     ignore_index: int | None = None
     label_smoothing: float = 0.0
     labels_dtype = INT64
+    metric_names = ("accuracy", *OF_DECISIONS)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -92,18 +133,26 @@ class CrossEntropy(Loss):
             axis: shape[:axis] + shape[axis + 1 :] for axis in sorted(axes) if shape[axis] > 1
         }
         fitting = [
-            axis for axis, rest in wanted.items() if labels.shape in (rest, without_ones(rest))
+            axis
+            for axis, rest in wanted.items()
+            if labels.shape in (rest, without_ones(rest)) or _is_soft(labels, scores.values)
         ]
         if len(fitting) > 1:
             raise FeedError(
                 f"In scores of shape {shape}, the classes could lie on axis 1 or on the last. Say "
                 "which, as in loss=workbench.losses.CrossEntropy(axis=-1)."
             )
+        if is_float(labels.dtype) and not _is_soft(labels, scores.values):
+            raise FeedError(
+                f"'labels' has fractions, and shape {labels.shape}. Soft labels have the shape of "
+                f"the scores, {shape}. If they are amounts, not classes, pass loss='mse'."
+            )
         if not fitting:
-            advice = {
-                shape: "For one-hot labels, pass labels.argmax(1).",
-                (shape[0], 1): "Drop the second axis: labels.ravel().",
-            }.get(labels.shape, "Give one class number per sample, token or pixel.")
+            advice = (
+                "Drop the second axis: labels.ravel()."
+                if labels.shape == (shape[0], 1)
+                else "Give one class number per sample, token or pixel."
+            )
             options = " or ".join(map(str, wanted.values()))
             raise FeedError(f"'labels' has shape {labels.shape}, but must have {options}. {advice}")
         return fitting[0]
@@ -116,7 +165,13 @@ class CrossEntropy(Loss):
         return ew.where(counts, labels, 0), counts
 
     def check_labels(self, output: Tensor, labels: Tensor, all_labels: Array) -> None:
-        classes = output.shape[self._class_axis(read_scores(output), labels)]
+        classes = output.shape[axis := self._class_axis(read_scores(output), labels)]
+        if _is_soft(labels, output):
+            _require_probabilities(all_labels, output.shape[1:], axis)
+            return
+        if is_float(all_labels.dtype):
+            for start, chunk in chunks(all_labels):
+                convert(chunk, INT64, f"Input 'labels', from row {start} on,")
         if not (outlier := first_outside(all_labels, classes - 1, self.ignore_index)):
             return
         counted = (convert(x, INT64, "labels") for _, x in chunks(all_labels))
@@ -137,23 +192,29 @@ class CrossEntropy(Loss):
             f"{high}. {advice}"
         )
 
-    def value(self, output: Tensor, labels: Tensor) -> Mean:
+    def value(self, output: Tensor, labels: Tensor, named: Named) -> Mean:
         axis = self._class_axis(scores := read_scores(output), labels)
         (output, are_logs), classes = scores.along(axis), output.shape[axis]
+        if self.weight is not None and len(self.weight) != classes:
+            raise ArgumentError(f"weight has {len(self.weight)} numbers for {classes} classes.")
+        by_class = constant(self.weight or np.ones(classes), output.dtype)
+        along_axis = reshape(by_class, (classes, *[1] * (output.ndim - axis - 1)))
+        if _is_soft(labels, output):
+            logs = output if are_logs else log_softmax(output, axis)
+            targets = self._smoothed(_probabilities(aligned(labels, output), axis), classes)
+            # A class that the model masks with minus infinity would give 0 * infinity.
+            terms = ew.where(targets > 0, -logs, 0) * targets * along_axis
+            return Mean.of(weighted(Sum.of(terms, [axis]), named))
         labels, counts = self._counted(
             reshape(labels, output.shape[:axis] + output.shape[axis + 1 :])
         )
         terms, weights = cross_entropy(output, labels, axis), None
         if are_logs:  # they need not add up to 1, as when they are only some of the classes
             terms = terms - ew.log(Sum.of(ew.exp(output), [axis]))
-        if self.weight is not None and len(self.weight) != classes:
-            raise ArgumentError(f"weight has {len(self.weight)} numbers for {classes} classes.")
-        by_class = constant(self.weight or np.ones(classes), output.dtype)
         if self.weight is not None:
             weights = gather(by_class, checked_labels(labels, classes), 0)
             terms = terms * weights
         if self.label_smoothing:
-            along_axis = reshape(by_class, (classes, *[1] * (output.ndim - axis - 1)))
             uniform = -mean(
                 (output if are_logs else log_softmax(output, axis)) * along_axis, [axis]
             )
@@ -163,11 +224,31 @@ class CrossEntropy(Loss):
             weights = (
                 ew.cast(counts, terms.dtype) if weights is None else ew.where(counts, weights, 0)
             )
-        return _weighted_mean(terms, weights)
+        return _weighted_mean(weighted(terms, named), weights)
+
+    def _smoothed(self, targets: Tensor, classes: int) -> Tensor:
+        if self.ignore_index is not None:
+            raise FeedError(
+                "Soft labels have no class number to ignore. Drop ignore_index, and feed a "
+                "'sample_weight' of 0 for what does not count."
+            )
+        return (1 - self.label_smoothing) * targets + self.label_smoothing / classes
+
+    def _guesses(self, output: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, int]:
+        """With the labels as class numbers, and the number of classes."""
+        axis = self._class_axis(scores := read_scores(output), labels)
+        labels = ArgMax.of(aligned(labels, output), [axis]) if _is_soft(labels, output) else labels
+        guesses = reshape(ArgMax.of(scores.along(axis)[0], [axis]), labels.shape)
+        return guesses, labels, output.shape[axis]
+
+    def decisions(self, output: Tensor, labels: Tensor) -> Decisions:
+        guesses, labels, classes = self._guesses(output, labels)
+        if (counts := self._counted(labels)[1]) is not None:
+            labels = ew.where(counts, labels, -1)
+        return Decisions(guesses, labels, constant(classes, INT64))
 
     def metrics(self, output: Tensor, labels: Tensor) -> dict[str, Mean]:
-        axis = self._class_axis(scores := read_scores(output), labels)
-        guesses = reshape(ArgMax.of(scores.along(axis)[0], [axis]), labels.shape)
+        guesses, labels, _ = self._guesses(output, labels)
         right, counts = ew.equal(guesses, labels), self._counted(labels)[1]
         if counts is None:
             return {"accuracy": Mean.of(ew.cast(right, np.float64))}
@@ -192,6 +273,7 @@ class BCEWithLogits(Loss):
     """
 
     pos_weight: float | Sequence[float] | None = None
+    metric_names = ("accuracy", *OF_DECISIONS)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -204,7 +286,7 @@ class BCEWithLogits(Loss):
                 "classes=True. More than two classes need an output for each."
             )
 
-    def value(self, output: Tensor, labels: Tensor) -> Mean:
+    def value(self, output: Tensor, labels: Tensor, named: Named) -> Mean:
         output = _odds(output)
         labels = aligned(CheckProbability()(labels), output)
         positive = labels * ew.softplus(-output)
@@ -212,7 +294,13 @@ class BCEWithLogits(Loss):
             if len(self.pos_weight) not in (1, output.shape[-1]):
                 raise ArgumentError(f"pos_weight does not fit the last axis of {output.shape}.")
             positive = positive * constant(self.pos_weight, output.dtype)
-        return Mean.of(positive + (1 - labels) * ew.softplus(output))
+        return Mean.of(weighted(positive + (1 - labels) * ew.softplus(output), named))
+
+    def decisions(self, output: Tensor, labels: Tensor) -> Decisions:
+        columns = output.shape[1] if output.ndim == 2 else 1
+        answers = _odds(output) > 0, aligned(labels, output) > 0.5
+        guesses, truths = (reshape(x, (-1, columns)) for x in answers)
+        return Decisions(guesses, truths, constant(columns, INT64))
 
     def metrics(self, output: Tensor, labels: Tensor) -> dict[str, Mean]:
         right = ew.equal(_odds(output) > 0, aligned(labels, output) > 0.5)

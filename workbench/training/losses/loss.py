@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-from workbench.arrays import FLOAT32, Array, DType, Shape, is_float
-from workbench.errors import ArgumentError, FeedError
+from workbench.arrays import FLOAT32, Array, DType, Shape
+from workbench.errors import FeedError
 from workbench.primitives import elementwise as ew
-from workbench.primitives.differentiation import watch
 from workbench.primitives.movement import reshape
 from workbench.primitives.reductions import mean
-from workbench.primitives.tensor import ShapeError, Tensor, ancestry, constant, operands_of
+from workbench.primitives.tensor import Tensor, constant
 from workbench.training.settings import Checked
+
+LABELS, SAMPLE_WEIGHT = "labels", "sample_weight"
+
+Named = Mapping[str, Tensor]
 
 
 class Mean(NamedTuple):
@@ -28,6 +31,14 @@ class Mean(NamedTuple):
         return cls(mean(terms), constant(terms.size, FLOAT32))
 
 
+class Decisions(NamedTuple):
+    """Class numbers, with a negative truth where none counts; or booleans, a column per class."""
+
+    guesses: Tensor
+    truths: Tensor
+    classes: Tensor
+
+
 @dataclass(frozen=True, kw_only=True)
 class Loss(Checked, ABC):
     """`output` names the value that it is taken of; the default is the model's first output.
@@ -38,6 +49,8 @@ class Loss(Checked, ABC):
     scale: float = 1.0
     labels_dtype: ClassVar[DType | None] = FLOAT32
     """None takes integers as int64, and other numbers as float32."""
+    metric_names: ClassVar[tuple[str, ...]] = ()
+    """Those of `metrics`, and those that can be had of its `decisions`."""
 
     def __post_init__(self) -> None:
         self._numbers("scale")
@@ -51,11 +64,16 @@ class Loss(Checked, ABC):
         """Given a batch's placeholders, refuses a whole dataset's labels before training."""
 
     @abstractmethod
-    def value(self, output: Tensor, labels: Tensor) -> Mean: ...
+    def value(self, output: Tensor, labels: Tensor, named: Named) -> Mean:
+        """`named` has what else the loss reads, such as the sample weights if any are fed."""
 
     def metrics(self, output: Tensor, labels: Tensor) -> dict[str, Mean]:
         """What evaluation reports beside the loss."""
         return {}
+
+    def decisions(self, output: Tensor, labels: Tensor) -> Decisions | None:
+        """If it classifies."""
+        return None
 
 
 def without_ones(shape: Shape) -> Shape:
@@ -71,19 +89,32 @@ def aligned(labels: Tensor, output: Tensor) -> Tensor:
     return reshape(ew.cast(labels, output.dtype), output.shape)
 
 
+def weighted(terms: Tensor, named: Named) -> Tensor:
+    """The sample weights multiply the terms. They do not change what a mean divides by."""
+    if (weights := named.get(SAMPLE_WEIGHT)) is None:
+        return terms
+    if not weights.ndim or weights.shape != terms.shape[: weights.ndim]:
+        raise FeedError(
+            f"{SAMPLE_WEIGHT!r} has shape {weights.shape}, but the losses that it weighs have "
+            f"{terms.shape}. Give one number per sample, or per label."
+        )
+    spread = reshape(weights, (*weights.shape, *[1] * (terms.ndim - weights.ndim)))
+    return terms * ew.cast(spread, terms.dtype)
+
+
 class MSE(Loss):
     """The mean squared difference."""
 
-    def value(self, output: Tensor, labels: Tensor) -> Mean:
+    def value(self, output: Tensor, labels: Tensor, named: Named) -> Mean:
         error = output - aligned(labels, output)
-        return Mean.of(error * error)
+        return Mean.of(weighted(error * error, named))
 
 
 class L1(Loss):
     """The mean absolute difference."""
 
-    def value(self, output: Tensor, labels: Tensor) -> Mean:
-        return Mean.of(ew.absolute(output - aligned(labels, output)))
+    def value(self, output: Tensor, labels: Tensor, named: Named) -> Mean:
+        return Mean.of(weighted(ew.absolute(output - aligned(labels, output)), named))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,45 +127,7 @@ class Huber(Loss):
         super().__post_init__()
         self._numbers("delta", zero=False)
 
-    def value(self, output: Tensor, labels: Tensor) -> Mean:
+    def value(self, output: Tensor, labels: Tensor, named: Named) -> Mean:
         error = output - aligned(labels, output)
         near = ew.clip(error, -self.delta, self.delta)
-        return Mean.of(near * (error - 0.5 * near))
-
-
-@dataclass(frozen=True, kw_only=True)
-class UsersLoss(Loss):
-    function: Callable[[Tensor, Tensor], Tensor] = field(repr=False)
-    labels_dtype = None
-
-    def value(self, output: Tensor, labels: Tensor) -> Mean:
-        if without_ones(labels.shape) == without_ones(output.shape):
-            labels = aligned(labels, output)
-        output, labels = (watch(x) if x.is_constant else x for x in (output, labels))
-        try:
-            terms = self.function(output, labels)
-        except (ShapeError, TypeError, AttributeError) as error:
-            raise ArgumentError(
-                f"The loss function failed on {output} and the labels {labels}: {error}. Write it "
-                "with Tensor's operators and workbench.ops, where cast and reshape are too."
-            ) from error
-        if not isinstance(terms, Tensor) or not is_float(terms.dtype):
-            raise ArgumentError(
-                f"The loss function must return a float Tensor, not {terms!r}. Write it with "
-                "Tensor's operators and workbench.ops."
-            )
-        _refuse_pairs(terms, output, labels)
-        return Mean(mean(terms), constant(output.shape[0] if output.ndim else 1, FLOAT32))
-
-
-def _refuse_pairs(terms: Tensor, output: Tensor, labels: Tensor) -> None:
-    """A function that flattens only one of the two would compare each sample with every other."""
-    samples = output.shape[0] if output.ndim else 1
-    for x in ancestry([terms], stop=lambda x: x.serial <= max(output.serial, labels.serial)):
-        shapes = {y.shape for y in operands_of(x)} if x.serial > output.serial else set()
-        if samples > 1 and x.shape == (samples, samples) and shapes >= {(samples,), (samples, 1)}:
-            raise ArgumentError(
-                f"The loss function joins shapes ({samples},) and ({samples}, 1), which compares "
-                f"each sample with every other. It is given the output as {output.shape} and the "
-                f"labels as {labels.shape}; reshape both or neither."
-            )
+        return Mean.of(weighted(near * (error - 0.5 * near), named))

@@ -8,11 +8,10 @@ from workbench.errors import FeedError, LabelRangeError, ModelError
 from workbench.graph.graph import Graph
 from workbench.graph.types import TensorType
 from workbench.primitives import elementwise as ew
-from workbench.primitives.movement import concatenate, full, slice_along
+from workbench.primitives.movement import concatenate, full
 from workbench.primitives.tensor import Tensor
-from workbench.sizes.arithmetic import span
 from workbench.training.losses.classification import CrossEntropy, first_outside
-from workbench.training.losses.loss import Loss, Mean
+from workbench.training.losses.loss import SAMPLE_WEIGHT, Loss, Mean, Named
 
 IGNORED = -100
 """The label of padding, and of a prompt that is left out."""
@@ -26,6 +25,7 @@ class NextToken(Loss):
     """The labels have the shape of the token ids, and are not shifted."""
 
     labels_dtype = INT64
+    metric_names = ("accuracy", "perplexity")
 
     @property
     def has_own_weights(self) -> bool:
@@ -38,13 +38,16 @@ class NextToken(Loss):
                 f"{IGNORED}."
             )
 
-    def value(self, output: Tensor, labels: Tensor) -> Mean:
-        return _PER_TOKEN.value(output, _following(output, labels))
+    def value(self, output: Tensor, labels: Tensor, named: Named) -> Mean:
+        following, weights = _following(output, labels), named.get(SAMPLE_WEIGHT)
+        if weights is not None and weights.shape == labels.shape:
+            named = {SAMPLE_WEIGHT: _moved_back(weights, 0)}
+        return _PER_TOKEN.value(output, following, named)
 
     def metrics(self, output: Tensor, labels: Tensor) -> dict[str, Mean]:
         """The perplexity is still its logarithm, which is a mean over batches."""
         following = _following(output, labels)
-        logarithm = _PER_TOKEN.value(output, following)
+        logarithm = _PER_TOKEN.value(output, following, {})
         return {"perplexity": logarithm, **_PER_TOKEN.metrics(output, following)}
 
 
@@ -60,14 +63,13 @@ def _following(logits: Tensor, labels: Tensor) -> Tensor:
             f"next_token needs a label for each position of the logits, {logits.shape[:2]}, but "
             f"has {labels.shape}. Give them the shape of the token ids: the loss shifts them."
         )
-    batch, tokens = labels.shape
-    if tokens < 2:
+    if labels.shape[1] < 2:
         raise FeedError("One token has no next one. Feed texts of at least two tokens.")
-    return concatenate([_from(labels, 1), full((batch, 1), IGNORED, INT64)], 1)
+    return _moved_back(labels, IGNORED)
 
 
-def _from(x: Tensor, start: int) -> Tensor:
-    return slice_along(x, 1, span(start, x.shape[1]))
+def _moved_back(x: Tensor, last: int) -> Tensor:
+    return concatenate([x[:, 1:], full((x.shape[0], 1), last, x.dtype)], 1)
 
 
 def logits_of(graph: Graph) -> str:
@@ -104,7 +106,6 @@ def own_labels(ids: Tensor, mask: Tensor | None) -> Tensor:
             f"{MASK!r} has shape {mask.shape}, so it does not tell which of the token ids "
             f"{ids.shape} are padding. Feed 'labels' too, with {IGNORED} for padding."
         )
-    is_real = ew.cast(_from(mask, mask.shape[1] - ids.shape[1]), INT64)  # a cache's part is first
-    before = slice_along(is_real, 1, span(ids.shape[1] - 1))
-    follows_real = concatenate([full((ids.shape[0], 1), 0, INT64), before], 1)
+    is_real = ew.cast(mask[:, mask.shape[1] - ids.shape[1] :], INT64)  # a cache's part is first
+    follows_real = concatenate([full((ids.shape[0], 1), 0, INT64), is_real[:, :-1]], 1)
     return ew.where(ew.equal(is_real * follows_real, 0), IGNORED, ids)

@@ -13,9 +13,8 @@ from workbench.model.feeds import Signature
 from workbench.primitives.elementwise import cast
 from workbench.primitives.movement import reshape
 from workbench.primitives.tensor import Tensor, constant
-from workbench.training.losses.loss import Mean
-
-LABELS = "labels"
+from workbench.training.losses.loss import LABELS as LABELS
+from workbench.training.losses.loss import Decisions, Mean
 
 Named = Mapping[str, Tensor]
 
@@ -68,6 +67,10 @@ class Objective(ABC):
     """Whether the model fills in missing values by itself."""
     loss_parts = 0
     """How many of several losses weigh a batch by something other than its samples."""
+    loss_feeds: Collection[str] = ()
+    """What the loss may be fed besides the labels, and a prediction has no use for."""
+    metric_names: Collection[str] = ("accuracy",)
+    """Those that can be asked for by name."""
     from_artifacts = False
     """Whether it runs ONNX Runtime's training graphs."""
 
@@ -100,6 +103,12 @@ class Objective(ABC):
     @abstractmethod
     def metrics(self, feeds: Named, parameters: Named) -> dict[str, Mean]:
         """The "loss" without dropout and with running statistics, and whatever else is reported."""
+
+    def judged(
+        self, feeds: Named, parameters: Named
+    ) -> tuple[dict[str, Mean], dict[str, Decisions]]:
+        """The `metrics`, and each classifier's decisions by the prefix of its metrics' names."""
+        return self.metrics(feeds, parameters), {}
 
     @abstractmethod
     def inspect(

@@ -25,6 +25,7 @@ class Stored(NamedTuple):
     next_gradients: Named
     optimizer_state: Named
     coefficients: Named
+    masks: Named
     progress: Named
 
 
@@ -89,6 +90,13 @@ def _pass(
     """Forward and backward, with the checks and updates that every kind of step has."""
     _require_trainable(state.gradients)
     backward = objective.backward(feeds, state.parameters, state.gradients, _key(state), parts)
+    with setting(current_node, "pruning"):
+        # As in PyTorch, what is pruned counts neither in the norm nor in the moments.
+        backward = backward._replace(
+            gradients=_pruned(backward.gradients, state),
+            statistics=_pruned(backward.statistics, state),
+            parts=[(loss, _pruned(grads, state)) for loss, grads in backward.parts],
+        )
     progress = state.progress
     with setting(current_node, "checks"):
         loss = backward.loss.value
@@ -99,6 +107,11 @@ def _pass(
             checks.append(CheckFinite(f"The running statistic {name!r}")(value))
             updates[state.parameters[name]] = value
     return backward, checks, updates
+
+
+def _pruned(tensors: Named, state: Stored) -> Named:
+    masks = state.masks
+    return {name: where(masks[name], x, 0) if name in masks else x for name, x in tensors.items()}
 
 
 def _require_trainable(gradients: Named) -> None:
@@ -126,9 +139,10 @@ def _update(
         if recipe.clip_norm:
             scale = minimum(recipe.clip_norm / (sqrt(squared_norm) + 1e-6), 1)
             used = {name: grad * scale for name, grad in gradients.items()}
-        updates, left = recipe.optimizer.apply(
-            state.parameters, used, slots, step, state.coefficients
-        )
+        updates, left = recipe.apply(state.parameters, used, slots, step, state.coefficients)
+        # Moments from before the pruning would move the zeros.
+        moved = {n: updates[x] for n in state.masks if (x := state.parameters[n]) in updates}
+        updates.update((state.parameters[name], x) for name, x in _pruned(moved, state).items())
         updates.update((slots[f"step/{name}"], slots[f"step/{name}"] + 1) for name in gradients)
         for name in (name for name in gradients if name in objective.conditional):
             # As in PyTorch, a parameter without a gradient neither decays nor counts the step.
@@ -137,4 +151,4 @@ def _update(
             for entry in (state.parameters[name], *own):
                 updates[entry] = where(was_reached, updates[entry], entry)
         updates.update({progress["steps"]: step, progress["pending"]: constant(0, INT64)})
-    return updates, gradients if left is used else left
+    return updates, {name: gradients[name] if x is used[name] else x for name, x in left.items()}

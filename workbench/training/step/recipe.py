@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from typing import Any, get_args
 
 from workbench.errors import ArgumentError
 from workbench.operators.mode import BatchNorm
-from workbench.training.optimizers import OPTIMIZERS, Optimizer
+from workbench.primitives.tensor import Tensor
+from workbench.training.groups import ParameterGroup
+from workbench.training.optimizers import OPTIMIZERS, Named, Optimizer, PerParameter, Updates
 from workbench.training.schedules import SCHEDULES
 from workbench.training.settings import Checked, number
 
@@ -27,6 +30,7 @@ class Recipe(Checked):
     """Likewise, a supplied optimizer graph."""
     loss_parts: int = 0
     """The objective's, for which `accumulate` keeps means of their own."""
+    groups: tuple[ParameterGroup, ...] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.optimizer, Optimizer):
@@ -43,6 +47,8 @@ class Recipe(Checked):
             object.__setattr__(self, "own_schedule", self.schedule)
         if type(self.optimizer) not in OPTIMIZERS.values():
             object.__setattr__(self, "own_optimizer", self.optimizer)
+        if self.groups and not isinstance(self.optimizer, PerParameter):
+            raise ArgumentError("A supplied optimizer graph has one rate for all parameters.")
         if self.batch_norm not in (modes := get_args(BatchNorm)):
             raise ArgumentError(f"batch_norm must be one of {modes}, not {self.batch_norm!r}.")
         if self.clip_norm is not None:
@@ -57,12 +63,50 @@ class Recipe(Checked):
     def at_rate(self, rate: float) -> "Recipe":
         return replace(self, optimizer=replace(self.optimizer, lr=rate), schedule=None)
 
+    @cached_property
+    def _rules(self) -> tuple[list[tuple[Optimizer, float]], dict[str, int]]:
+        """Each distinct optimizer with its factor on the rate, and which one a parameter has."""
+        settings: dict[str, dict[str, Any]] = {}
+        for group in self.groups:
+            settings |= {name: settings.get(name, {}) | group.settings for name in group.names}
+        rules, chosen = {(self.optimizer, 1.0): 0}, {}
+        for name, own in settings.items():
+            scale = own.pop("lr_scale", 1.0)
+            chosen[name] = rules.setdefault((replace(self.optimizer, **own), scale), len(rules))
+        return list(rules), chosen
+
+    def rule_of(self, name: str) -> int:
+        """The same for parameters that are updated alike."""
+        return self._rules[1].get(name, 0)
+
+    def coefficients(self, rate: float) -> dict[str, float]:
+        return {
+            f"{index}/{name}": value
+            for index, (optimizer, scale) in enumerate(self._rules[0])
+            for name, value in optimizer.coefficients(scale * rate).items()
+        }
+
+    def apply(
+        self, values: Named, grads: Named, state: Named, step: Tensor, k: Named
+    ) -> tuple[Updates, Named]:
+        """As `Optimizer.apply`, with the `coefficients` of all groups."""
+        updates, left = dict[Tensor, Tensor](), dict(grads)
+        for index, (optimizer, _) in enumerate(self._rules[0]):
+            own = {name: x for name, x in grads.items() if self.rule_of(name) == index}
+            numbers = {name: k[f"{index}/{name}"] for name in optimizer.coefficients(0)}
+            new, kept = optimizer.apply(values, own, state, step, numbers)
+            updates |= new
+            left |= kept
+        return updates, left
+
     def as_data(self) -> dict[str, Any]:
         def described(setting: Any) -> dict[str, Any]:
             return {"kind": type(setting).__name__, **asdict(setting)}
 
-        data: dict[str, Any] = {**vars(self), "optimizer": {"kind": _OWN, "lr": self.optimizer.lr}}
-        del data["own_schedule"], data["own_optimizer"], data["loss_parts"]
+        data: dict[str, Any] = {"optimizer": {"kind": _OWN, "lr": self.optimizer.lr}}
+        data |= {x: getattr(self, x) for x in ("schedule", "clip_norm", "accumulate", "batch_norm")}
+        if self.groups:
+            data["groups"] = [{**vars(x), "names": list(x.names)} for x in self.groups]
         if type(self.optimizer) in OPTIMIZERS.values():
             data["optimizer"] = described(self.optimizer)
         if self.schedule is not None:
@@ -90,4 +134,6 @@ class Recipe(Checked):
             raise ArgumentError(f"give this session batch_norm={data['batch_norm']!r} too")
         schedule = data["schedule"] and made({**SCHEDULES, _OWN: own_schedule}, **data["schedule"])
         optimizer = made({**OPTIMIZERS, _OWN: own_optimizer}, **data["optimizer"])
-        return replace(self, **{**data, "optimizer": optimizer, "schedule": schedule})
+        groups = tuple(ParameterGroup(**group) for group in data.get("groups", ()))
+        made_anew = {"optimizer": optimizer, "schedule": schedule, "groups": groups}
+        return replace(self, **{**data, **made_anew})

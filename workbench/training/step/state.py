@@ -10,10 +10,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from workbench.arrays import FLOAT32, INT32, INT64, Array, Spec, lasts
+from workbench.arrays import BOOL, FLOAT32, INT32, INT64, Array, Spec, lasts
 from workbench.backends.interface import Backend, FlatBuffer
 from workbench.checkpoints.matching import Mismatch
-from workbench.checkpoints.snapshot import BestParameters, ListPlace, Mark, Position, Snapshot
+from workbench.checkpoints.snapshot import (
+    BestParameters,
+    ListPlace,
+    Mark,
+    Masks,
+    Position,
+    Snapshot,
+)
 from workbench.data.schema import Schema
 from workbench.errors import CheckpointError, WorkbenchError
 from workbench.graph.graph import Graph
@@ -32,6 +39,7 @@ class State:
     ) -> None:
         self.parameters = parameters
         self.allocate(trainable, recipe)
+        self.hold({})
         # The executable counts and keeps the loss, so Ctrl-C cannot come between them and it.
         self.progress = FlatBuffer.of(
             parameters.backend,
@@ -68,10 +76,18 @@ class State:
         self.optimizer_state = allocate(
             kept | part_specs(recipe.loss_parts * (recipe.accumulate > 1), specs)
         )
-        self._coefficients = allocate(
-            dict.fromkeys(recipe.optimizer.coefficients(0), Spec((), FLOAT32))
-        )
+        self._coefficients = allocate(dict.fromkeys(recipe.coefficients(0), Spec((), FLOAT32)))
         self._rate = math.nan
+
+    def hold(self, masks: Masks) -> None:
+        """For a state that has not been adopted yet: executables know which tensors have one."""
+        self.masks: Masks = {name: masks[name] for name in self.parameters if name in masks}
+        self._masks = FlatBuffer.of(self.parameters.backend, self.masks)
+
+    def write(self, values: Mapping[str, Array]) -> None:
+        """Sets any of the parameters. What is pruned stays zero."""
+        held = {n: np.where(self.masks[n], x, 0) for n, x in values.items() if n in self.masks}
+        self.parameters.write({**values, **held})
 
     @property
     def values(self) -> FlatBuffer:
@@ -92,7 +108,7 @@ class State:
         if (rate := self.recipe.rate_at(len(self.losses))) != self._rate:
             self._rate = math.nan  # until all coefficients agree
             with np.errstate(over="ignore"):
-                self._coefficients.write(self.recipe.optimizer.coefficients(rate))
+                self._coefficients.write(self.recipe.coefficients(rate))
             self._rate = rate
         return (
             self.values,
@@ -100,6 +116,7 @@ class State:
             self._next_gradients,
             self.optimizer_state,
             self._coefficients,
+            self._masks,
             self.progress,
         )
 
@@ -184,6 +201,7 @@ class State:
             schema=self.schema,
             properties=dict(self.properties),
             best_parameters=self.best_parameters,
+            masks=self.masks,
         )
 
     def restored(self, snapshot: Snapshot, source: str) -> "State":
@@ -196,6 +214,10 @@ class State:
                 f"{source} cannot be continued: {error}. Its settings are {snapshot.recipe}."
             ) from None
         state = State(self.parameters, snapshot.gradients, recipe, snapshot.seed)
+        shapes = {name: spec.shape for name, spec in self.parameters.specs.items()}
+        if any((x.shape, x.dtype) != (shapes.get(n), BOOL) for n, x in snapshot.masks.items()):
+            raise CheckpointError(f"{source} is damaged: its pruning masks do not fit.")
+        state.hold(snapshot.masks)
         slots = with_parts_of(state.optimizer_state.specs, snapshot.optimizer_state)
         snapshot = replace(snapshot, optimizer_state=slots)
         for best in snapshot.best_parameters.values():

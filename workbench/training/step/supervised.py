@@ -1,30 +1,27 @@
 """The usual objective: a model joined to a loss for one or more of its outputs."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import reduce
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from workbench.arrays import FLOAT32, INT64, Array, is_float
+from workbench.arrays import FLOAT32, Array, as_array, convert, is_float
 from workbench.data.in_model import schema_of, takes_nan
 from workbench.engine.support import check_support
 from workbench.engine.walk import walk
-from workbench.errors import ArgumentError, FeedError, ModelError, quoted, unknown_name
+from workbench.errors import FeedError, ModelError, quoted
 from workbench.graph.graph import Graph
 from workbench.graph.nodes import values_read
-from workbench.graph.types import TensorType, UnknownType
+from workbench.graph.types import TensorType
 from workbench.model.feeds import ClassLabels, Numbers, Signature
 from workbench.model.forward import as_declared, signature_for
 from workbench.operators.mode import BatchNorm, Mode, current_mode
 from workbench.primitives.differentiation import gradients, recorded, watch
-from workbench.primitives.elementwise import add, cast, equal, where
+from workbench.primitives.elementwise import add, cast
 from workbench.primitives.loops.rolled import rolling
-from workbench.primitives.movement import expand_dims
-from workbench.primitives.reductions import Sum
 from workbench.primitives.tensor import (
     Tensor,
     ValueNeeded,
@@ -34,32 +31,25 @@ from workbench.primitives.tensor import (
     tracing,
 )
 from workbench.training.losses.classification import BCEWithLogits, CrossEntropy
-from workbench.training.losses.loss import L1, MSE, Huber, Loss, Mean, UsersLoss
-from workbench.training.losses.next_token import MASK, NextToken, logits_of, own_labels, token_input
+from workbench.training.losses.loss import Decisions, Mean
+from workbench.training.losses.next_token import MASK, NextToken
+from workbench.training.losses.own import UsersLoss
+from workbench.training.losses.terms import LossChoice, Term, require_floats, terms_of
 from workbench.training.step.diagnosis import require_gradient_paths
-from workbench.training.step.objective import LABELS, BackwardPass, Named, Objective, as_loss
-
-OneLoss: TypeAlias = str | Loss | Callable[[Tensor, Tensor], Tensor]
-LossChoice: TypeAlias = OneLoss | Mapping[str, OneLoss] | None
-
-_NAMED_LOSSES = {
-    "cross_entropy": CrossEntropy(),
-    "bce_with_logits": BCEWithLogits(),
-    "next_token": NextToken(),
-    "mse": MSE(),
-    "l1": L1(),
-    "huber": Huber(),
-}
+from workbench.training.step.objective import BackwardPass, Named, Objective, as_loss
 
 
-class _Term(NamedTuple):
-    loss: Loss
-    output: str
-    labels: str
-    classes: tuple[int, ...] | tuple[str, ...] | None
-    """What the file calls the classes that this loss is for."""
-    tokens: str | None = None
-    """The input that stands in for the labels, if none are fed."""
+class _Signature(Signature):
+    """Cross-entropy's labels are class numbers, unless they are rows with fractions."""
+
+    may_be_soft: Collection[str | None] = ()
+
+    def convert_one(self, name: str, feed: Any) -> Any:
+        if name in self.may_be_soft:
+            labels = as_array(feed, what := f"Input {name!r}")
+            if labels.ndim > 1 and is_float(labels.dtype) and (labels != np.rint(labels)).any():
+                return convert(labels, FLOAT32, what)
+        return super().convert_one(name, feed)
 
 
 class Supervised(Objective):
@@ -71,11 +61,13 @@ class Supervised(Objective):
         """`why_fixed` says what kept the model's batch size from being made free."""
         self._graph, self._batch_norm, self._why_fixed = graph, batch_norm, why_fixed
         self._choice = dict(loss) if isinstance(loss, Mapping) else loss
-        self.terms = _terms(graph, loss)
+        self.terms = terms_of(graph, loss)
         self.scored_output = self.terms[0].output if self.terms else next(iter(graph.outputs))
-        self.reads = [term.output for term in self.terms] or [self.scored_output]
+        self._scores = [term.output for term in self.terms] or [self.scored_output]
+        further = (name for term in self.terms for name in term.values.values())
+        self.reads = list(dict.fromkeys([*self._scores, *further]))
         check_support(graph.ir, graph.needed_for(self.reads)[0])
-        self.label_names = {term.output: term.labels for term in self.terms}
+        self.label_names = {term.output: term.labels for term in self.terms if term.labels}
         self.output_names, self.batch_axes = ["loss"], graph.batch_axes
         self.conditional = _read_conditionally(graph, self.reads)
         self._parts = [x for x in self.terms if len(self.terms) > 1 and _weighs_apart(x, graph)]
@@ -85,6 +77,7 @@ class Supervised(Objective):
         self.classifies = kinds in ([CrossEntropy], [BCEWithLogits], [NextToken])
         self.is_binary = kinds == [BCEWithLogits]
         self.takes_nan = takes_nan(graph)
+        self.metric_names = {name for term in self.terms for name in term.loss.metric_names}
 
         inputs = signature_for(graph, self.reads).required
         if others := [name for name, kind in inputs.items() if not isinstance(kind, TensorType)]:
@@ -95,15 +88,11 @@ class Supervised(Objective):
                 "loss=None."
             )
         self._inputs = list(inputs)
-        optional: dict[str, Any] = {}
-        for term in self.terms:
-            dtype = term.loss.labels_dtype
-            kind = Numbers() if dtype is None else TensorType(dtype, None)
-            if term.tokens:
-                optional |= {term.labels: kind} | ({} if MASK in inputs else {MASK: Numbers()})
-            else:
-                inputs[term.labels] = ClassLabels(term.classes) if term.classes else kind
-        self.signature = Signature(inputs, optional, ignored=graph.inputs)
+        required, optional = _feeds_of(self.terms, graph)
+        self.loss_feeds = [*required, *optional]
+        optional = {name: kind for name, kind in optional.items() if name not in inputs}
+        self.signature = signature = _Signature(inputs | required, optional, ignored=graph.inputs)
+        signature.may_be_soft = {x.labels for x in self.terms if isinstance(x.loss, CrossEntropy)}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Supervised, (self._graph, self._choice, self._batch_norm, self._why_fixed)
@@ -141,17 +130,30 @@ class Supervised(Objective):
         return {"loss": self._total(self._infer(feeds, parameters), feeds).value}
 
     def metrics(self, feeds: Named, parameters: Named) -> dict[str, Mean]:
-        values = self._infer(feeds, parameters)
+        return self._metrics(self._infer(feeds, parameters), feeds)
+
+    def judged(
+        self, feeds: Named, parameters: Named
+    ) -> tuple[dict[str, Mean], dict[str, Decisions]]:
+        values, decisions = self._infer(feeds, parameters), {}
+        with setting(current_node, "metrics"):
+            for term in self.terms:
+                if found := term.loss.decisions(values[term.output], term.targets(feeds)):
+                    decisions[self._prefix(term)] = found
+        return self._metrics(values, feeds), decisions
+
+    def _metrics(self, values: Named, feeds: Named) -> dict[str, Mean]:
         results = {"loss": self._total(values, feeds)}
         with setting(current_node, "metrics"):
             for term in self.terms:
-                loss, output, labels = term.loss, term.output, _targets(term, feeds)
-                own = loss.metrics(values[output], labels)
-                if len(self.terms) > 1:
-                    own = {"loss": loss.value(values[output], labels), **own}
-                    own = {f"{output}_{name}": value for name, value in own.items()}
-                results.update(own)
+                own = term.loss.metrics(values[term.output], term.targets(feeds))
+                if prefix := self._prefix(term):
+                    own = {"loss": term.value(values, feeds), **own}
+                results.update((prefix + name, value) for name, value in own.items())
         return results
+
+    def _prefix(self, term: Term) -> str:
+        return f"{term.output}_" if len(self.terms) > 1 else ""
 
     def inspect(
         self, feeds: Named, parameters: Named, names: Collection[str]
@@ -182,9 +184,10 @@ class Supervised(Objective):
         with suppress(ValueNeeded), setting(tracing, True), setting(rolling, True):
             values = self._infer(feeds, parameters)
             self._total(values, feeds)
-            for loss, output, labels, classes, _ in self.terms:
-                if labels in feeds and (not classes or isinstance(classes[0], str)):
-                    loss.check_labels(values[output], feeds[labels], columns[labels])
+            for term in self.terms:
+                name, classes = term.labels or "", term.classes
+                if name in feeds and (not classes or isinstance(classes[0], str)):
+                    term.loss.check_labels(values[term.output], feeds[name], columns[name])
 
     def _infer(self, feeds: Named, parameters: Named, watched: Collection[str] = ()) -> Named:
         return self._walk(feeds, self._as_computed(parameters), Mode("running"), watched)
@@ -196,9 +199,9 @@ class Supervised(Objective):
         given = {**parameters, **recorded({name: feeds[name] for name in self._inputs})}
         with setting(current_mode, mode):
             values = walk(self._graph, given, self.reads, watched)
-        for name in self.reads:
+        for name in self._scores:
             value = values[name]
-            _require_floats(name, value if not isinstance(value, Tensor) else value.dtype)
+            require_floats(name, value if not isinstance(value, Tensor) else value.dtype)
             if not value.size:
                 raise FeedError("The batch is empty, so it has no loss. Feed at least one sample.")
         return values
@@ -223,15 +226,31 @@ class Supervised(Objective):
             )
 
 
-def _scaled(term: _Term, values: Named, feeds: Named) -> Mean:
+def _feeds_of(terms: Iterable[Term], graph: Graph) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The types of what the losses must be fed, and of what they may be."""
+    required: dict[str, Any] = {}
+    optional: dict[str, Any] = {}
+    for term in terms:
+        further = required if isinstance(term.loss, UsersLoss) else optional
+        further |= {name: graph.inputs.get(name, Numbers()) for name in term.feeds.values()}
+        dtype = term.loss.labels_dtype
+        kind = Numbers() if dtype is None else TensorType(dtype, None)
+        if term.labels and term.tokens:
+            optional |= {term.labels: kind, MASK: Numbers()}
+        elif term.labels:
+            required[term.labels] = ClassLabels(term.classes) if term.classes else kind
+    return required, {name: kind for name, kind in optional.items() if name not in required}
+
+
+def _scaled(term: Term, values: Named, feeds: Named) -> Mean:
     with setting(current_node, "loss"):
-        value, weight = term.loss.value(values[term.output], _targets(term, feeds))
+        value, weight = term.value(values, feeds)
         return Mean(
             cast(value if term.loss.scale == 1 else term.loss.scale * value, FLOAT32), weight
         )
 
 
-def _weighs_apart(term: _Term, graph: Graph) -> bool:
+def _weighs_apart(term: Term, graph: Graph) -> bool:
     """Unless every sample of every batch is known to count the same."""
     shape = graph.values[term.output].shape
     is_regular = shape is not None and all(isinstance(size, int) for size in shape[1:])
@@ -243,17 +262,6 @@ def _weighs_apart(term: _Term, graph: Graph) -> bool:
 def _leading_size(graph: Graph) -> object:
     shape = graph.values[next(iter(graph.inputs))].shape if graph.inputs else None
     return shape[0] if shape and len(shape) else None
-
-
-def _targets(term: _Term, feeds: Named) -> Tensor:
-    """A model whose classes are 3, 5 and 7 takes those as labels."""
-    if term.tokens and term.labels not in feeds:
-        return own_labels(feeds[term.tokens], feeds.get(MASK))
-    labels, classes = feeds[term.labels], term.classes
-    if not classes or isinstance(classes[0], str) or classes == tuple(range(len(classes))):
-        return labels
-    matches = equal(expand_dims(labels, [-1]), constant(classes, INT64))
-    return Sum.of(where(matches, constant(np.arange(len(classes)), INT64), 0), [-1])
 
 
 def _read_conditionally(graph: Graph, outputs: Collection[str]) -> set[str]:
@@ -268,50 +276,3 @@ def _read_conditionally(graph: Graph, outputs: Collection[str]) -> set[str]:
         if not certain.isdisjoint(node.outputs) and not branches(node):
             certain.update(values_read(node))
     return {name for name in graph.parameters if graph.values[name] not in certain}
-
-
-def _require_floats(name: str, kind: Any) -> None:
-    dtype = kind.dtype if isinstance(kind, TensorType) else kind
-    if not isinstance(dtype, np.dtype) or not is_float(dtype):
-        raise ModelError(
-            f"The loss would be taken of {name!r}, which is no float tensor and so has no "
-            "gradient. Name the scores instead, as in workbench.losses.CrossEntropy(output=...)."
-        )
-
-
-def _terms(graph: Graph, choice: LossChoice) -> list[_Term]:
-    if choice is None:
-        return []
-    several = isinstance(choice, Mapping)
-    if isinstance(choice, Mapping):
-        losses = [replace(_chosen(loss), output=output) for output, loss in choice.items()]
-    else:
-        losses = [_chosen(choice)]
-    if not losses:
-        raise ArgumentError("The dict of losses is empty. Give one for at least one output.")
-    terms = []
-    for loss in losses:
-        is_decoder = isinstance(loss, NextToken)
-        usual = logits_of(graph) if is_decoder else graph.classifier.scores
-        (output,) = graph.value_names(loss.output or usual)
-        if (node := graph.values[output].producer()) and node.op_type == "ZipMap":
-            output = graph.classifier.scores
-        if not isinstance(declared := graph.outputs.get(output), UnknownType | None):
-            _require_floats(output, declared)
-        classes = graph.classifier.labels if output == graph.classifier.scores else None
-        if not isinstance(loss, CrossEntropy) or loss.ignore_index is not None:
-            classes = None
-        labels = f"{LABELS}/{loss.output}" if several else LABELS
-        tokens = token_input(signature_for(graph, [output]).required) if is_decoder else None
-        terms.append(_Term(loss, output, labels, classes, tokens))
-    return terms
-
-
-def _chosen(choice: OneLoss) -> Loss:
-    if isinstance(choice, Loss):
-        return choice
-    if callable(choice) and not isinstance(choice, type):
-        return UsersLoss(function=choice)
-    if not isinstance(choice, str) or choice not in _NAMED_LOSSES:
-        raise unknown_name("loss", choice, _NAMED_LOSSES)
-    return _NAMED_LOSSES[choice]

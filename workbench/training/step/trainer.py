@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Protocol
@@ -11,7 +12,7 @@ import numpy as np
 
 from workbench.arrays import Array
 from workbench.backends.interface import FlatBuffer, Timing
-from workbench.checkpoints.snapshot import Snapshot
+from workbench.checkpoints.snapshot import Masks, Snapshot
 from workbench.compiler.program import Program
 from workbench.data.owners import GraphOwner
 from workbench.data.schema import Schema
@@ -20,6 +21,7 @@ from workbench.engine.function import Function
 from workbench.errors import ArgumentError, CheckpointError, NonFiniteError, WorkbenchError
 from workbench.graph.graph import Graph
 from workbench.interrupts import deferring_interrupts, followed_by
+from workbench.limits import require_memory
 from workbench.model.feeds import Feeds
 from workbench.model.forward import Forward, Outputs
 from workbench.operators.mode import Sampling, sampling
@@ -29,6 +31,8 @@ from workbench.training.step.diagnosis import Fault, Refusal
 from workbench.training.step.lock import FairLock
 from workbench.training.step.objective import Named, Objective
 from workbench.training.step.state import State
+
+DECISIONS = "decisions/"
 
 
 class StateHooks(Protocol):
@@ -91,6 +95,8 @@ class Trainer:
         self._evaluate = self._function(lambda *inputs: Program(objective.evaluate(*inputs)))
         self.metrics = self._function(partial(_metrics, objective))
         """Of feeds and parameters. It gives each metric as its value and its weight."""
+        self.judged = self._function(partial(_judged, objective))
+        """The same, and each classifier's decisions under a name that begins with `DECISIONS`."""
         self._forward: Forward | None = None
         self._forget_training_executables()
 
@@ -105,10 +111,20 @@ class Trainer:
         """Continues from another state, with the same executables where they still fit."""
         old = self.state
         same_recipe = old.recipe.at_rate(0) == state.recipe.at_rate(0)
+        same_masks = old.masks.keys() == state.masks.keys()
         with deferring_interrupts():
             self.state = state
-            if not same_recipe or list(old.gradients) != list(state.gradients):
+            if not (same_recipe and same_masks) or list(old.gradients) != list(state.gradients):
                 self._forget_training_executables()
+
+    def twin(self) -> "Trainer":
+        """For a trial. It has a copy of the state, these executables, and nobody watching."""
+        state, twin = self.state, copy(self)
+        require_memory(sum(buffer.nbytes for buffer in state.buffers), "A copy of the session")
+        blank = State(self.backend.allocate(state.parameters.specs), (), state.recipe, state.seed)
+        twin.state = blank.restored(state.snapshot(copy=False), "The session")
+        twin.lock, twin.hooks, twin.refusal_hooks = FairLock(), None, WeakSet()
+        return twin
 
     @contextmanager
     def changing(self, label: str, *, may_be_habit: bool = False) -> Iterator[None]:
@@ -126,11 +142,14 @@ class Trainer:
             self.adopt(self.state.restored(snapshot, "The snapshot"))
             self.follow(snapshot.schema)
 
-    def write(self, values: Mapping[str, Array], label: str) -> None:
-        """Sets any of the parameters, and marks the run."""
+    def write(self, values: Mapping[str, Array], label: str, masks: Masks | None = None) -> None:
+        """Sets any of the parameters, and marks the run. `masks` replace all that there are."""
         state = self.state
         with self.changing(label, may_be_habit=True):
-            state.parameters.write(values)
+            if masks is not None:
+                (state := copy(state)).hold(masks)
+                self.adopt(state)
+            state.write(values)
             state.awaits_parameters &= len(values) < len(state.parameters)
             state.mark("parameters", label)
 
@@ -224,7 +243,7 @@ class Trainer:
     def predict(self, feeds: Feeds, outputs: Outputs) -> dict[str, Array]:
         objective = self.objective
         if self._forward is None:
-            labels = list(objective.label_names.values())
+            labels = [*objective.label_names.values(), *objective.loss_feeds]
             self._forward = Forward(
                 objective.eval_graph, self.backend, ignored=labels, batch_norm="running"
             )
@@ -259,6 +278,12 @@ def trainer_of(session: TrainerOwner) -> Trainer:
             "with workbench.TrainingSession(model)."
         )
     return session._trainer  # noqa: SLF001 - the one place that reads it
+
+
+def _judged(objective: Objective, feeds: Named, parameters: Named) -> Program:
+    means, decisions = objective.judged(feeds, parameters)
+    parts = {**means, **{DECISIONS + prefix: x for prefix, x in decisions.items()}}
+    return Program({name: list(part) for name, part in parts.items()})
 
 
 def _metrics(objective: Objective, feeds: Named, parameters: Named) -> Program:

@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from workbench.arrays import Array
-from workbench.checkpoints.matching import same_bits
+from workbench.checkpoints.matching import same_bits, same_masks
+from workbench.checkpoints.snapshot import Masks
 from workbench.errors import ArgumentError, FileError, whole_number
 from workbench.interrupts import deferring_interrupts
 from workbench.training.loop.runner import is_training
@@ -162,10 +163,10 @@ class Recorder:
         change = self.past.change
         return change.label if change and change.step == len(self.trainer.state.losses) else ""
 
-    def edit(self, values: Mapping[str, Array], label: str) -> None:
+    def edit(self, values: Mapping[str, Array], label: str, masks: Masks | None = None) -> None:
         """Makes a change that `undo` can take back."""
         self._writes_in_a_row = 0
-        self.trainer.write(values, label)
+        self.trainer.write(values, label, masks)
         assert self.past.change
         self.past = self.past._replace(change=self.past.change._replace(edited=list(values)))
 
@@ -181,7 +182,8 @@ class Recorder:
 
     def undo(self, change: Intervention, before: Moment) -> None:
         copies, self._writes_in_a_row = before.copies["parameters"], 0
-        self.trainer.write({n: copies[n].array for n in change.edited}, f"undone: {change.label}")
+        values = {name: copies[name].array for name in change.edited}
+        self.trainer.write(values, f"undone: {change.label}", before.bare.masks)
         self.past = before.past._replace(settings=self.past.settings)
 
     # Branches
@@ -321,7 +323,7 @@ def _fingerprint_of(state: State) -> tuple[object, ...]:
 
 def _holds(moment: Moment, state: State) -> bool:
     buffers = {"parameters": state.parameters, "optimizer_state": state.optimizer_state}
-    return all(
+    return same_masks(moment.bare.masks, state.masks) and all(
         moment.copies[group].keys() == buffer.specs.keys()
         and same_bits((x.array, buffer.download(name)) for name, x in moment.copies[group].items())
         for group, buffer in buffers.items()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import count
 
-from workbench.checkpoints.matching import same_bits
+from workbench.checkpoints.matching import same_bits, same_masks
 from workbench.errors import ArgumentError, unknown_name
 from workbench.training.history import Record
 from workbench.training.step.trainer import Trainer
@@ -104,4 +104,5 @@ class BranchTree:
 
 def _same_parameters(first: Moment, second: Moment) -> bool:
     ours, theirs = first.copies["parameters"], second.copies["parameters"]
-    return same_bits((x.array, theirs[n].array) for n, x in ours.items() if x is not theirs[n])
+    pairs = ((x.array, theirs[n].array) for n, x in ours.items() if x is not theirs[n])
+    return same_masks(first.bare.masks, second.bare.masks) and same_bits(pairs)

@@ -1,6 +1,6 @@
 import { button, decimal, html, percent, readings, textField, whole } from "../shared/dom.js";
 import { panel } from "../shared/panel.js";
-import { steering } from "./steering.js";
+import { rateCard, steering } from "./steering.js";
 
 function readingsOf(content) {
   const { validates, validation_accuracy: accuracy, speed } = content;
@@ -31,7 +31,7 @@ function divergenceCard(send) {
   return [card, show];
 }
 
-export default panel("controls", "", ({ model, send }) => {
+export default panel("controls", "", ({ model, send, signal }) => {
   // A disabled button drops the keyboard's focus, so Train and Pause hand it to each other.
   const handOver = (command, next) => async () => {
     await send(command);
@@ -84,6 +84,7 @@ export default panel("controls", "", ({ model, send }) => {
   const hint = html("p", { class: "wb-hint" });
   const [divergence, showDivergence] = divergenceCard(send);
   const [more, setMore] = steering(send);
+  const [rates, showRates] = rateCard(send, signal);
   const expand = button("More", () => send("expand", { expanded: more.hidden }), {
     "aria-label": "More controls",
     title: "Single steps, the optimizer, the batch size and frozen layers",
@@ -105,6 +106,7 @@ export default panel("controls", "", ({ model, send }) => {
     state.hidden = blocked && !content.running;
     hint.textContent = content.obstacle;
     showRate(content.learning_rate);
+    showRates(content.rates);
     expand.ariaExpanded = Boolean(content.more);
     more.hidden = !content.more;
     if (content.more) setMore(content.more, !blocked);
@@ -122,5 +124,5 @@ export default panel("controls", "", ({ model, send }) => {
   const buttons = html("div", { class: "wb-row" }, train, pause, step, state);
   const rate = html("div", { class: "wb-row wb-rate" }, "Learning rate", slider, exact);
   const bar = html("div", { class: "wb-bar" }, buttons, rate, expand);
-  return { body: [bar, hint, divergence, status, more], update };
+  return { body: [bar, hint, divergence, status, more, rates], update };
 });

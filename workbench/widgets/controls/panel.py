@@ -1,9 +1,11 @@
 """Starts, steps and steers training, and shows the numbers that say how it goes."""
 
 import time
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
 
+from workbench.analysis.runs.rate_range import HIGH, LOW, RateRange, trying_rates
 from workbench.analysis.scoring import Score
 from workbench.errors import ArgumentError, unknown_name
 from workbench.training.curves.series import in_words
@@ -38,6 +40,9 @@ class ControlsPanel(Panel):
         """The runner's error, and the record that it stopped."""
         self._lap: tuple[float, int] | None = None
         self._speed: float | None = None
+        self._rate_test: Iterator[RateRange] | None = None
+        """While it is under way."""
+        self._rate_range: RateRange | None = None
 
     @property
     def _runner(self) -> Runner:
@@ -58,6 +63,8 @@ class ControlsPanel(Panel):
             "reset_grad": self._reset_grad,
             "evaluate": self._evaluate,
             "set_learning_rate": self._set_learning_rate,
+            "test_rates": self._test_rates,
+            "close_rates": self._close_rates,
             "set_optimizer": self._set_optimizer,
             "set_batch_size": self._set_batch_size,
             "set_layer": self._set_layer,
@@ -109,6 +116,23 @@ class ControlsPanel(Panel):
         rate = typed_number("The learning rate", text, float, example="0.001 or 1e-3")
         self._session.learning_rate = rate
         self._workspace.echo = f"bench.session.learning_rate = {rate!r}"
+
+    def _test_rates(self) -> None:
+        size, data = self._runner.batch_size, self._workspace.data
+        assert data is not None
+        if isinstance(data, Iterator):
+            raise ArgumentError("The test would use up the generator. Pass a list of feeds.")
+        pausing = self._workspace.pause()
+        self._rate_test, self._rate_range = (
+            trying_rates(self._session, data, batch_size=size),
+            None,
+        )
+        options = f", batch_size={size}" * bool(size)
+        call = f"wb.plots.learning_rate_range(bench.session, bench.data{options})"
+        self._workspace.echo = pausing + call
+
+    def _close_rates(self) -> None:
+        self._rate_test = self._rate_range = None
 
     def _set_optimizer(self, name: str) -> None:
         if name not in _OPTIMIZERS:
@@ -171,7 +195,32 @@ class ControlsPanel(Panel):
             "divergence": describe_divergence(workspace),
             "more": self._describe_more(moving) if self._expanded else None,
         }
+        yield from self._trying_rates(content)
+        content["rates"] = self._describe_rates()
         yield from [content] if moving else self._validating(content, _validation_readings)
+
+    def _trying_rates(self, content: Content) -> Drafts:
+        """It goes on after any click, and ends when training starts."""
+        due = 0.0
+        while self._rate_test:
+            if is_due := time.monotonic() >= due:
+                due = time.monotonic() + _SHORTEST_LAP
+            yield self.content | content | {"rates": self._describe_rates()} if is_due else None
+            test, self._rate_test = self._rate_test, None  # which an error leaves so
+            if not self._workspace.training and (found := next(test, None)):
+                self._rate_test, self._rate_range = test, found
+
+    def _describe_rates(self) -> Content | None:
+        found, testing = self._rate_range, self._rate_test is not None
+        if found is None:
+            return {"testing": True, "points": []} if testing else None
+        return {
+            "testing": testing,
+            "points": list(zip(found.rates, found.losses, found.smoothed, strict=True)),
+            "range": (LOW, HIGH),
+            "limits": found.limits,
+            "suggestion": None if testing else found.suggestion,
+        }
 
     def _describe_more(self, moving: bool) -> Content:
         session, runner = self._session, self._workspace.runner

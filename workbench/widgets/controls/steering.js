@@ -1,5 +1,7 @@
 // The controls that are a click away: single steps, the optimizer, the batch size, and layers.
 
+import { canvas } from "../shared/charts/canvas.js";
+import { axes, line } from "../shared/charts/plot.js";
 import { button, html, textField, whole } from "../shared/dom.js";
 import { choice, entry } from "../shared/inputs.js";
 
@@ -43,6 +45,42 @@ function layerBoxes(send) {
   return [list, set];
 }
 
+function paintRates(surface, { points, range, limits, suggestion }) {
+  const across = { low: range[0], high: range[1] * 0.99, log: true, label: "Learning rate" };
+  const plot = axes(surface, across, { low: limits[0], high: limits[1], label: "Loss" });
+  const { pen } = surface;
+  pen.beginPath();
+  pen.rect(plot.left, plot.top, plot.right - plot.left, plot.bottom - plot.top);
+  pen.clip();
+  pen.globalAlpha = 0.3;
+  line(surface, plot, points, "series-0", 1);
+  pen.globalAlpha = 1;
+  line(surface, plot, points.map(([rate, , smoothed]) => [rate, smoothed]), "series-0");
+  pen.setLineDash([3, 3]);
+  if (suggestion) line(surface, plot, [plot.top, plot.bottom].map((y) => [suggestion, plot.y.value(y)]), "quiet", 1);
+}
+
+/** The range test's plot and verdict, and a function that takes `content.rates`. */
+export function rateCard(send, signal) {
+  let shown = null;
+  const [frame, repaint] = canvas("Loss by learning rate", signal, (surface) => shown?.points.length && paintRates(surface, shown));
+  const verdict = html("span");
+  const use = button("", () => send("set_learning_rate", { text: String(shown.suggestion) }));
+  const close = button("", () => send("close_rates"));
+  const card = html("div", { class: "wb-rates" }, html("div", { class: "wb-bar" }, verdict, use, close), frame);
+  function show(rates) {
+    card.hidden = !(shown = rates);
+    if (!rates) return;
+    const { testing, suggestion } = rates;
+    const found = suggestion ? "A good rate is about a tenth of the one with the lowest loss." : "No rate lowered the loss clearly.";
+    verdict.textContent = testing ? "Trying rates on a copy of the session…" : found;
+    [use.hidden, use.textContent] = [!suggestion, `Use ${suggestion}`];
+    close.textContent = testing ? "Cancel" : "Close";
+    repaint();
+  }
+  return [card, show];
+}
+
 /** Returns the element, and a function that takes `content.more` and whether there is data. */
 export function steering(send) {
   const run = () => send("run", { text: count.value });
@@ -54,6 +92,7 @@ export function steering(send) {
     button("Reset gradients", () => send("reset_grad")),
     button("Evaluate", () => send("evaluate")),
   ];
+  const findRate = button("Find a rate", () => send("test_rates"), { title: "Tries rising learning rates on a copy of the session" });
   const [optimizer, setOptimizer] = choice("Optimizer", (name) => send("set_optimizer", { name }));
   const [batch, setBatch] = entry("Batch size", (text) => send("set_batch_size", { text }));
   const [layers, setLayers] = layerBoxes(send);
@@ -68,14 +107,14 @@ export function steering(send) {
     group("Number of steps", count, runner),
     group("Single steps", html("div", { class: "wb-joined" }, backward, update, reset), evaluate),
     html("hr"),
-    group("Optimizer", optimizer),
+    group("Optimizer", optimizer, findRate),
     group("Batch size", batch),
     group("Parameters by name or pattern", ...matching),
     group("Layers that train", layers, hidden),
   );
 
   function set(more, hasData) {
-    for (const part of [count, runner, backward, evaluate]) part.disabled = !hasData;
+    for (const part of [count, runner, backward, evaluate, findRate]) part.disabled = !hasData;
     const names = [...new Set([...more.optimizers, more.optimizer])];
     setOptimizer(more.optimizer, names.map((name) => [name, name]));
     optimizer.title = more.settings;

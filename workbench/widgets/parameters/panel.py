@@ -66,6 +66,7 @@ class ParametersPanel(Panel):
             "fold": lambda folded: setattr(self, "_folded", folded),
             "edit": self._edit,
             "undo": lambda: self._call("undo"),
+            "unprune": lambda names: self._call("unprune", names),
             "before_edit": self._go_before_edit,
         }
 
@@ -135,6 +136,7 @@ class ParametersPanel(Panel):
         quantities = overview.quantities_of(subject, name)
         quantity = self._quantity if self._quantity in quantities else "values"
         last = last_edit(trainer_of(session)) if session else None
+        pruned = Edits(session).pruned if session else {}
         content: Content = {
             "quantity": quantity,
             "quantities": quantities,
@@ -142,6 +144,8 @@ class ParametersPanel(Panel):
             "folded": self._folded,
             "editable": session is not None and name not in graph.quantized_weights,
             "undoable": Edits(session).labels[-1:] if session else [],
+            "pruned": pruned.get(name),
+            "pruned_tensors": len(pruned),
             "edited_at": last and last[0].step,
         }
         # Without the lock: a picture that spans two steps is better than one that delays them.

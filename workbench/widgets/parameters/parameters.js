@@ -50,6 +50,23 @@ function editRow(send) {
   return [row, show];
 }
 
+function pruningRow(send) {
+  let name;
+  const text = html("span");
+  const lift = button("Lift", () => send("unprune", { names: name }), { title: "Let training move the zeros again" });
+  const liftAll = button("Lift all", () => send("unprune", { names: "*" }));
+  const row = html("div", { class: "wb-row wb-pruning" }, text, lift, liftAll);
+  function show({ selected, pruned, pruned_tensors: count }) {
+    name = selected;
+    const others = count - (pruned ? 1 : 0);
+    const own = pruned ? `Pruning holds ${percent(pruned)} of this tensor at zero.` : "";
+    const rest = `${whole(others)} other ${others === 1 ? "tensor is" : "tensors are"} pruned.`;
+    text.textContent = others ? `${own} ${rest}`.trim() : own;
+    [row.hidden, lift.hidden, liftAll.hidden] = [!count, !pruned, !others];
+  }
+  return [row, show];
+}
+
 function tensorPage(tensors, send, signal) {
   const choices = tensors.map(([name, shape, , label, storage]) => [name, `${label} ${shape} ${storage}`.trim()]);
   const [tensor, setTensor] = choice("Parameter", (name) => send("select", { name }));
@@ -57,6 +74,7 @@ function tensorPage(tensors, send, signal) {
   const [folding, setFolded] = toggle("As images", (folded) => send("fold", { folded }));
   const [view, showPicture] = tensorView(signal);
   const [edits, showEdits] = editRow(send);
+  const [pruning, showPruning] = pruningRow(send);
   function show(content) {
     setTensor(content.selected, choices);
     setQuantity(content.quantity, content.quantities.map((each) => [each, capitalised(each)]));
@@ -65,8 +83,9 @@ function tensorPage(tensors, send, signal) {
     folding.lastChild.textContent = `As ${content.folds_into}`;
     showPicture(content.picture);
     showEdits(content);
+    showPruning(content);
   }
-  return [[html("div", { class: "wb-row wb-pick" }, tensor, quantity, folding), view, edits], show];
+  return [[html("div", { class: "wb-row wb-pick" }, tensor, quantity, folding), view, edits, pruning], show];
 }
 
 function updatesPage(send) {

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from itertools import count
 from math import prod
 from operator import index
@@ -17,11 +18,13 @@ import numpy.typing as npt
 from workbench.arrays import Array, DType, Shape
 from workbench.errors import ModelError
 from workbench.limits import MAX_AXES, require_memory
+from workbench.primitives import sharing
 from workbench.sizes.symbols import Late, current_symbols
 
 Operand: TypeAlias = "Tensor | float"
 Gradients: TypeAlias = "Sequence[Tensor | None]"
 Evaluator: TypeAlias = "Callable[[Primitive, Sequence[Array]], Array]"
+Axis: TypeAlias = int | Sequence[int] | None
 T = TypeVar("T")
 
 _MODEST = 1 << 31  # elements
@@ -88,14 +91,22 @@ class Primitive(ABC):
             and (folded := folding.fold_late(symbols, self, inputs, shape, dtype)) is not None
         ):
             return folded
-        value = None
-        if len(values) == len(inputs):
-            value = evaluator.get()(self, values)
-            if value.dtype != dtype:
-                with np.errstate(all="ignore"):
-                    value = value.astype(dtype)
         constant = all(tensor.is_constant for tensor in inputs)
-        return Tensor(shape, dtype, value, None if constant else Origin(self, inputs))
+        result = Tensor(shape, dtype, None, None if constant else Origin(self, inputs))
+        if constant and tracing.get():
+            operands = [(value, x.recipe) for value, x in zip(values, inputs, strict=True)]
+            result.recipe = sharing.recipe_of(self, operands)
+        if result.recipe:
+            result.value = sharing.shared(result.recipe, partial(self._value, values, dtype))
+        elif len(values) == len(inputs):
+            result.value = self._value(values, dtype)
+        return result
+
+    def _value(self, inputs: Sequence[Array], dtype: DType) -> Array:
+        if (value := evaluator.get()(self, inputs)).dtype == dtype:
+            return value
+        with np.errstate(all="ignore"):
+            return value.astype(dtype)
 
 
 class Unpack(Primitive):
@@ -185,8 +196,9 @@ class Tensor:
     neither. Whatever is computed from one records its origin: that record is the trace.
     """
 
-    __slots__ = ("dtype", "late", "node", "origin", "serial", "shape", "value")
+    __slots__ = ("dtype", "late", "node", "origin", "recipe", "serial", "shape", "value")
     __array_ufunc__ = None  # so that `np.float32(2) * tensor` reaches __rmul__
+    __iter__ = None  # or Python would iterate through __getitem__, and never find the end
 
     def __init__(
         self, shape: Shape, dtype: DType, value: Array | None = None, origin: Origin | None = None
@@ -199,6 +211,8 @@ class Tensor:
         self.serial = next(_serials)
         self.late: Late | None = None
         """Its array, if that depends on nothing but sizes."""
+        self.recipe: Hashable = None
+        """What it was folded from, if that is weights."""
 
     @property
     def ndim(self) -> int:
@@ -279,6 +293,43 @@ class Tensor:
 
     def __matmul__(self, other: Tensor) -> Tensor:
         return linear.matmul(self, other)
+
+    def __pow__(self, other: Operand) -> Tensor:
+        if isinstance(other, Tensor):
+            return elementwise.power(self, other)
+        if self.dtype.kind in "biu" and other != int(other):
+            raise ShapeError(f"a power of {other} needs floats, but the tensor has {self.dtype}")
+        return elementwise.power(self, constant(other, self.dtype))
+
+    def __rpow__(self, other: float) -> Tensor:
+        return elementwise.general_power(other, self)
+
+    def __abs__(self) -> Tensor:
+        return elementwise.absolute(self)
+
+    def __getitem__(self, key: object) -> Tensor:
+        """As in NumPy: numbers, slices, None, `...`, and integer arrays or tensors. No masks."""
+        from workbench.primitives.subscripts import subscript  # which is defined on Tensor
+
+        return subscript(self, key)
+
+    def sum(self, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+        """Booleans are counted."""
+        from workbench.primitives.reductions import Sum
+
+        x = elementwise.cast(self, np.int64) if self.dtype.kind == "b" else self
+        return Sum.of(x, axes_of(axis), keepdims=keepdims)
+
+    def mean(self, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+        """That of integers or booleans is a float32."""
+        from workbench.primitives.reductions import mean
+
+        x = elementwise.cast(self, np.float32) if self.dtype.kind in "biu" else self
+        return mean(x, axes_of(axis), keepdims=keepdims)
+
+
+def axes_of(axis: Axis) -> Sequence[int] | None:
+    return [axis] if isinstance(axis, int) else axis
 
 
 def constant(value: npt.ArrayLike, dtype: npt.DTypeLike | None = None) -> Tensor:

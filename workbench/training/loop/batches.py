@@ -163,7 +163,7 @@ def batches_of(
         data = (
             _named_texts(data, objective, known)
             if data.text_format
-            else (data.x, labels_for(classes, data))
+            else (data.x, labels_for(classes, data) if objective.label_names else {})
         )
     if _is_pair(data, objective):
         data = _named_pair(*data, objective=objective)
@@ -276,7 +276,7 @@ def _suited(data: Any, objective: Objective, known: Schema) -> tuple[Any, Schema
         return data, None
     if data.text_format and not known.classes:
         data = with_numbers_as_scored(data, objective.eval_graph, objective.scored_output)
-    if not is_labelled(data) and not data.text_format:
+    if targets and not is_labelled(data) and not data.text_format:
         raise FeedError(
             "The dataset has no labels. Say where they are with label=..., or give each class of "
             "images a sub-folder."
@@ -284,6 +284,8 @@ def _suited(data: Any, objective: Objective, known: Schema) -> tuple[Any, Schema
     data = with_inputs_aligned(data, known, declared) if is_raw else data
     if declared is not None and not data.text_format and not isinstance(data.x, Mapping):
         require_features(data.x, declared, data.feature_names)
+    if not targets:
+        return data, Schema.of(data).with_answers_of(Schema()) if is_raw else None
     data = with_classes_aligned(data, known)
     data = as_two_classes(data) if objective.is_binary and not known.classes else data
     return data, Schema.of(data) if is_raw else Schema().with_answers_of(Schema.of(data))
@@ -291,9 +293,7 @@ def _suited(data: Any, objective: Objective, known: Schema) -> tuple[Any, Schema
 
 def _named_texts(data: Dataset, objective: Objective, known: Schema) -> dict[str, Array]:
     graph, labels = objective.eval_graph, list(objective.label_names.values())
-    feeds, by_token = text_feeds(
-        data, graph, objective.label_names or [objective.scored_output], known
-    )
+    feeds, by_token = text_feeds(data, graph, objective.reads or graph.outputs, known)
     if has_words(data) or not set(labels) & objective.signature.required.keys():
         return feeds | dict.fromkeys(labels, by_token)
     if not is_labelled(data):
@@ -377,6 +377,8 @@ def _require_convertible(x: Array, declared: object, what: str) -> None:
 
 def _require_labels(y: Array, declared: object, what: str) -> None:
     require_numbers(y, what)
+    if y.ndim > 1 and is_float(y.dtype) and getattr(declared, "dtype", None) == np.int64:
+        return  # they may be soft labels, which the loss checks
     try:
         _require_convertible(y, declared, what)
     except FeedError as error:

@@ -13,7 +13,7 @@ PACKAGE = Path(__file__).parents[1] / "workbench"
 PUBLIC = {
     "": "Adagrad Adam AdamW Callback EarlyStopping History Model RMSprop Runner SGD Tensor "
     "TensorBoard TensorType Timeline TrainingSession Workbench WorkbenchError analysis cluster "
-    "data load losses nn ops plots register_operator schedules set_num_threads widgets",
+    "data generate load losses nn ops plots register_operator schedules set_num_threads widgets",
     ".analysis": "Buffers Edits blend_losses buffer_difference buffer_losses compare dead_units "
     "decision_boundary find_non_finite learning_rate_range loss_landscape measure_nodes "
     "node_activations node_gradients parameter_map parameter_tensor predict profile_nodes "
@@ -26,7 +26,7 @@ PUBLIC = {
     ".widgets": "BuffersPanel ControlsPanel CurvesPanel DiagnosisPanel FilesPanel GraphPanel "
     "NodePanel ParametersPanel PredictionsPanel TimelinePanel",
     ".cluster": "LogUniform Uniform fit sweep",
-    ".data": "Dataset fashion_mnist load moons spirals wave",
+    ".data": "Dataset Texts fashion_mnist load moons spirals wave",
     ".losses": "BCEWithLogits CrossEntropy Huber L1 MSE",
     ".schedules": "Constant Cosine Linear Step",
     ".ops": "abs cast clip concatenate constant equal exp gather in_numpy log log_softmax max "

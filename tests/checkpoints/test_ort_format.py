@@ -47,7 +47,7 @@ def plain(value):
 
 def built(add_tensors, version=2, **module):
     """The content of a checkpoint whose trainable tensors a function adds to the writer."""
-    writer = ort_tables.Writer()
+    writer = ort_tables.TableWriter()
     trainable, frozen = writer.tables(add_tensors(writer)), writer.tables([])
     state = writer.table(
         ort_tables.MODULE_STATE, requires_grad_params=trainable, frozen_params=frozen, **module

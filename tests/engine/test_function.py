@@ -117,7 +117,11 @@ def test_executables_share_what_is_folded_from_weights_and_no_more():
         model.run(x)
         traces = (x for x in gc.get_objects() if isinstance(x, CpuExecutable))
         views = (view for each in traces for step in each.steps for view in step.views())
-        return {view.buffer.address for view in views if view.buffer.nbytes == 4 * 304 * 320}
+        return {
+            view.buffer.address
+            for view in views
+            if view.buffer.is_known and view.buffer.nbytes == 4 * 304 * 320
+        }
 
     nodes = [
         node("Mul", ["w", "scale"], ["scaled"]),

@@ -22,7 +22,7 @@ from workbench.checkpoints.ort_tables import (
     Damaged,
     FlatbuffersFile,
     FlatbuffersTable,
-    Writer,
+    TableWriter,
 )
 from workbench.errors import CheckpointError, quoted
 from workbench.files import PathLike, as_path, read_bytes
@@ -119,7 +119,7 @@ def write_ort_checkpoint(checkpoint: OrtCheckpoint, path: PathLike) -> None:
 
 
 def _content(checkpoint: OrtCheckpoint, data_file: BinaryIO | None) -> Pieces:
-    writer = Writer()
+    writer = TableWriter()
     return writer.finish(_write(checkpoint, writer, data_file), _IDENTIFIER)
 
 
@@ -187,7 +187,7 @@ def _read_properties(bag: FlatbuffersTable) -> dict[str, int | float | str]:
     return properties
 
 
-def _write(checkpoint: OrtCheckpoint, writer: Writer, data_file: BinaryIO | None) -> int:
+def _write(checkpoint: OrtCheckpoint, writer: TableWriter, data_file: BinaryIO | None) -> int:
     tensors = TensorWriter(writer, checkpoint.nominal, data_file)
     module = writer.table(
         layouts.MODULE_STATE,
@@ -224,7 +224,7 @@ def _write_optimizer(optimizer: OrtOptimizerState, tensors: TensorWriter) -> int
     )
 
 
-def _write_properties(properties: Mapping[str, object], writer: Writer) -> int:
+def _write_properties(properties: Mapping[str, object], writer: TableWriter) -> int:
     stored = {name: _storable(name, value) for name, value in properties.items()}
     vectors = {
         slot: writer.tables(
@@ -326,7 +326,7 @@ class TensorReader:
 
 @dataclass
 class TensorWriter:
-    writer: Writer
+    writer: TableWriter
     nominal: bool
     data_file: BinaryIO | None
 

@@ -154,7 +154,7 @@ class FlatbuffersTable:
         return self.position + offset if offset else None
 
 
-class Writer:
+class TableWriter:
     """Each method adds an object, and returns the offset by which later ones refer to it."""
 
     def __init__(self) -> None:

@@ -51,6 +51,13 @@ def test_without_labels_padding_on_either_side_is_left_out(cached):
     assert_close(decoder().eval_step({"input_ids": ids})["loss"], expected(ids, ids))
 
 
+def test_sample_weights_go_with_the_labels():
+    ids, weights = tokens(6), np.ones((3, 6))
+    weights[:, :3] = 0
+    loss = decoder().eval_step({"input_ids": ids, "sample_weight": weights})["loss"]
+    assert loss == pytest.approx(3 / 5 * expected(ids, np.where(weights, ids, -100)))
+
+
 def test_perplexity_is_over_all_tokens_however_they_are_batched():
     short, long = tokens(3), tokens(9, seed=1)
     results = decoder().evaluate([{"input_ids": short}, {"input_ids": long}])

@@ -207,7 +207,9 @@ class ControlsPanel(Panel):
                 due = time.monotonic() + _SHORTEST_LAP
             yield self.content | content | {"rates": self._describe_rates()} if is_due else None
             test, self._rate_test = self._rate_test, None  # which an error leaves so
-            if not self._workspace.training and (found := next(test, None)):
+            if self._workspace.training:
+                self._rate_range = None  # half a curve would suggest too low a rate
+            elif found := next(test, None):
                 self._rate_test, self._rate_range = test, found
 
     def _describe_rates(self) -> Content | None:

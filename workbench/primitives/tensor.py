@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from itertools import count
 from math import prod
 from operator import index
@@ -17,6 +18,7 @@ import numpy.typing as npt
 from workbench.arrays import Array, DType, Shape
 from workbench.errors import ModelError
 from workbench.limits import MAX_AXES, require_memory
+from workbench.primitives import sharing
 from workbench.sizes.symbols import Late, current_symbols
 
 Operand: TypeAlias = "Tensor | float"
@@ -89,14 +91,22 @@ class Primitive(ABC):
             and (folded := folding.fold_late(symbols, self, inputs, shape, dtype)) is not None
         ):
             return folded
-        value = None
-        if len(values) == len(inputs):
-            value = evaluator.get()(self, values)
-            if value.dtype != dtype:
-                with np.errstate(all="ignore"):
-                    value = value.astype(dtype)
         constant = all(tensor.is_constant for tensor in inputs)
-        return Tensor(shape, dtype, value, None if constant else Origin(self, inputs))
+        result = Tensor(shape, dtype, None, None if constant else Origin(self, inputs))
+        if constant and tracing.get():
+            operands = [(value, x.recipe) for value, x in zip(values, inputs, strict=True)]
+            result.recipe = sharing.recipe_of(self, operands)
+        if result.recipe:
+            result.value = sharing.shared(result.recipe, partial(self._value, values, dtype))
+        elif len(values) == len(inputs):
+            result.value = self._value(values, dtype)
+        return result
+
+    def _value(self, inputs: Sequence[Array], dtype: DType) -> Array:
+        if (value := evaluator.get()(self, inputs)).dtype == dtype:
+            return value
+        with np.errstate(all="ignore"):
+            return value.astype(dtype)
 
 
 class Unpack(Primitive):
@@ -186,7 +196,7 @@ class Tensor:
     neither. Whatever is computed from one records its origin: that record is the trace.
     """
 
-    __slots__ = ("dtype", "late", "node", "origin", "serial", "shape", "value")
+    __slots__ = ("dtype", "late", "node", "origin", "recipe", "serial", "shape", "value")
     __array_ufunc__ = None  # so that `np.float32(2) * tensor` reaches __rmul__
     __iter__ = None  # or Python would iterate through __getitem__, and never find the end
 
@@ -201,6 +211,8 @@ class Tensor:
         self.serial = next(_serials)
         self.late: Late | None = None
         """Its array, if that depends on nothing but sizes."""
+        self.recipe: Hashable = None
+        """What it was folded from, if that is weights."""
 
     @property
     def ndim(self) -> int:

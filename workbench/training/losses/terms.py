@@ -8,9 +8,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from workbench.arrays import INT64, is_float
+from workbench.data.text.texts import IGNORED
 from workbench.errors import ArgumentError, ModelError, quoted, unknown_name
 from workbench.graph.graph import Graph
-from workbench.graph.types import TensorType, UnknownType
+from workbench.graph.tokens import logits_of, token_input
+from workbench.graph.types import TensorType, UnknownType, shape_of
 from workbench.model.forward import signature_for
 from workbench.primitives.elementwise import equal, where
 from workbench.primitives.movement import expand_dims
@@ -27,7 +29,7 @@ from workbench.training.losses.loss import (
     Mean,
     Named,
 )
-from workbench.training.losses.next_token import MASK, NextToken, logits_of, own_labels, token_input
+from workbench.training.losses.next_token import MASK, NextToken, own_labels
 from workbench.training.losses.own import UsersLoss
 
 OneLoss: TypeAlias = str | Loss | Callable[..., Tensor]
@@ -123,6 +125,7 @@ def _term(graph: Graph, loss: Loss, suffix: str) -> Term:
         tokens = token_input(signature_for(graph, [output]).required)
         return Term(loss, output, labels, tokens=tokens, feeds=feeds)
     output = _scores(graph, loss.output)
+    loss = _by_token(loss, graph, output)
     is_plain = isinstance(loss, CrossEntropy) and loss.ignore_index is None
     classes = graph.classifier.labels if is_plain and output == graph.classifier.scores else None
     return Term(loss, output, labels, classes, feeds=feeds)
@@ -168,3 +171,13 @@ def _meant_by(keyword: str, graph: Graph) -> str:
             "Pass the function in a dict, under the name of the value that it is to get first."
         )
     return found.pop() if found else keyword
+
+
+def _by_token(loss: Loss, graph: Graph, output: str) -> Loss:
+    """Scores for each token have their classes last, and no label for padding."""
+    shape = shape_of(graph.values[output]) or ()
+    if not isinstance(loss, CrossEntropy) or len(shape) != 3 or not token_input(graph.inputs):
+        return loss
+    if loss.axis is None and not isinstance(shape[1], int):
+        loss = replace(loss, axis=-1)
+    return loss if loss.ignore_index is not None else replace(loss, ignore_index=IGNORED)

@@ -51,6 +51,8 @@ class Objective(ABC):
     output_names: list[str]
     scored_output: str
     """What users' metrics are given."""
+    reads: Sequence[str] = ()
+    """The values of the eval graph that the loss is made of, if it is not in that graph."""
 
     default_outputs: list[str] | None = None
     """Of predictions and exports, if not the graph's own."""

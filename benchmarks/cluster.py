@@ -13,8 +13,9 @@ from distributed import Client
 import workbench as wb
 from benchmarks.tables import best_of
 from workbench.cluster.connection import local_client
-from workbench.cluster.participants import shared_arrays
+from workbench.cluster.participants import get_shared
 from workbench.training.optimizers import Optimizer
+from workbench.training.step.trainer import trainer_of
 
 RUNS = {"learning_rate": [3e-4, 1e-3, 3e-3, 1e-2], "seed": [0, 1]}
 BATCH_SIZE, LOCAL_STEPS = 64, 16
@@ -70,7 +71,7 @@ def round_costs(
     wb.cluster.fit(session, data, callbacks=[shared], client=client, progress=False, **options)
     step, round_ = alone.typical(), shared.typical()
     overhead = round_ - LOCAL_STEPS * step
-    size = sum(array.nbytes for array in shared_arrays(session).values())
+    size = get_shared(trainer_of(session)).nbytes
     return [
         f"{session.parameters_size():,}",
         type(optimizer).__name__,

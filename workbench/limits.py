@@ -23,11 +23,9 @@ _MAX_BETWEEN_LOOKS = 256 << 20
 _RESERVE = 16 << 20  # for Python, to word the refusal
 _UNLIMITED = 1 << 47  # all that a 64-bit process can address
 
-# A control group's folder, and its files for the limit and the use, in both versions of cgroups.
-_CGROUP_FILES = {
-    "": ("memory.max", "memory.current"),
-    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes"),
-}
+# A control group's files in the second version of cgroups, and in the first.
+_MEMORY_FILES = ("memory.max", "memory.current"), ("memory.limit_in_bytes", "memory.usage_in_bytes")
+_CPU_FILES = ("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us")
 
 _granted_without_a_look = 0
 
@@ -95,16 +93,34 @@ def _machine(root: Path) -> Iterator[tuple[int, str]]:
             yield os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), "this machine"
 
 
+def _groups(root: Path, controller: str) -> Iterator[tuple[Path, bool]]:
+    """Any group above this process's own may hold a limit. In a container that is the top one.
+
+    Each folder comes with whether it is of the first version of cgroups.
+    """
+    for names, group in re.findall(r"^\d+:([^:]*):/(.*)$", _text(root / "proc/self/cgroup"), re.M):
+        if not names or controller in names.split(","):
+            top = root / "sys/fs/cgroup" / (controller if names else "")
+            yield from ((top / level, bool(names)) for level in (Path(group), *Path(group).parents))
+
+
 def _control_groups(root: Path) -> Iterator[tuple[int, str]]:
-    """Any group above this process's own may hold the limit. In a container that is the top one."""
-    memberships = re.findall(r"^\d+:(memory|):/(.*)$", _text(root / "proc/self/cgroup"), re.M)
-    for controller, group in memberships:
-        for level in (Path(group), *Path(group).parents):
-            folder = root / "sys/fs/cgroup" / controller / level
-            with suppress(ValueError):  # no such group, or a limit of "max"
-                limit, used = (int(_text(folder / name)) for name in _CGROUP_FILES[controller])
-                if limit < _UNLIMITED:
-                    yield limit - used + _file_cache(folder), "the container's limit (cgroup)"
+    for folder, is_first in _groups(root, "memory"):
+        with suppress(ValueError):  # no such group, or a limit of "max"
+            limit, used = (int(_text(folder / name)) for name in _MEMORY_FILES[is_first])
+            if limit < _UNLIMITED:
+                yield limit - used + _file_cache(folder), "the container's limit (cgroup)"
+
+
+def processor_quotas(root: Path = Path("/")) -> Iterator[float]:
+    """In cores."""
+    for folder, is_first in _groups(root, "cpu"):
+        with suppress(ValueError):
+            quota, period = map(
+                int, " ".join(_text(folder / x) for x in _CPU_FILES[is_first]).split()
+            )
+            if quota > 0:
+                yield quota / period
 
 
 def _file_cache(group: Path) -> int:

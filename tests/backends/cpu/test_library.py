@@ -36,3 +36,13 @@ def test_processes_may_compile_the_same_code_at_once(tmp_path):
 def test_code_runs_where_no_cache_can_be_written(tmp_path):
     (tmp_path / "file").touch()
     assert run_with_cache(tmp_path / "file" / "cache") == "generated 42"
+
+
+def test_kernels_compile_although_numba_is_told_not_to(tmp_path):
+    program = (
+        "import numba; from workbench.backends.cpu.products.matvec import matvec; "
+        "print(matvec.address > 0, numba.config.DISABLE_JIT)"
+    )
+    environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_DISABLE_JIT": "1"}
+    output = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
+    assert output.split() == ["True", "1"]

@@ -65,13 +65,19 @@ def test_idle_workers_go_to_sleep(threads):
         ({"cpu.max": "max 100000"}, 8),
         ({"cpu/cpu.cfs_quota_us": "200000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 2),
         ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 8),
+        ({"user/job/cpu.max": "200000 100000", "other/cpu.max": "100000 100000"}, 2),
+        ({"user/job/cpu.max": "max 100000", "user/cpu.max": "400000 100000"}, 4),
+        ({"cpu/job/cpu.cfs_quota_us": "300000\n", "cpu/job/cpu.cfs_period_us": "100000\n"}, 3),
         ({}, 8),
     ],
 )
 def test_the_default_respects_affinity_and_quota(tmp_path, monkeypatch, files, limit):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
-    (tmp_path / "cpu").mkdir()
-    for name, content in files.items():
+    stated = {f"sys/fs/cgroup/{name}": content for name, content in files.items()}
+    for name, content in (
+        stated | {"proc/self/cgroup": "3:cpu,cpuacct:/job\n0::/user/job\n"}
+    ).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
     assert default_thread_count(tmp_path) == limit
 

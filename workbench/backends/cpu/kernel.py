@@ -16,7 +16,7 @@ from llvmlite import ir
 
 from workbench.backends.cpu.codegen import library
 from workbench.backends.cpu.codegen.pointers import Pointer
-from workbench.backends.cpu.codegen.staging import inline, staged
+from workbench.backends.cpu.codegen.staging import compiling, inline, staged
 from workbench.backends.cpu.codegen.values import BYTE, FLOAT, INT32, INT64, Value, builder, integer
 from workbench.compiler.views import Buffer, View
 from workbench.sizes.arithmetic import alike, is_symbolic, late
@@ -88,9 +88,9 @@ class NativeFunction:
     def generate(self) -> tuple[str, str]:
         _announce()
         arguments = [numba.int64] * self.function.__code__.co_argcount
-        compiled = numba.cfunc(numba.int64(*arguments), error_model="numpy", forceinline=True)(
-            self.function
-        )
+        native = numba.cfunc(numba.int64(*arguments), error_model="numpy", forceinline=True)
+        with compiling():
+            compiled = native(self.function)
         return compiled.inspect_llvm(), compiled.native_name
 
     @cached_property

@@ -6,7 +6,8 @@ A `@staged` function is called from numba code, but its body runs once, while co
 
 import inspect
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 import numba
@@ -52,10 +53,23 @@ register_model(VectorType)(
 )
 
 
+@contextmanager
+def compiling() -> Iterator[None]:
+    """NUMBA_DISABLE_JIT is for debugging one's own code. Kernels cannot run as Python."""
+    disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
+    try:
+        yield
+    finally:
+        numba.config.DISABLE_JIT = disabled
+
+
 def inline(function: Function) -> Function:
     """Marks numba code that kernels call. It may neither raise nor allocate."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "no_rewrites": True}
-    return cast(Function, numba.njit(function, forceinline=True, error_model="numpy", **options))
+    with compiling():
+        return cast(
+            Function, numba.njit(function, forceinline=True, error_model="numpy", **options)
+        )
 
 
 def staged(emit: Callable[..., Any]) -> Callable[..., Any]:

@@ -7,7 +7,6 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -15,22 +14,18 @@ from workbench.arrays import INT64, aligned_zeros
 from workbench.backends.cpu.kernel import MAX_SCRATCH_BYTES, NativeFunction
 from workbench.backends.cpu.runtime import executor
 from workbench.errors import ArgumentError, whole_number
+from workbench.limits import processor_quotas
 
 _MAX_THREADS = 256
 # Past this, memory and not arithmetic limits the models that people train on a CPU.
 _MAX_DEFAULT_THREADS = 16
 
 
-def default_thread_count(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The cores that this process may use: its affinity, within its container's quota."""
+def default_thread_count(root: Path = Path("/")) -> int:
+    """The cores that this process may use: its affinity, within its cgroup's quota."""
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with suppress(OSError, ValueError):  # no such cgroup, or a quota of "max"
-            quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
-            if quota > 0:
-                cores = min(cores, max(1, math.floor(quota / period)))
-    return min(cores, _MAX_DEFAULT_THREADS)
+    return max(1, math.floor(min(cores, _MAX_DEFAULT_THREADS, *processor_quotas(root))))
 
 
 @cache

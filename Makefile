@@ -4,11 +4,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 WORKERS ?= 2
 READY := $(VENV)/.ready
+OLDEST := .venv-oldest
+PYTEST = pytest --numprocesses $(WORKERS) --dist loadgroup --no-loadscope-reorder $(PYTEST_ARGS)
 
 # Containers often set this. Then every process that a test starts would compile all its imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: lab test test-package lint format benchmark lock
+.PHONY: lab test test-package test-oldest lint format benchmark lock
 
 # In a container one is often root, which Jupyter refuses unless told.
 LAB_ARGS ?= $(if $(filter 0,$(shell id -u)),--allow-root)
@@ -16,12 +18,15 @@ LAB_ARGS ?= $(if $(filter 0,$(shell id -u)),--allow-root)
 lab: $(READY)  ## JupyterLab, on the quick start
 	$(BIN)/jupyter lab $(LAB_ARGS) --LabApp.default_url=/lab/tree/notebooks/01_quick_start.ipynb
 
-test: export OPENBLAS_NUM_THREADS = 1
+test test-oldest: export OPENBLAS_NUM_THREADS = 1
 test: $(READY)  ## The tests and the notebooks; ends with what it skipped, and why
-	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup --no-loadscope-reorder $(PYTEST_ARGS)
+	$(BIN)/$(PYTEST)
 
 test-package: $(READY)  ## Builds the package, installs it elsewhere, and runs the quick start there
 	$(BIN)/pytest tests/check_installation.py
+
+test-oldest: $(OLDEST)/.ready  ## The same tests, on the lowest versions that pyproject.toml allows
+	$(OLDEST)/bin/$(PYTEST)
 
 lint: $(READY)  ## Style, types and layers
 	$(BIN)/ruff check
@@ -46,4 +51,14 @@ $(READY): requirements.lock pyproject.toml
 	@echo "Installing the locked packages; this takes a minute or two."
 	$(BIN)/pip install --quiet --no-deps --no-compile --requirement requirements.lock
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	@touch $@
+
+# In two steps, since the test tools have no lower bounds and are to be the newest that fit.
+$(OLDEST)/.ready: pyproject.toml
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(OLDEST)/bin/pip install --quiet uv
+	$(OLDEST)/bin/uv pip compile --quiet --python $(OLDEST) --resolution lowest-direct \
+		--only-binary :all: --all-extras pyproject.toml --output-file $(OLDEST)/versions.txt
+	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --requirement $(OLDEST)/versions.txt \
+		--group dev --editable .
 	@touch $@

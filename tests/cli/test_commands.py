@@ -183,3 +183,9 @@ def test_ctrl_c_leaves_a_checkpoint_from_which_the_run_finishes_exactly(workbenc
     workbench(line, total, "--resume", json.loads(output)["checkpoint"])
     workbench(line, total, "--out", "unbroken.onnx")
     assert Path("out.onnx").read_bytes() == Path("unbroken.onnx").read_bytes()
+
+
+@pytest.mark.parametrize("command", ["info", "run", "train"])
+def test_a_command_explains_itself_and_names_what_is_missing(workbench, command):
+    assert "MODEL" in workbench(f"{command} --help").output
+    assert "Missing argument" in workbench(command, code=2).output

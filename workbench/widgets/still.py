@@ -6,7 +6,6 @@ It is drawn with Pillow, since importing matplotlib would take longer than openi
 from collections.abc import Mapping
 from importlib.metadata import distribution
 from io import BytesIO
-from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -31,8 +30,8 @@ class _Sheet:
     def __init__(self) -> None:
         self.image = Image.new("RGB", (_WIDTH, _HEIGHT), "white")
         self._draw = ImageDraw.Draw(self.image)
-        fonts = Path(str(distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf")))
-        self._font = ImageFont.truetype(fonts / "DejaVuSans.ttf", 12)
+        fonts = distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf")
+        self._font = ImageFont.truetype(f"{fonts}/DejaVuSans.ttf", 12)
 
     def box(self, left: int, top: int, width: int, height: int, fill: str | None = None) -> None:
         self._draw.rounded_rectangle(

@@ -11,15 +11,17 @@ _DOWNLOADS = {
     "11_minilm_needs_download.ipynb": [("onnx/model.onnx",), ("tokenizer.json",)],
 }
 # What a notebook says, and the smaller job that its test does in its place.
-_STAND_INS = {_RESNET: ("SIDE, EACH = 224, 100", "SIDE, EACH = 64, 10")}
+_STAND_INS = {
+    _RESNET: {"SIDE, EACH = 224, 100": "SIDE, EACH = 64, 10", 'block in "01"': 'block in "0"'}
+}
 _compile_once = cache(compile_kernels)
 
 
 def pytest_itemcollected(item):
     if item.path.name in _DOWNLOADS:
         item.add_marker("download")
-    if item.path.name in _STAND_INS:
-        item.cell.source = item.cell.source.replace(*_STAND_INS[item.path.name])
+    for whole, small in _STAND_INS.get(item.path.name, {}).items():
+        item.cell.source = item.cell.source.replace(whole, small)
 
 
 def pytest_runtest_setup(item):

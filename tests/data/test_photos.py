@@ -194,3 +194,11 @@ def test_a_split_keeps_the_shares_of_the_classes_whatever_their_numbers(seed):
     assert (len(first), sorted([*first.x, *second.x])) == (82, list(range(103)))
     assert (np.abs(np.bincount(first.y) - np.bincount(y) * 82 / 103) < 1).all()
     assert wb.data.Dataset(np.arange(103), 3 - y).split(0.8, seed)[0].x.tolist() == first.x.tolist()
+
+
+def test_standardized_photos_are_shown_in_their_own_colours():
+    raw = np.random.default_rng(0).uniform(0.3, 0.6, (4, 3, 8, 8))
+    raw[:, 0] += 0.4
+    data = wb.data.Dataset(raw, [0, 1, 0, 1]).standardized()
+    shown = wb.plots.sample_grid(session(), data, [0]).axes[0].images[0].get_array()
+    np.testing.assert_allclose(shown, 255 * raw[0].transpose(1, 2, 0) / raw.max(), atol=1)

@@ -24,6 +24,7 @@ from workbench.data.in_model import input_of
 from workbench.data.loading import read
 from workbench.data.options import Options
 from workbench.data.pictures import ImageFiles
+from workbench.data.scaling import Scaling
 from workbench.data.schema import Schema
 from workbench.errors import ArgumentError, FeedError, WorkbenchError, quoted, whole_number
 from workbench.graph.batching import BatchAxes
@@ -124,9 +125,13 @@ class Samples:
             self._probe.outdate()
         return int(np.searchsorted(self.rows, row)) if row in self.rows else None
 
+    @property
+    def scaling(self) -> Scaling | None:
+        return self._schema.feed_scaling
+
     def unscaled(self, x: Array) -> Array:
         """A batch of the input, as it was before any standardizing."""
-        scaling = self._schema.feed_scaling
+        scaling = self.scaling
         return scaling.undone(x) if scaling and scaling.fits(x.shape) else x
 
     def per_pass(self, most: int) -> int:
@@ -259,7 +264,8 @@ def _named(probe: Probe, data: Any) -> Mapping[str, Array] | Iterable[Any]:
     if isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[1], Mapping):
         data, labels = data[0], {LABELS: data[1]}
     elif not isinstance(data, Mapping) and not hasattr(data, "__array__"):
-        return data  # type: ignore[no-any-return]
+        batches = data() if callable(data) else data
+        return (_named(probe, x) if isinstance(x, tuple | list) else x for x in batches)
     if has_raw_samples(data):
         data = as_feeds(data, probe.graph, probe.schema)
     if not isinstance(data, Mapping):

@@ -44,3 +44,9 @@ def test_batches_of_pairs_train_as_the_arrays_do(data):
 def test_a_function_that_makes_no_batches_is_refused(function, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         wb.TrainingSession(small_classifier()).fit(function, progress=False)
+
+
+@pytest.mark.parametrize("data", [Loader(), pairs], ids=["loader", "function"])
+def test_a_model_without_a_session_is_analysed_on_them_too(data):
+    ours, expected = (wb.analysis.predict(small_classifier(), x).worst(12) for x in (data, (X, Y)))
+    np.testing.assert_array_equal(ours, expected)

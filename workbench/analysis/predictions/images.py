@@ -9,10 +9,12 @@ from math import ceil, isqrt
 import numpy as np
 
 from workbench.arrays import FLOAT32, Array, is_float
+from workbench.data.scaling import Scaling
 
 _CHANNELS = (1, 3, 4)
 _SMALLEST_SIDE, _UNMISTAKABLE_SIDE = 8, 16
 _FOR_RANGE = 64
+_ROUNDING = 1e-4
 
 
 @dataclass(frozen=True)
@@ -27,13 +29,24 @@ class Images:
     """By channel, since each may have been standardized on its own."""
 
     @classmethod
-    def of(cls, batch: Array, feature_names: Sequence[str] | None = None) -> Images | None:
+    def of(
+        cls,
+        batch: Array,
+        feature_names: Sequence[str] | None = None,
+        scaling: Scaling | None = None,
+    ) -> Images | None:
         """None for what does not look like pictures."""
         if not (is_float(batch.dtype) or batch.dtype == np.uint8):
             return None
         if (folded := _folded(batch.shape[1:], feature_names)) is None:
             return None
-        pixels = cls(*folded, np.zeros(1), np.ones(1)).pixels(batch[:_FOR_RANGE])
+        plain, batch = cls(*folded, np.zeros(1), np.ones(1)), batch[:_FOR_RANGE]
+        if scaling and scaling.fits(batch.shape) and max(scaling.mean.size, scaling.std.size) == 3:
+            raw = scaling.undone(batch)
+            if raw.min() > -_ROUNDING * raw.max():  # standardized photos keep their colours
+                ends = (scaling(np.full_like(raw[:1], shade)) for shade in (0, raw.max()))
+                return cls(*folded, *(plain.pixels(end)[0, 0, 0] for end in ends))
+        pixels = plain.pixels(batch)
         finite, over = np.isfinite(pixels), (0, 1, 2)
         low = pixels.min(over, where=finite, initial=np.inf)
         high = pixels.max(over, where=finite, initial=-np.inf)

@@ -65,7 +65,7 @@ def pictures_of(predictor: Predictor) -> tuple[str, Images] | None:
     """The first input that holds pictures."""
     samples = predictor.samples
     for name in predictor.inputs:
-        if images := Images.of(samples.batches[0][name], samples.feature_names):
+        if images := Images.of(samples.batches[0][name], samples.feature_names, samples.scaling):
             return name, images
     return None
 

@@ -20,7 +20,7 @@ from workbench.graph.io.mapped import MAPPED_FILES, MappedFile
 from workbench.graph.io.pickling import Packed, packed, unpacked
 from workbench.graph.nodes import values_read
 from workbench.graph.parameters.aliases import find_aliases
-from workbench.graph.parameters.quantized import QuantizedWeight, quantized_weights
+from workbench.graph.parameters.quantized import QuantizedWeight, float_name, quantized_weights
 from workbench.graph.parameters.roles import Role, Roles
 from workbench.graph.parameters.sharing import Sharing
 from workbench.graph.types import type_of
@@ -140,13 +140,19 @@ class Graph:
         """A copy with the shapes of inner values, as far as they can be inferred."""
         return with_inferred_types(self.ir)
 
-    def match_parameters(self, patterns: str | Iterable[str], *, fixed: bool = True) -> list[str]:
+    def match_parameters(
+        self, patterns: str | Iterable[str], *, fixed: bool = True, quantized: bool = False
+    ) -> list[str]:
         """The parameters that names, aliases or globs select, in their own order.
 
         Without `fixed`, a glob passes over the tensors that did not train at the source.
+        With `quantized`, those weights count too, also by their name from before.
         """
         spared = set() if fixed else self._with_role("fixed")
-        known = {**self.aliases, **{name: name for name in self.parameters}}
+        coded = self.quantized_weights if quantized else {}
+        weights = list({**self.parameters, **coded})
+        known = {x: n for n, weight in coded.items() for x in (float_name(n), weight.alias) if x}
+        known |= {**self.aliases, **{name: name for name in weights}}
         selected: set[str] = set()
         for pattern in pattern_list(patterns):
             matches = (
@@ -156,7 +162,7 @@ class Graph:
                 raise _no_match(pattern, list(known))
             names = {known[match] for match in matches}
             selected |= names if pattern in known else names - spared
-        return [name for name in self.parameters if name in selected]
+        return [name for name in weights if name in selected]
 
     def check_files(self) -> None:
         """To be called before the weights are read."""

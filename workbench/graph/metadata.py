@@ -31,6 +31,12 @@ ADAPTERS = "workbench.adapters"
 NEW_HEAD = "workbench.new_head"
 """The names of the parameters that `replace_head` made."""
 
+UNROUNDED = "workbench.unrounded"
+"""The floats that integer weights were rounded from, by the integers' name, where known."""
+
+ROUNDED = "workbench.rounded"
+"""In a session's graph: the `Rounding` by which floats stand for the file's integer weights."""
+
 NODE_ID = "workbench.node_id"
 """In a node's `meta`: the id that it had before a free batch axis moved it to another position."""
 

@@ -17,7 +17,7 @@ from workbench.backends.reference.backend import REFERENCE
 from workbench.data.in_model import schema_of, with_classes_if_scored, with_schema
 from workbench.data.owners import GraphOwner, graph_of
 from workbench.data.schema import Schema
-from workbench.errors import ArgumentError, whole_number
+from workbench.errors import ArgumentError, unknown_name, whole_number
 from workbench.files import PathLike
 from workbench.graph.edits import with_initializers
 from workbench.graph.graph import Graph
@@ -26,16 +26,20 @@ from workbench.graph.io.writing import write_model
 from workbench.graph.types import ValueType
 from workbench.graphview.svg import model_svg
 from workbench.model.backward import Backward
+from workbench.model.calibration import calibration_batches
 from workbench.model.feeds import Feeds
 from workbench.model.forward import Forward, Outputs
 from workbench.model.parameters import Parameter, Parameters, checked_values
 from workbench.model.profile import Profile
 from workbench.model.summary import Summary, summarize
 from workbench.transforms.batch_axis import freeing
-from workbench.transforms.cut import cut
+from workbench.transforms.cut import cut, starting_at
+from workbench.transforms.dimensions import with_dimensions
 from workbench.transforms.head import replacing
 from workbench.transforms.lora.adapters import with_lora
 from workbench.transforms.lora.merging import with_adapters_merged
+from workbench.transforms.quantization.quantizing import KINDS, quantized
+from workbench.transforms.renaming import renamed
 
 _BACKENDS: dict[str, Backend] = {"auto": CPU, "reference": REFERENCE}
 
@@ -108,12 +112,29 @@ class Model(GraphOwner):
         """
         return self._edited(freeing.with_dynamic_batch(self._graph))
 
-    def cut(self, outputs: Outputs) -> Model:
-        """A model whose outputs are these values of the graph, with only what they need."""
-        model = cut(self._graph, self._graph.value_names(outputs))
-        return self._edited(
-            with_classes_if_scored(self._graph, model, self._graph.classifier.scores)
-        )
+    def with_dimensions(self, sizes: Mapping[Any, int | str]) -> Model:
+        """A model in which these dimensions of the inputs are fixed at a number, or free.
+
+        A key is the name of a free dimension, or a pair (input, axis). A value is a size, or a
+        name for a free dimension. If the model does not run at other sizes, the error says why.
+        """
+        return self._edited(with_dimensions(self._graph, sizes))
+
+    def rename(self, names: Mapping[str, str]) -> Model:
+        """A model whose inputs and outputs have new names, given by their old ones."""
+        return self._edited(renamed(self._graph, names))
+
+    def cut(self, outputs: Outputs = None, *, inputs: Outputs = None) -> Model:
+        """A model whose outputs are these values of the graph, with only what they need.
+
+        The values that `inputs` names are fed, and no longer computed.
+        """
+        graph = self._graph
+        model = cut(graph, graph.value_names(outputs))
+        model = with_classes_if_scored(graph, model, graph.classifier.scores)
+        if inputs is not None:
+            model = starting_at(graph, model, inputs)
+        return self._edited(model)
 
     def replace_head(self, classes: int, *, seed: int = 0) -> Model:
         """A model whose first output scores that many classes, through a fresh last layer.
@@ -141,7 +162,7 @@ class Model(GraphOwner):
 
         `targets` holds names, aliases or glob patterns of matrices; the default is all that a
         MatMul or Gemm multiplies by. `alpha` defaults to `rank`. B starts at zero, so the outputs
-        do not change. `save` merges the adapters into their weights.
+        do not change. `save` merges the adapters into their weights, unless those are quantised.
         """
         rank = whole_number("rank", rank, minimum=1)
         seed = whole_number("seed", seed, minimum=0)
@@ -149,6 +170,27 @@ class Model(GraphOwner):
         if isinstance(alpha, bool) or not isinstance(alpha, Real) or not 0 < float(alpha) < inf:
             raise ArgumentError(f"alpha must be a positive number or None, not {alpha!r}.")
         return self._edited(with_lora(self._graph, rank, targets, float(alpha), seed))
+
+    def quantize(
+        self,
+        kind: Literal["int8", "int4", "float16"],
+        *,
+        data: Any = None,
+        keep_float: str | Iterable[str] | None = None,
+    ) -> Model:
+        """A smaller model, with weights of that kind, made by ONNX Runtime's tools.
+
+        With `data` to calibrate on, as for `TrainingSession.fit`, it has 8-bit activations too, in
+        the QDQ form, and a session trains its weights. Without, "int8" is dynamic, and "int4"
+        packs the matrices in blocks. `keep_float` holds names or glob patterns of nodes.
+        """
+        if not isinstance(kind, str) or kind not in KINDS:
+            raise unknown_name("kind", kind, KINDS)
+        if kind == "float16" and data is not None:
+            raise ArgumentError("float16 needs no calibration. Leave out data.")
+        self._graph.check_files()
+        batches = None if data is None else calibration_batches(self._graph, data)
+        return Model(quantized(self._graph, kind, batches, keep_float), self._backend)
 
     def _edited(self, model: ir.Model) -> Model:
         self._graph.check_files()
@@ -165,7 +207,7 @@ class Model(GraphOwner):
     def save(self, path: PathLike) -> None:
         """Writes an .onnx file with the source's IR version, opsets, names and metadata.
 
-        Adapters are merged into their weights.
+        Adapters are merged into their weights, unless those are quantised.
         """
         self._graph.check_files()
         write_model(with_adapters_merged(self._graph.ir), path)

@@ -83,7 +83,7 @@ def quantize_linear(
         dtype = ir.DataType(output_dtype).numpy()
     if zero_point is not None and zero_point.dtype != dtype:
         raise ShapeError(f"the zero point is {zero_point.dtype}, but the output is to be {dtype}")
-    if dtype.itemsize > 2:
+    if dtype.itemsize > 2 and dtype != np.int32:  # beyond the standard, for a bias in training
         raise NotImplementedError(f"quantising to {dtype}")
     working = _arithmetic_type(precision, scale)
     scaled = ew.widen(ew.cast(x, working) / _spread(convert(scale, working), x, axis, block_size))

@@ -37,8 +37,8 @@ def default_weights(graph: Graph, outputs: Iterable[str]) -> set[str]:
     if not weights:
         raise ModelError(
             "The loss depends on no float weights, so there is nothing to train. model.summary() "
-            "says why of each tensor, and `trainable` takes any by its exact name. If the model is "
-            "quantised, start from its float version."
+            "says why of each tensor, and `trainable` takes any by its exact name. Packed or "
+            "QOperator weights stay frozen: add model.with_lora or model.replace_head."
         )
     return weights
 

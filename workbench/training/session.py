@@ -59,6 +59,7 @@ from workbench.training.step.state import State, parameters_of
 from workbench.training.step.supervised import LossChoice, Supervised
 from workbench.training.step.trainer import Trainer, TrainerOwner
 from workbench.transforms.batch_axis.freeing import freed
+from workbench.transforms.quantization.rounding import with_float_weights
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -113,6 +114,7 @@ class TrainingSession(TrainerOwner):
         if trainable is not None:
             trainable = [trainable] if isinstance(trainable, str) else list(trainable)
             source = with_named_constants(source, trainable)
+        source = with_float_weights(source)
         try:
             graph, why_fixed = freed(source), ""
         except WorkbenchError as error:  # it can still train at its own batch size

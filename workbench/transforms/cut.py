@@ -1,24 +1,34 @@
-"""Ends a model at any of its values."""
+"""Starts or ends a model at any of its values."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 
 import onnx_ir as ir
 
-from workbench.engine.probing import example_trace
-from workbench.errors import WorkbenchError
+from workbench.arrays import Shape
+from workbench.data.in_model import schema_of, with_schema
+from workbench.data.schema import Schema
+from workbench.engine.probing import (
+    FREE_SIZES,
+    example_trace,
+    placeholders,
+    trace,
+    unknown_parameters,
+)
+from workbench.errors import ArgumentError, WorkbenchError, quoted
+from workbench.graph.building import Builder
+from workbench.graph.contents import values_by_name
 from workbench.graph.edits import pruned, require_output_types
 from workbench.graph.graph import Graph
-from workbench.primitives.tensor import Tensor
+from workbench.graph.metadata import STANDARDIZES_INPUT
+from workbench.graph.types import Dimension, shape_of
+from workbench.primitives.tensor import Tensor, ValueNeeded
 
 
 def cut(graph: Graph, names: Sequence[str]) -> ir.Model:
     model = pruned(graph.ir, names)
     # A valid file declares the type and the rank of each output, and inference may not find them.
-    unknown = [
-        y
-        for y in model.graph.outputs
-        if y.type is None or (y.shape is None and isinstance(y.type, ir.TensorType))
-    ]
+    unknown = [y for y in model.graph.outputs if _lacks_type(y)]
     if unknown and (example := example_or_none(graph, [y.name or "" for y in unknown])):
         for value in unknown:
             if (x := example.get(value.name or "")) is not None:
@@ -26,6 +36,72 @@ def cut(graph: Graph, names: Sequence[str]) -> ir.Model:
                 value.shape = ir.Shape([None] * x.ndim)
     require_output_types(model)
     return model
+
+
+def starting_at(graph: Graph, model: ir.Model, inputs: str | Iterable[str]) -> ir.Model:
+    """`model`, which is cut from `graph`, with these values as inputs, ahead of others it needs."""
+    if not (names := [inputs] if isinstance(inputs, str) else list(inputs)):
+        raise ArgumentError("The list of inputs is empty. Name one, or pass None.")
+    copy, fed = model.clone(), list[ir.Value]()
+    values = values_by_name(copy.graph)
+    for declared in cut(graph, graph.value_names(names)).graph.outputs:
+        if (old := values.get(name := declared.name or "")) is None:
+            continue
+        if old.is_initializer() or old.is_graph_output():
+            what = "an output" if old.is_graph_output() else "stored in the model"
+            raise ArgumentError(
+                f"{name!r} is {what}, so it cannot be an input. Name another value."
+            )
+        fed.append(old if old.is_graph_input() else _as_input(graph, old, declared))
+    copy.graph.inputs[:] = dict.fromkeys([*fed, *copy.graph.inputs])
+    copy = pruned(copy, [y.name or "" for y in copy.graph.outputs])
+    kept = [x.name for x in copy.graph.inputs]
+    if unused := [name for name in names if name not in kept]:
+        raise ArgumentError(f"The outputs do not need {quoted(unused)}. Leave that out of inputs.")
+    if set(names) <= graph.inputs.keys():
+        return copy
+    # The features and their scaling were those of the old input.
+    copy.metadata_props.pop(STANDARDIZES_INPUT, None)
+    rest = Graph(copy)
+    return with_schema(rest, Schema().with_answers_of(schema_of(rest)))
+
+
+def _as_input(graph: Graph, old: ir.Value, declared: ir.Value) -> ir.Value:
+    name, shape = old.name or "", shape_of(declared)
+    new = ir.Value(name=name, type=declared.type, shape=declared.shape)
+    if shape is not None:
+        sizes = _settled_sizes(graph, name, shape)
+        # Inference makes names up, which would tie this input to others by chance.
+        own = {size for x in graph.inputs.values() for size in getattr(x, "shape", None) or ()}
+        new.shape = ir.Shape([x if isinstance(x, int) or x in own else None for x in sizes])
+    old.replace_all_uses_with(new)
+    old.name = Builder(graph.ir).fresh(name)  # its node stays if another of its results is needed
+    return new
+
+
+def _settled_sizes(graph: Graph, name: str, shape: Sequence[Dimension]) -> list[Dimension]:
+    """The shape, with the sizes that a trace finds to be the same whatever the inputs' sizes."""
+    found = list(islice(filter(None, (_traced_shapes(graph, [name], n, n) for n in FREE_SIZES)), 2))
+    if len(found) < 2 or any(len(x.get(name, ())) != len(shape) for x in found):
+        return list(shape)
+    return [
+        a if a == b else size for size, a, b in zip(shape, *(x[name] for x in found), strict=True)
+    ]
+
+
+def _traced_shapes(graph: Graph, names: Sequence[str], free: int, batch: int) -> dict[str, Shape]:
+    """Nothing if the model refuses these sizes, or the shapes depend on values."""
+    try:
+        feeds = placeholders(graph, graph.batch_axes, free, graph.batch_axes.size or batch)
+        scope = trace(graph, {**unknown_parameters(graph), **feeds}, names)
+    except (ValueNeeded, WorkbenchError):
+        return {}
+    results = {name: scope.read(graph.values[name]) for name in names}
+    return {name: x.shape for name, x in results.items() if isinstance(x, Tensor)}
+
+
+def _lacks_type(value: ir.Value) -> bool:
+    return value.type is None or (value.shape is None and isinstance(value.type, ir.TensorType))
 
 
 def example_values(graph: Graph, names: Sequence[str]) -> dict[str, Tensor]:

@@ -5,7 +5,6 @@ Quantisers add a suffix to the name of whatever they replace, as in `weight_quan
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
@@ -16,10 +15,10 @@ import onnx_ir as ir
 from workbench.analysis.parameters.dequantizing import dequantized
 from workbench.analysis.stepping import Stepper
 from workbench.arrays import FLOAT32, Array, widened
+from workbench.graph.parameters.quantized import float_name
 from workbench.operators.quantization import dequantize_linear
 from workbench.primitives.tensor import constant
 
-_SUFFIX = re.compile(r"(_Transposed)?(_quantized|(_DQ)?_Q[248]|_Bnb4)?$")
 _FOLDED = ("Relu", "Clip")
 # Places among an operator's inputs.
 _FACTOR_OF_TRANS_B = {"Gemm": 1, "QGemm": 3}
@@ -66,7 +65,7 @@ def weights_of(side: Stepper) -> dict[str, Weight]:
                 continue
             storage, alias = coded.storage if coded else "", side.graph.alias_of.get(name)
             weight = Weight(read, shape, reader, storage, _flips(reader, value), alias)
-            found.setdefault(_SUFFIX.sub("", name, 1), weight)
+            found.setdefault(float_name(name), weight)
     return found
 
 

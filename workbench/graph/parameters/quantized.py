@@ -1,8 +1,9 @@
-"""Finds the weights that a quantiser has stored as codes. They count, but do not train.
+"""Finds the weights that a quantiser has stored as codes. They count, but are no parameters.
 
 This reads no weight. `analysis/parameters/dequantizing.py` gives the numbers of one.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -45,6 +46,7 @@ _PACKED = {
     "MatMulBnb4": (1, (2,)),
     "MatMulNBits": (1, (2, 3, 4)),
 }
+_SUFFIX = re.compile(r"(_Transposed)?(_quantized|(_DQ)?_Q[248](G\d+)?|_Bnb4)?$")
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,11 @@ def quantized_weights(graph: ir.Graph, flows: Flows) -> dict[str, QuantizedWeigh
     return {n: x if counts[x.alias] == 1 else replace(x, alias=None) for n, x in found.items()}
 
 
+def float_name(name: str) -> str:
+    """Quantisers add a suffix to the name of whatever they replace, as in `weight_quantized`."""
+    return _SUFFIX.sub("", name, 1)
+
+
 def _passes(node: ir.Node, index: int) -> bool:
     is_lookup = node.op_type == "Gather" and index == 0
     return is_lookup or (is_rearrangement(node, index) and node.op_type != "DequantizeLinear")
@@ -159,7 +166,7 @@ def _linear(plain: QuantizedWeight, index: int) -> QuantizedWeight:
     places, zero, axis = _LINEAR[node.op_type][index]
     scales = [_input(node, place) for place in places]
     if node.op_type in ("ConvInteger", "MatMulInteger"):
-        scales = _later_scales(node, node.inputs[1 - index])
+        scales = later_scaling(node, node.inputs[1 - index])[0]
     if node.op_type == "QGemm" and index == 3 and _setting(node, "transB", 0):
         axis = 0
     weight = replace(plain, operands=(_input(node, zero), *filter(None, scales)), axis=axis)
@@ -171,11 +178,13 @@ def _linear(plain: QuantizedWeight, index: int) -> QuantizedWeight:
     return weight
 
 
-def _later_scales(product: ir.Node, activation: ir.Value | None) -> list[ir.Value | None]:
-    """An integer product is multiplied by both operands' scales. These are the weight's."""
+def later_scaling(
+    product: ir.Node, activation: ir.Value | None
+) -> tuple[list[ir.Value | None], ir.Value | None]:
+    """Both operands' scales multiply an integer product. These are the weight's, and the result."""
     quantizer = activation.producer() if activation else None
     if quantizer is None or not quantizer.op_type.endswith("QuantizeLinear"):
-        return []
+        return [], None
     is_dynamic = quantizer.op_type == "DynamicQuantizeLinear"
     other = next(iter((quantizer.outputs if is_dynamic else quantizer.inputs)[1:]), None)
     value, factors = product.outputs[0], list[ir.Value | None]()
@@ -186,9 +195,9 @@ def _later_scales(product: ir.Node, activation: ir.Value | None) -> list[ir.Valu
         factors += _factors(node.inputs[1 - uses[0].idx], other) if node.op_type == "Mul" else ()
         if other in factors and len(factors) > 1:
             factors.remove(other)
-            return factors
+            return factors, node.outputs[0]
         value = node.outputs[0]
-    return []
+    return [], None
 
 
 def _factors(value: ir.Value | None, whole: ir.Value | None) -> Iterator[ir.Value | None]:

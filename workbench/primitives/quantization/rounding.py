@@ -12,6 +12,7 @@ from workbench.primitives import elementwise as ew
 from workbench.primitives.conversion import convert, finite_range
 from workbench.primitives.tensor import Gradients, Operand, Tensor
 
+_LARGEST_INT32 = 2**31 - 128  # that float32 holds
 _round_straight_through = ew.Ufunc("round", np.rint, lambda g, y, x: [g])
 
 
@@ -62,6 +63,7 @@ def quantize(scaled: Tensor, zero: Operand, dtype: DType, *, saturate: bool = Tr
         levels = scaled - (0 - zero)
         levels = NearestFloat(dtype)(ew.clip(levels, low, high) if saturate else levels)
     else:
+        high = min(high, _LARGEST_INT32)
         levels = _round_straight_through(scaled) + zero
         levels = ew.clip(ew.where(levels >= low, levels, low), None, high)  # NaN becomes low
     return store(levels, dtype)

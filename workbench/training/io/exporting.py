@@ -14,6 +14,7 @@ from workbench.model.model import Model
 from workbench.training.step.trainer import Trainer
 from workbench.transforms.export import in_inference_mode
 from workbench.transforms.lora.merging import with_adapters_merged
+from workbench.transforms.quantization.rounding import with_weights_rounded
 
 
 def exported(
@@ -27,7 +28,7 @@ def exported(
     objective, values = trainer.objective, trainer.state.values
     source = trainer.source or objective.eval_graph
     model = with_initializers(source.ir, values.borrow(source.parameters))
-    model = in_inference_mode(with_adapters_merged(model))
+    model = in_inference_mode(with_adapters_merged(with_weights_rounded(model)))
     if (chosen := objective.default_outputs if outputs is None else outputs) is not None:
         model = with_outputs(model, Graph(model).value_names(chosen))
     known = trainer.schema if data is None else trainer.expecting(trainer.state.schema)

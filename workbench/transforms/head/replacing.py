@@ -13,6 +13,7 @@ from workbench.transforms.cut import cut, example_or_none, example_values
 from workbench.transforms.head.last_layer import find_head, head_at, with_fresh_head
 from workbench.transforms.head.new_ending import append_ending, last_layer
 from workbench.transforms.head.pooled import with_pooled_head
+from workbench.transforms.head.quantized import with_float_last_layer
 
 
 def replace_head(graph: Graph, classes: int, seed: int) -> ir.Model:
@@ -20,7 +21,7 @@ def replace_head(graph: Graph, classes: int, seed: int) -> ir.Model:
     graph = Graph(with_functions_inlined(model) if model.functions else model)
     if not find_head(graph.ir) and graph.classifier.scores != next(iter(graph.outputs)):
         graph = Graph(cut(graph, [graph.classifier.scores]))  # the labels were the old classes'
-    model = _with_new_head(graph, classes, seed)
+    model = _with_new_head(with_float_last_layer(graph), classes, seed)
     model.metadata_props.pop(CLASS_NAMES, None)  # they were those of the old head
     return model
 

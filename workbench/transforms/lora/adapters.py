@@ -12,6 +12,8 @@ from workbench.graph import metadata
 from workbench.graph.building import Builder, fresh_weight
 from workbench.graph.fused import unfused
 from workbench.graph.graph import Graph, pattern_list
+from workbench.graph.parameters.products import float_type, product_at
+from workbench.graph.parameters.quantized import float_name
 from workbench.graph.parameters.roles import Role
 from workbench.graph.parameters.sharing import Sharing, with_copies_untied
 from workbench.transforms.lora.merging import JOIN, Adapter, Join
@@ -23,15 +25,18 @@ class _Site(NamedTuple):
     node: ir.Node
     transposed: bool
     dtype: DType
+    reads_codes: bool = False
 
     @property
     def flipped(self) -> bool:
         """Whether the weight is stored as (outputs, inputs)."""
+        if self.reads_codes:
+            return False
         return self.transposed != bool(self.node.attributes.get_int("transB", 0))
 
     @property
     def is_fused(self) -> bool:
-        return bool(self.node.domain)
+        return bool(self.node.domain) and not self.reads_codes
 
 
 def with_lora(
@@ -48,8 +53,8 @@ def with_lora(
     adapters = {}
     for name, sites in _targeted(graph, copy.graph, targets).items():
         first = sites[0]
-        inputs, outputs = graph.parameters[name].shape[:: -1 if first.flipped else 1]
-        stem = graph.alias_of.get(name, name).removesuffix(".weight")
+        inputs, outputs = graph.weight_shapes[name][:: -1 if first.flipped else 1]
+        stem = _label(graph, name).removesuffix(".weight")
         down = fresh_weight(random, (inputs, rank), inputs, first.dtype)
         a = builder.initializer(f"{stem}.lora_A", down)
         b = builder.initializer(f"{stem}.lora_B", np.zeros((rank, outputs), first.dtype))
@@ -57,7 +62,9 @@ def with_lora(
         for site in sites:
             attach = _attach_to_weight if site.is_fused else _attach
             join = attach(builder, f"{stem}.lora", site, (a, b), adapters[name])
-            join.meta[JOIN] = Join(name, site.transposed, site.is_fused)
+            join.meta[JOIN] = Join(
+                name, site.transposed, site.is_fused, name in graph.quantized_weights
+            )
     copy.graph.meta[metadata.ADAPTERS] = adapters
     factors = [name for adapter in adapters.values() for name in (adapter.a, adapter.b)]
     copy.graph.meta[metadata.ROLES] = graph.roles | dict.fromkeys(
@@ -82,31 +89,47 @@ def _targeted(
     graph: Graph, copy: ir.Graph, targets: str | Iterable[str] | None
 ) -> dict[str, list[_Site]]:
     found = {}
-    for name, array in graph.parameters.items():
-        if array.ndim == 2 and name not in copy.meta.get(metadata.NEW_HEAD, ()):
-            sites = list(_sites(copy.initializers[name], False, array.dtype))
+    for name, shape in graph.weight_shapes.items():
+        if len(shape) == 2 and name not in copy.meta.get(metadata.NEW_HEAD, ()):
+            if weight := graph.quantized_weights.get(name):
+                sites = list(_quantized_sites(copy.initializers[name], float_type(weight)))
+            else:
+                sites = list(_sites(copy.initializers[name], False, graph.parameters[name].dtype))
             if sites:
                 found[name] = [site for site in sites if site.dtype == sites[0].dtype]
     if not found:
         raise ModelError(
-            "The model has no float matrix, other than a new head's, that a MatMul or Gemm "
+            "The model has no matrix, other than a new head's, that a MatMul or Gemm "
             "multiplies by. Train it without adapters, and choose layers with `trainable`."
         )
     if targets is None:
-        return {name: sites for name, sites in found.items() if graph.roles[name].kind != "fixed"}
+        fixed = {name for name, role in graph.roles.items() if role.kind == "fixed"}
+        return {name: sites for name, sites in found.items() if name not in fixed}
     chosen = set()
     for pattern in pattern_list(targets):
-        matches = graph.match_parameters(pattern, fixed=False)
+        matches = graph.match_parameters(pattern, fixed=False, quantized=True)
         if found.keys().isdisjoint(matches):
             raise ArgumentError(
                 f"{pattern!r} matches {quoted(matches)}, but an adapter needs a matrix that is "
                 "the second input of a MatMul or Gemm, and no new head's. Choose from "
-                f"{quoted(graph.alias_of.get(name, name) for name in found)}."
+                f"{quoted(_label(graph, name) for name in found)}."
             )
         chosen.update(matches)
     if not chosen:
         raise ArgumentError("targets is empty. Name a matrix, or pass None to adapt them all.")
     return {name: sites for name, sites in found.items() if name in chosen}
+
+
+def _label(graph: Graph, name: str) -> str:
+    return graph.alias_of.get(name, name if name in graph.parameters else float_name(name))
+
+
+def _quantized_sites(codes: ir.Value, dtype: DType) -> Iterator[_Site]:
+    for node, index in codes.uses():
+        if index == 1 and product_at(node):
+            yield _Site(node, False, dtype, reads_codes=True)
+        elif (node.op_type, index) == ("DequantizeLinear", 0):
+            yield from _sites(node.outputs[0], False, dtype)
 
 
 def _sites(value: ir.Value, transposed: bool, dtype: DType) -> Iterator[_Site]:
@@ -133,7 +156,11 @@ def _attach(
     """Makes the product's result x·W + (x·A)·B·scale. Returns the node that adds the two."""
     node, (a, b) = site.node, factors
     x, (plain,) = node.inputs[0], node.outputs
+    if product := product_at(node):
+        x, plain = product
+    last = plain.producer()
     assert x is not None
+    assert last is not None
     builder.before = node
     if node.attributes.get_int("transA", 0):
         x = builder.node(scope, "Transpose", x)
@@ -151,7 +178,7 @@ def _attach(
     join = ir.node("Add", [None, change], name=builder.fresh(f"{scope}/Add"))
     (result,) = join.outputs
     result.name, result.type, result.shape = name, plain.type, plain.shape
-    node.append(join)
+    last.append(join)
     plain.replace_all_uses_with(result, replace_graph_outputs=True)
     join.replace_input_with(0, plain)
     return join

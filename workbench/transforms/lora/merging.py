@@ -30,10 +30,12 @@ class Join(NamedTuple):
     """Whether the weight is transposed on its way to the product's input."""
     is_fused: bool = False
     """Then the product is hidden in a fused node, and the adapter is added to the weight."""
+    is_quantized: bool = False
+    """Then rounding the sum would lose most of the adapter."""
 
 
 def with_adapters_merged(model: ir.Model) -> ir.Model:
-    """`model` itself if it has none."""
+    """`model` itself if it has none. Those of quantised weights stay, as plain nodes."""
     if not model.graph.meta.get(ADAPTERS):
         return model
     copy = model.clone()
@@ -42,7 +44,9 @@ def with_adapters_merged(model: ir.Model) -> ir.Model:
     graph.meta.pop(NEW_HEAD, None)
     joins = defaultdict(list)
     for node in graph.all_nodes():
-        if JOIN in node.meta and _can_merge(node):
+        if JOIN in node.meta and node.meta[JOIN].is_quantized:
+            del node.meta[JOIN]
+        elif JOIN in node.meta and _can_merge(node):
             joins[node.meta[JOIN].weight].append(node)
 
     for name, nodes in joins.items():

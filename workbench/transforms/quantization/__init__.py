@@ -1,0 +1,1 @@
+"""Makes a model small, and lets a quantised one train."""

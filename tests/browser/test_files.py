@@ -90,3 +90,21 @@ wb.widgets.FilesPanel(session)""")
     expect(notebook.notice("files")).to_contain_text("Loaded")
     assert notebook.ask("np.array_equal(weight.value, original)")
     notebook.run("del session, weight, original")
+
+
+def test_it_compares_smaller_models_and_trains_and_exports_one(notebook):
+    oracle()
+    notebook.show("""
+layers = [wb.nn.Dense(32), wb.nn.ReLU(), wb.nn.Dense(2)]
+panel = wb.widgets.FilesPanel(wb.nn.sequential((2,), layers), wb.data.moons(samples=64))
+panel""")
+    notebook.press("Compare")
+    notebook.control("radio", "int4-static").check()
+    notebook.enter("Epochs", "1")
+    notebook.press("Train it")
+    expect(notebook.control("radio", "int4-static, trained")).to_be_checked()
+    expect(notebook.control("button", "Keep dense1 in float")).to_be_visible()
+    notebook.press("Export it")
+    expect(notebook.notice("files")).to_contain_text("“int4-static, trained” to quantized.onnx")
+    notebook.screenshot("files-quantized")
+    oracle().InferenceSession(notebook.folder / "quantized.onnx")

@@ -8,6 +8,7 @@ import typer
 from workbench.cli.compile import compile_kernels
 from workbench.cli.info import info
 from workbench.cli.lab import lab
+from workbench.cli.quantize import quantize
 from workbench.cli.run import run
 from workbench.cli.train import train
 
@@ -18,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (lab, info, run, train):
+for command in (lab, info, run, train, quantize):
     app.command()(command)
 app.command("compile")(compile_kernels)
 

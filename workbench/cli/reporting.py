@@ -18,8 +18,8 @@ from workbench.errors import ArgumentError, NonFiniteError, WorkbenchError
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result, or the error, as JSON.")]
 
-_KEYWORDS = "categorical classes crop decimal delimiter encoding features header ignore label loss "
-_KEYWORDS += "missing na_values preset sheet size"
+_KEYWORDS = "categorical classes crop decimal delimiter encoding features header ignore "
+_KEYWORDS += "keep_float label loss missing na_values preset sheet size"
 _TEXT = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _VALUE = rf"{_TEXT}|\[(?:(?:{_TEXT})(?:, )?)+\]|True|\d+|\[?\.\.\.\]?|"
 _ARGUMENT = re.compile(rf"(?<=\s)({'|'.join(_KEYWORDS.split())})=({_VALUE})")

@@ -117,7 +117,7 @@ def train(
         saved = saved_run(resume, resume=True)
         former = expected_schema(model)
         known = schema_in(saved) or (former.with_answers_of(Schema()) if new_head else former)
-        samples, held_out = _read_parts(data, validation, model, known, options, scale, seed)
+        samples, held_out = read_parts(data, validation, model, known, options, scale, seed)
         if new_head and not (saved or class_names):
             samples = _in_former_order(samples, former)
         if augment:
@@ -205,7 +205,7 @@ class _Watch(Callback):
                 signal.signal(kind, handler)
 
 
-def _read_parts(
+def read_parts(
     path: Path,
     validation: str | None,
     model: Model,

@@ -177,20 +177,26 @@ class Model(GraphOwner):
         *,
         data: Any = None,
         keep_float: str | Iterable[str] | None = None,
+        per_channel: bool = True,
     ) -> Model:
         """A smaller model, with weights of that kind, made by ONNX Runtime's tools.
 
         With `data` to calibrate on, as for `TrainingSession.fit`, it has 8-bit activations too, in
         the QDQ form, and a session trains its weights. Without, "int8" is dynamic, and "int4"
         packs the matrices in blocks. `keep_float` holds names or glob patterns of nodes.
+        `per_channel=False` gives a QDQ weight a single scale, as some accelerators require.
         """
         if not isinstance(kind, str) or kind not in KINDS:
             raise unknown_name("kind", kind, KINDS)
         if kind == "float16" and data is not None:
             raise ArgumentError("float16 needs no calibration. Leave out data.")
+        if not isinstance(per_channel, bool):
+            raise ArgumentError(f"per_channel must be True or False, not {per_channel!r}.")
+        if data is None and not per_channel:
+            raise ArgumentError("per_channel=False is for the QDQ form. Pass data to calibrate on.")
         self._graph.check_files()
         batches = None if data is None else calibration_batches(self._graph, data)
-        return Model(quantized(self._graph, kind, batches, keep_float), self._backend)
+        return Model(quantized(self._graph, kind, batches, keep_float, per_channel), self._backend)
 
     def _edited(self, model: ir.Model) -> Model:
         self._graph.check_files()

@@ -1,5 +1,6 @@
 """Starts or ends a model at any of its values."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
@@ -68,36 +69,41 @@ def starting_at(graph: Graph, model: ir.Model, inputs: str | Iterable[str]) -> i
 
 def _as_input(graph: Graph, old: ir.Value, declared: ir.Value) -> ir.Value:
     name, shape = old.name or "", shape_of(declared)
-    new = ir.Value(name=name, type=declared.type, shape=declared.shape)
-    if shape is not None:
-        sizes = _settled_sizes(graph, name, shape)
-        # Inference makes names up, which would tie this input to others by chance.
-        own = {size for x in graph.inputs.values() for size in getattr(x, "shape", None) or ()}
-        new.shape = ir.Shape([x if isinstance(x, int) or x in own else None for x in sizes])
+    sizes = None if shape is None else ir.Shape(_dimensions(graph, name, shape))
+    new = ir.Value(name=name, type=declared.type, shape=sizes)
     old.replace_all_uses_with(new)
     old.name = Builder(graph.ir).fresh(name)  # its node stays if another of its results is needed
     return new
 
 
-def _settled_sizes(graph: Graph, name: str, shape: Sequence[Dimension]) -> list[Dimension]:
-    """The shape, with the sizes that a trace finds to be the same whatever the inputs' sizes."""
-    found = list(islice(filter(None, (_traced_shapes(graph, [name], n, n) for n in FREE_SIZES)), 2))
-    if len(found) < 2 or any(len(x.get(name, ())) != len(shape) for x in found):
-        return list(shape)
+def _dimensions(graph: Graph, name: str, inferred: Sequence[Dimension]) -> list[Dimension]:
+    """Traces at two sizes show which are fixed, and which follow a dimension of the inputs."""
+    # Inference makes names up, which would mean nothing to a reader.
+    fixed: list[Dimension] = [size if isinstance(size, int) else None for size in inferred]
+    traces = list(islice(filter(None, (_traced_shapes(graph, name, n) for n in FREE_SIZES)), 2))
+    if len(traces) < 2 or any(len(shapes[name]) != len(inferred) for shapes in traces):
+        return fixed
+    names = defaultdict[tuple[int, int], set[Dimension]](set)
+    for feed, declared in graph.inputs.items():
+        sizes = zip(getattr(declared, "shape", ()), *(x[feed] for x in traces), strict=True)
+        for size, a, b in sizes:
+            names[a, b].add(size)
+    pairs = zip(*(shapes[name] for shapes in traces), strict=True)
     return [
-        a if a == b else size for size, a, b in zip(shape, *(x[name] for x in found), strict=True)
+        a if a == b else next(iter(names[a, b])) if len(names[a, b]) == 1 else None
+        for a, b in pairs
     ]
 
 
-def _traced_shapes(graph: Graph, names: Sequence[str], free: int, batch: int) -> dict[str, Shape]:
-    """Nothing if the model refuses these sizes, or the shapes depend on values."""
+def _traced_shapes(graph: Graph, name: str, free: int) -> dict[str, Shape]:
+    """Of the inputs and that value. Nothing if the model refuses the size, or needs values."""
     try:
-        feeds = placeholders(graph, graph.batch_axes, free, graph.batch_axes.size or batch)
-        scope = trace(graph, {**unknown_parameters(graph), **feeds}, names)
+        feeds = placeholders(graph, graph.batch_axes, free, graph.batch_axes.size or free + 4)
+        scope = trace(graph, {**unknown_parameters(graph), **feeds}, [name])
     except (ValueNeeded, WorkbenchError):
         return {}
-    results = {name: scope.read(graph.values[name]) for name in names}
-    return {name: x.shape for name, x in results.items() if isinstance(x, Tensor)}
+    found = {**feeds, name: scope.read(graph.values[name])}
+    return {name: x.shape for name, x in found.items()} if isinstance(found[name], Tensor) else {}
 
 
 def _lacks_type(value: ir.Value) -> bool:

@@ -112,6 +112,8 @@ def _free_outputs(
             errors.append(error)
     else:
         raise ModelError(f"The model does not run at another size. {errors[0]}")
+    names = {(old, sizes[place]): wishes[place] for place, old in changed.items()}
+    names = names if len(names) == len({wishes[place] for place in changed}) else {}
     batch = source.batch_axes.size or 1
     for value in edited.ir.graph.outputs:
         name, shape = value.name or "", shape_of(value) or ()
@@ -122,10 +124,9 @@ def _free_outputs(
                 "size is baked into a Reshape. Export the model again with that axis free."
             )
         if shape:
-            stays = [a == b for a, b in zip(old, new, strict=True)] or [False] * len(shape)
-            value.shape = ir.Shape(
-                [x if kept else None for x, kept in zip(shape, stays, strict=False)]
-            )
+            pairs = list(zip(old, new, strict=True)) or [(0, 1)] * len(shape)
+            known = zip(shape, pairs, strict=False)
+            value.shape = ir.Shape([x if a == b else names.get((a, b)) for x, (a, b) in known])
 
 
 def _traced(graph: Graph, sizes: Mapping[Place, int]) -> dict[str, Shape]:

@@ -183,6 +183,11 @@ class Workbench(ipywidgets.Box):  # type: ignore[misc]
             return exported(trainer, takes_raw=False)
 
     @property
+    def quantized(self) -> Model | None:
+        """The smaller model that is chosen under Files. None until there is one."""
+        return self._workspace.quantized if self._workspace else None
+
+    @property
     def data(self) -> Data | None:
         """What the panels take their samples from: the validation data, or else all there is."""
         return self._workspace.seen if self._workspace else None

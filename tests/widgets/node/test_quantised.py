@@ -7,7 +7,7 @@ from tests.support import floats, make_proto
 X = floats(8, 4)
 
 
-def test_a_dynamically_quantised_model_opens_without_training_and_says_why(opened):
+def test_a_dynamically_quantised_model_opens_and_trains_its_floats(opened):
     nodes = [
         node("DynamicQuantizeLinear", ["x"], ["levels", "step", "zero"]),
         node("Mul", ["step", "w_scale"], ["scale"]),
@@ -24,8 +24,6 @@ def test_a_dynamically_quantised_model_opens_without_training_and_says_why(opene
     model = wb.load(make_proto(nodes, {"x": X}, ["y"], tensors, free=1))
     assert list(model.parameters) == ["bias"]
     bench = opened(wb.Workbench(model, (X, np.arange(8) % 3)))
-    assert bench.session is None
-    assert "'product' computes with integers" in str(
-        bench._panels[wb.widgets.ControlsPanel].content
-    )
+    bench.runner.step()
+    assert (bench.session.parameters["bias"].value != tensors["bias"]).all()
     assert opened(wb.widgets.PredictionsPanel(bench)).content["accuracy"] is not None

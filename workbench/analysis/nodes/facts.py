@@ -73,6 +73,10 @@ def before_dequantizing(value: ir.Value, graph: Graph) -> ir.Value:
     """A layer's quantised weight in place of what DequantizeLinear makes of it."""
     maker = value.producer()
     codes = maker.inputs[0] if maker and maker.op_type == "DequantizeLinear" else None
+    rounding = codes.producer() if codes else None
+    floats = rounding.inputs[0] if rounding and rounding.op_type == "QuantizeLinear" else None
+    if floats and floats.name in graph.parameters:  # as in a session that trains it
+        return floats
     weight = graph.quantized_weights.get(codes.name or "") if codes else None
     return codes if codes and weight and weight.node is maker and weight.is_scaled else value
 

@@ -5,7 +5,6 @@ processors without VNNI, and the file would give other results there than anywhe
 """
 
 import logging
-import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -23,9 +22,13 @@ _one_at_a_time = threading.Lock()
 
 
 def static(
-    model: onnx.ModelProto, bits: int, nodes: list[str], batches: Sequence[Mapping[str, Array]]
+    model: onnx.ModelProto,
+    bits: int,
+    nodes: list[str],
+    batches: Sequence[Mapping[str, Array]],
+    per_channel: bool,
 ) -> onnx.ModelProto:
-    """QDQ, with 8-bit activations and a scale for each channel of a weight."""
+    """QDQ, with 8-bit activations."""
     with _tools() as path:
         from onnxruntime.quantization import QuantType, quantize_static
 
@@ -36,7 +39,7 @@ def static(
             SimpleNamespace(get_next=lambda: next(pending, None)),
             op_types_to_quantize=list({x.op_type for x in model.graph.node if x.name in nodes}),
             nodes_to_quantize=nodes,
-            per_channel=True,
+            per_channel=per_channel,
             reduce_range=bits == 8,
             activation_type=QuantType.QUInt8,
             weight_type=QuantType.QInt8 if bits == 8 else QuantType.QInt4,
@@ -87,27 +90,23 @@ def _also_as_matmul(names: list[str]) -> list[str]:
 
 @contextmanager
 def _tools() -> Iterator[Path]:
-    """Yields a path for the result, and keeps the tools from setting up the user's process.
-
-    They extend `sys.path`, and configure the root logger unless it has a handler.
-    """
+    """Yields a path for the result. The tools configure the root logger unless it has a handler."""
     with _one_at_a_time, TemporaryDirectory() as folder:
-        root, handler, paths = logging.getLogger(), logging.NullHandler(), list(sys.path)
+        root, handler = logging.getLogger(), logging.NullHandler()
         root.addHandler(handler)
         try:
             yield Path(folder, "quantized.onnx")
         except ImportError as error:
             raise WorkbenchError(
                 f"Quantising needs ONNX Runtime's tools ({error}). Install them with: "
-                "pip install 'onnx-workbench[quantize]'"
+                "pip install onnxruntime"
             ) from error
         except MemoryError:
             raise
         except Exception as error:  # they have no class of their own
             raise ModelError(
                 f"ONNX Runtime's tools cannot quantise this model: {error}. Try another kind, or "
-                "name the node in keep_float."
+                "name the node with keep_float=[...]."
             ) from error
         finally:
             root.removeHandler(handler)
-            sys.path[:] = paths

@@ -9,13 +9,12 @@ import onnx_ir as ir
 from workbench.arrays import FLOAT32, Array
 from workbench.errors import ModelError, unknown_name
 from workbench.graph import metadata
-from workbench.graph.building import discard, register
+from workbench.graph.building import discard
 from workbench.graph.contents import opset_of
 from workbench.graph.edits import with_functions_inlined
 from workbench.graph.graph import Graph, pattern_list
 from workbench.graph.io.preparing import restore_map_types
 from workbench.graph.io.reading import read_graph
-from workbench.graph.io.tensors import stored
 from workbench.graph.io.writing import fits_one_file
 from workbench.graph.parameters.linear_models import with_attributes_restored
 from workbench.graph.parameters.quantized import float_name
@@ -25,6 +24,7 @@ from workbench.limits import require_memory
 from workbench.transforms.export import in_inference_mode
 from workbench.transforms.lora.merging import with_adapters_merged
 from workbench.transforms.quantization import ort_tools
+from workbench.transforms.quantization.folding import fold_batch_norms, fold_rearrangements
 
 KINDS = ("int8", "int4", "float16")
 
@@ -40,18 +40,20 @@ def quantized(
     kind: str,
     batches: Sequence[Mapping[str, Array]] | None,
     keep_float: str | Iterable[str] | None,
+    per_channel: bool,
 ) -> Graph:
     """With `batches` to calibrate on, the activations are quantised too."""
-    _require_float32(graph)
-    kept = _matching_nodes(graph, keep_float)
-    source = _prepared(graph)
+    kept = require_quantizable(graph, keep_float)
+    source = _prepared(graph, kept, is_static=batches is not None)
     if kind == "float16":
-        result = ort_tools.halved(_proto(source), [*kept, *_input_scaling(source)])
+        result = ort_tools.halved(
+            _proto(source), _with_constants(source, {*kept, *_input_scaling(source)})
+        )
     elif batches is not None:
         bits, versions = (8, _PER_CHANNEL) if kind == "int8" else (4, _FOUR_BITS)
         if not (nodes := _static_nodes(source, kept, bits)):
             raise _nothing_to_do(kind, "Conv, Gemm or MatMul", kept)
-        result = ort_tools.static(_proto(source, *versions), bits, nodes, batches)
+        result = ort_tools.static(_proto(source, *versions), bits, nodes, batches, per_channel)
     else:
         tool = ort_tools.dynamic if kind == "int8" else ort_tools.blockwise
         result = tool(_proto(source, *_PLAIN), kept)
@@ -71,7 +73,8 @@ def quantized(
     return found
 
 
-def _require_float32(graph: Graph) -> None:
+def require_quantizable(graph: Graph, keep_float: str | Iterable[str] | None) -> list[str]:
+    """Returns the nodes that stay in float."""
     if graph.quantized_weights:
         raise ModelError("The model is quantised already. Start from its float version.")
     if not any(x.dtype == FLOAT32 for x in graph.parameters.values()):
@@ -79,10 +82,11 @@ def _require_float32(graph: Graph) -> None:
     if not fits_one_file(graph.ir):
         raise ModelError("A model of over 2 GB cannot be quantised here. Cut it into parts.")
     require_memory(_COPIES * sum(x.nbytes for x in graph.parameters.values()), "Quantising")
+    return _matching_nodes(graph, keep_float)
 
 
 def _nothing_to_do(kind: str, layers: str, kept: list[str]) -> ModelError:
-    advice = "Name fewer nodes in keep_float" if kept else "Try another kind"
+    advice = "Keep fewer nodes in float" if kept else "Try another kind"
     if (kind, layers) == ("int4", "Gemm or MatMul") and not kept:
         advice = "Convolutions need data to calibrate on"
     return ModelError(f"There is no {layers} whose weights can become {kind}. {advice}.")
@@ -98,33 +102,21 @@ def _matching_nodes(graph: Graph, patterns: str | Iterable[str] | None) -> list[
     return chosen
 
 
-def _prepared(graph: Graph) -> Graph:
+def _prepared(graph: Graph, kept: list[str], *, is_static: bool) -> Graph:
     """The tools know nodes by name, and weights only as initializers that a layer reads."""
     model = graph.ir.clone()
     for node, name in zip(model.graph, graph.node_ids.values(), strict=True):
         node.name = name
     model = in_inference_mode(with_copies_untied(with_adapters_merged(model)))
     model = with_attributes_restored(with_functions_inlined(model) if model.functions else model)
-    for node in list(model.graph):
-        if node.op_type in ("Identity", "Transpose") and not node.outputs[0].is_graph_output():
-            _fold(model, node)
+    fold_rearrangements(model)
+    if is_static:  # so that integers pass from one convolution to the next
+        fold_batch_norms(model, kept)
     model.graph.inputs[:] = [x for x in model.graph.inputs if not x.is_initializer()]
     prepared = Graph(model)
     for node, name in prepared.node_ids.items():  # for those that inlining brought
         node.name = name
     return prepared
-
-
-def _fold(model: ir.Model, node: ir.Node) -> None:
-    weight, result = node.inputs[0], node.outputs[0]
-    if not weight or not weight.is_initializer() or weight.dtype != ir.DataType.FLOAT:
-        return
-    assert weight.const_value is not None
-    array, name, result.name = weight.const_value.numpy(), result.name or "", None
-    if node.op_type == "Transpose":
-        array = array.transpose(node.attributes.get_ints("perm"))
-    result.replace_all_uses_with(register(model, name, stored(array, name)))
-    discard([result])
 
 
 def _proto(graph: Graph, opset: int = 1, ir_version: int = 4) -> onnx.ModelProto:
@@ -172,6 +164,12 @@ def _input_scaling(graph: Graph) -> list[str]:
                 found.append(node.name or "")
                 values += node.outputs
     return found
+
+
+def _with_constants(graph: Graph, names: set[str]) -> list[str]:
+    """These nodes, and the Constant nodes that they read."""
+    makers = (x for node in graph.nodes if node.name in names for x in node.predecessors())
+    return [*names, *(x.name or "" for x in makers if x.op_type == "Constant")]
 
 
 def _tidied(proto: onnx.ModelProto, source: Graph) -> Graph:

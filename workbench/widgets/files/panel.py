@@ -1,4 +1,4 @@
-"""Checkpoints and exports, in the kernel's folders or through the browser."""
+"""Checkpoints, exports and quantised models, in the kernel's folders or through the browser."""
 
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -11,19 +11,20 @@ from workbench.training.io.artifacts.objective import Supplied
 from workbench.training.io.loading import ort_holds
 from workbench.training.io.saving import KINDS, Format, default_format, left_out_by_ort, save
 from workbench.training.step.trainer import trainer_of
+from workbench.widgets.files.quantizing import Quantizing
 from workbench.widgets.shared.browsing.folders import listing
 from workbench.widgets.shared.browsing.form_words import in_the_forms_words
 from workbench.widgets.shared.browsing.transfer import Download, Upload
 from workbench.widgets.shared.bundles import script, style
-from workbench.widgets.shared.panel import Commands, Content, Panel, Reply
+from workbench.widgets.shared.panel import Commands, Content, Drafts, Panel, Reply
 
-Kind: TypeAlias = Literal["checkpoint", "model"]
+Kind: TypeAlias = Literal["checkpoint", "model", "quantized"]
 
 _SUFFIXES = {"safetensors": ".safetensors", "ort": ".ckpt"}
 
 
 class FilesPanel(Panel):
-    """Saves, loads, exports, downloads and uploads. It asks before replacing a file."""
+    """Saves, loads, exports, quantises, downloads and uploads. It asks before replacing a file."""
 
     _esm, _css = (
         script("files/files.js"),
@@ -31,7 +32,12 @@ class FilesPanel(Panel):
     )
 
     def _prepare(self) -> None:
-        self._paths = {"checkpoint": "checkpoint.safetensors", "model": "trained.onnx"}
+        self._paths = {
+            "checkpoint": "checkpoint.safetensors",
+            "model": "trained.onnx",
+            "quantized": "quantized.onnx",
+        }
+        self._quantizing = Quantizing(self._workspace)
         self._format: Format = "safetensors"
         self._asking: Kind | None = None
         self._offered, self._partly = "", False
@@ -47,6 +53,7 @@ class FilesPanel(Panel):
     def _commands(self) -> Commands:
         return {
             **self._upload.commands(),
+            **self._quantizing.commands(),
             "fetch": self._download.fetch,
             "list": lambda path: Reply(listing(path)),
             "path": self._set_path,
@@ -61,15 +68,21 @@ class FilesPanel(Panel):
         }
 
     def _version(self) -> object:
-        return None
+        return self._quantizing.is_outdated
 
-    def _describe(self) -> Content:
+    def _describe(self) -> Drafts:
+        yield self._content()
+        for has_news in self._quantizing.working():
+            yield self._content() if has_news else None
+
+    def _content(self) -> Content:
         return {
             "obstacle": self._workspace.obstacle,
             "paths": dict(self._paths),
             "format": self._format,
             "asking": self._asking,
             "partly": self._partly,
+            "quantizing": self._quantizing.content(),
         }
 
     def _set_path(self, kind: Kind, path: str) -> None:
@@ -88,7 +101,9 @@ class FilesPanel(Panel):
         path = as_path(self._path_of(kind))
         if path.is_dir():
             raise FileError(f"'{path}' is a folder. Add the name of a file to it.")
-        require_replaceable(path, file_kinds.Kind.MODEL if kind == "model" else KINDS[self._format])
+        require_replaceable(
+            path, KINDS[self._format] if kind == "checkpoint" else file_kinds.Kind.MODEL
+        )
         self._asking = kind
         return None if path.exists() else self._answer(replace=True)
 
@@ -100,7 +115,8 @@ class FilesPanel(Panel):
         what, remark = self._write(kind, path, path)
         if kind == "checkpoint":
             return f"Saved {what} to {path}.{remark}"
-        remark = " It scales raw features itself." * bool(self._trainer.schema.scaling)
+        if kind == "model":
+            remark = " It scales raw features itself." * bool(self._trainer.schema.scaling)
         return f"Exported {what} to {path}.{remark}"
 
     def _offer(self, kind: Kind) -> Reply:
@@ -118,6 +134,10 @@ class FilesPanel(Panel):
 
     def _write(self, kind: Kind, path: Path | str, echoed: str) -> tuple[str, str]:
         """Returns what it wrote, and a remark on what the format left out."""
+        if kind == "quantized":
+            self._quantizing.model.save(path)
+            self._workspace.echo = f"bench.quantized.save({echoed!r})"
+            return f"“{self._quantizing.chosen}”", ""
         session, trainer = self._session, self._trainer
         with trainer.lock:
             state = trainer.state
@@ -175,5 +195,6 @@ class FilesPanel(Panel):
 
     def _path_of(self, kind: Kind) -> str:
         if not self._paths[kind]:
-            raise ArgumentError(f"The {kind} has no path. Type one into its field.")
+            noun = "smaller model" if kind == "quantized" else kind
+            raise ArgumentError(f"The {noun} has no path. Type one into its field.")
         return self._paths[kind]

@@ -31,7 +31,6 @@ from workbench.widgets.shared.subjects import (
     lacks_labels,
     open_subject,
     read_for,
-    require_trainable,
 )
 
 Samples: TypeAlias = Dataset | dict[str, Array]
@@ -193,7 +192,6 @@ class Choices:
             model, code = model.with_lora(LORA_RANK), f"model.with_lora({LORA_RANK})"
         trainable = _last_layer(model) if self.trains == "head" else None
         try:
-            require_trainable(model)
             optimizer = OPTIMIZERS[self.optimizer](lr=self.rate)
             session = TrainingSession(model, loss=loss, optimizer=optimizer, trainable=trainable)
         except ModelError:

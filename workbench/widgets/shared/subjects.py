@@ -15,7 +15,7 @@ from workbench.data.loading import load as load_data
 from workbench.data.options import Options
 from workbench.data.owners import expected_schema, graph_of
 from workbench.data.sources import open_source
-from workbench.errors import ArgumentError, ModelError
+from workbench.errors import ArgumentError
 from workbench.files import PathLike, as_path
 from workbench.model.model import Model, load
 from workbench.training.loop.batches import Data
@@ -84,16 +84,6 @@ def has_no_label(subject: Subject, source: Any, options: Mapping[str, Any]) -> b
     has_features = all(name in names or name.partition("=")[0] in names for name in features)
     labels = [*map(str.casefold, schema.labels), "label", "labels", "target", "class"]
     return has_features and names.isdisjoint(labels)
-
-
-def require_trainable(model: Model) -> None:
-    """A session would find this out only at its first step."""
-    for node, name in graph_of(model).node_ids.items():
-        if node.op_type in ("ConvInteger", "MatMulInteger"):
-            raise ModelError(
-                f"This model is quantised: {name!r} computes with integers, so it can be looked "
-                "at, but not trained. Train the float model, and quantise it afterwards."
-            )
 
 
 def lacks_labels(data: object) -> bool:

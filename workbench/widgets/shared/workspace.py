@@ -36,7 +36,6 @@ from workbench.widgets.shared.subjects import (
     lacks_labels,
     open_data,
     open_subject,
-    require_trainable,
 )
 from workbench.widgets.shared.worker import Worker
 
@@ -70,7 +69,6 @@ class Workspace:
             self.obstacle = "The data has no labels, so the model can only be looked at."
         elif isinstance(subject, Model):
             try:
-                require_trainable(subject)
                 loss = fitting_loss(graph_of(subject), validation if data is None else data)
                 subject = TrainingSession(subject, loss=loss)
             except ModelError as error:
@@ -102,6 +100,8 @@ class Workspace:
         self.samples = Samples(self.probe, seen) if seen is not None and self.probe.runs else None
         self.scorer = Scorer(self.probe, self.samples) if self.session and self.samples else None
 
+        self.quantized: Model | None = None
+        """The smaller model that is chosen in the Files panel."""
         self.selection = Selection()
         self.window: Window | None = None
         """The steps that the curves and the timeline are zoomed to."""

@@ -1,0 +1,1 @@
+"""What each way of quantising a model saves and costs."""

@@ -1,11 +1,14 @@
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from tests.support import floats, on_cpu
+import workbench as wb
+from tests.support import assert_close, floats, make_proto, node, on_cpu
 from workbench.arrays import frozen_copy
 from workbench.backends.cpu.backend import CPU
+from workbench.backends.cpu.runtime.executable import CpuExecutable
 from workbench.backends.interface import FlatBuffer
 from workbench.backends.reference.backend import REFERENCE
 from workbench.compiler.program import Program
@@ -107,3 +110,27 @@ def test_a_executable_counts_the_constants_that_were_folded_for_it_but_not_the_m
     own = on_cpu(lambda f: Program({"y": f["x"] @ weights})).executable(feeds)
     folded = on_cpu(lambda f: Program({"y": f["x"] @ (2 * weights)})).executable(feeds)
     assert own.nbytes < weights.numpy().nbytes < folded.nbytes
+
+
+def test_executables_share_what_is_folded_from_weights_and_no_more():
+    def folded(model, x):
+        model.run(x)
+        traces = (x for x in gc.get_objects() if isinstance(x, CpuExecutable))
+        views = (view for each in traces for step in each.steps for view in step.views())
+        return {
+            view.buffer.address
+            for view in views
+            if view.buffer.is_known and view.buffer.nbytes == 4 * 304 * 320
+        }
+
+    nodes = [
+        node("Mul", ["w", "scale"], ["scaled"]),
+        node("Tanh", ["scaled"], ["squashed"]),
+        node("MatMul", ["x", "squashed"], ["y"]),
+    ]
+    x, w = floats(5, 304), floats(304, 320)
+    model = wb.load(make_proto(nodes, {"x": x}, ["y"], {"w": w, "scale": np.float32(2)}, free=1))
+    assert len(folded(model, x)) == 1
+    assert len(folded(model, x[:2])) == 1
+    other = model.with_parameters({"w": -w})
+    assert_close(other.run(x)["y"], -model.run(x)["y"])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -53,14 +53,22 @@ class Stepper:
         parameters = {name: constant(x) for name, x in self.parameters.items()}
         return inputs, as_declared(self.graph, parameters)
 
-    def steps(self, feeds: Feeds) -> Iterator[tuple[ir.Node, Mapping[str, Array]]]:
-        """Each node, with those of its results that are tensors."""
+    def steps(
+        self, feeds: Feeds, edits: Mapping[str, Callable[[str, Array], Array]] = {}
+    ) -> Iterator[tuple[ir.Node, Mapping[str, Array]]]:
+        """Each node, with those of its results that are tensors.
+
+        `edits` has a function of the name and the numbers for each value that is to be replaced.
+        """
         inputs, parameters = self.tensors(feeds)
         scope = Scope.of(self.graph, {**parameters, **inputs})
         last_reader = {value: node for node in self.nodes for value in values_read(node)}
         for node in self.nodes:
             with self.evaluating():
                 scope.run(node, self.graph.node_ids[node])
+            for value in node.outputs:
+                if (name := value.name or "") in edits:
+                    scope.values[value] = constant(edits[name](name, scope.read(value).numpy()))
             results = {value.name or "": scope.values.get(value) for value in node.outputs}
             for value in (*values_read(node), *node.outputs):
                 if last_reader.get(value, node) is node:

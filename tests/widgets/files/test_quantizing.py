@@ -48,6 +48,7 @@ def test_a_candidate_is_chosen_trained_and_exported_while_the_session_stays(open
     error = rows(files)["int4-static"][3]
     files._perform("keep", node="dense2")
     assert files.content["quantizing"]["chosen"] == "int4-static"
+    assert "dense2" not in dict(files.content["quantizing"]["layers"])
     assert float(rows(files)["int4-static"][3][:-1]) < float(error[:-1]) / 3
     workspace.runner.step()
     workspace.settle()

@@ -9,7 +9,6 @@ from timeit import repeat
 from typing import Any, Literal, NamedTuple
 
 from workbench.analysis.cancellable import Cancellable, awaiting, set_aside
-from workbench.analysis.diagnosis.comparison import TOLERANCE, comparing
 from workbench.analysis.diagnosis.differences import distance
 from workbench.analysis.nodes.costs import example_feeds
 from workbench.analysis.probe import Probe
@@ -27,11 +26,11 @@ from workbench.training.io.exporting import exported
 from workbench.training.loop.batches import Data
 from workbench.training.loop.epochs import Epochs
 from workbench.training.losses.choice import fitting_loss
+from workbench.training.losses.terms import LossChoice
 from workbench.training.optimizers import AdamW
 from workbench.training.schedules import Cosine
 from workbench.training.session import TrainingSession
-from workbench.training.step.objective import LABELS
-from workbench.training.step.supervised import LossChoice, Supervised
+from workbench.training.step.supervised import Supervised
 from workbench.training.step.trainer import trainer_of
 from workbench.transforms.quantization.quantizing import require_quantizable
 
@@ -128,11 +127,7 @@ class Trial:
         with trainer.lock:  # Arrays are scaled already, so the model must not do it again.
             is_raw = seen is None or has_raw_samples(seen[0] if isinstance(seen, tuple) else seen)
             model = exported(trainer, takes_raw=is_raw)
-        loss: LossChoice = "fitting"
-        if isinstance(objective := trainer.objective, Supervised):
-            losses = {term.output: term.loss for term in objective.terms}
-            is_single = LABELS in objective.label_names.values()
-            loss = losses[objective.scored_output] if is_single else losses or None
+        loss = trainer.objective.choice if isinstance(trainer.objective, Supervised) else "fitting"
         labelled = seen is not None
         return cls(model, data, validation, labelled=labelled, loss=loss, keep_float=keep_float)
 
@@ -203,11 +198,9 @@ class Trial:
         (output,), (expected,) = run().values(), original.values(batch, original.output).values()
         seconds = min(repeat(run, number=1, repeat=_TIMINGS))
         yield
-        comparison = None
-        if model is not self._model:
-            for comparison in comparing(original, Probe(model), batch, TOLERANCE):  # noqa: B007
-                yield
-        layers = layer_errors(original.graph, comparison)[:_LAYERS] if comparison else []
+        layers: list[LayerError] = []
+        if name in RECIPES:  # after training, a layer differs from the original on purpose
+            layers = (yield from layer_errors(original, Probe(model), batch))[:_LAYERS]
         score = yield from self._score(model)
         model.close()
         error = distance(expected, output)[0]

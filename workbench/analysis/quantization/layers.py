@@ -1,38 +1,67 @@
 """Which layers a quantisation harms most."""
 
-from collections import defaultdict
-from math import sqrt
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import onnx_ir as ir
 
-from workbench.analysis.diagnosis.comparison import Comparison
+from workbench.analysis.cancellable import Cancellable
+from workbench.analysis.diagnosis.differences import distance
+from workbench.analysis.diagnosis.matching import paired_inputs, paired_values
+from workbench.analysis.probe import Probe
+from workbench.analysis.stepping import Stepper
+from workbench.arrays import Array, is_float
 from workbench.graph.graph import Graph
-from workbench.graph.nodes import values_read
 
 
 class LayerError(NamedTuple):
     node: str
     added: float
-    """The relative error of its result, beyond what came in with its input."""
+    """The relative error of its result, if all layers before it are exact."""
 
 
-def layer_errors(graph: Graph, comparison: Comparison) -> list[LayerError]:
-    """Of the nodes that have a matrix or a kernel, each with what follows it. The worst first.
+def layer_errors(
+    original: Probe, quantized: Probe, feeds: Mapping[str, Array]
+) -> Cancellable[list[LayerError]]:
+    """The worst first. Each layer's result is put right once it is measured, so none inherits."""
+    first, second = Stepper(original), Stepper(quantized)
+    owners, places = _owners(first.graph), dict[str, tuple[str, str]]()
+    for a, b in paired_values(first, second, paired_inputs(first, second)).values():
+        if layer := owners.get(first.graph.values[a.source]):
+            places.setdefault(layer, (a.source, b.source))
+    wanted, exact = {own for own, _ in places.values()}, dict[str, Array]()
+    for _, results in first.steps(feeds):
+        exact.update((name, x) for name, x in results.items() if name in wanted)
+        yield
+    twins = {twin: (layer, exact[own]) for layer, (own, twin) in places.items() if own in exact}
+    found = []
 
-    Errors of rounding are independent of each other, so it is their squares that add up.
-    """
-    measured = {row.node: row.relative**2 for row in comparison.activations}
-    known: dict[ir.Value, tuple[float, str]] = {}  # a value's squared error, and its layer
-    added = defaultdict[str, float](float)
+    def put_right(name: str, x: Array) -> Array:
+        layer, expected = twins[name]
+        if not is_float(x.dtype) or x.shape != expected.shape:
+            return x
+        found.append(LayerError(layer, distance(expected, x)[0]))
+        return expected.astype(x.dtype)
+
+    for _ in second.steps(feeds, dict.fromkeys(twins, put_right)):
+        yield
+    return sorted((layer for layer in found if layer.added > 1e-5), key=lambda x: -x.added)
+
+
+def _owners(graph: Graph) -> dict[ir.Value, str]:
+    """For each value that one layer alone has made, such as its activation, that layer's id."""
+    owners: dict[ir.Value, str] = {}
     for node, name in graph.node_ids.items():
-        read = list(values_read(node))
-        arriving = (known[x] for x in read if x in known and graph.flows.carries_data(x))
-        before, layer = max(arriving, default=(0.0, ""))
-        if any(len(graph.weight_shapes.get(x.name or "", ())) > 1 for x in read):
-            layer = name
-        after = measured.get(name, before)
-        known.update(dict.fromkeys(node.outputs, (after, layer)))
-        added[layer] += max(after - before, 0.0)
-    found = (LayerError(layer, sqrt(square)) for layer, square in added.items() if layer and square)
-    return sorted(found, key=lambda layer: -layer.added)
+        data = [x for x in node.inputs if x and graph.flows.carries_data(x)]
+        shapes = (graph.weight_shapes.get(x.name or "", ()) for x in _sources(node))
+        if data and any(len(shape) > 1 for shape in shapes):
+            owners.update(dict.fromkeys(node.outputs, name))
+        elif len(data) == 1 and data[0] in owners:
+            owners.update(dict.fromkeys(node.outputs, owners[data[0]]))
+    return owners
+
+
+def _sources(node: ir.Node) -> list[ir.Value]:
+    """Its inputs, and what any of them was transposed from."""
+    turned = (x.inputs[0] for x in node.predecessors() if x.op_type in ("Identity", "Transpose"))
+    return [x for x in (*node.inputs, *turned) if x]

@@ -60,7 +60,7 @@ class Supervised(Objective):
     ) -> None:
         """`why_fixed` says what kept the model's batch size from being made free."""
         self._graph, self._batch_norm, self._why_fixed = graph, batch_norm, why_fixed
-        self._choice = dict(loss) if isinstance(loss, Mapping) else loss
+        self.choice = dict(loss) if isinstance(loss, Mapping) else loss
         self.terms = terms_of(graph, loss)
         self.scored_output = self.terms[0].output if self.terms else next(iter(graph.outputs))
         self._scores = [term.output for term in self.terms] or [self.scored_output]
@@ -95,11 +95,11 @@ class Supervised(Objective):
         signature.may_be_soft = {x.labels for x in self.terms if isinstance(x.loss, CrossEntropy)}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Supervised, (self._graph, self._choice, self._batch_norm, self._why_fixed)
+        return Supervised, (self._graph, self.choice, self._batch_norm, self._why_fixed)
 
     def of_graph(self, graph: Graph) -> "Supervised":
         """The same losses, for another form of the model."""
-        return Supervised(graph, self._choice, self._batch_norm, self._why_fixed)
+        return Supervised(graph, self.choice, self._batch_norm, self._why_fixed)
 
     @property
     def eval_graph(self) -> Graph:

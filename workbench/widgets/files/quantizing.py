@@ -86,7 +86,7 @@ class Quantizing:
             ],
             "note": " ".join(filter(None, notes)) if self._rows else "",
             "chosen": self.chosen,
-            "layers": [tuple(layer) for layer in chosen.layers] if chosen else [],
+            "layers": [tuple(x) for x in chosen.layers] if chosen else [],
             "kept": self._kept,
             "trains": self.chosen in RECIPES and workspace.data is not None,
             "epochs": str(self._epochs),

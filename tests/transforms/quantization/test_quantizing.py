@@ -81,6 +81,7 @@ def test_batch_norms_and_transposes_are_folded_in_an_old_file_of_a_fixed_batch(s
 def test_every_form_of_data_calibrates_alike():
     y = np.zeros(24, int)
     forms = [(X, y), {"input": X, "labels": y}, wb.data.Dataset(X, y), [X[:9], X[9:]], iter([X])]
+    forms += [[(X[:9], y[:9]), (X[9:], y[9:])], lambda: iter([(X, y)])]
     expected = MLP.quantize("int8", data=X).run(X)["output"]
     for data in forms:
         np.testing.assert_allclose(

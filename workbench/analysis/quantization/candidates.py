@@ -21,6 +21,7 @@ from workbench.data.owners import graph_of
 from workbench.display.tables import Table
 from workbench.errors import ArgumentError, ModelError
 from workbench.limits import format_bytes
+from workbench.model.calibration import calibration_batches
 from workbench.model.model import Model
 from workbench.training.io.exporting import exported
 from workbench.training.loop.batches import Data
@@ -137,8 +138,7 @@ class Trial:
         graph = graph_of(self._model)
         if self._seen is None:
             return example_feeds(graph)
-        feeds = Samples(Probe(self._model), self._seen).around(0, _BATCH)
-        return {name: x for name, x in feeds.items() if name in graph.inputs}
+        return calibration_batches(graph, self._seen, _BATCH)[0]
 
     @property
     def batch_size(self) -> int:

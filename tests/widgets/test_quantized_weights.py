@@ -56,11 +56,11 @@ def test_a_layer_shows_the_weight_behind_its_dequantize_linear(opened):
     inspector._perform("node", name="conv")
     assert extremes(inspector) == (0, 8.5)
     caption = inspector.content["picture"]["heat_map"]["caption"]
-    assert caption == "2 filters, 3 × 3 each; dequantised from int8"
+    assert caption == "2 filters, 3 × 3 each; trains in float, and is rounded to int8"
     assert extremes(opened(ParametersPanel(inspector))) == (0, 8.5)
 
 
-def test_a_weight_folds_into_its_layer_and_has_a_tab_though_nothing_trains():
+def test_a_weight_folds_into_its_layer_and_has_a_tab():
     nodes = [node("DequantizeLinear", ["w", "s"], ["v"]), node("MatMul", ["x", "v"], ["y"])]
     nodes[0].name, nodes[1].name = "w_DequantizeLinear", "/dense/MatMul"
     nodes.append(node("Relu", ["y"], ["z"]))

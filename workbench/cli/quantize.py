@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from workbench.analysis.quantization.candidates import (
     LEARNING_RATE,
-    RECIPES,
+    SCHEMES,
     Candidate,
     Candidates,
     Trial,
@@ -26,7 +26,7 @@ from workbench.file_kinds import Kind
 from workbench.files import require_replaceable
 from workbench.model.model import load
 
-Name = StrEnum("Name", {name: name for name in RECIPES})  # type: ignore[misc]
+Name = StrEnum("Name", {name: name for name in SCHEMES})  # type: ignore[misc]
 
 _DATA = "Samples to calibrate and train on, in any form that `train` takes."
 _VALIDATION = "Data to score on, or the fraction of --data to hold out for that."
@@ -79,7 +79,7 @@ def quantize(
         if epochs and not labelled:
             raise ArgumentError("--epochs needs data with labels.")
         trial = Trial(model, samples, held_out, labelled=labelled, keep_float=keep_float or ())
-        rows = [row for row in trial.candidates([str(kind)] if kind else RECIPES) if row]
+        rows = [row for row in trial.candidates([str(kind)] if kind else SCHEMES) if row]
         if kind and rows[-1].problem:
             raise ModelError(f"{kind}: {rows[-1].problem}")
         if epochs:

@@ -2,11 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from graphlib import TopologicalSorter
 from heapq import heappop, heappush
 from math import ceil
+
+import onnx_ir as ir
 
 from workbench.graph.graph import Graph
 from workbench.graph.parameters.aliases import module_of
@@ -15,6 +17,7 @@ from workbench.graphview.parts import Part, parts_of
 Path = tuple[str, ...]
 
 _RUNS, _MOST_LOOSE = 10, 8
+_QDQ = ("QuantizeLinear", "DequantizeLinear")
 
 
 class ScopeTree:
@@ -106,10 +109,22 @@ def _path(part: Part) -> Path:
     if part.node is None:
         return ()
     module = module_of(part.node)
-    if not module and part.quantized and part.node.op_type == "DequantizeLinear":
+    if not module and _codes_a_weight(part.node):
         # A quantiser names it after the weight. It belongs to the layer that reads that.
-        module = next(map(module_of, part.node.successors()), "")
+        readers = (x for node in part.node.successors() for x in _past_dequantizing(node))
+        module = next(map(module_of, readers), "")
     return _steps(module) if module else _steps(part.name)[:-1]
+
+
+def _codes_a_weight(node: ir.Node) -> bool:
+    """A weight's DequantizeLinear, or the QuantizeLinear that a session puts before that."""
+    x = next(iter(node.inputs), None) if node.op_type in _QDQ else None
+    maker = x.producer() if x else None
+    return _codes_a_weight(maker) if maker else x is not None and x.is_initializer()
+
+
+def _past_dequantizing(node: ir.Node) -> Sequence[ir.Node]:
+    return node.successors() if node.op_type == "DequantizeLinear" else [node]
 
 
 def _steps(name: str) -> Path:

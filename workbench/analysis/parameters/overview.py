@@ -14,6 +14,7 @@ from workbench.data.owners import graph_of
 from workbench.display.tables import Table
 from workbench.errors import ArgumentError, unknown_name
 from workbench.graph.graph import Graph
+from workbench.graph.metadata import ROUNDED
 from workbench.graph.types import TensorType, format_shape
 from workbench.training.session import TrainingSession
 from workbench.training.step.trainer import trainer_of
@@ -117,6 +118,9 @@ def picture_kind(graph: Graph, name: str) -> str | None:
 def heat_map_of(graph: Graph, name: str, tensor: reading.Viewed, folded: bool) -> heat_maps.HeatMap:
     """Of a tensor that has the shape of that parameter or quantised weight."""
     heat_map = _heat_map_of(graph, name, tensor, folded)
+    if (rounding := graph.ir.graph.meta.get(ROUNDED)) and name in rounding.parameters:
+        note = f"trains in float, and is rounded to {rounding.parameters[name]}"
+        return heat_map._replace(caption=f"{heat_map.caption}; {note}")
     if (weight := graph.quantized_weights.get(name)) is None:
         return heat_map
     note = f"dequantised from {weight.storage}" if weight.is_scaled else "codes without a scale"

@@ -40,7 +40,7 @@ LEARNING_RATE = 3e-4
 _BATCH, _TIMINGS, _LAYERS, _RANK = 16, 5, 5, 4
 
 
-class Recipe(NamedTuple):
+class Scheme(NamedTuple):
     kind: Literal["int8", "int4", "float16"]
     is_calibrated: bool
 
@@ -50,12 +50,12 @@ class Recipe(NamedTuple):
         return self.kind != "float16" and not self.is_calibrated
 
 
-RECIPES = {
-    "float16": Recipe("float16", False),
-    "int8-dynamic": Recipe("int8", False),
-    "int8-static": Recipe("int8", True),
-    "int4-blocks": Recipe("int4", False),
-    "int4-static": Recipe("int4", True),
+SCHEMES = {
+    "float16": Scheme("float16", False),
+    "int8-dynamic": Scheme("int8", False),
+    "int8-static": Scheme("int8", True),
+    "int4-blocks": Scheme("int4", False),
+    "int4-static": Scheme("int4", True),
 }
 
 
@@ -144,12 +144,12 @@ class Trial:
     def batch_size(self) -> int:
         return graph_of(self._model).batch_axes.count(self.batch)
 
-    def candidates(self, names: Iterable[str] = RECIPES) -> Iterator[Candidate | None]:
+    def candidates(self, names: Iterable[str] = SCHEMES) -> Iterator[Candidate | None]:
         """The original first. None wherever the caller can give up."""
         yield (yield from self._measured(ORIGINAL, self._model))
         for name in names:
             try:
-                model = yield from awaiting(set_aside(partial(self._quantized, RECIPES[name])))
+                model = yield from awaiting(set_aside(partial(self._quantized, SCHEMES[name])))
                 yield (yield from self._measured(name, model))
             except ModelError as error:
                 yield Candidate(name, problem=str(error))
@@ -158,12 +158,12 @@ class Trial:
         self, candidate: Candidate, epochs: int, rate: float = LEARNING_RATE
     ) -> Iterator[float | Candidate | None]:
         """Yields the share of the steps that are done, and at last a further candidate."""
-        model, recipe = candidate.model, RECIPES.get(candidate.name)
-        if model is None or recipe is None:
+        model, scheme = candidate.model, SCHEMES.get(candidate.name)
+        if model is None or scheme is None:
             raise ArgumentError("Choose a quantised model that has not been trained yet.")
         if self._data is None or not self._labelled:
             raise ArgumentError("Training needs data with labels.")
-        if recipe.is_packed:
+        if scheme.is_packed:
             with suppress(ModelError):  # without a matrix, its remaining floats train
                 model = model.with_lora(_RANK)
         steps = self._epochs(self._session(model, trainable=[])).batches_in(epochs)
@@ -186,11 +186,11 @@ class Trial:
         assert self._data is not None
         return Epochs(trainer_of(session), self._data, None, None)
 
-    def _quantized(self, recipe: Recipe) -> Model:
-        if recipe.is_calibrated and self._data is None:
+    def _quantized(self, scheme: Scheme) -> Model:
+        if scheme.is_calibrated and self._data is None:
             raise ModelError("It needs data to calibrate on.")
-        data = self._data if recipe.is_calibrated else None
-        return self._model.quantize(recipe.kind, data=data, keep_float=self._kept)
+        data = self._data if scheme.is_calibrated else None
+        return self._model.quantize(scheme.kind, data=data, keep_float=self._kept)
 
     def _measured(self, name: str, model: Model) -> Cancellable[Candidate]:
         original, batch = Probe(self._model), self.batch
@@ -199,7 +199,7 @@ class Trial:
         seconds = min(repeat(run, number=1, repeat=_TIMINGS))
         yield
         layers: list[LayerError] = []
-        if name in RECIPES:  # after training, a layer differs from the original on purpose
+        if name in SCHEMES:  # after training, a layer differs from the original on purpose
             layers = (yield from layer_errors(original, Probe(model), batch))[:_LAYERS]
         score = yield from self._score(model)
         model.close()

@@ -12,7 +12,7 @@ _TAKE_FLOATS = {"DynamicQuantizeMatMul", "MatMulBnb4", "MatMulNBits"}
 _TAKE_INTEGERS = {"MatMulInteger", "MatMulIntegerToFloat"}
 
 
-class Product(NamedTuple):
+class FloatProduct(NamedTuple):
     """x·W, for a W of the shape (inputs, outputs)."""
 
     x: ir.Value
@@ -20,20 +20,20 @@ class Product(NamedTuple):
     """It may include a bias."""
 
 
-def product_at(node: ir.Node) -> Product | None:
+def product_at(node: ir.Node) -> FloatProduct | None:
     """If the node multiplies by the codes in its second input, with no DequantizeLinear between."""
     if node.op_type not in _TAKE_FLOATS | _TAKE_INTEGERS or not (
         x := next(iter(node.inputs), None)
     ):
         return None
     if node.op_type in _TAKE_FLOATS:
-        return Product(x, node.outputs[0])
+        return FloatProduct(x, node.outputs[0])
     rounding = x.producer()
     floats = (
         rounding.inputs[0] if rounding and rounding.op_type.endswith("QuantizeLinear") else None
     )
     result = later_scaling(node, x)[1] if node.op_type == "MatMulInteger" else node.outputs[0]
-    return Product(floats, result) if floats and result else None
+    return FloatProduct(floats, result) if floats and result else None
 
 
 def float_type(weight: QuantizedWeight) -> DType:

@@ -23,7 +23,8 @@ from workbench.primitives.tensor import ShapeError, Tensor, constant
 class Rounding(NamedTuple):
     """What it takes to get the file's graph back."""
 
-    parameters: tuple[str, ...]
+    parameters: Mapping[str, str]
+    """How the file stores each, as in "int8, per channel"."""
     names: Mapping[str, str]
     """The file's name for each value that has given it up to a parameter."""
     order: tuple[str, ...]
@@ -49,12 +50,13 @@ def with_float_weights(graph: Graph) -> Graph:
     for name in names:
         floats[name] = _parameter_name(builder, values, name, moved)
         _lift(builder, values[name], floats[name], known.get(name))
+    storage = {new: graph.quantized_weights[old].storage for old, new in floats.items()}
     aliases = {graph.alias_of[old]: new for old, new in floats.items() if old in graph.alias_of}
     # A checkpoint in which only the file's floats trained lacks these, and still fits.
     added = graph.sharing.added.union(floats.values() if graph.parameters else ())
     copy.graph.meta.update(
         {
-            metadata.ROUNDED: Rounding((*floats.values(),), moved, (*graph.ir.graph.initializers,)),
+            metadata.ROUNDED: Rounding(storage, moved, (*graph.ir.graph.initializers,)),
             metadata.ALIASES: graph.aliases | aliases,
             metadata.SHARING: graph.sharing._replace(added=added),
             # They are judged like any float, since a quantiser also rounds masks and the like.
@@ -130,7 +132,7 @@ def _lift(builder: Builder, codes: ir.Value, name: str, known: Array | None) -> 
     rounding = builder.add(
         name, "QuantizeLinear", weight, *reader.inputs[1:], output_dtype=dtype, **_layout(reader)
     )
-    (result,) = rounding.outputs
+    rounding.name, (result,) = builder.fresh(f"{name}_QuantizeLinear"), rounding.outputs
     codes.replace_all_uses_with(result)
     discard([codes])
     result.name, result.type, result.shape = codes.name, ir.TensorType(tensor.dtype), weight.shape

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from workbench.analysis.quantization.candidates import (
     LEARNING_RATE,
     ORIGINAL,
-    RECIPES,
+    SCHEMES,
     Candidate,
     Candidates,
     Trial,
@@ -88,7 +88,7 @@ class Quantizing:
             "chosen": self.chosen,
             "layers": [tuple(x) for x in chosen.layers] if chosen else [],
             "kept": self._kept,
-            "trains": self.chosen in RECIPES and workspace.data is not None,
+            "trains": self.chosen in SCHEMES and workspace.data is not None,
             "epochs": str(self._epochs),
             "status": self._status,
         }
@@ -114,7 +114,7 @@ class Quantizing:
         for row in trial.candidates():
             if row:
                 self._rows[row.name] = row
-                self._status = f"Measuring {len(self._rows)} of {len(RECIPES)}…"
+                self._status = f"Measuring {len(self._rows)} of {len(SCHEMES)}…"
                 if row.name == wish and row.model:
                     self._choose(wish)
             yield None

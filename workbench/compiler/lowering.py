@@ -37,9 +37,9 @@ def lower(plan: Plan, tensor: Tensor) -> None:
         nothing = [np.zeros(view.shape, view.dtype) for view in views]
         plan.views[tensor] = View.of(evaluate_in_numpy(primitive, nothing).astype(tensor.dtype))
     elif primitive.unpacks:
-        weights = PackedWeights(primitive, [x.numpy() for x in inputs], tensor.size)
-        dense = View.fresh(tensor.shape, tensor.dtype, weights.order)
-        plan.views[tensor] = replace(dense, buffer=weights)
+        plan.views[tensor] = PackedWeights(
+            primitive, [x.numpy() for x in inputs], tensor.shape
+        ).view
     elif rearrange := _REARRANGEMENTS.get(type(primitive)):
         rearrange(plan, primitive, tensor, *views)
     elif plan.target.runs(tensor):

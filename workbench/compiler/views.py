@@ -45,9 +45,13 @@ class Buffer:
 class PackedWeights(Buffer):
     """A constant that is unpacked only for a kernel that cannot read what is `stored`."""
 
-    def __init__(self, unpack: Primitive, stored: Sequence[Array], size: int) -> None:
-        self.unpack, self.stored, self.nbytes = unpack, stored, size * FLOAT32.itemsize
-        self.order = View.of(stored[0]).order
+    def __init__(self, unpack: Primitive, stored: Sequence[Array], shape: Shape) -> None:
+        self.unpack, self.stored, self._shape = unpack, stored, shape
+        self.order, self.nbytes = View.of(stored[0]).order, prod(shape) * FLOAT32.itemsize
+
+    @property
+    def view(self) -> View:
+        return View(self, FLOAT32, self._shape, dense_strides(self._shape, self.order))
 
     def laid_out(self, elements: Array) -> Array:
         """An array of its shape, dense in the layout that its views count on."""

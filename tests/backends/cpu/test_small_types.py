@@ -251,3 +251,14 @@ def test_each_processor_gets_its_own_inner_loop(
     monkeypatch.setattr(tiles, "LANES", lanes := machine.register_file[0])
     source, _ = tiles.Tile(4, 2, 2, dot=dot_of_bytes(found, lanes)).generate()
     assert machine.selects(instruction, source)
+
+
+def test_the_backward_pass_reads_the_panels_of_the_forward_one():
+    stored = constant(levels(np.uint8, 64, 3, 16)), constant(floats(64, 3))
+
+    def build(feeds):
+        weights = nbits_weights(*stored, K=96, N=64, block_size=32)
+        return Program({"y": feeds["x"] @ weights @ weights.T})
+
+    forward, backward = on_cpu(build).executable({"x": floats(5, 96)}).steps
+    assert forward.action.args.b.buffer is backward.action.args.b.buffer

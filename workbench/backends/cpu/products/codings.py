@@ -14,16 +14,16 @@ from llvmlite import ir
 from workbench.arrays import DType
 from workbench.backends.cpu.codegen import halves
 from workbench.backends.cpu.codegen.pointers import Pointer
-from workbench.backends.cpu.codegen.routines import Routine
 from workbench.backends.cpu.codegen.target import LANES
 from workbench.backends.cpu.codegen.values import (
     BYTE,
     FLOAT,
     INT16,
     INT32,
+    Number,
     Value,
     builder,
-    loop,
+    integer,
     select,
     splat,
 )
@@ -86,8 +86,6 @@ class Blocks(Coding):
     """Vectors of words that each hold a column's next codes, then the scales, then the zeros."""
 
     bits: int
-    by_row: bool
-    """Whether each row has a scale. Otherwise each column has."""
     zero: int | None
     """If all have the same, which is then not stored."""
     table: tuple[float, ...]
@@ -100,37 +98,36 @@ class Blocks(Coding):
         return self.steps * self.bits // 32 * LANES
 
     @property
-    def _scale_words(self) -> int:
-        return self.steps if self.by_row else LANES
-
-    @property
     def words(self) -> int:
-        return self._code_words + self._scale_words * (1 + (self.zero is None))
+        return self._code_words + LANES * (1 + (self.zero is None))
 
-    def rows(self, group: Pointer) -> Iterator[Value]:
-        for step, level in enumerate(self._codes(group)):
-            if self.by_row or not step:
-                scale, zero = self._parameters(group, step)
-            yield (level - zero) * scale
+    def rows(self, group: Pointer, first: Number = 0, count: int | None = None) -> Iterator[Value]:
+        scale, zero = self._parameters(group)
+        return ((level - zero) * scale for level in self.levels(group, first, count))
 
-    def levels(self, group: Pointer) -> Iterator[Value]:
-        return self.rows(group) if self.by_row else self._codes(group)
+    def levels(
+        self, group: Pointer, first: Number = 0, count: int | None = None
+    ) -> Iterator[Value]:
+        """`count` of them, or all. `first` is a multiple of that."""
+        start = integer(first) * self.bits
+        for bit in range(0, (count or self.steps) * self.bits, self.bits):
+            if not bit % 32:
+                words = (
+                    (group + ((start >> 5) + bit // 32) * LANES).load(LANES).to(INT32, "bitcast")
+                )
+                words >>= (start & 31).to(INT32, "trunc")
+            codes = (words >> bit % 32) & (2**self.bits - 1)
+            yield _looked_up(self.table, codes) if self.table else codes.to(FLOAT, "sitofp")
 
     def scaled(self, group: Pointer, total: Value, factors: Value) -> Value:
-        if self.by_row:
-            return total
-        scale, zero = self._parameters(group, 0)
+        scale, zero = self._parameters(group)
         scaled: Value = (total - zero * factors) * scale
         return scaled
 
-    def _parameters(self, group: Pointer, step: int) -> tuple[Value, Value]:
-        def read(start: int) -> Value:
-            return splat(group[start + step], LANES) if self.by_row else (group + start).load(LANES)
-
-        stored = self._code_words + self._scale_words
-        return read(self._code_words), read(stored) if self.zero is None else splat(
-            self.zero, LANES
-        )
+    def _parameters(self, group: Pointer) -> tuple[Value, Value]:
+        scales = group + self._code_words
+        zero = (scales + LANES).load(LANES) if self.zero is None else splat(self.zero, LANES)
+        return scales.load(LANES), zero
 
     def bytes(self, group: Pointer) -> Iterator[Value]:
         """Words of four codes each, in the order of `byte_order`."""
@@ -144,13 +141,6 @@ class Blocks(Coding):
         rows = np.arange(self.steps).reshape(-1, 4, 8 // self.bits)
         return list(rows.swapaxes(1, 2).ravel().tolist())
 
-    def _codes(self, group: Pointer) -> Iterator[Value]:
-        for start in range(0, self._code_words, LANES):
-            words = (group + start).load(LANES).to(INT32, "bitcast")
-            for shift in range(0, 32, self.bits):
-                codes = (words >> shift) & (2**self.bits - 1)
-                yield _looked_up(self.table, codes) if self.table else codes.to(FLOAT, "sitofp")
-
 
 def _looked_up(table: Sequence[float], codes: Value) -> Value:
     """In registers. LLVM makes one permutation of a vector that is filled lane by lane."""
@@ -163,25 +153,3 @@ def _looked_up(table: Sequence[float], codes: Value) -> Value:
         entry = builder().extract_element(entries, builder().extract_element(codes.ir, lane))
         found = builder().insert_element(found, entry, lane)
     return Value(found)
-
-
-@dataclass(frozen=True)
-class Decoder(Routine):
-    """Widens a layer of a panel, for all the tiles of a strip."""
-
-    coding: Coding
-    vectors: int
-
-    def emit(self, source: Value, destination: Value, depth: Value) -> None:
-        """It writes whole groups, and has no use for the further arguments of a `Transposer`."""
-        coding, width = self.coding, self.vectors * LANES
-        with (
-            loop(0, (depth + coding.steps - 1) / coding.steps) as index,
-            loop(0, self.vectors) as vector,
-        ):
-            group = Pointer.at(source, FLOAT) + (index * self.vectors + vector) * coding.words
-            corner = (
-                Pointer.at(destination, FLOAT) + index * (coding.steps * width) + vector * LANES
-            )
-            for step, row in enumerate(coding.rows(group)):
-                (corner + step * width).store(row)

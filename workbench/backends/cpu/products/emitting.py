@@ -65,7 +65,7 @@ def emit_product(
 def emit_on_panels(plan: Plan, a: Grid, b: Grid, panels: Panels, epilogue: Epilogue) -> None:
     """For a `b` that is in these panels already."""
     batch, rows, depth = a.shape
-    if not panels.coding or batch * rows != 1:
+    if not panels.coding or panels.is_turned or batch * rows != 1:
         read_by_all = _rather_divides_rows(a, b, False)
         plan.emit(multiply(a, panels._replace(read_by_all=read_by_all), epilogue, lanewise=False))
         return

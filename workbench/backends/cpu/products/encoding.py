@@ -1,7 +1,9 @@
 """Rearranges stored weights into coded panels, once, while planning."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from math import prod
+from typing import cast
 
 import numpy as np
 
@@ -24,7 +26,16 @@ def coded_panels(plan: Plan, b: Grid) -> Panels | None:
     if not isinstance(weights, PackedWeights) or not b.view.is_constant:
         return None
     if isinstance(weights.unpack, Dequantize):
-        return _block_panels(plan, b, weights.unpack, weights)
+        if b.view.ndim != 2 or not is_integer(weights.stored[0].dtype):
+            return None
+        if b.view != weights.view:
+            weights = _transposed(weights)
+        if not replace(b.view, buffer=weights).coincides_with(weights.view):
+            return None
+        if panels := _block_panels(plan, weights):
+            return panels
+        panels = _block_panels(plan, _transposed(weights))
+        return panels and panels.transposed(b.shape[2])
 
     def encode() -> Array:
         bits = b.view.within(weights.laid_out(weights.stored[0].view(np.uint16)))
@@ -56,11 +67,11 @@ def _padded(x: Array, axis: int, multiple: int) -> Array:
     return np.pad(x, margins) if margins[axis][1] else x
 
 
-def _by_group(x: Array, rows: int, width: int, lanes: int = LANES) -> Array:
+def _by_group(x: Array, rows: int) -> Array:
     """From (matrices, rows, columns, parts) to (matrices, panels, groups, vectors, ...)."""
-    x = _padded(_padded(x, 1, rows), 2, width)
+    x = _padded(_padded(x, 1, rows), 2, width := panel_width(x.shape[2]))
     matrices, depth, columns, parts = x.shape
-    split = x.reshape(matrices, depth // rows, rows, columns // width, width // lanes, lanes, parts)
+    split = x.reshape(matrices, depth // rows, rows, columns // width, width // LANES, LANES, parts)
     return split.transpose(0, 3, 1, 4, 2, 5, 6)
 
 
@@ -77,47 +88,44 @@ def _joined(*parts: Array) -> Array:
 
 
 def _grouped(elements: Array, steps: int) -> Array:
-    return _joined(_by_group(elements, steps, panel_width(elements.shape[2])))
+    return _joined(_by_group(elements, steps))
 
 
-def _block_panels(plan: Plan, b: Grid, form: Dequantize, weights: PackedWeights) -> Panels | None:
-    codes, *parameters = weights.stored
-    if codes.ndim != 2 or b.view.ndim != 2 or not is_integer(codes.dtype):
-        return None
-    blocked, (low, high) = form.axis, finite_range(codes.dtype)
-    bits, shape = form.bits or int(high - low).bit_length(), [*codes.shape]
-    shape[blocked] = form.length
-    if b.view.is_dense(weights.order[::-1]) and b.view.shape == (*shape[::-1],):
-        codes, parameters, blocked = codes.T, [x.T for x in parameters], 1 - blocked
-    elif not (b.view.is_dense(weights.order) and b.view.shape == (*shape,)):
-        return None
-    (depth, columns), (scale, zero) = b.view.shape, np.broadcast_arrays(*parameters)
+def _transposed(weights: PackedWeights) -> PackedWeights:
+    form = cast(Dequantize, weights.unpack)
+    stored = [x.T for x in weights.stored]
+    return PackedWeights(replace(form, axis=1 - form.axis), stored, weights.view.shape[::-1])
+
+
+def _block_panels(plan: Plan, weights: PackedWeights) -> Panels | None:
+    """If enough neighbouring rows share their scales."""
+    form, (codes, *parameters) = cast(Dequantize, weights.unpack), weights.stored
+    (depth, columns), (scale, zero) = weights.view.shape, np.broadcast_arrays(*parameters)
+    low, high = finite_range(codes.dtype)
+    bits = form.bits or int(high - low).bit_length()
     # How many neighbours share a scale along each axis, or 0 if all do.
     down, across = (
-        0 if n == 1 else form.block if axis == blocked else 1 for axis, n in enumerate(scale.shape)
+        0 if n == 1 else form.block if axis == form.axis else 1
+        for axis, n in enumerate(scale.shape)
     )
-    by_row = down % _BLOCK_STEPS[-1] != 0
-    if bits > 8 or (by_row and across % LANES):
+    if bits > 8 or (steps := next((n for n in _BLOCK_STEPS if not down % n), None)) is None:
         return None
-    steps = _BLOCK_STEPS[not by_row and down % _BLOCK_STEPS[0] != 0]
     zero = zero - np.float32(low)  # codes are stored from 0 up
     usual = next((n for n in (0, 2 ** (bits - 1)) if (zero == n).all()), None)
 
     def sampled(parameter: Array) -> Array:
-        tall, wide = (1, LANES) if by_row else (steps, 1)
-        rows = np.arange(0, depth, tall) // (down or depth)
-        chosen = parameter[rows][:, np.arange(0, columns, wide) // (across or columns)]
-        group = steps // tall, panel_width(columns) // wide, LANES // wide
-        return _by_group(chosen[None, :, :, None], *group)
+        rows = parameter[np.arange(0, depth, steps) // (down or depth)]
+        return _by_group(rows[None, :, np.arange(columns) // (across or columns), None], 1)
 
     def encode() -> Array:
-        words = _words(codes, bits, blocked if form.bits else None, b.view.shape, steps)
+        words = _words(codes, bits, form.axis if form.bits else None, (depth, columns), steps)
         stored = [scale] if usual is not None else [scale, zero]
-        grouped = _by_group(words[None, :, :, None], steps * bits // 32, panel_width(columns))
-        return _joined(grouped, *map(sampled, stored))
+        return _joined(
+            _by_group(words[None, :, :, None], steps * bits // 32), *map(sampled, stored)
+        )
 
-    meets_bytes = form.meets_bytes and bits < 8 and not by_row
-    return _panels(plan, b, Blocks(bits, by_row, usual, form.table, steps, meets_bytes), encode)
+    coding = Blocks(bits, usual, form.table, steps, form.meets_bytes and bits < 8)
+    return _panels(plan, Grid(weights.view), coding, encode)
 
 
 def _words(

@@ -64,7 +64,7 @@ class MatmulArgs(NamedTuple):
     b_depth_offsets: Integers
     gathers: int  # whether a strip's first tile copies each layer of B to scratch, for the others
     decoder: int  # the routine that brings each layer of B into scratch, or 0
-    b_column_stride: int
+    decoder_stride: int
     order: Integers  # a `_StripOrder`
     strip_count: int
     chunks: int
@@ -141,10 +141,8 @@ def _multiply_layer(
     b, b_steps = args.b + strip.b, args.b_depth_offsets + start
     dense_b = scratch if args.gathers or args.decoder else b + b_steps[0]
     if args.decoder:
-        call_address(
-            args.decoder,
-            (b + b_steps[0], scratch, depth, columns, args.b_column_stride, args.panel),
-        )
+        layer = strip.left, depth, columns, args.decoder_stride
+        call_address(args.decoder, (b, b_steps, *layer, scratch, args.panel))
     layered = strip.stop - strip.start > args.layer
     next_a = args.a + later.a + args.a_row_offsets[later.top] + args.a_depth_offsets[later_start]
     next_b = args.b + later.b + args.b_depth_offsets[later_start]
@@ -315,7 +313,7 @@ def multiply(a: Grid, b: Panels, epilogue: Epilogue, lanewise: bool) -> Instruct
         b_depth_offsets=b.row_offsets,
         gathers=b.gathered,
         decoder=b.decoder,
-        b_column_stride=b.row[1],
+        decoder_stride=b.decoder_stride,
         order=order,
         strip_count=cut.strip_count,
         chunks=cut.chunks,

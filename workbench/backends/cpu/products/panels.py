@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import lru_cache
 from math import gcd
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -11,10 +11,10 @@ from workbench.arrays import FLOAT32, INT64, Array, Shape, aligned_zeros, round_
 from workbench.backends.cpu.codegen.target import LANES
 from workbench.backends.cpu.grids import Grid, offsets_of
 from workbench.backends.cpu.kernel import ceil_div, power_of_two_within
-from workbench.backends.cpu.products.codings import Coding, Decoder
+from workbench.backends.cpu.products.codings import Blocks, Coding
+from workbench.backends.cpu.products.decoders import BlockTransposer, Transposer, Widener
 from workbench.backends.cpu.products.dots import FLOATS, Dot
 from workbench.backends.cpu.products.tiles import MAX_VECTORS
-from workbench.backends.cpu.products.transposer import Transposer
 from workbench.compiler.views import View
 from workbench.sizes.arithmetic import late, length, span
 
@@ -43,7 +43,7 @@ class Panels(NamedTuple):
     coding: Coding | None = None
     dot: Dot = FLOATS
     is_turned: bool = False
-    """Whether the rows have unit stride instead, so that the kernel transposes each layer."""
+    """Whether it is stored the other way round, so that the kernel transposes each layer."""
 
     @classmethod
     def in_place(cls, b: Grid) -> "Panels":
@@ -80,24 +80,39 @@ class Panels(NamedTuple):
         """For the name of its product in a profile."""
         return "integer " if self.dot != FLOATS else "packed " if self.coding else ""
 
+    def transposed(self, columns: int) -> "Panels":
+        """Of coded blocks, as the panels of their transpose, which has so many columns."""
+        _, panels, _, vectors, words = self.view.shape
+        rows = offsets_of((panels, vectors, LANES), (self.panel_stride, words, 0))
+        return self._replace(
+            width=panel_width(columns), panel_stride=0, row_offsets=rows, is_turned=True
+        )
+
     @property
     def group(self) -> int:
         """How many rows its `decoder` makes at a time."""
-        return self.coding.steps if self.coding else LANES if self.is_turned else 1
+        return LANES if self.is_turned else self.coding.steps if self.coding else 1
 
     @property
     def decoder(self) -> int:
         """The routine that brings a layer into the form that tiles read, or 0."""
-        if self.coding:
-            return Decoder(self.coding, self.width // LANES).address
-        return Transposer().address if self.is_turned else 0
+        if self.is_turned:
+            is_coded = isinstance(self.coding, Blocks)
+            return (
+                BlockTransposer(cast(Blocks, self.coding)) if is_coded else Transposer()
+            ).address
+        return Widener(self.coding).address if self.coding else 0
+
+    @property
+    def decoder_stride(self) -> int:
+        return self.view.strides[2 if self.coding else -1]
 
     @property
     def row(self) -> tuple[int, int]:
         """How many words one row of a panel has, and how far apart they lie."""
         if self.coding:
             return ceil_div(self.width // LANES * self.coding.words, self.coding.steps), 1
-        return self.width * self.bundle, self.view.strides[-1] if self.is_turned else 1
+        return self.width * self.bundle, self.decoder_stride if self.is_turned else 1
 
 
 @lru_cache(64)

@@ -48,6 +48,10 @@ class ClusterError(WorkbenchError):
     """A cluster cannot be reached, or cannot do the work."""
 
 
+class DeviceError(WorkbenchError):
+    """A GPU cannot be opened, cannot do the work, or was lost."""
+
+
 class MissingExtraError(WorkbenchError, ImportError):
     """An optional package is not installed."""
 

@@ -28,6 +28,21 @@ class Backend(Protocol):
         """For these buffers, and for any others that have the same specs."""
 
 
+class Adapter(NamedTuple):
+    """A GPU, or a driver that imitates one."""
+
+    name: str
+    is_software: bool
+
+    def __str__(self) -> str:
+        return f"the software adapter {self.name}" if self.is_software else f"the GPU {self.name}"
+
+
+def adapter_of(backend: Backend) -> Adapter | None:
+    """None for one that computes on the host."""
+    return getattr(backend, "adapter", None)
+
+
 class Entry(NamedTuple):
     """An array in one of the flat buffers of a call."""
 

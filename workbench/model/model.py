@@ -160,7 +160,7 @@ class Model(GraphOwner):
 
     def profile(self, feeds: Feeds) -> Profile:
         """A table of the steps that `run` takes for these feeds, and the time of each."""
-        return Profile(self._forward.profile(self._fed(feeds)))
+        return Profile(self._forward.profile(self._fed(feeds)), self._backend)
 
     def save(self, path: PathLike) -> None:
         """Writes an .onnx file with the source's IR version, opsets, names and metadata.
@@ -213,12 +213,27 @@ def load(
     *,
     data_dir: PathLike | None = None,
     engine: Literal["auto", "reference"] = "auto",
+    device: Literal["cpu", "gpu"] = "cpu",
 ) -> Model:
     """Opens an ONNX model from a path, bytes or an `onnx.ModelProto`.
 
     `data_dir` is the folder of its external data, if that is not beside the file.
     `engine="reference"` computes everything in NumPy: slow, but a second opinion.
+    `device="gpu"` runs the model, and trains it, on a GPU.
     """
+    backend = _backend_for(engine, device)
+    return Model(read_graph(source, data_dir), backend)
+
+
+def _backend_for(engine: str, device: str) -> Backend:
     if engine not in list(_BACKENDS):
         raise ArgumentError(f"engine must be {' or '.join(map(repr, _BACKENDS))}, not {engine!r}.")
-    return Model(read_graph(source, data_dir), _BACKENDS[engine])
+    if device not in ("cpu", "gpu"):
+        raise ArgumentError(f"device must be 'cpu' or 'gpu', not {device!r}.")
+    if device == "cpu":
+        return _BACKENDS[engine]
+    if engine == "reference":
+        raise ArgumentError("The reference engine runs only on the CPU. Leave out one of the two.")
+    from workbench.backends.gpu.backend import open_gpu  # which most programs never need
+
+    return open_gpu()

@@ -1,6 +1,8 @@
 """Where the time of a run goes."""
 
-from workbench.backends.interface import Timing
+from collections.abc import Sequence
+
+from workbench.backends.interface import Backend, Timing, adapter_of
 from workbench.display.tables import Table
 
 
@@ -10,14 +12,21 @@ class Profile(Table[Timing]):
     headings = ("Node", "Step", "Runs in", "µs")
     numeric_columns = 1
 
+    def __init__(self, rows: Sequence[Timing], backend: Backend) -> None:
+        super().__init__(rows)
+        self._adapter = adapter_of(backend)
+
     @property
     def numpy_steps(self) -> list[Timing]:
         """The steps that have no native kernel."""
         return [row for row in self.rows if not row.native]
 
     def _cells(self, row: Timing) -> tuple[str, ...]:
-        return row.node, row.step, "native" if row.native else "NumPy", f"{row.seconds * 1e6:,.1f}"
+        native = "GPU" if self._adapter else "native"
+        return row.node, row.step, native if row.native else "NumPy", f"{row.seconds * 1e6:,.1f}"
 
     def footer(self) -> str:
         total = sum(row.seconds for row in self.rows)
-        return f"{len(self.rows)} steps, {len(self.numpy_steps)} in NumPy, {total * 1e3:.3f} ms."
+        counts = f"{len(self.rows)} steps, {len(self.numpy_steps)} in NumPy"
+        where = f" on {self._adapter}" if self._adapter else ""
+        return f"{counts}, {total * 1e3:.3f} ms{where}."

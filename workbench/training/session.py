@@ -200,7 +200,7 @@ class TrainingSession(TrainerOwner):
     @_exclusive
     def profile(self, feeds: Feeds) -> Profile:
         """A table of what `step` does for these feeds, timed on a copy of the state."""
-        return Profile(self._trainer.profile(self._fed(feeds)))
+        return Profile(self._trainer.profile(self._fed(feeds)), self._trainer.backend)
 
     # Whole datasets
 

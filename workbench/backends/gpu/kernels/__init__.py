@@ -1,0 +1,1 @@
+"""The shaders of each family of primitives, beside their lowering rules."""

@@ -1,0 +1,1 @@
+"""The device, its memory, and the running of a plan."""

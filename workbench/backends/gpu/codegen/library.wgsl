@@ -24,7 +24,8 @@ fn exponential(x: f32) -> f32 {
     // The built-in loses a bit of precision with each doubling of its argument.
     let bounded = clamp(x, -104.0, 89.0);
     let n = round(bounded * 1.442695041);
-    let rest = fma(n, 2.12194440e-4, fma(n, -0.693359375, bounded));
+    // ln 2 in two parts. The second is multiplied as an integer, or drivers would join them again.
+    let rest = fma(n, -0.693359375, bounded) + f32(i32(n) * 2121944) * 1e-10;
     let half = i32(n) >> 1u;
     let first = float_of(u32(half + 127) << 23u);
     let second = float_of(u32(i32(n) - half + 127) << 23u);

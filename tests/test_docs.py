@@ -23,13 +23,21 @@ EXAMPLES = {page: re.findall(r"```python\n(.*?)```", text, re.S) for page, text 
 # The package's own parts use these on each other.
 INTERNAL = {
     "BrowserView": {"set_shown"},
-    "Dataset": {"for_input", "image_shape", "provenance"},
+    "Dataset": {"for_input", "image_format", "provenance", "text_format"},
     "EarlyStopping": {"catch_up", "check"},
     "Layer": {"arity", "build", "kind"},
-    "Loss": {"check_labels", "has_own_weights", "labels_dtype", "metrics", "value"},
+    "Loss": {
+        "check_labels",
+        "decisions",
+        "has_own_weights",
+        "labels_dtype",
+        "metric_names",
+        "metrics",
+        "value",
+    },
     "Optimizer": {"apply", "coefficients", "slots"},
     "Table": {"footer"},
-    "Tensor": {"is_folded", "is_packed", "late", "node", "origin", "serial", "value"},
+    "Tensor": {"is_folded", "is_packed", "late", "node", "origin", "recipe", "serial", "value"},
     "Uniform": {"at"},
 }
 

@@ -7,6 +7,7 @@ from . import ops as ops
 from . import plots as plots
 from . import schedules as schedules
 from . import widgets as widgets
+from .analysis.generation import generate as generate
 from .backends.cpu.runtime.threads import set_num_threads as set_num_threads
 from .errors import WorkbenchError as WorkbenchError
 from .graph.types import TensorType as TensorType
@@ -18,6 +19,7 @@ from .training.history import History as History
 from .training.loop.callbacks import Callback as Callback
 from .training.loop.callbacks import EarlyStopping as EarlyStopping
 from .training.loop.runner import Runner as Runner
+from .training.loop.tensorboard import TensorBoard as TensorBoard
 from .training.optimizers import SGD as SGD
 from .training.optimizers import Adagrad as Adagrad
 from .training.optimizers import Adam as Adam

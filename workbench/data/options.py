@@ -8,15 +8,15 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from workbench.data.classes import Classes
-from workbench.errors import ArgumentError, whole_number
+from workbench.errors import ArgumentError, unknown_name, whole_number
 
 Column: TypeAlias = str | int
 Columns: TypeAlias = Column | Sequence[Column]
 
-_OF_COLUMNS = (
+_OF_COLUMNS: tuple[str, ...] = (
     "label",
     "classes",
     "features",
@@ -27,6 +27,8 @@ _OF_COLUMNS = (
     "decimal",
     "dayfirst",
 )
+_OF_TEXTS = "text", "answer", "tokenizer", "max_length"
+_OF_COLUMNS += _OF_TEXTS
 _APPLICABLE = {
     "DataFrame": _OF_COLUMNS,
     "text": (*_OF_COLUMNS, "header", "delimiter", "encoding"),
@@ -36,8 +38,20 @@ _APPLICABLE = {
     "npy": ("label", "classes"),
     "idx": ("label", "classes"),
     "npz": ("label", "classes", "features"),
-    "images": ("classes", "size"),
+    "images": ("classes", "size", "crop", "preset"),
 }
+
+
+class Preset(NamedTuple):
+    """How the photos were prepared that a family of networks was trained on."""
+
+    side: int
+    crop: float
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+PRESETS = {"imagenet": Preset(224, 0.875, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))}
 
 
 @dataclass
@@ -56,12 +70,18 @@ class Options:
     encoding: str | None = None
     sheet: str | None = None
     size: tuple[int, int] | None = None
+    crop: float | None = None
+    preset: str | None = None
+    text: list[Column] = field(default_factory=list)
+    answer: Column | None = None
+    tokenizer: Any = None
+    max_length: int | None = None
 
     @classmethod
     def of(cls, **given: Any) -> Options:
         """None stands for the default, and one name for a list of one."""
         options = cls(**{name: value for name, value in given.items() if value is not None})
-        for name in ("features", "ignore", "categorical"):
+        for name in ("features", "ignore", "categorical", "text"):
             setattr(options, name, _listed(getattr(options, name)))
         options.na_values = [str(value) for value in _listed(options.na_values)]
         if options.label is not None:
@@ -80,8 +100,17 @@ class Options:
 
     def _check(self) -> None:
         fill = self.missing
+        if self.names_texts and (self.features or self.categorical or self.ignore):
+            raise ArgumentError("With text=, leave out features=, categorical= and ignore=.")
         if fill not in (None, "drop") and not (isinstance(fill, Real) and math.isfinite(fill)):
             raise ArgumentError(f"missing must be 'drop' or a number to fill in, not {fill!r}.")
+        if self.crop is not None and not (isinstance(self.crop, Real) and 0 <= self.crop <= 1):
+            raise ArgumentError(
+                f"crop is the share of a photo's shorter side to keep, such as 0.875, or 0 to "
+                f"stretch it, not {self.crop!r}."
+            )
+        if self.preset not in (None, *PRESETS):
+            raise unknown_name("preset", self.preset, PRESETS)
         if self.decimal not in (None, ".", ","):
             raise ArgumentError(f"decimal must be '.' or ',', not {self.decimal!r}.")
         if self.dayfirst not in (None, True, False):
@@ -94,6 +123,10 @@ class Options:
             b"a".decode(codecs.lookup(self.encoding or "utf-8").name, "ignore")
         except (LookupError, TypeError, ValueError):
             raise ArgumentError(f"There is no encoding {self.encoding!r}. Try 'cp1252'.") from None
+
+    @property
+    def names_texts(self) -> bool:
+        return any(getattr(self, name) not in (None, []) for name in _OF_TEXTS)
 
     def require_applicable(self, kind: str, what: str) -> None:
         """An option that had no effect would mislead."""

@@ -1,6 +1,7 @@
 """The forms that training data may take, whether it suits a model, and the batches from each."""
 
 import copy
+import inspect
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeAlias
@@ -17,7 +18,9 @@ from workbench.data.alignment import (
     with_classes_aligned,
     with_input_aligned,
     with_inputs_aligned,
+    with_numbers_as_scored,
 )
+from workbench.data.augmentation import Augmenter
 from workbench.data.classes import holds_text
 from workbench.data.dataset import Dataset, is_frame, is_labelled, require_numbers
 from workbench.data.loading import read
@@ -25,15 +28,22 @@ from workbench.data.options import Options
 from workbench.data.rows import as_samples, chunks
 from workbench.data.schema import Schema
 from workbench.data.shapes import arranged, sample_fits
+from workbench.data.text.feeding import text_feeds
+from workbench.data.text.texts import has_words
 from workbench.errors import ArgumentError, FeedError, LabelRangeError, quoted, whole_number
 from workbench.graph.types import TensorType, format_shape
 from workbench.model.feeds import ClassLabels, Feeds
 from workbench.training.step.objective import LABELS, Objective
 
-Data: TypeAlias = Dataset | tuple[Any, Any] | Mapping[str, Any] | Iterable[Feeds]
+Batches: TypeAlias = Iterable[Feeds | tuple[Any, Any]]
+Data: TypeAlias = Dataset | tuple[Any, Any] | Mapping[str, Any] | Batches | Callable[[], Batches]
 
-EXHAUSTED = "The data gave no batch. A generator can be used only once; pass a list of feeds."
+EXHAUSTED = (
+    "The data gave no batch. A generator can be used only once; pass a list of feeds, or the "
+    "function that makes the generator."
+)
 _TRAINING_BATCH, _EVALUATION_BATCH = 64, 256
+_TEXT_BATCH = 16  # a language model's logits take 200 kB for each token
 
 
 class Columns:
@@ -45,8 +55,11 @@ class Columns:
         objective: Objective,
         batch_size: int,
         schema: Schema | None = None,
+        augmenter: Augmenter | None = None,
     ) -> None:
-        """`schema` is that of the `Dataset` which the arrays came from, if any."""
+        """`schema` is that of the `Dataset` which the arrays came from, if any. Only training
+        applies the `augmenter`.
+        """
         leader, axis = next(iter(objective.batch_axes.by_input.items()), ("", None))
         if axis and 0 not in objective.batch_axes.by_input.values():
             raise FeedError(
@@ -72,7 +85,7 @@ class Columns:
             )
         if not self.samples:
             raise FeedError("The data has no samples.")
-        self._objective, self.schema = objective, schema
+        self._objective, self.schema, self.augmenter = objective, schema, augmenter
         self._check_values(schema.features if schema else None)
         self.resize(batch_size)
 
@@ -116,9 +129,10 @@ class Columns:
             yield self.rows(slice(start, start + self.batch_size))
 
 
-def batch_size_for(objective: Objective, wish: int | None) -> int:
+def batch_size_for(objective: Objective, wish: int | None, data: object = None) -> int:
     if wish is None:
-        return objective.batch_axes.size or _TRAINING_BATCH
+        are_texts = isinstance(data, Dataset) and data.text_format
+        return objective.batch_axes.size or (_TEXT_BATCH if are_texts else _TRAINING_BATCH)
     return whole_number("batch_size", wish, minimum=1)
 
 
@@ -135,19 +149,27 @@ def batches_of(
     A dataset or a table is brought into line with the `known` schema. Only one for `learning` may
     have further classes.
     """
-    batch_size = batch_size or objective.batch_axes.size or _EVALUATION_BATCH
     data, schema = _suited(data, objective, known)
+    usual = _TEXT_BATCH if schema and schema.text else _EVALUATION_BATCH
+    batch_size = batch_size or objective.batch_axes.size or usual
+    augmenter = None
     if isinstance(data, Dataset):
+        if changes := data.provenance.augmentation:
+            augmenter = Augmenter(_only_input(objective)[0], changes, data.scaling)
         if not learning:
             require_known_classes(data, known)
         declared = objective.signature.required.get(LABELS)
         classes = declared.classes if isinstance(declared, ClassLabels) else None
-        data = data.x, labels_for(classes, data)
+        data = (
+            _named_texts(data, objective, known)
+            if data.text_format
+            else (data.x, labels_for(classes, data) if objective.label_names else {})
+        )
     if _is_pair(data, objective):
         data = _named_pair(*data, objective=objective)
     if isinstance(data, Mapping):
         try:
-            return Columns(data, objective, batch_size, schema)
+            return Columns(data, objective, batch_size, schema, augmenter)
         except LabelRangeError:
             if not (schema and known.classes and (new := known.new_among(schema.classes))):
                 raise
@@ -157,29 +179,55 @@ def batches_of(
                 f"{quoted(new)}. Correct the labels, or give it a new last layer, as with "
                 f"model.replace_head({count}) for all of these."
             ) from None
+    if callable(data) and not isinstance(data, Iterable):
+        data = _Made(data)
     if isinstance(data, str | bytes | np.ndarray) or not isinstance(data, Iterable):
         is_path = isinstance(data, str | os.PathLike)
         raise ArgumentError(
-            "Data must be a Dataset, a pair (x, y), a dict of arrays or an iterable of feeds, "
-            f"not a {type(data).__name__}.{' Open a file with workbench.data.load.' * is_path}"
+            "Data must be a Dataset, a pair (x, y), a dict of arrays, an iterable of batches or a "
+            f"function that makes one, not a {type(data).__name__}."
+            f"{' Open a file with workbench.data.load.' * is_path}"
         )
-    return _with_tables_aligned(data, objective, known)
+    return _as_feeds(data, objective, known)
 
 
-def _with_tables_aligned(
-    batches: Iterable[Any], objective: Objective, known: Schema
-) -> Iterable[Any]:
+def _as_feeds(batches: Iterable[Any], objective: Objective, known: Schema) -> Iterable[Any]:
     """A list stays a list and a generator a generator, since they resume differently."""
     name, declared = _only_input(objective)
-    if declared is None or not (known.features or known.feed_scaling):
-        return batches
 
     def aligned(batch: Any) -> Any:
-        return with_input_aligned(batch, name, known, declared) if has_raw_samples(batch) else batch
+        if objective.label_names and isinstance(batch, tuple | list) and len(batch) == 2:
+            batch = _named_pair(*batch, objective=objective)
+        if declared and (known.features or known.feed_scaling) and has_raw_samples(batch):
+            return with_input_aligned(batch, name, known, declared)
+        return batch
 
     if isinstance(batches, Iterator):
         return map(aligned, batches)
     return (_AlignedList if isinstance(batches, Sequence) else _Aligned)(batches, aligned)
+
+
+class _Made:
+    """The batches of a function, which is called for each pass."""
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        try:
+            inspect.signature(make).bind()
+        except (TypeError, ValueError):
+            raise ArgumentError(
+                "A function that makes the batches must take no arguments. Wrap it, as in "
+                "lambda: batches(32)."
+            ) from None
+        self._make = make
+
+    def __iter__(self) -> Iterator[Any]:
+        batches = self._make()
+        if isinstance(batches, tuple | Mapping | str) or not isinstance(batches, Iterable):
+            raise ArgumentError(
+                f"The function returned a {type(batches).__name__}. It must yield the batches, "
+                "each a pair (x, y) or a dict of feeds."
+            )
+        return iter(batches)
 
 
 class _Aligned:
@@ -226,17 +274,34 @@ def _suited(data: Any, objective: Objective, known: Schema) -> tuple[Any, Schema
             data = Dataset(x, y)
     if not isinstance(data, Dataset):
         return data, None
-    if not is_labelled(data):
+    if data.text_format and not known.classes:
+        data = with_numbers_as_scored(data, objective.eval_graph, objective.scored_output)
+    if targets and not is_labelled(data) and not data.text_format:
         raise FeedError(
             "The dataset has no labels. Say where they are with label=..., or give each class of "
             "images a sub-folder."
         )
     data = with_inputs_aligned(data, known, declared) if is_raw else data
-    if declared is not None:
+    if declared is not None and not data.text_format and not isinstance(data.x, Mapping):
         require_features(data.x, declared, data.feature_names)
+    if not targets:
+        return data, Schema.of(data).with_answers_of(Schema()) if is_raw else None
     data = with_classes_aligned(data, known)
     data = as_two_classes(data) if objective.is_binary and not known.classes else data
     return data, Schema.of(data) if is_raw else Schema().with_answers_of(Schema.of(data))
+
+
+def _named_texts(data: Dataset, objective: Objective, known: Schema) -> dict[str, Array]:
+    graph, labels = objective.eval_graph, list(objective.label_names.values())
+    feeds, by_token = text_feeds(data, graph, objective.reads or graph.outputs, known)
+    if has_words(data) or not set(labels) & objective.signature.required.keys():
+        return feeds | dict.fromkeys(labels, by_token)
+    if not is_labelled(data):
+        raise FeedError(
+            "The texts have no labels. Say where they are with label=..., or train a language "
+            "model on them with loss='next_token'."
+        )
+    return _named_pair(feeds, data.y, objective=objective)
 
 
 def _inputs_of(objective: Objective) -> list[str]:
@@ -248,7 +313,16 @@ def _is_pair(data: Data, objective: Objective) -> bool:
     """Two dicts could also be two batches, but then the second would hold inputs."""
     if not isinstance(data, tuple | list) or len(data) != 2:
         return False
+    if all(map(_is_batch, data)):
+        return False
     return not isinstance(data[1], Mapping) or data[1].keys() <= objective.label_names.keys()
+
+
+def _is_batch(part: Any) -> bool:
+    """Two arrays of unlike shapes are a batch and its labels, and cannot be two samples."""
+    if not isinstance(part, tuple | list) or len(part) != 2:
+        return False
+    return bool(getattr(part[0], "shape", None) != getattr(part[1], "shape", None))
 
 
 def _named_pair(*pair: Any, objective: Objective) -> dict[str, Any]:
@@ -303,6 +377,8 @@ def _require_convertible(x: Array, declared: object, what: str) -> None:
 
 def _require_labels(y: Array, declared: object, what: str) -> None:
     require_numbers(y, what)
+    if y.ndim > 1 and is_float(y.dtype) and getattr(declared, "dtype", None) == np.int64:
+        return  # they may be soft labels, which the loss checks
     try:
         _require_convertible(y, declared, what)
     except FeedError as error:

@@ -45,7 +45,9 @@ class Epochs:
                 "metrics are taken on the validation data. Pass validation=... too."
             )
         self._given = data, list(validation) if isinstance(validation, Iterator) else validation
-        self._read(resuming or trainer.state.schema, batch_size_for(trainer.objective, batch_size))
+        self._read(
+            resuming or trainer.state.schema, batch_size_for(trainer.objective, batch_size, data)
+        )
         self._shuffled: tuple[object, Array] | None = None
         self._stream: Iterator[Feeds] | None = None
         self._upcoming: Feeds | None = None
@@ -112,7 +114,9 @@ class Epochs:
         if isinstance(data, Columns):
             state.position = position = self._position(data)
             state.batch_size = data.batch_size
-            return data.rows(self._order(data)[position.samples_done :][: data.batch_size])
+            rows = self._order(data)[position.samples_done :][: data.batch_size]
+            batch, augment = data.rows(rows), data.augmenter
+            return augment(batch, rows, state.seed, position.epoch) if augment else batch
         if isinstance(data, Sequence) and data:
             if not (done := self._batches_done(data)):
                 state.position = Position(state.position.epoch)

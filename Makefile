@@ -8,7 +8,7 @@ READY := $(VENV)/.ready
 # Containers often set this. Then every process that a test starts would compile all its imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: lab test test-package lint format benchmark lock
+.PHONY: lab test test-gpu test-package lint format benchmark lock
 
 # In a container one is often root, which Jupyter refuses unless told.
 LAB_ARGS ?= $(if $(filter 0,$(shell id -u)),--allow-root)
@@ -19,6 +19,9 @@ lab: $(READY)  ## JupyterLab, on the quick start
 test: export OPENBLAS_NUM_THREADS = 1
 test: $(READY)  ## The tests and the notebooks; ends with what it skipped, and why
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup --no-loadscope-reorder $(PYTEST_ARGS)
+
+test-gpu: $(READY)  ## The GPU back end at length: many minutes on a software adapter
+	$(BIN)/pytest tests/backends/gpu/check_at_length.py $(PYTEST_ARGS)
 
 test-package: $(READY)  ## Builds the package, installs it elsewhere, and runs the quick start there
 	$(BIN)/pytest tests/check_installation.py

@@ -16,6 +16,7 @@ from benchmarks.parts import (
     avx2,
     convolutions,
     deployed,
+    gpu,
     memory,
     minilm,
     speed,
@@ -38,6 +39,7 @@ PARTS = {
     "avx2": avx2,
     "waiting": waiting,
     "memory": memory,
+    "gpu": gpu,
 }
 
 

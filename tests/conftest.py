@@ -17,7 +17,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-_MAY_SKIP_LOCALLY = ("browser", "outside_data")
+_MAY_SKIP_LOCALLY = ("browser", "gpu", "outside_data")
 # Each of these folders shares one JupyterLab or one cluster.
 _KEPT_TOGETHER = ("tests/browser", "tests/cluster")
 _SLOWEST_FIRST = (
@@ -37,7 +37,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--no-skips",
         action="store_true",
-        help="fail, rather than skip, a test that needs a browser or outside data",
+        help="fail, rather than skip, a test that needs a browser, a GPU adapter or outside data",
     )
 
 

@@ -43,7 +43,11 @@ _TEMPLATES: dict[str, dict[str, str]] = {
     },
     "negative": {"fi": "-{0}", "l": "long_negative({0})"},
     "absolute": {"fiu": "abs({0})", "l": "long_absolute({0})"},
-    "sign": {"f": "select(sign({0}), {0}, is_nan({0}))", "i": "sign({0})"},
+    "sign": {
+        "f": "select(sign({0}), {0}, is_nan({0}))",
+        "i": "sign({0})",
+        "l": "long_of(select(i32(any({0} != vec2u())), -1, is_negative({0})))",
+    },
     "relu": {"f": "maximum({0}, 0.0)", "i": "max({0}, 0)"},
     "power": {"f": "power({0}, {1})"},
     "floor": {"f": "floor({0})"},

@@ -19,7 +19,7 @@ THREADS = 256
 """In a workgroup. Every adapter allows so many."""
 
 GROUPS, TICKET = range(2)
-"""The first arguments of each dispatch: its number of workgroups, and which check it is."""
+"""A dispatch's first arguments: how many workgroups, and the number of its first check."""
 
 Place = Mapping[Index, str]
 """What the counters of some axes add to each index."""
@@ -36,7 +36,7 @@ class Dispatch:
     label: str
     declarations: str
     body: str
-    """It may use `args`, `group`, `thread`, and `memory7` if argument 7 is a view."""
+    """It may use `args`, `id`, `group`, `thread`, and `memory7` if argument 7 is a view."""
     threads: int
     args: tuple[Any, ...]
     """Each is an int32. A view stands for the word at which it starts."""
@@ -69,7 +69,7 @@ class Shader:
             args,
             self._written,
             iterations,
-            batches and not checks,
+            batches,
             checks,
         )
 
@@ -110,7 +110,7 @@ class Shader:
     def refuse_if(self, condition: str) -> None:
         """Makes this a check. The earliest one to fail stays on record, and stops all writing."""
         self._checks = True
-        self.add(f"if ({condition}) {{ atomicMax(&refusal, ~u32(args.a{TICKET})); }}")
+        self.add(f"if ({condition}) {{ atomicMax(&refusal, ~(u32(args.a{TICKET}) + id.z)); }}")
 
     def place(self, counters: Mapping[Axis, str], accesses: Iterable[Access]) -> Place:
         return {

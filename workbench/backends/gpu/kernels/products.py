@@ -81,7 +81,8 @@ def _is_best(tile: Tile, sizes: Sequence[int]) -> bool:
 @late
 def _parts(tile: Tile, sizes: Sequence[int]) -> int:
     """A weight's gradient has few tiles and a great depth, which is then shared out."""
-    wanted = min(BUSY_GROUPS // tile.needed(*sizes[:3]), sizes[3] // 256)
+    room = BUSY_GROUPS // tile.needed(*sizes[:3])
+    wanted = min(room, sizes[3] // 256) if room >= 4 else 1  # less would not repay a second pass
     return max(wanted, ceil_div(sizes[3], 1 << 14))
 
 

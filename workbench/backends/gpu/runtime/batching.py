@@ -23,6 +23,7 @@ def batched(steps: Sequence[PlanStep], entries: Container[Buffer]) -> list[list[
     latest: dict[Hashable, int] = {}
     last_use: dict[Buffer, int] = {}
     last_write: dict[Buffer, int] = {}
+    last_check = 0
     for index, step in enumerate(steps):
         place, action = len(batches), step.action
         if not isinstance(action, Dispatch) or index in in_loops:
@@ -33,10 +34,12 @@ def batched(steps: Sequence[PlanStep], entries: Container[Buffer]) -> list[list[
                 *(last_write.get(x, -1) for x in used),
                 *(last_use.get(x, -1) for x in written),
             ]
+            waits += [last_check - 1] if action.checks else []  # checks keep their order
             is_light = all(x in entries or current(x.nbytes) <= _SMALL_BYTES for x in written)
             if action.batches and is_light and latest.get(action.body, -1) > max(waits, default=-1):
                 place = latest[action.body]
             latest[action.body] = place
+            last_check = place if action.checks else last_check
             last_use.update({x: max(place, last_use.get(x, -1)) for x in used})
             last_write.update(dict.fromkeys(written, place))
         if place == len(batches):

@@ -91,7 +91,7 @@ class GpuExecutable:
                 busy[:, index] = [_seconds(run, [step]) for step in steps]
         seconds = np.maximum(np.median(busy, axis=1) - idle, 0).tolist()
         return [
-            Timing(step.node, step.name, _is_native(step), time)
+            Timing(step.node, step.name, is_native(step), time)
             for step, time in zip(steps, seconds, strict=True)
         ]
 
@@ -136,7 +136,7 @@ def _seconds(run: Run, steps: Sequence[Step]) -> float:
     return perf_counter() - started
 
 
-def _is_native(step: Step) -> bool:
+def is_native(step: Step) -> bool:
     if isinstance(step.action, Loop):
-        return all(map(_is_native, step.action.body))
+        return all(map(is_native, step.action.body))
     return not isinstance(step.action, HostCall)

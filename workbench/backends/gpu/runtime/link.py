@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import groupby, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,13 +25,16 @@ class Prepared(NamedTuple):
     command: Command
     moves: Mapping[int, Array]
     """By the depth of a loop, what each round adds to the arguments."""
-    explanation: HostCall | None
+    checks: Sequence[HostCall]
+    """The calls that word their errors."""
 
     def at(self, rounds: Sequence[int], ticket: int) -> Command:
-        if not self.moves and not self.explanation:
+        if not self.moves and not self.checks:
             return self.command
-        arguments = np.frombuffer(self.command.arguments, INT32).copy()
-        arguments[TICKET] = ticket
+        arguments = (
+            np.frombuffer(self.command.arguments, INT32).reshape(self.command.batch, -1).copy()
+        )
+        arguments[:, TICKET] = ticket
         for depth, move in self.moves.items():
             arguments += rounds[depth] * move
         return self.command._replace(arguments=arguments.tobytes())
@@ -42,6 +45,13 @@ class _Bound(NamedTuple):
     bindings: Any
     starts: Mapping[int, int]
     """For each argument that is a view, where its buffer starts in its page."""
+
+
+class _Member(NamedTuple):
+    kind: tuple[Any, Any, int]
+    """Launches of one kind can share a dispatch."""
+    record: Array
+    explanation: HostCall | None
 
 
 class Link:
@@ -62,28 +72,32 @@ class Link:
         return self._prepared[id(batch)]
 
     def _prepare(self, batch: Sequence[Launch], sizes: Binding) -> list[Prepared]:
-        together: dict[tuple[Any, Any, int], list[Array]] = defaultdict(list)
-        for launch in batch:
-            if id(launch) not in self._bound:
-                self._bound[id(launch)] = self._bind(launch)
-            pipeline, bindings, starts = self._bound[id(launch)]
-            record = self._record(launch, starts, sizes)
-            # Each gets as many workgroups as the largest, so the very large go apart.
-            together[pipeline, bindings, (int(record[GROUPS]) >> 6).bit_length() // 2].append(
-                record
-            )
-        launch, moves = batch[0], dict[int, Array]()  # in a loop, it is the only one
-        for index, view in launch.views.items():
+        members = [self._member(launch, sizes) for launch in batch]
+        dispatch, moves = batch[0].dispatch, dict[int, Array]()
+        for index, view in batch[0].views.items():  # in a loop, a batch has only one
             for depth, step in view.steps.items():
-                moves.setdefault(depth, np.zeros_like(record))[index] = sizes[step]
-        limit, prepared = batch_limit(launch.dispatch), []
-        for (pipeline, bindings, _), records in together.items():
-            for start in range(0, len(records), limit):
-                table = np.array(records[start : start + limit])
+                moves.setdefault(depth, np.zeros_like(members[0].record))[index] = sizes[step]
+        if not dispatch.checks:  # whose order decides which error is raised
+            kinds = list(dict.fromkeys(member.kind for member in members))
+            members.sort(key=lambda member: kinds.index(member.kind))
+        limit, prepared = batch_limit(dispatch), []
+        for (pipeline, bindings, _), run in groupby(members, lambda member: member.kind):
+            while together := list(islice(run, limit)):
+                table = np.array([member.record for member in together])
                 groups = int(table[:, GROUPS].max())
                 command = Command(pipeline, bindings, table.tobytes(), groups, len(table))
-                prepared.append(Prepared(command, moves, launch.explanation))
+                checks = [member.explanation for member in together if member.explanation]
+                prepared.append(Prepared(command, moves, checks))
         return prepared
+
+    def _member(self, launch: Launch, sizes: Binding) -> _Member:
+        if id(launch) not in self._bound:
+            self._bound[id(launch)] = self._bind(launch)
+        pipeline, bindings, starts = self._bound[id(launch)]
+        record = self._record(launch, starts, sizes)
+        # Each gets as many workgroups as the largest of its dispatch, so the very large go apart.
+        magnitude = (int(record[GROUPS]) >> 6).bit_length() // 2
+        return _Member((pipeline, bindings, magnitude), record, launch.explanation)
 
     def _record(self, launch: Launch, starts: Mapping[int, int], sizes: Binding) -> Array:
         *numbers, iterations = sizes[launch.numbers]

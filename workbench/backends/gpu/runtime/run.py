@@ -37,8 +37,7 @@ class Run:
             else:
                 for prepared in self._link.prepared(action, self._sizes):
                     self._commands.append(prepared.at(rounds, len(self._checks)))
-                    if prepared.explanation:
-                        self._checks.append((prepared.explanation, rounds))
+                    self._checks += [(check, rounds) for check in prepared.checks]
 
     def write(self, target: Elements, value: Array, rounds: Rounds = ()) -> None:
         """To a dense view. No command may be waiting."""

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import typer
 
@@ -19,6 +19,8 @@ def option(metavar: str, help: str, *names: str, **settings: Any) -> Any:
 
 MODEL = "An .onnx file, or hf://owner/repo/path on the Hugging Face Hub."
 ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL)]
+
+Device = Annotated[Literal["cpu", "gpu"], typer.Option(help="Where the model computes.")]
 
 Label = Annotated[
     list[str] | None,

@@ -33,12 +33,15 @@ def lab(
     folder: Annotated[Path, a.option("FOLDER", _FOLDER)] = Path("~/onnx-workbench"),
     browser: Annotated[bool, typer.Option(help="Open a browser, or only print the link.")] = True,
     jupyter: Annotated[list[str] | None, a.option("OPTION", _JUPYTER)] = None,
+    device: a.Device = "cpu",
 ) -> None:
     """Start JupyterLab, with the notebooks or with a dashboard for MODEL."""
     with reported(reword=False):  # the options that it may advise are for the notebook
         if (data and not path) or (label and not data):
             raise ArgumentError("--label needs --data, and --data needs a MODEL.")
-        code = _dashboard_code(path, data, label) if path else None
+        if device != "cpu" and not path:
+            raise ArgumentError("--device needs a MODEL.")
+        code = _dashboard_code(path, data, label, device) if path else None
         folder = as_path(folder).absolute()
         notebooks = copy_examples(folder)
         first = _notebook_with(code, folder, Path(path).stem) if code and path else notebooks[0]
@@ -77,10 +80,11 @@ def copy_examples(folder: Path) -> list[Path]:
     return [folder / "notebooks" / notebook.name for notebook in notebooks]
 
 
-def _dashboard_code(path: str, data: Path | None, label: str | None) -> str:
+def _dashboard_code(path: str, data: Path | None, label: str | None, device: a.Device) -> str:
     """The files are opened once here, so that a mistake shows before JupyterLab starts."""
-    model = load(path)
+    model = load(path, device=device)
     source = repr(path) if is_on_hub(path) else _literal(Path(path))
+    source += ', device="gpu"' * (device == "gpu")
     lines = [_HOW_TO_RUN, "import workbench as wb", "", f"model = wb.load({source})"]
     if data is None:
         return "\n".join([*lines, "wb.Workbench(model)"])

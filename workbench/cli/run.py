@@ -152,6 +152,7 @@ def run(
     output: Annotated[
         list[str] | None, a.option("NAME", "An output, or any value in the graph. Repeatable.")
     ] = None,
+    device: a.Device = "cpu",
     as_json: Json = False,
     label: Annotated[list[str] | None, a.option("COLUMN", "Labels, which are left out.")] = None,
     **reading: Any,
@@ -172,7 +173,7 @@ def run(
             if out.suffix.lower() not in FORMATS:
                 raise ArgumentError(f"--out must end in one of {', '.join(FORMATS)}.")
             require_replaceable(out, FORMATS[out.suffix.lower()])
-        model = load(path)
+        model = load(path, device=device)
         require_support(graph_of(model), output or None)
         inputs = _read_inputs(input_path, model, options)
         names = model.class_names

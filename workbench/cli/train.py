@@ -83,6 +83,7 @@ def train(
     ] = 0,
     checkpoint: Annotated[Path | None, a.option("FILE", _CHECKPOINT)] = None,
     resume: Annotated[Path | None, a.option("CHECKPOINT", _RESUME)] = None,
+    device: a.Device = "cpu",
     as_json: Json = False,
     classes: Annotated[bool, typer.Option("--classes", help=_CLASSES)] = False,
     class_names: Annotated[
@@ -112,7 +113,7 @@ def train(
         require_replaceable(out, Kind.MODEL)
         require_replaceable(checkpoint, Kind.CHECKPOINT)
 
-        model = load(path)
+        model = load(path, device=device)
         require_support(graph_of(model), next(iter(model.outputs)))
         saved = saved_run(resume, resume=True)
         former = expected_schema(model)

@@ -82,6 +82,7 @@ export default panel("controls", "", ({ model, send, signal }) => {
 
   const [status, setStatus] = readings("wb-status", Object.keys(readingsOf({})));
   const hint = html("p", { class: "wb-hint" });
+  const device = html("p", { class: "wb-device" });
   const [divergence, showDivergence] = divergenceCard(send);
   const [more, setMore] = steering(send);
   const [rates, showRates] = rateCard(send, signal);
@@ -105,6 +106,8 @@ export default panel("controls", "", ({ model, send, signal }) => {
     showDivergence(content.divergence);
     state.hidden = blocked && !content.running;
     hint.textContent = content.obstacle;
+    device.textContent = content.device;
+    device.hidden = !content.device;
     showRate(content.learning_rate);
     showRates(content.rates);
     expand.ariaExpanded = Boolean(content.more);
@@ -124,5 +127,5 @@ export default panel("controls", "", ({ model, send, signal }) => {
   const buttons = html("div", { class: "wb-row" }, train, pause, step, state);
   const rate = html("div", { class: "wb-row wb-rate" }, "Learning rate", slider, exact);
   const bar = html("div", { class: "wb-bar" }, buttons, rate, expand);
-  return { body: [bar, hint, divergence, status, more, rates], update };
+  return { body: [bar, hint, divergence, status, device, more, rates], update };
 });

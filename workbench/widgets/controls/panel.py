@@ -7,6 +7,7 @@ from itertools import islice
 
 from workbench.analysis.runs.rate_range import HIGH, LOW, RateRange, trying_rates
 from workbench.analysis.scoring import Score
+from workbench.backends.interface import adapter_of
 from workbench.errors import ArgumentError, unknown_name
 from workbench.training.curves.series import in_words
 from workbench.training.loop.runner import Runner, stop_training, stopping
@@ -165,8 +166,14 @@ class ControlsPanel(Panel):
 
     def _describe(self) -> Drafts:
         workspace, runner = self._workspace, self._workspace.runner
+        adapter = adapter_of(workspace.probe.backend)
+        device = (
+            f"Runs on {adapter}{', which is far slower than the CPU' * adapter.is_software}."
+            if adapter
+            else ""
+        )
         if workspace.session is None:
-            yield {"obstacle": workspace.obstacle}
+            yield {"obstacle": workspace.obstacle, "device": device}
             return
         if last_step := stopping(trainer_of(workspace.session)):
             self.working = True
@@ -181,6 +188,7 @@ class ControlsPanel(Panel):
         self._report_error()
         content = {
             "obstacle": "" if runner else _NO_DATA,
+            "device": device,
             "running": workspace.training,
             "learning_rate": float(f"{rate:.3g}") if scheduled else rate,
             "step": step,

@@ -134,7 +134,8 @@ class Device:
         """One submission, unless the arguments outgrow their table, and one wait for `reads`."""
         spans = [span for span in reads if span.words]
         if sum(span.words for span in spans) > self.page_words:
-            return self.run(commands, reads[:1]) + self.run([], reads[1:])
+            half = len(reads) // 2
+            return self.run(commands, reads[:half]) + self.run([], reads[half:])
         size = WORD * sum(span.words for span in spans)
         staging = self._create(size, "MAP_READ|COPY_DST") if size else None
         done = 0

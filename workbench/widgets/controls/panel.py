@@ -7,7 +7,7 @@ from itertools import islice
 
 from workbench.analysis.runs.rate_range import HIGH, LOW, RateRange, trying_rates
 from workbench.analysis.scoring import Score
-from workbench.backends.interface import adapter_of
+from workbench.backends.interface import Adapter, adapter_of
 from workbench.errors import ArgumentError, unknown_name
 from workbench.training.curves.series import in_words
 from workbench.training.loop.runner import Runner, stop_training, stopping
@@ -166,12 +166,7 @@ class ControlsPanel(Panel):
 
     def _describe(self) -> Drafts:
         workspace, runner = self._workspace, self._workspace.runner
-        adapter = adapter_of(workspace.probe.backend)
-        device = (
-            f"Runs on {adapter}{', which is far slower than the CPU' * adapter.is_software}."
-            if adapter
-            else ""
-        )
+        device = _in_a_sentence(adapter_of(workspace.probe.backend))
         if workspace.session is None:
             yield {"obstacle": workspace.obstacle, "device": device}
             return
@@ -282,6 +277,12 @@ def _validation_readings(score: Score) -> Content:
         "validation_accuracy": score.accuracy,
         "validated_epoch": None,
     }
+
+
+def _in_a_sentence(adapter: Adapter | None) -> str:
+    if adapter is None:
+        return ""
+    return f"Runs on {adapter}{', which is far slower than the CPU' * adapter.is_software}."
 
 
 def _name_of(optimizer: Optimizer) -> str:

@@ -76,11 +76,17 @@ def test_deeper_random_networks(seed):
     assert_random_network_agrees(seed, depth=4)
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.parametrize("seed", [1, 2, 5, 7])
 def test_random_networks_at_many_sizes(seed, gpu, monkeypatch):
     monkeypatch.setattr(sizes, "CPU", gpu)
-    sizes.test_random_sequence_networks_at_many_sizes(seed)
-    sizes.test_random_image_networks_at_many_sizes(seed)
+    sequences = [(2, 2, 32), (3, 33, 32), (1, 70, 32), (8, 5, 32), (2, 130, 32)]
+    images = [(4, 3, 4, 4), (2, 3, 7, 16), (3, 3, 17, 5), (2, 3, 9, 33)]
+    for layer, shapes, axes in [
+        (sizes.Stretchable.sequence_layer, sequences, (True, True, False)),
+        (sizes.Network.image_layer, images, (True, False, True, True)),
+    ]:
+        free = {"x": axes} if seed % 2 else {}
+        sizes.assert_any_order_agrees(sizes.network(seed, layer), sizes.calls_for(shapes), free)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Sizes that change, loops, steps in NumPy, the adapter's limits, and errors."""
 
+import signal
 import subprocess
 import sys
 
@@ -202,3 +203,24 @@ def test_a_wrong_choice_of_device_is_refused(options):
 def test_the_back_end_imports_without_numba():
     code = "import sys; sys.modules['numba'] = None; import workbench.backends.gpu.backend"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@on_a_gpu
+def test_ctrl_c_ends_a_long_loop(gpu, monkeypatch):
+    def total(xs):
+        zeros = constant(np.zeros(5, np.float32))
+        return scan(lambda old, new: ([old[0] + new[0]], []), [zeros], [xs], 30)[0][0]
+
+    build, function, feeds = compiled(total, [floats(30, 5)])
+    fetch, waits = gpu.device._fetch, []
+    monkeypatch.setattr("workbench.backends.gpu.runtime.run._MAX_QUEUED", 4)
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            gpu.device,
+            "_fetch",
+            lambda x: waits.append(signal.raise_signal(signal.SIGINT)) or fetch(x),
+        )
+        with pytest.raises(KeyboardInterrupt):
+            function(feeds)
+    assert len(waits) == 1
+    assert_close(function(feeds), eagerly(build, feeds))

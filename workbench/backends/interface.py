@@ -28,7 +28,7 @@ class Backend(Protocol):
         """For these buffers, and for any others that have the same specs."""
 
 
-class Adapter(NamedTuple):
+class GpuAdapter(NamedTuple):
     """A GPU, or a driver that imitates one."""
 
     name: str
@@ -38,7 +38,7 @@ class Adapter(NamedTuple):
         return f"the software adapter {self.name}" if self.is_software else f"the GPU {self.name}"
 
 
-def adapter_of(backend: Backend) -> Adapter | None:
+def adapter_of(backend: Backend) -> GpuAdapter | None:
     """None for one that computes on the host."""
     return getattr(backend, "adapter", None)
 

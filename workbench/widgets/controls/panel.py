@@ -7,7 +7,7 @@ from itertools import islice
 
 from workbench.analysis.runs.rate_range import HIGH, LOW, RateRange, trying_rates
 from workbench.analysis.scoring import Score
-from workbench.backends.interface import Adapter, adapter_of
+from workbench.backends.interface import GpuAdapter, adapter_of
 from workbench.errors import ArgumentError, unknown_name
 from workbench.training.curves.series import in_words
 from workbench.training.loop.runner import Runner, stop_training, stopping
@@ -279,7 +279,7 @@ def _validation_readings(score: Score) -> Content:
     }
 
 
-def _in_a_sentence(adapter: Adapter | None) -> str:
+def _in_a_sentence(adapter: GpuAdapter | None) -> str:
     if adapter is None:
         return ""
     return f"Runs on {adapter}{', which is far slower than the CPU' * adapter.is_software}."

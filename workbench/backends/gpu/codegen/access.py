@@ -32,7 +32,7 @@ class Index:
 
 
 @dataclass(eq=False)
-class Access:
+class Accessor:
     view: View | None
     """None stands for the offset itself, as an int32."""
     offset: Index
@@ -70,7 +70,7 @@ def joined(outer: Axis, inner: Axis) -> Index:
     return Index({outer: inner.size, inner: 1})
 
 
-def access(view: View, *indices: Axis | Index, padding: float = 0) -> Access:
+def access(view: View, *indices: Axis | Index, padding: float = 0) -> Accessor:
     """`view[indices]`. As in broadcasting, the view may lack the first axes, or have size 1."""
     steps: dict[Axis, int] = {}
     start, bounds = 0, []
@@ -82,13 +82,13 @@ def access(view: View, *indices: Axis | Index, padding: float = 0) -> Access:
             start += index.start * stride
             for axis, step in index.steps.items():
                 steps[axis] = steps.get(axis, 0) + step * stride
-    return Access(view, Index(steps, start), bounds, padding)
+    return Accessor(view, Index(steps, start), bounds, padding)
 
 
-def position(shape: Shape, *indices: Axis | Index) -> Access:
+def position(shape: Shape, *indices: Axis | Index) -> Accessor:
     """The row-major number of an element."""
     return replace(access(View.fresh(shape, INT32), *indices), view=None, bounds=())
 
 
-def number(value: int) -> Access:
-    return Access(None, Index(start=value))
+def number(value: int) -> Accessor:
+    return Accessor(None, Index(start=value))

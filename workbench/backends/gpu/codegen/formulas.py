@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from workbench.arrays import FLOAT32, DType
-from workbench.backends.gpu.codegen.access import Access, access
+from workbench.backends.gpu.codegen.access import Accessor, access
 from workbench.backends.gpu.codegen.operations import template_of
 from workbench.backends.gpu.codegen.shader import Place, Shader
 from workbench.compiler.expressions import Expression, expression_of
@@ -25,29 +25,29 @@ class Formula(NamedTuple):
     """Its first results go to the `outputs`. The kernel takes any others."""
 
     expression: Expression
-    inputs: Sequence[Access | Total]
-    outputs: Sequence[Access] = ()
+    inputs: Sequence[Accessor | Total]
+    outputs: Sequence[Accessor] = ()
 
     @classmethod
     def of(
         cls,
         function: Callable[..., Tensor],
-        inputs: Sequence[Access | Total],
-        outputs: Sequence[Access] = (),
+        inputs: Sequence[Accessor | Total],
+        outputs: Sequence[Accessor] = (),
     ) -> Formula:
         given = {Tensor((), x.dtype): x for x in inputs}
         used, expression = expression_of([function(*given)], lambda x: x.origin is None)
         return cls(expression, [given.get(x) or access(View.of(x.numpy())) for x in used], outputs)
 
     @classmethod
-    def storing(cls, *outputs: Access) -> Formula:
+    def storing(cls, *outputs: Accessor) -> Formula:
         """Each total as it is."""
         totals = [Total(number, x.dtype) for number, x in enumerate(outputs)]
         return cls(Expression((), tuple(range(len(outputs)))), totals, outputs)
 
     @property
-    def accesses(self) -> list[Access]:
-        return [*self.outputs, *(x for x in self.inputs if isinstance(x, Access))]
+    def accesses(self) -> list[Accessor]:
+        return [*self.outputs, *(x for x in self.inputs if isinstance(x, Accessor))]
 
     @property
     def _types(self) -> list[DType]:

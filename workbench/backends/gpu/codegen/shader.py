@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from workbench.arrays import INT32, Array
-from workbench.backends.gpu.codegen.access import Access, Axis, Index, count_of, is_number
+from workbench.backends.gpu.codegen.access import Accessor, Axis, Index, count_of, is_number
 from workbench.backends.gpu.codegen.elements import decoded, encoded, to_words, words_per
 from workbench.compiler.views import PackedWeights, View, merged_axes
 
@@ -112,7 +112,7 @@ class Shader:
         self._checks = True
         self.add(f"if ({condition}) {{ atomicMax(&refusal, ~(u32(args.a{TICKET}) + id.z)); }}")
 
-    def place(self, counters: Mapping[Axis, str], accesses: Iterable[Access]) -> Place:
+    def place(self, counters: Mapping[Axis, str], accesses: Iterable[Accessor]) -> Place:
         return {
             index: self.let(" + ".join(terms))
             for index in indices_of(accesses)
@@ -125,7 +125,7 @@ class Shader:
             )
         }
 
-    def load(self, source: Access, *places: Place, only_if: str = "", shift: str = "") -> str:
+    def load(self, source: Accessor, *places: Place, only_if: str = "", shift: str = "") -> str:
         """`shift` is added to the offset."""
         offset = self._value(source.offset, places) + (shift and f" + {shift}")
         if (view := source.view) is None:
@@ -142,7 +142,7 @@ class Shader:
             value = f"select({padding}, {value}, {inside})"
         return self.let(value)
 
-    def store(self, target: Access, value: str, *places: Place) -> None:
+    def store(self, target: Accessor, value: str, *places: Place) -> None:
         view = target.view
         assert view
         self._written.append(view)
@@ -158,7 +158,7 @@ class Shader:
             self._args.append(value)
         return self._known[key]
 
-    def _words(self, key: Access, view: View, offset: str) -> list[str]:
+    def _words(self, key: Accessor, view: View, offset: str) -> list[str]:
         slot, count = self._slot(view, key), words_per(view.dtype)
         first = self.let(f"args.a{slot} + ({offset}) * {count}")
         return [f"memory{slot}[{first} + {index}]" for index in range(count)]
@@ -167,7 +167,7 @@ class Shader:
         start = [] if is_number(index.start, 0) else [self.arg(index.start, index)]
         return " + ".join([*start, *(place[index] for place in places if index in place)]) or "0"
 
-    def _inside(self, access: Access, places: Sequence[Place], only_if: str = "") -> str:
+    def _inside(self, access: Accessor, places: Sequence[Place], only_if: str = "") -> str:
         tests = [
             f"u32({self._value(index, places)}) < u32({self.arg(index.limit, (index, 'limit'))})"
             for index in access.bounds
@@ -176,7 +176,7 @@ class Shader:
         return " & ".join(f"({test})" for test in [*tests, only_if] if test)
 
 
-def indices_of(accesses: Iterable[Access]) -> list[Index]:
+def indices_of(accesses: Iterable[Accessor]) -> list[Index]:
     return list(dict.fromkeys(index for access in accesses for index in access.indices))
 
 
@@ -189,14 +189,14 @@ def _only_element(view: View) -> Array | None:
 class Walk:
     """Several axes under one flat counter. Axes that every access crosses evenly become one."""
 
-    def __init__(self, shader: Shader, axes: Sequence[Axis], accesses: Sequence[Access]) -> None:
+    def __init__(self, shader: Shader, axes: Sequence[Axis], accesses: Sequence[Accessor]) -> None:
         self._shader, self._accesses, self._indices = shader, accesses, indices_of(accesses)
         steps = [[index.steps.get(axis, 0) for axis in axes] for index in self._indices]
         self._merged = merged_axes([axis.size for axis in axes], steps)
         self.size = count_of(axes)
         self.count = shader.arg(self.size)
 
-    def at(self, flat: str, accesses: Iterable[Access] | None = None) -> Place:
+    def at(self, flat: str, accesses: Iterable[Accessor] | None = None) -> Place:
         shader = self._shader
         terms: dict[Index, list[str]] = {x: [] for x in indices_of(accesses or self._accesses)}
         rest = shader.let(f"u32({flat})")

@@ -11,7 +11,7 @@ from operator import mul
 import numpy as np
 
 from workbench.arrays import FLOAT32
-from workbench.backends.gpu.codegen.access import Access, Axis, Index, access, joined
+from workbench.backends.gpu.codegen.access import Accessor, Axis, Index, access, joined
 from workbench.backends.gpu.codegen.formulas import Formula, Total
 from workbench.backends.gpu.codegen.shader import Dispatch, Place, Shader, Walk, ceil_div
 from workbench.backends.gpu.kernels.reductions import reduce
@@ -77,7 +77,7 @@ class _Operands:
         scores = (*q.shape[:3], k.shape[2])
         self.masks = [self.by_head(x.broadcast(scores), self.query, self.key) for x in masks]
 
-    def by_head(self, view: View, *axes: Axis) -> Access:
+    def by_head(self, view: View, *axes: Axis) -> Accessor:
         return access(view, *self._head, *map(_bounded, axes))
 
 
@@ -88,7 +88,7 @@ def _bounded(axis: Axis) -> Index:
 class _Kernel:
     """What the forward pass and the three gradients share."""
 
-    def __init__(self, label: str, x: _Operands, rows: Axis, width: Axis, *more: Access) -> None:
+    def __init__(self, label: str, x: _Operands, rows: Axis, width: Axis, *more: Accessor) -> None:
         self.shader = shader = Shader(label, _THREADS)
         self.x, self.rows, self.width = x, rows, width
         self.others = x.key if rows is x.query else x.query
@@ -108,11 +108,11 @@ class _Kernel:
         per_tile = 48 * (products + len(self.sums) + 2)
         return self.shader.dispatch(groups, ceil_div(self.others.size, _TILE) * per_tile)
 
-    def load(self, source: Access, counters: dict[Axis, str]) -> str:
+    def load(self, source: Accessor, counters: dict[Axis, str]) -> str:
         return self.shader.load(source, self.head, self.shader.place(counters, [source]))
 
     def _fetch(
-        self, array: str, source: Access, depth: tuple[Axis, str], lines: tuple[Axis, str]
+        self, array: str, source: Accessor, depth: tuple[Axis, str], lines: tuple[Axis, str]
     ) -> None:
         """Neighbouring threads read along a head, whether that is the depth or not."""
         shader = self.shader
@@ -127,7 +127,7 @@ class _Kernel:
             )
             shader.add(f"{array}[{k} * 9 + {slot}] = vec4f({', '.join(values)});")
 
-    def products(self, of_query: Access, of_key: Access, depth: Axis, first: str) -> str:
+    def products(self, of_query: Accessor, of_key: Accessor, depth: Axis, first: str) -> str:
         """The tile of products of our rows with the 32 others from `first` on."""
         shader, tile = self.shader, self.shader.var("mat4x4f()")
         own, other = (of_query, of_key) if self.rows is self.x.query else (of_key, of_query)
@@ -157,13 +157,13 @@ class _Kernel:
         logit = shader.let(f"select(0.0, {score} * {self.scale}, {kept}) + {bias or '0.0'}")
         return logit, kept, shader.let(f"{counters[self.others]} < {shader.arg(self.others.size)}")
 
-    def accumulate(self, source: Access, first: str) -> None:
+    def accumulate(self, source: Accessor, first: str) -> None:
         """Adds the shared tile times 32 rows of `source`."""
         for index, sums in enumerate(self.sums):
             self._fetch("right", source, (self.others, first), (self.width, str(index * _TILE)))
             self.shader.add(f"{sums} += tile_product(thread);")
 
-    def store(self, target: Access, finish: str = "{value}") -> None:
+    def store(self, target: Accessor, finish: str = "{value}") -> None:
         shader = self.shader
         done = shader.var(f"array({', '.join(self.sums)})")
         with (

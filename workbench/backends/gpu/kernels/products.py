@@ -14,7 +14,7 @@ from workbench.backends.gpu.kernels.reductions import (
     partial_totals,
     reduce,
 )
-from workbench.backends.gpu.kernels.tiles import Contraction, Tile, multiply
+from workbench.backends.gpu.kernels.tiles import Contraction, GroupTile, multiply
 from workbench.backends.gpu.rules import lowers
 from workbench.compiler.plan import Fused, Plan
 from workbench.compiler.views import Order, View
@@ -22,8 +22,15 @@ from workbench.primitives.linear import Matmul
 from workbench.primitives.tensor import Tensor
 from workbench.sizes.arithmetic import late, typically
 
-_LARGE = Tile(128, 128, depth=8, vectors=2)
-_TILES = Tile(64, 64), Tile(128, 32), Tile(32, 128), Tile(128, 16), Tile(16, 128), Tile(32, 32)
+_LARGE = GroupTile(128, 128, depth=8, vectors=2)
+_TILES = (
+    GroupTile(64, 64),
+    GroupTile(128, 32),
+    GroupTile(32, 128),
+    GroupTile(128, 16),
+    GroupTile(16, 128),
+    GroupTile(32, 32),
+)
 _FEWEST_LINES = 4
 
 
@@ -68,8 +75,8 @@ def _is_tall(sizes: Sequence[int]) -> bool:
     return sizes[1] >= sizes[2]
 
 
-def _is_best(tile: Tile, sizes: Sequence[int]) -> bool:
-    def cost(tile: Tile) -> float:
+def _is_best(tile: GroupTile, sizes: Sequence[int]) -> bool:
+    def cost(tile: GroupTile) -> float:
         """Its multiplications, and its fetches at the price of some more."""
         each = tile.rows * tile.columns + 16 * (tile.rows + tile.columns)
         return tile.needed(*sizes[:3]) * each
@@ -79,14 +86,14 @@ def _is_best(tile: Tile, sizes: Sequence[int]) -> bool:
 
 
 @late
-def _parts(tile: Tile, sizes: Sequence[int]) -> int:
+def _parts(tile: GroupTile, sizes: Sequence[int]) -> int:
     """A weight's gradient has few tiles and a great depth, which is then shared out."""
     room = BUSY_GROUPS // tile.needed(*sizes[:3])
     wanted = min(room, sizes[3] // 256) if room >= 4 else 1  # less would not repay a second pass
     return max(wanted, ceil_div(sizes[3], 1 << 14))
 
 
-def _is_worth_splitting(tile: Tile, sizes: Sequence[int]) -> bool:
+def _is_worth_splitting(tile: GroupTile, sizes: Sequence[int]) -> bool:
     return _parts(tile, sizes) > 1
 
 

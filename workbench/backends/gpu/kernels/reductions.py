@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 
 from workbench.arrays import FLOAT32, INT64, Shape
-from workbench.backends.gpu.codegen.access import Access, Axis, access, axes_of, count_of, position
+from workbench.backends.gpu.codegen.access import (
+    Accessor,
+    Axis,
+    access,
+    axes_of,
+    count_of,
+    position,
+)
 from workbench.backends.gpu.codegen.formulas import Formula, Total
 from workbench.backends.gpu.codegen.lanes import Fold, Lanes, groups_for, lanes_for
 from workbench.backends.gpu.codegen.shader import Dispatch, Shader, Walk, ceil_div
@@ -62,14 +69,14 @@ def reduce(
     plan.emit(join_parts(part, kept, partials, folds, ending))
 
 
-def partial_totals(part: Axis, kept: Sequence[Axis], fold: Fold) -> Access:
+def partial_totals(part: Axis, kept: Sequence[Axis], fold: Fold) -> Accessor:
     return access(View.fresh((part.size, *(x.size for x in kept)), fold.dtype), part, *kept)
 
 
 def join_parts(
     part: Axis,
     kept: Sequence[Axis],
-    partials: Sequence[Access],
+    partials: Sequence[Accessor],
     folds: Sequence[Fold],
     ending: Formula,
 ) -> Dispatch:
@@ -121,7 +128,7 @@ def _pass(
     return shader.dispatch(groups * part.size, ceil_div(share, lane_count), batches=True)
 
 
-def in_memory_order(axes: Sequence[Axis], model: Access) -> list[Axis]:
+def in_memory_order(axes: Sequence[Axis], model: Accessor) -> list[Axis]:
     """For axes whose order changes no result."""
     return sorted(axes, key=lambda axis: -abs(typical(model.offset.steps.get(axis, 0))))
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
 
-from workbench.backends.gpu.codegen.access import Access, Axis, count_of
+from workbench.backends.gpu.codegen.access import Accessor, Axis, count_of
 from workbench.backends.gpu.codegen.formulas import Formula
 from workbench.backends.gpu.codegen.shader import Dispatch, Place, Shader, Walk, ceil_div
 
@@ -17,8 +17,8 @@ _UNROLLED = 4
 class Contraction(NamedTuple):
     """The sum over `depth` of a[batch, rows, depth] * b[batch, depth, columns]."""
 
-    a: Access
-    b: Access
+    a: Accessor
+    b: Accessor
     batch: Sequence[Axis]
     rows: Sequence[Axis]
     columns: Sequence[Axis]
@@ -33,7 +33,7 @@ class Contraction(NamedTuple):
         return self._replace(a=self.b, b=self.a, rows=self.columns, columns=self.rows)
 
 
-class Tile(NamedTuple):
+class GroupTile(NamedTuple):
     """Each fits the 16 KiB of workgroup memory that every adapter has."""
 
     rows: int
@@ -58,7 +58,13 @@ class _Side:
     """
 
     def __init__(
-        self, shader: Shader, name: str, tile: Tile, size: int, source: Access, along_depth: bool
+        self,
+        shader: Shader,
+        name: str,
+        tile: GroupTile,
+        size: int,
+        source: Accessor,
+        along_depth: bool,
     ) -> None:
         self.shader, self.name, self.source = shader, name, source
         self.quarter, self.pitch = size // 4, size // 4 + 1  # one more avoids bank conflicts
@@ -92,7 +98,7 @@ class _Side:
         return f"{self.name}[({depth}) * {self.pitch} + {slot}]"
 
 
-def multiply(label: str, x: Contraction, tile: Tile, part: Axis, ending: Formula) -> Dispatch:
+def multiply(label: str, x: Contraction, tile: GroupTile, part: Axis, ending: Formula) -> Dispatch:
     """Each `part` takes a share of the depth."""
     shader, results = Shader(label, tile.threads), ending.accesses
     batches = Walk(shader, x.batch, [x.a, x.b, *results])

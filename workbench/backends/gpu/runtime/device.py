@@ -14,7 +14,7 @@ import numpy as np
 from workbench.arrays import Array, round_up
 from workbench.backends.gpu.codegen.elements import WORD
 from workbench.backends.gpu.codegen.shader import ceil_div
-from workbench.backends.interface import Adapter
+from workbench.backends.interface import GpuAdapter
 from workbench.errors import DeviceError, MissingExtraError
 from workbench.interrupts import deferring_interrupts
 from workbench.limits import MemoryLimitError, format_bytes, require_memory
@@ -40,7 +40,7 @@ class Page:
         """What it is a copy of: alive, so that its address keeps identifying it."""
 
 
-class Span(NamedTuple):
+class PageSpan(NamedTuple):
     """It counts words."""
 
     page: Page
@@ -77,7 +77,7 @@ class Device:
                 f"Vulkan part. {_ON_THE_CPU} wgpu says: {_last_line(error)}"
             ) from error
         name, limits = adapter.info["device"], self._device.limits
-        self.adapter = Adapter(name, adapter.info["adapter_type"] == "CPU")
+        self.adapter = GpuAdapter(name, adapter.info["adapter_type"] == "CPU")
         largest = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"])
         self.page_words: int = min(largest, _LARGEST_PAGE) // WORD
         self.max_pages: int = limits["max-storage-buffers-per-shader-stage"]
@@ -130,7 +130,7 @@ class Device:
             layout = self._layout(writable, checks)
             return self._device.create_bind_group(layout=layout, entries=entries)
 
-    def run(self, commands: Sequence[Command], reads: Sequence[Span] = ()) -> list[Array]:
+    def run(self, commands: Sequence[Command], reads: Sequence[PageSpan] = ()) -> list[Array]:
         """One submission, unless the arguments outgrow their table, and one wait for `reads`."""
         spans = [span for span in reads if span.words]
         if sum(span.words for span in spans) > self.page_words:

@@ -10,12 +10,18 @@ import numpy as np
 
 from workbench.arrays import Array, result_copy
 from workbench.backends.gpu.codegen.elements import WORD
-from workbench.backends.gpu.runtime.device import Device, Span
+from workbench.backends.gpu.runtime.device import Device, PageSpan
 from workbench.backends.gpu.runtime.flat_buffer import GpuBuffer
-from workbench.backends.gpu.runtime.link import Link
+from workbench.backends.gpu.runtime.link import Linkage
 from workbench.backends.gpu.runtime.pages import paged, pages_of, upload_constants
-from workbench.backends.gpu.runtime.run import Run
-from workbench.backends.gpu.runtime.schedule import HostCall, Loop, Schedule, Step, in_words
+from workbench.backends.gpu.runtime.run import GpuRun
+from workbench.backends.gpu.runtime.schedule import (
+    GpuSchedule,
+    HostCall,
+    Repetition,
+    ScheduledStep,
+    in_words,
+)
 from workbench.backends.interface import Entry, FlatBuffer, Timing
 from workbench.compiler.memory import ArenaUse, plan_memory
 from workbench.compiler.plan import Plan
@@ -43,7 +49,7 @@ class GpuExecutable:
     ) -> None:
         self._device, self._entries, self._lock = device, entries, threading.RLock()
         self._written = sorted({entry.buffer for entry in written})
-        self.schedule = schedule = Schedule(plan, feeds, entries, want)
+        self.schedule = schedule = GpuSchedule(plan, feeds, entries, want)
         uses = [[x for x in views if self._is_in_arena(x.buffer)] for views in schedule.uses]
         self._uses = [ArenaUse([view.buffer for view in views]) for views in uses]
         needs = {x.buffer: in_words(x.buffer.nbytes, x.dtype) for views in uses for x in views}
@@ -97,7 +103,7 @@ class GpuExecutable:
 
     def _begin(
         self, feeds: Iterable[Array], buffers: tuple[FlatBuffer, ...], sizes: Binding
-    ) -> Run:
+    ) -> GpuRun:
         if not all(map(le, needs := sizes[self._needs], self._capacities)):
             # With room to grow, so that there are few layouts.
             roomy = (max(n, min(n + n // 4, self._device.page_words)) for n in needs)
@@ -109,8 +115,8 @@ class GpuExecutable:
             own = cast("Sequence[GpuBuffer]", buffers)
             stored = {x: own[index].spans[name] for x, (index, name) in self._entries.items()}
             spans = self._arena | self._constants | stored
-            self._links[buffers] = Link(self._device, self._status, spans)
-        run = Run(self._links[buffers], sizes)
+            self._links[buffers] = Linkage(self._device, self._status, spans)
+        run = GpuRun(self._links[buffers], sizes)
         for place, feed in zip(self.schedule.feeds, feeds, strict=True):
             run.write(place, feed)
         return run
@@ -118,8 +124,8 @@ class GpuExecutable:
     def _lay_out(self, capacities: Sequence[int]) -> None:
         """The old arena goes first. If the new one finds no room, the next call tries again."""
         self._capacities: Sequence[int] = [-1] * len(capacities)
-        self._arena: dict[Buffer, Span] = {}
-        self._links: dict[tuple[FlatBuffer, ...], Link] = {}
+        self._arena: dict[Buffer, PageSpan] = {}
+        self._links: dict[tuple[FlatBuffer, ...], Linkage] = {}
         room = dict(zip(self._in_arena, capacities, strict=True))
         offsets, _ = plan_memory(self._uses, lambda buffer: room[buffer] * WORD)
         self._arena = paged(self._device, {x: (offsets[x] // WORD, n) for x, n in room.items()})
@@ -129,14 +135,14 @@ class GpuExecutable:
         return not (isinstance(buffer, Cursor) or buffer.is_known or buffer in self._entries)
 
 
-def _seconds(run: Run, steps: Sequence[Step]) -> float:
+def _seconds(run: GpuRun, steps: Sequence[ScheduledStep]) -> float:
     started = perf_counter()
     run.take(steps)
     run.read([])
     return perf_counter() - started
 
 
-def is_native(step: Step) -> bool:
-    if isinstance(step.action, Loop):
+def is_native(step: ScheduledStep) -> bool:
+    if isinstance(step.action, Repetition):
         return all(map(is_native, step.action.body))
     return not isinstance(step.action, HostCall)

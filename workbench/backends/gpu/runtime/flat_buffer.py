@@ -7,7 +7,7 @@ import numpy as np
 
 from workbench.arrays import Array, Spec
 from workbench.backends.gpu.codegen.elements import from_words, to_words, words_per
-from workbench.backends.gpu.runtime.device import Device, Span
+from workbench.backends.gpu.runtime.device import Device, PageSpan
 from workbench.backends.gpu.runtime.pages import pages_of, side_by_side
 from workbench.backends.interface import Backend, FlatBuffer
 
@@ -22,7 +22,7 @@ class GpuBuffer(FlatBuffer):
         self.spans = side_by_side(device, counts)
         self._pages = pages_of(self.spans.values())
         is_small = len(self._pages) == 1 and self._pages[0].words <= _WORTH_MIRRORING
-        self.mirrored = Span(self._pages[0], 0, self._pages[0].words) if is_small else None
+        self.mirrored = PageSpan(self._pages[0], 0, self._pages[0].words) if is_small else None
         """All of a small buffer, such as a step's counters. A run that writes it reads it back."""
         self.mirror: Array | None = None
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from workbench.arrays import INT32, Array
 from workbench.backends.gpu.codegen.shader import GROUPS, TICKET
-from workbench.backends.gpu.runtime.device import Command, Device, Page, Span
-from workbench.backends.gpu.runtime.schedule import HostCall, Launch
+from workbench.backends.gpu.runtime.device import Command, Device, Page, PageSpan
+from workbench.backends.gpu.runtime.schedule import HostCall, ShaderCall
 from workbench.backends.gpu.runtime.source import batch_limit, record_words, source_of
 from workbench.compiler.views import Buffer
 from workbench.errors import DeviceError
@@ -54,24 +54,24 @@ class _Member(NamedTuple):
     explanation: HostCall | None
 
 
-class Link:
+class Linkage:
     """For one arena and one set of flat buffers."""
 
-    def __init__(self, device: Device, status: Page, spans: Mapping[Buffer, Span]) -> None:
+    def __init__(self, device: Device, status: Page, spans: Mapping[Buffer, PageSpan]) -> None:
         self.device, self.status, self.spans = device, status, spans
         self.sizes: Binding | None = None
         self._bindings: dict[Hashable, Any] = {}
         self._bound: dict[int, _Bound] = {}
         self._prepared: dict[int, list[Prepared]] = {}
 
-    def prepared(self, batch: Sequence[Launch], sizes: Binding) -> list[Prepared]:
+    def prepared(self, batch: Sequence[ShaderCall], sizes: Binding) -> list[Prepared]:
         if sizes is not self.sizes:
             self._prepared, self.sizes = {}, sizes
         if id(batch) not in self._prepared:
             self._prepared[id(batch)] = self._prepare(batch, sizes)
         return self._prepared[id(batch)]
 
-    def _prepare(self, batch: Sequence[Launch], sizes: Binding) -> list[Prepared]:
+    def _prepare(self, batch: Sequence[ShaderCall], sizes: Binding) -> list[Prepared]:
         members = [self._member(launch, sizes) for launch in batch]
         dispatch, moves = batch[0].dispatch, dict[int, Array]()
         for index, view in batch[0].views.items():  # in a loop, a batch has only one
@@ -90,7 +90,7 @@ class Link:
                 prepared.append(Prepared(command, moves, checks))
         return prepared
 
-    def _member(self, launch: Launch, sizes: Binding) -> _Member:
+    def _member(self, launch: ShaderCall, sizes: Binding) -> _Member:
         if id(launch) not in self._bound:
             self._bound[id(launch)] = self._bind(launch)
         pipeline, bindings, starts = self._bound[id(launch)]
@@ -99,7 +99,7 @@ class Link:
         magnitude = (int(record[GROUPS]) >> 6).bit_length() // 2
         return _Member((pipeline, bindings, magnitude), record, launch.explanation)
 
-    def _record(self, launch: Launch, starts: Mapping[int, int], sizes: Binding) -> Array:
+    def _record(self, launch: ShaderCall, starts: Mapping[int, int], sizes: Binding) -> Array:
         *numbers, iterations = sizes[launch.numbers]
         for index, view in launch.views.items():
             numbers[index] = starts[index] + sizes[view.offset]
@@ -112,7 +112,7 @@ class Link:
         padding = [0] * (record_words(launch.dispatch) - len(numbers))
         return np.array(numbers + padding, INT32)
 
-    def _bind(self, launch: Launch) -> _Bound:
+    def _bind(self, launch: ShaderCall) -> _Bound:
         device, checks = self.device, launch.dispatch.checks
         spans = {index: self.spans[view.buffer] for index, view in launch.views.items()}
         pages = tuple(dict.fromkeys(span.page for span in spans.values()))

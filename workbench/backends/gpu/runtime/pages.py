@@ -8,7 +8,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from workbench.arrays import Array, round_up
 from workbench.backends.gpu.codegen.elements import to_words, words_per
-from workbench.backends.gpu.runtime.device import Device, Page, Span
+from workbench.backends.gpu.runtime.device import Device, Page, PageSpan
 from workbench.compiler.views import Buffer, PackedWeights, View
 
 Key = TypeVar("Key")
@@ -17,7 +17,7 @@ _ALIGNMENT = 16  # words
 _WORTH_SHARING = 1 << 18  # words
 
 
-def paged(device: Device, ranges: Mapping[Key, tuple[int, int]]) -> dict[Key, Span]:
+def paged(device: Device, ranges: Mapping[Key, tuple[int, int]]) -> dict[Key, PageSpan]:
     """Memory for ranges of words, each a start and a count, of which none straddles two pages."""
     runs: list[tuple[int, list[Key]]] = []
     for key, (start, count) in sorted(ranges.items(), key=lambda item: item[1]):
@@ -27,22 +27,24 @@ def paged(device: Device, ranges: Mapping[Key, tuple[int, int]]) -> dict[Key, Sp
     spans = {}
     for first, keys in runs:
         page = device.allocate(max(sum(ranges[key]) for key in keys) - first)
-        spans.update({key: Span(page, ranges[key][0] - first, ranges[key][1]) for key in keys})
+        spans.update({key: PageSpan(page, ranges[key][0] - first, ranges[key][1]) for key in keys})
     return spans
 
 
-def side_by_side(device: Device, counts: Mapping[Key, int]) -> dict[Key, Span]:
+def side_by_side(device: Device, counts: Mapping[Key, int]) -> dict[Key, PageSpan]:
     ranges, start = {}, 0
     for key, count in counts.items():
         ranges[key], start = (start, count), start + round_up(count, _ALIGNMENT)
     return paged(device, ranges)
 
 
-def pages_of(spans: Iterable[Span]) -> list[Page]:
+def pages_of(spans: Iterable[PageSpan]) -> list[Page]:
     return list(dict.fromkeys(span.page for span in spans))
 
 
-def upload_constants(device: Device, operands: Sequence[Sequence[Buffer]]) -> dict[Buffer, Span]:
+def upload_constants(
+    device: Device, operands: Sequence[Sequence[Buffer]]
+) -> dict[Buffer, PageSpan]:
     """Of those among the operands of each dispatch. A span starts at its array's first element.
 
     A large one gets a page that executables share, unless a dispatch would then bind too many.
@@ -63,7 +65,7 @@ def upload_constants(device: Device, operands: Sequence[Sequence[Buffer]]) -> di
             device.write(shared, 0, _words(buffer))
             shared.source = buffer.stored if isinstance(buffer, PackedWeights) else buffer.constant
             device.constants[identity] = shared
-        spans[identity] = Span(shared, 0, counts[identity])
+        spans[identity] = PageSpan(shared, 0, counts[identity])
     return {
         buffer: spans[x]._replace(start=spans[x].start + _before_first(buffer))
         for buffer, x in identities.items()

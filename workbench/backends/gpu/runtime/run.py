@@ -7,9 +7,9 @@ from numpy.lib.stride_tricks import as_strided
 
 from workbench.arrays import Array
 from workbench.backends.gpu.codegen.elements import WORD, from_words, to_words, words_per
-from workbench.backends.gpu.runtime.device import Command, Span
-from workbench.backends.gpu.runtime.link import Link
-from workbench.backends.gpu.runtime.schedule import Elements, HostCall, Loop, Step
+from workbench.backends.gpu.runtime.device import Command, PageSpan
+from workbench.backends.gpu.runtime.link import Linkage
+from workbench.backends.gpu.runtime.schedule import Elements, HostCall, Repetition, ScheduledStep
 from workbench.compiler.views import View
 from workbench.primitives.tensor import evaluate_in_numpy
 from workbench.sizes.binding import Binding
@@ -20,19 +20,19 @@ Rounds = tuple[int, ...]
 """Those that the loops around a step have reached, from the outermost."""
 
 
-class Run:
-    def __init__(self, link: Link, sizes: Binding) -> None:
+class GpuRun:
+    def __init__(self, link: Linkage, sizes: Binding) -> None:
         self._link, self._sizes, self._device = link, sizes, link.device
         self._commands: list[Command] = []
         self._checks: list[tuple[HostCall, Rounds]] = []
         """Those among the commands, by their tickets."""
         self._device.write(link.status, 0, np.zeros(1, np.uint32))
 
-    def take(self, steps: Sequence[Step], rounds: Rounds = ()) -> None:
+    def take(self, steps: Sequence[ScheduledStep], rounds: Rounds = ()) -> None:
         for _, _, action in steps:
             if isinstance(action, HostCall):
                 self._call(action, rounds)
-            elif isinstance(action, Loop):
+            elif isinstance(action, Repetition):
                 self._repeat(action, rounds)
             else:
                 for prepared in self._link.prepared(action, self._sizes):
@@ -48,12 +48,12 @@ class Run:
         self._device.write(page, start + self._offset(target, rounds), words)
 
     def read(
-        self, views: Sequence[Elements], rounds: Rounds = (), spans: Sequence[Span] = ()
+        self, views: Sequence[Elements], rounds: Rounds = (), spans: Sequence[PageSpan] = ()
     ) -> list[Array]:
         """The views and then the spans, once all commands are done. It raises if a check failed."""
         commands, checks, self._commands, self._checks = self._commands, self._checks, [], []
         extents = [self._extent(view, rounds) for view in views]
-        reads = [Span(self._link.status, 0, 1), *(span for span, _ in extents), *spans]
+        reads = [PageSpan(self._link.status, 0, 1), *(span for span, _ in extents), *spans]
         (refusal,), *parts = self._device.run(commands, reads)
         if refusal and checks:
             self._call(*checks[~refusal])  # no shader has written since, so its operand is intact
@@ -64,7 +64,7 @@ class Run:
         ]
         return arrays + parts[len(views) :]
 
-    def _repeat(self, loop: Loop, rounds: Rounds) -> None:
+    def _repeat(self, loop: Repetition, rounds: Rounds) -> None:
         for index in range(self._sizes[loop.rounds]):
             self.take(loop.body, (*rounds, index))
             if loop.going and not self.read([loop.going], rounds)[0]:
@@ -81,15 +81,15 @@ class Run:
         moved = sum(rounds[depth] * self._sizes[step] for depth, step in view.steps.items())
         return self._sizes[view.offset] + moved
 
-    def _extent(self, view: Elements, rounds: Rounds) -> tuple[Span, int]:
+    def _extent(self, view: Elements, rounds: Rounds) -> tuple[PageSpan, int]:
         """The words between its ends, and how many elements come before its first."""
         shape, strides = self._sizes[view.geometry]
         if view.buffer.is_known or 0 in shape:
-            return Span(self._link.status, 0, 0), 0
+            return PageSpan(self._link.status, 0, 0), 0
         reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
         before, count = -sum(min(x, 0) for x in reaches), sum(map(abs, reaches)) + 1
         (page, start, _), width = self._link.spans[view.buffer], words_per(view.dtype)
-        return Span(
+        return PageSpan(
             page, start + self._offset(view, rounds) - before * width, count * width
         ), before
 

@@ -29,7 +29,7 @@ class HostCall(NamedTuple):
     output: Elements | None
 
 
-class Launch(NamedTuple):
+class ShaderCall(NamedTuple):
     dispatch: Dispatch
     numbers: Sequence[int]
     """Its arguments, with 0 for each view, and then its iterations."""
@@ -38,16 +38,16 @@ class Launch(NamedTuple):
     explanation: HostCall | None
 
 
-class Loop(NamedTuple):
-    body: "list[Step]"
+class Repetition(NamedTuple):
+    body: "list[ScheduledStep]"
     rounds: int
     going: Elements | None
 
 
-class Step(NamedTuple):
+class ScheduledStep(NamedTuple):
     node: str
     name: str
-    action: list[Launch] | HostCall | Loop
+    action: list[ShaderCall] | HostCall | Repetition
 
 
 def root_of(buffer: Buffer) -> Buffer:
@@ -59,7 +59,7 @@ def in_words(size: int, dtype: DType) -> int:
     return size // dtype.itemsize * words_per(dtype)
 
 
-class Schedule:
+class GpuSchedule:
     def __init__(
         self,
         plan: Plan,
@@ -86,8 +86,8 @@ class Schedule:
         ]
         """Of each dispatch."""
 
-    def _steps(self, batches: Sequence[Sequence[PlanStep]]) -> list[Step]:
-        steps: list[Step] = []
+    def _steps(self, batches: Sequence[Sequence[PlanStep]]) -> list[ScheduledStep]:
+        steps: list[ScheduledStep] = []
         starts: list[int] = []  # for each batch, how many steps there were before it
         for batch in batches:
             starts.append(len(steps))
@@ -96,19 +96,19 @@ class Schedule:
             if isinstance(action, LoopEnd):
                 first = starts[-1 - action.steps]
                 going = self._elements(action.going) if action.going else None
-                loop = Loop(steps[first:], self._want(action.rounds), going)
-                steps[first:] = [Step(last.node, name, loop)]
+                loop = Repetition(steps[first:], self._want(action.rounds), going)
+                steps[first:] = [ScheduledStep(last.node, name, loop)]
             elif isinstance(action, NumpyCall):
-                steps.append(Step(last.node, name, self._host_call(action)))
+                steps.append(ScheduledStep(last.node, name, self._host_call(action)))
             else:
-                steps.append(Step(last.node, name, list(map(self._launch, batch))))
+                steps.append(ScheduledStep(last.node, name, list(map(self._launch, batch))))
         return steps
 
-    def _launch(self, step: PlanStep) -> Launch:
+    def _launch(self, step: PlanStep) -> ShaderCall:
         dispatch = step.action
         assert isinstance(dispatch, Dispatch)
         args = dispatch.args
-        return Launch(
+        return ShaderCall(
             dispatch,
             self._want((*(0 if isinstance(x, View) else x for x in args), dispatch.iterations)),
             {index: self._elements(x) for index, x in enumerate(args) if isinstance(x, View)},

@@ -39,7 +39,7 @@ class CompiledRounds:
         # A subgraph that came as an attribute may read values that `captured` lacks.
         if any(x.type == ir.AttributeType.GRAPH for x in scope.arguments.values()):
             return subgraph  # type: ignore[no-any-return]
-        settings = current_node.get(), walk.batch_norm, walk.trains, walk.drops, scope.widen
+        settings = current_node.get(), walk.batch_norm, walk.trains, walk.drops
         key = graph, *captured, *map(id, scope.arguments.values()), settings
         if (body := self._bodies.get(key)) is None:
             bare = replace(scope, parent=None, values={}, watched=())

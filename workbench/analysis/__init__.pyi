@@ -17,3 +17,4 @@ from .parameters.updates import update_ratios as update_ratios
 from .predictions.plane import decision_boundary as decision_boundary
 from .predictions.predictor import predict as predict
 from .predictions.saliency import saliency_map as saliency_map
+from .text.attention import attention_map as attention_map

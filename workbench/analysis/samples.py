@@ -10,6 +10,7 @@ import numpy as np
 
 from workbench.analysis.nodes.costs import node_flops
 from workbench.analysis.probe import Probe
+from workbench.analysis.text.samples import TextSamples
 from workbench.arrays import Array, as_array
 from workbench.data.alignment import (
     as_feeds,
@@ -18,6 +19,7 @@ from workbench.data.alignment import (
     labels_for,
     with_classes_aligned,
     with_inputs_aligned,
+    with_numbers_as_scored,
 )
 from workbench.data.dataset import Dataset, is_frame, is_labelled
 from workbench.data.in_model import input_of
@@ -25,11 +27,15 @@ from workbench.data.loading import read
 from workbench.data.options import Options
 from workbench.data.pictures import ImageFiles
 from workbench.data.schema import Schema
+from workbench.data.text.feeding import as_texts, text_feeds
+from workbench.data.text.texts import has_words
 from workbench.errors import ArgumentError, FeedError, WorkbenchError, quoted, whole_number
 from workbench.graph.batching import BatchAxes
 from workbench.graph.graph import Graph
+from workbench.graph.tokens import TokenInputs, logits_of
 from workbench.model.feeds import ClassLabels
 from workbench.training.loop.batches import EXHAUSTED, Columns, Data, batches_of
+from workbench.training.losses.choice import is_language_model
 from workbench.training.step.objective import LABELS
 
 MAX_SAMPLES = 2048
@@ -38,12 +44,15 @@ _MAX_BYTES = 64 << 20
 _BATCH_BYTES, _MAX_BATCH = 1 << 20, 256
 _PASS_FLOPS, _FEWEST = 5e10, 128
 _BATCH_FLOPS, _SMALLEST_BATCH = 3e9, 8
+# One text may cost a language model as much as a whole pass, and its logits 100 MB.
+_TEXT_PASS_FLOPS, _FEWEST_TEXTS, _MAX_TEXT_BATCH = 2e11, 16, 16
 
 
 class Samples:
     """A copy of up to 2,048 samples or 64 MiB, spread over the data, as the subject takes them.
 
-    There are fewer where a pass over them would take over 50 GFLOP, but 128 even then.
+    There are fewer where a pass over them would take over 50 GFLOP, but 128 even then; of
+    texts, 200 GFLOP and 16. Each batch of texts is as wide as its longest.
     For a `Model`, the labels are the feed "labels", and data without them will do.
     """
 
@@ -66,28 +75,31 @@ class Samples:
 
     @property
     def feature_names(self) -> Sequence[str] | None:
-        return self._schema.features
+        return self.schema.features
 
     @property
     def class_names(self) -> Sequence[str] | None:
-        return self._schema.classes
+        return self.schema.classes
 
     @property
-    def _schema(self) -> Schema:
+    def schema(self) -> Schema:
         known = self._probe.schema
         return known.completed_by(self._own) if self._own else known
 
     def _take(self) -> None:
         probe, axes, schema = self._probe, self.axes, self._probe.schema
-        chosen, convert, self._own = _source(probe, self._data)
+        chosen, convert, self._own, self.texts = _source(probe, self._data)
         self._batches: list[Mapping[str, Array]]
         if isinstance(chosen, Mapping):
-            first = axes.take(chosen, np.zeros(self.fixed_size or 1, int))
-            self._flops = _flops_per_sample(probe.graph, convert(first))
+            self._read = lambda rows: convert(axes.take(chosen, rows))
+            # A batch is padded to its longest text, so a rather long one stands for them all.
+            order = np.argsort(self.texts.lengths) if self.texts else [0]
+            typical = self._read(np.full(self.fixed_size or 1, order[3 * len(order) // 4]))
+            self._flops = _flops_per_sample(probe.graph, typical)
             self.rows, size = self._spread(chosen)
             self._total: int | None = axes.count(chosen)
             parts = (self.rows[start : start + size] for start in range(0, len(self.rows), size))
-            self._batches = [convert(axes.take(chosen, part)) for part in parts]
+            self._batches = [self._read(part) for part in parts]
         else:
             batches = map(convert, chosen)
             if (batch := next(batches, None)) is None:
@@ -126,16 +138,17 @@ class Samples:
 
     def unscaled(self, x: Array) -> Array:
         """A batch of the input, as it was before any standardizing."""
-        scaling = self._schema.feed_scaling
+        scaling = self.schema.feed_scaling
         return scaling.undone(x) if scaling and scaling.fits(x.shape) else x
 
     def per_pass(self, most: int) -> int:
         """How many rows one picture or one measurement can afford to run."""
-        return min(max(int(_PASS_FLOPS / self._flops), _FEWEST), most)
+        flops, fewest = (_TEXT_PASS_FLOPS, _FEWEST_TEXTS) if self.texts else (_PASS_FLOPS, _FEWEST)
+        return min(max(int(flops / self._flops), fewest), most)
 
     def per_batch(self, most: int) -> int:
         """How many rows to run at once, so that a click need not wait long."""
-        rows = max(int(_BATCH_FLOPS / self._flops), _SMALLEST_BATCH)
+        rows = max(int(_BATCH_FLOPS / self._flops), 1 if self.texts else _SMALLEST_BATCH)
         return min(1 << rows.bit_length() - 1, most)
 
     def _spread(self, columns: Mapping[str, Array]) -> tuple[Array, int]:
@@ -154,6 +167,8 @@ class Samples:
 
     def one(self, index: int) -> dict[str, Array]:
         """A batch whose first row is that sample. A model with a fixed batch size gets copies."""
+        if self.texts and self.batches:  # without the padding that its neighbours would give it
+            return self._read(np.full(self.fixed_size or 1, self.rows[index]))
         batch = int(np.searchsorted(self._starts, index, "right")) - 1
         rows = [index - self._starts[batch]] * (self.fixed_size or 1)
         return self.axes.take(self.batches[batch], rows)
@@ -172,10 +187,11 @@ def every_batch(
     probe: Probe, data: Data | Array, most: int = _MAX_BATCH
 ) -> Iterator[Mapping[str, Array]]:
     """All of the data, in its own order. Unless it is in batches, `most` rows at a time."""
-    source, convert, _ = _source(probe, data)
+    source, convert, _, texts = _source(probe, data)
     if not isinstance(source, Mapping):
         return map(convert, source)
     axes = probe.graph.batch_axes
+    most = min(most, _MAX_TEXT_BATCH) if texts else most
     size = axes.size or min(_batch_size(_row_bytes(source, axes)), most)
     starts = range(0, axes.count(source), size)
     return (convert(axes.take(source, slice(start, start + size))) for start in starts)
@@ -184,7 +200,7 @@ def every_batch(
 def pick_rows(probe: Probe, data: Data | Array, rows: Iterable[int]) -> list[dict[str, Array]]:
     """These samples of the data, each as a batch of one."""
     wanted = [whole_number("A sample's index", row, minimum=0) for row in rows]
-    source, convert, _ = _source(probe, data)
+    source, convert, *_ = _source(probe, data)
     found, start, axes = dict[int, dict[str, Array]](), 0, probe.graph.batch_axes
     for batch in [source] if isinstance(source, Mapping) else map(convert, source):
         stop = start + axes.count(batch)
@@ -202,9 +218,37 @@ class _Source(NamedTuple):
     """Turns a batch into the subject's feeds."""
     schema: Schema | None
     """Of a dataset, once it is in line with the subject's."""
+    texts: TextSamples | None = None
 
 
 def _source(probe: Probe, data: Any) -> _Source:
+    known, graph = probe.schema, probe.graph
+    if known.text and is_frame(data):
+        data = read(data, Options(), known, None)
+    elif known.text and not isinstance(data, tuple):
+        data = as_texts(data, graph, known)
+    if not (isinstance(data, Dataset) and data.text_format):
+        return _source_of_feeds(probe, data)
+    source = _source_of_feeds(probe, data) if probe.trainer else _tokens_for_model(probe, data)
+    assert isinstance(source.samples, Mapping)
+    inputs = TokenInputs.of(graph, [probe.output])
+    return source._replace(texts=TextSamples(data, inputs, source.samples))
+
+
+def _tokens_for_model(probe: Probe, data: Dataset) -> _Source:
+    known, graph = probe.schema, probe.graph
+    data = data if known.classes else with_numbers_as_scored(data, graph, probe.output)
+    data = with_classes_aligned(data, known)
+    feeds, by_token = text_feeds(data, graph, graph.outputs, known)
+    assert data.text_format
+    if is_labelled(data):
+        feeds[LABELS] = by_token if has_words(data) else data.y
+    elif probe.output == logits_of(graph) and is_language_model(graph, data.text_format.tokenizer):
+        feeds[LABELS] = by_token
+    return _Source(feeds, _arrays, Schema.of(data))
+
+
+def _source_of_feeds(probe: Probe, data: Any) -> _Source:
     known = probe.schema
     if probe.trainer is not None:
         objective = probe.trainer.objective

@@ -18,6 +18,7 @@ _LARGEST_BATCH = 256
 class Score(NamedTuple):
     loss: float
     accuracy: float | None
+    perplexity: float | None = None
 
 
 class Scorer:
@@ -52,7 +53,7 @@ class Scorer:
             tally.add(batch)
             yield None
         results = tally.results()
-        yield Score(results["loss"], results.get("accuracy"))
+        yield Score(results["loss"], results.get("accuracy"), results.get("perplexity"))
 
     def scoring(self) -> Iterator[Score | None]:
         """`tallying` the present parameters. It ends early if they change.

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
 from workbench.arrays import Array
 from workbench.data.schema import Schema
+from workbench.data.text.feeding import Ragged
 from workbench.errors import ArgumentError, FeedError, WorkbenchError
 from workbench.training.loop.batches import Columns, Data, batches_of
 from workbench.training.step.objective import Objective
@@ -23,7 +24,10 @@ class Shard(NamedTuple):
     rows: Array
 
     def read(self) -> dict[str, Array]:
-        return self.columns.rows(self.rows)
+        """Texts stay unpadded until they are in a batch."""
+        arrays = self.columns.arrays.items()
+        texts = {name: cast(Array, x.part(self.rows)) for name, x in arrays if isinstance(x, Ragged)}
+        return self.columns.rows(self.rows) | texts
 
 
 def named(shards: Shards) -> dict[str, Data]:

@@ -21,7 +21,7 @@ from workbench.errors import ArgumentError
 from workbench.plots.bars import shortened
 from workbench.training.loop.batches import Data
 
-_SHOWN, _LARGEST_SIDE = 24, 128
+_SHOWN, _LARGEST_SIDE, _TOKENS = 24, 128, 40
 _RESOLUTION, _UNIT_RESOLUTION, _UNITS = 200, 48, 32
 _OUTLINED: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.5}
 
@@ -96,8 +96,10 @@ def saliency_map(
     target: int | str | None = None,
     method: saliency.Method | None = None,
 ) -> Figure:
-    """A picture beside its saliency. It takes what its namesake in `wb.analysis` takes."""
+    """A picture beside its saliency, or a bar for each token. Arguments as in `wb.analysis`."""
     found = saliency.saliency_map(subject, data, sample, target=target, method=method)
+    if found.image is None:
+        return _token_bars(found)
     figure, (left, right) = tiles(2, height=3)
     figure.set_figwidth(6.6)
     left.imshow(found.image, interpolation="nearest")
@@ -106,6 +108,21 @@ def saliency_map(
     image = right.imshow(found.values, RAMP, vmin=-limit, vmax=limit, interpolation="nearest")
     right.set_title(f"Saliency for {shortened(found.name)}", fontsize=11, parse_math=False)
     figure.colorbar(image, label=found.method.capitalize(), shrink=0.8)
+    return figure
+
+
+def _token_bars(found: saliency.Saliency) -> Figure:
+    """Of a long text, the tokens that matter most, in their order."""
+    places = np.sort(np.argsort(-np.abs(found.values))[:_TOKENS])
+    values, tokens = found.values[places], found.tokens or []
+    figure, (axes,) = panels(1)
+    figure.set_size_inches(max(4, 1.2 + 0.24 * len(places)), 3)
+    axes.bar(range(len(places)), values, color=np.where(values > 0, VALIDATION_COLOUR, TRAINING_COLOUR))
+    titles = [shortened(tokens[place].strip()) for place in places]
+    axes.set_xticks(range(len(places)), titles, rotation=60, ha="right", rotation_mode="anchor", parse_math=False)
+    axes.set_title(f"Saliency for {shortened(found.name)}", fontsize=11, parse_math=False)
+    axes.set_ylabel(found.method.capitalize())
+    axes.grid(False, axis="x")
     return figure
 
 

@@ -7,4 +7,5 @@ from .graph.panel import GraphPanel as GraphPanel
 from .node.panel import NodePanel as NodePanel
 from .parameters.panel import ParametersPanel as ParametersPanel
 from .predictions.panel import PredictionsPanel as PredictionsPanel
+from .text.panel import TextPanel as TextPanel
 from .timeline.panel import TimelinePanel as TimelinePanel

@@ -35,6 +35,7 @@ from workbench.widgets.shared.subjects import Openable, OpenableData
 from workbench.widgets.shared.workspace import Workspace
 from workbench.widgets.still import still_of
 from workbench.widgets.tabs.panel import TabsPanel
+from workbench.widgets.text.panel import TextPanel
 from workbench.widgets.timeline.panel import TimelinePanel
 
 Part = TypeVar("Part", bound=ipywidgets.Widget)
@@ -49,11 +50,13 @@ def _top(workspace: Workspace) -> list[type[Panel]]:
 
 def _pages(workspace: Workspace) -> dict[str, type[Panel]]:
     """By title, those that have something to show."""
+    texts = workspace.samples and workspace.samples.texts
     pages: list[tuple[str, type[Panel], object]] = [
         ("Node", NodePanel, workspace.graph.nodes),
         ("Parameters", ParametersPanel, workspace.graph.weight_shapes),
         ("Buffers", BuffersPanel, workspace.session),
         ("Predictions", PredictionsPanel, workspace.samples and workspace.predicts),
+        ("Text", TextPanel, workspace.writes or (texts and workspace.predicts)),
         ("Diagnosis", DiagnosisPanel, workspace.graph.nodes),
         ("Files", FilesPanel, workspace.session),
     ]

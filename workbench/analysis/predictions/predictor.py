@@ -14,6 +14,8 @@ from workbench.analysis.samples import Samples, every_batch
 from workbench.arrays import Array, is_float, is_integer
 from workbench.backends.interface import FlatBuffer
 from workbench.compiler.program import Program
+from workbench.data.text.feeding import joined
+from workbench.engine.call_shapes import free_axes_of
 from workbench.engine.function import Function
 from workbench.errors import FeedError, ModelError
 from workbench.model.forward import signature_for
@@ -22,6 +24,7 @@ from workbench.training.loop.batches import Data
 Batch = Mapping[str, Array]
 
 _MAX_VERDICT = 1 << 20
+_LARGEST_BATCH = 256
 
 
 class ClassScore(NamedTuple):
@@ -30,10 +33,22 @@ class ClassScore(NamedTuple):
     probability: float
 
 
+class TokenScores(NamedTuple):
+    """Of one sample, at each position."""
+
+    predicted: Array
+    chances: Array
+    """Of what is predicted."""
+    labels: Array
+    """-1 where there is none."""
+    losses: Array
+
+
 def predict(subject: Subject, data: Data | Array) -> Predictions:
     """What a model or a session predicts for all of the data, which need not have labels."""
     predictor, data = predictor_for(subject, data)
-    return last_of(predictor.predicting(every_batch(predictor.probe, data)))
+    size = predictor.samples.per_batch(_LARGEST_BATCH) if predictor.samples.texts else _LARGEST_BATCH
+    return last_of(predictor.predicting(every_batch(predictor.probe, data, size)))
 
 
 def predictor_for(subject: Subject, data: Data | Array) -> tuple["Predictor", Data | Array]:
@@ -60,14 +75,15 @@ class Predictor:
         output = self.values(first, probe.output)
         size = samples.fixed_size or samples.axes.count(first)
         whole = samples.axes.take(first, np.arange(size) % samples.axes.count(first))
-        self.task = task = task_of(probe, whole, output, labels)
+        self.task = task = task_of(probe, whole, output, labels, samples.texts)
         self.labelled = labels is not None
         self._signature = signature_for(probe.graph, [probe.output], first)
         self._read_scores = Function(
             lambda feeds, parameters=None: Program(
                 {"scores": task.read(probe.traced(feeds, parameters)[probe.output])}
             ),
-            backend=probe.backend,
+            probe.backend,
+            free_axes_of(probe.graph),
         )
 
     @property
@@ -124,7 +140,7 @@ class Predictor:
         for batch in batches:
             values = self.scores(batch, parameters)
             with np.errstate(all="ignore"):
-                parts.append(self._read(values, batch.get(self.samples.label_name)))
+                parts.append(self._read(values, batch))
             yield None
         predicted, labels, losses, confidence = (_joined(part) for part in zip(*parts, strict=True))
         assert predicted is not None
@@ -132,7 +148,15 @@ class Predictor:
         if self.task.kind == "verdicts":
             classes = max(int(x.max()) + 1 for x in (predicted, labels) if x is not None)
             classes = classes if 0 < classes <= _MAX_VERDICT else 0
-        yield Predictions(predicted, labels, losses, confidence, classes, self.class_names)
+        names = None if self.task.follows else self.class_names
+        yield Predictions(predicted, labels, losses, confidence, classes, names, self.task.follows)
+
+    def token_scores(self, batch: Batch) -> TokenScores:
+        """Of the first sample, for a model that scores each token."""
+        (logs,), given = self.logs(self.scores(batch)[:1]), batch.get(self.samples.label_name)
+        labels = np.full(len(logs), -1) if given is None else self.task.targets(given)[0]
+        losses = -logs[np.arange(len(logs)), labels]
+        return TokenScores(logs.argmax(-1), np.exp(logs.max(-1)), labels, losses)
 
     def best_scores(self, batch: Batch, count: int) -> list[ClassScore]:
         """The likeliest classes or marks of the first sample, if it has one set of scores."""
@@ -147,20 +171,25 @@ class Predictor:
         ]
 
     def logits(self, values: Array) -> Array:
-        if values[0].size != prod(self.task.shape):
+        self._require_one_shape(values)
+        return self.task.logits(values)
+
+    def _require_one_shape(self, values: Array) -> None:
+        if not self.task.by_token and values[0].size != prod(self.task.shape):
             raise FeedError(
                 "The batches' outputs differ in shape, so they cannot be set side by side. Pad "
                 "the samples to one length."
             )
-        return self.task.logits(values)
 
     def logs(self, values: Array) -> Array:
         """Of the probabilities, in the shape of `logits`."""
         return self.logits(values) if self.task.are_logs else _log_softmax(self.logits(values))
 
-    def _read(self, values: Array, labels: Array | None) -> tuple[Array | None, ...]:
+    def _read(self, values: Array, batch: Batch) -> tuple[Array | None, ...]:
+        labels = batch.get(self.samples.label_name)
         targets = None if labels is None else self.task.targets(labels)
         if self.task.kind in ("numbers", "verdicts"):
+            self._require_one_shape(values)
             said = values.reshape(len(values), -1)
             if targets is None:
                 return said, None, None, None
@@ -168,7 +197,9 @@ class Predictor:
                 return said, targets, ((said != targets) & (targets >= 0)).mean(1), None
             return said, targets, np.square(targets - said.astype(np.float64)).mean(1), None
         logs = self.logs(values)
-        said, confidence = logs.argmax(-1).astype(np.int32), np.exp(logs.max(-1)).mean(1)
+        real = self._real(batch, logs.shape[:2])
+        said = np.where(real, logs.argmax(-1), -1).astype(np.int32)
+        confidence = np.exp(logs.max(-1)).mean(1, where=real)
         if labels is None or targets is None:
             return said, None, None, confidence
         if self.task.kind == "marks":  # whose labels may lie between 0 and 1
@@ -179,6 +210,12 @@ class Predictor:
         counted = targets >= 0
         losses = 0 - np.where(counted, terms, 0).sum(1) / np.maximum(counted.sum(1), 1)
         return said, targets, losses.astype(logs.dtype), confidence
+
+    def _real(self, batch: Batch, shape: tuple[int, ...]) -> Array:
+        """The positions that are no padding."""
+        texts = self.samples.texts
+        masks = texts.inputs.named("mask") if texts and self.task.by_token else []
+        return batch[masks[0]].astype(bool) if masks else np.ones(shape, bool)
 
 
 def _log_softmax(logits: Array) -> Array:
@@ -195,5 +232,5 @@ def _joined(parts: Sequence[Array | None]) -> Array | None:
     arrays = [part for part in parts if part is not None]
     if not arrays:
         return None
-    joined = np.concatenate(arrays)
-    return joined[:, 0] if joined.shape[1:] == (1,) else joined
+    whole = joined(arrays, -1)
+    return whole[:, 0] if whole.shape[1:] == (1,) else whole

@@ -42,6 +42,7 @@ class Residuals(NamedTuple):
 class Predictions:
     """Each array has a row per sample. `predicted` and `labels` hold class numbers, or else the
     numbers of a regression, with a second axis if a sample has several: tokens, pixels or outputs.
+    Texts are padded with -1.
     """
 
     predicted: Array
@@ -53,6 +54,8 @@ class Predictions:
     classes: int
     """How many there are. 0 for a regression."""
     class_names: Sequence[str] | None = None
+    of_next_tokens: bool = False
+    """Whether the classes are a vocabulary, and each label is the token after its position."""
 
     def __len__(self) -> int:
         return len(self.predicted)
@@ -78,6 +81,15 @@ class Predictions:
             return None
         right, counted = _tally(self.predicted, self.labels)
         return right / max(counted, 1)
+
+    @property
+    def perplexity(self) -> float | None:
+        """Of a language model."""
+        if not self.of_next_tokens or self.labels is None or self.losses is None:
+            return None
+        counts = (self.labels >= 0).sum(1)
+        with np.errstate(over="ignore"):
+            return float(np.exp(self.losses.astype(np.float64) @ counts / max(counts.sum(), 1)))
 
     def worst(self, count: int | None = None) -> Array:
         """The samples' indices by falling loss, with NaN first."""
@@ -136,7 +148,7 @@ class Predictions:
             return _numbers(guess), "" if label is None else _numbers(label), False
         if guess.ndim:
             if label is None:
-                return f"{guess.size:,} predictions", "", False
+                return f"{(guess >= 0).sum() or guess.size:,} predictions", "", False
             right, counted = _tally(guess, label)
             return f"{right:,} of {counted:,} right", "", right < counted
         said = self.name_of(guess) if guess >= 0 else str(guess)
@@ -195,4 +207,5 @@ class _Worst(Table[int]):
         if of.losses is None:
             return f"The first of {len(of):,} samples."
         accuracy = "" if of.accuracy is None else f", accuracy {of.accuracy:.1%}"
+        accuracy += "" if of.perplexity is None else f", perplexity {of.perplexity:.4g}"
         return f"The worst of {len(of):,} samples. Mean loss {of.losses.mean():.4g}{accuracy}."

@@ -9,15 +9,19 @@ from typing import Literal
 import numpy as np
 
 from workbench.analysis.probe import Probe
+from workbench.analysis.text.samples import TextSamples
 from workbench.arrays import FLOAT32, Array, Shape, is_float
 from workbench.engine.probing import trace_on
-from workbench.errors import FeedError
+from workbench.errors import FeedError, ModelError
 from workbench.model.forward import signature_for
 from workbench.primitives.reading.scores import Scores, UnreadableScores, read_scores
 from workbench.primitives.tensor import Tensor
+from workbench.training.losses.choice import is_language_model
 from workbench.training.losses.classification import BCEWithLogits, CrossEntropy
 from workbench.training.losses.loss import L1, MSE, Huber, Loss, without_ones
+from workbench.training.losses.next_token import NextToken
 from workbench.training.step.supervised import Supervised
+from workbench.transforms.head.last_layer import find_head
 
 Kind = Literal["classes", "marks", "verdicts", "numbers"]
 
@@ -39,6 +43,10 @@ class Task:
     """Whether `read` gives log-probabilities, which need not cover all classes."""
     labels: tuple[int, ...] | tuple[str, ...] | None = None
     """What the file calls its classes."""
+    by_token: bool = False
+    """Whether the first axis of `shape` has a text's tokens, and so differs between batches."""
+    follows: bool = False
+    """Whether each token's scores are for the token after it."""
 
     def read(self, output: Tensor) -> Tensor:
         """What the loss is taken of: the logits, where they can be reached."""
@@ -49,6 +57,8 @@ class Task:
 
     def logits(self, values: Array) -> Array:
         """From what `read` gives, as (samples, positions, classes). A mark has two classes."""
+        if self.by_token:
+            return values.astype(FLOAT32, copy=False)
         x = values.reshape(-1, *self.shape).astype(FLOAT32)
         if self.kind == "classes":
             return np.moveaxis(x, self.axis, -1).reshape(len(x), -1, x.shape[self.axis])
@@ -60,6 +70,8 @@ class Task:
         if self.kind == "classes" and labels.shape[1:] == self.shape:
             labels = labels.argmax(self.axis)
         flat = labels.reshape(len(labels), -1)
+        if self.follows:
+            flat = np.pad(flat[:, 1:], ((0, 0), (0, 1)), constant_values=-1)
         if self.kind == "numbers":
             return flat.astype(np.promote_types(flat.dtype, FLOAT32))
         if self.kind == "marks":
@@ -79,12 +91,14 @@ class Task:
         return (1, *self.shape)
 
 
-def task_of(probe: Probe, batch: Mapping[str, Array], output: Array, labels: Array | None) -> Task:
+def task_of(probe: Probe, batch: Mapping[str, Array], output: Array, labels: Array | None, texts: TextSamples | None) -> Task:
     """From the session's loss if that tells, or else from a batch, its output and many labels."""
     shape, classifier = output.shape[1:], probe.graph.classifier
     objective = probe.trainer.objective if probe.trainer else None
     terms = objective.terms if isinstance(objective, Supervised) else []
     loss = terms[0].loss if terms else None
+    if texts and output.ndim == 3 and output.shape[1] == batch[texts.ids_name].shape[1]:
+        return _token_task(probe, texts, loss, batch, output, labels)
     alike = labels is not None and without_ones(labels.shape)[1:] == without_ones(output.shape)[1:]
     if not is_float(output.dtype) and (alike or labels is None):
         return Task("verdicts", shape)
@@ -109,6 +123,35 @@ def task_of(probe: Probe, batch: Mapping[str, Array], output: Array, labels: Arr
     are_logs = scores is not None and scores.along(axis)[1]
     ignored = _ignored_label(probe, loss)
     return Task("classes", shape, axis, ignored, bool(scores or opaque), opaque, are_logs, classes)
+
+
+def _token_task(
+    probe: Probe,
+    texts: TextSamples,
+    loss: Loss | None,
+    batch: Mapping[str, Array],
+    output: Array,
+    labels: Array | None,
+) -> Task:
+    graph = probe.graph
+    follows = isinstance(loss, NextToken) or (
+        loss is None and not texts.has_words and is_language_model(graph, texts.format.tokenizer)
+    )
+    has_head = follows or isinstance(loss, CrossEntropy) or find_head(graph.ir)
+    if not has_head or (labels is not None and labels.ndim != 2):
+        raise ModelError(
+            "The model gives numbers for each token, which are no predictions for these texts. "
+            "Give an encoder a last layer with model.replace_head(classes)."
+        )
+    scores = _probabilities(probe, batch)
+    return Task(
+        "classes",
+        output.shape[1:],
+        squashed=scores is not None,
+        are_logs=scores is not None and scores.along(-1)[1],
+        by_token=True,
+        follows=follows,
+    )
 
 
 def _probabilities(probe: Probe, batch: Mapping[str, Array]) -> Scores | None:

@@ -27,6 +27,11 @@ class Ragged(Rows):
         super().__init__(source, None, partial(_padded, fill=fill, dtype=dtype, width=width))
         self.shape = len(rows), width or max([_NARROWEST, *map(len, rows)])
         self.size = self.shape[0] * self.shape[1]
+        self.lengths = np.array([*map(len, rows)], INT64)
+        self._padding = fill, dtype, width
+
+    def part(self, rows: Array) -> "Ragged":
+        return Ragged(list(self._source[rows]), *self._padding)  # type: ignore[abstract]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self[:], dtype)

@@ -2,28 +2,45 @@
 
 from collections.abc import Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from workbench.arrays import Array, is_float
 from workbench.data.classes import holds_text
-from workbench.data.dataset import Dataset
+from workbench.data.dataset import Dataset, is_labelled
+from workbench.data.text.texts import has_words
+from workbench.data.text.tokenizer import Tokenizer
 from workbench.engine.probing import example_scores
+from workbench.errors import ModelError
 from workbench.graph.contents import values_by_name
 from workbench.graph.graph import Graph
+from workbench.graph.tokens import TokenInputs, logits_of
 from workbench.graph.types import Dimension, shape_fits, shape_of
+from workbench.model.model import Model
 from workbench.training.loop.batches import Data
 from workbench.training.losses.loss import without_ones
 from workbench.training.step.objective import LABELS
+from workbench.transforms.head.last_layer import find_head
 
 _VALUES_SEEN = 1 << 20
+_FINE_TUNING_RATE = 1e-4
+
+_causal: WeakKeyDictionary[Graph, bool] = WeakKeyDictionary()
 
 
 def fitting_loss(graph: Graph, data: Data | None) -> str:
     """Targets in the output's shape get "mse", or "bce_with_logits" if all are 0 or 1.
 
     Other labels are class numbers. Where the labels cannot be seen, the output decides alone.
+    Texts without labels get "next_token". A model that has no head for the texts is refused.
     """
+    if isinstance(data, Dataset) and data.text_format:
+        if not is_labelled(data) and is_language_model(graph, data.text_format.tokenizer):
+            return "next_token"
+        _require_head_for(graph, data)
+        if has_words(data):
+            return "cross_entropy"
     scores, labels = scores_per_sample(graph), _labels_in(data)
     if graph.classifier.labels or (labels is None and scores != ()):
         return "cross_entropy"
@@ -45,6 +62,67 @@ def fitting_loss(graph: Graph, data: Data | None) -> str:
     one_hot = len(scores) == 1 and (labels.reshape(len(labels), -1).sum(1) == 1).all()
     exclusive = one_hot or ((reading := example_scores(graph)) and reading.axis is not None)
     return "cross_entropy" if exclusive else "bce_with_logits"
+
+
+def fitting_rate(graph: Graph, data: object) -> float | None:
+    """None for the optimizer's own, which would wreck a pretrained transformer that trains whole."""
+    if not (isinstance(data, Dataset) and data.text_format):
+        return None
+    trained = sum(graph.parameters[name].size for name in graph.trained_by_default)
+    return _FINE_TUNING_RATE if 2 * trained > graph.parameter_count else None
+
+
+def is_language_model(graph: Graph, tokenizer: Tokenizer) -> bool:
+    """Whether it scores the whole vocabulary at each token, without seeing the later ones."""
+    name = logits_of(graph)
+    shape = shape_of(graph.values[name])
+    if shape is None or not isinstance(shape[-1], int):
+        shape = shape_of(values_by_name(graph.typed.graph)[name])
+    if shape is None or len(shape) != 3:
+        return False
+    if isinstance(shape[-1], int) and shape[-1] < tokenizer.compiled.get_vocab_size():
+        return False
+    inputs = TokenInputs.of(graph, [name])
+    if not inputs.named("cache") and graph not in _causal:
+        _causal[graph] = _is_causal(graph, inputs, name)
+    return _causal.get(graph, True)
+
+
+def _is_causal(graph: Graph, inputs: TokenInputs, name: str) -> bool:
+    """BERT scores the vocabulary too, but would read the next token off its own input."""
+    ramp, firsts = np.arange(inputs.length or 2), []
+    with Model(graph) as model:
+        for later in (1, 2):
+            rows = {"ids": np.where(ramp, later, 1), "positions": ramp, "types": 0 * ramp}
+            feeds = {
+                feed: np.tile(rows.get(role, np.ones_like(ramp)), (graph.batch_axes.size or 1, 1))
+                for feed, role in inputs.roles.items()
+            }
+            firsts.append(model.run(feeds, name)[name][0, 0])
+    return np.allclose(firsts[0], firsts[1], rtol=1e-3, atol=1e-3)
+
+
+def _require_head_for(graph: Graph, texts: Dataset) -> None:
+    if not is_labelled(texts):
+        raise ModelError(
+            "The texts have no labels, and the model does not predict the next token. Say where "
+            "the labels are with label=..., and give an encoder a last layer for them with "
+            "model.replace_head(classes)."
+        )
+    if (scores := scores_per_sample(graph)) is None:
+        return
+    count, per_token = len(texts.class_names or ()) or texts.y[0].size, has_words(texts)
+    by_token, has_head = len(scores) > 1, find_head(graph.ir) is not None
+    if by_token == per_token and (has_head or scores[-1:] in ((), (count,))):
+        return
+    call = f"model.replace_head({count}{', per_token=True' * per_token})"
+    if not has_head:
+        raise ModelError(f"The model gives features, not scores. Give it a last layer with {call}.")
+    raise ModelError(
+        f"The model scores each {'token' if by_token else 'text'}, but the data has a label for "
+        f"each {'word' if per_token else 'text'}. Start from the bare encoder, or cut this model "
+        f"at its last hidden state, and give that a last layer with {call}."
+    )
 
 
 def scores_per_sample(graph: Graph) -> tuple[Dimension, ...] | None:

@@ -29,7 +29,7 @@ _VIEW_LINES = {
 class PredictionsPanel(Panel):
     """Samples and the worst of them, saliency, confusion, a decision boundary and residuals."""
 
-    _esm, _css = script("predictions/predictions.js"), style("predictions/predictions.css")
+    _esm, _css = script("predictions/predictions.js"), style("shared/charts/tokens.css", "predictions/predictions.css")
     _share = 0.02  # a boundary is worth watching
 
     def _prepare(self) -> None:
@@ -63,7 +63,7 @@ class PredictionsPanel(Panel):
             "fit": features == 1 and numbers,
             "samples": True,
             "worst": predictor.labelled,
-            "confusion": predictor.labelled and not numbers,
+            "confusion": predictor.labelled and not numbers and not predictor.task.follows,
             "residuals": predictor.labelled and numbers,
         }
         return [view for view, fits in fitting.items() if fits]
@@ -218,6 +218,7 @@ class PredictionsPanel(Panel):
             "picture": picture,
             "scope": workspace.coverage,
             "accuracy": None if known is None else known.accuracy,
+            "perplexity": None if known is None else known.perplexity,
             "selected": {"index": index, **self._browser.caption(known, index)},
         }
 

@@ -1,4 +1,4 @@
-import { html, percent, whole } from "../shared/dom.js";
+import { decimal, html, percent, whole } from "../shared/dom.js";
 import { planeView } from "./boundary.js";
 import { confusionMatrix } from "./confusion.js";
 import { entry, segments } from "../shared/inputs.js";
@@ -32,8 +32,9 @@ export default panel("predictions", "Predictions", ({ send, signal }) => {
     if (content.hint) return;
     for (const each of [...views.children]) if (!content.views.includes(each.value)) each.remove();
     setView(content.view);
-    const { accuracy, selected, picture } = content;
-    scope.textContent = content.scope + (accuracy === null ? "" : ` · ${percent(accuracy)} right`);
+    const { accuracy, perplexity, selected, picture } = content;
+    const score = perplexity === null ? `${percent(accuracy)} right` : `perplexity ${decimal(perplexity, 3)}`;
+    scope.textContent = content.scope + (accuracy === null ? "" : ` · ${score}`);
     setRow(whole(selected.row));
     said.textContent = verdictOn(selected);
     said.classList.toggle("wb-wrong", selected.wrong);

@@ -2,6 +2,7 @@
 
 import { button, decimal, html, percent, whole } from "../shared/dom.js";
 import { canvas, unpack } from "../shared/charts/canvas.js";
+import { tokenStrip } from "../shared/charts/tokens.js";
 import { segments } from "../shared/inputs.js";
 import { bitmap, fraction, signedInk } from "./pixels.js";
 
@@ -34,7 +35,9 @@ function pageOfSamples(send) {
   const writeCells = (line, texts) =>
     refill(line, texts, () => html("span"), (cell, text) => (cell.textContent = cell.title = text));
 
-  function show({ items, columns }, selected) {
+  function show({ items, columns, labels, tokens }, selected) {
+    page.classList.toggle("wb-texts", Boolean(tokens));
+    page.classList.toggle("wb-unlabelled", !labels);
     list.className = columns ? "wb-sample-rows" : "wb-thumbnails";
     head.hidden = !columns;
     if (columns) {
@@ -67,7 +70,7 @@ function pageOfSamples(send) {
 }
 
 function paintSaliency({ pen, width, height, colour }, saliency) {
-  if (!saliency) return;
+  if (!saliency?.levels) return;
   const [levels, ink] = [unpack(Int8Array, saliency.levels), signedInk(colour)];
   const sheet = bitmap(saliency.shape, (i, put) => put(...ink(fraction(levels[i]))));
   const cell = Math.min(width / sheet.width, height / sheet.height);
@@ -88,6 +91,9 @@ function portrait(send, signal) {
   const explanation = html("div", { class: "wb-saliency" }, map, ramp);
   const choices = html("div", { class: "wb-bar" }, target, methods);
   const [features, scores] = [html("div", { class: "wb-features" }), html("div")];
+  const [strip, showTokens] = tokenStrip("Tokens of the selected sample");
+  const key = html("span", { class: "wb-caption" });
+  const text = html("div", { class: "wb-passage" }, strip, key);
   const onclick = ({ currentTarget }) => send("explain", { target: Number(currentTarget.value) });
 
   function show(next) {
@@ -95,7 +101,12 @@ function portrait(send, signal) {
     const explains = Boolean(next.methods?.length);
     image.hidden = !next.image;
     features.hidden = !next.features;
-    explanation.hidden = choices.hidden = !explains;
+    choices.hidden = !explains;
+    explanation.hidden = !explains || !next.image;
+    text.hidden = !next.tokens;
+    side.hidden = Boolean(next.tokens) && !explains;
+    showTokens(next.tokens ?? []);
+    key.textContent = next.key ?? "";
     if (next.image) showImage(image, next.image);
     for (const each of methods.children) each.disabled = !next.methods?.includes(each.value);
     setMethod(next.method);
@@ -118,7 +129,7 @@ function portrait(send, signal) {
     repaint();
   }
   const side = html("div", { class: "wb-scores" }, scores, choices);
-  return [html("div", { class: "wb-portrait" }, image, explanation, features, side), show];
+  return [html("div", { class: "wb-portrait" }, image, explanation, features, text, side), show];
 }
 
 export function sampleBrowser(send, signal) {

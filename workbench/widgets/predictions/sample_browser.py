@@ -7,12 +7,13 @@ from math import ceil
 import numpy as np
 
 from workbench.analysis.predictions.images import shrunk
-from workbench.analysis.predictions.predictor import ClassScore, Predictor
+from workbench.analysis.predictions.predictor import ClassScore, Predictor, TokenScores
 from workbench.analysis.predictions.results import Predictions, class_number
-from workbench.analysis.predictions.saliency import Explainer, Method, Saliency, pictures_of
+from workbench.analysis.predictions.saliency import Explainer, Method, Saliency, explainer_for, pictures_of
 from workbench.analysis.tensors import heat_maps
 from workbench.arrays import Array
 from workbench.errors import unknown_name
+from workbench.widgets.predictions import texts
 from workbench.widgets.shared.panel import Content
 
 _PICTURES, _ROWS = 24, 9
@@ -24,8 +25,8 @@ class SampleBrowser:
     def __init__(self, predictor: Predictor) -> None:
         self._predictor, self._samples = predictor, predictor.samples
         self._pictures = pictures_of(predictor)
-        explains = self._pictures and Explainer.suits(predictor)
-        self._explainer = Explainer(predictor) if explains else None
+        explains = (self._pictures or self._samples.texts) and Explainer.suits(predictor)
+        self._explainer = explainer_for(predictor) if explains else None
         self._page_size = _PICTURES if self._pictures else _ROWS
         self._image = lru_cache(4 * _PICTURES)(self._make_image)
         self._worst_first, self._page = False, 0
@@ -36,6 +37,8 @@ class SampleBrowser:
         self._method: Method | None = self._explainer.methods[0] if self._explainer else None
         self._saliency: tuple[object, object, Saliency] | None = None
         self._scores: tuple[int, object, list[ClassScore]] | None = None
+        self._by_token: TokenScores | None = None
+        """Of the sample that `_scores` is for."""
 
     @property
     def choices(self) -> object:
@@ -68,11 +71,14 @@ class SampleBrowser:
         subject, version = self._subject_of_saliency(index), self._predictor.probe.results_version
         one = self._samples.one(index)
         if not self._scores or self._scores[:2] != (index, version):
+            if self._predictor.task.by_token:
+                self._by_token = self._predictor.token_scores(one)
             self._scores = index, version, self._predictor.best_scores(one, _SCORES)
             yield None
         if not self._explainer or (self._saliency and self._saliency[:2] == (subject, version)):
             return
-        for found in self._explainer.explaining(one, self._target, self._method):
+        row = self._samples.rows[index]
+        for found in self._explainer.explaining(one, row, self._target, self._method):
             if found:
                 self._saliency = subject, version, found
             yield None
@@ -108,7 +114,8 @@ class SampleBrowser:
             "first": self._page * size,
             "count": len(order),
             "only": ", ".join(only),
-            "columns": None if self._pictures else list(self._features(selected, _COLUMNS)),
+            "columns": None if self._pictures else list(self._cells(selected)),
+            "labels": not self._predictor.task.by_token,
             "items": [{"index": i, **self.caption(known, i), **self._glimpse(i)} for i in shown],
             "scores": [score._asdict() for score in scores],
             **self._portrait(selected),
@@ -125,22 +132,32 @@ class SampleBrowser:
     def _glimpse(self, index: int) -> Content:
         if self._pictures:
             return {"image": self._image(index, _THUMBNAIL)}
-        return {"cells": list(self._features(index, _COLUMNS).values())}
+        return {"cells": list(self._cells(index).values())}
+
+    def _cells(self, index: int) -> dict[str, str]:
+        if self._samples.texts:
+            return texts.cells(self._samples.texts, self._samples.rows[index])
+        return self._features(index, _COLUMNS)
 
     def _portrait(self, index: int) -> Content:
-        if not self._pictures:
+        if not (self._pictures or self._samples.texts):
             one = self._samples.one(index)
             total = sum(one[name][0].size for name in self._predictor.inputs)
             features = list(self._features(index, _FEATURES).items())
             return {"features": features, "more_features": total - len(features)}
-        content: Content = {"image": self._image(index, _PORTRAIT), "method": self._method}
+        content: Content = {"method": self._method}
         content["methods"] = self._explainer.methods if self._explainer else []
+        found = None
         if self._saliency and self._saliency[0] == self._subject_of_saliency(index):
             found = self._saliency[2]
+            content["saliency"] = {"target": found.target, "name": found.name}
+        if self._samples.texts:
+            scores = self._by_token if self._scores and self._scores[0] == index else None
+            return content | texts.portrait(self._predictor, index, found, scores)
+        if found:
             heat = heat_maps.as_matrix(shrunk(found.values[None], _PORTRAIT)[0])
-            levels = {"levels": heat.levels.tobytes(), "shape": heat.levels.shape}
-            content["saliency"] = {"target": found.target, "name": found.name, **levels}
-        return content
+            content["saliency"] |= {"levels": heat.levels.tobytes(), "shape": heat.levels.shape}
+        return content | {"image": self._image(index, _PORTRAIT)}
 
     def _make_image(self, index: int, side: int) -> Content:
         assert self._pictures

@@ -19,11 +19,14 @@ from workbench.errors import ArgumentError, ModelError
 from workbench.files import PathLike, as_path
 from workbench.model.model import Model, load
 from workbench.training.loop.batches import Data
+from workbench.training.losses.choice import is_language_model
 from workbench.training.session import TrainingSession
 from workbench.training.step.objective import LABELS
 
 Openable: TypeAlias = Subject | PathLike
 OpenableData: TypeAlias = Data | PathLike | None
+
+_TEXT = {"text", "answer", "tokenizer", "max_length"}
 
 
 def open_subject(subject: Openable) -> Subject:
@@ -56,7 +59,9 @@ def read_for(subject: Subject | None, source: Any, **options: Any) -> Dataset | 
 
 
 def _by_input(subject: Subject, source: Any, options: Mapping[str, Any]) -> dict[str, Array]:
-    if is_frame(source):
+    if is_frame(source) or expected_schema(subject).text or not _TEXT.isdisjoint(options):
+        return {}
+    if isinstance(like := options.get("like"), Dataset) and like.text_format:
         return {}
     file, label = open_source(source), options.get("label")
     if file.is_table and input_of(graph_of(subject)) is None:
@@ -96,7 +101,10 @@ def require_trainable(model: Model) -> None:
             )
 
 
-def lacks_labels(data: object) -> bool:
+def lacks_labels(data: object, subject: Subject | None) -> bool:
+    """For a language model, texts are their own labels."""
+    if subject and isinstance(data, Dataset) and data.text_format and not is_labelled(data):
+        return not is_language_model(graph_of(subject), data.text_format.tokenizer)
     if isinstance(data, list) and data and isinstance(data[0], Mapping):
         data = data[0]
     if isinstance(data, Mapping):

@@ -16,7 +16,8 @@ from workbench.analysis.probe import Probe
 from workbench.analysis.samples import Samples
 from workbench.analysis.scoring import Scorer
 from workbench.arrays import Array
-from workbench.data.owners import graph_of
+from workbench.data.owners import expected_schema, graph_of
+from workbench.data.schema import Schema
 from workbench.engine.support import blocked_values, unsupported_nodes
 from workbench.errors import ArgumentError, ModelError
 from workbench.graph.nodes import values_read
@@ -24,7 +25,8 @@ from workbench.graphview.parts import Part
 from workbench.model.model import Model
 from workbench.training.curves.envelopes import Window
 from workbench.training.loop.runner import Runner, ask_for_rest, is_training, stop_training
-from workbench.training.losses.choice import fitting_loss
+from workbench.training.losses.choice import fitting_loss, fitting_rate, is_language_model
+from workbench.training.optimizers import AdamW
 from workbench.training.session import TrainingSession
 from workbench.training.step.diagnosis import Refusal
 from workbench.training.timeline.recorder import Recorder, recorder_of
@@ -66,13 +68,14 @@ class Workspace:
         validation = open_data(validation, subject, data)
         self.obstacle = ""
         """Why there is no session, if there is none."""
-        if isinstance(subject, Model) and lacks_labels(data):
+        if isinstance(subject, Model) and lacks_labels(data, subject):
             self.obstacle = "The data has no labels, so the model can only be looked at."
         elif isinstance(subject, Model):
             try:
                 require_trainable(subject)
-                loss = fitting_loss(graph_of(subject), validation if data is None else data)
-                subject = TrainingSession(subject, loss=loss)
+                graph, given = graph_of(subject), validation if data is None else data
+                rate = fitting_rate(graph, given) or AdamW().lr
+                subject = TrainingSession(subject, loss=_loss_for(subject, given), optimizer=AdamW(lr=rate))
             except ModelError as error:
                 self.obstacle = str(error)
         self.subject, self.probe = subject, Probe(subject)
@@ -105,7 +108,7 @@ class Workspace:
         self.selection = Selection()
         self.window: Window | None = None
         """The steps that the curves and the timeline are zoomed to."""
-        self.page = ""
+        self.page = "Text" * self.writes
         """The title of the tab to show."""
         self.echo = ""
         self._members: list[Worker] = []
@@ -165,6 +168,17 @@ class Workspace:
     def sample(self) -> dict[str, Array] | None:
         """The feeds of the selected sample, if there are samples."""
         return self.samples.one(self.selection.sample) if self.samples else None
+
+    @property
+    def schema(self) -> Schema:
+        """The subject's, completed by that of the samples, which it may not have learnt yet."""
+        return self.samples.schema if self.samples else self.probe.schema
+
+    @cached_property
+    def writes(self) -> bool:
+        """Whether the subject is a language model, whose tokenizer is known."""
+        form = self.schema.text
+        return bool(form and self.predicts and is_language_model(self.graph, form.tokenizer))
 
     @property
     def recorder(self) -> Recorder | None:
@@ -336,6 +350,14 @@ class Workspace:
     def __str__(self) -> str:
         size = self.graph.parameter_count
         return f"{len(self.probe.declared.nodes):,} nodes, {size:,} parameters"
+
+
+def _loss_for(model: Model, data: Any) -> str:
+    """Without data, a model that knows its tokenizer can still be told to be a language model."""
+    graph, form = graph_of(model), expected_schema(model).text
+    if data is None and form and is_language_model(graph, form.tokenizer):
+        return "next_token"
+    return fitting_loss(graph, data)
 
 
 def workspace_for(subject: Any, data: OpenableData, validation: OpenableData) -> Workspace:

@@ -35,6 +35,20 @@ WORDS = [
 ]
 VOCABULARY = {token: number for number, token in enumerate([*SPECIAL, *WORDS])}
 POSITIONS, WIDTH = 24, 16
+REVIEWS = [
+    (f"{start} {verb} {'very ' * (len(start) % 3)}{word}", 5 if word in ("good", "great") else 1)
+    for start in ("a film", "the plot", "the films", "a plot")
+    for verb in ("was", "is")
+    for word in ("good", "great", "bad", "awful")
+]
+TAGGED = [
+    (words.split(), tags.split())
+    for words, tags in [
+        ("anna lives in oslo", "name O O place"),
+        ("films in oslo", "O O place"),
+        ("anna", "name"),
+    ]
+]
 CHAT = (
     "{% for m in messages %}{{ '<user>' if m.role == 'user' else '<bot>' }} {{ m.content }} "
     "{{ eos_token }}\n{% endfor %}{% if add_generation_prompt %}<bot>{% endif %}"
@@ -103,7 +117,7 @@ def encoder(length="tokens"):
     )
 
 
-def decoder(*, cache=True):
+def decoder(*, cache=True, positions=POSITIONS):
     halves = [f"float[batch, 2, {{}}, {WIDTH // 2}] {{}}.0.{part}" for part in ("key", "value")]
     past = "".join(f", {x.format('past', 'past_key_values')}" for x in halves) * cache
     present = "".join(f", {x.format('total', 'present')}" for x in halves) * cache
@@ -119,7 +133,7 @@ def decoder(*, cache=True):
     return _with_weights(
         re.sub(r"(\w+\.0\.\w+)", r'"\1"', text),
         words=(len(VOCABULARY), WIDTH),
-        order=(POSITIONS, WIDTH),
+        order=(positions, WIDTH),
         query=(WIDTH, WIDTH),
         scores=(WIDTH, len(VOCABULARY)),
     )

@@ -61,6 +61,13 @@ _READING: dict[str, tuple[Any, Any]] = {
         str,
         option("imagenet", "Crop and standardize photos as a pretrained network expects."),
     ),
+    "text": (list[str], option("COLUMN", "The column of texts. Give two for pairs of texts.")),
+    "answer": (str, option("COLUMN", "For a language model, the answers to the texts.")),
+    "tokenizer": (
+        str,
+        option("NAME|FILE", "On the Hub, or a tokenizer.json.  [default: the model's own]"),
+    ),
+    "max_length": (int, option("TOKENS", "Cut longer texts to so many tokens.", min=2)),
 }
 
 

@@ -16,6 +16,7 @@ from tqdm import tqdm
 from workbench.arrays import Array
 from workbench.cli import arguments as a
 from workbench.cli.reporting import ExitCode, Json, fail, note, print_json, reported
+from workbench.cli.texts import with_tokenizer
 from workbench.data.alignment import with_classes_aligned
 from workbench.data.dataset import Dataset
 from workbench.data.loading import first_input, read, read_by_input, read_like
@@ -24,6 +25,7 @@ from workbench.data.owners import expected_schema, graph_of
 from workbench.data.pictures import may_expect_imagenet
 from workbench.data.schema import Schema
 from workbench.data.sources import open_source
+from workbench.data.text.texts import has_words
 from workbench.engine.support import require_support
 from workbench.errors import ArgumentError, FeedError, FileError
 from workbench.file_kinds import Kind
@@ -33,7 +35,7 @@ from workbench.training.history import scores_of
 from workbench.training.io.loading import load_into, schema_in
 from workbench.training.loop.callbacks import Callback
 from workbench.training.loop.fitting import saved_run
-from workbench.training.losses.choice import fitting_loss, scores_per_sample
+from workbench.training.losses.choice import fitting_loss, fitting_rate, scores_per_sample
 from workbench.training.optimizers import OPTIMIZERS
 from workbench.training.session import TrainingSession
 from workbench.training.step.objective import LABELS
@@ -41,15 +43,19 @@ from workbench.training.step.trainer import trainer_of
 
 _OPTIMIZERS = {name.lower(): kind for name, kind in OPTIMIZERS.items()}
 OptimizerName = StrEnum("OptimizerName", list(_OPTIMIZERS))  # type: ignore[misc]
-LossName = StrEnum("LossName", "cross_entropy bce_with_logits mse l1 huber")
+LossName = StrEnum("LossName", "cross_entropy bce_with_logits next_token mse l1 huber")
+
+_OF_AMOUNTS = "mse", "l1", "huber"
 
 _DATA = "A table such as CSV or xlsx, a .npy, .npz or IDX file, or a folder of images by class."
 _VALIDATION = "Data to score after each epoch, or the fraction of --data to hold out for that."
-_BATCH_SIZE = "Samples per step: 64, unless the model is fixed at another number."
+_BATCH_SIZE = "Samples per step: 64, or 16 texts, unless the model is fixed at another number."
 _RESUME = "Go on from this checkpoint, and keep saving to it. --epochs is then the total."
 _CHECKPOINT = "Saved after each epoch and on Ctrl-C.  [default: beside --out]"
 _SCALE = "Standardize the features. The scaling goes into the model, which takes raw ones."
 _CLASSES = "Labels that are numbers, such as 1 to 3, are names of classes."
+_RATE = "Learning rate.  [default: 0.001, or 0.0001 for all weights of a text model]"
+_LORA = "Train only low-rank adapters, and any new last layer. They are merged into --out."
 _AUGMENT = "Flip, crop and recolour the training images at random."
 Samples = Dataset | Mapping[str, Array]
 
@@ -62,7 +68,7 @@ def train(
     label: a.Label = None,
     epochs: Annotated[int, a.option("N", "Passes over the data.", min=1)] = 1,
     batch_size: Annotated[int | None, a.option("N", _BATCH_SIZE, min=1)] = None,
-    lr: Annotated[float | None, a.option("RATE", "Learning rate.  [default: 0.001]")] = None,
+    lr: Annotated[float | None, a.option("RATE", _RATE)] = None,
     optimizer: Annotated[
         OptimizerName, typer.Option(case_sensitive=False, help="With PyTorch's defaults.")
     ] = OptimizerName["adamw"],
@@ -78,6 +84,7 @@ def train(
     trainable: Annotated[
         list[str] | None, a.option("PATTERN", "Train only the parameters that match. Repeatable.")
     ] = None,
+    lora: Annotated[int | None, a.option("RANK", _LORA, min=1)] = None,
     seed: Annotated[
         int, a.option("N", "For shuffling, the split, dropout and --augment.", min=0)
     ] = 0,
@@ -101,6 +108,8 @@ def train(
           --validation 0.2 --epochs 50 --lr 0.01 --out iris.onnx
       workbench train resnet18.onnx --data photos --preset imagenet --augment \\
           --new-head --validation 0.2 --epochs 3 --lr 0.0001 --out mine.onnx
+      workbench train hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx --data reviews.csv \\
+          --text review --label stars --new-head --epochs 3 --out classifier.onnx
     """
     with reported(as_json):
         options = a.data_options(label=label, classes=class_names or classes or None, **reading)
@@ -117,6 +126,9 @@ def train(
         saved = saved_run(resume, resume=True)
         former = expected_schema(model)
         known = schema_in(saved) or (former.with_answers_of(Schema()) if new_head else former)
+        options = with_tokenizer(options, path, known)
+        if (options.text or known.text) and options.classes is None and loss in _OF_AMOUNTS:
+            options.classes = False  # or else whole numbers would be classes
         samples, held_out = _read_parts(data, validation, model, known, options, scale, seed)
         if new_head and not (saved or class_names):
             samples = _in_former_order(samples, former)
@@ -128,12 +140,16 @@ def train(
             note("If this model was pretrained on ImageNet, it probably needs --preset imagenet.")
         if scale and known.knows_scaling and not known.scaling:
             note("These weights were trained on raw features, so --scale is not applied.")
-        model = model.replace_head(_class_count(samples), seed=seed) if new_head else model
+        if new_head:
+            per_token = isinstance(samples, Dataset) and has_words(samples)
+            model = model.replace_head(_class_count(samples), per_token=per_token, seed=seed)
         chosen_loss = str(loss or fitting_loss(graph_of(model), samples))
+        model = model.with_lora(lora, seed=seed) if lora else model
+        usual_rate = (not trainable and fitting_rate(graph_of(model), samples)) or 1e-3
         session = TrainingSession(
             model,
             loss=chosen_loss,
-            optimizer=_OPTIMIZERS[optimizer](lr=1e-3 if lr is None else lr),
+            optimizer=_OPTIMIZERS[optimizer](lr=usual_rate if lr is None else lr),
             trainable=trainable or None,
             seed=seed,
         )
@@ -220,7 +236,7 @@ def _read_parts(
     if scale and options.preset:
         raise ArgumentError("--preset standardizes the photos already. Leave out --scale.")
     fraction = _fraction(validation)
-    if len(model.inputs) > 1:
+    if len(model.inputs) > 1 and not (options.names_texts or schema.text):
         if scale or fraction:
             raise ArgumentError("With several inputs, give --validation a file, and no --scale.")
         held_out = _named(Path(validation), model, options) if validation else None
@@ -275,6 +291,8 @@ def _class_count(samples: Samples) -> int:
     if names := getattr(samples, "class_names", None):
         return len(names)
     labels = samples.y if isinstance(samples, Dataset) else samples[LABELS]
+    if labels.size and getattr(samples, "text_format", None):
+        return int(labels[0].size)  # amounts
     if not labels.size or labels.dtype.kind not in "biu":
         raise FeedError("--new-head needs labels that are names or whole numbers.")
     return int(labels.max()) + 1

@@ -26,7 +26,9 @@ class Shard(NamedTuple):
     def read(self) -> dict[str, Array]:
         """Texts stay unpadded until they are in a batch."""
         arrays = self.columns.arrays.items()
-        texts = {name: cast(Array, x.part(self.rows)) for name, x in arrays if isinstance(x, Ragged)}
+        texts = {
+            name: cast(Array, x.part(self.rows)) for name, x in arrays if isinstance(x, Ragged)
+        }
         return self.columns.rows(self.rows) | texts
 
 

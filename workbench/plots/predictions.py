@@ -117,9 +117,18 @@ def _token_bars(found: saliency.Saliency) -> Figure:
     values, tokens = found.values[places], found.tokens or []
     figure, (axes,) = panels(1)
     figure.set_size_inches(max(4, 1.2 + 0.24 * len(places)), 3)
-    axes.bar(range(len(places)), values, color=np.where(values > 0, VALIDATION_COLOUR, TRAINING_COLOUR))
+    axes.bar(
+        range(len(places)), values, color=np.where(values > 0, VALIDATION_COLOUR, TRAINING_COLOUR)
+    )
     titles = [shortened(tokens[place].strip()) for place in places]
-    axes.set_xticks(range(len(places)), titles, rotation=60, ha="right", rotation_mode="anchor", parse_math=False)
+    axes.set_xticks(
+        range(len(places)),
+        titles,
+        rotation=60,
+        ha="right",
+        rotation_mode="anchor",
+        parse_math=False,
+    )
     axes.set_title(f"Saliency for {shortened(found.name)}", fontsize=11, parse_math=False)
     axes.set_ylabel(found.method.capitalize())
     axes.grid(False, axis="x")

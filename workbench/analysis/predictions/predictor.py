@@ -47,7 +47,9 @@ class TokenScores(NamedTuple):
 def predict(subject: Subject, data: Data | Array) -> Predictions:
     """What a model or a session predicts for all of the data, which need not have labels."""
     predictor, data = predictor_for(subject, data)
-    size = predictor.samples.per_batch(_LARGEST_BATCH) if predictor.samples.texts else _LARGEST_BATCH
+    size = (
+        predictor.samples.per_batch(_LARGEST_BATCH) if predictor.samples.texts else _LARGEST_BATCH
+    )
     return last_of(predictor.predicting(every_batch(predictor.probe, data, size)))
 
 

@@ -91,7 +91,13 @@ class Task:
         return (1, *self.shape)
 
 
-def task_of(probe: Probe, batch: Mapping[str, Array], output: Array, labels: Array | None, texts: TextSamples | None) -> Task:
+def task_of(
+    probe: Probe,
+    batch: Mapping[str, Array],
+    output: Array,
+    labels: Array | None,
+    texts: TextSamples | None,
+) -> Task:
     """From the session's loss if that tells, or else from a batch, its output and many labels."""
     shape, classifier = output.shape[1:], probe.graph.classifier
     objective = probe.trainer.objective if probe.trainer else None

@@ -58,7 +58,9 @@ class AttentionReader:
         self._signature = signature_for(probe.graph, [probe.output], samples.batches[0])
         self._read = Function(self._build, probe.backend, free_axes_of(probe.graph))
 
-    def weights(self, batch: Mapping[str, Array], length: int, layer: int | None) -> tuple[Array, int]:
+    def weights(
+        self, batch: Mapping[str, Array], length: int, layer: int | None
+    ) -> tuple[Array, int]:
         """Among the first `length` tokens of the first sample. Also the number of layers."""
         chosen = -1 if layer is None else whole_number("layer", layer, minimum=0)
         one = self._samples.axes.take(batch, [0] * (self._samples.fixed_size or 1))
@@ -77,7 +79,9 @@ class AttentionReader:
         layers = [
             x
             for x in map(_weights_in, ancestry([output]))
-            if x is not None and x.ndim == 4 and (x.shape[0], *x.shape[2:]) == (rows, length, length)
+            if x is not None
+            and x.ndim == 4
+            and (x.shape[0], *x.shape[2:]) == (rows, length, length)
         ]
         if not layers or len({x.shape[1] for x in layers}) > 1:
             raise ModelError(

@@ -23,6 +23,8 @@ def feeds_in(
     written = {re.sub(r"\W", "_", name): name for name in table.names}  # as skl2onnx renames them
     columns = {name: name if table.has(name) else written.get(name, "") for name in inputs}
     if lacking := [name for name, column in columns.items() if not column]:
+        if "input_ids" in lacking:
+            raise FeedError("The model takes tokens. Say with text=... which column has the texts.")
         raise FeedError(
             f"The model has an input for each column, and {table.source} lacks {quoted(lacking)}. "
             "Add or rename them."

@@ -40,6 +40,8 @@ def texts_from_table(table: RawTable, options: Options, schema: Schema) -> Texts
     table, left_out = _without_gaps(table, options, columns, labels)
     parts = [_cells(table, column) for column in columns]
     y, class_names = _labels(table, labels, options)
+    if y is None:  # a tagger's new samples may be lists of words too
+        parts = [[x if isinstance(x, str) else " ".join(map(str, x)) for x in own] for own in parts]
     x = parts[0] if has_answers or len(parts) == 1 else list(zip(*parts, strict=True))
     answers = parts[1] if has_answers else None
     data = Texts(

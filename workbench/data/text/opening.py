@@ -44,6 +44,15 @@ def open_tokenizer(source: TokenizerSource) -> Tokenizer:
     return _described(_text(path), lambda x: y if (y := path.with_name(x)).is_file() else None)
 
 
+def tokenizer_near(model: str) -> str | None:
+    """That of a model's repository on the Hub, or the file beside it or beside its onnx folder."""
+    if found := re.fullmatch(r"hf://([^/]+/[^/]+)/[^@]+(@.+)?", model):
+        return found[1] + (found[2] or "")
+    folder = Path(model).expanduser().parent
+    folders = [folder, *[folder.absolute().parent] * (folder.absolute().name == "onnx")]
+    return next((str(x / _DEFINITION) for x in folders if (x / _DEFINITION).is_file()), None)
+
+
 def _text(path: Path) -> str:
     return read_bytes(path).decode("utf-8-sig", "replace")
 

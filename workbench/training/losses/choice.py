@@ -24,7 +24,7 @@ from workbench.training.step.objective import LABELS
 from workbench.transforms.head.last_layer import find_head
 
 _VALUES_SEEN = 1 << 20
-_FINE_TUNING_RATE = 1e-4
+FINE_TUNING_RATE = 1e-4
 
 _causal: WeakKeyDictionary[Graph, bool] = WeakKeyDictionary()
 
@@ -58,18 +58,17 @@ def fitting_loss(graph: Graph, data: Data | None) -> str:
         return "cross_entropy"
     if not np.isin(labels, (0, 1)).all():
         return "mse"
-    # Cross-entropy refuses one-hot labels with the way out, where the others would mislead.
     one_hot = len(scores) == 1 and (labels.reshape(len(labels), -1).sum(1) == 1).all()
     exclusive = one_hot or ((reading := example_scores(graph)) and reading.axis is not None)
     return "cross_entropy" if exclusive else "bce_with_logits"
 
 
 def fitting_rate(graph: Graph, data: object) -> float | None:
-    """None for the optimizer's own, which would wreck a pretrained transformer that trains whole."""
+    """None for the optimizer's own, which would wreck a pretrained model that trains whole."""
     if not (isinstance(data, Dataset) and data.text_format):
         return None
     trained = sum(graph.parameters[name].size for name in graph.trained_by_default)
-    return _FINE_TUNING_RATE if 2 * trained > graph.parameter_count else None
+    return FINE_TUNING_RATE if 2 * trained > graph.parameter_count else None
 
 
 def is_language_model(graph: Graph, tokenizer: Tokenizer) -> bool:

@@ -18,14 +18,16 @@ from workbench.data.dataset import Dataset, is_labelled, with_fields
 from workbench.data.owners import expected_schema, graph_of
 from workbench.data.pictures import Pictures
 from workbench.data.schema import Schema
+from workbench.data.text.texts import has_words
 from workbench.engine.support import unsupported_nodes
 from workbench.errors import ModelError
 from workbench.graph.nodes import values_read
 from workbench.model.model import Model
 from workbench.model.model import load as load_model
-from workbench.training.losses.choice import fitting_loss, scores_per_sample
+from workbench.training.losses.choice import FINE_TUNING_RATE, fitting_loss, scores_per_sample
 from workbench.training.optimizers import OPTIMIZERS
 from workbench.training.session import TrainingSession
+from workbench.transforms.head.last_layer import find_head
 from workbench.widgets.echo.panel import as_arguments
 from workbench.widgets.shared.subjects import (
     lacks_labels,
@@ -39,6 +41,7 @@ Samples: TypeAlias = Dataset | dict[str, Array]
 LOSSES = {
     "cross_entropy": "Cross-entropy",
     "bce_with_logits": "Binary cross-entropy",
+    "next_token": "Next token",
     "mse": "Mean squared error",
     "l1": "Mean absolute error",
     "huber": "Huber",
@@ -121,9 +124,9 @@ class Choices:
     optimizer: str = "AdamW"
     learning_rate: float | None = None
 
-    @property
-    def rate(self) -> float:
-        default = OPTIMIZERS[self.optimizer]().lr
+    def rate_for(self, data: Samples | None) -> float:
+        tunes_all = isinstance(data, Dataset) and data.text_format and self.trains == "all"
+        default = FINE_TUNING_RATE if tunes_all else OPTIMIZERS[self.optimizer]().lr
         return default if self.learning_rate is None else self.learning_rate
 
     @property
@@ -161,7 +164,9 @@ class Choices:
         return {name: x for name, x in self.options.items() if name in shared and is_alike}
 
     def with_head(self, model: Model, offer: HeadOffer | None) -> Model:
-        return model.replace_head(offer.classes) if self.replaces_head(offer) and offer else model
+        if offer and self.replaces_head(offer):
+            return model.replace_head(offer.classes, per_token=offer.per_token)
+        return model
 
     def replaces_head(self, offer: HeadOffer | None) -> bool:
         return offer is not None and (offer.advised if self.new_head is None else self.new_head)
@@ -172,13 +177,13 @@ class Choices:
         data, validation, data_lines = self._parts(subject, whole, name)
         if self.augment and isinstance(data, Pictures) and is_labelled(data):
             data, data_lines = data.augmented(), [*data_lines, "data = data.augmented()"]
-        head = f".replace_head({offer.classes})" if offer and self.replaces_head(offer) else ""
+        head = offer.code if offer and self.replaces_head(offer) else ""
         lines = [f"{name} = {self._model_code(subject)}{head}", *data_lines]
         if not isinstance(subject, Model):
             if self.learning_rate is not None:
                 subject.learning_rate = self.learning_rate
                 lines.append(f"session.learning_rate = {self.learning_rate!r}")
-        elif not lacks_labels(data) and (made := self.session(subject, data)):
+        elif not lacks_labels(data, subject) and (made := self.session(subject, data)):
             subject, name = made[0], "session"
             lines.append(f"session = {made[1]}")
         given = {name: subject, "data": data, "validation": validation}
@@ -194,13 +199,13 @@ class Choices:
         trainable = _last_layer(model) if self.trains == "head" else None
         try:
             require_trainable(model)
-            optimizer = OPTIMIZERS[self.optimizer](lr=self.rate)
+            optimizer = OPTIMIZERS[self.optimizer](lr=(rate := self.rate_for(data)))
             session = TrainingSession(model, loss=loss, optimizer=optimizer, trainable=trainable)
         except ModelError:
             if self.loss and not unsupported_nodes(graph_of(model).ir):
                 raise
             return None  # it can still be looked at, and the dashboard tells why it cannot train
-        code += f", loss={loss!r}, optimizer=wb.{self.optimizer}(lr={self.rate!r})"
+        code += f", loss={loss!r}, optimizer=wb.{self.optimizer}(lr={rate!r})"
         return (
             session,
             f"wb.TrainingSession({code}{f', trainable={trainable!r}' * bool(trainable)})",
@@ -224,11 +229,12 @@ class Choices:
             paths = {"data": self.data, "validation": self.validation}
             lines = [f"{name} = {path!r}" for name, path in paths.items() if path]
             return whole, held_out, [f"# Read with {self.options}"] * bool(self.options) + lines
-        given = self.options if is_labelled(whole) else {**self.options, "label": []}
+        is_named = is_labelled(whole) or whole.text_format  # texts have no label unless it is named
+        given = self.options if is_named else {**self.options, "label": []}
         options = "".join(f", {name}={value!r}" for name, value in given.items())
         code = f"wb.data.load({self.data!r}, model={model_name}{options})"
-        scale = self.scale and whole.scaling is None  # or a preset has done it
-        if self.validation_percent and is_labelled(whole) and not self.validation:
+        scale = self.scale and not (whole.scaling or whole.text_format)  # a preset may have done it
+        if self.validation_percent and not (lacks_labels(whole, subject) or self.validation):
             fraction = (100 - self.validation_percent) / 100
             code = f"data, validation = {code}.split({fraction}{', scale=True' * scale})"
             return *whole.split(fraction, scale=scale), [code]
@@ -246,11 +252,16 @@ class HeadOffer(NamedTuple):
     reason: str
     advised: bool
     """Not where the data merely lacks some of the classes that the model knows."""
+    per_token: bool = False
+
+    @property
+    def code(self) -> str:
+        return f".replace_head({self.classes}{', per_token=True' * self.per_token})"
 
 
 def with_own_classes(data: Dataset) -> Dataset:
     """Without the model's classes of which it has no sample. Only their names count here."""
-    if not data.class_names or data.y.ndim != 1:
+    if not data.class_names or not (data.y.ndim == 1 or has_words(data)):
         return data
     used = np.isin(np.arange(len(data.class_names)), data.y)
     return with_fields(data, class_names=list(compress(data.class_names, used)))
@@ -259,7 +270,16 @@ def with_own_classes(data: Dataset) -> Dataset:
 def head_offer(model: Model, data: Dataset) -> HeadOffer | None:
     """None if the model's last layer suits it."""
     scores, known, names = scores_per_sample(graph_of(model)), model.class_names, data.class_names
-    if data.y.ndim != 1 or data.y.dtype.kind not in "iu" or (scores == () and not names):
+    per_token = has_words(data)
+    if data.text_format and not find_head(graph_of(model).ir):
+        count = len(names) if names else data.y[0].size
+        wanted = f"{count} classes" if names else "amounts"
+        return HeadOffer(
+            count, f"The model gives features, and the data has {wanted}.", True, per_token
+        )
+    if per_token:
+        scores = scores and scores[1:]
+    elif data.y.ndim != 1 or data.y.dtype.kind not in "iu" or (scores == () and not names):
         return None
     if not names and data.y.min() != 0:  # names, not class numbers, unless that box is ticked
         return None
@@ -268,13 +288,14 @@ def head_offer(model: Model, data: Dataset) -> HeadOffer | None:
     if names and known:
         if new := expected_schema(model).new_among(Schema.of(data).classes):
             reason = f"The model does not know {len(new)} of the data's {count} classes."
-            return HeadOffer(count, reason, True)
+            return HeadOffer(count, reason, True, per_token)
         reason = f"The data has only {count} of the model's {len(known)} classes."
-        return HeadOffer(count, reason, False) if count < len(known) else None
+        return HeadOffer(count, reason, False, per_token) if count < len(known) else None
     if count == outputs or not (names or outputs) or (known and all(map(str.isdigit, known))):
         return None
     has = f"scores {outputs} classes" if isinstance(outputs, int) else "gives features"
-    return HeadOffer(count, f"The model {has}, and the data has {count} classes.", count > 1)
+    reason = f"The model {has}, and the data has {count} classes."
+    return HeadOffer(count, reason, count > 1, per_token)
 
 
 def _last_layer(model: Model) -> list[str]:

@@ -29,7 +29,10 @@ _VIEW_LINES = {
 class PredictionsPanel(Panel):
     """Samples and the worst of them, saliency, confusion, a decision boundary and residuals."""
 
-    _esm, _css = script("predictions/predictions.js"), style("shared/charts/tokens.css", "predictions/predictions.css")
+    _esm, _css = (
+        script("predictions/predictions.js"),
+        style("shared/charts/tokens.css", "predictions/predictions.css"),
+    )
     _share = 0.02  # a boundary is worth watching
 
     def _prepare(self) -> None:

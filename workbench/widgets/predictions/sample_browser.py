@@ -9,7 +9,13 @@ import numpy as np
 from workbench.analysis.predictions.images import shrunk
 from workbench.analysis.predictions.predictor import ClassScore, Predictor, TokenScores
 from workbench.analysis.predictions.results import Predictions, class_number
-from workbench.analysis.predictions.saliency import Explainer, Method, Saliency, explainer_for, pictures_of
+from workbench.analysis.predictions.saliency import (
+    Explainer,
+    Method,
+    Saliency,
+    explainer_for,
+    pictures_of,
+)
 from workbench.analysis.tensors import heat_maps
 from workbench.arrays import Array
 from workbench.errors import unknown_name

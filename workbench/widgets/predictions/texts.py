@@ -70,4 +70,8 @@ def _tags(scores: TokenScores, predictor: Predictor) -> Iterator[Content]:
             continue
         wrong = 0 <= label != guess
         right = f" ({class_name(label, names)})" if wrong else ""
-        yield {"tag": class_name(guess, names) + right, "wrong": wrong, "note": f"{chance:.1%} sure"}
+        yield {
+            "tag": class_name(guess, names) + right,
+            "wrong": wrong,
+            "note": f"{chance:.1%} sure",
+        }

@@ -75,7 +75,9 @@ class Workspace:
                 require_trainable(subject)
                 graph, given = graph_of(subject), validation if data is None else data
                 rate = fitting_rate(graph, given) or AdamW().lr
-                subject = TrainingSession(subject, loss=_loss_for(subject, given), optimizer=AdamW(lr=rate))
+                subject = TrainingSession(
+                    subject, loss=_loss_for(subject, given), optimizer=AdamW(lr=rate)
+                )
             except ModelError as error:
                 self.obstacle = str(error)
         self.subject, self.probe = subject, Probe(subject)

@@ -148,7 +148,8 @@ class TextPanel(Panel):
         subject, version = (self._row, self._layer), workspace.probe.results_version
         if not self._attention or self._attention[:2] != (subject, version):
             batch = workspace.sample()
-            assert batch and self._texts
+            assert batch
+            assert self._texts
             length = min(self._texts.lengths[self._row], _MOST_ATTENDING)
             weights, layers = self._reader.weights(batch, length, self._layer)
             self._attention = subject, version, weights.copy(), layers
@@ -174,13 +175,18 @@ class TextPanel(Panel):
 
     def _describe_attention(self) -> Content:
         samples, known = self._workspace.samples, self._attention
-        assert samples and self._texts
+        assert samples
+        assert self._texts
         tokens, weights = self._texts.tokens(self._row), None
         if known and known[0] == (self._row, self._layer):
             heads = np.nan_to_num(known[2])
             weights = (heads.mean(0) if self._head is None else heads[self._head]).tobytes()
         return {
-            "sample": {"index": self._workspace.selection.sample, "count": len(samples), "row": self._row},
+            "sample": {
+                "index": self._workspace.selection.sample,
+                "count": len(samples),
+                "row": self._row,
+            },
             "tokens": [token._asdict() for token in tokens[:_MOST_ATTENDING]],
             "length": len(tokens),
             "weights": weights,

@@ -14,7 +14,8 @@ PUBLIC = {
     "": "Adagrad Adam AdamW Callback EarlyStopping History Model RMSprop Runner SGD Tensor "
     "TensorBoard TensorType Timeline TrainingSession Workbench WorkbenchError analysis cluster "
     "data generate load losses nn ops plots register_operator schedules set_num_threads widgets",
-    ".analysis": "Buffers Edits blend_losses buffer_difference buffer_losses compare dead_units "
+    ".analysis": "Buffers Edits attention_map blend_losses buffer_difference buffer_losses "
+    "compare dead_units "
     "decision_boundary find_non_finite learning_rate_range loss_landscape measure_nodes "
     "node_activations node_gradients parameter_map parameter_tensor predict profile_nodes "
     "saliency_map update_ratios",
@@ -24,7 +25,7 @@ PUBLIC = {
     "node_activations parameter_map parameter_tensor profile_nodes residuals run_curves "
     "saliency_map sample_grid timeline_branches training_curves update_ratios",
     ".widgets": "BuffersPanel ControlsPanel CurvesPanel DiagnosisPanel FilesPanel GraphPanel "
-    "NodePanel ParametersPanel PredictionsPanel TimelinePanel",
+    "NodePanel ParametersPanel PredictionsPanel TextPanel TimelinePanel",
     ".cluster": "LogUniform Uniform fit sweep",
     ".data": "Dataset Texts fashion_mnist load moons spirals wave",
     ".losses": "BCEWithLogits CrossEntropy Huber L1 MSE",

@@ -39,7 +39,7 @@ def test_a_model_and_its_session_predict_what_evaluation_scores(tokenizer, monke
     for subject in (model, session):
         found = wb.analysis.predict(subject, data)
         assert found.accuracy == pytest.approx(expected["accuracy"])
-        assert found.perplexity == pytest.approx(expected.get("perplexity"), rel=1e-4)
+        assert (found.perplexity or 0) == pytest.approx(expected.get("perplexity", 0), rel=1e-4)
         counts = (found.labels.reshape(len(data), -1) >= 0).sum(1)
         assert np.average(found.losses, weights=counts) == pytest.approx(expected["loss"], rel=1e-4)
     if task == "words":

@@ -29,6 +29,6 @@ def test_a_sweep_on_texts_equals_a_plain_run(client, tmp_path):
     )
     session = wb.TrainingSession(model, optimizer=wb.AdamW(lr=0.05))
     session.fit(data, epochs=2, progress=False)
-    assert table.best.session().predict(["good"])["logits"] == pytest.approx(
+    assert table.session().predict(["good"])["logits"] == pytest.approx(
         session.predict(["good"])["logits"], abs=1e-5
     )

@@ -26,6 +26,7 @@ from workbench.data.in_model import input_of
 from workbench.data.loading import read
 from workbench.data.options import Options
 from workbench.data.pictures import ImageFiles
+from workbench.data.scaling import Scaling
 from workbench.data.schema import Schema
 from workbench.data.text.feeding import as_texts, text_feeds
 from workbench.data.text.texts import has_words
@@ -91,7 +92,9 @@ class Samples:
         chosen, convert, self._own, self.texts = _source(probe, self._data)
         self._batches: list[Mapping[str, Array]]
         if isinstance(chosen, Mapping):
-            self._read = lambda rows: convert(axes.take(chosen, rows))
+            self._read: Callable[[Array], dict[str, Array]] = lambda rows: convert(
+                axes.take(chosen, rows)
+            )
             # A batch is padded to its longest text, so a rather long one stands for them all.
             order = np.argsort(self.texts.lengths) if self.texts else [0]
             typical = self._read(np.full(self.fixed_size or 1, order[3 * len(order) // 4]))
@@ -136,9 +139,13 @@ class Samples:
             self._probe.outdate()
         return int(np.searchsorted(self.rows, row)) if row in self.rows else None
 
+    @property
+    def scaling(self) -> Scaling | None:
+        return self.schema.feed_scaling
+
     def unscaled(self, x: Array) -> Array:
         """A batch of the input, as it was before any standardizing."""
-        scaling = self.schema.feed_scaling
+        scaling = self.scaling
         return scaling.undone(x) if scaling and scaling.fits(x.shape) else x
 
     def per_pass(self, most: int) -> int:
@@ -229,13 +236,16 @@ def _source(probe: Probe, data: Any) -> _Source:
         data = as_texts(data, graph, known)
     if not (isinstance(data, Dataset) and data.text_format):
         return _source_of_feeds(probe, data)
-    source = _source_of_feeds(probe, data) if probe.trainer else _tokens_for_model(probe, data)
+    needed = probe.trainer.objective.signature.required if probe.trainer else {}
+    can_score = probe.trainer and (is_labelled(data) or needed.keys().isdisjoint(probe.label_names))
+    source = (_source_of_feeds if can_score else _source_of_texts)(probe, data)
     assert isinstance(source.samples, Mapping)
     inputs = TokenInputs.of(graph, [probe.output])
     return source._replace(texts=TextSamples(data, inputs, source.samples))
 
 
-def _tokens_for_model(probe: Probe, data: Dataset) -> _Source:
+def _source_of_texts(probe: Probe, data: Dataset) -> _Source:
+    """Where no loss says what their labels are."""
     known, graph = probe.schema, probe.graph
     data = data if known.classes else with_numbers_as_scored(data, graph, probe.output)
     data = with_classes_aligned(data, known)
@@ -303,7 +313,8 @@ def _named(probe: Probe, data: Any) -> Mapping[str, Array] | Iterable[Any]:
     if isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[1], Mapping):
         data, labels = data[0], {LABELS: data[1]}
     elif not isinstance(data, Mapping) and not hasattr(data, "__array__"):
-        return data  # type: ignore[no-any-return]
+        batches = data() if callable(data) else data
+        return (_named(probe, x) if isinstance(x, tuple | list) else x for x in batches)
     if has_raw_samples(data):
         data = as_feeds(data, probe.graph, probe.schema)
     if not isinstance(data, Mapping):

@@ -1,7 +1,7 @@
 """What `train` and `run` do for a table of texts."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from tqdm import tqdm
@@ -49,7 +49,7 @@ def results_for(
     is_tagger = model.class_names and len(scores_per_sample(graph) or ()) == 2
     if not outputs and is_tagger and texts.x.ndim == 1:
         return {PREDICTION: np.array(_tags(model, texts))}
-    return model.run(texts, outputs)
+    return model.run(cast(Any, texts), outputs)
 
 
 def _tags(model: Model, texts: Dataset) -> list[str]:
@@ -60,6 +60,6 @@ def _tags(model: Model, texts: Dataset) -> list[str]:
     blank = [[names[0]] * len(own) for own in words]
     data = Texts(words, blank, tokenizer=form.tokenizer, max_length=form.longest)
     firsts = np.asarray(text_feeds(data, graph, graph.outputs, expected_schema(model))[1]) >= 0
-    (scores,) = model.run(data, graph.classifier.scores).values()
+    (scores,) = model.run(cast(Any, data), graph.classifier.scores).values()
     chosen = names[scores[..., : len(names)].argmax(-1)]
     return [" ".join(tags[own]) for tags, own in zip(chosen, firsts, strict=True)]

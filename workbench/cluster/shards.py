@@ -25,9 +25,11 @@ class Shard(NamedTuple):
 
     def read(self) -> dict[str, Array]:
         """Texts stay unpadded until they are in a batch."""
-        arrays = self.columns.arrays.items()
+        arrays: Mapping[str, Any] = self.columns.arrays
         texts = {
-            name: cast(Array, x.part(self.rows)) for name, x in arrays if isinstance(x, Ragged)
+            name: cast(Array, x.part(self.rows))
+            for name, x in arrays.items()
+            if isinstance(x, Ragged)
         }
         return self.columns.rows(self.rows) | texts
 

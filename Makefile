@@ -8,6 +8,11 @@ READY := $(VENV)/.ready
 # Containers often set this. Then every process that a test starts would compile all its imports.
 unexport PYTHONDONTWRITEBYTECODE
 
+# A script asks for Biome and the type checker in its first line.
+SCRIPTS := $(shell grep -rlx --include='*.js' '// @ts-check' workbench)
+BIOME := npx --yes @biomejs/biome@2.2.4
+TSC := npx --yes --package typescript@5.9.2 tsc
+
 .PHONY: lab test test-package lint format benchmark lock
 
 # In a container one is often root, which Jupyter refuses unless told.
@@ -28,10 +33,13 @@ lint: $(READY)  ## Style, types and layers
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIOME) ci $(SCRIPTS)
+	$(TSC) --noEmit --allowJs --strict --target es2023 --module es2022 $(SCRIPTS)
 
 format: $(READY)
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
+	$(BIOME) check --write $(SCRIPTS)
 
 benchmark: $(READY)  ## Our speed beside PyTorch, JAX and ONNX Runtime
 	$(BIN)/python -m benchmarks

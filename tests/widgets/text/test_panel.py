@@ -61,7 +61,8 @@ def test_a_tagger_has_a_label_below_each_word(opened, tokenizer):
     model = model.with_parameters({"head.bias": [99, 0, 0]})
     predictions, _ = visited(opened(wb.Workbench(model, data)))
     tags = [x.get("tag") for x in predictions.content["picture"]["tokens"]]
-    assert tags == [None, "O", None, "O", "O (place)", None]
+    assert tags == [None, "O", "O", "O (place)", None]
+    assert predictions.content["picture"]["tokens"][1]["text"] == " films"
 
 
 def test_an_encoder_without_a_head_says_what_to_do_and_shows_its_attention(opened, tokenizer):

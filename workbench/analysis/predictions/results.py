@@ -150,7 +150,11 @@ class Predictions:
             if label is None:
                 return f"{(guess >= 0).sum() or guess.size:,} predictions", "", False
             right, counted = _tally(guess, label)
-            return f"{right:,} of {counted:,} right", "", right < counted
+            return (
+                f"{right:,} of {counted:,} right",
+                "",
+                right < counted and not self.of_next_tokens,
+            )
         said = self.name_of(guess) if guess >= 0 else str(guess)
         if label is None or label < 0:
             return said, "", False

@@ -31,7 +31,7 @@ from workbench.training.loop.batches import Data
 Method = Literal["gradient", "occlusion"]
 
 _SEED = ""  # no value has this name
-_PATCHES_ACROSS = 7
+_PATCHES_ACROSS, _SHORT_TEXT = 7, 128
 _BATCH_BYTES, _TEXTS_AT_ONCE = 1 << 20, 32
 
 
@@ -59,8 +59,8 @@ def saliency_map(
     "gradient" is the slope of that logit by each pixel's brightness. "occlusion" is how far it
     falls when a patch takes the picture's mean colour, and is the default for quantised models.
 
-    For a text, "occlusion" leaves out one token at a time, and is the default. "gradient" is the
-    slope by each token's embedding, times that embedding.
+    For a text, "occlusion" leaves out one token at a time, and is the default unless a text has
+    over 128 tokens. "gradient" is the slope by each token's embedding, times that embedding.
     """
     predictor, data = predictor_for(subject, data)
     (batch,) = pick_rows(predictor.probe, data, [sample])
@@ -214,7 +214,9 @@ class _OfTokens(Explainer):
         ]
         is_plain = len(embeddings) == 1 and embeddings[0] in graph.values
         super().__init__(predictor, embeddings[0] if is_plain else None)
-        self.methods.reverse()  # a transformer's slopes are noisy
+        # A transformer's slopes are noisy, but occlusion takes a run for each token.
+        if self._texts.lengths.max() <= _SHORT_TEXT:
+            self.methods.reverse()
 
     def _summed(self, slope: Array, value: Array) -> Array:
         per_token = (slope * value).sum(-1, FLOAT32)

@@ -12,6 +12,7 @@ from workbench.data.dataset import Dataset, is_labelled
 from workbench.data.text.texts import has_words
 from workbench.data.text.tokenizer import Tokenizer
 from workbench.engine.probing import example_scores
+from workbench.engine.support import unsupported_nodes
 from workbench.errors import ModelError
 from workbench.graph.contents import values_by_name
 from workbench.graph.graph import Graph
@@ -82,7 +83,7 @@ def is_language_model(graph: Graph, tokenizer: Tokenizer) -> bool:
     if isinstance(shape[-1], int) and shape[-1] < tokenizer.compiled.get_vocab_size():
         return False
     inputs = TokenInputs.of(graph, [name])
-    if not inputs.named("cache") and graph not in _causal:
+    if not inputs.named("cache") and graph not in _causal and not unsupported_nodes(graph.ir):
         _causal[graph] = _is_causal(graph, inputs, name)
     return _causal.get(graph, True)
 

@@ -27,8 +27,14 @@ export function textFields(send) {
   const option = (name, value) => send("option", { name, value });
   /** @type {(title: string, control: HTMLElement, kind?: string) => HTMLElement} */
   const field = (title, control, kind = "") =>
-    html("div", { class: `wb-field ${kind}` }, html("span", { class: "wb-caption" }, title), control);
-  const chooseColumns = () => option("text", first.value ? [first.value, second.value].filter(Boolean) : []);
+    html(
+      "div",
+      { class: `wb-field ${kind}` },
+      html("span", { class: "wb-caption" }, title),
+      control,
+    );
+  const chooseColumns = () =>
+    option("text", first.value ? [first.value, second.value].filter(Boolean) : []);
 
   const [first, setFirst] = choice("Text", chooseColumns);
   const [second, setSecond] = choice("Second text", chooseColumns);
@@ -36,10 +42,16 @@ export function textFields(send) {
     await chooseColumns(); // which may so far be only those that the model remembers
     await option("answer", name);
   });
-  const [tokenizer, setTokenizer] = entry("Tokenizer", (/** @type {string} */ text) => option("tokenizer", text.trim()));
-  const [longest, setLongest] = entry("Most tokens", (/** @type {string} */ text) => send("max_length", { text }));
-  const [amounts, setAmounts] = toggle("Labels are amounts", (/** @type {boolean} */ on) => send("amounts", { on }));
-  longest.placeholder = "The model's";
+  const [tokenizer, setTokenizer] = entry("Tokenizer", (/** @type {string} */ text) =>
+    option("tokenizer", text.trim()),
+  );
+  const [longest, setLongest] = entry("Most tokens", (/** @type {string} */ text) =>
+    send("max_length", { text }),
+  );
+  const [amounts, setAmounts] = toggle("Labels are amounts", (/** @type {boolean} */ on) =>
+    send("amounts", { on }),
+  );
+  longest.placeholder = "Automatic";
   amounts.title = "Predict the number itself, and not one of several classes";
 
   const [secondField, answerField] = [field("Second text", second), field("Answer", answer)];
@@ -47,21 +59,33 @@ export function textFields(send) {
     field("Tokenizer", html("div", { class: "wb-row" }, tokenizer), "wb-tokenizer"),
     field("Most tokens", html("div", { class: "wb-row" }, longest)),
   ];
-  const fields = html("div", { class: "wb-settings wb-of-texts" }, field("Text", first), secondField, answerField, ...others);
+  const fields = html(
+    "div",
+    { class: "wb-settings wb-of-texts" },
+    field("Text", first),
+    secondField,
+    answerField,
+    ...others,
+  );
 
   /** @param {Form} form */
   function show({ texts, columns, options }) {
     fields.hidden = !texts;
     amounts.hidden = !texts?.columns.length || !(texts.numbers || options.classes === false);
     if (!texts) return false;
-    const [chosen, names] = [texts.columns.length > 0, [["", "None"], ...columns.map((name) => [name, name])]];
+    const [chosen, names] = [
+      texts.columns.length > 0,
+      [["", "None"], ...columns.map((name) => [name, name])],
+    ];
     setFirst(texts.columns[0] ?? "", names);
     setSecond(texts.columns[1] ?? "", names);
     setAnswer(texts.answer, names);
     setTokenizer(texts.tokenizer);
     setLongest(texts.max_length);
     setAmounts(options.classes === false);
-    tokenizer.placeholder = texts.remembered ? "The model's own" : "owner/repo on the Hub, or a tokenizer.json";
+    tokenizer.placeholder = texts.remembered
+      ? "The model's own"
+      : "owner/repo on the Hub, or a tokenizer.json";
     secondField.hidden = !chosen || Boolean(texts.answer);
     answerField.hidden = !chosen || !texts.answerable;
     for (const each of others) each.hidden = !chosen;

@@ -9,6 +9,7 @@ from workbench.analysis.predictions.predictor import Predictor, TokenScores
 from workbench.analysis.predictions.results import class_name
 from workbench.analysis.predictions.saliency import Saliency
 from workbench.analysis.text.samples import TextSamples
+from workbench.analysis.text.tokens import Token
 from workbench.data.text.tokenizer import Tokenizer
 from workbench.widgets.shared.panel import Content
 
@@ -32,22 +33,37 @@ def portrait(
     tokens = texts.tokens(predictor.samples.rows[index])
     marks, key = iter(list[Content]()), ""
     if saliency:
-        marks, key = _saliencies(saliency), "Orange speaks for it, and blue against."
+        marks, key = (
+            _saliencies(saliency, tokens),
+            f"Orange speaks for {saliency.name}, blue against.",
+        )
     elif scores and predictor.task.follows:
         marks = _surprises(scores, texts.format.tokenizer)
         key = "The more orange, the less the model expected the token. Point at one for its guess."
     elif scores:
-        marks, key = _tags(scores, predictor), "Below each token, its predicted label."
-        key += " A wrong one is red, beside the right one." * predictor.labelled
+        marks, key = _tags(scores, predictor), "Predicted labels."
+        key += " A wrong one is red, with the right one in brackets." * predictor.labelled
     shown = [token._asdict() | next(marks, {}) for token in islice(tokens, _MOST_TOKENS)]
     cut = f" These are the first {len(shown):,} of {len(tokens):,} tokens."
-    return {"tokens": shown, "key": key + cut * (len(shown) < len(tokens))}
+    return {"tokens": _as_words(shown), "key": key + cut * (len(shown) < len(tokens))}
 
 
-def _saliencies(found: Saliency) -> Iterator[Content]:
-    values = np.nan_to_num(found.values)
-    limit = np.abs(values).max() or 1
-    return ({"level": value / limit, "note": f"{value:+.3g}"} for value in values)
+def _as_words(tokens: list[Content]) -> list[Content]:
+    """A word's later tokens have no label, and join the first, which has."""
+    words: list[Content] = []
+    for token in tokens:
+        starts = "tag" in token or token["special"] or token["text"].startswith(" ")
+        if words and "tag" in words[-1] and not starts:
+            words[-1]["text"] += token["text"]
+        else:
+            words.append(token)
+    return words
+
+
+def _saliencies(found: Saliency, tokens: list[Token]) -> Iterator[Content]:
+    plain = np.where([token.special for token in tokens], 0, np.nan_to_num(found.values))
+    levels = plain / (np.abs(plain).max() or 1)
+    return ({"level": x, "note": f"{y:+.3g}"} for x, y in zip(levels, found.values, strict=True))
 
 
 def _surprises(scores: TokenScores, tokenizer: Tokenizer) -> Iterator[Content]:

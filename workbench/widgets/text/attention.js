@@ -30,7 +30,9 @@ const [LABEL_ROOM, SMALLEST_LABELLED, LARGEST_SQUARE] = [70, 9, 30];
  * @param {Token[]} tokens
  */
 function fullWeight(weights, tokens) {
-  const telling = weights.filter((_, i) => i % tokens.length > 0 && !tokens[i % tokens.length].special);
+  const telling = weights.filter(
+    (_, i) => i % tokens.length > 0 && !tokens[i % tokens.length].special,
+  );
   return telling.reduce((a, b) => Math.max(a, b), 0) || 1;
 }
 
@@ -43,7 +45,9 @@ function fullWeight(weights, tokens) {
 function received(weights, size, from) {
   if (from !== null) return weights.slice(from * size, (from + 1) * size);
   return Float32Array.from({ length: size }, (_, to) => {
-    const column = Array.from({ length: size }, (_, row) => weights[row * size + to]).filter(Boolean);
+    const column = Array.from({ length: size }, (_, row) => weights[row * size + to]).filter(
+      Boolean,
+    );
     return column.reduce((a, b) => a + b, 0) / (column.length || 1);
   });
 }
@@ -56,7 +60,8 @@ function received(weights, size, from) {
  */
 function paintAttention({ pen, width, height, colour }, tokens, weights, from) {
   const [size, full] = [tokens.length, fullWeight(weights, tokens)];
-  const margin = (Math.min(width, height) - LABEL_ROOM) / size >= SMALLEST_LABELLED ? LABEL_ROOM : 0;
+  const margin =
+    (Math.min(width, height) - LABEL_ROOM) / size >= SMALLEST_LABELLED ? LABEL_ROOM : 0;
   const cell = Math.min((Math.min(width, height) - margin) / size, LARGEST_SQUARE);
   pen.translate((width - size * cell + margin) / 2, margin);
   pen.fillStyle = colour("tint");
@@ -89,7 +94,9 @@ function paintAttention({ pen, width, height, colour }, tokens, weights, from) {
  */
 function numberList(title, send) {
   const name = title.toLowerCase();
-  const [list, set] = choice(title, (/** @type {string} */ value) => send(name, { number: value ? +value : null }));
+  const [list, set] = choice(title, (/** @type {string} */ value) =>
+    send(name, { number: value ? +value : null }),
+  );
   /** @type {(chosen: number | null, count: number) => void} */
   const show = (chosen, count) => {
     const numbers = Array.from({ length: count }, (_, i) => [String(i), `${title} ${i}`]);
@@ -116,18 +123,31 @@ export function attentionView(send, signal) {
   const [row, setRow] = entry("Sample", (/** @type {string} */ row) => send("go_to", { row }));
   /** @type {(text: string, name: string, by: number) => HTMLElement} */
   const arrow = (text, name, by) => {
-    const step = () => shown && send("sample", { index: (shown.sample.index + by + shown.sample.count) % shown.sample.count });
+    const step = () =>
+      shown &&
+      send("sample", {
+        index: (shown.sample.index + by + shown.sample.count) % shown.sample.count,
+      });
     return button(text, step, { "aria-label": name });
   };
-  const arrows = html("div", { class: "wb-joined" }, arrow("‹", "Previous sample", -1), arrow("›", "Next sample", 1));
+  const arrows = html(
+    "div",
+    { class: "wb-joined" },
+    arrow("‹", "Previous sample", -1),
+    arrow("›", "Next sample", 1),
+  );
   const key = html("span", { class: "wb-caption", "data-reading": "Attention" });
   const [strip, showTokens] = tokenStrip("Tokens", (place) => {
     from = place === from ? null : place;
     if (shown) show(shown);
   });
-  const [matrix, repaint] = canvas("Attention, from each row's token to each column's", signal, (/** @type {Surface} */ on) => {
-    if (shown && weights) paintAttention(on, shown.tokens, weights, from);
-  });
+  const [matrix, repaint] = canvas(
+    "Attention, from each row's token to each column's",
+    signal,
+    (/** @type {Surface} */ on) => {
+      if (shown && weights) paintAttention(on, shown.tokens, weights, from);
+    },
+  );
 
   /** @param {Attention} content */
   function show(content) {
@@ -138,16 +158,25 @@ export function attentionView(send, signal) {
     setLayer(content.layer, content.layers);
     setHead(content.head, content.heads);
     setRow(String(content.sample.row));
-    const shares = weights ? received(weights, tokens.length, from) : new Float32Array(tokens.length);
+    const shares = weights
+      ? received(weights, tokens.length, from)
+      : new Float32Array(tokens.length);
     const full = fullWeight(shares, tokens);
     /** @type {(token: Token, i: number) => Token} */
-    const coloured = (token, i) => ({ ...token, level: token.special ? 0 : shares[i] / full, note: percent(shares[i]) });
+    const coloured = (token, i) => ({
+      ...token,
+      level: token.special ? 0 : shares[i] / full,
+      note: percent(shares[i]),
+    });
     showTokens(tokens.map(coloured), from);
     const what =
       from === null
         ? "How much attention each token gets. Click one to see where it looks."
         : `Where “${tokens[from].text.trim()}” looks.`;
-    const part = length > tokens.length ? ` These are the first ${tokens.length} of ${whole(length)} tokens.` : "";
+    const part =
+      length > tokens.length
+        ? ` These are the first ${tokens.length} of ${whole(length)} tokens.`
+        : "";
     key.textContent = `${what} In the matrix, each row looks at the columns.${part}`;
     repaint();
   }

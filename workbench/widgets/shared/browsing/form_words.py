@@ -34,8 +34,8 @@ _SENTENCES = {
     r"Start from the bare encoder, or cut .*": "Choose the bare encoder as the model.",
     r"Say with text=\.\.\. which column has the texts": "Choose their column under “Text”",
     r"For texts, give their column .*": (
-        "Choose a column under “Text”, and enter the model's name on the Hub, or the path of its "
-        "tokenizer.json, under “Tokenizer”."
+        "Texts need their column under “Text”, and the model's name on the Hub or the path of its "
+        "tokenizer.json under “Tokenizer”."
     ),
     r"Load them with model=, and without tokenizer=": "Leave “Tokenizer” empty",
     r"Pass model= to .*": "Check that the data is meant for this model.",

@@ -46,7 +46,14 @@ export function tokenStrip(label, chosen) {
     while (strip.children.length > tokens.length) strip.lastChild.remove();
     for (let place = strip.children.length; place < tokens.length; place++) {
       const own = chosen ? { type: "button", onclick: () => chosen(place) } : {};
-      strip.append(html(chosen ? "button" : "span", { class: "wb-token", ...own }, html("span"), html("small")));
+      strip.append(
+        html(
+          chosen ? "button" : "span",
+          { class: "wb-token", ...own },
+          html("span"),
+          html("small"),
+        ),
+      );
     }
     tokens.forEach((token, place) => {
       dressToken(strip.children[place], token);

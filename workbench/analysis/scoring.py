@@ -18,7 +18,6 @@ _LARGEST_BATCH = 256
 class Score(NamedTuple):
     loss: float
     accuracy: float | None
-    perplexity: float | None = None
 
 
 class Scorer:
@@ -53,7 +52,7 @@ class Scorer:
             tally.add(batch)
             yield None
         results = tally.results()
-        yield Score(results["loss"], results.get("accuracy"), results.get("perplexity"))
+        yield Score(results["loss"], results.get("accuracy"))
 
     def scoring(self) -> Iterator[Score | None]:
         """`tallying` the present parameters. It ends early if they change.

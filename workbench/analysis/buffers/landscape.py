@@ -142,7 +142,7 @@ def buffer_losses(session: TrainingSession, data: Data) -> BufferLosses:
     """The loss and accuracy of each buffer, on up to 2,048 samples."""
     buffers = Buffers(session)
     scan = partial(scan_of, _scorer(session, data))
-    return BufferLosses([BufferLoss(n, *scan(x).visit([()])[0][:2]) for n, x in buffers.items()])
+    return BufferLosses([BufferLoss(n, *scan(x).visit([()])[0]) for n, x in buffers.items()])
 
 
 def blend_losses(

@@ -28,7 +28,7 @@ from workbench.primitives.tensor import Tensor, ancestry, constant, setting
 _LAYER = ""  # no value has this name
 
 
-class Attention(NamedTuple):
+class AttentionMap(NamedTuple):
     weights: Array
     """As (heads, tokens, tokens). A row tells where its token looks, and sums to one."""
     tokens: list[str]
@@ -38,7 +38,7 @@ class Attention(NamedTuple):
 
 def attention_map(
     subject: Subject, data: Dataset, sample: int = 0, *, layer: int | None = None
-) -> Attention:
+) -> AttentionMap:
     """For one of the texts, in a layer that counts from 0, or else as the mean of all layers."""
     samples = Samples(probe := Probe(subject), data)
     if samples.texts is None:
@@ -46,7 +46,7 @@ def attention_map(
     (batch,) = pick_rows(probe, data, [sample])
     tokens = [token.text for token in samples.texts.tokens(sample)]
     weights, layers = AttentionReader(probe, samples).weights(batch, len(tokens), layer)
-    return Attention(weights, tokens, layers)
+    return AttentionMap(weights, tokens, layers)
 
 
 class AttentionReader:

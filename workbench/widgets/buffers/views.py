@@ -111,7 +111,7 @@ class Comparisons:
         line = landscape.line_of(landscape.POINTS)
 
         def draft() -> Content:
-            known = [(*place, *scan.scores[place][:2]) for place in line if place in scan.scores]
+            known = [(*place, *scan.scores[place]) for place in line if place in scan.scores]
             here = scan.scores.get((self.share,))
             return content | self._lag("first", "second") | {"points": known, "here": here}
 

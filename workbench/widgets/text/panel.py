@@ -10,6 +10,8 @@ from workbench.analysis.generation import Writer
 from workbench.analysis.text.attention import AttentionReader
 from workbench.arrays import Array
 from workbench.errors import ArgumentError, FeedError, ModelError, unknown_name, whole_number
+from workbench.training.losses.next_token import NextToken
+from workbench.training.step.supervised import Supervised
 from workbench.widgets.echo.panel import as_arguments
 from workbench.widgets.shared.bundles import script, style
 from workbench.widgets.shared.panel import Commands, Content, Drafts, Panel
@@ -166,8 +168,13 @@ class TextPanel(Panel):
         """On the validation data: that of now if it is known, or else of the last epoch."""
         workspace = self._workspace
         score = workspace.validator and workspace.validator.known
-        if score and score.perplexity:
-            return {"value": score.perplexity, "epoch": None}
+        objective = workspace.trainer and workspace.trainer.objective
+        losses = (
+            [term.loss for term in objective.terms] if isinstance(objective, Supervised) else []
+        )
+        if score and losses == [NextToken()]:
+            with np.errstate(over="ignore"):
+                return {"value": np.exp(score.loss), "epoch": None}
         epochs = workspace.trainer.state.metrics if workspace.trainer else []
         if epochs and "val_perplexity" in epochs[-1]:
             return {"value": epochs[-1]["val_perplexity"], "epoch": len(epochs)}

@@ -8,7 +8,7 @@ from tests.text_models import decoder
 from workbench.cli.compile import compile_kernels
 
 _RESNET = "06_fine_tune_resnet_needs_download.ipynb"
-_SMOLLM, _SMOLLM_HOME = "12_smollm2_needs_download.ipynb", "HuggingFaceTB/SmolLM2-135M-Instruct"
+_SMOLLM, _SMOLLM_HOME = "13_smollm2_needs_download.ipynb", "HuggingFaceTB/SmolLM2-135M-Instruct"
 _DOWNLOADS = {
     _RESNET: [("model.safetensors", "timm/resnet18.a1_in1k")],
     "11_minilm_needs_download.ipynb": [("onnx/model.onnx",), ("tokenizer.json",)],

@@ -19,7 +19,7 @@ from workbench.errors import ArgumentError, NonFiniteError, WorkbenchError
 Json = Annotated[bool, typer.Option("--json", help="Print the result, or the error, as JSON.")]
 
 _KEYWORDS = "categorical classes crop decimal delimiter encoding features header ignore label loss "
-_KEYWORDS += "max_length missing na_values preset sheet size text tokenizer"
+_KEYWORDS += "keep_float max_length missing na_values preset sheet size text tokenizer"
 _TEXT = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _VALUE = rf"{_TEXT}|\[(?:(?:{_TEXT})(?:, )?)+\]|True|\d+|\[?\.\.\.\]?|"
 _ARGUMENT = re.compile(rf"(?<=\s)({'|'.join(_KEYWORDS.split())})=({_VALUE})")

@@ -129,7 +129,7 @@ def train(
         options = with_tokenizer(options, path, known)
         if (options.text or known.text) and options.classes is None and loss in _OF_AMOUNTS:
             options.classes = False  # or else whole numbers would be classes
-        samples, held_out = _read_parts(data, validation, model, known, options, scale, seed)
+        samples, held_out = read_parts(data, validation, model, known, options, scale, seed)
         if new_head and not (saved or class_names):
             samples = _in_former_order(samples, former)
         if augment:
@@ -221,7 +221,7 @@ class _Watch(Callback):
                 signal.signal(kind, handler)
 
 
-def _read_parts(
+def read_parts(
     path: Path,
     validation: str | None,
     model: Model,

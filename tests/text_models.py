@@ -34,7 +34,21 @@ WORDS = [
     "no",
 ]
 VOCABULARY = {token: number for number, token in enumerate([*SPECIAL, *WORDS])}
-POSITIONS, WIDTH = 24, 16
+POSITIONS, WIDTH, _TOKENS = 24, 16, len(VOCABULARY)
+REVIEWS = [
+    (f"{start} {verb} {'very ' * (len(start) % 3)}{word}", 5 if word in ("good", "great") else 1)
+    for start in ("a film", "the plot", "the films", "a plot")
+    for verb in ("was", "is")
+    for word in ("good", "great", "bad", "awful")
+]
+TAGGED = [
+    (words.split(), tags.split())
+    for words, tags in [
+        ("anna lives in oslo", "name O O place"),
+        ("films in oslo", "O O place"),
+        ("anna", "name"),
+    ]
+]
 CHAT = (
     "{% for m in messages %}{{ '<user>' if m.role == 'user' else '<bot>' }} {{ m.content }} "
     "{{ eos_token }}\n{% endfor %}{% if add_generation_prompt %}<bot>{% endif %}"
@@ -103,7 +117,7 @@ def encoder(length="tokens"):
     )
 
 
-def decoder(*, cache=True):
+def decoder(*, cache=True, positions=POSITIONS, vocabulary=_TOKENS):
     halves = [f"float[batch, 2, {{}}, {WIDTH // 2}] {{}}.0.{part}" for part in ("key", "value")]
     past = "".join(f", {x.format('past', 'past_key_values')}" for x in halves) * cache
     present = "".join(f", {x.format('total', 'present')}" for x in halves) * cache
@@ -111,15 +125,15 @@ def decoder(*, cache=True):
     heads = "q_num_heads = 2, kv_num_heads = 2, is_causal = 1"
     attention = f"mixed{f', {made}' * cache} = Attention<{heads}>(q, x, x{f', , {read}' * cache})"
     text = f"""decoder (int64[batch, tokens] input_ids, int64[batch, tokens] position_ids{past})
-        => (float[batch, tokens, {len(VOCABULARY)}] logits{present}) {{
+        => (float[batch, tokens, {vocabulary}] logits{present}) {{
             a = Gather(words, input_ids)  b = Gather(order, position_ids)  x = Add(a, b)
             q = MatMul(x, query)  {attention}
             sum = Add(x, mixed)  hidden = Tanh(sum)  logits = MatMul(hidden, scores)
         }}"""
     return _with_weights(
         re.sub(r"(\w+\.0\.\w+)", r'"\1"', text),
-        words=(len(VOCABULARY), WIDTH),
-        order=(POSITIONS, WIDTH),
+        words=(vocabulary, WIDTH),
+        order=(positions, WIDTH),
         query=(WIDTH, WIDTH),
-        scores=(WIDTH, len(VOCABULARY)),
+        scores=(WIDTH, vocabulary),
     )

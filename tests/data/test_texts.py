@@ -10,18 +10,20 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import workbench as wb
 from tests.support import floats, make_proto, node
-from tests.text_models import CHAT, POSITIONS, VOCABULARY, decoder, encoder, ids, write_tokenizer
+from tests.text_models import (
+    CHAT,
+    POSITIONS,
+    REVIEWS,
+    VOCABULARY,
+    decoder,
+    encoder,
+    ids,
+    write_tokenizer,
+)
 from workbench.data.owners import expected_schema, graph_of
 from workbench.data.schema import Schema
 from workbench.data.text.feeding import text_feeds
 from workbench.errors import ArgumentError, FeedError, FileError, ModelError
-
-REVIEWS = [
-    (f"{start} {verb} {'very ' * (len(start) % 3)}{word}", 5 if word in ("good", "great") else 1)
-    for start in ("a film", "the plot", "the films", "a plot")
-    for verb in ("was", "is")
-    for word in ("good", "great", "bad", "awful")
-]
 
 
 @pytest.fixture

@@ -108,7 +108,17 @@ def test_random_sequence_networks_at_many_sizes(seed):
     pick = random.Random(seed).choice
     width, first = pick([6, 32, 70]), pick([2, 16, 32])
     shapes = [(first, first), *((pick([1, 2, 3, 8]), pick(SIZES)) for _ in range(9))]
-    free = {"x": [True, True, False]} if seed % 2 else {}
+    free = (
+        {
+            "x": (
+                True,
+                True,
+                False,
+            )
+        }
+        if seed % 2
+        else {}
+    )
     build = network(seed, Stretchable.sequence_layer)
     assert_any_order_agrees(build, calls_for((*shape, width) for shape in shapes), free)
 
@@ -121,7 +131,18 @@ def test_random_image_networks_at_many_sizes(seed):
         (4, 4, 4),
         *((pick([1, 2, 3]), pick(SIZES[1:8]), pick(SIZES[1:14])) for _ in range(7)),
     ]
-    free = {"x": [True, False, True, True]} if seed % 2 else {}
+    free = (
+        {
+            "x": (
+                True,
+                False,
+                True,
+                True,
+            )
+        }
+        if seed % 2
+        else {}
+    )
     calls = calls_for((batch, channels, *sides) for batch, *sides in shapes)
     assert_any_order_agrees(network(seed, Network.image_layer), calls, free)
 

@@ -18,12 +18,16 @@ from workbench.errors import ArgumentError, NonFiniteError, WorkbenchError
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result, or the error, as JSON.")]
 
-_KEYWORDS = "categorical classes crop decimal delimiter encoding features header ignore "
-_KEYWORDS += "keep_float label loss missing na_values preset sheet size"
+_KEYWORDS = "categorical classes crop decimal delimiter encoding features header ignore label loss "
+_KEYWORDS += "keep_float max_length missing na_values preset sheet size text tokenizer"
 _TEXT = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _VALUE = rf"{_TEXT}|\[(?:(?:{_TEXT})(?:, )?)+\]|True|\d+|\[?\.\.\.\]?|"
 _ARGUMENT = re.compile(rf"(?<=\s)({'|'.join(_KEYWORDS.split())})=({_VALUE})")
-_CALLS = {r"model\.replace_head\(\d+\)": "--new-head", r"(?<=\s)Pass model= to .*, or use": "Use"}
+_CALLS = {
+    r"model\.replace_head\((\d+|classes)(, per_token=True)?\)": "--new-head",
+    r"(?<=\s)Pass model= to .*, or use": "Use",
+    r"Load them with model=, and without": "Leave out",
+}
 
 
 class ExitCode(IntEnum):

@@ -22,8 +22,9 @@ from workbench.cli.results import (
     write_results,
     write_text,
 )
+from workbench.cli.texts import results_for, with_tokenizer
 from workbench.data.alignment import with_inputs_aligned
-from workbench.data.dataset import require_numbers
+from workbench.data.dataset import Dataset, require_numbers
 from workbench.data.in_model import takes_nan
 from workbench.data.loading import read, read_by_input
 from workbench.data.options import Options
@@ -42,6 +43,7 @@ from workbench.training.loop.batches import require_features
 _BATCH = 256
 _INPUT = "A table, an image or a folder of images, or a .npy, .npz, IDX or .json file."
 _OUT = f"Where to write the results: {', '.join(FORMATS)}. Without it, they are printed as CSV."
+_MAX_TOKENS = "The most that a language model writes for each text."
 _EVEN_CHANCES = {"logits": 0.0, "probabilities": 0.5, "log-probabilities": np.log(0.5)}
 
 
@@ -53,6 +55,8 @@ class Inputs(NamedTuple):
     rows: Array | None = None
     """Each sample's row in its table, if any rows were left out."""
     left_out: Sequence[str] = ()
+    texts: Dataset | None = None
+    """In place of the feeds."""
 
 
 def _read_inputs(path: Path, model: Model, options: Options) -> Inputs:
@@ -64,6 +68,9 @@ def _read_inputs(path: Path, model: Model, options: Options) -> Inputs:
         arrays = source.arrays()
         if len(model.inputs) != 1 or model.inputs.keys() <= arrays.keys():
             return Inputs({name: arrays[name] for name in model.inputs if name in arrays})
+    if options.names_texts or (source.is_table and expected_schema(model).text):
+        texts = read(source, replace(options, label=[]), expected_schema(model), None)
+        return Inputs({}, False, None, texts.provenance.rows, texts.provenance.left_out, texts)
     if source.is_table and len(model.inputs) > 1:
         if options.missing == "drop":
             raise FileError("With several inputs, every row gets a result. Fill in the gaps.")
@@ -155,12 +162,14 @@ def run(
     device: a.Device = "cpu",
     as_json: Json = False,
     label: Annotated[list[str] | None, a.option("COLUMN", "Labels, which are left out.")] = None,
+    max_tokens: Annotated[int, a.option("N", _MAX_TOKENS, min=1)] = 64,
     **reading: Any,
 ) -> None:
     """Run a model on the samples in a file.
 
     A model that `train` wrote finds its columns by name, and adds the predicted class. For a
-    model with several inputs, give an .npz or .json file with their names.
+    model with several inputs, give an .npz or .json file with their names. A language model
+    writes on from each text of a table.
 
     \b
     Example:
@@ -175,9 +184,13 @@ def run(
             require_replaceable(out, FORMATS[out.suffix.lower()])
         model = load(path, device=device)
         require_support(graph_of(model), output or None)
+        options = with_tokenizer(options, path, expected_schema(model))
         inputs = _read_inputs(input_path, model, options)
         names = model.class_names
-        results = _run_all(model, inputs, output or None)
+        if inputs.texts is None:
+            results = _run_all(model, inputs, output or None)
+        else:
+            results = results_for(model, inputs.texts, output or None, max_tokens)
         results = {**_remarks(model, inputs, results, names), **results}
         for what in inputs.left_out:
             note(f"Left out {what}.")

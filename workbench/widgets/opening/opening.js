@@ -2,6 +2,7 @@ import { button, html } from "../shared/dom.js";
 import { folderList } from "../shared/browsing/folders.js";
 import { choice, entry, toggle } from "../shared/inputs.js";
 import { panel } from "../shared/panel.js";
+import { textFields } from "./texts.js";
 import { filePicker, transfers } from "../shared/browsing/transfer.js";
 
 const captioned = (text, control) =>
@@ -92,6 +93,8 @@ export default panel("open", "Open a model", ({ send }) => {
   const recipe = [captioned("Loss", loss), captioned("Optimizer", optimizer), captioned("What trains", trains)];
   const shareField = captioned("Held out for validation", share);
   const reading = html("div", { class: "wb-settings" }, encodingField, datesField, labelField, photosField, shareField, augment, scale, drop, classes, merge);
+  const [texts, amounts, setTexts] = textFields(send);
+  reading.append(amounts);
   const second = step("Validation", ...heldOut);
   const fromFiles = html("p", { class: "wb-caption" }, "The artifacts bring their own loss and optimizer.");
   const samples = html("div", { class: "wb-row" });
@@ -99,7 +102,7 @@ export default panel("open", "Open a model", ({ send }) => {
     "fieldset",
     {},
     step("Model", ...model, weightsField),
-    step("Data", ...data, reading, photoHint, asked, columnsField, categoriesField),
+    step("Data", ...data, texts, reading, photoHint, asked, columnsField, categoriesField),
     second,
     step("Training", offer, html("div", { class: "wb-settings" }, ...recipe, captioned("Learning rate", html("div", { class: "wb-row" }, rate))), problem, fromFiles),
     step("", html("div", { class: "wb-bar" }, button("Start", () => send("start"), { class: "wb-primary" }), samples)),
@@ -146,11 +149,13 @@ export default panel("open", "Open a model", ({ send }) => {
     setLoss(form.loss, form.losses);
     setOptimizer(form.optimizer, form.optimizers.map((name) => [name, name]));
     setRate(form.rate);
+    const ofTexts = setTexts(form);
 
     reading.hidden = !form.data.path;
     second.hidden = !form.data.path || !form.labelled;
     shareField.hidden = Boolean(form.validation.path) || !form.labelled || !form.splits;
-    scale.hidden = !form.labelled || !form.splits || form.scaled;
+    scale.hidden = !form.labelled || !form.splits || form.scaled || ofTexts;
+    classes.hidden = ofTexts;
     photosField.hidden = !form.photo_choices.length;
     photoHint.hidden = !form.photo_hint;
     augment.hidden = !form.pictures || !form.labelled;
@@ -160,8 +165,9 @@ export default panel("open", "Open a model", ({ send }) => {
     asked.hidden = !form.typed.some(([, , , shown]) => shown);
     encodingField.hidden = !form.asks.includes("encoding");
     datesField.hidden = !form.asks.includes("dayfirst");
-    labelField.hidden = !form.columns.length;
-    drop.hidden = columnsField.hidden = categoriesField.hidden = !form.table;
+    labelField.hidden = !form.columns.length || Boolean(form.texts?.answer);
+    drop.hidden = !form.table;
+    columnsField.hidden = categoriesField.hidden = !form.table || ofTexts;
     fromFiles.hidden = !form.artifacts;
     for (const field of recipe) field.hidden = form.artifacts;
   }

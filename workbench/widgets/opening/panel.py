@@ -8,13 +8,16 @@ from typing import Any
 
 from workbench.analysis.probe import Subject
 from workbench.data.alignment import with_inputs_aligned
+from workbench.data.classes import is_number
 from workbench.data.dataset import Dataset, is_labelled
 from workbench.data.in_model import input_of
 from workbench.data.loading import ColumnNames, column_names
 from workbench.data.owners import expected_schema, graph_of
 from workbench.data.pictures import ImageFiles, Pictures, may_expect_imagenet
-from workbench.errors import ArgumentError, WorkbenchError, unknown_name
+from workbench.data.text.opening import tokenizer_near
+from workbench.errors import ArgumentError, ModelError, WorkbenchError, unknown_name
 from workbench.files import as_path
+from workbench.graph.tokens import token_input
 from workbench.model.model import Model
 from workbench.training.loop.batches import require_features
 from workbench.training.loop.runner import Runner
@@ -35,6 +38,7 @@ from workbench.widgets.opening.choices import (
     head_offer,
     with_own_classes,
 )
+from workbench.widgets.opening.texts import TEXT_OPTIONS, consistent, suggested_columns
 from workbench.widgets.shared.browsing.folders import artifacts_around, listing
 from workbench.widgets.shared.browsing.form_words import (
     TYPED,
@@ -108,9 +112,11 @@ class OpenForm(BrowserView):
             "uploaded": self._take_upload,
             "sample": self._take_sample,
             "option": self._set_option,
+            "max_length": self._set_max_length,
             "set": self._set,
             "type": self._type,
             "merge": lambda on: self._set_option("classes", self._merged if on else None),
+            "amounts": self._take_as_amounts,
             "rate": self._set_rate,
             "start": self._start,
         }
@@ -124,16 +130,47 @@ class OpenForm(BrowserView):
         elif role == "model":
             self._choices.model = str(path and (artifacts_around(as_path(path)) or path))
             self._choices.data_dir, self._choices.new_head = "", None
+            self._choices.options.pop("tokenizer", None)  # it was another model's
         elif role == "validation":
             self._choices.validation = path and str(unpacked(as_path(path)))
             return self._check()
         else:
-            self._choices.data, self._choices.options = path and str(unpacked(as_path(path))), {}
+            kept = {name: x for name, x in self._choices.options.items() if name == "tokenizer"}
+            self._choices.data, self._choices.options = path and str(unpacked(as_path(path))), kept
             self._typed = {name: text for name, text in self._typed.items() if name == "rate"}
             self._merged, self._choices.new_head = [], None
             self._read_columns()
+            self._suggest_texts()
             return self._read_data()
-        return self._read_model()
+        return self._read_model(suggesting=True)
+
+    @property
+    def _takes_texts(self) -> bool:
+        subject = self._subject
+        return bool(subject and self._columns.of_table and token_input(graph_of(subject).inputs))
+
+    def _suggest_texts(self) -> None:
+        choices, subject = self._choices, self._subject
+        if not (subject and self._takes_texts):
+            choices.options = {k: v for k, v in choices.options.items() if k not in TEXT_OPTIONS}
+            return
+        known = expected_schema(subject).text
+        if not (
+            choices.options.get("text")
+            or (known and set(known.columns[:1]) & {*self._columns.names})
+        ):
+            with suppress(WorkbenchError):  # reading the data says the same
+                found = suggested_columns(
+                    str(choices.data), choices.options.get("encoding"), graph_of(subject)
+                )
+                choices.options = consistent(found | choices.options, "text")
+        self._suggest_tokenizer()
+
+    def _suggest_tokenizer(self) -> None:
+        options, subject = self._choices.options, self._subject
+        is_wanted = subject and options.get("text") and not expected_schema(subject).text
+        if is_wanted and (near := tokenizer_near(str(self._choices.model))):
+            options.setdefault("tokenizer", near)
 
     def _read_columns(self) -> None:
         self._columns, path = ColumnNames([]), self._choices.data
@@ -174,10 +211,12 @@ class OpenForm(BrowserView):
             self._merged = merged_classes(str(error)) or self._merged
             self._problems[field] = in_the_forms_words(str(error))
 
-    def _read_model(self) -> None:
+    def _read_model(self, *, suggesting: bool = False) -> None:
         self._subject = None
         with self._under("model"):
             self._subject = self._choices.open_model() if self._choices.model else None
+        if suggesting:
+            self._suggest_texts()
         self._read_data()  # the model shapes the samples
 
     def _read_data(self) -> None:
@@ -195,7 +234,8 @@ class OpenForm(BrowserView):
                 if self._tuned is not subject and subject.class_names:  # which numbered the labels
                     data = choices.open_data(self._tuned)
             self._found["data"] = data
-            if subject and isinstance(data, Dataset) and (found := input_of(graph_of(subject))):
+            found = subject and input_of(graph_of(subject))
+            if subject and found and isinstance(data, Dataset) and not data.text_format:
                 fitted = with_inputs_aligned(data, expected_schema(subject), found[1])
                 require_features(fitted.x, found[1], fitted.feature_names)
         self._check()
@@ -207,7 +247,7 @@ class OpenForm(BrowserView):
             if self._choices.validation and data is not None:
                 self._found["validation"] = self._choices.open_validation(subject, data)
         with self._under("training"):
-            if data is None or lacks_labels(data) or self._problems["data"]:
+            if data is None or lacks_labels(data, subject) or self._problems["data"]:
                 return
             if isinstance(subject, Model) and (made := self._choices.session(subject, data)):
                 Runner(made[0], data)
@@ -226,14 +266,30 @@ class OpenForm(BrowserView):
     def _set_option(self, name: str, value: Any) -> None:
         options = {**self._choices.options, name: [] if value == _NO_LABEL else value}
         if name == "encoding":  # the columns get other names
-            options = {
-                k: v for k, v in options.items() if k not in ("label", "ignore", "categorical")
-            }
+            named = "label", "ignore", "categorical", "text", "answer"
+            options = {k: v for k, v in options.items() if k not in named}
         unused = [*options.get("ignore", ()), options.get("label")]
         options["categorical"] = [x for x in options.get("categorical", ()) if x not in unused]
-        self._choices.options = {k: v for k, v in options.items() if _is_given(k, v)}
+        given = {k: v for k, v in options.items() if _is_given(k, v) or (k != name and v is False)}
+        self._choices.options = consistent(given, name)
         if name == "encoding":
             self._read_columns()
+            self._suggest_texts()
+        elif name == "text":
+            self._suggest_tokenizer()
+        self._read_data()
+
+    def _set_max_length(self, text: str) -> None:
+        self._typed["max_length"] = text
+        with self._under("data"):
+            most = typed_number("“Most tokens”", text, int, example="128") if text.strip() else None
+        if not self._problems["data"]:
+            self._set_option("max_length", most)
+
+    def _take_as_amounts(self, on: bool) -> None:
+        """The whole numbers that label texts are classes otherwise."""
+        self._choices.options.pop("classes", None)
+        self._choices.options |= {"classes": False} if on else {}
         self._read_data()
 
     def _set(self, name: str, value: Any) -> None:
@@ -290,12 +346,13 @@ class OpenForm(BrowserView):
         lacks_weights = "“Folder of its weights”" in self._problems["model"]
         named = fields_named_in(self._problems["data"])
         artifacts = subject is not None and not isinstance(subject, Model)
-        automatic, rate, hint = "Automatic", choices.rate, ""
+        automatic, rate, hint = "Automatic", choices.rate_for(data), ""
         if isinstance(subject, Model):
             scores = scores_per_sample(graph_of(subject)) if isinstance(data, ImageFiles) else None
             hint = _IMAGENET * may_expect_imagenet(data, expected_schema(subject), scores)
-            loss = fitting_loss(graph_of(self._tuned or subject), self._found["data"])
-            automatic += f": {LOSSES[loss].lower()}"
+            with suppress(ModelError):  # which shows below the training's fields
+                loss = fitting_loss(graph_of(self._tuned or subject), self._found["data"])
+                automatic += f": {LOSSES[loss].lower()}"
         elif subject and choices.learning_rate is None:
             rate = subject.learning_rate
         return {
@@ -304,7 +361,8 @@ class OpenForm(BrowserView):
             "data": self._file("data", choices.data, self._found["data"]),
             "validation": self._file("validation", choices.validation, self._found["validation"]),
             "data_dir": choices.data_dir if choices.data_dir or lacks_weights else None,
-            "labelled": not lacks_labels(self._found["data"]),
+            "labelled": not lacks_labels(self._found["data"], subject),
+            "texts": self._describe_texts(data) if self._takes_texts else None,
             "splits": not isinstance(self._found["data"], dict),
             "pictures": isinstance(data, Pictures),
             # The choice stays in sight while it is the cause of a problem.
@@ -342,6 +400,23 @@ class OpenForm(BrowserView):
             "head": self._offer and self._offer._asdict(),
         }
 
+    def _describe_texts(self, data: Dataset | None) -> Content:
+        """What the options leave open is as the model remembers it."""
+        options, form = self._choices.options, data.text_format if data else None
+        columns, answer = options.get("text", []), options.get("answer", "")
+        if form and not columns:
+            columns = list(form.columns)
+            answer = columns.pop() if form.has_answers else ""
+        return {
+            "columns": columns,
+            "answer": answer,
+            "answerable": not (data and is_labelled(data)),
+            "tokenizer": options.get("tokenizer", ""),
+            "remembered": bool(self._subject and expected_schema(self._subject).text),
+            "max_length": self._typed.get("max_length", ""),
+            "numbers": bool(data and all(map(is_number, data.class_names or ["none"]))),
+        }
+
     def _file(self, role: str, choice: str | Sample, found: object) -> Content:
         return {
             "path": "" if isinstance(choice, Sample) else choice,
@@ -361,4 +436,9 @@ def _is_given(option: str, value: object) -> bool:
 def _summary(found: object) -> str:
     if isinstance(found, dict):
         return ", ".join(f"{name}: {array.shape}" for name, array in found.items())
+    if (
+        isinstance(found, Model) and len(repr(found)) > _LONGEST_SUMMARY
+    ):  # as with a decoder's cache
+        graph = graph_of(found)
+        return f"Model({len(graph.nodes):,} nodes, {graph.parameter_count:,} parameters)"
     return "" if found is None else repr(found)

@@ -18,7 +18,7 @@ TYPED = {
 """Text fields that appear once an error asks for them."""
 
 _TITLES = {**TYPED, "label": "Label", "loss": "Loss", "categorical": "Categories"}
-_TITLES |= {"dayfirst": "Order of dates", "encoding": "Encoding"}
+_TITLES |= {"dayfirst": "Order of dates", "encoding": "Encoding", "text": "Text"}
 _SENTENCES = {
     r"name its encoding, as in .*": "choose its encoding below, under “Encoding”.",
     r"Pass dayfirst=True or .*": "Choose the order of dates below, under “Order of dates”.",
@@ -30,6 +30,14 @@ _SENTENCES = {
     ),
     r"(Correct the labels, or give|If there are \d+ classes, use|For other classes, use) [^.]*"
     r"model\.replace_head[^.]*\.": "Tick “New last layer”.",
+    r"Give it a last layer with model\.replace_head.*": "Tick “New last layer”.",
+    r"Start from the bare encoder, or cut .*": "Choose the bare encoder as the model.",
+    r"Say with text=\.\.\. which column has the texts": "Choose their column under “Text”",
+    r"For texts, give their column .*": (
+        "Texts need their column under “Text”, and the model's name on the Hub or the path of its "
+        "tokenizer.json under “Tokenizer”."
+    ),
+    r"Load them with model=, and without tokenizer=": "Leave “Tokenizer” empty",
     r"Pass model= to .*": "Check that the data is meant for this model.",
     r"load the table with model= and ": "",
     r"Subtract 1, or load them with classes=True": "Tick “Labels name classes”",

@@ -159,6 +159,7 @@ def run(
     output: Annotated[
         list[str] | None, a.option("NAME", "An output, or any value in the graph. Repeatable.")
     ] = None,
+    device: a.Device = "cpu",
     as_json: Json = False,
     label: Annotated[list[str] | None, a.option("COLUMN", "Labels, which are left out.")] = None,
     max_tokens: Annotated[int, a.option("N", _MAX_TOKENS, min=1)] = 64,
@@ -181,7 +182,7 @@ def run(
             if out.suffix.lower() not in FORMATS:
                 raise ArgumentError(f"--out must end in one of {', '.join(FORMATS)}.")
             require_replaceable(out, FORMATS[out.suffix.lower()])
-        model = load(path)
+        model = load(path, device=device)
         require_support(graph_of(model), output or None)
         options = with_tokenizer(options, path, expected_schema(model))
         inputs = _read_inputs(input_path, model, options)

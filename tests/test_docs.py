@@ -11,7 +11,7 @@ import nbformat
 import pytest
 
 from tests.test_package import PUBLIC
-from workbench import AdamW
+from workbench import AdamW, WorkbenchError
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -42,11 +42,23 @@ INTERNAL = {
 }
 
 
-@pytest.mark.parametrize("page", [name for name, blocks in EXAMPLES.items() if blocks])
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(name, marks=[pytest.mark.download] if "hf://" in "".join(blocks) else [])
+        for name, blocks in EXAMPLES.items()
+        if blocks
+    ],
+)
 def test_the_code_runs(page, tmp_path, monkeypatch):
     (tmp_path / "assets").symlink_to(ROOT / "assets")
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(EXAMPLES[page]), {})
+    try:
+        exec("\n".join(EXAMPLES[page]), {})
+    except WorkbenchError as error:
+        if "the Hub cannot be reached" in str(error):
+            pytest.skip(str(error))
+        raise
 
 
 def test_the_list_of_operators_is_up_to_date():

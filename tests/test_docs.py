@@ -1,17 +1,21 @@
 """The manual's code runs, its links lead somewhere, and its reference is complete."""
 
-import ast
 import inspect
 import re
 import runpy
-from importlib import import_module
+from contextlib import ExitStack
 from pathlib import Path
+from unittest import mock
 
 import nbformat
+import onnx
 import pytest
+from distributed import Client
 
 from tests.test_package import PUBLIC
-from workbench import AdamW, WorkbenchError
+from tests.text_models import decoder, write_tokenizer
+from workbench import WorkbenchError
+from workbench.operators.registry import OPERATORS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -19,27 +23,12 @@ PAGES = {
     for page in [*ROOT.glob("*.md"), ROOT / "assets/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 }
 EXAMPLES = {page: re.findall(r"```python\n(.*?)```", text, re.S) for page, text in PAGES.items()}
+del EXAMPLES["docs/api.md"]  # they run with all the other docstrings' examples
 
-# The package's own parts use these on each other.
-INTERNAL = {
-    "BrowserView": {"set_shown"},
-    "Dataset": {"for_input", "image_format", "provenance", "text_format"},
-    "EarlyStopping": {"catch_up", "check"},
-    "Layer": {"arity", "build", "kind"},
-    "Loss": {
-        "check_labels",
-        "decisions",
-        "has_own_weights",
-        "labels_dtype",
-        "metric_names",
-        "metrics",
-        "value",
-    },
-    "Optimizer": {"apply", "coefficients", "slots"},
-    "Table": {"footer"},
-    "Tensor": {"is_folded", "is_packed", "late", "node", "origin", "recipe", "serial", "value"},
-    "Uniform": {"at"},
-}
+REFERENCE = runpy.run_path(ROOT / "docs" / "make_api_reference.py")
+DOCUMENTED = dict(REFERENCE["documented"]())
+DOCSTRING_EXAMPLES = {name: REFERENCE["example"](value) for name, value in DOCUMENTED.items()}
+SHARED_NAMES = DOCSTRING_EXAMPLES.pop("workbench")
 
 
 @pytest.mark.parametrize(
@@ -56,7 +45,7 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
     try:
         exec("\n".join(EXAMPLES[page]), {})
     except WorkbenchError as error:
-        if "the Hub cannot be reached" in str(error):
+        if "it is not in the cache" in str(error):  # offline
             pytest.skip(str(error))
         raise
 
@@ -104,52 +93,47 @@ def test_every_page_and_notebook_is_in_an_index():
     assert {*ROOT.glob("docs/**/*.md"), *ROOT.glob("notebooks/*.ipynb")} - listed == set()
 
 
-def section(text, heading):
-    """From that heading to the next of the same level; empty if there is none."""
-    return text.partition(f"\n{heading}\n")[2].partition(f"\n{heading.split()[0]} ")[0]
+def test_the_reference_is_up_to_date():
+    assert PAGES["docs/api.md"] == REFERENCE["page"](), "Run python docs/make_api_reference.py"
 
 
-def entry(text, name):
-    """A name's subsection, or else its row of a table, or else the whole text."""
-    rows = re.findall(rf"^\| `{name}[`(].*", text, re.M)
-    return section(text, f"### `{name}`") or "".join(rows) or text
+def test_the_reference_covers_every_public_module():
+    modules = REFERENCE["OWN_MODULES"] + REFERENCE["COMPATIBLE_MODULES"]
+    assert set(modules) == {f"workbench{suffix}" for suffix in PUBLIC}
 
 
-def members(cls):
-    """What the class itself offers, apart from its arguments and what other libraries add."""
-    names = set()
-    for base in cls.__mro__:
-        if base.__module__.startswith("workbench."):
-            nodes = ast.walk(ast.parse(inspect.getsource(base)))
-            stored = (n for n in nodes if isinstance(n, ast.Attribute) and type(n.ctx) is ast.Store)
-            names |= {node.attr for node in stored if ast.unparse(node.value) == "self"}
-            names |= {*vars(base), *inspect.get_annotations(base)}
-    names -= {*inspect.signature(cls.__init__).parameters, *getattr(cls, "class_traits", dict)()}
-    return {name for name in names if not name.startswith("_")}
+def test_every_public_name_has_a_docstring():
+    def has_one(value):
+        if inspect.isclass(value):  # not its parent's, nor the signature that a dataclass gets
+            return value.__doc__ and not value.__doc__.startswith(f"{value.__name__}(")
+        return inspect.getdoc(value)
+
+    lacking = [name for name, value in DOCUMENTED.items() if not has_one(value)]
+    assert lacking == ["workbench.compat.onnx_backend.run_model"]  # ONNX's own method
 
 
-def assert_listed(text, name, value):
-    """Where the page spells out arguments, they are the real ones, with the real defaults."""
-    mentions = re.findall(rf"`{re.escape(name)}(\([^`]*\))?`", text)
-    assert mentions, f"docs/api.md lacks {name}"
-    for arguments in filter(None, mentions):
-        written = eval(f"lambda {arguments[1:-1]}: None", {"AdamW": AdamW})
-        assert parameters(written) == parameters(value), name
+@pytest.mark.parametrize("name", [name for name, code in DOCSTRING_EXAMPLES.items() if code])
+def test_a_docstrings_example_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code, names = DOCSTRING_EXAMPLES[name], {}
+    exec(SHARED_NAMES, names)
+    names["model"].save("model.onnx")
+    onnx.save(decoder(), "decoder.onnx")
+    write_tokenizer(tmp_path, framed=False)
+    Path("table.csv").write_text("size,kind\n" + "1,cat\n2,dog\n" * 5)
 
-
-def parameters(function):
-    found = inspect.signature(function).parameters.values()
-    return [(p.name, p.kind, p.default) for p in found if p.name != "self"]
-
-
-@pytest.mark.parametrize("suffix", PUBLIC)
-def test_the_reference_lists_every_public_name_and_member(suffix):
-    module = import_module(f"workbench{suffix}")
-    text = section(PAGES["docs/api.md"], f"## `{module.__name__}`")
-    for name in module.__all__:
-        value = getattr(module, name)
-        assert_listed(text, name, value)
-        if inspect.isclass(value):
-            internal = (INTERNAL.get(base.__name__, ()) for base in value.__mro__)
-            for member in members(value).difference(*internal):
-                assert_listed(entry(text, name), f".{member}", getattr(value, member, None))
+    with ExitStack() as cleanup:
+        cleanup.enter_context(mock.patch.dict(OPERATORS))
+        if "client=client" in code:
+            client = Client(
+                processes=False,
+                protocol="tcp",
+                host="127.0.0.1",
+                n_workers=1,
+                threads_per_worker=1,
+                dashboard_address=None,
+            )
+            names["client"] = cleanup.enter_context(client)
+        exec(code, names)
+        for widget in {"dashboard", "panel"} & names.keys():
+            names[widget].close()

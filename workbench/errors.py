@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 
 class WorkbenchError(Exception):
-    """Base of every refusal. The call that raised it changed nothing."""
+    """The base of every refusal. The call that raised it changed nothing."""
 
     def __reduce__(self) -> tuple[object, ...]:
         # The default, spelled out: or else tblib, which Dask installs, fails on a MemoryError.

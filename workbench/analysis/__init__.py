@@ -1,4 +1,8 @@
-"""Summaries, profiles and statistics, as plain data."""
+"""What the dashboard's panels measure, as plain data. A buffer is a named copy of the parameters,
+and None in its place means the current ones.
+
+>>> wb.analysis.dead_units(session, data)
+"""
 
 import lazy_loader
 

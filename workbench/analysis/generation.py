@@ -34,12 +34,16 @@ def generate(
     chat: bool | None = None,
     seed: int = 0,
 ) -> str:
-    """The text that a decoder writes after `prompt`, up to its end token or `max_tokens`.
+    """The text that a language model writes after `prompt`.
+
+    It ends at the model's end token, or after `max_tokens`.
 
     `tokenizer` is as in `Texts`; by default it is the one that the model was trained with. At a
     `temperature` of 0, each token is the likeliest; above, it is drawn by the `seed`. `chat` puts
     the prompt into the tokenizer's chat template, as training on prompts and answers does; after
     such training, that is the default.
+
+    >>> wb.generate(wb.load("decoder.onnx"), "the film", tokenizer="tokenizer.json", max_tokens=3)
     """
     subject = checked_subject(model_or_session)
     run = subject.predict if isinstance(subject, TrainingSession) else subject.run

@@ -1,4 +1,8 @@
-"""Sweeps and data-parallel training on a Dask cluster. It needs the extra `cluster`."""
+"""Sweeps and data-parallel training on a Dask cluster. It needs the extra `cluster`.
+
+>>> settings = {"learning_rate": [0.01, 0.1]}
+>>> runs = wb.cluster.sweep(model, data, settings, client=client)  # a Dask client
+"""
 
 from importlib.util import find_spec
 

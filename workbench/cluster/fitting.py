@@ -64,14 +64,18 @@ def fit(
     workers: int | None = None,
     progress: bool = True,
 ) -> SharedHistory:
-    """Like `session.fit`, in rounds: each participant takes `local_steps` steps on its shard, with
-    batches of `batch_size`, and the results are averaged by sample count. None means an epoch.
+    """Trains one session on several workers, and returns a `History` with `.participants`.
+
+    It is like `session.fit`, in rounds: each participant takes `local_steps` steps on its shard,
+    with batches of `batch_size`, and the results are averaged by sample count. None means an epoch.
 
     `data` is dealt into `shards` parts, by default one for each worker thread. Or leave it out, and
     give a list or dict of datasets as `shards`: that is federated averaging.
 
     Running statistics and the optimizer's moments are averaged too. After Ctrl-C or an error, the
     session holds all finished rounds. `client` and `workers` are as in `sweep`.
+
+    >>> wb.cluster.fit(session, data, client=client)  # a Dask client
     """
     trainer = trainer_of(session)
     epochs = whole_number("epochs", epochs, minimum=1)

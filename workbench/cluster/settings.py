@@ -25,7 +25,7 @@ _OTHERS = ["batch_size", "learning_rate", "shuffle"]
 
 @dataclass(frozen=True)
 class Uniform:
-    """Any number from `low` to `high`, for a sweep with `samples`."""
+    """A setting that a sweep draws at random, from `low` to `high`. The sweep needs `samples`."""
 
     low: float
     high: float

@@ -39,8 +39,10 @@ def sweep(
     workers: int | None = None,
     progress: bool = True,
 ) -> Runs:
-    """Trains the model once for each combination of settings. Returns a DataFrame, best run first,
-    whose `session(run)` opens any of them.
+    """Trains once for each combination of settings, and returns a DataFrame of the runs, with
+    `.session(run)` and `.histories`.
+
+    The best run comes first, and `session(run)` opens any of them.
 
     `settings` maps "learning_rate", "batch_size", "shuffle", and any argument of `TrainingSession`
     or of its optimizer to a list of choices or to one value. With `samples`, that many runs are
@@ -52,6 +54,9 @@ def sweep(
 
     `client` is a Dask client, a cluster or an address. Without one, `workers` processes are started
     on this machine. Ctrl-C returns what is done.
+
+    >>> settings = {"learning_rate": [0.01, 0.1]}
+    >>> runs = wb.cluster.sweep(model, data, settings, client=client)  # a Dask client
     """
     if not isinstance(model, Model):
         way_out = "workbench.load" if isinstance(model, str | os.PathLike) else "to_model()"

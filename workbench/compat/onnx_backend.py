@@ -1,4 +1,9 @@
-"""The interface of `onnx.backend.base.Backend`, at module level, as ONNX's test runner takes it."""
+"""The interface of `onnx.backend.base.Backend`, at module level, as ONNX's test runner takes it.
+
+>>> import onnx
+>>> from workbench.compat import onnx_backend
+>>> onnx_backend.prepare(onnx.load("model.onnx")).run([data.x])
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -41,6 +46,7 @@ def _as_tuple(results: Mapping[str, Any], names: Sequence[str]) -> tuple[Any, ..
 class _Backend(Backend):
     @classmethod
     def supports_device(cls, device: str) -> bool:
+        """Whether the device is the CPU."""
         return device.partition(":")[0] == "CPU"
 
     @classmethod
@@ -54,7 +60,9 @@ class _Backend(Backend):
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> _Prepared:
-        """`engine` and `data_dir` are those of `workbench.load`."""
+        """Opens a model, to `run` it many times. `engine` and `data_dir` are as in
+        `workbench.load`.
+        """
         if not cls.supports_device(device):
             raise ArgumentError(f"Only the device 'CPU' is supported, not {device!r}.")
         options = {name: kwargs[name] for name in ("engine", "data_dir") if name in kwargs}

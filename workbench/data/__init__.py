@@ -1,4 +1,7 @@
-"""Datasets."""
+"""Datasets from your own files, and a few to try things on.
+
+>>> train, test = wb.data.load("table.csv", label="kind").split(0.8, scale=True)
+"""
 
 from workbench.data.dataset import Dataset
 from workbench.data.loading import load

@@ -54,6 +54,8 @@ class Dataset:
 
     For a model with several inputs, `x` is a dict of arrays by input name.
     Labels that are text become class numbers, in the order of `class_names` or else sorted.
+
+    >>> wb.data.Dataset([[0.1, 2.0], [0.4, 1.5]], ["cat", "dog"])
     """
 
     def __init__(
@@ -99,6 +101,8 @@ class Dataset:
         """Two random parts, of which the first has `fraction` of the samples, and of each class.
 
         With `scale`, both are standardized by the mean and deviation of the first alone.
+
+        >>> train, test = data.split(0.8, scale=True)
         """
         if not 0 < fraction < 1 or not 0 < (count := round(fraction * len(self))) < len(self):
             raise ArgumentError(
@@ -123,7 +127,9 @@ class Dataset:
         std: npt.ArrayLike | None = None,
         axis: int | None = None,
     ) -> Self:
-        """With mean 0 and deviation 1 in each feature, or in each channel of an image.
+        """A copy with mean 0 and deviation 1 in each feature or channel.
+
+        Its `scaling` is the function that does this to raw features.
 
         For test data, `like` is the standardized training data. For a pretrained model, give the
         `mean` and `std` that it was trained with. `axis` is that of the features in `x`.
@@ -166,7 +172,9 @@ class Dataset:
         crop: float | None = None,
         jitter: float = 0.0,
     ) -> Self:
-        """With random changes to each sample, anew in each epoch, and in training only.
+        """A copy whose samples training changes at random, anew in each epoch.
+
+        Nothing but training sees the changes.
 
         For images: `flip` mirrors half of them, `crop` zooms in on at least that share of the
         area, and `jitter` changes brightness, contrast and saturation by up to that share. Without

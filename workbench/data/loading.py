@@ -58,8 +58,10 @@ def load(
     tokenizer: TokenizerSource | None = None,
     max_length: int | None = None,
 ) -> Dataset:
-    """Reads a table (CSV, TSV, xlsx, Parquet, JSON records or a DataFrame), a .npy, .npz or IDX
-    file, or a folder with a sub-folder of images for each class. Text labels become classes.
+    """Reads a `Dataset` from a table, from arrays or from a folder of images.
+
+    A table is CSV, TSV, xlsx, Parquet, JSON records or a DataFrame. Arrays are a .npy, .npz or IDX
+    file. A folder has a sub-folder of images for each class. Text labels become classes.
 
     `label` is a table's column, or a list of them; by default the one named label, target or
     class, or else the last. For .npz it is an array, and for .npy and IDX the file of labels.
@@ -80,6 +82,8 @@ def load(
     For texts in a table: `text` is their column or a pair of columns, and `answer` that of a
     language model's answers. `tokenizer` and `max_length` are as in `Texts`. Labels that are whole
     numbers are classes, unless `classes` is False.
+
+    >>> wb.data.load("table.csv", label="kind")
     """
     options = Options.of(
         label=label,

@@ -26,12 +26,18 @@ class GraphOwner(ABC):
 
     @property
     def feature_names(self) -> list[str] | None:
-        """The input's columns, as the file, the training data or a checkpoint names them."""
+        """The names of the input's columns, or None.
+
+        They come from the file, the training data or a checkpoint.
+        """
         return list(self._schema.features or ()) or None
 
     @property
     def class_names(self) -> list[str] | None:
-        """In the output's order, which a later dataset does not change."""
+        """The names of the output's classes, or None.
+
+        They are in the output's order, which a later dataset does not change.
+        """
         return list(self._schema.classes or ()) or None
 
     def _fed(self, feeds: Any) -> Any:

@@ -22,6 +22,8 @@ def fashion_mnist() -> tuple[Dataset, Dataset]:
 
     Each row of `x` is 28 × 28 pixels, flattened, from 0 to 1. The images are a sample of
     Fashion-MNIST by Zalando Research, under the MIT licence.
+
+    >>> train, test = wb.data.fashion_mnist()
     """
     with np.load(bundled("assets") / "fashion_mnist.npz") as arrays:
         train, test = (
@@ -36,7 +38,7 @@ def fashion_mnist() -> tuple[Dataset, Dataset]:
 
 
 def spirals(*, samples: int = 600, classes: int = 3, noise: float = 0.03, seed: int = 0) -> Dataset:
-    """Points in the plane, from about -1 to 1, on one spiral arm per class."""
+    """Points in the plane on one spiral arm per class. They lie from about -1 to 1."""
     classes = whole_number("classes", classes, minimum=2)
     order, along, scatter = _draw(samples, noise, seed)
     labels, radius = order % classes, 0.15 + 0.85 * along
@@ -46,7 +48,7 @@ def spirals(*, samples: int = 600, classes: int = 3, noise: float = 0.03, seed: 
 
 
 def moons(*, samples: int = 400, noise: float = 0.1, seed: int = 0) -> Dataset:
-    """Points in the plane on two interlocking half circles, one per class."""
+    """Points in the plane on two interlocking half circles. Each is a class."""
     order, along, scatter = _draw(samples, noise, seed)
     labels = order % 2
     upper = np.stack([np.cos(np.pi * along) - 0.5, np.sin(np.pi * along) - 0.25], axis=1)
@@ -55,7 +57,10 @@ def moons(*, samples: int = 400, noise: float = 0.1, seed: int = 0) -> Dataset:
 
 
 def wave(*, samples: int = 400, noise: float = 0.1, seed: int = 0) -> Dataset:
-    """A regression: y is sin(2πx) plus noise, for x from -1 to 1. Both have one column."""
+    """A regression on one feature.
+
+    y is sin(2πx) plus noise, for x from -1 to 1. Both have one column.
+    """
     _, along, scatter = _draw(samples, noise, seed)
     x = 2 * along[:, None] - 1
     y = np.sin(2 * np.pi * x) + scatter[:, :1]

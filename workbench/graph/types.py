@@ -19,7 +19,12 @@ MAP_TYPES = "workbench.map_types"
 
 
 class TensorType(NamedTuple):
-    """A free dimension is a name, or None. The shape is None if even the rank is free."""
+    """The `dtype` and `shape` of an input or output.
+
+    A free dimension is a name, or None. The shape is None if even the rank is free.
+
+    >>> model.inputs["input"].shape
+    """
 
     dtype: DType
     shape: tuple[Dimension, ...] | None

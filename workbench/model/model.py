@@ -45,7 +45,13 @@ _BACKENDS: dict[str, Backend] = {"auto": CPU, "reference": REFERENCE}
 
 
 class Model(GraphOwner):
-    """An ONNX model. It never changes, and any number of threads may use it. Made by `load`."""
+    """An ONNX model, from `load` or `workbench.nn`. It never changes: each edit returns a new one.
+
+    Any number of threads may use it at once.
+
+    >>> scores = wb.load("model.onnx").run(data.x)["output"]
+    >>> model.replace_head(3).save("three_classes.onnx")
+    """
 
     def __init__(self, graph: Graph, backend: Backend = CPU) -> None:
         if not isinstance(graph, Graph):
@@ -56,10 +62,12 @@ class Model(GraphOwner):
 
     @property
     def inputs(self) -> dict[str, ValueType]:
+        """Each input's `TensorType`, by name."""
         return dict(self._graph.inputs)
 
     @property
     def outputs(self) -> dict[str, ValueType]:
+        """Each output's `TensorType`, by name."""
         return dict(self._graph.outputs)
 
     @property
@@ -88,24 +96,33 @@ class Model(GraphOwner):
 
         `feeds` is a dict of arrays by input name, or one array if there is one input. A
         DataFrame or a `Dataset` holds raw samples, whose columns go by name. So do texts.
+
+        >>> model.run({"input": data.x})["output"]
         """
         return self._predicted(lambda fed: self._forward.run(fed, outputs), feeds)
 
     def gradients(
         self, feeds: Feeds, output_grads: Feeds, *, wrt: Outputs = None
     ) -> dict[str, Array]:
-        """The gradient of sum(output * output_grad) for the inputs, parameters or inner values
-        that `wrt` names. The default is all float inputs and trainable parameters.
+        """Gradients for the inputs, parameters or inner values that `wrt` names.
+
+        They are those of sum(output * output_grad). The default is all float inputs and trainable
+        parameters.
+
+        >>> model.gradients(data.x[:1], {"output": [[1.0, 0.0]]}, wrt=["input"])
         """
         return self._backward.run(self._fed(feeds), output_grads, wrt)
 
     def with_parameters(self, values: Mapping[str, Any]) -> Model:
-        """A model in which these parameters have new values."""
+        """A model in which these parameters have new values.
+
+        >>> model.with_parameters(session.get_parameters())
+        """
         arrays = checked_values(values, self._graph.parameters, self._graph.aliases)
         return self._edited(with_initializers(self._graph.ir, arrays))
 
     def with_dynamic_batch(self) -> Model:
-        """A model that takes any number of samples, though this one was exported for a fixed one.
+        """A model that takes any batch size, though this one was exported for a fixed one.
 
         Each sample gets the result that it had, which is proved from how the batch axis flows. If
         a node stands in the way, the error names it.
@@ -113,21 +130,29 @@ class Model(GraphOwner):
         return self._edited(freeing.with_dynamic_batch(self._graph))
 
     def with_dimensions(self, sizes: Mapping[Any, int | str]) -> Model:
-        """A model in which these dimensions of the inputs are fixed at a number, or free.
+        """A model in which these dimensions of the inputs are fixed or free.
 
         A key is the name of a free dimension, or a pair (input, axis). A value is a size, or a
         name for a free dimension. If the model does not run at other sizes, the error says why.
+
+        >>> model.with_dimensions({("input", 0): 1})
         """
         return self._edited(with_dimensions(self._graph, sizes))
 
     def rename(self, names: Mapping[str, str]) -> Model:
-        """A model whose inputs and outputs have new names, given by their old ones."""
+        """A model whose inputs and outputs have new names. `names` maps old ones to new ones.
+
+        >>> model.rename({"output": "scores"})
+        """
         return self._edited(renamed(self._graph, names))
 
     def cut(self, outputs: Outputs = None, *, inputs: Outputs = None) -> Model:
-        """A model whose outputs are these values of the graph, with only what they need.
+        """A model that ends at the values `outputs`, and starts at `inputs`. It keeps only what
+        they need.
 
         The values that `inputs` names are fed, and no longer computed.
+
+        >>> model.cut(["output"])
         """
         graph = self._graph
         model = cut(graph, graph.value_names(outputs))
@@ -137,11 +162,13 @@ class Model(GraphOwner):
         return self._edited(model)
 
     def replace_head(self, classes: int, *, per_token: bool = False, seed: int = 0) -> Model:
-        """A model whose first output scores that many classes, through a fresh last layer.
+        """A model with a fresh last layer, whose first output scores that many classes.
 
         An ending such as Softmax stays. An encoder or backbone that has no such layer gets one,
         on the mean of its tokens or pixels; its only output is then "logits". With `per_token`, an
         encoder scores each token instead.
+
+        >>> wb.TrainingSession(model.replace_head(5))
         """
         classes = whole_number("classes", classes, minimum=1)
         seed = whole_number("seed", seed, minimum=0)
@@ -159,11 +186,15 @@ class Model(GraphOwner):
         alpha: float | None = None,
         seed: int = 0,
     ) -> Model:
-        """A model with x·W + (x·A)·B·alpha/rank for x·W, where only A, B and a new head train.
+        """A model with low-rank adapters, in which only those and a new head train.
+
+        Each x·W becomes x·W + (x·A)·B·alpha/rank.
 
         `targets` holds names, aliases or glob patterns of matrices; the default is all that a
         MatMul or Gemm multiplies by. `alpha` defaults to `rank`. B starts at zero, so the outputs
         do not change. `save` merges the adapters into their weights, unless those are quantised.
+
+        >>> wb.TrainingSession(model.with_lora(2))
         """
         rank = whole_number("rank", rank, minimum=1)
         seed = whole_number("seed", seed, minimum=0)
@@ -180,12 +211,15 @@ class Model(GraphOwner):
         keep_float: str | Iterable[str] | None = None,
         per_channel: bool = True,
     ) -> Model:
-        """A smaller model, with weights of that kind, made by ONNX Runtime's tools.
+        """A smaller model, with weights in "int8", "int4" or "float16". ONNX Runtime's tools make
+        it.
 
         With `data` to calibrate on, as for `TrainingSession.fit`, it has 8-bit activations too, in
         the QDQ form, and a session trains its weights. Without, "int8" is dynamic, and "int4"
         packs the matrices in blocks. `keep_float` holds names or glob patterns of nodes.
         `per_channel=False` gives a QDQ weight a single scale, as some accelerators require.
+
+        >>> model.quantize("int8").save("small.onnx")
         """
         if not isinstance(kind, str) or kind not in KINDS:
             raise unknown_name("kind", kind, KINDS)
@@ -208,13 +242,15 @@ class Model(GraphOwner):
         return summarize(self._graph)
 
     def profile(self, feeds: Feeds) -> Profile:
-        """A table of the steps that `run` takes for these feeds, and the time of each."""
+        """A table of the steps of `run`, with the time of each."""
         return Profile(self._forward.profile(self._fed(feeds)), self._backend)
 
     def save(self, path: PathLike) -> None:
-        """Writes an .onnx file with the source's IR version, opsets, names and metadata.
+        """Writes an .onnx file. It has the source's IR version, opsets, names and metadata.
 
         Adapters are merged into their weights, unless those are quantised.
+
+        >>> model.save("copy.onnx")
         """
         self._graph.check_files()
         write_model(with_adapters_merged(self._graph.ir), path)
@@ -264,12 +300,14 @@ def load(
     engine: Literal["auto", "reference"] = "auto",
     device: Literal["cpu", "gpu"] = "cpu",
 ) -> Model:
-    """Opens an ONNX model from a path, bytes or an `onnx.ModelProto`.
+    """Opens an ONNX model from a path, an `hf://` address, bytes or an `onnx.ModelProto`.
 
     `hf://owner/repo/path` fetches it from the Hugging Face Hub, and `repo@revision` pins it.
     `data_dir` is the folder of its external data, if that is not beside the file.
     `engine="reference"` computes everything in NumPy: slow, but a second opinion.
     `device="gpu"` runs the model, and trains it, on a GPU.
+
+    >>> wb.load("model.onnx").summary()
     """
     backend = _backend_for(engine, device)
     return Model(read_graph(source, data_dir), backend)

@@ -1,4 +1,8 @@
-"""Builds standard ONNX models from layers."""
+"""Builds standard ONNX models from layers.
+
+>>> layers = [wb.nn.Conv2d(8, 3), wb.nn.ReLU(), wb.nn.GlobalAvgPool(), wb.nn.Dense(10)]
+>>> cnn = wb.nn.sequential((1, 28, 28), layers)
+"""
 
 import lazy_loader
 

@@ -26,7 +26,10 @@ class ReLU(_Activation):
 
 
 class GELU(_Activation):
-    """x times the normal distribution function of x, in its exact form."""
+    """The GELU activation, in its exact form.
+
+    That is x times the normal distribution function of x.
+    """
 
     _operator = "Gelu"
 
@@ -51,7 +54,7 @@ class Softmax(_Activation):
 
 @dataclass(frozen=True)
 class SiLU(Layer):
-    """x * sigmoid(x)."""
+    """`x * sigmoid(x)`."""
 
     def build(self, net: Network, x: Signal) -> Signal:
         return net.signal(x.shape, "Mul", x, net.node("Sigmoid", x))
@@ -59,7 +62,7 @@ class SiLU(Layer):
 
 @dataclass(frozen=True, kw_only=True)
 class LeakyReLU(Layer):
-    """x where it is positive, and negative_slope * x elsewhere."""
+    """Like `ReLU`, but negative values are multiplied by `negative_slope`."""
 
     negative_slope: float = 0.01
 
@@ -77,7 +80,7 @@ def dropped(net: Network, x: Signal, name: str, probability: float) -> Signal:
 
 @dataclass(frozen=True)
 class Dropout(Layer):
-    """In a train step, zeroes each element with probability p and divides the rest by 1 - p."""
+    """Zeroes each element with probability `p` in training. The rest are divided by 1 - p."""
 
     p: float
 

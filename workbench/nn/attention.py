@@ -67,7 +67,9 @@ def _mixed(net: Network, weights: Signal, value: Signal) -> Signal:
 
 @dataclass(frozen=True, kw_only=True)
 class Attention(_Attending):
-    """softmax(scale * query @ key.T + mask) @ value, without parameters.
+    """Scaled dot-product attention, without parameters.
+
+    That is softmax(scale * query @ key.T + mask) @ value.
 
     It takes (query, key, value, mask), or fewer: the key defaults to the query, and the value to
     the key. `scale` defaults to 1 / sqrt(features).
@@ -89,7 +91,9 @@ class Attention(_Attending):
 
 @dataclass(frozen=True)
 class MultiheadAttention(_Attending):
-    """Projects query, key and value, applies `Attention` in each head, and projects the result.
+    """Attention in several heads, with learned projections.
+
+    It projects query, key and value, applies `Attention` in each head, and projects the result.
 
     `head_dim` defaults to features / num_heads, `value_head_dim` to `head_dim`, and `out_features`
     to the query's. A mask has the shape (heads, queries, keys). With `need_weights`, the attention
@@ -153,7 +157,10 @@ class MultiheadAttention(_Attending):
 
 @dataclass(frozen=True)
 class PositionalEncoding(Layer):
-    """Adds a fixed table: sin(step / 10000^(2i / features)) at feature 2i, and cos at 2i + 1."""
+    """Adds a fixed table of sines and cosines.
+
+    It has sin(step / 10000^(2i / features)) at feature 2i, and cos at 2i + 1.
+    """
 
     def build(self, net: Network, x: Signal) -> Signal:
         steps, features = net.sample_shape(x, SEQUENCE)

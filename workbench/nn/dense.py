@@ -18,7 +18,10 @@ def project(net: Network, x: Signal, units: int, *weights: Operand) -> Signal:
 
 @dataclass(frozen=True)
 class Dense(Layer):
-    """x @ weight.T + bias, with a weight of shape (units, features), as PyTorch exports it.
+    """A fully connected layer.
+
+    It computes x @ weight.T + bias, with a weight of shape (units, features), as PyTorch exports
+    it.
 
     On samples of shape (steps, features), it acts on each step.
     """

@@ -14,9 +14,13 @@ from workbench.nn.layer import Layer, Network, Signal
 
 
 def sequential(input_shape: Sequence[int], layers: Iterable[Layer], *, seed: int = 0) -> Model:
-    """A model from "input" to "output", for any batch size. `input_shape` is one sample's.
+    """Builds a `Model` from a list of layers.
+
+    It goes from "input" to "output", for any batch size. `input_shape` is one sample's.
 
     Each entry of the list has weights of its own, even if it is the same object as another.
+
+    >>> wb.nn.sequential((784,), [wb.nn.Dense(64), wb.nn.ReLU(), wb.nn.Dense(10)])
     """
 
     def forward(x: Signal) -> Signal:
@@ -31,11 +35,13 @@ def sequential(input_shape: Sequence[int], layers: Iterable[Layer], *, seed: int
 def network(
     input_shapes: Mapping[str, Sequence[int]], forward: Callable[..., Any], *, seed: int = 0
 ) -> Model:
-    """A model with any inputs, outputs and connections, for any batch size.
+    """Builds a `Model` with any inputs, outputs and connections. It takes any batch size.
 
     `forward` is called once, with a value for each input, in order. It calls layers on them, and
     may use + and *. It returns one value, which is named "output", or a dict of them by name. A
     layer that it calls twice uses the same weights.
+
+    >>> wb.nn.network({"x": (4,)}, lambda x: x + wb.nn.Dense(4)(x))
     """
     return load(build_proto(input_shapes, forward, seed))
 

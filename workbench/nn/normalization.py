@@ -45,7 +45,7 @@ class BatchNorm(Layer):
 
 @dataclass(frozen=True, kw_only=True)
 class LayerNorm(Layer):
-    """Normalises each sample over the axis or axes `dim`, whose sizes the weights have."""
+    """Normalises each sample over `dim`. That is an axis or axes, whose sizes the weights have."""
 
     dim: Sizes = -1
     eps: float = 1e-5
@@ -57,7 +57,10 @@ class LayerNorm(Layer):
 
 @dataclass(frozen=True, kw_only=True)
 class RMSNorm(Layer):
-    """x / sqrt(mean(x²) + eps) * weight, over `dim`. It raises the model's opset to 23."""
+    """Normalises by the root mean square over `dim`.
+
+    That is x / sqrt(mean(x²) + eps) * weight. It raises the model's opset to 23.
+    """
 
     dim: Sizes = -1
     eps: float = 2**-23  # float32's own epsilon, as in PyTorch

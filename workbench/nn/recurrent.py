@@ -115,7 +115,7 @@ class _Cell(_Recurrence):
 
 @dataclass(frozen=True)
 class RNN(_OverSequence):
-    """Reads (steps, features) from a state of zeros.
+    """A recurrent layer over (steps, features). It starts from a state of zeros.
 
     It gives the last state, or with `return_sequences` that of every step. If it is
     `bidirectional`, the two directions lie side by side.
@@ -124,12 +124,15 @@ class RNN(_OverSequence):
 
 @dataclass(frozen=True)
 class LSTM(_LongShortTerm, _OverSequence):
-    """As `RNN`. The gates lie in ONNX's order: input, output, forget, cell."""
+    """A long short-term memory, used like `RNN`.
+
+    The gates lie in ONNX's order: input, output, forget, cell.
+    """
 
 
 @dataclass(frozen=True)
 class GRU(_Gated, _OverSequence):
-    """As `RNN`. The gates lie in ONNX's order: update, reset, new.
+    """A gated recurrent unit, used like `RNN`. The gates lie in ONNX's order: update, reset, new.
 
     `reset_after` applies the reset gate after the product with the state, as PyTorch does.
     """

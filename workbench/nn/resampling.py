@@ -82,13 +82,13 @@ class _GlobalPool(Layer):
 
 
 class GlobalAvgPool(_GlobalPool):
-    """The mean of each channel: (channels, ...) becomes (channels,)."""
+    """The mean of each channel. (channels, ...) becomes (channels,)."""
 
     _operator = "GlobalAveragePool"
 
 
 class GlobalMaxPool(_GlobalPool):
-    """The maximum of each channel: (channels, ...) becomes (channels,)."""
+    """The maximum of each channel. (channels, ...) becomes (channels,)."""
 
     _operator = "GlobalMaxPool"
 

@@ -64,10 +64,13 @@ def operator(
 def register_operator(
     name: str, *, domain: str = "", since: int = 1
 ) -> Callable[[Implementation], Implementation]:
-    """A decorator that supplies an operator, also for loaded models that lack it.
+    """A decorator that supplies an operator of your own, also to models already loaded.
 
     The function takes the node's inputs as `Tensor`s and its attributes as keywords, and returns
     a tensor or a tuple of them. Written with `workbench.ops`, it compiles and trains.
+
+    >>> @wb.register_operator("Swish", domain="example")
+    ... def swish(x): return x * wb.ops.sigmoid(x)
     """
     if not isinstance(name, str):
         raise ArgumentError('Give the operator\'s name, as in @register_operator("MyOperator").')

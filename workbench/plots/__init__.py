@@ -1,4 +1,9 @@
-"""A matplotlib figure for each of the dashboard's pictures."""
+"""The dashboard's pictures, as matplotlib figures. Those with a namesake in `analysis` draw its
+result.
+
+>>> session.fit(data, epochs=3)
+>>> wb.plots.training_curves(session).savefig("curves.png")
+"""
 
 import lazy_loader
 

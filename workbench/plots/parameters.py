@@ -49,7 +49,9 @@ def parameter_map(subject: Subject) -> Figure:
 def parameter_tensor(
     subject: Subject, name: str, *, quantity: str = "values", folded: bool = True
 ) -> Figure:
-    """A heat map beside a histogram. `folded` draws filters, or units over an image, as images."""
+    """A parameter's heat map and histogram. `folded` draws filters, or units over an image, as
+    images.
+    """
     tensor = overview.parameter_tensor(subject, name, quantity=quantity)
     heat_map = overview.heat_map_of(
         graph_of(subject), overview.weight_name(subject, name), tensor, folded
@@ -69,7 +71,9 @@ def parameter_tensor(
 
 
 def update_ratios(session: TrainingSession) -> Figure:
-    """On a logarithmic axis, with a line at the usual 0.001."""
+    """The relative size of each tensor's next update. The axis is logarithmic, with a line at the
+    usual 0.001.
+    """
     rows = updates.update_ratios(session).rows
     ratios = [row.ratio for row in rows]
     figure, axes = named_bars([row.name for row in rows], ratios, "Update over weight, per step")

@@ -29,7 +29,7 @@ _OUTLINED: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.5}
 def sample_grid(
     subject: Subject, data: Data | Array, samples: Iterable[int] | None = None
 ) -> Figure:
-    """Pictures with their predictions: those at these indices, or else the worst."""
+    """Pictures with their predictions, by default the worst. `samples` holds indices."""
     predictor, data = predictor_for(subject, data)
     if (pictures := saliency.pictures_of(predictor)) is None:
         raise ArgumentError("These samples are no pictures. wb.analysis.predict lists them.")
@@ -52,7 +52,12 @@ def sample_grid(
 
 
 def confusion_matrix(subject: Subject, data: Data, *, limit: int = 20) -> Figure:
-    """Of more classes than `limit`, the most confused. Mistakes are orange."""
+    """Which classes are mistaken for which.
+
+    Of more classes than `limit`, it shows the most confused. Mistakes are orange.
+
+    >>> wb.plots.confusion_matrix(session, data)
+    """
     classes, names, counts = predict(subject, data).confusion(limit=limit)
     real = np.array(classes) >= 0
     right = np.diag(real)
@@ -75,7 +80,9 @@ def confusion_matrix(subject: Subject, data: Data, *, limit: int = 20) -> Figure
 
 
 def residuals(subject: Subject, data: Data, *, output: int = 0) -> Figure:
-    """Of a regression, beside its labels. `output` chooses among several numbers per sample."""
+    """A regression's errors. They stand beside its labels, and `output` chooses among several
+    numbers per sample.
+    """
     found = predict(subject, data).residuals(output=output)
     figure, (left, right) = panels(2)
     for axes, slope, title in ((left, 0, "Label − predicted"), (right, 1, "Label")):
@@ -136,7 +143,7 @@ def _token_bars(found: saliency.Saliency) -> Figure:
 
 
 def decision_boundary(subject: Subject, data: Data | Array) -> Figure:
-    """The class, or a regression's value, all over the plane, under up to 2,048 samples."""
+    """The prediction all over the plane of two features, with the samples. It draws up to 2,048."""
     predictor = predictor_for(subject, data)[0]
     plane, labels = FeaturePlane(predictor), _labels(predictor)
     boundary, extent = finished(plane.boundary(_RESOLUTION)), (*plane.ranges[0], *plane.ranges[1])
@@ -172,7 +179,7 @@ def decision_boundary(subject: Subject, data: Data | Array) -> Figure:
 
 
 def hidden_units(subject: Subject, data: Data | Array, *, layer: str | None = None) -> Figure:
-    """What the first units of a hidden layer, by default the last, give all over the plane."""
+    """What a hidden layer's first units give all over the plane. The default is the last layer."""
     plane = FeaturePlane(predictor_for(subject, data)[0])
     if not plane.layers:
         raise ArgumentError("This model has no hidden layer. Look at its decision_boundary.")
@@ -187,7 +194,7 @@ def hidden_units(subject: Subject, data: Data | Array, *, layer: str | None = No
 
 
 def fitted_curve(subject: Subject, data: Data | Array) -> Figure:
-    """Of a regression on one feature, over up to 2,048 samples."""
+    """A regression on one feature, drawn over its samples. It shows up to 2,048."""
     predictor = predictor_for(subject, data)[0]
     if predictor.classes:
         raise ArgumentError("This model predicts classes. Look at its confusion_matrix.")

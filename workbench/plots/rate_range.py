@@ -18,7 +18,7 @@ def learning_rate_range(
     steps: int = rate_range.STEPS,
     batch_size: int | None = None,
 ) -> Figure:
-    """The loss over the learning rate, with the rate that `wb.analysis`'s namesake suggests."""
+    """The loss at each learning rate, with the suggested one marked."""
     found = rate_range.learning_rate_range(
         session, data, low=low, high=high, steps=steps, batch_size=batch_size
     )

@@ -44,7 +44,9 @@ def training_curves(
     log: bool | None = None,
     steps: tuple[int, int] | None = None,
 ) -> Figure:
-    """A plot for each of `show`: "loss", "learning_rate", or a metric such as "val_accuracy".
+    """The loss, the metrics and the learning rate of a run.
+
+    There is a plot for each of `show`: "loss", "learning_rate", or a metric such as "val_accuracy".
 
     The default is the loss, the metrics, and the learning rate if it ever changed. Dashed lines
     mark interventions. A session's other branches are drawn too, if it has a timeline. By
@@ -67,7 +69,7 @@ def training_curves(
 
 
 def timeline_branches(timeline: Timeline, *, smoothing: float = 0.0, log: bool = False) -> Figure:
-    """The loss of each branch, above a lane for each with a dot per moment."""
+    """The loss of each branch of a timeline. Below is a lane for each, with a dot per moment."""
     if not isinstance(timeline, Timeline):
         raise ArgumentError(f"Expected a Timeline, not a {type(timeline).__name__}.")
     smoothing, shown = checked_smoothing(smoothing), lanes(recorder_behind(timeline), most=32)
@@ -105,7 +107,7 @@ def _colour(lane: Lane) -> str:
 def run_curves(
     runs: Any, *, show: str | Sequence[str] | None = None, smoothing: float = 0.0, log: bool = False
 ) -> Figure:
-    """The result of `cluster.sweep` or `cluster.fit`, or a dict of histories by name.
+    """The curves of several runs: a sweep, a cluster's fit, or a dict of histories.
 
     `show` names "loss", "learning_rate", or metrics such as "val_loss". The first nine runs have a
     colour and a label.

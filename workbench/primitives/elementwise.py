@@ -95,6 +95,7 @@ class Where(Elementwise):
 
 
 def where(condition: Tensor, if_true: Operand, if_false: Operand) -> Tensor:
+    """`if_true` where the condition holds, and `if_false` elsewhere."""
     return Where()(condition, *_tensors(if_true, if_false))
 
 
@@ -118,6 +119,7 @@ def gradient_type(dtype: DType) -> DType:
 
 
 def cast(x: Tensor, dtype: npt.DTypeLike) -> Tensor:
+    """`x` converted to another type."""
     return x if x.dtype == dtype else Cast(np.dtype(dtype))(x)
 
 

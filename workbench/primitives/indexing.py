@@ -82,6 +82,7 @@ def checked_indices(indices: Tensor, allowed: range, what: str = "Index") -> Ten
 
 
 def gather(data: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """The entries of `data` at `indices` along `axis`, like NumPy's `take`."""
     axis = normalize_axis(axis, data.ndim)
     size = data.shape[axis]
     checked = checked_indices(indices, span(-size, size))

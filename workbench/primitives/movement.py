@@ -91,6 +91,7 @@ class Transpose(Primitive):
 
 
 def transpose(x: Tensor, order: Iterable[int]) -> Tensor:
+    """`x` with its axes in that order."""
     axes = tuple(order)
     return x if axes == tuple(range(x.ndim)) else Transpose(axes)(x)
 
@@ -250,6 +251,7 @@ class Concatenate(Primitive):
 
 
 def concatenate(tensors: Sequence[Tensor], axis: int) -> Tensor:
+    """The tensors joined along `axis`."""
     axis = normalize_axis(axis, tensors[0].ndim)
     return tensors[0] if len(tensors) == 1 else Concatenate(axis)(*tensors)
 

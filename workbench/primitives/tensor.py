@@ -190,7 +190,10 @@ def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
 
 
 class Tensor:
-    """An immutable array of known shape and type, whose value may not be known yet.
+    """The array that a loss or an operator of your own computes on.
+    It has `+ - * / ** @`, `< <= > >=`, `abs` and NumPy's indexing, but no masks.
+
+    It is immutable and has a known shape and type, but its value may not be known yet.
 
     A constant has a value and no origin, so work on constants folds away. A placeholder has
     neither. Whatever is computed from one records its origin: that record is the trace.
@@ -216,14 +219,17 @@ class Tensor:
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return prod(self.shape)
 
     @property
     def is_constant(self) -> bool:
+        """Whether its value is independent of the feeds and of what trains."""
         return self.value is not None and self.origin is None
 
     @property
@@ -238,11 +244,11 @@ class Tensor:
 
     @property
     def T(self) -> Tensor:
-        """The last two axes swapped."""
+        """The tensor with its last two axes swapped."""
         return movement.swap_axes(self, -1, -2)
 
     def numpy(self) -> Array:
-        """The value. Asking for one that depends on the feeds costs a graph break."""
+        """Its value, which makes the engine run eagerly unless it is constant."""
         known = value_of(self)
         return np.asarray(known.late.fixed() if known.late else known.value)
 
@@ -314,14 +320,14 @@ class Tensor:
         return subscript(self, key)
 
     def sum(self, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-        """Booleans are counted."""
+        """The sum along `axis`, or of all elements. Booleans are counted."""
         from workbench.primitives.reductions import Sum
 
         x = elementwise.cast(self, np.int64) if self.dtype.kind == "b" else self
         return Sum.of(x, axes_of(axis), keepdims=keepdims)
 
     def mean(self, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-        """That of integers or booleans is a float32."""
+        """The mean along `axis`, or of all elements. That of integers or booleans is a float32."""
         from workbench.primitives.reductions import mean
 
         x = elementwise.cast(self, np.float32) if self.dtype.kind in "biu" else self
@@ -333,6 +339,7 @@ def axes_of(axis: Axis) -> Sequence[int] | None:
 
 
 def constant(value: npt.ArrayLike, dtype: npt.DTypeLike | None = None) -> Tensor:
+    """A tensor that holds a number or an array."""
     if (symbols := current_symbols.get()) and isinstance(lifted := symbols.lift(value), Late):
         return folding.of_sizes(value, lifted, dtype)
     with np.errstate(over="ignore"):

@@ -29,11 +29,16 @@ def scores_of(epoch: Mapping[str, float]) -> dict[str, float]:
 
 
 class History:
-    """`loss` has one value per step, taken before that step's update. So has `learning_rate`.
+    """The record of a run. `loss` and `learning_rate` have one value per step, `metrics` a dict per
+    epoch, and `marks` the interventions, each with a `step` and a `label`.
+
+    A step's loss is taken before its update.
 
     `metrics` has a dict per finished epoch: "epoch", "step", the mean "loss", and, with
     validation data, "val_loss" and "val_accuracy". `marks` lists what was changed on the way, each
     with its `step` and a `label`.
+
+    >>> session.fit(data).metrics[-1]["loss"]
     """
 
     def __init__(self, record: Record, steps_before: int = 0, epochs_before: int = 0) -> None:
@@ -48,7 +53,7 @@ class History:
         return Record(self.loss, self.learning_rate, self.metrics, self.marks)  # type: ignore[arg-type]
 
     def plot(self) -> Figure:
-        """As `workbench.plots.training_curves` draws it by default."""
+        """A figure of the curves, as `workbench.plots.training_curves` draws it."""
         from workbench.training.curves.figure import curves_figure  # matplotlib loads slowly
 
         return curves_figure(self.record, self.steps_before)

@@ -98,7 +98,10 @@ class SGD(PerParameter):
 
 @dataclass(frozen=True, kw_only=True)
 class Adam(PerParameter):
-    """Steps scaled by running moments of the gradient. Weight decay is added to the gradient."""
+    """An optimizer that scales each step by running moments of the gradient.
+
+    Weight decay is added to the gradient.
+    """
 
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
@@ -136,7 +139,12 @@ class Adam(PerParameter):
 
 @dataclass(frozen=True, kw_only=True)
 class AdamW(Adam):
-    """Adam with decoupled weight decay. Unlike in the paper, the decay scales with `lr` itself."""
+    """Adam with decoupled weight decay, and a session's default optimizer.
+
+    Unlike in the paper, the decay scales with `lr` itself. All optimizers have PyTorch's formulas.
+
+    >>> wb.TrainingSession(model, optimizer=wb.AdamW(lr=0.01))
+    """
 
     weight_decay: float = 1e-2
 
@@ -149,7 +157,10 @@ class AdamW(Adam):
 
 @dataclass(frozen=True, kw_only=True)
 class RMSprop(PerParameter):
-    """Steps divided by the gradient's running root mean square; `eps` is added after the root."""
+    """An optimizer that divides each step by the gradient's running root mean square.
+
+    `eps` is added after the root.
+    """
 
     lr: float = 1e-2
     alpha: float = 0.99
@@ -186,7 +197,7 @@ class RMSprop(PerParameter):
 
 @dataclass(frozen=True, kw_only=True)
 class Adagrad(PerParameter):
-    """Steps divided by the root of the sum of all squared gradients so far."""
+    """An optimizer that divides each step by the root of the sum of all squared gradients."""
 
     lr: float = 1e-2
     lr_decay: float = 0.0

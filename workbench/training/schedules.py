@@ -29,7 +29,7 @@ class Schedule(Checked, ABC):
 
 @dataclass(frozen=True)
 class Constant(Schedule):
-    """The warm-up alone."""
+    """Stays at 1 after the warm-up."""
 
     def _after_warmup(self, step: int) -> float:
         return 1.0
@@ -60,14 +60,14 @@ class _Decay(Schedule):
 
 
 class Linear(_Decay):
-    """Falls in a straight line to the factor `final` at `total_steps`, and stays there."""
+    """Falls in a straight line to `final`. It gets there at `total_steps`, and stays."""
 
     def _remaining(self, progress: float) -> float:
         return 1 - progress
 
 
 class Cosine(_Decay):
-    """Falls along half a cosine to the factor `final` at `total_steps`, and stays there."""
+    """Falls along half a cosine to `final`. It gets there at `total_steps`, and stays."""
 
     def _remaining(self, progress: float) -> float:
         return (1 + math.cos(math.pi * progress)) / 2

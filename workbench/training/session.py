@@ -94,6 +94,10 @@ class TrainingSession(TrainerOwner):
     `seed` decides the order of the data, dropout and all other random operators.
 
     A call that raises a `WorkbenchError` has changed nothing.
+
+    >>> session = wb.TrainingSession(model, optimizer=wb.AdamW(lr=0.01))
+    >>> session.fit(data, epochs=3)
+    >>> session.export("trained.onnx")
     """
 
     _listed: tuple[Graph, Mapping[str, LiveParameter]] | None = None
@@ -144,7 +148,7 @@ class TrainingSession(TrainerOwner):
         eval_model: Source | None = None,
         optimizer_model: Source | None = None,
     ) -> Self:
-        """A session that runs ONNX Runtime's training artifacts: paths, bytes, or one folder.
+        """Makes a session from ONNX Runtime's training artifacts: paths, bytes, or one folder.
 
         A folder opens at its checkpoint with the most steps. Names and formulas are those
         of the files. The learning rate starts at 0.001.
@@ -157,45 +161,59 @@ class TrainingSession(TrainerOwner):
 
     @property
     def training_input_names(self) -> list[str]:
+        """The feeds that `train_step` takes."""
         return list(self._trainer.objective.signature.required)
 
     @property
     def training_output_names(self) -> list[str]:
+        """What `train_step` returns."""
         return list(self._trainer.objective.output_names)
 
     @property
     def eval_input_names(self) -> list[str]:
+        """The feeds that `eval_step` takes."""
         return list(self._trainer.objective.eval_signature.required)
 
     @property
     def eval_output_names(self) -> list[str]:
+        """What `eval_step` returns."""
         return list(self._trainer.objective.eval_output_names)
 
     @_exclusive
     def train_step(self, feeds: Feeds) -> dict[str, Array]:
-        """Runs forward and backward, and adds to the gradients. Returns {"loss": array}."""
+        """Runs forward and backward, and adds to the gradients. Returns {"loss": array}.
+
+        >>> session.reset_grad()
+        >>> session.train_step(feeds)
+        >>> session.optimizer_step()
+        """
         return self._trainer.train_step(self._fed(feeds))
 
     @_exclusive
     def optimizer_step(self) -> None:
-        """Updates the parameters from the gradients, which stay as they are."""
+        """Updates the parameters from the gradients. Those stay as they are."""
         self._trainer.optimizer_step()
 
     @_exclusive
     def reset_grad(self) -> None:
+        """Clears the gradients."""
         self._trainer.reset_grad()
 
     @_exclusive
     def step(self, feeds: Feeds) -> float:
-        """`reset_grad`, `train_step` and `optimizer_step` in one native call. Returns the loss.
+        """Trains on one batch, and returns the loss.
+
+        It is `reset_grad`, `train_step` and `optimizer_step` in one native call.
 
         With `accumulate=n`, every nth call updates, by the mean gradient of those batches.
+
+        >>> loss = session.step(feeds)
         """
         return self._trainer.step(self._fed(feeds))
 
     @_exclusive
     def eval_step(self, feeds: Feeds) -> dict[str, Array]:
-        """The loss on one batch, as {"loss": array}."""
+        """The loss on one batch. It comes as {"loss": array}."""
         return self._trainer.eval_step(self._fed(feeds))
 
     @_exclusive
@@ -204,12 +222,14 @@ class TrainingSession(TrainerOwner):
 
         Arrays are fed as they are. A DataFrame or a `Dataset` is scaled as the training data was,
         and texts are tokenised as they were.
+
+        >>> session.predict(data.x)["output"].argmax(axis=1)
         """
         return self._predicted(lambda fed: self._trainer.predict(fed, outputs), feeds)
 
     @_exclusive
     def profile(self, feeds: Feeds) -> Profile:
-        """A table of what `step` does for these feeds, timed on a copy of the state."""
+        """A table of what `step` does, with times. It runs on a copy of the state."""
         return Profile(self._trainer.profile(self._fed(feeds)), self._trainer.backend)
 
     # Whole datasets
@@ -229,7 +249,7 @@ class TrainingSession(TrainerOwner):
         resume: bool = False,
         progress: bool = True,
     ) -> History:
-        """Trains for further epochs, of which an interrupted one is the first.
+        """Trains for more epochs, and returns their `History`. An interrupted epoch is the first.
 
         `data` is a `Dataset`, a pair (x, y) or a dict of arrays, shuffled anew for each epoch; or
         batches, taken as they come: an iterable of feeds or of pairs, such as a DataLoader, or a
@@ -241,6 +261,9 @@ class TrainingSession(TrainerOwner):
         `checkpoint` is a file that is saved after each epoch, every `checkpoint_every` updates,
         and on Ctrl-C. With `resume`, it is loaded first if it exists, and `epochs` is the total:
         the same call finishes an interrupted run.
+
+        >>> train, test = data.split(0.8)
+        >>> history = session.fit(train, epochs=3, validation=test)
         """
         if whole_number("epochs", epochs, minimum=1) > 1 and isinstance(data, Iterator):
             raise ArgumentError(
@@ -273,6 +296,8 @@ class TrainingSession(TrainerOwner):
         `metrics` adds "precision", "recall" or "f1". As a dict by name, it may also hold functions
         of (outputs, labels), which get NumPy arrays of all samples.
         The samples go through the model 256 at a time, unless `batch_size` says otherwise.
+
+        >>> session.evaluate(data, metrics=["f1"])
         """
         trainer = self._trainer
         size = None if batch_size is None else batch_size_for(trainer.objective, batch_size)
@@ -281,7 +306,7 @@ class TrainingSession(TrainerOwner):
 
     @property
     def learning_rate(self) -> float:
-        """That of the next update. Assigning one ends the schedule."""
+        """The next update's learning rate, which can be assigned. That ends the schedule."""
         return self._trainer.state.recipe.rate_at(self.step_count)
 
     @learning_rate.setter
@@ -294,7 +319,7 @@ class TrainingSession(TrainerOwner):
 
     @property
     def optimizer(self) -> Optimizer:
-        """Assign another to go on with it. One of the same kind keeps the moments."""
+        """The optimizer, which can be assigned. One of the same kind keeps the moments."""
         return self._trainer.state.recipe.optimizer
 
     @optimizer.setter
@@ -314,14 +339,17 @@ class TrainingSession(TrainerOwner):
     @property
     @_exclusive
     def history(self) -> History:
-        """Of every step so far. Restoring a snapshot or checkpoint restores it too."""
+        """The `History` of all steps so far. Restoring a snapshot or checkpoint restores it too."""
         return History(self._trainer.state.record)
 
     # Parameters
 
     @property
     def parameters(self) -> Mapping[str, LiveParameter]:
-        """By name, frozen ones and running statistics included."""
+        """The parameters by name, each with `.value`, `.grad`, `.shape` and `.trainable`.
+
+        Frozen ones and running statistics are included.
+        """
         trainer = self._trainer
         if self._listed is None or self._listed[0] is not trainer.graph:  # a load can untie some
             live = {name: LiveParameter(trainer, name) for name in trainer.state.parameters}
@@ -330,7 +358,10 @@ class TrainingSession(TrainerOwner):
 
     @_exclusive
     def freeze(self, patterns: Patterns) -> None:
-        """Stops training these parameters, and drops their gradients and optimizer state."""
+        """Stops training these parameters. Their gradients and optimizer state are dropped.
+
+        >>> session.freeze(["*.bias"])
+        """
         set_trainable(self._trainer, self._graph.match_parameters(patterns), False)
 
     @_exclusive
@@ -344,18 +375,23 @@ class TrainingSession(TrainerOwner):
         return {name: spec.shape for name, spec in specs.items()}
 
     def parameters_size(self, *, trainable_only: bool = False) -> int:
-        """The length of the contiguous buffer."""
+        """The length of the flat buffer."""
         return sum(map(prod, self._shapes(trainable_only).values()))
 
     @_exclusive
     def get_contiguous_parameters(self, *, trainable_only: bool = False) -> Array:
-        """A flat float32 copy, in the order of `parameters`."""
+        """A copy of the parameters as one flat float32 buffer. They lie in the order of
+        `parameters`.
+        """
         values = self._trainer.state.values
         return contiguous.join(map(values.download, self._shapes(trainable_only)))
 
     @_exclusive
     def load_parameters_buffer(self, buffer: Any, *, trainable_only: bool = False) -> None:
-        """Swaps in a flat array, or its raw bytes. Gradients and optimizer state stay."""
+        """Sets the parameters from a flat buffer, or its raw bytes.
+
+        Gradients and optimizer state stay.
+        """
         other = self.parameters_size(trainable_only=not trainable_only)
         advice = (
             "Take it from get_contiguous_parameters() of the same model."
@@ -375,7 +411,7 @@ class TrainingSession(TrainerOwner):
 
     @_exclusive
     def get_parameters(self) -> dict[str, Array]:
-        """Copies, by name."""
+        """Copies of the parameters, by name."""
         return self._trainer.state.values.copies()
 
     @_exclusive
@@ -389,12 +425,17 @@ class TrainingSession(TrainerOwner):
 
     @_exclusive
     def snapshot(self) -> Snapshot:
-        """A copy of all that is needed to continue exactly."""
+        """A copy in memory of all that is needed to continue exactly.
+
+        >>> before = session.snapshot()
+        >>> session.step(feeds)
+        >>> session.restore(before)
+        """
         return self._trainer.state.snapshot()
 
     @_exclusive
     def restore(self, snapshot: Snapshot) -> None:
-        """Goes back to a snapshot: also to its optimizer, learning rate and history."""
+        """Goes back to a snapshot. That includes its optimizer, learning rate and history."""
         if not isinstance(snapshot, Snapshot):
             raise ArgumentError(
                 f"Expected the result of snapshot(), not a {type(snapshot).__name__}. For a file, "
@@ -406,13 +447,16 @@ class TrainingSession(TrainerOwner):
     def save_checkpoint(
         self, path: PathLike, *, format: Format | None = None, include_frozen: bool = True
     ) -> None:
-        """Writes a snapshot atomically, as "safetensors" or "ort".
+        """Writes the state to a file, in the format "safetensors" or "ort". It does so atomically.
 
         ONNX Runtime's format holds only parameters and moments. It is the default of a session
         from artifacts, unless the path is that of a safetensors file.
 
         With `include_frozen=False`, a frozen parameter that still has the model's bits is stored
         as a hash. Such a checkpoint needs that model's weights to open.
+
+        >>> session.save_checkpoint("run.safetensors")
+        >>> session.load_checkpoint("run.safetensors")
         """
         format = format or default_format(self._trainer, path)
         save(self._trainer, path, format, include_frozen=include_frozen)
@@ -441,18 +485,23 @@ class TrainingSession(TrainerOwner):
 
     @_exclusive
     def to_model(self, outputs: Outputs = None, *, data: Dataset | None = None) -> Model:
-        """An inference model with the current parameters, cut down to `outputs` if given.
+        """The trained `Model`, cut down to `outputs` if given.
 
         It takes raw features, which it scales as the training data was, and it has the names of
         the features and classes. After training on bare arrays, `data` is the `Dataset` that they
         came from.
+
+        >>> session.to_model().run(data.x)
         """
         return exported(self._trainer, outputs, data)
 
     def export(
         self, path: PathLike, outputs: Outputs = None, *, data: Dataset | None = None
     ) -> None:
-        """Writes `to_model(outputs, data=data)` as a plain .onnx file."""
+        """Writes the trained model as a plain .onnx file. The arguments are as in `to_model`.
+
+        >>> session.export("trained.onnx")
+        """
         self.to_model(outputs, data=data).save(path)
 
     @_exclusive

@@ -1,4 +1,10 @@
-"""The dashboard's panels, each of which also works alone."""
+"""The dashboard's panels, which also work alone. Each takes the arguments of `Workbench`, or a
+dashboard to share, and has `.close()`.
+
+Their traits are internal.
+
+>>> panel = wb.widgets.CurvesPanel(session, data)
+"""
 
 import lazy_loader
 

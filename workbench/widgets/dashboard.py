@@ -64,7 +64,7 @@ def _pages(workspace: Workspace) -> dict[str, type[Panel]]:
 
 
 class Workbench(ipywidgets.Box):  # type: ignore[misc]
-    """Shows a model's graph, parameters and predictions, and trains it live.
+    """The dashboard, which shows a model's graph, parameters and predictions, and trains it live.
 
     It takes a `TrainingSession`, a `Model`, or the path of an .onnx file or of a folder of
     training artifacts; with no arguments, it shows a form to choose from. A model gets AdamW and
@@ -73,6 +73,8 @@ class Workbench(ipywidgets.Box):  # type: ignore[misc]
 
     Running its cell again closes the dashboard, and so stops its training. Its parameters
     become a buffer of the next dashboard on that model.
+
+    >>> dashboard = wb.Workbench(session, data)
     """
 
     def __init__(
@@ -104,7 +106,8 @@ class Workbench(ipywidgets.Box):  # type: ignore[misc]
 
     @staticmethod
     def opened(number: int | None = None) -> "Workbench":
-        """An open dashboard, by default the newest. As a cell's last line, it shows again.
+        """On the class: an open dashboard, by default the newest. As a cell's last line, it shows
+        again.
 
         They are numbered from 1, in the order in which this kernel made them.
         """
@@ -163,22 +166,27 @@ class Workbench(ipywidgets.Box):  # type: ignore[misc]
 
     @property
     def session(self) -> TrainingSession | None:
-        """Cells may use it at any time. None until there is a model that can be trained."""
+        """Its session, which cells may use at any time.
+
+        It is None until there is a model that can be trained.
+        """
         return self._workspace.session if self._workspace else None
 
     @property
     def runner(self) -> Runner | None:
-        """What Train, Pause and Step drive. None if there is no data, or no session."""
+        """The `Runner` behind Train, Pause and Step. None if there is no data, or no session."""
         return self._workspace.runner if self._workspace else None
 
     @property
     def timeline(self) -> Timeline | None:
-        """The session's snapshots and branches. None if there is no session."""
+        """The session's `Timeline`. None if there is no session."""
         return Timeline(self.session) if self.session else None
 
     @property
     def model(self) -> Model | None:
-        """With the current parameters, and fed as the session is. None until there is one."""
+        """The model with the current parameters. It is fed as the session is, and None until there
+        is one.
+        """
         subject = self._workspace.subject if self._workspace else None
         if not isinstance(subject, TrainingSession):
             return subject
@@ -202,7 +210,7 @@ class Workbench(ipywidgets.Box):  # type: ignore[misc]
 
     @property
     def batch(self) -> dict[str, Array] | None:
-        """The feeds that a diagnosis runs on: the selected sample and its neighbours."""
+        """The feeds of the selected sample and its neighbours. A diagnosis runs on them."""
         return self._workspace.batch if self._workspace else None
 
     def close(self) -> None:

@@ -43,7 +43,7 @@ class BufferDifference(Table[LayerDifference]):
 def buffer_difference(
     session: TrainingSession, first: str | None, second: str | None
 ) -> BufferDifference:
-    """Of two buffers, where None is the current parameters.
+    """How far two buffers lie apart, by layer. None is the current parameters.
 
     A layer's running statistics have a row of their own, since their scale is another.
     """

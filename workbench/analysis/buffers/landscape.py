@@ -139,7 +139,7 @@ class Landscape:
 
 
 def buffer_losses(session: TrainingSession, data: Data) -> BufferLosses:
-    """The loss and accuracy of each buffer, on up to 2,048 samples."""
+    """The loss and accuracy of each buffer. They are taken on up to 2,048 samples."""
     buffers = Buffers(session)
     scan = partial(scan_of, _scorer(session, data))
     return BufferLosses([BufferLoss(n, *scan(x).visit([()])[0]) for n, x in buffers.items()])
@@ -153,7 +153,12 @@ def blend_losses(
     *,
     points: int = POINTS,
 ) -> BlendLosses:
-    """The loss on the straight line between two buffers. None is the current parameters."""
+    """The loss on the straight line between two buffers. None is the current parameters.
+
+    >>> wb.analysis.Buffers(session).keep("start")
+    >>> session.fit(data)
+    >>> wb.analysis.blend_losses(session, "start", None, data)
+    """
     places = line_of(whole_number("points", points, minimum=2))
     store = BufferStore(trainer_of(session))
     ends = [store.find(name).parameters for name in (first, second)]
@@ -172,7 +177,7 @@ def loss_landscape(
     points: int = POINTS,
     seed: int = 0,
 ) -> Landscape:
-    """The loss on a grid in a plane `through` one buffer or three. None is the current parameters.
+    """The loss in a plane `through` one buffer or three. None is the current parameters.
 
     Through one, the plane follows two random, filter-normalised directions, which `seed` decides.
     """

@@ -125,11 +125,15 @@ class ParameterSet:
 
 
 class Buffers(Mapping[str, Mapping[str, Array]]):
-    """A session's named buffers, each with all parameters and running statistics, by name.
+    """A mapping of a session's buffers, by name. Each has all parameters and running statistics.
 
     Making it again gives the same buffers. The first, "initial", holds the parameters that the
     session had then. Only `remove` ever loses any: parameters that are in no buffer are kept
     under the name of their step before they are replaced.
+
+    >>> buffers = wb.analysis.Buffers(session)
+    >>> session.fit(data)
+    >>> buffers.swap_in("initial")
     """
 
     __eq__, __hash__ = object.__eq__, object.__hash__
@@ -154,7 +158,9 @@ class Buffers(Mapping[str, Mapping[str, Array]]):
             return self._store.add(buffer, name or stem)
 
     def swap_in(self, name: str, *, only: Patterns | None = None) -> str | None:
-        """Loads a buffer, or `only` some of it, by names or glob patterns. Returns as `rescuing`.
+        """Loads a buffer, or `only` some of its tensors.
+
+        `only` holds names or glob patterns. Returns as `rescuing`.
 
         Gradients, optimizer state and history stay as they are.
         """
@@ -167,7 +173,10 @@ class Buffers(Mapping[str, Mapping[str, Array]]):
         return self._load(values, label)
 
     def blend(self, first: str | None, second: str | None, share: float) -> str | None:
-        """Loads (1 - share) * first + share * second, where None is the current parameters."""
+        """Loads a weighted mean of two buffers.
+
+        That is (1 - share) * first + share * second, where None is the current parameters.
+        """
         share = fraction("The share", share)
         with self._trainer.lock:
             start, end = (self._store.find(name).parameters for name in (first, second))
@@ -175,7 +184,9 @@ class Buffers(Mapping[str, Mapping[str, Array]]):
             return self._load(values, f"blended {share:.0%} of {title(second)} into {title(first)}")
 
     def rescuing(self, load: Callable[[], Any]) -> str | None:
-        """Calls `load`, which replaces the parameters. Returns the buffer that has the old ones.
+        """Calls `load`, which replaces the parameters, and keeps the old ones in a buffer.
+
+        Returns that buffer's name.
 
         That is None only if there were none, after a nominal checkpoint.
         """
@@ -187,6 +198,7 @@ class Buffers(Mapping[str, Mapping[str, Array]]):
             return self._store.add(outgoing, "") if outgoing else name
 
     def remove(self, name: str) -> None:
+        """Deletes a buffer."""
         with self._trainer.lock:
             self._store.named(name)
             if name == INITIAL:

@@ -97,9 +97,14 @@ def compare(
     *,
     tolerance: float = TOLERANCE,
 ) -> Comparison:
-    """Compares two models, sessions or files, or a session with the parameters it started with.
+    """How two models differ in their graphs, weights and activations.
+
+    It takes two models, sessions or files, or compares a session with the parameters it started
+    with.
 
     `feeds` is one batch for the first. Without it, both run on a made-up sample.
+
+    >>> wb.analysis.compare(model, session)
     """
     own, other = probe_of(first), None if second is None else probe_of(second)
     return last_of(comparing(own, other, feeds, tolerance))

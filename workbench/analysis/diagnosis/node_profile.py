@@ -46,7 +46,8 @@ class NodeProfile(Table[NodeTime]):
 def profile_nodes(
     subject: Subject, feeds: Feeds | None = None, *, training: bool = False
 ) -> NodeProfile:
-    """The time and arithmetic of each node in one run, on these feeds or on a made-up sample.
+    """The time and arithmetic of each node. They are for one run, on these feeds or on a made-up
+    sample.
 
     With `training`, it is the time of a session's whole step, for which the feeds hold labels.
     """

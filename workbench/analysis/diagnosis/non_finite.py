@@ -71,10 +71,13 @@ class NonFinite(Table[Extent]):
 
 
 def find_non_finite(subject: Subject, feeds: Feeds) -> NonFinite:
-    """Where a NaN or infinity begins for one batch, and how large each node's results are.
+    """Where a NaN or infinity begins for one batch. It also tells how large each node's results
+    are.
 
     For a session and feeds with labels, it also follows the loss and the gradients of a training
     step, without taking it.
+
+    >>> wb.analysis.find_non_finite(session, feeds)
     """
     return last_of(searching(Probe(subject), feeds))
 

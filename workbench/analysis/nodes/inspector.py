@@ -18,13 +18,13 @@ from workbench.model.feeds import Feeds
 
 
 def node_activations(subject: Subject, node: str, feeds: Feeds) -> dict[str, Any]:
-    """What a node puts out for these feeds, by value name. A session runs as in evaluation."""
+    """A node's outputs for these feeds, by name. A session runs as in evaluation."""
     probe = Probe(subject)
     return probe.values(feeds, _names(find_node(probe.graph, node).outputs))
 
 
 def node_gradients(subject: Subject, node: str, feeds: Feeds) -> dict[str, Array]:
-    """The loss's gradient for a node's float outputs and its parameters, by name.
+    """The loss's gradients for a node's outputs and parameters, by name. Only floats have one.
 
     The feeds include the labels. The session's own gradients stay as they are.
     """

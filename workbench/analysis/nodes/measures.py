@@ -107,6 +107,8 @@ def measure_nodes(subject: Subject, measure: str, feeds: Feeds | None = None) ->
     The last two are the range of its outputs, and the root mean square of the loss's gradient for
     them. They need feeds, with labels for gradients. Without feeds, time and FLOPs are for one
     made-up sample.
+
+    >>> wb.analysis.measure_nodes(model, "flops")
     """
     return Meter(Probe(subject)).measure(measure, feeds)
 

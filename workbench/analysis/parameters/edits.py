@@ -26,21 +26,27 @@ class Edits:
 
     Each method returns the label of the mark that it leaves on the run. Gradients and optimizer
     state stay. The states before and after an edit are moments on the session's `Timeline`.
+
+    >>> edits = wb.analysis.Edits(session)
+    >>> edits.prune("*.weight", 0.5)
+    >>> edits.undo()
     """
 
     def __init__(self, session: TrainingSession) -> None:
         self._session, self._trainer = session, trainer_of(session)
 
     def fill(self, names: Patterns, value: float) -> str:
+        """Sets every element to `value`."""
         value = _finite("The value", value)
         return self._edit(names, f"filled {{}} with {value:g}", lambda _, x: np.full_like(x, value))
 
     def scale(self, names: Patterns, factor: float) -> str:
+        """Multiplies by `factor`."""
         factor = _finite("The factor", factor)
         return self._edit(names, f"scaled {{}} by {factor:g}", lambda _, x: x * factor)
 
     def add_noise(self, names: Patterns, deviation: float, *, seed: int = 0) -> str:
-        """Normal noise, with that standard deviation."""
+        """Adds normal noise with that standard deviation."""
         deviation, random = number("The deviation", deviation), _generator(seed)
         return self._edit(
             names,
@@ -49,7 +55,7 @@ class Edits:
         )
 
     def prune(self, names: Patterns, share: float) -> str:
-        """Sets the smallest `share` of each tensor to zero, and holds it there until `unprune`.
+        """Holds the smallest `share` of each tensor at zero, until `unprune`.
 
         What is pruned already counts towards the share, and stays pruned.
         """
@@ -72,12 +78,12 @@ class Edits:
         return {name: (x.size - int(np.count_nonzero(x))) / x.size for name, x in masks.items()}
 
     def reinitialize(self, names: Patterns, *, seed: int = 0) -> str:
-        """Fresh values, of the kind that suits the operator which reads each tensor."""
+        """Draws fresh values that suit the operator which reads each tensor."""
         graph, random = self._trainer.graph, _generator(seed)
         return self._edit(names, "reinitialised {}", lambda n, _: fresh_values(graph, n, random))
 
     def undo(self) -> str:
-        """Takes back the last edit, if no step and no other change has come after it."""
+        """Takes back the last edit, if nothing has changed since."""
         with self._trainer.lock:
             state = self._trainer.state
             if (last := last_edit(self._trainer)) is None:
@@ -95,7 +101,7 @@ class Edits:
 
     @property
     def labels(self) -> list[str]:
-        """Of the edits that can be undone, oldest first."""
+        """The edits that can be undone, oldest first."""
         recorder, step = recorder_of(self._trainer), self._session.step_count
         edits = recorder.edits() if recorder else []
         return [change.label for change, _ in reversed(edits) if change.step == step]

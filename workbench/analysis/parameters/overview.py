@@ -44,7 +44,10 @@ class ParameterMap(Table[Span]):
 
 
 def parameter_map(subject: Subject) -> ParameterMap:
-    """Each tensor's `start` and `size` in `get_contiguous_parameters()`, and its `kind`."""
+    """Where each tensor lies in the flat buffer.
+
+    Each has a `start` and a `size` in `get_contiguous_parameters()`, and a `kind`.
+    """
     rows, start = [], 0
     statistics = graph_of(checked_subject(subject)).running_statistics
     for name, parameter in subject.parameters.items():
@@ -55,8 +58,10 @@ def parameter_map(subject: Subject) -> ParameterMap:
 
 
 def parameter_tensor(subject: Subject, name: str, *, quantity: str = "values") -> Array:
-    """A copy of a parameter's "values", "gradients", "change" since the buffer "initial", or of
-    what the optimizer keeps for it, such as "first_moment" and "second_moment".
+    """A copy of a parameter's values, gradients, change or moments.
+
+    `quantity` is "values", "gradients", "change" since the buffer "initial", or what the optimizer
+    keeps for it, such as "first_moment" and "second_moment".
 
     A quantised weight has only "values": the numbers that it stands for.
     """

@@ -49,7 +49,9 @@ class DeadUnits(Table[Activation]):
 
 
 def dead_units(subject: Subject, data: Data | Array) -> DeadUnits:
-    """For each activation function, the units or channels that are dead on up to 2,048 samples.
+    """The units that let nothing through, for each activation function.
+
+    They are units or channels that are dead on up to 2,048 samples.
 
     After a ReLU or its like, a dead unit is never positive. After a tanh or a sigmoid, it stays
     within 0.01 of one end.

@@ -41,7 +41,7 @@ class UpdateRatios(Table[UpdateRatio]):
 
 
 def update_ratios(session: TrainingSession) -> UpdateRatios:
-    """For each trainable tensor, the update that `optimizer_step()` would make now.
+    """The size of the next update, relative to each trainable tensor.
 
     The session's optimizer works it out from the gradients of the last batch, and nothing
     changes. A ratio near 0.001 is usual.

@@ -37,7 +37,7 @@ class Boundary(NamedTuple):
 
 
 def decision_boundary(subject: Subject, data: Data | Array, *, resolution: int = 200) -> Boundary:
-    """The prediction on a grid around the data, which must have two features.
+    """The prediction on a grid around data with two features.
 
     The grid is in the units that the model is fed, also if those are standardized.
     """

@@ -45,7 +45,12 @@ class TokenScores(NamedTuple):
 
 
 def predict(subject: Subject, data: Data | Array) -> Predictions:
-    """What a model or a session predicts for all of the data, which need not have labels."""
+    """The predictions for all of the data, with their losses and confusions.
+
+    The data need not have labels.
+
+    >>> wb.analysis.predict(session, data)
+    """
     predictor, data = predictor_for(subject, data)
     size = (
         predictor.samples.per_batch(_LARGEST_BATCH) if predictor.samples.texts else _LARGEST_BATCH

@@ -54,7 +54,9 @@ def saliency_map(
     target: int | str | None = None,
     method: Method | None = None,
 ) -> Saliency:
-    """For one sample's score of a class, by default the predicted one, or of an output.
+    """What one sample's score owes to each pixel or token.
+
+    The score is that of a class, by default the predicted one, or of an output.
 
     "gradient" is the slope of that logit by each pixel's brightness. "occlusion" is how far it
     falls when a patch takes the picture's mean colour, and is the default for quantised models.

@@ -64,9 +64,12 @@ def learning_rate_range(
     steps: int = STEPS,
     batch_size: int | None = None,
 ) -> RateRange:
-    """Trains a copy of the session, at rates that grow from `low` to `high` by a constant factor.
+    """Tries rising learning rates on a copy of the session, and gives `.rates`, `.losses`,
+    `.smoothed` and a `.suggestion`.
 
     It stops early once the loss has blown up. The result has `rates`, `losses` and a `suggestion`.
+
+    >>> wb.analysis.learning_rate_range(session, data).suggestion
     """
     return last_of(trying_rates(session, data, low, high, steps, batch_size))
 

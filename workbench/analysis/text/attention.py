@@ -39,7 +39,10 @@ class AttentionMap(NamedTuple):
 def attention_map(
     subject: Subject, data: Dataset, sample: int = 0, *, layer: int | None = None
 ) -> AttentionMap:
-    """For one of the texts, in a layer that counts from 0, or else as the mean of all layers."""
+    """Each head's attention among the tokens of one text.
+
+    `layer` counts from 0. Without it, the result is the mean of all layers.
+    """
     samples = Samples(probe := Probe(subject), data)
     if samples.texts is None:
         raise ArgumentError("Attention is shown over tokens. Pass workbench.data.Texts.")

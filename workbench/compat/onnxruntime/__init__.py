@@ -1,4 +1,8 @@
-"""ONNX Runtime's Python interface: `import workbench.compat.onnxruntime as ort`."""
+"""ONNX Runtime's Python interface: `import workbench.compat.onnxruntime as ort`.
+
+>>> import workbench.compat.onnxruntime as ort
+>>> ort.InferenceSession("model.onnx").run(None, {"input": data.x})
+"""
 
 from importlib.metadata import version
 

@@ -31,9 +31,11 @@ class IOBinding:
         self._results: dict[str, OrtValue] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
+        """Binds an input to an array."""
         self._inputs[name] = arr_on_cpu
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
+        """Binds an input to an `OrtValue`."""
         self._inputs[name] = require_ortvalue(ortvalue, f"Input {name!r}")
 
     def bind_input(
@@ -50,6 +52,7 @@ class IOBinding:
         self._inputs[name] = _array_at(buffer_ptr, element_type, shape)
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        """Has each run copy an output into an `OrtValue`."""
         if not require_ortvalue(ortvalue, f"Output {name!r}").numpy().flags.writeable:
             raise ArgumentError(f"The array for output {name!r} is read-only. Bind a copy.")
         self._places[name] = self._results[name] = ortvalue
@@ -77,13 +80,16 @@ class IOBinding:
         return list(self._results.values())
 
     def copy_outputs_to_cpu(self) -> list[Any]:
+        """The last run's outputs, as arrays."""
         results = map(unwrapped, self._results.values())
         return [x.copy() if isinstance(x, np.ndarray) else x for x in results]
 
     def clear_binding_inputs(self) -> None:
+        """Forgets the bound inputs."""
         self._inputs.clear()
 
     def clear_binding_outputs(self) -> None:
+        """Forgets the bound outputs."""
         self._places.clear()
         self._results.clear()
 

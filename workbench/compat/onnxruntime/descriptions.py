@@ -17,6 +17,8 @@ from workbench.graph.types import (
 
 @dataclass(frozen=True)
 class NodeArg:
+    """The name, type and shape of an input or output."""
+
     name: str
     type: str
     shape: list[Dimension]
@@ -47,6 +49,8 @@ def element_name(dtype: DType) -> str:
 
 @dataclass(frozen=True)
 class ModelMetadata:
+    """What a model's file says about it, from `InferenceSession.get_modelmeta`."""
+
     producer_name: str
     graph_name: str
     domain: str

@@ -55,24 +55,30 @@ class SessionOptions:
     _cancelled: bool = field(default=False, init=False, repr=False)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
+        """Stores a setting under that key."""
         if reason := _REFUSED_ENTRIES.get((key, value)):
             raise ArgumentError(f"{key!r} cannot be {value!r}. {reason}")
         self._entries[key] = value
 
     def get_session_config_entry(self, key: str) -> str:
+        """The setting that is stored under that key."""
         return _entry(self._entries, key)
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
+        """Fixes the size of the free dimension with that name."""
         self._overrides.sizes_by_name[name] = whole_number("The size", size, minimum=0)
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
+        """Fixes the size of the free dimensions with that denotation."""
         size = whole_number("The size", size, minimum=0)
         self._overrides.sizes_by_denotation[denotation.lower()] = size
 
     def add_initializer(self, name: str, ortvalue: OrtValue) -> None:
+        """Replaces the value of an initializer."""
         self._overrides.initializers[name] = require_ortvalue(ortvalue, repr(name)).numpy()
 
     def add_external_initializers(self, names: Sequence[str], values: Sequence[OrtValue]) -> None:
+        """Supplies the values of initializers that the model keeps in other files."""
         if len(names) != len(values):
             raise ArgumentError(f"There are {len(names)} names for {len(values)} values.")
         self._overrides.external_initializers |= {
@@ -83,6 +89,7 @@ class SessionOptions:
     def add_external_initializers_from_files_in_memory(
         self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
     ) -> None:
+        """Supplies the model's external data files, by name, as bytes."""
         if not len(names) == len(buffers) == len(lengths):
             raise ArgumentError("Give as many buffers and lengths as names of files.")
         self._overrides.external_files |= {
@@ -91,9 +98,11 @@ class SessionOptions:
         }
 
     def set_load_cancellation_flag(self, cancelled: bool) -> None:
+        """While it is set, making a session with these options fails."""
         self._cancelled = cancelled
 
     def add_provider(self, name: str, options: Mapping[str, str]) -> None:
+        """Warns unless the provider is the CPU's, which is the only one."""
         warn_of_unavailable([name])
         self._has_providers = True
 
@@ -102,14 +111,17 @@ class SessionOptions:
         self._has_providers = True
 
     def has_providers(self) -> bool:
+        """Whether a provider or a selection policy was given."""
         return self._has_providers
 
     def add_provider_for_devices(self, *arguments: object) -> NoReturn:
+        """Refused: there are no devices to choose from."""
         raise ArgumentError("There are no devices to choose from. Leave this call out for the CPU.")
 
     set_provider_selection_policy_delegate = add_provider_for_devices
 
     def register_custom_ops_library(self, path: str) -> NoReturn:
+        """Refused: supply the operators with `workbench.register_operator`."""
         raise ArgumentError(
             "A library of custom operators cannot be loaded. Supply its operators with "
             "workbench.register_operator."
@@ -155,12 +167,15 @@ class RunOptions:
     _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
+        """Stores a setting under that key."""
         self._entries[key] = value
 
     def get_run_config_entry(self, key: str) -> str:
+        """The setting that is stored under that key."""
         return _entry(self._entries, key)
 
     def add_active_adapter(self, adapter: object) -> NoReturn:
+        """Refused: feed the adapter's tensors to `run` instead."""
         raise ArgumentError(
             "A LoraAdapter cannot be applied. Feed its tensors to run, by their names: an adapted "
             "model has them as overridable initializers."

@@ -12,6 +12,7 @@ CPU = "CPUExecutionProvider"
 
 
 def get_available_providers() -> list[str]:
+    """The names of the execution providers: only the CPU's."""
     return [CPU]
 
 
@@ -19,6 +20,7 @@ get_all_providers = get_available_providers
 
 
 def get_device() -> str:
+    """Always "CPU"."""
     return "CPU"
 
 

@@ -76,6 +76,7 @@ class InferenceSession:
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
+        """Like `run`, with `OrtValue`s in and out."""
         return [*map(OrtValue, self.run(output_names, dict(input_dict_ort_values), run_options))]
 
     def run_async(
@@ -98,11 +99,13 @@ class InferenceSession:
         Thread(target=answer, args=[dict(input_feed)]).start()
 
     def io_binding(self) -> IOBinding:
+        """A new `IOBinding` for this session."""
         return IOBinding(self)
 
     def run_with_iobinding(
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
+        """Runs on the bound inputs, and fills the bound outputs."""
         run_bound(iobinding, partial(self.run, run_options=run_options))
 
     def end_profiling(self) -> str:
@@ -111,6 +114,7 @@ class InferenceSession:
         return profiler.write(self._model) if profiler else ""
 
     def get_profiling_start_time_ns(self) -> int:
+        """When profiling began, in nanoseconds."""
         return self._profiler.start_ns if self._profiler else 0
 
     def enable_fallback(self) -> None:
@@ -119,26 +123,33 @@ class InferenceSession:
     disable_fallback = enable_fallback
 
     def get_inputs(self) -> list[NodeArg]:
+        """A `NodeArg` for each input."""
         return [node_arg(name, declared) for name, declared in self._graph.inputs.items()]
 
     def get_outputs(self) -> list[NodeArg]:
+        """A `NodeArg` for each output."""
         return [node_arg(name, self._graph.outputs[name]) for name in self._output_names]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
+        """A `NodeArg` for each initializer that a feed may replace."""
         if self._graph.ir.ir_version < _OVERRIDABLE_SINCE:
             return []
         return [node_arg(name, declared) for name, declared in self._graph.overridable.items()]
 
     def get_modelmeta(self) -> ModelMetadata:
+        """The model's producer, version and other metadata."""
         return metadata_of(self._graph.ir)
 
     def get_session_options(self) -> SessionOptions:
+        """The session's `SessionOptions`."""
         return self._options
 
     def get_providers(self) -> list[str]:
+        """The providers in use: only the CPU's."""
         return [CPU]
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
+        """The options of each provider, by its name."""
         return {CPU: {}}
 
     def set_providers(
@@ -146,6 +157,7 @@ class InferenceSession:
         providers: Providers | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
+        """Whichever are named, the session stays on the CPU."""
         warn_of_unavailable(providers)
 
 

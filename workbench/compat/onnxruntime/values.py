@@ -29,6 +29,7 @@ class OrtValue:
     def ortvalue_from_numpy(
         cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
     ) -> Self:
+        """Wraps an array."""
         require_cpu(device_type)
         if not isinstance(numpy_obj, np.ndarray):
             raise ArgumentError(
@@ -54,6 +55,7 @@ class OrtValue:
         vendor_id: int = -1,
         memory_info: object = None,
     ) -> Self:
+        """A new tensor of that shape and type."""
         require_cpu(device_type)
         sizes, dtype = checked_shape(shape), dtype_for(element_type)
         require_memory(int(np.prod(sizes, dtype=object)) * dtype.itemsize, "The OrtValue")
@@ -61,14 +63,17 @@ class OrtValue:
 
     @classmethod
     def from_dlpack(cls, data: Any) -> Self:
+        """Wraps another library's tensor, by DLPack."""
         return cls.ortvalue_from_numpy(np.from_dlpack(data))
 
     def numpy(self) -> Array:
+        """The tensor as an array, which shares its memory."""
         if not isinstance(self._content, np.ndarray):
             raise ArgumentError("This OrtValue is no tensor. Get such an output from session.run.")
         return self._content
 
     def update_inplace(self, data: Array | OrtValue) -> None:
+        """Overwrites the tensor with data of the same type and size."""
         mine, given = self.numpy(), np.asarray(data)
         if (given.dtype, given.size) != (mine.dtype, mine.size):
             raise ArgumentError(
@@ -80,34 +85,44 @@ class OrtValue:
         mine[...] = given.reshape(mine.shape)
 
     def shape(self) -> list[int]:
+        """The tensor's dimensions."""
         return list(self.numpy().shape)
 
     def element_type(self) -> int:
+        """The elements' type, by its number in ONNX."""
         return int(ir.DataType.from_numpy(self.numpy().dtype))
 
     def data_type(self) -> str:
+        """The type's name, such as "tensor(float)"."""
         return _type_name(self._content)
 
     def data_ptr(self) -> int:
+        """The address of the first element."""
         return self.numpy().ctypes.data
 
     def tensor_size_in_bytes(self) -> int:
+        """The memory that the tensor takes."""
         return self.numpy().nbytes
 
     def device_name(self) -> str:
+        """Always "cpu"."""
         return "cpu"
 
     def has_value(self) -> bool:
+        """Whether it holds anything."""
         return self._content is not None
 
     def is_tensor(self) -> bool:
+        """Whether it holds a tensor."""
         return isinstance(self._content, np.ndarray)
 
     def is_tensor_sequence(self) -> bool:
+        """Whether it holds a sequence of tensors."""
         content = self._content
         return isinstance(content, list) and all(isinstance(x, np.ndarray) for x in content)
 
     def is_sparse_tensor(self) -> bool:
+        """Always False."""
         return False
 
     def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:

@@ -39,6 +39,7 @@ class Tensor:
 
     @property
     def type(self) -> TensorType:
+        """Its `TensorType`."""
         return self._type
 
     def numpy(self) -> Array:

@@ -41,14 +41,17 @@ class TensorType:
 
     @classmethod
     def parse(cls, spec: str) -> TensorType:
+        """Reads a type such as `tensor<float>(x[2],y[2])`."""
         return cls(*read_spec(spec))
 
     @property
     def cell_type(self) -> str:
+        """The type of the cells, such as "float"."""
         return self._cell_type
 
     @property
     def dimensions(self) -> tuple[Dimension, ...]:
+        """The dimensions, sorted by name."""
         return self._dimensions
 
     def __eq__(self, other: object) -> bool:

@@ -20,11 +20,16 @@ IGNORED = -100
 
 
 class Texts(Dataset):
-    """Texts or pairs of texts `x`, with any labels `y`. They are tokenised for the model at hand.
+    """A `Dataset` of texts or pairs of texts `x`, with any labels `y`.
+
+    They are tokenised for the model at hand. `standardized`, `augmented` and `scaling` are for
+    numbers only.
 
     `tokenizer` is a name on the Hub, a path, or a `tokenizers.Tokenizer`. With `answers`, each text
     is a prompt, which the loss "next_token" leaves out. To label each word, give each sample as a
     list of words, with a list of labels. Whole numbers are classes; for amounts, give floats.
+
+    >>> wb.data.Texts(["a good film", "a bad film"], [1, 0], tokenizer="tokenizer.json")
     """
 
     def __init__(

@@ -28,7 +28,15 @@ _BACK_TO_BEST = "back to the best epoch"
 
 
 class Callback:
-    """Override any of these. Each may use the session; returning True stops `fit`."""
+    """A base class whose methods `fit` calls. Returning True after a step or an epoch stops it.
+
+    Override any of the methods. Each may use the session.
+
+    >>> class StopWhenGood(wb.Callback):
+    ...     def on_step(self, session, loss):
+    ...         return loss < 0.1
+    >>> session.fit(data, callbacks=[StopWhenGood()])
+    """
 
     def on_start(self, session: TrainingSession) -> None:
         """Before the first step."""
@@ -107,10 +115,14 @@ def as_callback(choice: Callback | OnEpoch) -> Callback:
 
 
 class EarlyStopping(Callback):
-    """Stops after `patience` epochs in which `monitor` has not improved by more than `min_delta`.
+    """A callback that stops `fit` when `monitor` has not improved for `patience` epochs.
+
+    An improvement counts if it is more than `min_delta`.
 
     A loss or a perplexity should fall, and an accuracy, precision, recall or F1 should rise; for
     others, give `mode`. With `restore_best`, `fit` ends with the parameters of the best epoch.
+
+    >>> session.fit(data, epochs=3, callbacks=[wb.EarlyStopping(monitor="loss")])
     """
 
     def __init__(

@@ -148,6 +148,10 @@ class Runner:
     runner starts on the same session. So running a cell again leaves no old thread training.
 
     Without a `batch_size`, it goes on with the one that the session last trained with.
+
+    >>> runner = wb.Runner(session, data)
+    >>> runner.start(steps=10)
+    >>> runner.wait()
     """
 
     def __init__(
@@ -165,11 +169,15 @@ class Runner:
 
     @property
     def session(self) -> TrainingSession:
+        """The session that it trains."""
         return self._session
 
     @property
     def batch_size(self) -> int | None:
-        """It can be assigned while training. None for data that comes as batches."""
+        """The batch size, which can be assigned while training.
+
+        It is None for data that comes as batches.
+        """
         return self._epochs.next_size
 
     @batch_size.setter
@@ -185,11 +193,15 @@ class Runner:
 
     @property
     def running(self) -> bool:
+        """Whether it is training."""
         return (run := self._run) is not None and run.thread.is_alive()
 
     @property
     def error(self) -> Exception | None:
-        """What stopped the last `start`, `step` or `train_step`, if something went wrong."""
+        """The error that stopped training, or None.
+
+        It is that of the last `start`, `step` or `train_step`.
+        """
         return run.error if (run := self._run) else self._refusal
 
     def start(self, *, steps: int | None = None) -> None:
@@ -201,12 +213,12 @@ class Runner:
             self._run = _runs[self._trainer] = _Run(self._epochs, self._trainer, steps)
 
     def pause(self) -> None:
-        """Returns once the step under way is finished."""
+        """Stops training, once the step under way is finished."""
         if self._run:
             self._run.stop()
 
     def wait(self) -> None:
-        """Returns once training has stopped, and raises the error that stopped it, if any."""
+        """Waits until training stops, and raises any error that stopped it."""
         if self._run:
             self._run.thread.join()
             if self._run.error:

@@ -17,9 +17,11 @@ if TYPE_CHECKING:
 
 
 class TensorBoard(Callback):
-    """Logs each update's loss and learning rate, and each epoch's metrics, in the folder `log_dir`.
+    """A callback that logs losses, learning rates and metrics for TensorBoard.
 
     A run that is resumed from an earlier step replaces what was logged after that step.
+
+    >>> session.fit(data, callbacks=[wb.TensorBoard("logs")])
     """
 
     def __init__(self, log_dir: PathLike) -> None:

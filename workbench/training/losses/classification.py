@@ -92,7 +92,8 @@ def _weighted_mean(terms: Tensor, weights: Tensor | None) -> Mean:
 
 @dataclass(frozen=True, kw_only=True)
 class CrossEntropy(Loss):
-    """For a class number per sample, token or pixel, or for soft labels, by PyTorch's formula.
+    """The loss for a class per sample, token or pixel, or for soft labels. It has PyTorch's
+    formula.
 
     `axis` holds the classes. By default it is that of the model's softmax, or else the labels'
     shape tells whether it is axis 1 or the last. `weight` has one number per class. Labels
@@ -268,8 +269,9 @@ def _odds(output: Tensor) -> Tensor:
 
 @dataclass(frozen=True, kw_only=True)
 class BCEWithLogits(Loss):
-    """For labels from 0 to 1 in the output's shape. `pos_weight` weighs the positive ones, by one
-    number or by one per entry of the last axis.
+    """Binary cross-entropy, for labels from 0 to 1 in the output's shape.
+
+    `pos_weight` weighs the positive ones, by one number or by one per entry of the last axis.
     """
 
     pos_weight: float | Sequence[float] | None = None

@@ -21,11 +21,17 @@ DEFAULT_BUDGET = 256 << 20
 
 
 class Timeline:
-    """Takes snapshots while a session trains, by whatever means, and around each change.
+    """Takes snapshots while a session trains, so that you can go back to them and branch off.
+
+    It also takes them around each change, whatever drives the session.
 
     Training on from an earlier moment starts a branch, and the old one stays. Snapshots take up to
     `budget` bytes of memory (256 MiB), and beyond that lie on disk. A session has one timeline:
     making it again gives the same one.
+
+    >>> timeline = wb.Timeline(session)
+    >>> session.fit(data)
+    >>> timeline.rewind(0)
     """
 
     def __new__(cls, session: TrainingSession, *, budget: int | None = None) -> Timeline:
@@ -44,7 +50,10 @@ class Timeline:
 
     @property
     def budget(self) -> int:
-        """In bytes of memory. Routine snapshots are thinned out to fit, and others go to disk."""
+        """The bytes of memory that snapshots may take.
+
+        Routine snapshots are thinned out to fit, and others go to disk.
+        """
         return self._recorder.archive.budget
 
     @budget.setter
@@ -57,25 +66,27 @@ class Timeline:
 
     @property
     def nbytes(self) -> int:
-        """The memory that the moments take."""
+        """The bytes that they take in memory."""
         return self._recorder.archive.nbytes(in_memory=True)
 
     @property
     def disk_bytes(self) -> int:
+        """The bytes that they take on disk."""
         return self._recorder.archive.nbytes(in_memory=False)
 
     @property
     def branch(self) -> Branch:
-        """The one that was last trained on or gone back to."""
+        """The current branch: the one that was last trained on or gone back to."""
         return self._recorder.tree.current
 
     @property
     def branches(self) -> list[Branch]:
+        """All branches."""
         return list(self._recorder.tree.branches)
 
     @property
     def moments(self) -> list[Moment]:
-        """Those of all branches, in the order in which they were taken."""
+        """The snapshots of all branches, oldest first."""
         return list(self._recorder.archive.moments)
 
     def keep(self) -> Moment:
@@ -84,7 +95,9 @@ class Timeline:
             return self._open().keep()
 
     def rewind(self, to: Moment | int, *, branch: Branch | str | None = None) -> Moment:
-        """Goes to a moment, or to the last one at or before a step of a branch (the current one).
+        """Goes to a moment, or to the last one at or before a step.
+
+        The step is one of `branch`, by default the current branch.
 
         The state that is left stays as the end of its branch. If its parameters were changed since
         the last step, that is a new branch, and the trained end stays too.
@@ -99,11 +112,14 @@ class Timeline:
 
     @property
     def divergence(self) -> Divergence | None:
-        """How the loss has risen, if it lies far above its best and has stayed there."""
+        """How the loss has risen, if the run has diverged.
+
+        That is when it lies far above its best and has stayed there.
+        """
         return self._recorder.divergence
 
     def recover(self) -> Moment:
-        """Goes back to the parameters and the settings from before the run diverged.
+        """Goes back to before the run diverged. That restores the parameters and the settings.
 
         If it diverged under those very settings, the learning rate becomes a tenth.
         """

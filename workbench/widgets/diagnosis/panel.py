@@ -40,7 +40,7 @@ class _Result(NamedTuple):
 
 
 class DiagnosisPanel(Panel):
-    """It measures only when asked, or when a step is refused."""
+    """Looks for what is wrong with a run, when asked or when a step is refused."""
 
     _esm, _css = script("diagnosis/diagnosis.js"), style("diagnosis/diagnosis.css")
 

@@ -94,7 +94,7 @@ class BrowserView(AnyWidget):
         self.on_msg(self._receive)
 
     def close(self) -> None:
-        """Closing the last of linked panels stops their training."""
+        """Removes the panel. Closing the last of linked panels stops their training."""
         if hasattr(self, "_worker"):
             self._worker.stop()
         if hasattr(self, "_closing"):

@@ -1,4 +1,7 @@
-"""`onnxruntime.training.api`. docs/onnxruntime-training.md lists what differs."""
+"""ONNX Runtime's `onnxruntime.training.api`, which trains from artifacts.
+
+docs/onnxruntime-training.md has an example, and lists what differs.
+"""
 
 from __future__ import annotations
 
@@ -65,10 +68,12 @@ class Module:
         return results[0] if len(results) == 1 else results
 
     def train(self, mode: bool = True) -> Self:
+        """Makes later calls train steps, or eval steps if `mode` is False."""
         self.training = mode
         return self
 
     def eval(self) -> Self:
+        """Makes later calls eval steps."""
         return self.train(False)
 
     def lazy_reset_grad(self) -> None:
@@ -76,30 +81,38 @@ class Module:
         self._reset_pending = True
 
     def input_names(self) -> list[str]:
+        """What a call takes in the current mode."""
         session = self._session
         return session.training_input_names if self.training else session.eval_input_names
 
     def output_names(self) -> list[str]:
+        """What a call returns in the current mode."""
         session = self._session
         return session.training_output_names if self.training else session.eval_output_names
 
     def get_parameters_size(self, trainable_only: bool = True) -> int:
+        """The length of the flat buffer."""
         return self._session.parameters_size(trainable_only=trainable_only)
 
     def get_contiguous_parameters(self, trainable_only: bool = False) -> _Buffer:
+        """A copy of the parameters as one flat buffer."""
         return self._session.get_contiguous_parameters(trainable_only=trainable_only).view(_Buffer)
 
     def copy_buffer_to_parameters(self, buffer: Any, trainable_only: bool = True) -> None:
+        """Sets the parameters from a flat buffer."""
         values = buffer.numpy() if hasattr(buffer, "numpy") else buffer
         self._session.load_parameters_buffer(values, trainable_only=trainable_only)
 
     def export_model_for_inferencing(
         self, inference_model_uri: PathLike, graph_output_names: list[str]
     ) -> None:
+        """Writes an .onnx file with these outputs and the current parameters."""
         self._session.export(inference_model_uri, graph_output_names)
 
 
 class Optimizer:
+    """Updates a `Module`'s parameters, as the optimizer model says."""
+
     def __init__(self, optimizer_uri: Source, module: Module) -> None:
         # ONNX Runtime's Module has no public name for either.
         self._session, shared = module._session, module._shared  # noqa: SLF001
@@ -108,12 +121,15 @@ class Optimizer:
         shared.adopt(state.changed(state.gradients, recipe))
 
     def step(self) -> None:
+        """Updates the parameters from their gradients."""
         self._session.optimizer_step()
 
     def set_learning_rate(self, learning_rate: float) -> None:
+        """Sets the learning rate of later steps."""
         self._session.learning_rate = learning_rate
 
     def get_learning_rate(self) -> float:
+        """The learning rate of the next step."""
         return self._session.learning_rate
 
 
@@ -134,6 +150,7 @@ class LinearLRScheduler:
         self.step()
 
     def step(self) -> None:
+        """Sets the learning rate for the optimizer's next step."""
         done = self._optimizer._session.step_count  # noqa: SLF001 - nor has its Optimizer
         if done < self._warmup:
             factor = done / self._warmup

@@ -27,6 +27,8 @@ __all__ = ["LossType", "OptimType", "generate_artifacts"]
 
 
 class LossType(Enum):
+    """The losses that `generate_artifacts` can add."""
+
     MSELoss = 1
     CrossEntropyLoss = 2
     BCEWithLogitsLoss = 3
@@ -34,6 +36,8 @@ class LossType(Enum):
 
 
 class OptimType(Enum):
+    """The optimizers that `generate_artifacts` can write."""
+
     AdamW = 1
     SGD = 2
 

@@ -29,6 +29,8 @@ Property = int | float | str
 
 
 class CheckpointState:
+    """The `parameters` and `properties` of a checkpoint, which a `Module` trains."""
+
     def __init__(self, checkpoint: OrtCheckpoint) -> None:
         self._shared = SharedState(checkpoint)
         self.parameters = Parameters(self._shared)
@@ -36,12 +38,14 @@ class CheckpointState:
 
     @classmethod
     def load_checkpoint(cls, checkpoint_uri: PathLike) -> CheckpointState:
+        """Reads a checkpoint in ONNX Runtime's format."""
         return cls(read_ort_checkpoint(checkpoint_uri))
 
     @classmethod
     def save_checkpoint(
         cls, state: CheckpointState, checkpoint_uri: PathLike, include_optimizer_state: bool = False
     ) -> None:
+        """Writes a state in ONNX Runtime's format."""
         current = shared_by(state).current()
         optimizer = current.optimizer if include_optimizer_state else None
         write_ort_checkpoint(replace(current, optimizer=optimizer), checkpoint_uri)

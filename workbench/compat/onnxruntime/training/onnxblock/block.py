@@ -30,7 +30,8 @@ class Block(ABC):
         """No temporary file is needed here."""
 
     @abstractmethod
-    def build(self, *args: Any, **kwargs: Any) -> Any: ...
+    def build(self, *args: Any, **kwargs: Any) -> Any:
+        """Adds the block's nodes, and returns the names of its results."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if (model := _building.get()) is None:
@@ -42,6 +43,7 @@ class Block(ABC):
         return self.build(*args, **kwargs)
 
     def infer_shapes_on_base(self) -> onnx.ModelProto:
+        """The model being built, with its shapes inferred."""
         return onnx.shape_inference.infer_shapes(self.base)
 
 
@@ -58,6 +60,7 @@ def base(model: onnx.ModelProto, model_path: object = None) -> Iterator[onnx.Mod
 
 @contextmanager
 def empty_base(opset_version: int | None = None) -> Iterator[onnx.ModelProto]:
+    """Like `base`, with a new, empty model."""
     opsets = [helper.make_opsetid("", opset_version or _EMPTY_OPSET)]
     graph = helper.make_graph([], "graph", [], [])
     with base(helper.make_model(graph, opset_imports=opsets, ir_version=_EMPTY_IR)) as model:

@@ -58,41 +58,55 @@ class _Operator(Block):
         return _node(self.base.graph, self._op_type, *input_names, **self._attributes)
 
 
-class Abs(_Operator): ...
+class Abs(_Operator):
+    """The absolute value."""
 
 
-class Add(_Operator): ...
+class Add(_Operator):
+    """The sum of two values."""
 
 
-class Div(_Operator): ...
+class Div(_Operator):
+    """The quotient of two values."""
 
 
-class Log(_Operator): ...
+class Log(_Operator):
+    """The natural logarithm."""
 
 
-class Mul(_Operator): ...
+class Mul(_Operator):
+    """The product of two values."""
 
 
-class Neg(_Operator): ...
+class Neg(_Operator):
+    """The negative."""
 
 
-class Sigmoid(_Operator): ...
+class Sigmoid(_Operator):
+    """1 / (1 + exp(-x))."""
 
 
-class Sub(_Operator): ...
+class Sub(_Operator):
+    """The difference of two values."""
 
 
 class ReduceMean(_Operator):
+    """The mean of all elements."""
+
     def __init__(self, keepdims: bool = True) -> None:
         super().__init__(keepdims=int(keepdims))
 
 
 class ReduceSum(_Operator):
+    """The sum of all elements."""
+
     def __init__(self, keepdims: bool = True) -> None:
         super().__init__(keepdims=int(keepdims))
 
 
 class Cast(_Operator):
+    """Converts to the type `to`, given by its number in ONNX."""
+
     def __init__(self, to: int) -> None:
         super().__init__(to=to)
 
@@ -108,6 +122,8 @@ class Constant(Block):
 
 
 class Pow(Block):
+    """Raises to a fixed power."""
+
     def __init__(self, exponent: float) -> None:
         self._exponent = Constant(exponent)
 
@@ -116,6 +132,8 @@ class Pow(Block):
 
 
 class Clip(Block):
+    """Limits a value to these bounds."""
+
     def __init__(self, clip_min: float | None = None, clip_max: float | None = None) -> None:
         self._bounds = clip_min, clip_max
 
@@ -149,6 +167,8 @@ class Linear(Block):
 
 
 class PassThrough(Block):
+    """Returns its inputs as they are."""
+
     def build(self, *input_names: str) -> tuple[str, ...]:
         return input_names
 

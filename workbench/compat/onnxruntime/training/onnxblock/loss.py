@@ -67,14 +67,14 @@ class _ElementwiseLoss(Loss):
 
 
 class MSELoss(_ElementwiseLoss):
-    """The squared difference from the input `target`."""
+    """The squared difference from the target."""
 
     def _of_each(self, prediction: GraphValue, target: GraphValue) -> GraphValue:
         return (prediction - target).op("Pow", 2.0)
 
 
 class L1Loss(_ElementwiseLoss):
-    """The absolute difference from the input `target`."""
+    """The absolute difference from the target."""
 
     def _of_each(self, prediction: GraphValue, target: GraphValue) -> GraphValue:
         return (prediction - target).op("Abs")

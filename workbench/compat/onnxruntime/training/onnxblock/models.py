@@ -28,6 +28,8 @@ def set_outputs(model: onnx.ModelProto, result: object) -> None:
 
 
 class ForwardBlock(Block):
+    """A block that builds a model without gradients."""
+
     _model: onnx.ModelProto | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -37,19 +39,21 @@ class ForwardBlock(Block):
         return result
 
     def to_model_proto(self) -> onnx.ModelProto:
+        """The model that calling the block built."""
         if self._model is None:
             raise _not_built()
         return self._model
 
 
 class TrainingBlock(Block):
-    """The first of its results is the loss."""
+    """A block that builds a training graph. The first of its results is the loss."""
 
     def __init__(self) -> None:
         self._trains: dict[str, bool] = {}
         self._models: tuple[onnx.ModelProto, onnx.ModelProto] | None = None
 
     def requires_grad(self, argument_name: str, value: bool = True) -> None:
+        """Says whether the parameter of that name trains."""
         self._trains[argument_name] = value
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

@@ -156,7 +156,10 @@ def entries(values: dict[str, Any], prefix: str = "") -> str:
 
 
 def code(value: Any) -> str:
-    return f"```python\n{example(value)}```" if example(value) else ""
+    """With the blank lines that ruff wants in a page's code, after imports and definitions."""
+    text = re.sub(r"^(import .*\n)", r"\1\n", example(value), flags=re.M)
+    text = re.sub(r"^( .*\n)(?=\S)", r"\1\n\n", text, flags=re.M)
+    return text and f"```python\n{text}```"
 
 
 def class_section(name: str, cls: type) -> Iterator[str]:

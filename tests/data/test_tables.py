@@ -108,6 +108,7 @@ REFUSED = {
     "late text": (FAR + "1,two,x\n", "row 302, column 'b' has 'two'"),
     "infinity": (CLEAN.replace("2.25", "inf"), "row 3.*no finite number"),
     "too large": (CLEAN.replace("2.25", "1e39"), "row 3.*float32 cannot hold"),
+    "sentences": ("review,y\nIt broke at once,0\nI love it,1\n", "pass text='review'"),
     "text column": ("id,a,y\np,1,0\nq,2,1\n", "row 2, column 'id'.*ignore='id'.*categorical="),
     "text among labels": ("a,y\n1,0\n2,1\n3,l\n", "row 4, column 'y' has 'l'.*classes=True"),
     "thousands or decimals": ("a;y\n1.234;0\n7;1\n", "row 2.*could be 1.234 or 1234.*decimal="),

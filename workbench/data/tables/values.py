@@ -215,7 +215,7 @@ def _advice(table: RawTable, column: int, text: str, options: Options, label: bo
         return (
             f"is no number, like most of that column. Pass ignore={name!r} to leave it out, "
             f"categorical={name!r} for one feature per value, or label={name!r} if it is the label."
-        )
+        ) + (f" For a model of texts, pass text={name!r}." if len(text.split()) > 2 else "")
     otherwise = "classes=True if the labels are names, or " if label else ""
     return (
         f"is no {'finite ' if 'inf' in text.lower() else ''}number. Correct it, or pass "

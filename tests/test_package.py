@@ -9,7 +9,7 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "workbench"
 
-# Every later release has to keep these working. Add to the list with care, and never remove.
+# Taking a name away needs an upgrade step in the changelog.
 PUBLIC = {
     "": "Adagrad Adam AdamW Callback EarlyStopping History Model RMSprop Runner SGD Tensor "
     "TensorBoard TensorType Timeline TrainingSession Workbench WorkbenchError analysis cluster "

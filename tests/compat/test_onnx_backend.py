@@ -11,7 +11,6 @@ from onnx.backend.test import BackendTest
 import workbench as wb
 from workbench.compat import onnx_backend
 
-_ROUNDING = "2 of 192 float16 values differ by two steps, since we accumulate in float32"
 _SPELLED_OUT = (
     "the graph itself takes Log(1 + tiny), which rounds to 0; LogSoftmax as one node passes"
 )
@@ -19,14 +18,12 @@ _NUMPY_MASK = "expects the very mask that NumPy's generator draws"
 
 # A test on this list must fail, so the list can only shrink.
 KNOWN_FAILURES = {
-    "attention_4d_causal_fp16": _ROUNDING,
-    "attention_4d_causal_fp16_expanded": _ROUNDING,
     "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "counts the overhang of ceil_mode as padding; onnxruntime and we do not"
     ),
     **{
         f"logsoftmax_small_log_probability_float{bits}_axis_{axis}_expanded{version}": _SPELLED_OUT
-        for bits in (16, 32, 64)
+        for bits in (32, 64)
         for axis in (0, 1, -1)
         for version in ("", "_ver18")
     },

@@ -115,7 +115,7 @@ def test_a_executable_counts_the_constants_that_were_folded_for_it_but_not_the_m
 def test_executables_share_what_is_folded_from_weights_and_no_more():
     def folded(model, x):
         model.run(x)
-        traces = (x for x in gc.get_objects() if isinstance(x, CpuExecutable))
+        traces = (x for x in gc.get_objects() if type(x) is CpuExecutable)
         views = (view for each in traces for step in each.steps for view in step.views())
         return {
             view.buffer.address

@@ -108,17 +108,7 @@ def test_random_sequence_networks_at_many_sizes(seed):
     pick = random.Random(seed).choice
     width, first = pick([6, 32, 70]), pick([2, 16, 32])
     shapes = [(first, first), *((pick([1, 2, 3, 8]), pick(SIZES)) for _ in range(9))]
-    free = (
-        {
-            "x": (
-                True,
-                True,
-                False,
-            )
-        }
-        if seed % 2
-        else {}
-    )
+    free = {"x": (True, True, False)} if seed % 2 else {}
     build = network(seed, Stretchable.sequence_layer)
     assert_any_order_agrees(build, calls_for((*shape, width) for shape in shapes), free)
 
@@ -131,18 +121,7 @@ def test_random_image_networks_at_many_sizes(seed):
         (4, 4, 4),
         *((pick([1, 2, 3]), pick(SIZES[1:8]), pick(SIZES[1:14])) for _ in range(7)),
     ]
-    free = (
-        {
-            "x": (
-                True,
-                False,
-                True,
-                True,
-            )
-        }
-        if seed % 2
-        else {}
-    )
+    free = {"x": (True, False, True, True)} if seed % 2 else {}
     calls = calls_for((batch, channels, *sides) for batch, *sides in shapes)
     assert_any_order_agrees(network(seed, Network.image_layer), calls, free)
 
@@ -157,7 +136,7 @@ def test_an_operator_traced_at_one_size_is_right_at_others(case):
         return Program(walk(graph, tensors, list(graph.outputs)))
 
     function = Function(
-        build, CPU, {name: [True] * x.ndim for name, x in feeds.items()} | {"": [1, 1]}
+        build, CPU, {name: (True,) * x.ndim for name, x in feeds.items()} | {"": (True, True)}
     )
     sizes = sorted({size for x in feeds.values() for size in x.shape if size > 1})
     for old, new in [(0, 0), *((size, size + change) for size in sizes for change in (-1, 3))]:
@@ -300,7 +279,7 @@ def test_a_kept_tensor_repeats_no_update(backend):
         return Program({}, updates={flat["steps"]: steps, flat["total"]: total})
 
     flat = FlatBuffer.of(backend, dict.fromkeys(["steps", "total"], np.float32(0)))
-    Function(build, backend, {"x": [True, True]})({"x": np.zeros((3, 2), "f")}, flat)
+    Function(build, backend, {"x": (True, True)})({"x": np.zeros((3, 2), "f")}, flat)
     assert (flat.item("steps"), flat.item("total")) == (1, 18)
 
 
@@ -317,7 +296,7 @@ def test_a_function_in_numpy_that_raises_leaves_no_update_done():
 
 
 def test_a_kept_tensor_can_be_profiled():
-    function = Function(lambda f: Program({"y": keeping(f["x"])}), CPU, {"x": [True, True]})
+    function = Function(lambda f: Program({"y": keeping(f["x"])}), CPU, {"x": (True, True)})
     assert "numpy" in [row.step for row in function.profile({"x": floats(3, 2)})]
 
 
@@ -328,7 +307,7 @@ def test_a_size_that_is_kept_for_good_is_refused():
 
     kept = []
     with pytest.raises(ModelError, match="kept from an earlier call"):
-        Function(build, CPU, {"x": [True, True]})({"x": floats(3, 2)})
+        Function(build, CPU, {"x": (True, True)})({"x": floats(3, 2)})
 
 
 THROUGH_VALUES = {

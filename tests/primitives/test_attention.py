@@ -165,8 +165,8 @@ def test_one_executable_serves_all_lengths(spelling):
         y = spelling(*wrt, feeds["m"])
         return Program(dict(enumerate([y, *gradients({y: y}, wrt)])))
 
-    length = [False, False, True, False]
-    free = {"q": length, "k": length, "v": length, "m": [False, False, True, True]}
+    length = (False, False, True, False)
+    free = {"q": length, "k": length, "v": length, "m": (False, False, True, True)}
     function, executables = Function(build, CPU, free), set()
     for queries, keys in [(5, 7), (3, 130), (70, 9), (8, 4), (64, 65)]:
         k, v = (floats(2, heads, keys, 8, seed=seed) for seed in (1, 2))

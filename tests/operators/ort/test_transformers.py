@@ -14,7 +14,7 @@ from tests.operators.ort.contrib import (
     contrib_proto,
 )
 from tests.support import assert_close, ints, node, run_onnxruntime
-from workbench.engine.function import Function
+from workbench.engine import cache
 from workbench.errors import FeedError, ModelError
 
 F = np.float32
@@ -263,8 +263,8 @@ def test_attention_turns_queries_and_keys_as_rotary_embedding_does(width):
 @pytest.fixture
 def traces(monkeypatch):
     """Grows by one with each trace."""
-    made, compile_ = [], Function._compile
-    monkeypatch.setattr(Function, "_compile", lambda *given: made.append(1) or compile_(*given))
+    made, compile_ = [], cache.compile_call
+    monkeypatch.setattr(cache, "compile_call", lambda *given: made.append(1) or compile_(*given))
     return made
 
 

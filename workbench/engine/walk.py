@@ -22,6 +22,7 @@ from workbench.graph.io.schemas import input_fault
 from workbench.graph.nodes import array_of, plain_value
 from workbench.graph.types import shape_of
 from workbench.limits import MAX_NESTING, MemoryLimitError
+from workbench.operators.lazy_sequences import Growing, RowsOf
 from workbench.operators.mode import current_mode
 from workbench.operators.registry import Operator
 from workbench.primitives.differentiation import watch
@@ -88,7 +89,7 @@ class Scope:
         return {name: self.read(graph.values[name]) for name in names}
 
     def define(self, name: ir.Value, value: Any) -> None:
-        if halves := [x.dtype for x in leaves(value, Tensor) if is_half(x.dtype)]:
+        if halves := [dtype for dtype in _dtypes(value) if is_half(dtype)]:
             self.halves[name], value = halves[0], map_leaves(widen_halves, value, Tensor)
         is_watched = name in self.watched and isinstance(value, Tensor)
         self.values[name] = watch(value) if is_watched else value
@@ -131,7 +132,7 @@ class Scope:
             for name, value in zip(node.outputs, results, strict=False):
                 if not isinstance(value, Tensor | list | dict | None):
                     raise TypeError(f"it must give Tensors, not a {type(value).__name__}")
-                if half is not None and any(x.dtype == FLOAT32 for x in leaves(value, Tensor)):
+                if half is not None and FLOAT32 in _dtypes(value):
                     self.halves[name] = half
                 self.define(name, value)
 
@@ -255,3 +256,10 @@ def _blaming(node: ir.Node, node_id: str, values: dict[ir.Value, Any]) -> Iterat
         raise ModelError(
             f"{where} has inputs or attributes that its operator does not allow: {error}"
         ) from error
+
+
+def _dtypes(value: Any) -> list[DType]:
+    """Without reading a lazy sequence's items, which would unroll the loop that fills it."""
+    if isinstance(value, RowsOf | Growing):
+        value = value.stack if isinstance(value, RowsOf) else value.last
+    return [x.dtype for x in leaves(value, Tensor)]

@@ -226,11 +226,18 @@ def test_a_pair_is_whole_wherever_two_saves_in_a_row_are_killed(tmp_path, killin
 
     sessions, reader = [trained(steps) for steps in range(3)], trained(0)
     versions, seen = [state_of(session)["parameters"] for session in sessions], set()
-    for first, second in np.ndindex(7, 7):
+    expected = []
+    for version in range(2 * (format == "ort")):
+        path = tmp_path / "alone"
+        save(version)
+        expected.append((tmp_path / "alone.data").read_bytes())
+    for first, second in np.ndindex(9, 9):
         (path := tmp_path / f"{first}-{second}" / "file").parent.mkdir()
         save(0)
         killing(first, lambda: save(1))
         between = version_there()
+        if format == "ort" and (data := path.with_name("file.data")).exists():
+            assert data.read_bytes() == expected[between]  # the only name that ONNX Runtime tries
         was_killed = killing(second, lambda: save(2))
         assert version_there() in ((between, 2) if was_killed else (2,))
         seen.add((between, version_there()))

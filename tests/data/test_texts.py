@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import workbench as wb
-from tests.support import floats, make_proto, node
+from tests.support import floats, make_proto, node, parse
 from tests.text_models import (
     CHAT,
     POSITIONS,
@@ -250,3 +250,20 @@ def test_a_dataset_may_have_several_named_inputs():
     assert session.class_names == ["down", "up"]
     assert_array_equal(session.predict(test)["y"].argmax(1), test.x["b"][:, 0] > 0)
     assert "'b': (3,)" in repr(test)
+
+
+def test_a_model_without_a_mask_gives_each_text_the_same_result_in_any_batch(tokenizer):
+    text = """(int64[batch, tokens] input_ids) => (float[batch, 2] logits) {
+        rows = Gather(table, input_ids)  logits = ReduceMean<keepdims = 0>(rows, axes) }"""
+    table = floats(len(VOCABULARY), 2)
+    model, texts = wb.load(parse(text, table=table, axes=[1])), ["good", "the film was not good"]
+
+    def logits(texts, **options):
+        return model.run(wb.data.Texts(texts, tokenizer=tokenizer, **options))["logits"]
+
+    with pytest.raises(FeedError, match=r"3 to 7 tokens.*no attention mask.*max_length"):
+        logits(texts)
+    assert_allclose(logits(texts[:1])[0], table[ids("[CLS] good [SEP]")].mean(0), atol=1e-6)
+    padded = table[ids("[CLS] good [SEP]" + " [PAD]" * 6)].mean(0)
+    for batch in (texts, texts[:1]):
+        assert_allclose(logits(batch, max_length=9)[0], padded, atol=1e-6)

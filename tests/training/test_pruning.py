@@ -9,7 +9,7 @@ import pytest
 import safetensors
 
 import workbench as wb
-from tests.support import small_batch, small_classifier, state_of
+from tests.support import assert_close, small_batch, small_classifier, state_of
 from workbench.analysis import Edits
 
 WEIGHT = "dense1.weight"
@@ -121,3 +121,17 @@ def test_a_stored_checkpoint_of_format_version_3_opens_and_continues():
     session.load_checkpoint(Path(__file__).parents[1] / "checkpoints/version_3.safetensors")
     assert (zeros(trained(session)).mean(), session.step_count) == (0.5, 3)
     assert "*.bias: lr_scale=2, weight_decay=0" in session._repr_html_()
+
+
+def test_an_export_with_adapters_keeps_the_zeros(tmp_path):
+    session = wb.TrainingSession(small_classifier().with_lora(2), optimizer=wb.AdamW(lr=0.1))
+    Edits(session).prune(WEIGHT, 0.5)
+    trained(session).export(path := tmp_path / "sparse.onnx")
+    model = wb.load(path)
+    np.testing.assert_array_equal(model.parameters[WEIGHT].value == 0, zeros(session))
+    assert [name for name in model.parameters if "lora" in name] == [
+        "dense1.lora_A",
+        "dense1.lora_B",
+    ]
+    x = small_batch()["input"]
+    assert_close(model.run(x), session.predict(x), 1e-5)

@@ -100,6 +100,26 @@ def test_a_size_that_would_spill_into_the_batch_is_not_freed():
 
 
 @pytest.mark.parametrize(
+    ("body", "constant", "culprit"),
+    [
+        ("kept = Slice(x, zero, c, one)  y = ReduceMax<keepdims = 0>(kept, one)", [4], "Slice"),
+        ("sum = ReduceSum<keepdims = 0>(x, one)  y = Div(sum, c)", np.float32(4), "Div"),
+        ("sum = ReduceSum<keepdims = 0>(x, one)  y = Mul(c, sum)", np.float32(0.25), "Mul"),
+        ("kept = Slice(x, zero, c, one)  y = ReduceMax<keepdims = 0>(kept, one)", [1], None),
+        ("sum = ReduceSum<keepdims = 0>(x, one)  y = Div(sum, c)", np.float32(3), None),
+    ],
+)
+def test_a_size_that_is_baked_into_a_cut_or_a_mean_is_not_freed(body, constant, culprit):
+    text = f"(float[n, 4, 3] x) => (float[n, 3] y) {{ {body} }}"
+    model = wb.load(parse(text, c=np.array(constant), zero=[0], one=[1]))
+    if culprit:
+        with pytest.raises(wb.WorkbenchError, match=rf"baked into node .* \({culprit}\)"):
+            model.with_dimensions({("x", 1): "length"})
+    else:
+        assert shapes(model.with_dimensions({("x", 1): "length"}))["x"] == ("n", "length", 3)
+
+
+@pytest.mark.parametrize(
     ("edit", "message"),
     [
         (lambda m: m.cut("maps", inputs="p"), "do not need 'p'"),

@@ -29,6 +29,7 @@ from workbench.data.pictures import ImageFiles
 from workbench.data.scaling import Scaling
 from workbench.data.schema import Schema
 from workbench.data.text.feeding import as_texts, text_feeds
+from workbench.data.text.language_models import is_language_model
 from workbench.data.text.texts import has_words
 from workbench.errors import ArgumentError, FeedError, WorkbenchError, quoted, whole_number
 from workbench.graph.batching import BatchAxes
@@ -36,7 +37,6 @@ from workbench.graph.graph import Graph
 from workbench.graph.tokens import TokenInputs, logits_of
 from workbench.model.feeds import ClassLabels
 from workbench.training.loop.batches import EXHAUSTED, Columns, Data, batches_of
-from workbench.training.losses.choice import is_language_model
 from workbench.training.step.objective import LABELS
 
 MAX_SAMPLES = 2048

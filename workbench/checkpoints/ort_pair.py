@@ -76,7 +76,21 @@ def write_pair(path: Path, write: Callable[[BinaryIO], Pieces]) -> None:
         finish_pair(path)
         content = b"".join(write(values.file))
         main.file.write(content)
+        main.sync()
+        values.sync()
         with deferring_interrupts():
+            former = _set_data_aside(path, values.target)
             waiting = _waiting_path(path, content)
-            commit_both(values, waiting, main)
-            waiting.replace(values.target)
+            try:
+                commit_both(values, waiting, main)
+            finally:
+                finish_pair(path)
+            if former:
+                former.unlink(missing_ok=True)
+
+
+def _set_data_aside(path: Path, data: Path) -> Path | None:
+    """ONNX Runtime then finds no data after a kill, rather than the old with the new main file."""
+    if data.exists() and _has_data(path):
+        return data.replace(_waiting_path(path, read_bytes(path)))
+    return None

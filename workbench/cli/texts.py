@@ -13,11 +13,12 @@ from workbench.data.options import Options
 from workbench.data.owners import expected_schema, graph_of
 from workbench.data.schema import Schema
 from workbench.data.text.feeding import text_feeds
+from workbench.data.text.language_models import is_language_model
 from workbench.data.text.opening import tokenizer_near
 from workbench.data.text.texts import Texts
 from workbench.errors import ArgumentError
 from workbench.model.model import Model
-from workbench.training.losses.choice import is_language_model, scores_per_sample
+from workbench.training.losses.choice import scores_per_sample
 
 
 def with_tokenizer(options: Options, model_path: str, known: Schema) -> Options:

@@ -1,14 +1,17 @@
 """Fixes or frees dimensions of a model's inputs."""
 
 from collections.abc import Mapping
+from math import prod
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from workbench.arrays import Shape
 from workbench.engine.probing import free_sizes, placeholders, trace, unknown_parameters
-from workbench.engine.support import unsupported_nodes
+from workbench.engine.support import nodes_to_run, unsupported_nodes
+from workbench.engine.walk import Scope
 from workbench.errors import ArgumentError, ModelError, WorkbenchError, unknown_name, whole_number
 from workbench.graph.contents import values_by_name
 from workbench.graph.edits import with_inferred_types
@@ -19,6 +22,8 @@ from workbench.transforms.batch_axis.freeing import with_dynamic_batch
 
 Place = tuple[str, int]
 """An input, and one of its axes."""
+
+_CUTTING = ("Slice", "Gather", "GatherElements", "Resize", "Reshape")
 
 
 def with_dimensions(graph: Graph, sizes: Mapping[Any, int | str]) -> ir.Model:
@@ -103,15 +108,21 @@ def _free_outputs(
         }
         try:
             if sizes != changed:
-                before, after = _traced(edited, changed), _traced(edited, sizes)
+                traces = _trace(edited, changed), _trace(edited, sizes)
                 break
         except ValueNeeded:  # then no size of an output is known to stay
-            before, after = {}, {}
+            traces = None
             break
         except WorkbenchError as error:
             errors.append(error)
     else:
         raise ModelError(f"The model does not run at another size. {errors[0]}")
+    before, after = (_shapes(edited, scope) for scope in traces) if traces else ({}, {})
+    if traces and (node := _holding_old_size(edited, *traces)):
+        raise ModelError(
+            f"The old size is baked into node {edited.node_ids[node]!r} ({node.op_type}), which "
+            "would give wrong results at another. Export the model again with that axis free."
+        )
     names = {(old, sizes[place]): wishes[place] for place, old in changed.items()}
     names = names if len(names) == len({wishes[place] for place in changed}) else {}
     batch = source.batch_axes.size or 1
@@ -129,8 +140,42 @@ def _free_outputs(
             value.shape = ir.Shape([x if a == b else names.get((a, b)) for x, (a, b) in known])
 
 
-def _traced(graph: Graph, sizes: Mapping[Place, int]) -> dict[str, Shape]:
-    """The outputs' shapes for inputs with these sizes, and made-up ones where they are free."""
+def _holding_old_size(graph: Graph, before: Scope, after: Scope) -> ir.Node | None:
+    """A node that still runs at another size, but cuts or counts as if it had the old one."""
+    for node in nodes_to_run(graph, list(graph.outputs)):
+        if not (node.inputs and (source := node.inputs[0]) and node.outputs[0] in before.values):
+            continue
+        old, new, old_result, new_result = (
+            getattr(scope.read(value), "shape", ())
+            for value in (source, node.outputs[0])
+            for scope in (before, after)
+        )
+        if len(old) == len(old_result) and node.op_type in _CUTTING:
+            sizes = zip(old, new, old_result, new_result, strict=False)
+            if any(a == c == d != b for a, b, c, d in sizes):
+                return node
+        elif node.op_type == "ReduceSum" and prod(old_result):
+            count = prod(old) // prod(old_result)
+            if prod(new) != count * prod(new_result):
+                for user in node.successors():
+                    factors = (x and getattr(before.read(x), "value", None) for x in user.inputs)
+                    if any(_makes_mean(user.op_type, factor, count) for factor in factors):
+                        return user
+    return None
+
+
+def _makes_mean(op_type: str, factor: Any, count: int) -> bool:
+    wanted = {"Div": count, "Mul": 1 / count}.get(op_type)
+    return wanted is not None and factor is not None and np.allclose(factor, wanted, atol=0)
+
+
+def _shapes(graph: Graph, scope: Scope) -> dict[str, Shape]:
+    results = {name: scope.read(graph.values[name]) for name in graph.outputs}
+    return {name: x.shape for name, x in results.items() if isinstance(x, Tensor)}
+
+
+def _trace(graph: Graph, sizes: Mapping[Place, int]) -> Scope:
+    """For inputs with these sizes, and made-up ones where they are free."""
     errors = []
     for free in free_sizes(graph):
         feeds = placeholders(graph, graph.batch_axes, free)
@@ -138,12 +183,9 @@ def _traced(graph: Graph, sizes: Mapping[Place, int]) -> dict[str, Shape]:
             shape = (sizes.get((name, axis), size) for axis, size in enumerate(x.shape))
             feeds[name] = Tensor(tuple(shape), x.dtype)
         try:
-            scope = trace(graph, {**unknown_parameters(graph), **feeds}, list(graph.outputs))
+            return trace(graph, {**unknown_parameters(graph), **feeds}, list(graph.outputs))
         except WorkbenchError as error:
             errors.append(error)
-            continue
-        results = {name: scope.read(graph.values[name]) for name in graph.outputs}
-        return {name: x.shape for name, x in results.items() if isinstance(x, Tensor)}
     raise errors[0]
 
 
@@ -153,7 +195,7 @@ def _output_shapes(graph: Graph) -> Mapping[str, tuple[Dimension, ...]]:
     is_fixed = all(x is not None and all(isinstance(size, int) for size in x) for x in shapes)
     if is_fixed and not unsupported_nodes(graph.ir):
         try:
-            return _traced(graph, {})
+            return _shapes(graph, _trace(graph, {}))
         except ValueNeeded:
             pass
         except WorkbenchError as error:

@@ -11,12 +11,12 @@ import numpy as np
 from workbench.analysis.probe import Probe
 from workbench.analysis.text.samples import TextSamples
 from workbench.arrays import FLOAT32, Array, Shape, is_float
+from workbench.data.text.language_models import is_language_model
 from workbench.engine.probing import trace_on
 from workbench.errors import FeedError, ModelError
 from workbench.model.forward import signature_for
 from workbench.primitives.reading.scores import Scores, UnreadableScores, read_scores
 from workbench.primitives.tensor import Tensor
-from workbench.training.losses.choice import is_language_model
 from workbench.training.losses.classification import BCEWithLogits, CrossEntropy
 from workbench.training.losses.loss import L1, MSE, Huber, Loss, without_ones
 from workbench.training.losses.next_token import NextToken

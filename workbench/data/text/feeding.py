@@ -10,6 +10,7 @@ from workbench.arrays import INT64, Array, DType
 from workbench.data.dataset import Dataset
 from workbench.data.rows import Rows
 from workbench.data.schema import Schema
+from workbench.data.text.language_models import is_language_model
 from workbench.data.text.texts import IGNORED, Texts, has_words
 from workbench.data.text.tokenizer import TextFormat, Tokenizer
 from workbench.errors import FeedError
@@ -94,9 +95,12 @@ def text_feeds(
     samples = _tokenised(data, form, longest)
     if empty := [row for row, sample in enumerate(samples) if not len(sample.ids)]:
         raise FeedError(f"The text at index {empty[0]} has no tokens. Leave it out.")
+    width = inputs.length
+    if not (width or inputs.named("mask") or is_language_model(graph, form.tokenizer)):
+        width = longest if wish else _common_length(samples)
 
     def ragged(part: Callable[[_Tokens], Array], fill: int, dtype: DType) -> Array:
-        return cast(Array, Ragged(list(map(part, samples)), fill, dtype, inputs.length))  # type: ignore[abstract]
+        return cast(Array, Ragged(list(map(part, samples)), fill, dtype, width))  # type: ignore[abstract]
 
     ramp = np.arange(max(len(sample.ids) for sample in samples))
     ones = np.ones_like(ramp)
@@ -116,6 +120,17 @@ def text_feeds(
         else:
             feeds[name] = ragged(parts[role], form.tokenizer.padding * (role == "ids"), dtype)
     return feeds, ragged(lambda sample: sample.labels, IGNORED, INT64)
+
+
+def _common_length(samples: Sequence[_Tokens]) -> int:
+    """For a model that sees the padding, so that no text's result depends on the others."""
+    if len(lengths := {len(sample.ids) for sample in samples}) > 1:
+        raise FeedError(
+            f"The texts have {min(lengths):,} to {max(lengths):,} tokens, and the model has no "
+            "attention mask, so padding changes its results. Pass the length that it was trained "
+            "at as max_length, and every text is padded to that."
+        )
+    return lengths.pop()
 
 
 def _tokenised(data: Dataset, form: TextFormat, longest: int | None) -> list[_Tokens]:

@@ -28,7 +28,8 @@ def exported(
     objective, values = trainer.objective, trainer.state.values
     source = trainer.source or objective.eval_graph
     model = with_initializers(source.ir, values.borrow(source.parameters))
-    model = in_inference_mode(with_adapters_merged(with_weights_rounded(model)))
+    model = with_adapters_merged(with_weights_rounded(model), trainer.state.masks)
+    model = in_inference_mode(model)
     if (chosen := objective.default_outputs if outputs is None else outputs) is not None:
         model = with_outputs(model, Graph(model).value_names(chosen))
     known = trainer.schema if data is None else trainer.expecting(trainer.state.schema)

@@ -2,23 +2,19 @@
 
 from collections.abc import Mapping
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from workbench.arrays import Array, is_float
 from workbench.data.classes import holds_text
 from workbench.data.dataset import Dataset, is_labelled
+from workbench.data.text.language_models import is_language_model
 from workbench.data.text.texts import has_words
-from workbench.data.text.tokenizer import Tokenizer
 from workbench.engine.probing import example_scores
-from workbench.engine.support import unsupported_nodes
 from workbench.errors import ModelError
 from workbench.graph.contents import values_by_name
 from workbench.graph.graph import Graph
-from workbench.graph.tokens import TokenInputs, logits_of
 from workbench.graph.types import Dimension, shape_fits, shape_of
-from workbench.model.model import Model
 from workbench.training.loop.batches import Data
 from workbench.training.losses.loss import without_ones
 from workbench.training.step.objective import LABELS
@@ -26,8 +22,6 @@ from workbench.transforms.head.last_layer import find_head
 
 _VALUES_SEEN = 1 << 20
 FINE_TUNING_RATE = 1e-4
-
-_causal: WeakKeyDictionary[Graph, bool] = WeakKeyDictionary()
 
 
 def fitting_loss(graph: Graph, data: Data | None) -> str:
@@ -70,36 +64,6 @@ def fitting_rate(graph: Graph, data: object) -> float | None:
         return None
     trained = sum(graph.parameters[name].size for name in graph.trained_by_default)
     return FINE_TUNING_RATE if 2 * trained > graph.parameter_count else None
-
-
-def is_language_model(graph: Graph, tokenizer: Tokenizer) -> bool:
-    """Whether it scores the whole vocabulary at each token, without seeing the later ones."""
-    name = logits_of(graph)
-    shape = shape_of(graph.values[name])
-    if shape is None or not isinstance(shape[-1], int):
-        shape = shape_of(values_by_name(graph.typed.graph)[name])
-    if shape is None or len(shape) != 3:
-        return False
-    if isinstance(shape[-1], int) and shape[-1] < tokenizer.compiled.get_vocab_size():
-        return False
-    inputs = TokenInputs.of(graph, [name])
-    if not inputs.named("cache") and graph not in _causal and not unsupported_nodes(graph.ir):
-        _causal[graph] = _is_causal(graph, inputs, name)
-    return _causal.get(graph, True)
-
-
-def _is_causal(graph: Graph, inputs: TokenInputs, name: str) -> bool:
-    """BERT scores the vocabulary too, but would read the next token off its own input."""
-    ramp, firsts = np.arange(inputs.length or 2), []
-    with Model(graph) as model:
-        for later in (1, 2):
-            rows = {"ids": np.where(ramp, later, 1), "positions": ramp, "types": 0 * ramp}
-            feeds = {
-                feed: np.tile(rows.get(role, np.ones_like(ramp)), (graph.batch_axes.size or 1, 1))
-                for feed, role in inputs.roles.items()
-            }
-            firsts.append(model.run(feeds, name)[name][0, 0])
-    return np.allclose(firsts[0], firsts[1], rtol=1e-3, atol=1e-3)
 
 
 def _require_head_for(graph: Graph, texts: Dataset) -> None:

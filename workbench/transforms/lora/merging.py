@@ -1,6 +1,7 @@
 """Adds low-rank adapters into the weights that they adapt."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -34,8 +35,8 @@ class Join(NamedTuple):
     """Then rounding the sum would lose most of the adapter."""
 
 
-def with_adapters_merged(model: ir.Model) -> ir.Model:
-    """`model` itself if it has none. Those of quantised weights stay, as plain nodes."""
+def with_adapters_merged(model: ir.Model, pruned: Collection[str] = ()) -> ir.Model:
+    """`model` itself if it has none. Those of quantised or pruned weights stay, as plain nodes."""
     if not model.graph.meta.get(ADAPTERS):
         return model
     copy = model.clone()
@@ -44,7 +45,7 @@ def with_adapters_merged(model: ir.Model) -> ir.Model:
     graph.meta.pop(NEW_HEAD, None)
     joins = defaultdict(list)
     for node in graph.all_nodes():
-        if JOIN in node.meta and node.meta[JOIN].is_quantized:
+        if JOIN in node.meta and (node.meta[JOIN].is_quantized or node.meta[JOIN].weight in pruned):
             del node.meta[JOIN]
         elif JOIN in node.meta and _can_merge(node):
             joins[node.meta[JOIN].weight].append(node)

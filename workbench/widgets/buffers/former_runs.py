@@ -9,7 +9,7 @@ from workbench.training.session import TrainingSession
 from workbench.training.step.trainer import trainer_of
 from workbench.training.timeline.recorder import recorder_of
 
-_MAX_MOMENTS = 8
+_MAX_BRANCH_ENDS = 8
 
 
 class _FormerRun(NamedTuple):
@@ -21,15 +21,16 @@ _waiting: deque[_FormerRun] = deque(maxlen=4)  # the cell may fail, or open anot
 
 
 def set_aside(session: TrainingSession) -> None:
-    """Its parameters, its buffers, and its newest ends of branches and kept moments."""
+    """Its parameters, its buffers, its kept moments, and its newest ends of branches."""
     if (trainer := trainer_of(session)).state.awaits_parameters:
         return
     own, recorder = BufferStore(trainer), recorder_of(trainer)
     buffers = [(name, buffer) for name, buffer in list(own.kept.items()) if name != INITIAL]
     states = [own.find(None)]
     if recorder:
-        lasting = [moment for moment in recorder.moments if moment.kept or moment.was_end]
-        states += [own.read(moment, strict=True) for moment in lasting[-_MAX_MOMENTS:]]
+        ends = [moment for moment in recorder.moments if moment.was_end][-_MAX_BRANCH_ENDS:]
+        lasting = [moment for moment in recorder.moments if moment.kept or moment in ends]
+        states += [own.read(moment, strict=True) for moment in lasting]
     for state in states:
         known = [own.named(INITIAL), *(buffer for _, buffer in buffers)]
         if not any(buffer.equals(state.parameters) for buffer in known):

@@ -15,11 +15,11 @@ from workbench.data.loading import load as load_data
 from workbench.data.options import Options
 from workbench.data.owners import expected_schema, graph_of
 from workbench.data.sources import open_source
+from workbench.data.text.language_models import is_language_model
 from workbench.errors import ArgumentError
 from workbench.files import PathLike, as_path
 from workbench.model.model import Model, load
 from workbench.training.loop.batches import Data
-from workbench.training.losses.choice import is_language_model
 from workbench.training.session import TrainingSession
 from workbench.training.step.objective import LABELS
 

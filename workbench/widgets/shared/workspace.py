@@ -18,6 +18,7 @@ from workbench.analysis.scoring import Scorer
 from workbench.arrays import Array
 from workbench.data.owners import expected_schema, graph_of
 from workbench.data.schema import Schema
+from workbench.data.text.language_models import is_language_model
 from workbench.engine.support import blocked_values, unsupported_nodes
 from workbench.errors import ArgumentError, ModelError
 from workbench.graph.nodes import values_read
@@ -25,7 +26,7 @@ from workbench.graphview.parts import Part
 from workbench.model.model import Model
 from workbench.training.curves.envelopes import Window
 from workbench.training.loop.runner import Runner, ask_for_rest, is_training, stop_training
-from workbench.training.losses.choice import fitting_loss, fitting_rate, is_language_model
+from workbench.training.losses.choice import fitting_loss, fitting_rate
 from workbench.training.optimizers import AdamW
 from workbench.training.session import TrainingSession
 from workbench.training.step.diagnosis import Refusal

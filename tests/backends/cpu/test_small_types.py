@@ -236,6 +236,7 @@ PROCESSORS = [
     ("x86_64-unknown-linux-gnu", "x86-64-v4", "", "vpmaddwd", "vpmaddwd"),
     ("x86_64-unknown-linux-gnu", "x86-64", "", None, "pmaddwd"),
     ("aarch64-unknown-linux-gnu", "generic", "+neon,+dotprod", "sdot", "sdot"),
+    ("arm64-apple-darwin23.0.0", "apple-m1", "", "sdot", "sdot"),
     ("aarch64-unknown-linux-gnu", "generic", "+neon", None, "smull"),
 ]
 

@@ -58,10 +58,14 @@ def test_each_x86_path_uses_its_registers_and_agrees_with_the_reference(cpu, fea
         python("-m", "pytest", "-xq", "-p", "no:cacheprovider", *tests)
 
 
-def test_the_same_loop_compiles_to_neon():
+@pytest.mark.parametrize(
+    ("triple", "cpu"),
+    [("aarch64-unknown-linux-gnu", "generic"), ("arm64-apple-darwin23.0.0", "apple-m1")],
+)
+def test_the_same_loop_compiles_to_neon(triple, cpu):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    arm = Machine("aarch64-unknown-linux-gnu", "generic", "+neon")
+    arm = Machine(triple, cpu, "+neon")
     operations = Operation("erf", (0,), FLOAT32), Operation("multiply", (1, 2), FLOAT32)
     loop = Loop(Expression(operations, (3,)), (FLOAT32,) * 3, (Access.STRIDED, *[Access.UNIT] * 2))
     assert arm.register_file == (4, 32)

@@ -87,17 +87,24 @@ def test_results_are_onnxruntimes(make, seed):
     assert_agrees(make(Draw(seed)))
 
 
+def assert_slopes_match(use, draw, names, size):
+    proto, feeds = use.build()
+    model = wb.load(proto)
+    for name in names:
+        step = F(size) * draw.floats(*feeds[name].shape)
+        ahead, behind = (model.run(feeds | {name: feeds[name] + x})["y0"] for x in (step, -step))
+        weighting = draw.floats(*ahead.shape)
+        grad = model.gradients(feeds, {"y0": weighting}, wrt=[name])[name]
+        expected = np.sum((ahead - behind) * weighting) / 2
+        assert np.sum(grad * step) == pytest.approx(expected, rel=5e-3), name
+
+
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("make", [integer_product, dynamic_product, attention])
 def test_the_gradient_of_a_bias_matches_finite_differences(make, seed):
     use = make(draw := Draw(seed))
-    bias = use.inputs["bias"] = draw.floats(use.inputs["w" if "w" in use.inputs else "b"].shape[1])
-    proto, feeds = use.build()
-    model, step = wb.load(proto), 0.01 * draw.floats(*bias.shape)
-    ahead, behind = (model.run(feeds | {"bias": bias + x})["y0"] for x in (step, -step))
-    weighting = draw.floats(*ahead.shape)
-    grad = model.gradients(feeds, {"y0": weighting}, wrt=["bias"])["bias"]
-    assert grad @ step == pytest.approx(np.sum((ahead - behind) * weighting) / 2, rel=5e-3)
+    use.inputs["bias"] = draw.floats(use.inputs["w" if "w" in use.inputs else "b"].shape[1])
+    assert_slopes_match(use, draw, ["bias"], 0.01)
 
 
 def test_the_gradient_passes_straight_through_dynamic_rounding():
@@ -125,3 +132,19 @@ def test_a_quantised_lstm_on_padded_sequences_stays_close_to_the_float_one():
     plain = wb.load(make_proto([node("LSTM", names, outputs, **attributes)], feeds, outputs))
     assert_close(use.run(), plain.run(feeds), 0.01)
     assert_close(use.run(), use.expected(), 0.01)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_gradient_of_a_quantised_lstms_first_step_matches_finite_differences(seed):
+    """Later steps round their state, which finite differences would see and gradients do not."""
+    use = lstm(draw := Draw(seed))
+    passes, batch = len(use.inputs["w"]), use.inputs["x"].shape[1]
+    use.inputs |= {"x": use.inputs["x"][:1], "c": draw.floats(passes, batch, 6)}
+    use.inputs |= {"bias": draw.floats(passes, 48), "peepholes": draw.floats(passes, 18)}
+    assert_slopes_match(use, draw, ["bias", "c", "peepholes"], 0.01)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_gradient_of_a_quantised_embeddings_scales_matches_finite_differences(seed):
+    use = embedding(draw := Draw(seed))
+    assert_slopes_match(use, draw, [f"{x}_scale" for x in ("words", "gamma", "beta")], 1e-4)

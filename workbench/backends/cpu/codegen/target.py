@@ -9,7 +9,8 @@ import llvmlite.binding as llvm
 import numba
 
 # How each instruction set names its widest registers: pattern, float32 lanes, registers.
-_REGISTER_FILES = [(r"zmm", 16, 32), (r"ymm", 8, 16), (r"v\d+\.4s", 4, 32)]
+# NEON's are "fmul v0.4s" on Linux, and "fmul.4s v0" on macOS.
+_REGISTER_FILES = [(r"zmm", 16, 32), (r"ymm", 8, 16), (r"\.4s\b", 4, 32)]
 _BASELINE = (4, 16)
 
 _PROBE = """

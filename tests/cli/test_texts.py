@@ -8,6 +8,7 @@ import onnx
 import pandas as pd
 import pytest
 
+from tests.support import oracle
 from tests.text_models import CHAT, REVIEWS, TAGGED, decoder, encoder, write_tokenizer
 from workbench.data.text.opening import tokenizer_near
 
@@ -34,6 +35,13 @@ def test_a_classifier_is_one_command_and_resumes(workbench, repository):
     workbench(f"{line} --epochs 12 --resume tuned.checkpoint.safetensors")
     assert Path("tuned.onnx").read_bytes() == whole
     assert predictions(workbench, "reviews.csv") == [stars for _, stars in REVIEWS]
+
+
+def test_quantize_finds_the_tokenizer_beside_the_model(workbench, repository):
+    oracle()
+    line = "quantize repo/onnx/model.onnx -d reviews.csv --text review --unlabelled --kind float16"
+    assert "float16" in workbench(f"{line} --out small.onnx").stdout
+    assert Path("small.onnx").exists()
 
 
 def test_a_tagger_labels_each_word(workbench, repository):

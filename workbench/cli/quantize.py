@@ -18,6 +18,7 @@ from workbench.analysis.quantization.candidates import (
 )
 from workbench.cli import arguments as a
 from workbench.cli.reporting import Json, note, print_json, reported
+from workbench.cli.texts import with_tokenizer
 from workbench.cli.train import read_parts
 from workbench.data.dataset import Dataset, is_labelled
 from workbench.data.owners import expected_schema
@@ -71,7 +72,7 @@ def quantize(
         model, samples, held_out = load(path), None, None
         if data is not None:
             options = a.data_options(label=[] if unlabelled else label, **reading)
-            schema = expected_schema(model)
+            options = with_tokenizer(options, path, schema := expected_schema(model))
             samples, held_out = read_parts(data, validation, model, schema, options, False, 0)
         labelled = isinstance(samples, Mapping) or (
             isinstance(samples, Dataset) and is_labelled(samples)

@@ -1,4 +1,4 @@
-"""What `train` and `run` do for a table of texts."""
+"""What the commands do for a table of texts."""
 
 from dataclasses import replace
 from typing import Any, cast

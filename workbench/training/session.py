@@ -35,10 +35,9 @@ from workbench.training.io.exporting import exported
 from workbench.training.io.loading import (
     as_the_file_stores,
     load_into,
-    ort_holds,
     schema_in,
 )
-from workbench.training.io.saving import Format, PackedTrainer, default_format, save
+from workbench.training.io.saving import Format, PackedTrainer, default_format, lost_by_ort, save
 from workbench.training.loop.batches import Data, batch_size_for, batches_of
 from workbench.training.loop.callbacks import Callback, OnEpoch
 from workbench.training.loop.epochs import Epochs
@@ -460,18 +459,9 @@ class TrainingSession(TrainerOwner):
         """
         format = format or default_format(self._trainer, path)
         save(self._trainer, path, format, include_frozen=include_frozen)
-        if format == "ort" and not ort_holds(self.optimizer):
-            warnings.warn(
-                f"ONNX Runtime's format cannot hold the state of {self.optimizer}, so only the "
-                "parameters are saved. format='safetensors' holds everything.",
-                stacklevel=3,
-            )
-        if format == "ort" and self._trainer.state.masks:
-            warnings.warn(
-                "ONNX Runtime's format cannot hold pruning masks, so a run that goes on from this "
-                "file moves the zeros again. format='safetensors' holds everything.",
-                stacklevel=3,
-            )
+        if format == "ort":
+            for lost in lost_by_ort(self._trainer.state):
+                warnings.warn(lost, stacklevel=3)
 
     @_exclusive
     def load_checkpoint(self, path: PathLike, *, strict: bool = True) -> Mismatch:

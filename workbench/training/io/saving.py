@@ -1,5 +1,6 @@
 """Writes a trainer's state: as a checkpoint in either format, or for a pickle."""
 
+from collections.abc import Iterator
 from copy import copy
 from typing import Literal, NamedTuple, Self, TypeAlias
 
@@ -48,6 +49,21 @@ def save(trainer: Trainer, path: PathLike, format: Format, *, include_frozen: bo
         write_ort_checkpoint(as_ort_checkpoint(trainer.state), path)
     else:
         raise ArgumentError(f"format must be 'safetensors' or 'ort', not {format!r}.")
+
+
+def lost_by_ort(state: State) -> Iterator[str]:
+    """A warning for each loss that would change how training goes on."""
+    advice = "format='safetensors' holds everything."
+    if not ort_holds(optimizer := state.recipe.optimizer):
+        yield (
+            f"ONNX Runtime's format cannot hold the state of {optimizer}, so only the parameters "
+            f"are saved. {advice}"
+        )
+    if state.masks:
+        yield (
+            "ONNX Runtime's format cannot hold pruning masks, so a run that goes on from this "
+            f"file moves the zeros again. {advice}"
+        )
 
 
 def left_out_by_ort(state: State) -> str:

@@ -115,7 +115,9 @@ class Trial:
         self._model, self._data, self._labelled = model, data, labelled
         self._seen, self._kept = data if validation is None else validation, list(keep_float)
         require_quantizable(graph_of(model), self._kept)
-        self._loss = fitting_loss(graph_of(model), self._seen) if loss == "fitting" else loss
+        if loss == "fitting":
+            loss = fitting_loss(graph_of(model), self._seen) if labelled else None
+        self._loss = loss
 
     @classmethod
     def of_session(

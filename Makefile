@@ -35,7 +35,7 @@ test-gpu: $(READY)  ## The GPU back end at length: many minutes on a software ad
 ON_ARM = NUMBA_CPU_NAME=generic NUMBA_CPU_FEATURES=$(1) PYTHONPATH=$(ARM)/site \
 	qemu-aarch64 -L $(ARM) $(ARM)/usr/bin/python3.11 -m pytest --quiet $(PYTEST_ARGS)
 WITH_DOTS := +neon,+dotprod
-KERNELS := $(addprefix tests/backends/cpu/test_,agreement attention functions small_types winograd)
+KERNELS := $(addprefix tests/backends/cpu/test_,agreement attention functions small_types winograd zero_rows)
 
 test-neon: $(ARM)/.ready  ## The kernels' tests as Arm code; needs Debian's mmdebstrap and qemu-user
 	$(call ON_ARM,$(WITH_DOTS)) $(KERNELS:=.py) tests/backends/cpu/test_threads.py -k 'not (fork or idle)'

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from math import prod
 
 from workbench.primitives.elementwise import gradient_type
-from workbench.primitives.linear import as_rows
+from workbench.primitives.linear import as_rows, weight_gradient
 from workbench.primitives.movement import Embed, concatenate, full
 from workbench.primitives.tensor import Tensor, current_node, setting
 from workbench.sizes.arithmetic import is_large, is_whole
@@ -50,7 +50,7 @@ class Cotangent:
             if self._products:
                 # In the loop's own order, as its input's gradient has them.
                 lefts, grads = zip(*reversed(self._products), strict=True)
-                self.add(concatenate(lefts, 0).T @ concatenate(grads, 0))
+                self.add(weight_gradient(concatenate(lefts, 0), concatenate(grads, 0)))
             for term in _placed(self._slices, tensor):
                 self.add(term)
         self._slices, self._products = {}, []

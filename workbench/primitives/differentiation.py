@@ -11,7 +11,7 @@ import numpy.typing as npt
 from workbench.arrays import Array, DType, Shape, is_float
 from workbench.primitives.cotangents import Cotangent, is_thin_product
 from workbench.primitives.curves import Curve
-from workbench.primitives.linear import Matmul
+from workbench.primitives.linear import Matmul, input_gradient
 from workbench.primitives.loops.evaluated import EvaluatedRound
 from workbench.primitives.loops.gradient import loop_gradients
 from workbench.primitives.loops.rolled import LoopResult
@@ -104,7 +104,7 @@ def _pass_back(
     elif isinstance(primitive, Matmul) and is_thin_product(*inputs):
         a, b = inputs
         if a in affected:
-            cotangents[a].add(grad @ b.T)
+            cotangents[a].add(input_gradient(grad, b))
         if b in affected:
             cotangents[b].add_product(a, grad)
     else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
+from typing import Literal
 
 import numpy as np
 import numpy.typing as npt
@@ -19,6 +20,9 @@ from workbench.primitives.tensor import Gradients, Primitive, ShapeError, Tensor
 @dataclass(frozen=True)
 class Matmul(Primitive):
     """(..., rows, depth) times (..., depth, columns), with equal leading axes, or none in b."""
+
+    gradient: Literal[0, 1] | None = None
+    """The operand that is the gradient of a layer's result. Padding leaves rows of it all zero."""
 
     heavy = True
 
@@ -36,7 +40,17 @@ class Matmul(Primitive):
 
     def gradients(self, grad: Tensor, output: Tensor, *inputs: Tensor) -> Gradients:
         a, b = inputs
-        return grad @ b.T, as_rows(a).T @ as_rows(grad) if b.ndim == 2 else a.T @ grad
+        if b.ndim > 2:
+            return grad @ b.T, a.T @ grad
+        return input_gradient(grad, b), weight_gradient(as_rows(a), as_rows(grad))
+
+
+def input_gradient(grad: Tensor, weights: Tensor) -> Tensor:
+    return Matmul(gradient=0)(grad, weights.T)
+
+
+def weight_gradient(rows: Tensor, grad: Tensor) -> Tensor:
+    return Matmul(gradient=1)(rows.T, grad)
 
 
 def as_rows(x: Tensor) -> Tensor:

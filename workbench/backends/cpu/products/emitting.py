@@ -18,6 +18,7 @@ from workbench.backends.cpu.products.panels import (
     packing_copies,
 )
 from workbench.backends.cpu.products.vecmat import multiply_row
+from workbench.backends.cpu.products.zero_rows import Axis, ZeroRows
 from workbench.backends.cpu.reductions.kernels import SUM
 from workbench.backends.cpu.reductions.lowering import fold
 from workbench.compiler.plan import Plan
@@ -40,10 +41,11 @@ def emit_product(
     *,
     lanewise: bool = False,
     recurs: bool = False,
+    zeros: ZeroRows | None = None,
 ) -> None:
     """a @ b, where b has one axis of columns, and `recurs` if product after product uses it."""
     if not lanewise and (coded := coded_panels(plan, b)):
-        emit_on_panels(plan, a, b, coded, epilogue)
+        emit_on_panels(plan, a, b, coded, epilogue, zeros)
         return
     parts = depth_parts(a, b.shape[2])
     parts = parts if parts > 1 else 1
@@ -51,23 +53,40 @@ def emit_product(
     read_by_all = parts == 1 and _rather_divides_rows(a, b, recurs)
     panels = _panels(plan, a, b, lanewise, recurs)._replace(read_by_all=read_by_all)
     if parts == 1:
-        plan.emit(multiply(a, panels, epilogue, lanewise))
+        _emit(plan, a, panels, epilogue, lanewise, zeros)
         return
     result = epilogue.outputs[0]
     partial = View.fresh((parts, *result.shape), FLOAT32)
-    plan.emit(multiply(a, panels, Epilogue((partial,)), lanewise))
+    _emit(plan, a, panels, Epilogue((partial,)), lanewise, zeros)
     total = result if epilogue.is_plain and result.is_dense() else View.fresh(result.shape, FLOAT32)
     fold(plan, SUM, SUM, plan.reshaped(partial, (1, parts, total.size)), total)
     if total is not result:
         plan.emit(epilogue.fed_from(total))
 
 
-def emit_on_panels(plan: Plan, a: Grid, b: Grid, panels: Panels, epilogue: Epilogue) -> None:
+def _emit(
+    plan: Plan, a: Grid, b: Panels, epilogue: Epilogue, lanewise: bool, zeros: ZeroRows | None
+) -> None:
+    down, along = Axis(), Axis()
+    if zeros and not zeros.along_depth:
+        down = Axis(zeros.gradient)
+    elif zeros and b.bundle == 1 and not b.decoder:  # which take neighbouring steps together
+        along, b = Axis(zeros.gradient), b._replace(gathered=1)
+    product = multiply(a, b, epilogue, lanewise, down, along)
+    for axis in down, along:
+        if axis.gradient:
+            plan.emit(axis.sorting())
+    plan.emit(product)
+
+
+def emit_on_panels(
+    plan: Plan, a: Grid, b: Grid, panels: Panels, epilogue: Epilogue, zeros: ZeroRows | None = None
+) -> None:
     """For a `b` that is in these panels already."""
     batch, rows, depth = a.shape
     if not panels.coding or panels.is_turned or batch * rows != 1:
         read_by_all = _rather_divides_rows(a, b, False)
-        plan.emit(multiply(a, panels._replace(read_by_all=read_by_all), epilogue, lanewise=False))
+        _emit(plan, a, panels._replace(read_by_all=read_by_all), epilogue, False, zeros)
         return
     row = plan.reshaped(plan.dense(a.view), (depth,))
     if depth % panels.coding.steps:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from workbench.arrays import FLOAT32, DType, Shape
+from workbench.arrays import FLOAT32, Array, DType, Shape
 from workbench.backends.cpu.codegen.target import LANES
 from workbench.backends.cpu.elementwise.fused import map_elements
 from workbench.backends.cpu.elementwise.loops import Access, EpilogueLoop, Placement
@@ -60,7 +60,9 @@ class Epilogue:
         more = (view.broadcast(self.outputs[0].shape) for view in inputs)
         return replace(self, inputs=(*self.inputs, *more), expression=expression)
 
-    def routine(self, row_axes: int) -> tuple[EpilogueLoop, list[object]]:
+    def routine(
+        self, row_axes: int, sort_rows: Callable[[Array], object] = lambda offsets: offsets
+    ) -> tuple[EpilogueLoop, list[object]]:
         """The routine that takes a finished tile this way, and its table of `Placement`s."""
         views = (*self.inputs, *self.outputs)
         accesses, placements = [Access.UNIT], list[object]()
@@ -72,7 +74,8 @@ class Epilogue:
             grid, stride = Grid(view, row_axes), 1 if view.is_unit(-1) else view.strides[-1]
             streams = stride == 1 and not view.repeats and not is_shared
             accesses.append(Access.STREAMED if streams else Access.by_stride(stride))
-            across, down = (0, 0) if is_shared else (grid.batch_offsets, grid.row_offsets)
+            across = 0 if is_shared else grid.batch_offsets
+            down = 0 if is_shared else sort_rows(grid.row_offsets)
             placements += Placement(view, across, down, stride)
         dtypes = (self.dtype, *(view.dtype for view in views))
         return EpilogueLoop(self.expression, dtypes, tuple(accesses), one_row), placements

@@ -17,6 +17,7 @@ from workbench.backends.cpu.products.blocking import tile_cycles
 from workbench.backends.cpu.products.emitting import TRANSPOSING, emit_product, packs_once
 from workbench.backends.cpu.products.epilogues import Epilogue
 from workbench.backends.cpu.products.matvec import multiply_vector
+from workbench.backends.cpu.products.zero_rows import ZeroRows
 from workbench.backends.cpu.rules import lowers
 from workbench.compiler.plan import Plan
 from workbench.compiler.views import Order, PackedWeights, View
@@ -26,6 +27,7 @@ from workbench.sizes.arithmetic import is_large, typically
 
 _MANY = 16
 _WIDE = 256
+_WORTH_SORTING = 128, 1 << 17  # rows of a gradient, and elements of the weights
 
 
 @lowers(Matmul)
@@ -33,8 +35,9 @@ def matmul(plan: Plan, primitive: Matmul, result: Tensor, a: View, b: View) -> N
     left = Grid(a, row_axes=a.ndim - b.ndim + 1)
     _, rows, depth = left.shape
     matrices = a.reshaped((*b.shape[:-2], rows, depth))
+    zeros = _zero_rows(primitive, left, b)
     if isinstance(b.buffer, PackedWeights):  # only the right-hand operand can stay packed
-        emit_product(plan, left, Grid(b), Epilogue.of(plan, result))
+        emit_product(plan, left, Grid(b), Epilogue.of(plan, result), zeros=zeros)
         return
     if matrices and isinstance(a.buffer, PackedWeights):
         _flipped(plan, result, matrices, b)
@@ -55,12 +58,21 @@ def matmul(plan: Plan, primitive: Matmul, result: Tensor, a: View, b: View) -> N
     if matrices and typically(
         lt, _cycles(Grid(b.T), matrices.T) - bonus, _cycles(left, b, uses**2)
     ):
-        _flipped(plan, result, matrices, b)
+        _flipped(plan, result, matrices, b, zeros if zeros and zeros.along_depth else None)
     else:
         recurs = uses > 2  # tied weights come twice, which would not repay a copy
-        emit_product(
-            plan, _by_rows(plan, left, b), Grid(b), Epilogue.of(plan, result), recurs=recurs
-        )
+        left, epilogue = _by_rows(plan, left, b), Epilogue.of(plan, result)
+        emit_product(plan, left, Grid(b), epilogue, recurs=recurs, zeros=zeros)
+
+
+def _zero_rows(primitive: Matmul, a: Grid, b: View) -> ZeroRows | None:
+    if primitive.gradient is None:
+        return None
+    along_depth = primitive.gradient == 1
+    gradient, width = (Grid(b), a.shape[1]) if along_depth else (a, b.shape[-1])
+    sizes = gradient.shape[1], gradient.shape[2] * width
+    pays = all(map(is_large, sizes, _WORTH_SORTING)) and gradient.view.is_unit(-1)
+    return ZeroRows(gradient, along_depth) if pays else None
 
 
 def _by_rows(plan: Plan, a: Grid, b: View) -> Grid:
@@ -72,7 +84,7 @@ def _by_rows(plan: Plan, a: Grid, b: View) -> Grid:
     return replace(a, view=plan.once((_by_rows, a.view), lambda: plan.dense(a.view)))
 
 
-def _flipped(plan: Plan, result: Tensor, a: View, b: View) -> None:
+def _flipped(plan: Plan, result: Tensor, a: View, b: View, zeros: ZeroRows | None = None) -> None:
     batch, column = range(b.ndim - 2), result.ndim - 1
     order = (*batch, column, *range(len(batch), column))
     epilogue, shape = Epilogue.of(plan, result, order), (*a.shape[:-1], b.shape[-1])
@@ -83,6 +95,7 @@ def _flipped(plan: Plan, result: Tensor, a: View, b: View) -> None:
             _by_rows(plan, Grid(b.T), a.T),
             Grid(a.T),
             into.arranged(lambda view: view.split(shape).T),
+            zeros=zeros,
         )
 
     if epilogue.fits(shape):

@@ -41,6 +41,7 @@ from workbench.backends.cpu.products.dots import Dot
 from workbench.backends.cpu.products.epilogues import Epilogue
 from workbench.backends.cpu.products.panels import Panels
 from workbench.backends.cpu.products.tiles import Gathering, OperandAccess, Tile
+from workbench.backends.cpu.products.zero_rows import Axis
 from workbench.sizes.arithmetic import is_symbolic, late, late_fields
 
 
@@ -72,6 +73,7 @@ class MatmulArgs(NamedTuple):
     epilogue: int
     placements: Integers
     rows: int
+    live_rows: Integers  # as in `Axis`
     columns: int
     panel: int
     # As in `Blocking` and `Fetches`:
@@ -93,6 +95,7 @@ class _StripOrder(NamedTuple):
     batch: int
     parts: int
     depth: int
+    live_depth: Integers
     a_batch_offsets: Integers
     b_batch_offsets: Integers
     panel_stride: int
@@ -114,7 +117,9 @@ def _strip_at(args: MatmulArgs, index: int) -> Strip:
     top = (within // band + is_lower * order.upper_blocks) * args.block_rows
     panel = first + within % band
     part, sample = matrix // order.batch, matrix % order.batch
-    start, stop = part * order.depth // order.parts, (part + 1) * order.depth // order.parts
+    live = order.live_depth[0]
+    depth = least(order.depth, live if live > order.parts else order.parts)  # no part is empty
+    start, stop = part * depth // order.parts, (part + 1) * depth // order.parts
     a = order.a_batch_offsets[sample] + panel * args.panel * order.lanewise
     b = order.b_batch_offsets[sample] + panel * order.panel_stride
     return Strip(matrix, top, panel * args.panel, start, stop, a, b)
@@ -140,7 +145,8 @@ def _multiply_layer(
     a, a_steps = args.a + strip.a, args.a_depth_offsets + start
     b, b_steps = args.b + strip.b, args.b_depth_offsets + start
     dense_b = scratch if args.gathers or args.decoder else b + b_steps[0]
-    if args.decoder:
+    live = args.live_rows[0]
+    if args.decoder and strip.top < live:
         layer = strip.left, depth, columns, args.decoder_stride
         call_address(args.decoder, (b, b_steps, *layer, scratch, args.panel))
     layered = strip.stop - strip.start > args.layer
@@ -150,7 +156,8 @@ def _multiply_layer(
     row, fetches = strip.top, args.fetches
     while row < bottom:
         rows = least(args.tile_rows, bottom - row)
-        operands = a, args.a_row_offsets + row, a_steps, dense_b, b, b_steps, depth, columns
+        steps = depth if row < live else 0
+        operands = a, args.a_row_offsets + row, a_steps, dense_b, b, b_steps, steps, columns
         sums = scratch + LAYER_ELEMENTS + (row - strip.top) * width * layered
         ahead = next_b if row - strip.top < args.rows_for_b else next_a
         tile = args.tiles[_kind(rows, columns < args.panel, row == strip.top)]
@@ -286,10 +293,13 @@ def _heights(first: int, last: int, tall: int) -> frozenset[tuple[int, bool]]:
     )
 
 
-def multiply(a: Grid, b: Panels, epilogue: Epilogue, lanewise: bool) -> Instruction:
+def multiply(
+    a: Grid, b: Panels, epilogue: Epilogue, lanewise: bool, down: Axis, along: Axis
+) -> Instruction:
     """The epilogue's views have the row axes of `a`, and one axis of columns. No size is zero.
 
-    If their batch is some times that of `a`, they receive that many partial sums.
+    If their batch is some times that of `a`, they receive that many partial sums. `down` is its
+    rows, and `along` its depth.
     """
     a = a.every(b.bundle)
     (batch, rows, depth), (matrices, _, columns) = (
@@ -303,14 +313,14 @@ def multiply(a: Grid, b: Panels, epilogue: Epilogue, lanewise: bool) -> Instruct
     sizes = matrices, rows, columns, ceil_div(depth, parts), b.width
     cut = late_fields(_cut(form, *sizes, b.gathered, b.read_by_all))
     operands = a.batch_offsets, b.batch_offsets, b.panel_stride, int(lanewise)
-    order = _StripOrder(*cut[:5], batch, parts, depth, *operands)
-    routine, placements = epilogue.routine(a.row_axes)
+    order = _StripOrder(*cut[:5], batch, parts, depth, along.live, *operands)
+    routine, placements = epilogue.routine(a.row_axes, down.sorted)
     args = MatmulArgs(
         a=a.view,
-        a_row_offsets=a.row_offsets,
-        a_depth_offsets=a.column_offsets,
+        a_row_offsets=down.sorted(a.row_offsets),
+        a_depth_offsets=along.sorted(a.column_offsets),
         b=b.view,
-        b_depth_offsets=b.row_offsets,
+        b_depth_offsets=along.sorted(b.row_offsets),
         gathers=b.gathered,
         decoder=b.decoder,
         decoder_stride=b.decoder_stride,
@@ -321,6 +331,7 @@ def multiply(a: Grid, b: Panels, epilogue: Epilogue, lanewise: bool) -> Instruct
         epilogue=routine.address,
         placements=placements,
         rows=rows,
+        live_rows=down.live,
         columns=columns,
         panel=b.width,
         tile_rows=cut.tile_rows,

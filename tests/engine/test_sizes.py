@@ -190,6 +190,25 @@ def test_a_batch_size_becomes_a_symbol_once_it_has_changed(traces):
     assert len(traces) <= 3
 
 
+@pytest.mark.parametrize("loss", ["cross_entropy", "mse", lambda y, t: ((y - t) ** 2).mean()])
+def test_training_steps_of_many_batch_sizes_share_executables(loss, traces, tmp_path):
+    layers = [wb.nn.Dense(9), wb.nn.BatchNorm(), wb.nn.Dropout(0.2), wb.nn.Dense(3)]
+    wb.nn.sequential((6,), layers).save(tmp_path / "model.onnx")
+
+    def session(**engine):
+        model = wb.load(tmp_path / "model.onnx", **engine)
+        return wb.TrainingSession(model, loss=loss, optimizer=wb.SGD(0.01), batch_norm="batch")
+
+    batches = [
+        {"input": floats(n, 6), "labels": np.eye(3, dtype=np.float32)[np.arange(n) % 3]}
+        for n in range(20, 60)
+    ]
+    found = list(map(session().step, batches))
+    assert len(traces) <= 3
+    expected = list(map(session(engine="reference").step, batches))
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
+
+
 def test_training_resumes_exactly_whatever_lengths_came_before():
     batches = [
         {"x": floats(2, n, 32), "labels": floats(2, n, 32, seed=1)} for n in (2, 40, 8, 5, 64)

@@ -26,10 +26,7 @@ class BatchAxes(NamedTuple):
 
     def count(self, feeds: Mapping[str, Any]) -> int:
         """Of the samples in a batch of arrays or tensors."""
-        for name, x in feeds.items():
-            if (axis := self.axis_of(name, x)) is not None:
-                return int(x.shape[axis])
-        return 1
+        return next(iter(self.lengths(feeds).values()), 1)
 
     def take(self, feeds: Mapping[str, Any], rows: Any) -> dict[str, Any]:
         """The batch of the samples that a slice or a list of indices selects."""

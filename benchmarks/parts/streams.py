@@ -71,8 +71,13 @@ def memory_cells(ours: Outcome | None, theirs: Outcome | None, stream: Stream) -
 
 
 def compared(bench: Bench, stream: Stream, peer: Engine) -> tuple[Outcome, Outcome]:
+    """The engines take turns, since a shared host's speed drifts. Each one's median counts."""
     compile_kernels(bench, stream)
-    ours, theirs = (played(bench, engine, stream) for engine in (OURS, peer))
+    rounds = [[played(bench, x, stream) for x in (OURS, peer)] for _ in range(bench.few_rounds)]
+    ours, theirs = (
+        Outcome(median(x.seconds for x in own), max(x.peak for x in own), own[-1].file)
+        for own in zip(*rounds, strict=True)
+    )
     usual = LOSS_TOLERANCES if stream.trains else OUTPUT_TOLERANCES
     first = (stream.tolerance,) if stream.tolerance else usual
     if reason := disagreement(theirs.results(), ours.results(), chain(first, repeat(first[-1]))):

@@ -197,7 +197,7 @@ def test_training_steps_of_many_batch_sizes_share_executables(loss, traces, tmp_
 
     def session(**engine):
         model = wb.load(tmp_path / "model.onnx", **engine)
-        return wb.TrainingSession(model, loss=loss, optimizer=wb.SGD(0.01), batch_norm="batch")
+        return wb.TrainingSession(model, loss=loss, optimizer=wb.SGD(lr=0.01), batch_norm="batch")
 
     batches = [
         {"input": floats(n, 6), "labels": np.eye(3, dtype=np.float32)[np.arange(n) % 3]}

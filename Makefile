@@ -92,4 +92,5 @@ $(ARM)/.ready: requirements.lock | $(READY)
 		--python-version 3.11 --ignore-requires-python \
 		$(addprefix --platform manylinux,2014_aarch64 _2_27_aarch64 _2_28_aarch64 _2_34_aarch64) \
 		--requirement requirements.lock
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation --target $(ARM)/site --editable .
 	@touch $@

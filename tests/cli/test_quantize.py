@@ -19,6 +19,15 @@ def test_without_data_it_compares_what_needs_none(workbench):
     assert lines[-1].startswith("Most error in int4-blocks comes from: dense")
 
 
+@pytest.mark.parametrize(
+    ("options", "name"),
+    [("--kind int8", "int8-dynamic"), ("--kind int4 --data trees.csv", "int4-static")],
+)
+def test_a_kind_can_be_named_as_in_python(workbench, table, options, name):
+    rows = json.loads(workbench(f"quantize model.onnx {options} --json").stdout)["candidates"]
+    assert [row["name"] for row in rows] == ["original", name]
+
+
 def test_it_trains_the_chosen_kind_and_saves_what_it_scored(workbench, table):
     workbench("train model.onnx --data trees.csv --scale --out float.onnx")
     line = "quantize float.onnx --data trees.csv --kind int4-static --epochs 9 --lr 0.05 -o q.onnx"

@@ -27,7 +27,7 @@ from workbench.file_kinds import Kind
 from workbench.files import require_replaceable
 from workbench.model.model import load
 
-Name = StrEnum("Name", {name: name for name in SCHEMES})  # type: ignore[misc]
+Name = StrEnum("Name", {name: name for name in ["int8", "int4", *SCHEMES]})  # type: ignore[misc]
 
 _DATA = "Samples to calibrate and train on, in any form that `train` takes."
 _VALIDATION = "Data to score on, or the fraction of --data to hold out for that."
@@ -80,7 +80,7 @@ def quantize(
         if epochs and not labelled:
             raise ArgumentError("--epochs needs data with labels.")
         trial = Trial(model, samples, held_out, labelled=labelled, keep_float=keep_float or ())
-        rows = [row for row in trial.candidates([str(kind)] if kind else SCHEMES) if row]
+        rows = [row for row in trial.candidates(_chosen(kind, data)) if row]
         if kind and rows[-1].problem:
             raise ModelError(f"{kind}: {rows[-1].problem}")
         if epochs:
@@ -100,6 +100,15 @@ def quantize(
             note("The scores are on the data that calibrates. Add --validation for fair ones.")
         if out:
             typer.echo(f"Saved {rows[-1].name} as '{out}'.")
+
+
+def _chosen(kind: Name | None, data: Path | None) -> list[str]:
+    """A plain int8 or int4 means what it does in `Model.quantize`."""
+    return [
+        name
+        for name, scheme in SCHEMES.items()
+        if kind in (None, name) or scheme == (kind, data is not None)
+    ]
 
 
 def _trained(trial: Trial, candidate: Candidate, epochs: int, rate: float) -> Candidate:

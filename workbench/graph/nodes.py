@@ -21,6 +21,11 @@ def array_of(tensor: ir.TensorProtocol) -> Array:
     return np.array(texts, object).reshape(tensor.shape.numpy())
 
 
+def stored_array(initializer: ir.Value) -> Array:
+    assert initializer.const_value is not None
+    return array_of(initializer.const_value)
+
+
 def plain_value(attribute: ir.Attr) -> Any:
     """A number, string, array or list of them. A graph or a type stays as `onnx_ir` has it."""
     if attribute.type == _Type.TENSOR:

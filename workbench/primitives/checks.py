@@ -7,16 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 import numpy.typing as npt
 
-from workbench.arrays import Array, DType, Shape, first_position
+from workbench.arrays import Array, first_position
 from workbench.errors import FeedError, NonFiniteError
-from workbench.primitives.tensor import Gradients, Primitive, Tensor
+from workbench.primitives.tensor import Gradients, ShapeKeeping, Tensor
 
 
-class Check(Primitive):
+class Check(ShapeKeeping):
     """When its kernel stops a run, the engine calls `evaluate`, which words the error."""
-
-    def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
-        return inputs[0].shape, inputs[0].dtype
 
     def gradients(self, grad: Tensor, output: Tensor, *inputs: Tensor) -> Gradients:
         return [grad]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy.typing as npt
 
-from workbench.arrays import Array, DType, Shape, is_float
+from workbench.arrays import Array, Shape, is_float
 from workbench.primitives.cotangents import Cotangent, is_thin_product
 from workbench.primitives.curves import Curve
 from workbench.primitives.linear import Matmul, input_gradient
@@ -20,7 +20,7 @@ from workbench.primitives.reductions import Sum
 from workbench.primitives.tensor import (
     Gradients,
     Origin,
-    Primitive,
+    ShapeKeeping,
     Tensor,
     ancestry,
     current_node,
@@ -30,13 +30,10 @@ from workbench.primitives.tensor import (
 
 
 @dataclass(frozen=True)
-class Watch(Primitive):
+class Watch(ShapeKeeping):
     """The identity, recorded even on a constant."""
 
     carries_levels = True
-
-    def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
-        return inputs[0].shape, inputs[0].dtype
 
     def evaluate(self, *inputs: Array) -> npt.ArrayLike:
         return inputs[0]

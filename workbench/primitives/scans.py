@@ -8,22 +8,19 @@ from typing import ClassVar
 import numpy as np
 import numpy.typing as npt
 
-from workbench.arrays import Array, DType, Shape
+from workbench.arrays import Array
 from workbench.primitives import elementwise as ew
 from workbench.primitives.reductions import accumulator
-from workbench.primitives.tensor import Gradients, Primitive, Tensor
+from workbench.primitives.tensor import Gradients, ShapeKeeping, Tensor
 
 
 @dataclass(frozen=True)
-class Scan(Primitive):
+class Scan(ShapeKeeping):
     """Each element combined with all before it, or, in `reverse`, with all after it."""
 
     axis: int
     reverse: bool = False
     combine: ClassVar[np.ufunc]
-
-    def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
-        return inputs[0].shape, inputs[0].dtype
 
     def evaluate(self, *inputs: Array) -> npt.ArrayLike:
         (x,) = inputs

@@ -16,6 +16,7 @@ from workbench.primitives.tensor import (
     Gradients,
     Primitive,
     ShapeError,
+    ShapeKeeping,
     Tensor,
     constant,
     normalize_axis,
@@ -37,11 +38,8 @@ def _log_softmax(logits: Array, axis: int) -> Array:
 
 
 @dataclass(frozen=True)
-class Softmax(Primitive):
+class Softmax(ShapeKeeping):
     axis: int
-
-    def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
-        return inputs[0].shape, inputs[0].dtype
 
     def evaluate(self, *inputs: Array) -> npt.ArrayLike:
         weights = np.exp(_shifted(inputs[0], self.axis))
@@ -52,11 +50,8 @@ class Softmax(Primitive):
 
 
 @dataclass(frozen=True)
-class LogSoftmax(Primitive):
+class LogSoftmax(ShapeKeeping):
     axis: int
-
-    def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
-        return inputs[0].shape, inputs[0].dtype
 
     def evaluate(self, *inputs: Array) -> npt.ArrayLike:
         return _log_softmax(inputs[0], self.axis)

@@ -109,6 +109,13 @@ class Primitive(ABC):
             return value.astype(dtype)
 
 
+class ShapeKeeping(Primitive):
+    """Its result has the shape and the type of its first operand."""
+
+    def infer(self, *inputs: Tensor) -> tuple[Shape, DType]:
+        return inputs[0].shape, inputs[0].dtype
+
+
 class Unpack(Primitive):
     """Makes float32 of stored weights, but does not fold; see `quantization/packed.py`."""
 

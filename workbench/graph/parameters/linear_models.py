@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from workbench.arrays import FLOAT32
 from workbench.graph.building import Builder, discard
+from workbench.graph.nodes import stored_array
 
 WEIGHT_ATTRIBUTES = ("coefficients", "intercepts")
 
@@ -52,8 +53,7 @@ def with_attributes_restored(model: ir.Model) -> ir.Model:
         lifted = node.inputs[1:]
         for name, value in zip(WEIGHT_ATTRIBUTES, lifted, strict=False):
             assert value is not None
-            assert value.const_value is not None
-            numbers = value.const_value.numpy().ravel()
+            numbers = stored_array(value).ravel()
             if 2 * len(numbers) == len(node.attributes[name].value):
                 numbers = np.concatenate([-numbers, numbers])
             node.attributes[name] = ir.AttrFloat32s(name, numbers.tolist())

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from workbench.graph.building import Builder
 from workbench.graph.flows import Flows, Use, is_rearrangement
 from workbench.graph.fused import unfused
+from workbench.graph.nodes import stored_array
 from workbench.graph.parameters import formulas
 from workbench.graph.parameters.aliases import bias_after, module_of, part_of
 from workbench.graph.parameters.sharing import Tie, separate, tie
@@ -28,7 +29,7 @@ def separate_by_scope(builder: Builder, names: Collection[str]) -> dict[str, str
     copies = {}
     for name in names:
         value = builder.model.graph.initializers[name]
-        if len(value.uses()) < 2 or not formulas.is_uniform(_array(value)):
+        if len(value.uses()) < 2 or not formulas.is_uniform(stored_array(value)):
             continue
         layers: dict[Hashable, list[Use]] = defaultdict(list)
         for use in value.uses():
@@ -54,7 +55,9 @@ def _layer_of(node: ir.Node, index: int) -> Hashable:
         while layer is not None and is_rearrangement(layer, 0):
             layer = _producer(layer, 0)
     kernel = layer.inputs[1] if layer and layer.op_type in _PRODUCTS and layer.inputs[1:] else None
-    is_own = kernel and kernel.const_value is not None and not formulas.is_uniform(_array(kernel))
+    is_own = (
+        kernel and kernel.const_value is not None and not formulas.is_uniform(stored_array(kernel))
+    )
     return kernel if is_own else _scope_of(node)
 
 
@@ -63,7 +66,7 @@ def tie_by_numbers(builder: Builder, flows: Flows, names: Collection[str]) -> di
     initializers, ties = builder.model.graph.initializers, {}
     alike: dict[Hashable, list[ir.Value]] = defaultdict(list)
     for value in (initializers[name] for name in names):
-        array = _array(value)
+        array = stored_array(value)
         if array.ndim == 2 and not value.is_graph_output() and not _is_formula(array):
             alike[tuple(sorted(array.shape)), array[0, 0].item(), array[-1, -1].item()].append(
                 value
@@ -76,7 +79,7 @@ def tie_by_numbers(builder: Builder, flows: Flows, names: Collection[str]) -> di
                 is_head = "table" in layers[earlier] and "product" in layers[value]
                 if not is_head and not (layers[earlier] & layers[value]) - {"product", "table"}:
                     continue
-                a, b = _array(earlier), _array(value)
+                a, b = stored_array(earlier), stored_array(value)
                 turned = is_head and np.array_equal(a.T, b)
                 if turned or np.array_equal(a, b):
                     name = value.name or ""
@@ -129,8 +132,3 @@ def preprocessing(model: ir.Model, estimators: Collection[str]) -> Iterator[str]
 def _producer(node: ir.Node, index: int) -> ir.Node | None:
     value = node.inputs[index] if index < len(node.inputs) else None
     return value.producer() if value else None
-
-
-def _array(value: ir.Value) -> np.ndarray:
-    assert value.const_value is not None
-    return value.const_value.numpy()

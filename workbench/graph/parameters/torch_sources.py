@@ -12,6 +12,7 @@ from workbench.errors import quoted
 from workbench.graph.batching import batch_axes
 from workbench.graph.building import Builder
 from workbench.graph.flows import RECURRENT, Flows, Use, is_rearrangement
+from workbench.graph.nodes import stored_array
 from workbench.graph.parameters import formulas
 from workbench.graph.parameters.aliases import module_of, part_of
 from workbench.graph.parameters.roles import Role, Roles, spells_group_norm
@@ -235,7 +236,7 @@ class TorchSources:
             known = self._origins[parameter.name or ""]
             assert known is not None
             turned = origin.transposed != known.transposed
-            a, b = _array(parameter), _array(value)
+            a, b = stored_array(parameter), stored_array(value)
             if parameter is not value and np.array_equal(a.T if turned else a, b):
                 keys = tuple(dict.fromkeys((*known.keys, *origin.keys)))
                 self._origins[parameter.name or ""] = known._replace(keys=keys)
@@ -243,7 +244,7 @@ class TorchSources:
 
     def _undo_expansion(self, value: ir.Value) -> None:
         """A class token is stored once for each sample of the exported batch."""
-        names, array = self._readings[value].names, _array(value)
+        names, array = self._readings[value].names, stored_array(value)
         steps = f"{value.name} {value.metadata_props.get(FOLDED_FROM, '')}"
         if not any(self._record.kinds[name] == "PARAMETER" for name in names or ()):
             return
@@ -278,15 +279,10 @@ def _folds_norm(node: ir.Node, call: Call) -> bool:
     return is_layer and "batch_norm" in call.function and isinstance(call.arguments[-1], float)
 
 
-def _array(value: ir.Value) -> np.ndarray:
-    assert value.const_value is not None
-    return value.const_value.numpy()
-
-
 def _is_float(value: ir.Value) -> bool:
     tensor = value.const_value
     return tensor is not None and tensor.dtype.is_floating_point() and tensor.size > 0
 
 
 def _is_uniform(value: ir.Value) -> bool:
-    return formulas.is_uniform(_array(value))
+    return formulas.is_uniform(stored_array(value))

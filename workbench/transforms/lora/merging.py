@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from workbench.arrays import Array
 from workbench.graph.building import Builder, discard
 from workbench.graph.edits import overwrite
 from workbench.graph.metadata import ADAPTERS, NEW_HEAD
+from workbench.graph.nodes import stored_array
 
 JOIN = "workbench.join"
 """The key in a node's `meta` that marks the Add which joins an adapter to a product or a weight."""
@@ -52,7 +52,7 @@ def with_adapters_merged(model: ir.Model, pruned: Collection[str] = ()) -> ir.Mo
 
     for name, nodes in joins.items():
         adapter, weight = adapters[name], graph.initializers[name]
-        a, b, matrix = (_array(graph.initializers[x]) for x in (adapter.a, adapter.b, name))
+        a, b, matrix = (stored_array(graph.initializers[x]) for x in (adapter.a, adapter.b, name))
         change = adapter.scale * (a.astype(np.float64) @ b.astype(np.float64))
         merged = matrix + (change.T if adapter.transposed else change)
         products = {remove_adapter(node): node.meta[JOIN].transposed for node in nodes}
@@ -96,11 +96,6 @@ def remove_adapter(join: ir.Node) -> ir.Node:
     discard([result])
     plain.name = result.name
     return product
-
-
-def _array(value: ir.Value) -> Array:
-    assert value.const_value is not None
-    return value.const_value.numpy()
 
 
 def _only_feeds(value: ir.Value, products: set[ir.Node]) -> bool:

@@ -51,7 +51,8 @@ def assert_stays_packed(function, *arrays):
 @pytest.mark.parametrize("dtype", HALVES)
 def test_every_16_bit_float_widens_and_every_tie_narrows_as_in_numpy(dtype):
     everything = np.arange(2**16, dtype=np.uint16).view(dtype)
-    wide = everything.astype(np.float32)
+    with np.errstate(invalid="ignore"):  # on Arm, NumPy warns of the signalling NaNs
+        wide = everything.astype(np.float32)
     with np.errstate(all="ignore"):
         ties = wide[:-1] / 2 + wide[1:] / 2
         near = [np.nextafter(ties, np.float32(way)) for way in (-np.inf, np.inf)]

@@ -99,7 +99,8 @@ def test_wrong_data_is_refused_before_the_first_step(options, message):
     assert state_of(session) == before
 
 
-def test_the_progress_bar_counts_steps_and_shows_the_results(capsys):
+def test_the_progress_bar_counts_steps_and_shows_the_results(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")  # tqdm cuts its line to the terminal's width
     fitted(DATA, epochs=2, validation=DATA, progress=True)
     last_line = capsys.readouterr().err.split("\r")[-1]
     assert all(part in last_line for part in ("Epoch 2/2", "8/8", "val_accuracy="))

@@ -18,7 +18,7 @@ from workbench.backends.cpu.products.panels import (
     packing_copies,
 )
 from workbench.backends.cpu.products.vecmat import multiply_row
-from workbench.backends.cpu.products.zero_rows import Axis, ZeroRows
+from workbench.backends.cpu.products.zero_rows import LiveAxis, ZeroRows
 from workbench.backends.cpu.reductions.kernels import SUM
 from workbench.backends.cpu.reductions.lowering import fold
 from workbench.compiler.plan import Plan
@@ -67,11 +67,11 @@ def emit_product(
 def _emit(
     plan: Plan, a: Grid, b: Panels, epilogue: Epilogue, lanewise: bool, zeros: ZeroRows | None
 ) -> None:
-    down, along = Axis(), Axis()
+    down, along = LiveAxis(), LiveAxis()
     if zeros and not zeros.along_depth:
-        down = Axis(zeros.gradient)
+        down = LiveAxis(zeros.gradient)
     elif zeros and b.bundle == 1 and not b.decoder:  # which take neighbouring steps together
-        along, b = Axis(zeros.gradient), b._replace(gathered=1)
+        along, b = LiveAxis(zeros.gradient), b._replace(gathered=1)
     product = multiply(a, b, epilogue, lanewise, down, along)
     for axis in down, along:
         if axis.gradient:

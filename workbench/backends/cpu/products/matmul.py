@@ -41,7 +41,7 @@ from workbench.backends.cpu.products.dots import Dot
 from workbench.backends.cpu.products.epilogues import Epilogue
 from workbench.backends.cpu.products.panels import Panels
 from workbench.backends.cpu.products.tiles import Gathering, OperandAccess, Tile
-from workbench.backends.cpu.products.zero_rows import Axis
+from workbench.backends.cpu.products.zero_rows import LiveAxis
 from workbench.sizes.arithmetic import is_symbolic, late, late_fields
 
 
@@ -73,7 +73,7 @@ class MatmulArgs(NamedTuple):
     epilogue: int
     placements: Integers
     rows: int
-    live_rows: Integers  # as in `Axis`
+    live_rows: Integers  # as in `LiveAxis`
     columns: int
     panel: int
     # As in `Blocking` and `Fetches`:
@@ -294,7 +294,7 @@ def _heights(first: int, last: int, tall: int) -> frozenset[tuple[int, bool]]:
 
 
 def multiply(
-    a: Grid, b: Panels, epilogue: Epilogue, lanewise: bool, down: Axis, along: Axis
+    a: Grid, b: Panels, epilogue: Epilogue, lanewise: bool, down: LiveAxis, along: LiveAxis
 ) -> Instruction:
     """The epilogue's views have the row axes of `a`, and one axis of columns. No size is zero.
 

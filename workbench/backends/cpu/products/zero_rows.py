@@ -62,7 +62,7 @@ def find_live_rows(args: SortingArgs, chunk: int, scratch: Floats) -> None:
 
 
 @dataclass
-class Axis:
+class LiveAxis:
     """The rows or the depth of one product. With a `gradient`, it runs along that one's rows."""
 
     gradient: Grid | None = None

@@ -1,7 +1,9 @@
 import numpy as np
+import onnx
 import onnx_ir as ir
 import pytest
 
+import workbench as wb
 from tests.graph.support import constant, function, load, subgraph
 from tests.support import assert_close, declare, floats, make_proto, node, run_onnxruntime
 from workbench.transforms.export import in_inference_mode
@@ -53,3 +55,24 @@ def test_dropout_is_off_in_subgraphs_and_functions():
     proto.functions.append(function("Drop", ["in"], dropping("in", "out")))
     proto.opset_import.add(domain="local", version=1)
     assert_close(run_onnxruntime(exported(proto), {"x": X, "flag": np.array(True)})["y"], X)
+
+
+@pytest.mark.parametrize(
+    ("kind", "opset", "axis", "outputs"),
+    [("float", 14, -1, "y"), ("float", 21, 1, "y, inverse"), ("float16", 18, -2, "y")],
+)
+def test_a_file_of_onnxruntimes_tools_exports_as_valid_onnx(kind, opset, axis, outputs, tmp_path):
+    also = ", float[N,1,1] inverse" * ("," in outputs)
+    proto = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": {opset}]>
+        g ({kind}[N,3,4] x) => ({kind}[N,3,4] y{also}) <int64 one> {{
+            one = Constant<value=int64[1] {{1}}>()
+            {outputs} = SimplifiedLayerNormalization<axis={axis}, epsilon=0.5>(x, scale) }}""")
+    dtype = np.float16 if kind == "float16" else np.float32
+    scale = floats(*((4,) if axis == -1 else (3, 4))).astype(dtype)
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(scale, "scale"))
+    feeds = {"x": (floats(2, 3, 4) * [[[1]], [[300]]]).astype(dtype)}  # squares overflow
+    session = wb.TrainingSession(wb.load(proto), loss={"y": "mse"})
+    session.export(path := tmp_path / "out.onnx")
+    onnx.checker.check_model(path, full_check=True)
+    assert_close(run_onnxruntime(onnx.load(path), feeds), run_onnxruntime(proto, feeds), 2e-3)
+    assert list(wb.load(path).parameters) == ["scale"]

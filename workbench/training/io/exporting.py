@@ -12,7 +12,7 @@ from workbench.graph.graph import Graph
 from workbench.model.forward import Outputs
 from workbench.model.model import Model
 from workbench.training.step.trainer import Trainer
-from workbench.transforms.export import in_inference_mode
+from workbench.transforms.export import as_valid_onnx, in_inference_mode
 from workbench.transforms.lora.merging import with_adapters_merged
 from workbench.transforms.quantization.rounding import with_weights_rounded
 
@@ -37,7 +37,7 @@ def exported(
         model = with_schema(Graph(model), schema, takes_raw=takes_raw)
     if outputs is not None:
         model = with_classes_if_scored(source, model, objective.scored_output)
-    return Model(Graph(model), trainer.backend)
+    return Model(Graph(as_valid_onnx(model)), trainer.backend)
 
 
 def _completed(schema: Schema, data: Dataset | None) -> Schema:

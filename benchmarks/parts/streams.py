@@ -71,12 +71,11 @@ def memory_cells(ours: Outcome | None, theirs: Outcome | None, stream: Stream) -
 
 
 def compared(bench: Bench, stream: Stream, peer: Engine) -> tuple[Outcome, Outcome]:
-    """The engines take turns, since a shared host's speed drifts. Each one's median counts."""
+    """The engines take turns, since a shared host's speed drifts. The median time counts."""
     compile_kernels(bench, stream)
     rounds = [[played(bench, x, stream) for x in (OURS, peer)] for _ in range(bench.few_rounds)]
     ours, theirs = (
-        Outcome(median(x.seconds for x in own), max(x.peak for x in own), own[-1].file)
-        for own in zip(*rounds, strict=True)
+        replace(own[0], seconds=median(x.seconds for x in own)) for own in zip(*rounds, strict=True)
     )
     usual = LOSS_TOLERANCES if stream.trains else OUTPUT_TOLERANCES
     first = (stream.tolerance,) if stream.tolerance else usual
